@@ -1,0 +1,80 @@
+// The table of functions through which the core drives a back end.
+#pragma once
+
+#include "common/attention.h"
+#include "common/copy.h"
+#include "common/error.h"
+
+namespace flashattn {
+
+// One function of a back end. A plug-in has a C++ runtime of its own, so an Error crosses the
+// boundary as a status and is thrown again on the caller's side.
+template <class... Args>
+class Entry {
+ public:
+  template <void (*kFunction)(Args...)>
+  void bind() {
+    function_ = [](flashattn_error* cause, Args... args) {
+      return guarded(cause, [&] { kFunction(args...); });
+    };
+  }
+
+  void operator()(Args... args) const {
+    flashattn_error cause;
+    const int32_t status = function_(&cause, args...);
+    if (status != FLASHATTN_OK) throw Error{status, cause};
+  }
+
+ private:
+  int32_t (*function_)(flashattn_error*, Args...) = nullptr;
+};
+
+// A back end's side of a stream.
+struct Queue {
+  int device;
+  bool borrowed;  // whether `handle` is the caller's
+  void* handle;
+  Faults* faults;
+  int multiprocessors;
+};
+
+struct Workspace {
+  void* data;
+  uint64_t bytes;
+};
+
+// Raise with every change to Backend or to a type that it passes.
+inline constexpr int32_t kBackendVersion = 1;
+
+struct Backend {
+  int32_t version = kBackendVersion;
+
+  // Completes a queue of which `device`, `borrowed` and, if borrowed, `handle` are set.
+  Entry<Queue&> open;
+  Entry<Queue&> close;
+  Entry<const Queue&> wait;
+
+  Entry<const Queue&, uint64_t, void*&> allocate;
+  Entry<const Queue&, void*> free;
+  Entry<const Queue&, const void*, uint64_t> check_memory;
+  // (to, from, bytes). Both are done with the host's memory when they return. GPUs only.
+  Entry<const Queue&, void*, const void*, uint64_t> upload;
+  Entry<const Queue&, void*, const void*, uint64_t> download;
+  Entry<const Queue&, const Copy&> copy;
+
+  // Fills in a zeroed plan.
+  Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;
+  // Refuses a workspace that is too small, by require_workspace.
+  Entry<const Queue&, const Attention&, Workspace> attention;
+};
+
+inline void require_workspace(Workspace workspace, uint64_t bytes) {
+  FA_REQUIRE(workspace.bytes >= bytes, "workspace has %llu bytes; expected at least %llu",
+             static_cast<unsigned long long>(workspace.bytes),
+             static_cast<unsigned long long>(bytes));
+}
+
+// A plug-in's only export has this name, and the type `const Backend* ()`.
+inline constexpr const char* kPluginSymbol = "flashattn_plugin";
+
+}  // namespace flashattn

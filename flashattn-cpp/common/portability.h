@@ -1,0 +1,48 @@
+// What lets one header serve host code and GPU kernels.
+#pragma once
+
+#include <cstdint>
+
+// Forced inlining also keeps a copy compiled for one CPU instruction set from serving another.
+#if defined(__CUDACC__)
+#define FA_INLINE __host__ __device__ __forceinline__
+#else
+#define FA_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace flashattn {
+
+template <class T>
+FA_INLINE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+FA_INLINE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+FA_INLINE constexpr T clamped(T x, T low, T high) {
+  return lesser(greater(x, low), high);
+}
+
+template <class T>
+FA_INLINE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+template <class T>
+FA_INLINE constexpr T round_up(T a, T b) {
+  return ceil_div(a, b) * b;
+}
+
+template <class To, class From>
+FA_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace flashattn

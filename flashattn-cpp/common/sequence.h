@@ -1,0 +1,73 @@
+// Where a sequence's tokens lie, and which keys each of its queries sees.
+#pragma once
+
+#include "common/attention.h"
+
+namespace flashattn {
+
+// The half-open range [begin, end); empty if end <= begin.
+struct Range {
+  int begin;
+  int end;
+
+  FA_INLINE bool contains(int i) const { return begin <= i && i < end; }
+  FA_INLINE int size() const { return greater(end - begin, 0); }
+};
+
+// Query i of sequence b is q's row (b, q_start + i), and key j is k's row (b, k_start + j).
+struct Sequence {
+  int q_start;
+  int q_len;
+  int k_start;
+  int k_len;
+  // Query i sees those of the keys [i + band_begin, i + band_end) that exist.
+  int band_begin;
+  int band_end;
+
+  FA_INLINE Range keys_of(int query) const {
+    return {clamped(query + band_begin, 0, k_len), clamped(query + band_end, 0, k_len)};
+  }
+
+  // The keys that at least one of the queries sees. `queries` is not empty.
+  FA_INLINE Range keys_of_any(Range queries) const {
+    return {keys_of(queries.begin).begin, keys_of(queries.end - 1).end};
+  }
+
+  // The keys that all of the queries see, and that therefore need no mask.
+  FA_INLINE Range keys_of_all(Range queries) const {
+    return {keys_of(queries.end - 1).begin, keys_of(queries.begin).end};
+  }
+};
+
+// The tokens that `offsets` gives to sequence b; none, and a fault, if they are out of bounds.
+FA_INLINE Range checked_tokens(Ints offsets, int b, int tokens, Faults* faults, Fault fault) {
+  if (!offsets) return {0, tokens};
+  const Range range{offsets[b], offsets[b + 1]};
+  if (0 <= range.begin && range.begin <= range.end && range.end <= tokens) return range;
+  faults->raise(fault, b);
+  return {0, 0};
+}
+
+// Reads and checks the lengths of sequence b. Bad ones raise a fault and count as 0.
+FA_INLINE Sequence read_sequence(const Attention& a, int b) {
+  const Range queries = checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
+  Range keys = checked_tokens(a.cu_k, b, a.k_tokens, a.faults, Fault::kCuK);
+  if (a.k_len) {
+    keys.end = a.k_len[b];
+    if (keys.end < 0 || keys.end > a.k_tokens) {
+      a.faults->raise(Fault::kKLen, b);
+      keys.end = 0;
+    }
+  }
+  const int q_len = queries.size();
+  const int k_len = keys.size();
+  const int64_t diagonal = a.has_diagonal ? a.diagonal : k_len - q_len;
+  return {queries.begin,
+          q_len,
+          keys.begin,
+          k_len,
+          static_cast<int>(clamped<int64_t>(diagonal - a.window_left, -q_len, k_len)),
+          static_cast<int>(clamped<int64_t>(diagonal + a.window_right + 1, -q_len, k_len))};
+}
+
+}  // namespace flashattn

@@ -1,0 +1,231 @@
+/* The C ABI of flashattn: exact, memory-efficient attention on CPUs and GPUs.
+ *
+ * A function that can fail returns FLASHATTN_OK or another status, and then writes the cause to
+ * `error`, which may be NULL. No function prints, exits or lets an exception out.
+ *
+ * A struct whose first member is `size` can grow in later releases: zero it, then set `size` to its
+ * sizeof. Every function may be called from any thread, and leaves the thread's current GPU as it
+ * was. Calls on one stream must not overlap in time.
+ */
+#ifndef FLASHATTN_H
+#define FLASHATTN_H
+
+#include <stdint.h>
+
+#ifndef FLASHATTN_API
+#define FLASHATTN_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+/** What a function returns. */
+enum {
+  FLASHATTN_OK = 0,
+  /** The host found a bad argument. Nothing has run. */
+  FLASHATTN_INVALID_ARGUMENT = 1,
+  /** A kernel found bad offsets or lengths in device memory. The stream stays usable. */
+  FLASHATTN_INVALID_DATA = 2,
+  /** The call is not possible now, such as a wait during graph capture. */
+  FLASHATTN_INVALID_STATE = 3,
+  /** The device, its driver or its plug-in is missing. */
+  FLASHATTN_UNAVAILABLE = 4,
+  FLASHATTN_OUT_OF_MEMORY = 5,
+  /** The driver or the operating system reported a failure. */
+  FLASHATTN_FAILURE = 6
+};
+
+/** The cause of a failure, as NUL-terminated UTF-8. */
+typedef struct flashattn_error {
+  char message[512];
+} flashattn_error;
+
+/* ---- Devices and back ends ---- */
+
+/** Kinds of device, numbered as in DLPack. */
+enum { FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2 };
+
+/** Sets of kernels. The CPU's is built in, and each of the others is a plug-in. */
+enum { FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2 };
+
+typedef struct flashattn_device_info {
+  uint64_t size;
+  char name[128];
+  /** The device's memory in bytes; 0 for the CPU. */
+  uint64_t memory;
+} flashattn_device_info;
+
+/** Counts the devices of a kind by asking its driver; FLASHATTN_UNAVAILABLE if there is none. */
+FLASHATTN_API int32_t flashattn_device_count(int32_t device_type, int32_t* count,
+                                             flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_device_describe(int32_t device_type, int32_t device_id,
+                                                flashattn_device_info* info,
+                                                flashattn_error* error);
+
+/** Returns FLASHATTN_OK if the hardware and the driver suit a back end. Needs no plug-in. */
+FLASHATTN_API int32_t flashattn_backend_probe(int32_t backend, int32_t device_id,
+                                              flashattn_error* error);
+
+/** Opens a back end's plug-in, such as libflashattn_sm90.so. Does nothing if it is already open. */
+FLASHATTN_API int32_t flashattn_backend_load(int32_t backend, const char* path,
+                                             flashattn_error* error);
+
+/** Sets how many threads a CPU call uses, the caller's included; 0 means one for each core. */
+FLASHATTN_API int32_t flashattn_cpu_set_threads(int32_t threads, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_cpu_threads(void);
+
+/** Selects the CPU kernels: "portable", "avx2", "avx512" or "avx512-bf16"; NULL for the fastest
+ * that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
+FLASHATTN_API int32_t flashattn_cpu_set_instruction_set(const char* name, flashattn_error* error);
+
+FLASHATTN_API const char* flashattn_cpu_instruction_set(void);
+
+/* ---- Streams ---- */
+
+/** An ordered queue of work on one device. On the CPU, work is done when its call returns. */
+typedef struct flashattn_stream flashattn_stream;
+
+FLASHATTN_API int32_t flashattn_stream_create(int32_t backend, int32_t device_id,
+                                              flashattn_stream** stream, flashattn_error* error);
+
+/** Queues work on the caller's cudaStream_t, which must outlive the result. */
+FLASHATTN_API int32_t flashattn_stream_wrap(int32_t backend, int32_t device_id, void* handle,
+                                            flashattn_stream** stream, flashattn_error* error);
+
+/** The stream's cudaStream_t; NULL on the CPU. */
+FLASHATTN_API void* flashattn_stream_handle(const flashattn_stream* stream);
+
+/** Waits for the queued work, then does what flashattn_stream_check does. */
+FLASHATTN_API int32_t flashattn_stream_synchronize(flashattn_stream* stream,
+                                                   flashattn_error* error);
+
+/** Reports, once, bad data that finished work has found. Does not wait. */
+FLASHATTN_API int32_t flashattn_stream_check(flashattn_stream* stream, flashattn_error* error);
+
+/** Waits for the queued work and frees the stream, but not the memory allocated through it. After
+ * FLASHATTN_INVALID_STATE (a graph is being captured) the stream still exists. */
+FLASHATTN_API int32_t flashattn_stream_destroy(flashattn_stream* stream, flashattn_error* error);
+
+/* ---- Memory and tensors ---- */
+
+/** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes. */
+FLASHATTN_API int32_t flashattn_allocate(flashattn_stream* stream, uint64_t bytes, void** address,
+                                         flashattn_error* error);
+
+/** Waits for the device's queued work, then frees what flashattn_allocate returned. After
+ * FLASHATTN_INVALID_STATE (a graph is being captured) the memory is still allocated. */
+FLASHATTN_API int32_t flashattn_free(flashattn_stream* stream, void* address,
+                                     flashattn_error* error);
+
+/** Checks, as far as the driver can tell, that the stream's device can reach the given memory. */
+FLASHATTN_API int32_t flashattn_check_memory(flashattn_stream* stream, const void* address,
+                                             uint64_t bytes, flashattn_error* error);
+
+/** Kinds of number, numbered as in DLPack. With `type_bits`: fp32, fp16, bf16 and int32. */
+enum { FLASHATTN_TYPE_INT = 0, FLASHATTN_TYPE_FLOAT = 2, FLASHATTN_TYPE_BFLOAT = 4 };
+
+enum { FLASHATTN_MAX_RANK = 8 };
+
+/** A strided view of memory. */
+typedef struct flashattn_tensor {
+  /** The first element, aligned to its type. May be NULL if the tensor is empty. */
+  void* data;
+  /** How many bytes from `data` on may be touched. */
+  uint64_t capacity;
+  int32_t device_type;
+  int32_t device_id;
+  int16_t type_code;
+  int16_t type_bits;
+  int32_t rank;
+  int64_t shape[FLASHATTN_MAX_RANK];
+  /** In elements, and not negative. 0 broadcasts an input. */
+  int64_t strides[FLASHATTN_MAX_RANK];
+} flashattn_tensor;
+
+/** Copies between tensors of one shape, rounding to nearest between floating-point types.
+ *
+ * Each is on the stream's device or on the CPU. The call is done with CPU memory when it returns,
+ * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
+FLASHATTN_API int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
+                                     const flashattn_tensor* from, flashattn_error* error);
+
+/* ---- Operations ----
+ *
+ * An operation is queued on a stream, and neither allocates nor waits, so a graph can capture it.
+ * It reads lengths and offsets on the device each time that it runs. Its workspace is device
+ * memory, aligned to 256 bytes, that nothing else uses meanwhile; the contents do not matter.
+ */
+
+/** How an operation would run. */
+typedef struct flashattn_plan {
+  uint64_t size;
+  uint64_t workspace_bytes;
+  /** The kernel's name and configuration, for people to read. */
+  char kernel[128];
+  /** Why the slower, general kernel is taken; empty if a tuned one is. */
+  char fallback_reason[256];
+} flashattn_plan;
+
+/** Bits of flashattn_attention_args.options. An option's value is read only if its bit is set. */
+enum {
+  FLASHATTN_CAUSAL = 1,
+  FLASHATTN_SCALE = 2,
+  FLASHATTN_DIAGONAL = 4,
+  FLASHATTN_WINDOW_LEFT = 8,
+  FLASHATTN_WINDOW_RIGHT = 16
+};
+
+/** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
+ *
+ * Query i of a sequence stands at position p = i + diagonal. It sees key j if j <= p (causal),
+ * j >= p - window_left and j <= p + window_right, as far as these are set. A query that sees
+ * nothing gets out = 0 and lse = -infinity. Query head h reads key head h / (Hq / Hk).
+ * An optional tensor is absent if its pointer is NULL. */
+typedef struct flashattn_attention_args {
+  uint64_t size;
+  uint64_t options;
+  /** 1 / sqrt(D) by default. */
+  double scale;
+  /** By default Sk - Sq for each sequence, which aligns its last query with its last key. */
+  int64_t diagonal;
+  int64_t window_left;
+  int64_t window_right;
+
+  /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
+  const flashattn_tensor* q;
+  /** [B, Sk, Hk, D], or [tokens, Hk, D] with cu_k; of q's type. */
+  const flashattn_tensor* k;
+  /** As k, with Dv last. */
+  const flashattn_tensor* v;
+  /** Optional int32 [B + 1]: where each sequence starts in a ragged q. */
+  const flashattn_tensor* cu_q;
+  /** Optional int32 [B + 1]: where each sequence starts in a ragged k and v. */
+  const flashattn_tensor* cu_k;
+  /** Optional int32 [B]: how many of each sequence's Sk keys count. */
+  const flashattn_tensor* k_len;
+
+  /** Output with q's type and shape, but Dv last. */
+  const flashattn_tensor* out;
+  /** Optional fp32 output with q's shape less the last axis: ln of the sum of e^score. */
+  const flashattn_tensor* lse;
+} flashattn_attention_args;
+
+/** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
+FLASHATTN_API int32_t flashattn_attention_plan(flashattn_stream* stream,
+                                               const flashattn_attention_args* args,
+                                               flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
+                                          const flashattn_attention_args* args, void* workspace,
+                                          uint64_t workspace_bytes, flashattn_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
