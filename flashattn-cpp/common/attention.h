@@ -14,8 +14,8 @@ inline constexpr int64_t kMaxDiagonal = int64_t{1} << 40;
 // A window this wide hides nothing, whatever the diagonal.
 inline constexpr int64_t kUnbounded = 2 * kMaxDiagonal;
 
-// A tensor indexed by (batch, token, head, channel). Strides count elements. An axis that is absent,
-// as the batch of a ragged tensor is, or that has one element, has stride 0.
+// A tensor indexed by (batch, token, head, channel). Strides count elements. An axis that is
+// absent, as the batch of a ragged tensor is, or that has one element, has stride 0.
 struct Rows {
   void* data;
   Type type;

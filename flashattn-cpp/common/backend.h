@@ -74,7 +74,7 @@ inline void require_workspace(Workspace workspace, uint64_t bytes) {
              static_cast<unsigned long long>(bytes));
 }
 
-// A plug-in's only export has this name, and the type `const Backend* ()`.
-inline constexpr const char* kPluginSymbol = "flashattn_plugin";
+// A plug-in's only export is a `const Backend* ()` named by this and the back end, such as sm90.
+inline constexpr const char* kPluginSymbolPrefix = "flashattn_plugin_";
 
 }  // namespace flashattn

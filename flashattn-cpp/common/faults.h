@@ -7,8 +7,8 @@ namespace flashattn {
 
 enum class Fault : int32_t { kCuQ, kCuK, kKLen, kCount };
 
-// Belongs to a stream, in memory that the host and the device can both reach. Each kind of fault has
-// a word of its own, so that a plain store raises it.
+// Belongs to a stream, in memory that the host and the device can both reach. Each kind of fault
+// has a word of its own, so that a plain store raises it.
 struct Faults {
   // 1 + the number of a sequence that has the fault, or 0.
   volatile int32_t sequence[static_cast<int>(Fault::kCount)];

@@ -113,7 +113,8 @@ FLASHATTN_API int32_t flashattn_stream_destroy(flashattn_stream* stream, flashat
 
 /* ---- Memory and tensors ---- */
 
-/** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes. */
+/** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes.
+ */
 FLASHATTN_API int32_t flashattn_allocate(flashattn_stream* stream, uint64_t bytes, void** address,
                                          flashattn_error* error);
 

@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20)
+project(flashattn LANGUAGES CXX)
+
+set(FLASHATTN_BACKENDS "" CACHE STRING "The GPU plug-ins to build, as a list: sm90")
+option(FLASHATTN_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
+if(FLASHATTN_WERROR)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
+endif()
+find_package(Threads REQUIRED)
+
+# Installs a library that exports only flashattn_* and brings its own C++ runtime, so that it loads
+# beside whatever else is in the process. It is never unloaded, since it may own threads.
+function(flashattn_install_library target)
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc -s
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map LINKER:--gc-sections
+      LINKER:-z,nodelete LINKER:-z,defs)
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION lib RUNTIME DESTINATION lib)
+endfunction()
+
+add_subdirectory(cpu)
+add_subdirectory(core)
+install(FILES include/flashattn.h DESTINATION include)
+
+foreach(backend IN LISTS FLASHATTN_BACKENDS)
+  if(NOT backend MATCHES "^(sm90)$")
+    message(FATAL_ERROR "FLASHATTN_BACKENDS names '${backend}'; expected sm90")
+  endif()
+endforeach()
+if("sm90" IN_LIST FLASHATTN_BACKENDS)
+  include(cuda/plugin.cmake)
+  add_subdirectory(sm90)
+endif()

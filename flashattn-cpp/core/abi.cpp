@@ -1,0 +1,144 @@
+// The exported functions: each checks its pointers, and turns exceptions into a status.
+#include "core/attention.h"
+#include "core/backends.h"
+#include "core/copy.h"
+#include "core/sized.h"
+#include "cpu/backend.h"
+
+namespace fa = flashattn;
+
+namespace {
+
+template <class T>
+T& required(const char* name, T* pointer) {
+  FA_REQUIRE(pointer != nullptr, "%s is NULL", name);
+  return *pointer;
+}
+
+fa::Workspace checked_workspace(void* data, uint64_t bytes) {
+  FA_REQUIRE(bytes == 0 || (data != nullptr && reinterpret_cast<uintptr_t>(data) % 256 == 0),
+             "workspace is at %p; expected an address aligned to 256 bytes", data);
+  return {data, bytes};
+}
+
+}  // namespace
+
+int32_t flashattn_device_count(int32_t device_type, int32_t* count, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("count", count) = 0;
+    *count = fa::count_devices(device_type);
+  });
+}
+
+int32_t flashattn_device_describe(int32_t device_type, int32_t device_id,
+                                  flashattn_device_info* info, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    const fa::DeviceFacts facts = fa::describe({device_type, device_id});
+    flashattn_device_info described{0, "", facts.memory};
+    facts.name.copy(described.name, sizeof described.name - 1);
+    fa::write_sized("info", info, described);
+  });
+}
+
+int32_t flashattn_backend_probe(int32_t backend, int32_t device_id, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::probe_backend(backend, device_id); });
+}
+
+int32_t flashattn_backend_load(int32_t backend, const char* path, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::load_backend(backend, path); });
+}
+
+int32_t flashattn_cpu_set_threads(int32_t threads, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::cpu::set_threads(threads); });
+}
+
+int32_t flashattn_cpu_threads() { return fa::cpu::threads(); }
+
+int32_t flashattn_cpu_set_instruction_set(const char* name, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::cpu::set_instruction_set(name); });
+}
+
+const char* flashattn_cpu_instruction_set() { return fa::cpu::instruction_set(); }
+
+int32_t flashattn_stream_create(int32_t backend, int32_t device_id, flashattn_stream** stream,
+                                flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("stream", stream) = nullptr;
+    *stream = fa::open_stream(backend, device_id, false, nullptr);
+  });
+}
+
+int32_t flashattn_stream_wrap(int32_t backend, int32_t device_id, void* handle,
+                              flashattn_stream** stream, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("stream", stream) = nullptr;
+    *stream = fa::open_stream(backend, device_id, true, handle);
+  });
+}
+
+void* flashattn_stream_handle(const flashattn_stream* stream) {
+  return stream != nullptr ? stream->queue.handle : nullptr;
+}
+
+int32_t flashattn_stream_synchronize(flashattn_stream* stream, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    flashattn_stream& s = required("stream", stream);
+    s.backend.wait(s.queue);
+    fa::report_faults(s);
+  });
+}
+
+int32_t flashattn_stream_check(flashattn_stream* stream, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::report_faults(required("stream", stream)); });
+}
+
+int32_t flashattn_stream_destroy(flashattn_stream* stream, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    if (stream != nullptr) fa::close_stream(stream);
+  });
+}
+
+int32_t flashattn_allocate(flashattn_stream* stream, uint64_t bytes, void** address,
+                           flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("address", address) = nullptr;
+    const flashattn_stream& s = required("stream", stream);
+    if (bytes > 0) s.backend.allocate(s.queue, bytes, *address);
+  });
+}
+
+int32_t flashattn_free(flashattn_stream* stream, void* address, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    const flashattn_stream& s = required("stream", stream);
+    if (address != nullptr) s.backend.free(s.queue, address);
+  });
+}
+
+int32_t flashattn_check_memory(flashattn_stream* stream, const void* address, uint64_t bytes,
+                               flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    const flashattn_stream& s = required("stream", stream);
+    if (bytes > 0) s.backend.check_memory(s.queue, address, bytes);
+  });
+}
+
+int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
+                       const flashattn_tensor* from, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::copy_tensor(required("stream", stream), to, from); });
+}
+
+int32_t flashattn_attention_plan(flashattn_stream* stream, const flashattn_attention_args* args,
+                                 flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_attention(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_attention(flashattn_stream* stream, const flashattn_attention_args* args,
+                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_attention(required("stream", stream), fa::read_sized("args", args),
+                      checked_workspace(workspace, workspace_bytes));
+  });
+}

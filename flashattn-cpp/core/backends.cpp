@@ -1,0 +1,77 @@
+#include "core/backends.h"
+
+#include <atomic>
+
+#include "core/library.h"
+#include "cpu/backend.h"
+
+namespace flashattn {
+namespace {
+
+// CUDA 12's runtime works with any driver from 12.0 on.
+constexpr int kOldestCudaDriver = 12000;
+
+struct Plugin {
+  const char* name;
+  int32_t device_type;
+  int architecture;
+  std::atomic<const Backend*> table;
+};
+
+Plugin& plugin(int32_t backend) {
+  static Plugin sm90{"sm90", FLASHATTN_DEVICE_CUDA, 90, nullptr};
+  FA_REQUIRE(backend == FLASHATTN_BACKEND_SM90, "backend is %d; expected a FLASHATTN_BACKEND_*",
+             backend);
+  return sm90;
+}
+
+}  // namespace
+
+Device probe_backend(int32_t backend, int32_t device_id) {
+  if (backend == FLASHATTN_BACKEND_CPU) {
+    FA_REQUIRE(device_id == 0, "device_id is %d; expected 0 for the CPU", device_id);
+    return kCpu;
+  }
+  const Plugin& wanted = plugin(backend);
+  const Device device{wanted.device_type, device_id};
+  const DeviceFacts facts = describe(device);
+  if (facts.architecture != wanted.architecture) {
+    fail(FLASHATTN_UNAVAILABLE, "%s (%s) has compute capability %d.%d; %s needs %d.%d",
+         device.label().c_str(), facts.name.c_str(), facts.architecture / 10,
+         facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10);
+  }
+  if (facts.driver_version < kOldestCudaDriver) {
+    fail(FLASHATTN_UNAVAILABLE,
+         "the NVIDIA driver is too old: it supports CUDA %d.%d, and %s needs 12.0 (driver 525)",
+         facts.driver_version / 1000, facts.driver_version % 1000 / 10, wanted.name);
+  }
+  return device;
+}
+
+void load_backend(int32_t backend, const char* path) {
+  if (backend == FLASHATTN_BACKEND_CPU) return;
+  Plugin& wanted = plugin(backend);
+  if (wanted.table.load() != nullptr) return;
+  FA_REQUIRE(path != nullptr, "path is NULL; expected the file of the %s plug-in", wanted.name);
+  const std::string symbol = std::string(kPluginSymbolPrefix) + wanted.name;
+  const Backend* table = Library(path, "plug-in").find<const Backend*()>(symbol.c_str())();
+  if (table->version != kBackendVersion) {
+    fail(FLASHATTN_UNAVAILABLE, "%s is from another release: its interface is %d; expected %d",
+         path, table->version, kBackendVersion);
+  }
+  const Backend* none = nullptr;
+  wanted.table.compare_exchange_strong(none, table);
+}
+
+const Backend& loaded_backend(int32_t backend) {
+  if (backend == FLASHATTN_BACKEND_CPU) return cpu::backend();
+  const Plugin& wanted = plugin(backend);
+  const Backend* table = wanted.table.load();
+  if (table == nullptr) {
+    fail(FLASHATTN_UNAVAILABLE, "the %s plug-in is not loaded; call flashattn_backend_load first",
+         wanted.name);
+  }
+  return *table;
+}
+
+}  // namespace flashattn

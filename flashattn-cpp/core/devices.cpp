@@ -1,0 +1,90 @@
+#include "core/devices.h"
+
+#include <array>
+
+#include "core/library.h"
+#include "cpu/backend.h"
+
+namespace flashattn {
+namespace {
+
+// The few calls of NVIDIA's driver API that the core needs. None of them creates a context.
+class CudaDriver {
+ public:
+  static const CudaDriver& get() {
+    static const CudaDriver driver;
+    return driver;
+  }
+
+  int count() const {
+    int devices = 0;
+    call("cuDeviceGetCount", &devices);
+    return devices;
+  }
+
+  DeviceFacts describe(int ordinal) const {
+    constexpr int kMajorAttribute = 75;
+    constexpr int kMinorAttribute = 76;
+    int device = 0;
+    int major = 0;
+    int minor = 0;
+    size_t memory = 0;
+    std::array<char, 128> name{};
+    DeviceFacts facts;
+    call("cuDeviceGet", &device, ordinal);
+    call("cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
+    call("cuDeviceTotalMem_v2", &memory, device);
+    call("cuDeviceGetAttribute", &major, kMajorAttribute, device);
+    call("cuDeviceGetAttribute", &minor, kMinorAttribute, device);
+    call("cuDriverGetVersion", &facts.driver_version);
+    facts.name = name.data();
+    facts.memory = memory;
+    facts.architecture = 10 * major + minor;
+    return facts;
+  }
+
+ private:
+  CudaDriver() : library_("libcuda.so.1", "NVIDIA driver") { call("cuInit", 0U); }
+
+  template <class... Args>
+  void call(const char* name, Args... args) const {
+    const int status = library_.find<int(Args...)>(name)(args...);
+    if (status == 0) return;
+    const char* cause = nullptr;
+    library_.find<int(int, const char**)>("cuGetErrorString")(status, &cause);
+    fail(FLASHATTN_UNAVAILABLE, "the NVIDIA driver's %s failed with error %d: %s", name, status,
+         cause != nullptr ? cause : "unknown cause");
+  }
+
+  Library library_;
+};
+
+}  // namespace
+
+std::string Device::label() const {
+  if (*this == kCpu) return "cpu";
+  const std::string kind =
+      type == FLASHATTN_DEVICE_CUDA ? "cuda" : "device type " + std::to_string(type);
+  return kind + ":" + std::to_string(id);
+}
+
+int count_devices(int32_t type) {
+  if (type == FLASHATTN_DEVICE_CPU) return 1;
+  FA_REQUIRE(type == FLASHATTN_DEVICE_CUDA, "device_type is %d; expected a FLASHATTN_DEVICE_*",
+             type);
+  const int count = CudaDriver::get().count();
+  if (count == 0) fail(FLASHATTN_UNAVAILABLE, "the NVIDIA driver finds no GPU");
+  return count;
+}
+
+DeviceFacts describe(Device device) {
+  const int count = count_devices(device.type);
+  if (device.id < 0 || device.id >= count) {
+    fail(FLASHATTN_UNAVAILABLE, "there is no %s; devices of its kind are numbered 0 to %d",
+         device.label().c_str(), count - 1);
+  }
+  return device == kCpu ? DeviceFacts{cpu::processor_name()}
+                        : CudaDriver::get().describe(device.id);
+}
+
+}  // namespace flashattn

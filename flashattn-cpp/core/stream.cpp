@@ -1,0 +1,58 @@
+#include "core/stream.h"
+
+#include <memory>
+#include <string>
+
+#include "core/backends.h"
+
+namespace flashattn {
+namespace {
+
+std::string explain(Fault fault, int sequence) {
+  const std::string which = " for sequence " + std::to_string(sequence);
+  const std::string offsets = " has bad offsets" + which + "; expected 0 <= start <= end <= ";
+  switch (fault) {
+    case Fault::kCuQ:
+      return "cu_q" + offsets + "the tokens of q";
+    case Fault::kCuK:
+      return "cu_k" + offsets + "the tokens of k";
+    default:
+      return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
+  }
+}
+
+}  // namespace
+
+flashattn_stream* open_stream(int32_t backend, int32_t device_id, bool borrowed, void* handle) {
+  const Device device = probe_backend(backend, device_id);
+  FA_REQUIRE(device != kCpu || handle == nullptr, "handle is set, but the CPU has no streams");
+  auto stream = std::make_unique<flashattn_stream>(
+      flashattn_stream{loaded_backend(backend), device, {device_id, borrowed, handle, nullptr, 0}});
+  stream->backend.open(stream->queue);
+  return stream.release();
+}
+
+void close_stream(flashattn_stream* stream) {
+  std::unique_ptr<flashattn_stream> owner(stream);
+  try {
+    stream->backend.close(stream->queue);
+  } catch (const Error& error) {
+    if (error.status == FLASHATTN_INVALID_STATE) stream = owner.release();
+    throw;
+  }
+}
+
+void report_faults(flashattn_stream& stream) {
+  std::string message;
+  for (int kind = 0; kind < static_cast<int>(Fault::kCount); ++kind) {
+    const int raised = stream.queue.faults->sequence[kind];
+    if (raised == 0) continue;
+    stream.queue.faults->sequence[kind] = 0;
+    message += explain(static_cast<Fault>(kind), raised - 1) + ". ";
+  }
+  if (!message.empty()) {
+    fail(FLASHATTN_INVALID_DATA, "%sSuch a sequence was treated as empty.", message.c_str());
+  }
+}
+
+}  // namespace flashattn
