@@ -130,7 +130,8 @@ public static native int flashattn_stream_destroy(flashattn_stream stream, flash
 
 /* ---- Memory and tensors ---- */
 
-/** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes. */
+/** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes.
+ */
 public static native int flashattn_allocate(flashattn_stream stream, @Cast("uint64_t") long bytes, @Cast("void**") PointerPointer _address,
                                          flashattn_error error);
 public static native int flashattn_allocate(flashattn_stream stream, @Cast("uint64_t") long bytes, @Cast("void**") @ByPtrPtr Pointer _address,
