@@ -1,0 +1,67 @@
+// The CPU's queues and memory.
+#include "cpu/backend.h"
+
+#include <cstddef>
+#include <new>
+
+#include "cpu/operations.h"
+
+namespace flashattn::cpu {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+// More than any address space, yet far enough from 2^64 that an allocator's rounding cannot wrap.
+constexpr uint64_t kMaxBytes = PTRDIFF_MAX / 2;
+
+void open(Queue& queue) { queue.faults = new Faults{}; }
+
+void close(Queue& queue) {
+  delete queue.faults;
+  queue.faults = nullptr;
+}
+
+// Work is done when its call returns.
+void wait(const Queue& /*queue*/) {}
+
+void allocate(const Queue& /*queue*/, uint64_t bytes, void*& address) {
+  address = nullptr;
+  if (bytes == 0) return;
+  if (bytes <= kMaxBytes) address = ::operator new(bytes, kAlignment, std::nothrow);
+  if (address == nullptr) {
+    fail(FLASHATTN_OUT_OF_MEMORY, "out of memory: cannot allocate %llu bytes on the CPU",
+         static_cast<unsigned long long>(bytes));
+  }
+}
+
+void release(const Queue& /*queue*/, void* address) { ::operator delete(address, kAlignment); }
+
+void check_memory(const Queue& /*queue*/, const void* address, uint64_t bytes) {
+  FA_REQUIRE(address != nullptr || bytes == 0, "address is null; expected that of %llu bytes",
+             static_cast<unsigned long long>(bytes));
+  FA_REQUIRE(bytes <= UINTPTR_MAX - reinterpret_cast<uintptr_t>(address),
+             "address %p with %llu bytes wraps around; expected a range inside the address space",
+             address, static_cast<unsigned long long>(bytes));
+}
+
+Backend make_backend() {
+  Backend table;
+  table.open.bind<open>();
+  table.close.bind<close>();
+  table.wait.bind<wait>();
+  table.allocate.bind<allocate>();
+  table.free.bind<release>();
+  table.check_memory.bind<check_memory>();
+  table.copy.bind<copy>();
+  table.plan_attention.bind<plan_attention>();
+  table.attention.bind<attention>();
+  return table;
+}
+
+}  // namespace
+
+const Backend& backend() {
+  static const Backend table = make_backend();
+  return table;
+}
+
+}  // namespace flashattn::cpu

@@ -1,0 +1,72 @@
+// The forms that the operands of the two products can take.
+//
+// An operand is made of 32-bit words, carried as floats. A word holds kPerWord neighbours along the
+// axis that the product sums over: channels in q and k, keys in the weights and v.
+#pragma once
+
+#include "cpu/kernel/convert.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// Serves every type, by widening it.
+struct Fp32Operands {
+  static constexpr int kPerWord = 1;
+  static constexpr uint32_t kSignBits = 0x80000000U;
+
+  static FA_INLINE Floats accumulate(Floats sum, Floats a, Floats b) {
+    return multiply_add(a, b, sum);
+  }
+
+  static FA_INLINE void pack_channels(Strip row, float* to) { read_row(row, to); }
+
+  // Packs one word's worth of keys, of which the first `present` exist.
+  static FA_INLINE void pack_values(const Strip* rows, int /*present*/, float* to) {
+    read_row(rows[0], to);
+  }
+
+  static FA_INLINE Floats pack_weights(const Floats* weights) { return weights[0]; }
+};
+
+#if FA_BF16_DOT
+// Serves bf16, as it is stored. The weights are rounded to bf16 too.
+struct Bf16Operands {
+  static constexpr int kPerWord = 2;
+  static constexpr uint32_t kSignBits = 0x80008000U;
+
+  static FA_INLINE Floats accumulate(Floats sum, Floats a, Floats b) {
+    return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
+  }
+
+  static FA_INLINE void pack_channels(Strip row, float* to) {
+    const auto* from = static_cast<const uint16_t*>(row.data);
+    const int whole = in_vectors(row);
+    for (int i = 0; i < whole; i += kLanes) store(to + i / 2, load<Halves>(from + i));
+    for (int i = whole; i < row.count; i += 2) {
+      const uint32_t high = i + 1 < row.count ? from[(i + 1) * row.stride] : 0U;
+      store(to + i / 2, from[i * row.stride] | (high << 16));
+    }
+  }
+
+  static FA_INLINE void pack_values(const Strip* rows, int present, float* to) {
+    const Strip row = rows[0];
+    const auto* low = static_cast<const uint16_t*>(row.data);
+    const auto* high = static_cast<const uint16_t*>(rows[present - 1].data);
+    const uint32_t kept = present == 2 ? 0xFFFFFFFFU : 0xFFFFU;
+    const int whole = in_vectors(row);
+    for (int i = 0; i < whole; i += kLanes) {
+      store(to + i, (widen(load<Halves>(low + i)) | (widen(load<Halves>(high + i)) << 16)) & kept);
+    }
+    for (int i = whole; i < row.count; ++i) {
+      store(to + i, (low[i * row.stride] | (uint32_t{high[i * row.stride]} << 16)) & kept);
+    }
+  }
+
+  static FA_INLINE Floats pack_weights(const Floats* weights) {
+    const Words low = bit_cast<Words>(weights[0]) + 0x8000U;
+    const Words high = bit_cast<Words>(weights[1]) + 0x8000U;
+    return bit_cast<Floats>((low >> 16) | (high & 0xFFFF0000U));
+  }
+};
+#endif
+
+}  // namespace flashattn::cpu::FA_TARGET

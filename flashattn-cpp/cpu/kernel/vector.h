@@ -1,0 +1,119 @@
+// Vectors of FA_LANES numbers, and the few operations on them that have no operator.
+//
+// Each file in targets/ compiles the headers of this folder with its own instructions. The linker
+// keeps just one copy of an inline function, so all that is defined here lives in the target's own
+// namespace, and calls nothing outside it but FA_INLINE functions, intrinsics and the C library.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "common/numbers.h"
+
+#if FA_LANES > 4
+#include <immintrin.h>
+#endif
+
+// Arrays of vectors stay in registers only if the loops over them are unrolled.
+#define FA_UNROLL _Pragma("GCC unroll 16")
+#define FA_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace flashattn::cpu::FA_TARGET {
+
+inline constexpr int kLanes = FA_LANES;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using EachLane = std::make_integer_sequence<int, kLanes>;
+
+template <class Vector>
+FA_INLINE Vector load(const void* from) {
+  Vector x;
+  __builtin_memcpy(&x, from, sizeof x);
+  return x;
+}
+
+template <class Vector>
+FA_INLINE void store(void* to, Vector x) {
+  __builtin_memcpy(to, &x, sizeof x);
+}
+
+template <int... kLane>
+FA_INLINE Floats broadcast(float x, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return Floats{((void)kLane, x)...};
+}
+
+FA_INLINE Floats broadcast(float x) { return broadcast(x, EachLane{}); }
+
+// a * b + c, fused where the processor can.
+FA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if FA_LANES == 16
+  return _mm512_fmadd_ps(a, b, c);
+#elif FA_LANES == 8
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// Gives b if either is NaN.
+FA_INLINE Floats maximum(Floats a, Floats b) {
+#if FA_LANES == 8
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+// 2^x for x <= 0, within 2e-7 of its size. It is exactly 1 at 0 and 0 from -127 down; NaN stays.
+FA_INLINE Floats power_of_two(Floats x) {
+  // Adding this rounds to a whole number, and leaves that power's exponent field in the low bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  x = maximum(broadcast(-127), x);
+  const Floats rounded = x + kRounder;
+  const Floats fraction = x - (rounded - kRounder);
+  Floats y = broadcast(1.3264727e-3F);
+  y = multiply_add(y, fraction, broadcast(9.6715129e-3F));
+  y = multiply_add(y, fraction, broadcast(5.5507337e-2F));
+  y = multiply_add(y, fraction, broadcast(2.4022242e-1F));
+  y = multiply_add(y, fraction, broadcast(6.9314698e-1F));
+  y = multiply_add(y, fraction, broadcast(1));
+  return y * bit_cast<Floats>(bit_cast<Words>(rounded) << 23);
+}
+
+// Picks lanes by number from a followed by b.
+template <int... kLane>
+FA_INLINE Floats shuffle(Floats a, Floats b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLane...);
+#else
+  return __builtin_shuffle(a, b, Integers{kLane...});
+#endif
+}
+
+// In each square of 2 * kSize rows and lanes, swaps the two quarters that are off the diagonal.
+template <int kSize, int... kLane>
+FA_INLINE void swap_quarters(Floats* rows, std::integer_sequence<int, kLane...> lanes) {
+  FA_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    if ((i & kSize) != 0) continue;
+    const Floats a = rows[i];
+    const Floats b = rows[i + kSize];
+    rows[i] = shuffle<((kLane & kSize) != 0 ? kLanes + kLane - kSize : kLane)...>(a, b);
+    rows[i + kSize] = shuffle<((kLane & kSize) != 0 ? kLanes + kLane : kLane + kSize)...>(a, b);
+  }
+  if constexpr (kSize > 1) swap_quarters<kSize / 2>(rows, lanes);
+}
+
+// Transposes a square of kLanes 32-bit words a side.
+FA_INLINE void transpose(float* to, ptrdiff_t to_pitch, const float* from, ptrdiff_t from_pitch) {
+  Floats rows[kLanes];
+  FA_UNROLL
+  for (int i = 0; i < kLanes; ++i) rows[i] = load<Floats>(from + i * from_pitch);
+  swap_quarters<kLanes / 2>(rows, EachLane{});
+  FA_UNROLL
+  for (int i = 0; i < kLanes; ++i) store(to + i * to_pitch, rows[i]);
+}
+
+}  // namespace flashattn::cpu::FA_TARGET

@@ -1,0 +1,13 @@
+// The CPU's operations, as Backend describes them.
+#pragma once
+
+#include "common/backend.h"
+
+namespace flashattn::cpu {
+
+void copy(const Queue& queue, const Copy& copy);
+
+void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan);
+void attention(const Queue& queue, const Attention& a, Workspace workspace);
+
+}  // namespace flashattn::cpu

@@ -1,0 +1,129 @@
+#include "cpu/processor.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "cpu/backend.h"
+
+#ifdef FA_CPU_X86
+#include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
+namespace flashattn::cpu {
+namespace {
+
+// Each level has the instructions of those before it.
+enum Level : uint8_t { kPortable, kAvx2, kAvx512, kAvx512Bf16, kLevels };
+constexpr const char* kNames[kLevels] = {"portable", "avx2", "avx512", "avx512-bf16"};
+
+struct Support {
+  Level highest;
+  Level fastest;
+};
+
+#ifdef FA_CPU_X86
+constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels, &kAvx2Kernels, &kAvx512Kernels,
+                                              &kAvx512Bf16Kernels};
+
+struct Registers {
+  unsigned eax, ebx, ecx, edx;
+};
+
+// All zero if the processor has no such leaf.
+Registers identify(unsigned leaf, unsigned subleaf = 0) {
+  Registers r{};
+  __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
+  return r;
+}
+
+bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// The kinds of register that the operating system saves when it switches threads.
+unsigned saved_registers() {
+  unsigned low = 0;
+  asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
+  return low;
+}
+
+Support detect() {
+  constexpr unsigned kYmmState = 0x06;
+  constexpr unsigned kZmmState = 0xE6;
+  constexpr unsigned kBf16Bit = 1U << 5;
+  const Registers extended = identify(7);
+  if (!has_all(identify(1).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+      !has_all(extended.ebx, bit_AVX2) || !has_all(saved_registers(), kYmmState)) {
+    return {kPortable, kPortable};
+  }
+  if (!has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) ||
+      !has_all(saved_registers(), kZmmState)) {
+    return {kAvx2, kAvx2};
+  }
+  if (extended.eax < 1 || !has_all(identify(7, 1).eax, kBf16Bit)) return {kAvx512, kAvx512};
+  // AMD's chips issue the bf16 dot product as often as an fp32 multiply-add, which doubles the
+  // rate. Intel's issue it at most half as often.
+  return {kAvx512Bf16, identify(0).ebx == signature_AMD_ebx ? kAvx512Bf16 : kAvx512};
+}
+
+std::string model_name() {
+  const Registers parts[] = {identify(0x80000002), identify(0x80000003), identify(0x80000004)};
+  char name[sizeof parts + 1] = {};
+  std::memcpy(name, parts, sizeof parts);
+  return name;
+}
+#else
+constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels};
+
+Support detect() { return {kPortable, kPortable}; }
+
+std::string model_name() {
+  char name[128] = {};
+#ifdef __APPLE__
+  size_t size = sizeof name - 1;
+  (void)sysctlbyname("machdep.cpu.brand_string", name, &size, nullptr, 0);
+#endif
+  return name;
+}
+#endif
+
+Support support() {
+  static const Support detected = detect();
+  return detected;
+}
+
+std::atomic<Level>& selected() {
+  static std::atomic<Level> level{support().fastest};
+  return level;
+}
+
+}  // namespace
+
+const Kernels& kernels() { return *kKernels[selected()]; }
+
+const char* instruction_set() { return kNames[selected()]; }
+
+void set_instruction_set(const char* name) {
+  if (name == nullptr) {
+    selected() = support().fastest;
+    return;
+  }
+  int level = 0;
+  while (level < kLevels && std::strcmp(name, kNames[level]) != 0) ++level;
+  FA_REQUIRE(level < kLevels,
+             "instruction set is \"%.64s\"; expected portable, avx2, avx512 or avx512-bf16", name);
+  if (level > support().highest) {
+    fail(FLASHATTN_UNAVAILABLE, "instruction set is %s; this processor has nothing beyond %s", name,
+         kNames[support().highest]);
+  }
+  selected() = static_cast<Level>(level);
+}
+
+std::string processor_name() {
+  const std::string name = model_name();
+  const size_t first = name.find_first_not_of(' ');
+  if (first == std::string::npos) return "CPU";
+  return name.substr(first, name.find_last_not_of(' ') + 1 - first);
+}
+
+}  // namespace flashattn::cpu

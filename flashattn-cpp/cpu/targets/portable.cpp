@@ -1,0 +1,8 @@
+// The kernels for any processor, on the 128-bit vectors of SSE2 or NEON.
+#define FA_TARGET portable
+#define FA_LANES 4
+#define FA_BF16_DOT 0
+
+#include "cpu/kernel/table.h"
+
+const flashattn::cpu::Kernels flashattn::cpu::kPortableKernels = portable::table();
