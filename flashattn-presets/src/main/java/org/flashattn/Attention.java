@@ -1,0 +1,200 @@
+package org.flashattn;
+
+import java.util.EnumMap;
+import java.util.Locale;
+import java.util.Map;
+import java.util.StringJoiner;
+import org.flashattn.peer.FlashAttn;
+import org.flashattn.peer.flashattn_attention_args;
+
+/**
+ * Exact attention, softmax(scale * q * k^T) * v, computed without storing the scores.
+ *
+ * <p>An object holds the options, and is immutable: each option's method returns a new one.
+ *
+ * <pre>{@code
+ * Attention attention = Attention.causal().windowLeft(1023);
+ * try (AttentionResult result = attention.forward(stream, q, k, v)) {
+ *   float[] output = result.output().toFloatArray();
+ * }
+ * }</pre>
+ *
+ * <p>Query i of a sequence stands at position p = i + {@linkplain #diagonal diagonal}. It sees key
+ * j if every option that is set agrees: j &lt;= p ({@link #causal}), j &gt;= p - left ({@link
+ * #windowLeft}) and j &lt;= p + right ({@link #windowRight}). Sums are in fp32, and a call gives
+ * the same bits each time.
+ *
+ * <p>Options are checked with the tensors, before anything runs. Messages use the C names, such as
+ * {@code window_left}.
+ */
+public final class Attention {
+  /** Named as in the C ABI. */
+  private enum Option {
+    SCALE(FlashAttn.FLASHATTN_SCALE),
+    DIAGONAL(FlashAttn.FLASHATTN_DIAGONAL),
+    WINDOW_LEFT(FlashAttn.FLASHATTN_WINDOW_LEFT),
+    WINDOW_RIGHT(FlashAttn.FLASHATTN_WINDOW_RIGHT);
+
+    private final long bit;
+
+    Option(long bit) {
+      this.bit = bit;
+    }
+
+    flashattn_attention_args set(flashattn_attention_args args, Number value) {
+      return switch (this) {
+        case SCALE -> args.scale(value.doubleValue());
+        case DIAGONAL -> args.diagonal(value.longValue());
+        case WINDOW_LEFT -> args.window_left(value.longValue());
+        case WINDOW_RIGHT -> args.window_right(value.longValue());
+      };
+    }
+  }
+
+  private final boolean causal;
+  private final Map<Option, Number> options;
+
+  private Attention(boolean causal, Map<Option, Number> options) {
+    this.causal = causal;
+    this.options = options;
+  }
+
+  /** {@return attention in which each query sees every key of its sequence} */
+  public static Attention full() {
+    return new Attention(/* causal= */ false, new EnumMap<>(Option.class));
+  }
+
+  /** {@return attention in which no query sees a key beyond its own position} */
+  public static Attention causal() {
+    return new Attention(/* causal= */ true, new EnumMap<>(Option.class));
+  }
+
+  /**
+   * {@return this attention with another factor on the scores than 1 / sqrt(D)}
+   *
+   * @param scale any finite number
+   */
+  public Attention scale(double scale) {
+    return with(Option.SCALE, scale);
+  }
+
+  /**
+   * {@return this attention with query i at position i + diagonal} The default, Sk - Sq for each
+   * sequence, aligns its last query with its last key.
+   *
+   * @param diagonal 0 aligns the first query with the first key; other values place a shard of the
+   *     queries within a longer sequence
+   */
+  public Attention diagonal(long diagonal) {
+    return with(Option.DIAGONAL, diagonal);
+  }
+
+  /**
+   * {@return this attention with both {@link #windowLeft} and {@link #windowRight}}
+   *
+   * @param left how many keys before its own position a query sees
+   * @param right how many keys after its own position a query sees
+   */
+  public Attention window(long left, long right) {
+    return windowLeft(left).windowRight(right);
+  }
+
+  /**
+   * {@return this attention with earlier keys hidden}
+   *
+   * @param left how many keys before its own position a query sees; 0 or more
+   */
+  public Attention windowLeft(long left) {
+    return with(Option.WINDOW_LEFT, left);
+  }
+
+  /**
+   * {@return this attention with later keys hidden}
+   *
+   * @param right how many keys after its own position a query sees; 0 or more
+   */
+  public Attention windowRight(long right) {
+    return with(Option.WINDOW_RIGHT, right);
+  }
+
+  /**
+   * Queues attention over a dense batch, as {@link #forward(DeviceStream, AttentionInputs)} does.
+   *
+   * @param stream a stream on the tensors' device
+   * @param q [B, Sq, Hq, D]
+   * @param k [B, Sk, Hk, D]
+   * @param v [B, Sk, Hk, Dv]
+   * @return the output, [B, Sq, Hq, Dv], and the log-sum-exp, [B, Sq, Hq]
+   */
+  public AttentionResult forward(DeviceStream stream, Tensor q, Tensor k, Tensor v) {
+    return forward(stream, AttentionInputs.of(q, k, v));
+  }
+
+  /**
+   * Allocates the outputs and queues attention. Its workspace belongs to the stream, which keeps it
+   * for the next call. In a hot loop, and under graph capture, use {@link #prepare} instead.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what to read
+   * @return packed tensors, freed when the result or the stream is closed
+   * @throws DeviceOutOfMemoryException if there is no room for the outputs
+   */
+  public AttentionResult forward(DeviceStream stream, AttentionInputs inputs) {
+    return new AttentionCall(stream, this, inputs).forward();
+  }
+
+  /**
+   * Validates a call and allocates its workspace, without running it.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what to read
+   * @param into where to write; it must not overlap the inputs or itself
+   * @return the call, freed when it or the stream is closed
+   */
+  public PreparedCall prepare(DeviceStream stream, AttentionInputs inputs, AttentionResult into) {
+    return new AttentionCall(stream, this, inputs).prepare(into);
+  }
+
+  /**
+   * Validates a call and says how {@link #forward(DeviceStream, AttentionInputs)} would run it.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what the call would read
+   * @return the kernel and, if it is the general one, why
+   */
+  public Plan explain(DeviceStream stream, AttentionInputs inputs) {
+    return new AttentionCall(stream, this, inputs).plan();
+  }
+
+  /** Objects are equal if they have the same options set to the same values. */
+  @Override
+  public boolean equals(Object other) {
+    return other instanceof Attention that && causal == that.causal && options.equals(that.options);
+  }
+
+  @Override
+  public int hashCode() {
+    return 31 * options.hashCode() + Boolean.hashCode(causal);
+  }
+
+  /** {@return the options, such as "causal, window_left=1023"} */
+  @Override
+  public String toString() {
+    StringJoiner text = new StringJoiner(", ").add(causal ? "causal" : "full");
+    options.forEach(
+        (option, value) -> text.add(option.name().toLowerCase(Locale.ROOT) + "=" + value));
+    return text.toString();
+  }
+
+  void describe(flashattn_attention_args args) {
+    args.options(causal ? FlashAttn.FLASHATTN_CAUSAL : 0);
+    options.forEach(
+        (option, value) -> option.set(args, value).options(args.options() | option.bit));
+  }
+
+  private Attention with(Option option, Number value) {
+    Map<Option, Number> more = new EnumMap<>(options);
+    more.put(option, value);
+    return new Attention(causal, more);
+  }
+}

@@ -1,0 +1,42 @@
+package org.flashattn;
+
+import java.util.List;
+import java.util.Optional;
+import org.flashattn.peer.FlashAttn;
+
+/** A set of kernels for one kind of hardware. The CPU's is built in; each other has its own jar. */
+public enum Backend {
+  /** SIMD kernels for the host's processor. See {@link Cpu}. */
+  CPU(FlashAttn.FLASHATTN_BACKEND_CPU, FlashAttn.FLASHATTN_DEVICE_CPU),
+  /** Kernels for NVIDIA Hopper GPUs, such as the H100. */
+  SM90(FlashAttn.FLASHATTN_BACKEND_SM90, FlashAttn.FLASHATTN_DEVICE_CUDA);
+
+  private final int code;
+  private final int deviceType;
+
+  Backend(int code, int deviceType) {
+    this.code = code;
+    this.deviceType = deviceType;
+  }
+
+  /** {@return the devices that this back end can run on, by index; none if it is unavailable} */
+  public List<Device> devices() {
+    return Discovery.of(this).devices();
+  }
+
+  /**
+   * {@return why this back end has no device, or nothing if it has one} Its jar or the driver may
+   * be missing, the driver too old, or the GPU of another kind.
+   */
+  public Optional<String> unavailableReason() {
+    return Discovery.of(this).unavailableReason();
+  }
+
+  int code() {
+    return code;
+  }
+
+  int deviceType() {
+    return deviceType;
+  }
+}

@@ -1,0 +1,76 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.util.ArrayList;
+import java.util.List;
+import org.flashattn.peer.FlashAttn;
+import org.flashattn.peer.flashattn_error;
+
+/** Settings of the CPU back end. They hold for the whole process, from the next call on. */
+public final class Cpu {
+  private static final List<String> KNOWN = List.of("portable", "avx2", "avx512", "avx512-bf16");
+
+  private static volatile List<String> supported = List.of();
+
+  private Cpu() {}
+
+  /**
+   * Sets how many threads a call uses.
+   *
+   * @param threads the count, the calling thread included; 0 for one on each core, the default
+   */
+  public static void setThreads(int threads) {
+    Native.call(error -> FlashAttn.flashattn_cpu_set_threads(threads, error));
+  }
+
+  /** {@return how many threads a call uses, the calling thread included} */
+  public static int threads() {
+    Native.load();
+    return FlashAttn.flashattn_cpu_threads();
+  }
+
+  /**
+   * Selects the kernels. The default is the fastest set that the processor has.
+   *
+   * @param name one of {@link #instructionSets}
+   * @throws IllegalStateException if the processor lacks the instructions
+   */
+  public static void setInstructionSet(String name) {
+    requireNonNull(name, "name is null");
+    Native.call(error -> FlashAttn.flashattn_cpu_set_instruction_set(name, error));
+  }
+
+  /** {@return the instruction set in use} */
+  public static String instructionSet() {
+    Native.load();
+    return selected();
+  }
+
+  /**
+   * {@return those of {@code portable}, {@code avx2}, {@code avx512} and {@code avx512-bf16} that
+   * the processor has, in this order}
+   */
+  public static List<String> instructionSets() {
+    Native.load();
+    return supported;
+  }
+
+  /** Tries each set in turn. Runs as the library loads, when no call can be disturbed by it. */
+  static void detectInstructionSets() {
+    flashattn_error error = Native.newError();
+    String initial = selected();
+    List<String> found = new ArrayList<>();
+    for (String name : KNOWN) {
+      if (FlashAttn.flashattn_cpu_set_instruction_set(name, error) == FlashAttn.FLASHATTN_OK) {
+        found.add(name);
+      }
+    }
+    Native.check(FlashAttn.flashattn_cpu_set_instruction_set(initial, error), error);
+    supported = List.copyOf(found);
+  }
+
+  private static String selected() {
+    return Native.string(FlashAttn.flashattn_cpu_instruction_set());
+  }
+}

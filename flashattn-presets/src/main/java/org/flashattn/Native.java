@@ -1,0 +1,89 @@
+package org.flashattn;
+
+import java.nio.charset.StandardCharsets;
+import java.util.function.ToIntFunction;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.Loader;
+import org.bytedeco.javacpp.Pointer;
+import org.flashattn.peer.FlashAttn;
+import org.flashattn.peer.flashattn_error;
+
+/** Loads the native library, and translates its statuses, strings and addresses. */
+final class Native {
+  private static volatile boolean loaded;
+  private static Throwable failure;
+
+  private Native() {}
+
+  /** Must come before any use of a peer class. */
+  static void load() {
+    if (!loaded) {
+      loadOnce();
+    }
+  }
+
+  private static synchronized void loadOnce() {
+    if (!loaded && failure == null) {
+      try {
+        Loader.load(FlashAttn.class);
+        Cpu.detectInstructionSets();
+        loaded = true;
+      } catch (LinkageError | RuntimeException e) {
+        failure = e;
+      }
+    }
+    if (failure != null) {
+      throw new IllegalStateException(
+          "cannot load flashattn's native library. Depend on org.flashattn:flashattn-platform, or"
+              + " add the jar of org.flashattn:flashattn with the classifier "
+              + Loader.getPlatform()
+              + ". If it is there, set -Dorg.bytedeco.javacpp.cachedir to a folder that is writable"
+              + " and allows execution, and from JDK 24 on pass --enable-native-access=ALL-UNNAMED."
+              + " The cause: "
+              + failure,
+          failure);
+    }
+  }
+
+  /** Calls a function that needs no stream, and throws if it fails. */
+  static void call(ToIntFunction<flashattn_error> function) {
+    load();
+    flashattn_error error = newError();
+    check(function.applyAsInt(error), error);
+  }
+
+  static flashattn_error newError() {
+    return new Structs().create(flashattn_error.class, flashattn_error::new);
+  }
+
+  static void check(int status, flashattn_error error) {
+    if (status != FlashAttn.FLASHATTN_OK) {
+      throw exception(status, error);
+    }
+  }
+
+  static RuntimeException exception(int status, flashattn_error error) {
+    String message = string(error.message());
+    return switch (status) {
+      case FlashAttn.FLASHATTN_INVALID_ARGUMENT, FlashAttn.FLASHATTN_INVALID_DATA ->
+          new IllegalArgumentException(message);
+      case FlashAttn.FLASHATTN_OUT_OF_MEMORY -> new DeviceOutOfMemoryException(message);
+      default -> new IllegalStateException(message);
+    };
+  }
+
+  static String string(BytePointer text) {
+    return new String(text.getStringBytes(), StandardCharsets.UTF_8);
+  }
+
+  /** A pointer that owns nothing. */
+  static Pointer pointer(long address) {
+    return new Address(address);
+  }
+
+  private static final class Address extends Pointer {
+    Address(long address) {
+      this.address = address;
+    }
+  }
+}

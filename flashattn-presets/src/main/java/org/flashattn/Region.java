@@ -1,0 +1,86 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.nio.Buffer;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
+import java.nio.IntBuffer;
+import java.nio.ShortBuffer;
+import org.bytedeco.javacpp.Pointer;
+
+/**
+ * A range of a device's memory, and whose it is.
+ *
+ * @param owned whether flashattn allocated it, and so has to free it
+ * @param lender the buffer or pointer that keeps borrowed memory alive; null if there is none
+ */
+record Region(Device device, long address, long bytes, boolean owned, Object lender) {
+
+  /** What lies between a direct buffer's position and its limit. */
+  static Region of(Buffer buffer, DataType type) {
+    if (!requireNonNull(buffer, "buffer is null").isDirect()) {
+      throw new IllegalArgumentException(
+          "buffer is on the heap; expected a direct one, from ByteBuffer.allocateDirect");
+    }
+    requireLittleEndian(order(buffer, type));
+    long unit = buffer instanceof ByteBuffer ? 1 : type.bytes(1);
+    long address = new Pointer(buffer.slice()).address();
+    return new Region(Device.cpu(), address, buffer.remaining() * unit, false, buffer);
+  }
+
+  /**
+   * What lies between a pointer's position and its limit. Pointers from cudaMalloc have no limit,
+   * so on a GPU, whose driver knows the allocation's size, {@code wanted} bytes stand in for it.
+   */
+  static Region of(Pointer pointer, Device device, long wanted) {
+    long position = requireNonNull(pointer, "pointer is null").position();
+    long limit = pointer.limit();
+    if (pointer.isNull() && wanted > 0) {
+      throw new IllegalArgumentException("pointer has address 0; expected allocated memory");
+    }
+    if (limit == 0 && wanted > 0 && device.isCpu()) {
+      throw new IllegalArgumentException(
+          "pointer has no limit; expected one that says where its memory ends");
+    }
+    long unit = Math.max(pointer.sizeof(), 1);
+    long end = pointer.capacity() > 0 ? pointer.capacity() : Long.MAX_VALUE / unit;
+    if (position < 0 || position > (limit == 0 ? end : limit) || limit > end) {
+      throw new IllegalArgumentException(
+          "pointer has position %s and limit %s; expected 0 <= position <= limit <= %s"
+              .formatted(position, limit, end));
+    }
+    long bytes = limit == 0 ? wanted : (limit - position) * unit;
+    return pointer.isNull()
+        ? new Region(device, 0, 0, false, null)
+        : new Region(device, pointer.address() + position * unit, bytes, false, pointer);
+  }
+
+  boolean isReadOnly() {
+    return lender instanceof Buffer buffer && buffer.isReadOnly();
+  }
+
+  static void requireLittleEndian(ByteOrder order) {
+    if (!order.equals(ByteOrder.LITTLE_ENDIAN)) {
+      throw new IllegalArgumentException(
+          "buffer is big-endian; expected one with order(ByteOrder.LITTLE_ENDIAN)");
+    }
+  }
+
+  /** The byte order of a buffer that can hold the type. */
+  private static ByteOrder order(Buffer buffer, DataType type) {
+    if (buffer instanceof ByteBuffer bytes) {
+      return bytes.order();
+    } else if (buffer instanceof FloatBuffer floats && type == DataType.FP32) {
+      return floats.order();
+    } else if (buffer instanceof IntBuffer ints && type == DataType.INT32) {
+      return ints.order();
+    } else if (buffer instanceof ShortBuffer shorts && type.bits() == Short.SIZE) {
+      return shorts.order();
+    }
+    throw new IllegalArgumentException(
+        "buffer is a %s; expected a ByteBuffer, or one whose elements are %s"
+            .formatted(buffer.getClass().getSimpleName(), type));
+  }
+}

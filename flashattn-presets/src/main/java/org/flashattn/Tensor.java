@@ -1,0 +1,296 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.nio.ByteBuffer;
+
+/**
+ * A strided view of memory that it owns or borrows. A {@link DeviceStream} makes one.
+ *
+ * <p>The type, shape and strides never change. {@link #slice} and its like return views, which
+ * share the memory and are usable until the tensor that the stream made is closed. An axis may be
+ * negative, to count from the end.
+ *
+ * <p>Copies run on the stream that made the tensor, in order with its other work. Those that end on
+ * the CPU wait for that work, and do what {@link DeviceStream#check} does. Arrays and buffers hold
+ * elements in row-major order; copy a tensor that is too large for one in slices.
+ */
+public final class Tensor implements AutoCloseable {
+  private static final int MAX_ARRAY_LENGTH = Integer.MAX_VALUE - 8;
+
+  private final Storage storage;
+  private final DataType type;
+  private final Layout layout;
+  private final boolean isView;
+
+  private Tensor(Storage storage, DataType type, Layout layout, boolean isView) {
+    this.storage = storage;
+    this.type = type;
+    this.layout = layout;
+    this.isView = isView;
+  }
+
+  static Tensor owner(Storage storage, DataType type, Layout layout) {
+    return new Tensor(storage, type, layout, /* isView= */ false);
+  }
+
+  /** {@return the type of the elements} */
+  public DataType type() {
+    return type;
+  }
+
+  /** {@return the device that holds the elements} */
+  public Device device() {
+    return storage.region().device();
+  }
+
+  /** {@return the number of axes} */
+  public int rank() {
+    return layout.rank();
+  }
+
+  /** {@return the size of each axis, in a new array} */
+  public long[] shape() {
+    return layout.shape();
+  }
+
+  /**
+   * {@return the size of one axis}
+   *
+   * @param axis the axis; -1 is the last
+   */
+  public long size(int axis) {
+    return layout.size(axis);
+  }
+
+  /** {@return how many elements apart neighbours lie on each axis, in a new array} */
+  public long[] strides() {
+    return layout.strides();
+  }
+
+  /** {@return the product of the sizes} */
+  public long elements() {
+    return layout.elements();
+  }
+
+  /** {@return the first element's address on its device, valid until the tensor is closed} */
+  public long address() {
+    requireOpen();
+    return storage.region().address() + type.bytes(layout.offset());
+  }
+
+  /**
+   * {@return a view of a range of one axis}
+   *
+   * @param axis the axis to narrow
+   * @param from the first index
+   * @param to the index after the last
+   */
+  public Tensor slice(int axis, long from, long to) {
+    return view(layout.slice(axis, from, to));
+  }
+
+  /**
+   * {@return a view of one index of an axis, without that axis}
+   *
+   * @param axis the axis to drop
+   * @param index the index to keep
+   */
+  public Tensor select(int axis, long index) {
+    return view(layout.select(axis, index));
+  }
+
+  /**
+   * {@return a view with two axes exchanged} {@code transpose(1, 2)} makes a heads-first tensor fit
+   * for {@link Attention}.
+   *
+   * @param a one axis
+   * @param b the other
+   */
+  public Tensor transpose(int a, int b) {
+    return view(layout.transpose(a, b));
+  }
+
+  /**
+   * {@return a view of the same elements, in the same row-major order, with another shape}
+   *
+   * @param shape the new sizes
+   * @throws IllegalArgumentException if that would take a copy, as merging transposed axes does
+   */
+  public Tensor reshape(long... shape) {
+    return view(layout.reshape(shape));
+  }
+
+  /**
+   * {@return a view that repeats elements, for use as an input}
+   *
+   * @param shape the new sizes; axes of size 1 may grow, and axes may be added in front
+   */
+  public Tensor broadcast(long... shape) {
+    return view(layout.broadcast(shape));
+  }
+
+  /**
+   * {@return a view with any shape and strides, which starts at this tensor's first element} It
+   * must stay within the memory that was allocated or borrowed.
+   *
+   * @param shape the sizes
+   * @param strides one for each axis, in elements, and not negative
+   */
+  public Tensor strided(long[] shape, long[] strides) {
+    Layout strided = layout.strided(shape, strides);
+    long room = storage.region().bytes() - type.bytes(layout.offset());
+    long needed = type.bytes(strided.span());
+    if (needed > room) {
+      throw new IllegalArgumentException(
+          "shape %s and its strides span %s bytes; expected at most the %s that the memory has left"
+              .formatted(strided, needed, room));
+    }
+    return view(strided);
+  }
+
+  /**
+   * Fills a floating-point tensor, rounding to nearest.
+   *
+   * @param values one for each element
+   * @return this tensor
+   */
+  public Tensor copyFrom(float[] values) {
+    requireLength(requireNonNull(values, "values is null").length);
+    Copies.write(this, DataType.FP32, (to, at, n) -> to.asFloatBuffer().put(values, at, n));
+    return this;
+  }
+
+  /**
+   * Fills an {@link DataType#INT32} tensor.
+   *
+   * @param values one for each element
+   * @return this tensor
+   */
+  public Tensor copyFrom(int[] values) {
+    requireLength(requireNonNull(values, "values is null").length);
+    Copies.write(this, DataType.INT32, (to, at, n) -> to.asIntBuffer().put(values, at, n));
+    return this;
+  }
+
+  /**
+   * Fills the tensor with elements of its own type, bit for bit.
+   *
+   * @param buffer a little-endian buffer, direct or not, with exactly the elements between its
+   *     position and its limit. The position does not move
+   * @return this tensor
+   */
+  public Tensor copyFrom(ByteBuffer buffer) {
+    ByteBuffer raw = rawElements(buffer);
+    Copies.write(this, type, (to, at, n) -> to.put(0, raw, bytes(at), bytes(n)));
+    return this;
+  }
+
+  /**
+   * Fills the tensor from another, rounding to nearest between floating-point types.
+   *
+   * <p>A copy from a GPU to the CPU runs on the source's stream, and any other on this tensor's.
+   *
+   * @param source a tensor of the same shape; both are on one device, or one is on the CPU
+   * @return this tensor
+   */
+  public Tensor copyFrom(Tensor source) {
+    Copies.copy(this, requireNonNull(source, "source is null"));
+    return this;
+  }
+
+  /** {@return the elements of a floating-point tensor} */
+  public float[] toFloatArray() {
+    float[] values = new float[arrayLength()];
+    Copies.read(this, DataType.FP32, (from, at, n) -> from.asFloatBuffer().get(values, at, n));
+    return values;
+  }
+
+  /** {@return the elements of an {@link DataType#INT32} tensor} */
+  public int[] toIntArray() {
+    int[] values = new int[arrayLength()];
+    Copies.read(this, DataType.INT32, (from, at, n) -> from.asIntBuffer().get(values, at, n));
+    return values;
+  }
+
+  /**
+   * Copies the elements out, bit for bit.
+   *
+   * @param buffer a writable little-endian buffer, direct or not, with room for exactly the
+   *     elements between its position and its limit. The position does not move
+   */
+  public void copyTo(ByteBuffer buffer) {
+    ByteBuffer raw = rawElements(buffer);
+    if (raw.isReadOnly()) {
+      throw new IllegalArgumentException("buffer is read-only; expected a writable one");
+    }
+    Copies.read(this, type, (from, at, n) -> raw.put(bytes(at), from, 0, bytes(n)));
+  }
+
+  /**
+   * Frees the memory once the device's queued work is done, or lets go of borrowed memory without
+   * waiting for a GPU. From then on this tensor, its views and the prepared calls that use them
+   * throw {@link IllegalStateException}. Closing a view, or closing twice, does nothing.
+   *
+   * @throws IllegalStateException while a graph is being captured; the tensor then stays open
+   */
+  @Override
+  public void close() {
+    if (!isView) {
+      storage.close();
+    }
+  }
+
+  /** {@return a description such as "BF16[1, 4096, 32, 128] on cuda:0"} */
+  @Override
+  public String toString() {
+    return type.toString() + layout + " on " + device();
+  }
+
+  Storage storage() {
+    return storage;
+  }
+
+  Layout layout() {
+    return layout;
+  }
+
+  void requireOpen() {
+    storage.requireOpen("the tensor");
+  }
+
+  private Tensor view(Layout viewed) {
+    requireOpen();
+    return new Tensor(storage, type, viewed, /* isView= */ true);
+  }
+
+  private void requireLength(int length) {
+    if (length != elements()) {
+      throw new IllegalArgumentException(
+          "values has %s elements; expected %s, for %s".formatted(length, elements(), this));
+    }
+  }
+
+  private int arrayLength() {
+    if (elements() > MAX_ARRAY_LENGTH) {
+      throw new IllegalStateException(
+          this + " has more elements than an array can hold; copy it in slices");
+    }
+    return (int) elements();
+  }
+
+  private ByteBuffer rawElements(ByteBuffer buffer) {
+    Region.requireLittleEndian(requireNonNull(buffer, "buffer is null").order());
+    ByteBuffer raw = buffer.slice();
+    if (raw.remaining() != type.bytes(elements())) {
+      throw new IllegalArgumentException(
+          "buffer has %s bytes remaining; expected %s, for %s"
+              .formatted(raw.remaining(), type.bytes(elements()), this));
+    }
+    return raw;
+  }
+
+  private int bytes(int elements) {
+    return (int) type.bytes(elements);
+  }
+}
