@@ -31,6 +31,8 @@
     <flashattn.backends>auto</flashattn.backends>
     <!-- auto, pinned or system. -->
     <flashattn.toolchain>auto</flashattn.toolchain>
+    <!-- Whether the C++ compiler's warnings are errors. -->
+    <flashattn.werror>OFF</flashattn.werror>
     <flashattn.platform>linux-x86_64</flashattn.platform>
 
     <maven.compiler.release>17</maven.compiler.release>
@@ -38,7 +40,8 @@
 
     <javacpp.version>1.5.13</javacpp.version>
     <cuda.version>13.1-9.19-${javacpp.version}</cuda.version>
-    <junit.version>5.14.5</junit.version>
+    <!-- Jupiter is 5.x, and its platform 1.x. -->
+    <junit.release>14.5</junit.release>
   </properties>
 
   <dependencyManagement>
@@ -46,7 +49,7 @@
       <dependency>
         <groupId>org.junit</groupId>
         <artifactId>junit-bom</artifactId>
-        <version>${junit.version}</version>
+        <version>5.${junit.release}</version>
         <type>pom</type>
         <scope>import</scope>
       </dependency>
@@ -144,9 +147,12 @@
   </build>
 
   <profiles>
-    <!-- Error Prone, and every warning of javac as an error. -->
+    <!-- Error Prone, and every compiler warning as an error. -->
     <profile>
       <id>lint</id>
+      <properties>
+        <flashattn.werror>ON</flashattn.werror>
+      </properties>
       <build>
         <plugins>
           <plugin>
@@ -178,6 +184,41 @@
                 </path>
               </annotationProcessorPaths>
             </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+
+    <!-- Run by scripts/pack-tests: fetches what runs the tests without Maven. -->
+    <profile>
+      <id>pack-tests</id>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-dependency-plugin</artifactId>
+            <inherited>false</inherited>
+            <executions>
+              <execution>
+                <phase>package</phase>
+                <goals>
+                  <goal>copy</goal>
+                </goals>
+                <configuration>
+                  <outputDirectory>${pack.directory}/lib</outputDirectory>
+                  <artifactItems>
+                    <artifactItem>
+                      <groupId>org.junit.platform</groupId>
+                      <artifactId>junit-platform-console-standalone</artifactId>
+                      <version>1.${junit.release}</version>
+                    </artifactItem>
+                    <artifactItem>
+                      <groupId>org.assertj</groupId>
+                      <artifactId>assertj-core</artifactId>
+                    </artifactItem>
+                  </artifactItems>
+                </configuration>
+              </execution>
+            </executions>
           </plugin>
         </plugins>
       </build>

@@ -33,6 +33,7 @@
               <arguments>
                 <argument>-DBACKENDS=${flashattn.backends}</argument>
                 <argument>-DTOOLCHAIN=${flashattn.toolchain}</argument>
+                <argument>-DWERROR=${flashattn.werror}</argument>
                 <argument>-P</argument>
                 <argument>${project.basedir}/../scripts/cmake/build-native.cmake</argument>
               </arguments>

@@ -16,7 +16,7 @@ foreach(source jnijavacpp.cpp jniFlashAttn.cpp)
   configure_file("${work}/generated/${source}" "${work}/src/${source}" COPYONLY)
 endforeach()
 build_project(${toolchain} "${ROOT}/flashattn-presets" "${work}" "${work}/install"
-  "-DJAVA_HOME=${JAVA_HOME}" "-DJNI_SOURCES=${work}/src" "-DFLASHATTN_PREFIX=${NATIVE_INSTALL}")
+  "JAVA_HOME=${JAVA_HOME}" "JNI_SOURCES=${work}/src" "FLASHATTN_PREFIX=${NATIVE_INSTALL}")
 
 file(REMOVE_RECURSE "${native}")
 file(COPY "${NATIVE_INSTALL}/lib/libflashattn.so" "${work}/install/lib/libjniFlashAttn.so"

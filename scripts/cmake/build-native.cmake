@@ -1,5 +1,6 @@
 # Builds the C library and its plug-ins into flashattn-cpp/target/install.
-#   cmake -DBACKENDS=auto|all|cpu|LIST -DTOOLCHAIN=auto|pinned|system -P build-native.cmake
+#   cmake -DBACKENDS=auto|all|cpu|LIST -DTOOLCHAIN=auto|pinned|system -DWERROR=ON|OFF
+#         -P build-native.cmake
 cmake_minimum_required(VERSION 3.22)
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
@@ -49,14 +50,14 @@ if(TOOLCHAIN STREQUAL "auto")
   endif()
 endif()
 
-set(options "")
+set(settings "")
 if(TOOLCHAIN STREQUAL "pinned")
   install_pinned_toolchain()
 elseif(plugins)
   find_program(NVCC NAMES $ENV{CUDACXX} nvcc PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
   set(problem "The plug-in ${plugins} needs nvcc, micromamba, mamba or conda on the PATH")
   if(NVCC)
-    set(options "-DCMAKE_CUDA_COMPILER=${NVCC}")
+    set(settings "CMAKE_CUDA_COMPILER=${NVCC}")
   elseif(BACKENDS STREQUAL "auto")
     message(WARNING "${problem}. Building for the CPU only.")
     set(plugins "")
@@ -67,9 +68,6 @@ endif()
 
 string(JOIN ", " names cpu ${plugins})
 message(STATUS "Building ${names} with the ${TOOLCHAIN} toolchain")
-# A semicolon would not survive being passed on as an argument, so the list goes in a cache file.
-set(work "${ROOT}/flashattn-cpp/target")
-file(WRITE "${work}/backends.cmake" "set(FLASHATTN_BACKENDS \"${plugins}\" CACHE STRING \"\" FORCE)\n")
-build_project(${TOOLCHAIN} "${ROOT}/flashattn-cpp" "${work}" "${NATIVE_INSTALL}"
-  -C "${work}/backends.cmake" ${options})
+build_project(${TOOLCHAIN} "${ROOT}/flashattn-cpp" "${ROOT}/flashattn-cpp/target" "${NATIVE_INSTALL}"
+  "FLASHATTN_BACKENDS=${plugins}" "FLASHATTN_WERROR=${WERROR}" ${settings})
 file(WRITE "${TOOLCHAIN_RECORD}" "${TOOLCHAIN}")

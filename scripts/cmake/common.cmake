@@ -11,23 +11,26 @@ set(NATIVE_INSTALL "${ROOT}/flashattn-cpp/target/install")
 set(TOOLCHAIN_RECORD "${ROOT}/flashattn-cpp/target/toolchain")
 
 # Configures and builds a CMake project, and installs it into an emptied prefix. Each toolchain has
-# its own build folder under `work`. Further arguments go to the configure step.
+# its own build folder under `work`. Further arguments are cache entries, as NAME=VALUE.
 function(build_project toolchain source work prefix)
+  cmake_parse_arguments(PARSE_ARGV 4 caller "" "" "")
   set(cmake "${CMAKE_COMMAND}")
-  set(options -DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-              -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_INSTALL_MESSAGE=NEVER)
+  set(generator "")
+  set(settings CMAKE_BUILD_TYPE=Release CMAKE_EXPORT_COMPILE_COMMANDS=ON
+              CMAKE_INSTALL_LIBDIR=lib CMAKE_INSTALL_MESSAGE=NEVER)
   if(toolchain STREQUAL "pinned")
     set(cmake "${PINNED_PREFIX}/bin/cmake")
     set(ENV{PATH} "${PINNED_PREFIX}/bin:$ENV{PATH}")
     set(portable "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL")
-    list(APPEND options -GNinja
-      "-DCMAKE_PREFIX_PATH=${PINNED_PREFIX}"
-      "-DCMAKE_C_COMPILER=${PINNED_CC}"
-      "-DCMAKE_CXX_COMPILER=${PINNED_CXX}"
-      "-DCMAKE_CUDA_COMPILER=${PINNED_PREFIX}/bin/nvcc"
-      "-DCMAKE_CUDA_HOST_COMPILER=${PINNED_CXX}"
-      "-DCMAKE_SHARED_LINKER_FLAGS=${portable}"
-      "-DCMAKE_MODULE_LINKER_FLAGS=${portable}")
+    set(generator -GNinja)
+    list(APPEND settings
+      "CMAKE_PREFIX_PATH=${PINNED_PREFIX}"
+      "CMAKE_C_COMPILER=${PINNED_CC}"
+      "CMAKE_CXX_COMPILER=${PINNED_CXX}"
+      "CMAKE_CUDA_COMPILER=${PINNED_PREFIX}/bin/nvcc"
+      "CMAKE_CUDA_HOST_COMPILER=${PINNED_CXX}"
+      "CMAKE_SHARED_LINKER_FLAGS=${portable}"
+      "CMAKE_MODULE_LINKER_FLAGS=${portable}")
   endif()
 
   find_program(ccache ccache NO_CACHE)
@@ -35,7 +38,7 @@ function(build_project toolchain source work prefix)
     set(ccache "")
   endif()
   foreach(language C CXX CUDA)
-    list(APPEND options "-DCMAKE_${language}_COMPILER_LAUNCHER=${ccache}")
+    list(APPEND settings "CMAKE_${language}_COMPILER_LAUNCHER=${ccache}")
   endforeach()
   # Lets checkouts in different folders share their objects.
   set(ENV{CCACHE_BASEDIR} "${ROOT}")
@@ -46,10 +49,15 @@ function(build_project toolchain source work prefix)
   endif()
 
   set(build "${work}/build-${toolchain}")
+  file(WRITE "${build}/settings.cmake" "")
+  foreach(setting IN LISTS settings caller_UNPARSED_ARGUMENTS)
+    string(REGEX REPLACE "^([^=]+)=(.*)$" "set(\\1 [[\\2]] CACHE STRING \"\" FORCE)" line "${setting}")
+    file(APPEND "${build}/settings.cmake" "${line}\n")
+  endforeach()
+
   file(REMOVE_RECURSE "${prefix}")
   execute_process(
-    COMMAND "${cmake}" -S "${source}" -B "${build}" --log-level=WARNING --no-warn-unused-cli
-            ${options} ${ARGN}
+    COMMAND "${cmake}" -S "${source}" -B "${build}" -C "${build}/settings.cmake" ${generator}
     OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND "${cmake}" --build "${build}" --config Release COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND "${cmake}" --install "${build}" --config Release --prefix "${prefix}" --strip

@@ -2,12 +2,14 @@ package org.flashattn.presets;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assertions.assertIterableEquals;
 
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Properties;
 import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.tools.Logger;
@@ -32,10 +34,16 @@ class PeersTest {
     // The global class names each of the others, so a removed struct shows there.
     assertThat(peers).extracting(File::getName).contains("FlashAttn.java");
     for (File peer : peers) {
-      assertThat(resource("committed/org/flashattn/peer/" + peer.getName()))
-          .as(ADVICE, peer.getName())
-          .isEqualToNormalizingNewlines(Files.readString(peer.toPath()));
+      assertIterableEquals(
+          linesAfterBanner(Files.readString(peer.toPath())),
+          linesAfterBanner(resource("committed/org/flashattn/peer/" + peer.getName())),
+          ADVICE.formatted(peer.getName()));
     }
+  }
+
+  /** The banner has JavaCPP's version, which JavaCPP does not know inside a shaded jar. */
+  private static List<String> linesAfterBanner(String source) {
+    return source.lines().skip(1).toList();
   }
 
   private static String resource(String name) throws IOException {

@@ -1,0 +1,126 @@
+#!/usr/bin/env python3
+"""Checks the libraries inside the jars that `mvn package` made.
+
+Needs readelf and nm, and cuobjdump for a CUDA plug-in; the pinned toolchain has them.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PLATFORM = "linux-x86_64"
+GLIBC_FLOOR = (2, 28)
+GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
+JNI_LIBRARY = "libjniFlashAttn.so"
+CORE_LIBRARY = "libflashattn.so"
+# For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
+TUNED_KERNELS = {"sm90": (re.compile(r"_ZN9flashattn4sm90.*forward_kernel"), "HGMMA")}
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def check_exports(library: Path, expected: set[str]) -> Iterator[str]:
+    listing = output_of("nm", "--dynamic", "--defined-only", library)
+    exported = {line.split()[-1] for line in listing.splitlines()}
+    if library.name == JNI_LIBRARY:
+        exported = {name for name in exported if not re.match(r"Java_|JNI_On\w+_", name)}
+    if missing := expected - exported:
+        yield f"does not export {', '.join(sorted(missing))}"
+    if extra := exported - expected:
+        yield f"also exports {', '.join(sorted(extra)[:10])}"
+
+
+def check_portable(library: Path) -> Iterator[str]:
+    dynamic = output_of("readelf", "--wide", "--dynamic", "--version-info", library)
+    for needed in re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic):
+        own = (library.name, needed) == (JNI_LIBRARY, CORE_LIBRARY)
+        if not own and not GLIBC_LIBRARIES.fullmatch(needed):
+            yield f"needs {needed}"
+    for path in re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", dynamic):
+        if path != "$ORIGIN":
+            yield f"searches for libraries in {path}"
+    for major, minor in sorted(set(re.findall(r"GLIBC_(\d+)\.(\d+)", dynamic))):
+        if (int(major), int(minor)) > GLIBC_FLOOR:
+            yield f"needs glibc {major}.{minor}"
+
+
+def check_kernels(library: Path, tuned: re.Pattern[str], instruction: str) -> Iterator[str]:
+    usage = output_of("cuobjdump", "--dump-resource-usage", library)
+    kernels = {
+        name: int(stack) + int(local)
+        for name, stack, local in re.findall(r"Function (\S+):\s.*STACK:(\d+).*LOCAL:(\d+)", usage)
+        if tuned.match(name)
+    }
+    if not kernels:
+        yield f"has no kernel that matches {tuned.pattern}"
+    parts = re.split(r"Function : (\S+)", output_of("cuobjdump", "--dump-sass", library))
+    code = dict(zip(parts[1::2], parts[2::2], strict=True))
+    for name, local_bytes in kernels.items():
+        if local_bytes:
+            yield f"{name} has {local_bytes} bytes of spills or stack"
+        if instruction not in code[name]:
+            yield f"{name} has no {instruction}"
+    print(f"{library.name}: read {len(kernels)} tuned kernels")
+
+
+def expected_libraries(plugins: list[str]) -> dict[str, dict[str, set[str]]]:
+    """Maps each classifier to its libraries, and each library to the symbols that it exports."""
+    header = (ROOT / "flashattn-cpp/include/flashattn.h").read_text()
+    functions = set(re.findall(r"^FLASHATTN_API [^(]*\b(flashattn_\w+)\(", header, re.MULTILINE))
+    jars = {PLATFORM: {CORE_LIBRARY: functions, JNI_LIBRARY: {"JNI_OnLoad", "JNI_OnUnload"}}}
+    for plugin in TUNED_KERNELS:
+        library = {f"libflashattn_{plugin}.so": {f"flashattn_plugin_{plugin}"}}
+        jars[f"{PLATFORM}-{plugin}"] = library if plugin in plugins else {}
+    return jars
+
+
+def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -> Iterator[str]:
+    jars = list((ROOT / "flashattn-presets/target").glob(f"flashattn-*-{classifier}.jar"))
+    if len(jars) != 1:
+        yield f"found {len(jars)} jars; expected 1"
+        return
+    entries = {f"org/flashattn/peer/{classifier}/{name}" for name in libraries}
+    with zipfile.ZipFile(jars[0]) as jar, tempfile.TemporaryDirectory() as folder:
+        found = {name for name in jar.namelist() if not re.match(r"META-INF/|.*/$", name)}
+        if found != entries:
+            yield f"holds {sorted(found)}; expected {sorted(entries)}"
+            return
+        for entry in sorted(entries):
+            library = Path(jar.extract(entry, folder))
+            faults = list(check_exports(library, libraries[library.name]))
+            if portable:
+                faults += check_portable(library)
+            if kernels := TUNED_KERNELS.get(classifier.removeprefix(f"{PLATFORM}-")):
+                faults += check_kernels(library, *kernels)
+            yield from (f"{library.name} {fault}" for fault in faults)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--cpu-only", action="store_true", help="expect the plug-ins' jars to be empty"
+    )
+    cpu_only = parser.parse_args().cpu_only
+    portable = (ROOT / "flashattn-cpp/target/toolchain").read_text() == "pinned"
+    if not portable:
+        print("Built with the system's toolchain, so portability is not checked.")
+
+    status = 0
+    for classifier, libraries in expected_libraries([] if cpu_only else [*TUNED_KERNELS]).items():
+        faults = list(check_jar(classifier, libraries, portable))
+        for line in faults or [f"ok ({', '.join(libraries) or 'empty'})"]:
+            print(f"{classifier}: {line}")
+        status |= bool(faults)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
