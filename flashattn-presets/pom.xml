@@ -105,6 +105,38 @@
         </executions>
       </plugin>
 
+      <!-- The generated peers are compiled first and apart, without the linters. -->
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <executions>
+          <execution>
+            <id>compile-peers</id>
+            <phase>process-resources</phase>
+            <goals>
+              <goal>compile</goal>
+            </goals>
+            <configuration>
+              <includes>
+                <include>org/flashattn/presets/*.java</include>
+                <include>org/flashattn/peer/*.java</include>
+              </includes>
+              <compilerArgs combine.self="override">
+                <arg>-proc:none</arg>
+              </compilerArgs>
+            </configuration>
+          </execution>
+          <execution>
+            <id>default-compile</id>
+            <configuration>
+              <excludes>
+                <exclude>org/flashattn/presets/*.java</exclude>
+                <exclude>org/flashattn/peer/*.java</exclude>
+              </excludes>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+
       <!-- JavaCPP writes the JNI code, and CMake compiles it as it did the C library. -->
       <plugin>
         <groupId>org.bytedeco</groupId>
