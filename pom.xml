@@ -93,7 +93,7 @@
         </plugin>
         <plugin>
           <artifactId>maven-javadoc-plugin</artifactId>
-          <version>3.11.3</version>
+          <version>3.11.2</version>
         </plugin>
         <plugin>
           <artifactId>maven-shade-plugin</artifactId>

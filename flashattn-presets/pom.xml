@@ -304,6 +304,7 @@
                 </goals>
                 <configuration>
                   <excludePackageNames>org.flashattn.peer:org.flashattn.presets</excludePackageNames>
+                  <legacyMode>true</legacyMode>
                   <doclint>all,-missing</doclint>
                   <failOnWarnings>true</failOnWarnings>
                   <quiet>true</quiet>
