@@ -1,6 +1,4 @@
 # The CPU back end. Each file in targets/ compiles the headers of kernel/ for one instruction set.
-find_package(Threads REQUIRED)
-
 add_library(flashattn_cpu OBJECT
   attention.cpp backend.cpp copy.cpp processor.cpp thread_pool.cpp targets/portable.cpp)
 target_link_libraries(flashattn_cpu PUBLIC Threads::Threads)
@@ -19,9 +17,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     set_source_files_properties(targets/${target}.cpp PROPERTIES COMPILE_OPTIONS "${${target}}")
   endforeach()
   target_compile_definitions(flashattn_cpu PRIVATE FA_CPU_X86)
-endif()
-
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  # The pool's threads live as long as the process, so their code must too.
-  target_link_options(flashattn_cpu INTERFACE LINKER:-z,nodelete)
 endif()

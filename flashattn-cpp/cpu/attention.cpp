@@ -26,7 +26,7 @@ int pitch_of(int channels) { return (ceil_div(channels, kMaxLanes) | 1) * kMaxLa
 ScratchLayout lay_out(const Attention& a) {
   const int head_size = round_up(a.head_size, kMaxLanes);
   const int value_size = round_up(a.value_size, kMaxLanes);
-  const int tile_keys = lesser(kTileKeys, a.k_tokens);
+  const int tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kSoftmaxStep);
   const int cached_rows = kBlockBytes / static_cast<int>(sizeof(float)) / (head_size + value_size);
   const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), cached_rows);
 
@@ -35,6 +35,8 @@ ScratchLayout lay_out(const Attention& a) {
     layout.floats += floats;
     return layout.floats - floats;
   };
+  layout.head_size = head_size;
+  layout.value_size = value_size;
   layout.block_rows = lesser(round_up(static_cast<int>(rows), kMaxPanelRows), kMaxBlockRows);
   layout.key_pitch = pitch_of(head_size);
   layout.value_pitch = pitch_of(value_size);

@@ -6,6 +6,10 @@
 
 #include "cpu/operations.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace flashattn::cpu {
 namespace {
 
@@ -23,6 +27,17 @@ void close(Queue& queue) {
 // Work is done when its call returns.
 void wait(const Queue& /*queue*/) {}
 
+// One head's rows are spread over the whole tensor, so with small pages most of them miss the TLB.
+void prefer_huge_pages([[maybe_unused]] void* address, [[maybe_unused]] uint64_t bytes) {
+#ifdef __linux__
+  constexpr uint64_t kHugePage = uint64_t{2} << 20;
+  const uint64_t skipped = -reinterpret_cast<uintptr_t>(address) % kHugePage;
+  if (bytes < skipped + kHugePage) return;
+  (void)madvise(static_cast<char*>(address) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+                MADV_HUGEPAGE);
+#endif
+}
+
 void allocate(const Queue& /*queue*/, uint64_t bytes, void*& address) {
   address = nullptr;
   if (bytes == 0) return;
@@ -31,6 +46,7 @@ void allocate(const Queue& /*queue*/, uint64_t bytes, void*& address) {
     fail(FLASHATTN_OUT_OF_MEMORY, "out of memory: cannot allocate %llu bytes on the CPU",
          static_cast<unsigned long long>(bytes));
   }
+  prefer_huge_pages(address, bytes);
 }
 
 void release(const Queue& /*queue*/, void* address) { ::operator delete(address, kAlignment); }

@@ -6,7 +6,8 @@
 namespace flashattn::cpu {
 
 // Keys are fetched, and the softmax advances, a tile at a time.
-inline constexpr int kTileKeys = 128;
+inline constexpr int kTileKeys = 96;
+inline constexpr int kSoftmaxStep = 4;  // keys at once
 inline constexpr int kMaxLanes = 16;
 inline constexpr int kMaxPanelRows = 2 * kMaxLanes;
 inline constexpr int kMaxBlockRows = 512;
@@ -24,9 +25,11 @@ struct Block {
 // The parts of a thread's scratch memory, in floats from its start. It is the same for every
 // instruction set, so that a plan outlives a change of kernels.
 struct ScratchLayout {
-  int block_rows;   // the most rows that a block may have
-  int key_pitch;    // from one key of a tile to the next
-  int value_pitch;  // likewise
+  int64_t head_size;   // rounded up to whole vectors
+  int64_t value_size;  // likewise
+  int block_rows;      // the most rows that a block may have
+  int key_pitch;       // from one key of a tile to the next
+  int value_pitch;     // from one value to the next
   int queries;
   int outputs;
   int keys;

@@ -100,6 +100,7 @@ class Pool {
       grow(job.seats - 1);
       *link_to(nullptr) = &job;
     }
+    // After the unlock, or the workers that poll this would fall asleep on the mutex.
     free_seats_ += job.seats - 1;
     for (int seat = 1; seat < job.seats; ++seat) posted_.notify_one();
   }

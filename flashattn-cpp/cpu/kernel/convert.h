@@ -8,44 +8,44 @@ namespace flashattn::cpu::FA_TARGET {
 
 FA_INLINE Words widen(Halves x) {
 #if FA_LANES == 16
-  return bit_cast<Words>(_mm512_maskz_cvtepu16_epi32(0xFFFF, bit_cast<__m256i>(x)));
+  return cast<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, cast<__m256i>(x)));
 #elif FA_LANES == 8
-  return bit_cast<Words>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(x)));
+  return cast<Words>(_mm256_cvtepu16_epi32(cast<__m128i>(x)));
 #else
   return __builtin_convertvector(x, Words);
 #endif
 }
 
-FA_INLINE Floats from_bf16(Halves x) { return bit_cast<Floats>(widen(x) << 16); }
+FA_INLINE Floats from_bf16(Halves x) { return cast<Floats>(widen(x) << 16); }
 
 FA_INLINE Halves to_bf16(Floats x) {
-  const auto bits = bit_cast<Words>(x);
+  const auto bits = cast<Words>(x);
   const Words rounded = (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16;
-  const Integers is_nan = bit_cast<Integers>(bits & 0x7FFFFFFFU) > 0x7F800000;
+  const Integers is_nan = cast<Integers>(bits & 0x7FFFFFFFU) > 0x7F800000;
   return __builtin_convertvector(is_nan ? Words{} + 0x7FC0U : rounded, Halves);
 }
 
 FA_INLINE Floats from_fp16(Halves x) {
 #if FA_LANES == 16
-  return _mm512_maskz_cvtph_ps(0xFFFF, bit_cast<__m256i>(x));
+  return _mm512_maskz_cvtph_ps(kAllLanes, cast<__m256i>(x));
 #elif FA_LANES == 8
-  return _mm256_cvtph_ps(bit_cast<__m128i>(x));
+  return _mm256_cvtph_ps(cast<__m128i>(x));
 #else
   const Words bits = widen(x);
-  const auto magnitude = bit_cast<Integers>(bits & 0x7FFFU);
+  const auto magnitude = cast<Integers>(bits & 0x7FFFU);
   const Floats subnormal = __builtin_convertvector(magnitude, Floats) * 0x1p-24F;
   Integers y = (magnitude << 13) + (112 << 23);
-  y = magnitude < 0x400 ? bit_cast<Integers>(subnormal) : y;
+  y = magnitude < 0x400 ? cast<Integers>(subnormal) : y;
   y = magnitude >= 0x7C00 ? y | 0x7F800000 : y;
-  return bit_cast<Floats>(bit_cast<Words>(y) | ((bits & 0x8000U) << 16));
+  return cast<Floats>(cast<Words>(y) | ((bits & 0x8000U) << 16));
 #endif
 }
 
 FA_INLINE Halves to_fp16(Floats x) {
 #if FA_LANES == 16
-  return bit_cast<Halves>(_mm512_maskz_cvtps_ph(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT));
+  return cast<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, x, _MM_FROUND_TO_NEAREST_INT));
 #elif FA_LANES == 8
-  return bit_cast<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  return cast<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 #else
   Halves y{};
   for (int i = 0; i < kLanes; ++i) y[i] = flashattn::to_fp16(x[i]);

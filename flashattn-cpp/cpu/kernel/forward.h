@@ -10,13 +10,13 @@ namespace flashattn::cpu::FA_TARGET {
 // Adds some keys of the tile to the first kVectors vectors of a panel.
 template <class Operands, int kVectors>
 __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands>& tile, Range keys,
-                                      Panel& panel, Lanes* scores) {
+                                      Panel& panel, Lanes* scores, Prefetcher& prefetcher) {
   const int count = keys.size();
 
   // S^T = K * Q^T
   Lanes largest = lowest_lanes();
   multiply<Operands, kVectors>(tile.keys_from(keys.begin), count, panel.queries,
-                               ceil_div(a.head_size, Operands::kPerWord),
+                               ceil_div(a.head_size, Operands::kPerWord), prefetcher,
                                [&](int key, int v, Floats score) FA_INLINE_LAMBDA {
                                  scores[key].vector[v] = score;
                                  largest.vector[v] = maximum(largest.vector[v], score);
@@ -31,7 +31,7 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
   // O^T = O^T * decay + V^T * P^T
   Lanes* const outputs = panel.outputs;
   multiply<Operands, kVectors>(tile.values_from(keys.begin), a.value_size, scores,
-                               ceil_div(count, Operands::kPerWord),
+                               ceil_div(count, Operands::kPerWord), prefetcher,
                                [&](int channel, int v, Floats sum) FA_INLINE_LAMBDA {
                                  Floats& output = outputs[channel].vector[v];
                                  output = multiply_add(output, decay.vector[v], sum);
@@ -51,41 +51,48 @@ FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
 template <class Operands>
 void forward_block(const Attention& a, const Block& block, const ScratchLayout& layout,
                    float* scratch) {
-  const auto lanes_at = [scratch](int at) { return reinterpret_cast<Lanes*>(scratch + at); };
   Panel panels[kMaxBlockRows / kPanelRows];
-  int count = 0;
-  for (int row = 0; row < block.rows; row += kPanelRows) {
-    Panel& panel = panels[count++];
-    panel.queries = lanes_at(layout.queries + row * round_up(a.head_size, kLanes));
-    panel.outputs = lanes_at(layout.outputs + row * round_up(a.value_size, kLanes));
-    panel.first_row = block.first_row + row;
-    panel.rows = lesser(kPanelRows, block.rows - row);
-    open_panel<Operands>(a, block, panel, scratch + layout.staging);
-  }
-  if (count == 0) return;
+  const int count = ceil_div(block.rows, kPanelRows);
+  for (int i = 0; i < count; ++i) panels[i].assign(a, block, i * kPanelRows, layout, scratch);
+  Lanes* const scores = lanes_at(scratch + layout.scores);
+  float* const staging = scratch + layout.staging;
 
   // Tiles and words are counted from the sequence's first visible key rather than the block's, so
   // a panel does the same arithmetic whichever block it is part of.
   const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
-  const Range wanted = in_steps({panels[0].mask.keys().begin, panels[count - 1].mask.keys().end},
-                                Operands::kPerWord, visible);
+  const auto keys_of = [visible](const Panel& panel) {
+    return in_steps(panel.mask.keys(), Operands::kPerWord, visible);
+  };
+  const Range wanted{keys_of(panels[0]).begin, keys_of(panels[count - 1]).end};
+  const int start = in_steps(wanted, kTileKeys, visible).begin;
+
   KeyTile<Operands> tile(a, block, layout, scratch);
-  for (int key = in_steps(wanted, kTileKeys, visible).begin; key < wanted.end; key += kTileKeys) {
+  Prefetcher prefetcher;
+  const int share = ceil_div(kTileKeys, count);  // of the next tile, for each panel to prefetch
+  bool last = false;
+  for (int key = start; !last; key += kTileKeys) {
     const Range fetched = overlap({key, key + kTileKeys}, wanted);
+    last = fetched.end == wanted.end;
     tile.fetch(fetched);
     for (int i = 0; i < count; ++i) {
+      // Panels open on the first tile and close on the last, so the products hide their traffic.
       Panel& panel = panels[i];
-      const Range keys = overlap(in_steps(panel.mask.keys(), Operands::kPerWord, visible), fetched);
-      if (keys.size() == 0) continue;
-      if (panel.rows > kLanes) {
-        attend<Operands, kPanelVectors>(a, tile, keys, panel, lanes_at(layout.scores));
-      } else {
-        attend<Operands, 1>(a, tile, keys, panel, lanes_at(layout.scores));
+      if (key == start) panel.open<Operands>(a, staging);
+      if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
+      if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
+      const int ahead = fetched.end + i * share;
+      tile.prefetch(overlap({ahead, ahead + share}, wanted), prefetcher);
+
+      const Range keys = overlap(keys_of(panel), fetched);
+      if (keys.size() > 0 && panel.rows > kLanes) {
+        attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, prefetcher);
+      } else if (keys.size() > 0) {
+        attend<Operands, 1>(a, tile, keys, panel, scores, prefetcher);
       }
+      prefetcher.finish();
+      if (last) panel.close(a, staging);
     }
   }
-
-  for (int i = 0; i < count; ++i) close_panel(a, block, panels[i], scratch + layout.staging);
 }
 
 inline void forward(const Attention& a, const Block& block, const ScratchLayout& layout,

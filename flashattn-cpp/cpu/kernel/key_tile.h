@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernel/convert.h"
+#include "cpu/kernel/prefetcher.h"
 #include "cpu/kernel/product.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -11,23 +12,33 @@ template <class Operands>
 class KeyTile {
  public:
   KeyTile(const Attention& a, const Block& block, const ScratchLayout& layout, float* scratch)
-      : a_(a),
-        block_(block),
+      : k_(a.k, block, a.head_size),
+        v_(a.v, block, a.value_size),
         keys_(scratch + layout.keys),
         values_(scratch + layout.values),
         key_pitch_(layout.key_pitch),
         value_pitch_(layout.value_pitch) {}
 
   void fetch(Range keys) {
+    // Copies stay in registers, where the stores below might change the originals.
+    const Source k = k_;
+    const Source v = v_;
     first_ = keys.begin;
-    for (int key = keys.begin; key < keys.end; ++key) {
-      Operands::pack_channels(row(a_.k, key, a_.head_size), key_at(key));
-    }
     for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
       const int present = lesser(Operands::kPerWord, keys.end - key);
-      Strip rows[Operands::kPerWord] = {};
-      for (int i = 0; i < present; ++i) rows[i] = row(a_.v, key + i, a_.value_size);
-      Operands::pack_values(rows, present, value_at(key));
+      Strip values[Operands::kPerWord] = {};
+      for (int i = 0; i < present; ++i) {
+        Operands::pack_channels(k.row(key + i), key_at(key + i));
+        values[i] = v.row(key + i);
+      }
+      Operands::pack_values(values, present, value_at(key));
+    }
+  }
+
+  FA_INLINE void prefetch(Range keys, Prefetcher& prefetcher) const {
+    for (int key = keys.begin; key < keys.end; ++key) {
+      prefetcher.add(k_.row(key));
+      prefetcher.add(v_.row(key));
     }
   }
 
@@ -38,9 +49,20 @@ class KeyTile {
   FA_INLINE Matrix values_from(int key) const { return {value_at(key), 1, value_pitch_}; }
 
  private:
-  FA_INLINE Strip row(const Rows& rows, int key, int channels) const {
-    return row_of(rows, block_.batch, block_.sequence.k_start + key, block_.k_head, channels);
-  }
+  // One head of one sequence, in k or v.
+  struct Source {
+    Source(const Rows& tensor, const Block& block, int channels)
+        : first(row_of(tensor, block.batch, block.sequence.k_start, block.k_head, channels)),
+          bytes_apart(tensor.token_stride * bytes_of(tensor.type)) {}
+
+    FA_INLINE Strip row(int key) const {
+      return {static_cast<char*>(first.data) + key * bytes_apart, first.type, first.stride,
+              first.count};
+    }
+
+    Strip first;
+    int64_t bytes_apart;
+  };
 
   FA_INLINE float* key_at(int key) const { return keys_ + (key - first_) * key_pitch_; }
 
@@ -48,8 +70,8 @@ class KeyTile {
     return values_ + (key - first_) / Operands::kPerWord * value_pitch_;
   }
 
-  const Attention& a_;
-  const Block& block_;
+  Source k_;
+  Source v_;
   float* keys_;
   float* values_;
   ptrdiff_t key_pitch_;

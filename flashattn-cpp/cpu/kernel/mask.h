@@ -8,15 +8,16 @@ namespace flashattn::cpu::FA_TARGET {
 
 class Mask {
  public:
-  // Row i of the panel is query `queries[i]`; they ascend. Spare lanes repeat the last row.
-  FA_INLINE void reset(const Sequence& sequence, const int* queries, int rows) {
-    const Range span{queries[0], queries[rows - 1] + 1};
-    any_ = sequence.keys_of_any(span);
-    all_ = sequence.keys_of_all(span);
-    for (int lane = 0; lane < kPanelRows; ++lane) {
-      const int query = queries[lesser(lane, rows - 1)];
-      begin_[lane] = query + sequence.band_begin;
-      end_[lane] = query + sequence.band_end;
+  // Row i of the panel is q's token `tokens[i]`; they do not fall.
+  FA_INLINE void reset(const Sequence& sequence, const int* tokens, int rows) {
+    const Range queries{tokens[0] - sequence.q_start, tokens[rows - 1] + 1 - sequence.q_start};
+    any_ = sequence.keys_of_any(queries);
+    all_ = sequence.keys_of_all(queries);
+    for (int lane = 0; lane < kPanelRows; ++lane) begin_[lane] = end_[lane] = 0;
+    for (int row = 0; row < rows; ++row) {
+      const int query = tokens[row] - sequence.q_start;
+      begin_[row] = query + sequence.band_begin;
+      end_[row] = query + sequence.band_end;
     }
   }
 

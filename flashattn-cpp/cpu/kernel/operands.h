@@ -34,7 +34,7 @@ struct Bf16Operands {
   static constexpr uint32_t kSignBits = 0x80008000U;
 
   static FA_INLINE Floats accumulate(Floats sum, Floats a, Floats b) {
-    return _mm512_dpbf16_ps(sum, bit_cast<__m512bh>(a), bit_cast<__m512bh>(b));
+    return _mm512_dpbf16_ps(sum, cast<__m512bh>(a), cast<__m512bh>(b));
   }
 
   static FA_INLINE void pack_channels(Strip row, float* to) {
@@ -62,9 +62,9 @@ struct Bf16Operands {
   }
 
   static FA_INLINE Floats pack_weights(const Floats* weights) {
-    const Words low = bit_cast<Words>(weights[0]) + 0x8000U;
-    const Words high = bit_cast<Words>(weights[1]) + 0x8000U;
-    return bit_cast<Floats>((low >> 16) | (high & 0xFFFF0000U));
+    const Words low = cast<Words>(weights[0]) + 0x8000U;
+    const Words high = cast<Words>(weights[1]) + 0x8000U;
+    return cast<Floats>((low >> 16) | (high & 0xFFFF0000U));
   }
 };
 #endif

@@ -3,89 +3,98 @@
 
 #include "cpu/kernel/convert.h"
 #include "cpu/kernel/mask.h"
+#include "cpu/kernel/prefetcher.h"
 #include "cpu/kernel/softmax.h"
 
 namespace flashattn::cpu::FA_TARGET {
+
+FA_INLINE Lanes* lanes_at(float* words) { return reinterpret_cast<Lanes*>(words); }
+FA_INLINE float* words_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
 
 struct Panel {
   Softmax softmax;
   Mask mask;
   Lanes* queries;  // Q^T times the sign of the scale: an entry for each word of channels
   Lanes* outputs;  // O^T, not yet normalised: an entry for each channel
-  int64_t first_row;
   int rows;
-};
+  // Where each row lies in q, out and lse.
+  int batch;
+  int token[kPanelRows];
+  int head[kPanelRows];
 
-// Where a panel's rows lie in q, out and lse.
-struct Places {
-  FA_INLINE Places(const Attention& a, const Block& block, const Panel& panel) {
+  // Makes this the panel that starts at the block's row `first`.
+  FA_INLINE void assign(const Attention& a, const Block& block, int first,
+                        const ScratchLayout& layout, float* scratch) {
+    queries = lanes_at(scratch + layout.queries) + first / kPanelRows * layout.head_size;
+    outputs = lanes_at(scratch + layout.outputs) + first / kPanelRows * layout.value_size;
+    rows = lesser(kPanelRows, block.rows - first);
+    batch = block.batch;
     const int group = a.group();
-    int next_query = static_cast<int>(panel.first_row / group);
-    int member = static_cast<int>(panel.first_row % group);
-    int row = 0;
-    do {
-      query[row] = next_query;
+    int query = static_cast<int>((block.first_row + first) / group);
+    int member = static_cast<int>((block.first_row + first) % group);
+    for (int row = 0; row < rows; ++row) {
+      token[row] = block.sequence.q_start + query;
       head[row] = block.k_head * group + member;
       if (++member == group) {
         member = 0;
-        ++next_query;
+        ++query;
       }
-    } while (++row < panel.rows);
+    }
+    softmax.reset(__builtin_fabsf(a.scale));
+    mask.reset(block.sequence, token, rows);
   }
 
-  int query[kPanelRows];
-  int head[kPanelRows];
+  FA_INLINE Strip row_in(const Rows& tensor, int row, int channels) const {
+    return row_of(tensor, batch, token[row], head[row], channels);
+  }
+
+  void prefetch(Rows tensor, int channels, Prefetcher& prefetcher) const {
+    for (int row = 0; row < rows; ++row) prefetcher.add(row_in(tensor, row, channels));
+  }
+
+  // Reads the queries and clears the outputs. Spare lanes get whatever `staging` holds, and what is
+  // computed from them is never stored.
+  template <class Operands>
+  void open(const Attention& a, float* staging) {
+    const Rows q = a.q;
+    const int head_size = a.head_size;
+    const ptrdiff_t words = round_up(ceil_div(head_size, Operands::kPerWord), kLanes);
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      for (int row = first; row < lesser(first + kLanes, rows); ++row) {
+        Operands::pack_channels(row_in(q, row, head_size), staging + (row - first) * words);
+      }
+      for (ptrdiff_t c = 0; c < words; c += kLanes) {
+        transpose(words_of(queries[c].vector[v]), kPanelRows, staging + c, words);
+      }
+      if (a.scale < 0) {
+        for (ptrdiff_t c = 0; c < words; ++c) {
+          Floats& query = queries[c].vector[v];
+          query = cast<Floats>(cast<Words>(query) ^ Operands::kSignBits);
+        }
+      }
+      for (int c = 0; c < a.value_size; ++c) outputs[c].vector[v] = Floats{};
+    }
+  }
+
+  // Writes the results.
+  void close(const Attention& a, float* staging) const {
+    const Rows out = a.out;
+    const int value_size = a.value_size;
+    const ptrdiff_t pitch = round_up(value_size, kLanes);
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      softmax.normalise(outputs, value_size, v);
+      for (ptrdiff_t c = 0; c < pitch; c += kLanes) {
+        transpose(staging + c, pitch, words_of(outputs[c].vector[v]), kPanelRows);
+      }
+      for (int row = first; row < lesser(first + kLanes, rows); ++row) {
+        write_row(row_in(out, row, value_size), staging + (row - first) * pitch);
+      }
+    }
+    if (a.lse.data == nullptr) return;
+    for (int row = 0; row < rows; ++row) {
+      *static_cast<float*>(row_in(a.lse, row, 1).data) = softmax.log_sum_exp(row);
+    }
+  }
 };
-
-FA_INLINE float* words_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
-
-// Readies a panel whose rows and memory are set.
-template <class Operands>
-void open_panel(const Attention& a, const Block& block, Panel& panel, float* staging) {
-  const Places places(a, block, panel);
-  panel.softmax.reset(__builtin_fabsf(a.scale));
-  panel.mask.reset(block.sequence, places.query, panel.rows);
-
-  const ptrdiff_t words = round_up(ceil_div(a.head_size, Operands::kPerWord), kLanes);
-  for (int first = 0, v = 0; first < panel.rows; first += kLanes, ++v) {
-    const int rows = lesser(kLanes, panel.rows - first);
-    for (int i = 0; i < rows; ++i) {
-      const int token = block.sequence.q_start + places.query[first + i];
-      Operands::pack_channels(row_of(a.q, block.batch, token, places.head[first + i], a.head_size),
-                              staging + i * words);
-    }
-    // Spare lanes compute on whatever the staging rows hold, and are never stored.
-    for (ptrdiff_t c = 0; c < words; c += kLanes) {
-      transpose(words_of(panel.queries[c].vector[v]), kPanelRows, staging + c, words);
-    }
-    if (a.scale < 0) {
-      for (ptrdiff_t c = 0; c < words; ++c) {
-        Floats& query = panel.queries[c].vector[v];
-        query = bit_cast<Floats>(bit_cast<Words>(query) ^ Operands::kSignBits);
-      }
-    }
-    for (int c = 0; c < a.value_size; ++c) panel.outputs[c].vector[v] = Floats{};
-  }
-}
-
-inline void close_panel(const Attention& a, const Block& block, Panel& panel, float* staging) {
-  const Places places(a, block, panel);
-  const ptrdiff_t pitch = round_up(a.value_size, kLanes);
-  for (int first = 0, v = 0; first < panel.rows; first += kLanes, ++v) {
-    panel.softmax.normalise(panel.outputs, a.value_size, v);
-    for (ptrdiff_t c = 0; c < pitch; c += kLanes) {
-      transpose(staging + c, pitch, words_of(panel.outputs[c].vector[v]), kPanelRows);
-    }
-    for (int row = first; row < lesser(first + kLanes, panel.rows); ++row) {
-      const int token = block.sequence.q_start + places.query[row];
-      const int head = places.head[row];
-      write_row(row_of(a.out, block.batch, token, head, a.value_size),
-                staging + (row - first) * pitch);
-      if (a.lse.data == nullptr) continue;
-      static_cast<float*>(a.lse.data)[a.lse.offset(block.batch, token, head)] =
-          panel.softmax.log_sum_exp(row);
-    }
-  }
-}
 
 }  // namespace flashattn::cpu::FA_TARGET

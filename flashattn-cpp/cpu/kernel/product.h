@@ -1,6 +1,7 @@
 // The matrix product that serves both K * Q^T and V^T * P^T.
 #pragma once
 
+#include "cpu/kernel/prefetcher.h"
 #include "cpu/kernel/vector.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -30,10 +31,11 @@ struct Matrix {
 template <class Operands, int kVectors, int kRows, class Consume>
 FA_INLINE void multiply_tile(Matrix left, int first_row, const Lanes* right, int depth,
                              const Consume& consume) {
+  if (depth <= 0) __builtin_unreachable();
   Floats sums[kRows][kVectors] = {};
   const float* column = left.data + first_row * left.row_stride;
-  const Lanes* const end = right + depth;
-  do {
+#pragma GCC unroll 4
+  for (const Lanes* const end = right + depth; right != end; ++right) {
     FA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const Floats word = broadcast(column[row * left.row_stride]);
@@ -43,7 +45,7 @@ FA_INLINE void multiply_tile(Matrix left, int first_row, const Lanes* right, int
       }
     }
     column += left.column_stride;
-  } while (++right != end);
+  }
   FA_UNROLL
   for (int row = 0; row < kRows; ++row) {
     FA_UNROLL
@@ -52,17 +54,20 @@ FA_INLINE void multiply_tile(Matrix left, int first_row, const Lanes* right, int
 }
 
 // Multiplies `left`, of `rows` by `depth` > 0 words, with the first kVectors vectors of `right`,
-// and calls consume(row, vector, sums) with each vector of the result.
+// and calls consume(row, vector, sums) with each vector of the result. Steps the prefetcher
+// meanwhile.
 template <class Operands, int kVectors, class Consume>
 FA_INLINE void multiply(Matrix left, int rows, const Lanes* right, int depth,
-                        const Consume& consume) {
+                        Prefetcher& prefetcher, const Consume& consume) {
   // Fewer than four rows cannot hide the latency of a sum, so 6 + 2 rows are taken as 4 + 4.
   const int tiled = rows > kTileRows && rows % kTileRows == 2 && kTileRows == 6 ? rows - 8 : rows;
   int row = 0;
   for (; row + kTileRows <= tiled; row += kTileRows) {
+    prefetcher.step();
     multiply_tile<Operands, kVectors, kTileRows>(left, row, right, depth, consume);
   }
   for (; row + 4 <= rows; row += 4) {
+    prefetcher.step();
     multiply_tile<Operands, kVectors, 4>(left, row, right, depth, consume);
   }
   for (; row < rows; ++row) multiply_tile<Operands, kVectors, 1>(left, row, right, depth, consume);

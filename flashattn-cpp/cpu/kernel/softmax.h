@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "cpu/kernel/product.h"
+#include "cpu/kernels.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -43,31 +44,18 @@ class Softmax {
     // Neither 0 nor infinity, which would turn a hidden score or the maximum into NaN.
     const float slope = clamped(scale_ * kLog2E, FLT_MIN, FLT_MAX);
     Lanes decay{};
-    Lanes reference{};
-    Lanes sum{};
+    // The last step is filled up with hidden keys.
+    for (int key = keys; key % kSoftmaxStep != 0; ++key) scores[key] = lowest_lanes();
     FA_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const Floats max = maximum(max_.vector[v], largest.vector[v]);
-      reference.vector[v] = max == -kInfinity ? Floats{} : max;
-      decay.vector[v] = power_of_two((max_.vector[v] - reference.vector[v]) * slope);
+      const Floats reference = max == -kInfinity ? Floats{} : max;
+      Floats shrink[] = {(max_.vector[v] - reference) * slope};
+      powers_of_two(shrink);
+      const Floats sum = weigh<Operands>(scores, keys, v, reference, slope);
+      decay.vector[v] = shrink[0];
+      sum_.vector[v] = multiply_add(sum_.vector[v], shrink[0], sum);
       max_.vector[v] = max;
-    }
-    for (int key = 0; key < keys; key += Operands::kPerWord) {
-      FA_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        Floats weights[Operands::kPerWord] = {};
-        FA_UNROLL
-        for (int i = 0; i < Operands::kPerWord; ++i) {
-          if (key + i == keys) break;
-          weights[i] = power_of_two((scores[key + i].vector[v] - reference.vector[v]) * slope);
-          sum.vector[v] += weights[i];
-        }
-        scores[key / Operands::kPerWord].vector[v] = Operands::pack_weights(weights);
-      }
-    }
-    FA_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sum_.vector[v] = multiply_add(sum_.vector[v], decay.vector[v], sum.vector[v]);
     }
     return decay;
   }
@@ -88,6 +76,29 @@ class Softmax {
   }
 
  private:
+  static_assert(kSoftmaxStep == 4 && kTileKeys % kSoftmaxStep == 0);
+
+  // Replaces one vector of each key's scores by weights, and returns their sum before any rounding.
+  template <class Operands>
+  static FA_INLINE Floats weigh(Lanes* scores, int keys, int v, Floats reference, float slope) {
+    Floats sum{};
+    Lanes* packed = scores;
+    for (int key = 0; key < keys; key += kSoftmaxStep) {
+      Floats weights[kSoftmaxStep];
+      FA_UNROLL
+      for (int i = 0; i < kSoftmaxStep; ++i) {
+        weights[i] = (scores[key + i].vector[v] - reference) * slope;
+      }
+      powers_of_two(weights);
+      sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+      FA_UNROLL
+      for (int i = 0; i < kSoftmaxStep; i += Operands::kPerWord) {
+        (packed++)->vector[v] = Operands::pack_weights(weights + i);
+      }
+    }
+    return sum;
+  }
+
   Lanes max_;
   Lanes sum_;
   float scale_;

@@ -26,17 +26,28 @@ using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using EachLane = std::make_integer_sequence<int, kLanes>;
+// GCC 12 wrongly warns of uninitialised values in the AVX-512 intrinsics that take no mask.
+inline constexpr uint16_t kAllLanes = 0xFFFF;
 
-template <class Vector>
-FA_INLINE Vector load(const void* from) {
-  Vector x;
-  __builtin_memcpy(&x, from, sizeof x);
-  return x;
+// The same bits as another type of vector.
+template <class To, class From>
+FA_INLINE To cast(From x) {
+  return reinterpret_cast<To>(x);
 }
 
-template <class Vector>
-FA_INLINE void store(void* to, Vector x) {
-  __builtin_memcpy(to, &x, sizeof x);
+template <class T>
+struct __attribute__((packed, may_alias)) Unaligned {
+  T value;
+};
+
+template <class T>
+FA_INLINE T load(const void* from) {
+  return static_cast<const Unaligned<T>*>(from)->value;
+}
+
+template <class T>
+FA_INLINE void store(void* to, T x) {
+  static_cast<Unaligned<T>*>(to)->value = x;
 }
 
 template <int... kLane>
@@ -59,27 +70,39 @@ FA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 
 // Gives b if either is NaN.
 FA_INLINE Floats maximum(Floats a, Floats b) {
-#if FA_LANES == 8
+#if FA_LANES == 16
+  return _mm512_maskz_max_ps(kAllLanes, a, b);
+#elif FA_LANES == 8
   return _mm256_max_ps(a, b);
 #else
   return a > b ? a : b;
 #endif
 }
 
-// 2^x for x <= 0, within 2e-7 of its size. It is exactly 1 at 0 and 0 from -127 down; NaN stays.
-FA_INLINE Floats power_of_two(Floats x) {
+// Replaces each x <= 0 by 2^x, within 3e-7 of its size: exactly 1 at 0, and 0 from -127 down. NaN
+// stays. Each step waits for the one before, so several vectors take them side by side.
+template <int kCount>
+FA_INLINE void powers_of_two(Floats (&x)[kCount]) {
   // Adding this rounds to a whole number, and leaves that power's exponent field in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
-  x = maximum(broadcast(-127), x);
-  const Floats rounded = x + kRounder;
-  const Floats fraction = x - (rounded - kRounder);
-  Floats y = broadcast(1.3264727e-3F);
-  y = multiply_add(y, fraction, broadcast(9.6715129e-3F));
-  y = multiply_add(y, fraction, broadcast(5.5507337e-2F));
-  y = multiply_add(y, fraction, broadcast(2.4022242e-1F));
-  y = multiply_add(y, fraction, broadcast(6.9314698e-1F));
-  y = multiply_add(y, fraction, broadcast(1));
-  return y * bit_cast<Floats>(bit_cast<Words>(rounded) << 23);
+  constexpr float kLeading = 1.3264727e-3F;
+  constexpr float kCoefficients[] = {9.6715129e-3F, 5.5507337e-2F, 2.4022242e-1F, 6.9314698e-1F, 1};
+  Floats rounded[kCount];
+  Floats fraction[kCount];
+  FA_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const Floats bounded = maximum(broadcast(-127), x[i]);
+    rounded[i] = bounded + kRounder;
+    fraction[i] = bounded - (rounded[i] - kRounder);
+    x[i] = broadcast(kLeading);
+  }
+  FA_UNROLL
+  for (const float coefficient : kCoefficients) {
+    FA_UNROLL
+    for (int i = 0; i < kCount; ++i) x[i] = multiply_add(x[i], fraction[i], broadcast(coefficient));
+  }
+  FA_UNROLL
+  for (int i = 0; i < kCount; ++i) x[i] *= cast<Floats>(cast<Words>(rounded[i]) << 23);
 }
 
 // Picks lanes by number from a followed by b.
