@@ -104,7 +104,7 @@ class BlockFinder {
 
   // Returns null after the last block.
   const Block* find(int64_t number) {
-    while (number >= end_) {
+    while (blocks_per_head_ == 0 || number >= end_) {
       if (block_.batch + 1 == a_.batch) return nullptr;
       block_.sequence = read_sequence(a_, ++block_.batch);
       blocks_per_head_ = ceil_div(rows_of(a_, block_.sequence), block_rows_);
