@@ -11,7 +11,8 @@ import org.flashattn.peer.flashattn_error;
 /** Loads the native library, and translates its statuses, strings and addresses. */
 final class Native {
   private static volatile boolean loaded;
-  private static Throwable failure;
+  // Kept, since a class that has failed to load once no longer tells why.
+  private static String failure;
 
   private Native() {}
 
@@ -23,25 +24,26 @@ final class Native {
   }
 
   private static synchronized void loadOnce() {
-    if (!loaded && failure == null) {
-      try {
-        Loader.load(FlashAttn.class);
-        Cpu.detectInstructionSets();
-        loaded = true;
-      } catch (LinkageError | RuntimeException e) {
-        failure = e;
-      }
+    if (loaded) {
+      return;
     }
     if (failure != null) {
-      throw new IllegalStateException(
+      throw new IllegalStateException(failure);
+    }
+    try {
+      Loader.load(FlashAttn.class);
+      Cpu.detectInstructionSets();
+      loaded = true;
+    } catch (LinkageError | RuntimeException e) {
+      failure =
           "cannot load flashattn's native library. Depend on org.flashattn:flashattn-platform, or"
               + " add the jar of org.flashattn:flashattn with the classifier "
               + Loader.getPlatform()
               + ". If it is there, set -Dorg.bytedeco.javacpp.cachedir to a folder that is writable"
               + " and allows execution, and from JDK 24 on pass --enable-native-access=ALL-UNNAMED."
               + " The cause: "
-              + failure,
-          failure);
+              + e;
+      throw new IllegalStateException(failure, e);
     }
   }
 

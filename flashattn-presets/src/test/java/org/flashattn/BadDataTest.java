@@ -1,0 +1,110 @@
+package org.flashattn;
+
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP32;
+import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Problem.Side.padded;
+import static org.flashattn.Problem.Side.ragged;
+
+import java.util.List;
+import java.util.function.Function;
+import org.flashattn.Problem.Side;
+import org.junit.jupiter.api.Tag;
+
+/**
+ * Kernels treat a sequence with bad offsets or lengths as empty, and the stream reports it once.
+ */
+@Tag("kernels")
+class BadDataTest {
+  /** One for a tuned GPU kernel and one for the general one. */
+  private static final List<DataType> TYPES = List.of(BF16, FP32);
+
+  @OnEveryDevice
+  void keyLengths(Target target) {
+    Problem problem = new Problem(Side.dense(3, 70), padded(0, 140, 0, 9));
+    corrupt(target, problem, "k_len", rig -> rig.keyExtents.slice(0, 1, 2), 141);
+  }
+
+  @OnEveryDevice
+  void keyOffsets(Target target) {
+    Problem problem = new Problem(ragged(5, 130, 70), ragged(0, 140, 0));
+    corrupt(target, problem, "cu_k", rig -> rig.keyExtents.slice(0, 0, 1), 1);
+    corrupt(target, problem, "cu_k", rig -> rig.keyExtents.slice(0, 3, 4), 139, 141);
+  }
+
+  @OnEveryDevice
+  void queryOffsets(Target target) {
+    Problem problem = new Problem(ragged(0, 130, 0), ragged(5, 140, 70));
+    corrupt(target, problem, "cu_q", rig -> rig.queryOffsets.slice(0, 0, 1), 1);
+    corrupt(target, problem, "cu_q", rig -> rig.queryOffsets.slice(0, 3, 4), 129, 131);
+  }
+
+  /** Every other sequence is in bounds, and together they claim far more rows than there are. */
+  @OnEveryDevice
+  void offsetsThatRiseAndFallStayWithinTheTensors(Target target) {
+    int[] lengths = new int[300];
+    int[] zigzag = new int[301];
+    lengths[0] = 200;
+    for (int b = 1; b < zigzag.length; b += 2) {
+      zigzag[b] = 200;
+    }
+    for (DataType type : TYPES) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig =
+            new Rig(stream, new Problem(ragged(lengths), ragged(lengths)).type(type).size(16));
+        int[] right = rig.queryOffsets.toIntArray();
+        rig.queryOffsets.copyFrom(zigzag);
+        rig.call.run();
+        badArgument(stream::synchronize, "cu_q");
+
+        // The guard zones are as the bad call left them.
+        rig.queryOffsets.copyFrom(right);
+        rig.runAndVerify();
+      }
+    }
+  }
+
+  @OnEveryDevice
+  void aCopyToTheHostReportsItAndOtherStreamsDoNot(Target target) {
+    try (DeviceStream stream = target.open();
+        DeviceStream other = target.open()) {
+      Rig rig = new Rig(stream, new Problem(Side.dense(1, 4), padded(8, 0)));
+      rig.keyExtents.copyFrom(new int[] {9});
+      rig.call.run();
+
+      other.synchronize();
+      badArgument(() -> rig.result.output().toFloatArray(), "k_len", "sequence 0");
+      rig.verify();
+    }
+  }
+
+  /** Overwrites an entry that belongs to an empty sequence, so the right result stays the same. */
+  private static void corrupt(
+      Target target,
+      Problem problem,
+      String name,
+      Function<Rig, Tensor> entryOf,
+      int... nearMisses) {
+    for (DataType type : TYPES) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem.type(type));
+        Tensor entry = entryOf.apply(rig);
+        int[] right = entry.toIntArray();
+        for (int[] values :
+            List.of(nearMisses, new int[] {-1, Integer.MIN_VALUE, Integer.MAX_VALUE})) {
+          for (int value : values) {
+            rig.poison();
+            entry.copyFrom(new int[] {value});
+            rig.call.run();
+            badArgument(stream::synchronize, name);
+            stream.check();
+            rig.verify();
+          }
+        }
+        entry.copyFrom(right);
+        rig.poison();
+        rig.runAndVerify();
+      }
+    }
+  }
+}

@@ -1,0 +1,241 @@
+package org.flashattn;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.bytedeco.cuda.global.cudart.cudaFree;
+import static org.bytedeco.cuda.global.cudart.cudaGetDevice;
+import static org.bytedeco.cuda.global.cudart.cudaGetDeviceCount;
+import static org.bytedeco.cuda.global.cudart.cudaGraphDestroy;
+import static org.bytedeco.cuda.global.cudart.cudaGraphExecDestroy;
+import static org.bytedeco.cuda.global.cudart.cudaGraphInstantiate;
+import static org.bytedeco.cuda.global.cudart.cudaGraphLaunch;
+import static org.bytedeco.cuda.global.cudart.cudaMalloc;
+import static org.bytedeco.cuda.global.cudart.cudaMemcpy;
+import static org.bytedeco.cuda.global.cudart.cudaMemcpyDeviceToHost;
+import static org.bytedeco.cuda.global.cudart.cudaSetDevice;
+import static org.bytedeco.cuda.global.cudart.cudaStreamBeginCapture;
+import static org.bytedeco.cuda.global.cudart.cudaStreamCaptureModeGlobal;
+import static org.bytedeco.cuda.global.cudart.cudaStreamCreateWithFlags;
+import static org.bytedeco.cuda.global.cudart.cudaStreamDestroy;
+import static org.bytedeco.cuda.global.cudart.cudaStreamEndCapture;
+import static org.bytedeco.cuda.global.cudart.cudaStreamNonBlocking;
+import static org.bytedeco.cuda.global.cudart.cudaStreamSynchronize;
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP32;
+import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badState;
+import static org.flashattn.Numbers.counting;
+import static org.flashattn.Problem.Side.padded;
+import static org.flashattn.Problem.Side.ragged;
+import static org.flashattn.Problem.dense;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+
+import java.util.List;
+import org.bytedeco.cuda.cudart.CUgraphExec_st;
+import org.bytedeco.cuda.cudart.CUgraph_st;
+import org.bytedeco.cuda.cudart.CUstream_st;
+import org.bytedeco.javacpp.FloatPointer;
+import org.bytedeco.javacpp.Pointer;
+import org.flashattn.Problem.Side;
+import org.flashattn.cuda.Cuda;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+
+/** Working beside the CUDA runtime of org.bytedeco:cuda: its streams, pointers and graphs. */
+@Tag("kernels")
+class CudaTest {
+  @OnEveryGpu
+  void runsOnTheCallersStreamAndLeavesItOpen(Target target) {
+    ok(cudaSetDevice(target.device().index()));
+    CUstream_st callers = new CUstream_st();
+    ok(cudaStreamCreateWithFlags(callers, cudaStreamNonBlocking));
+    try (DeviceStream stream = Cuda.wrap(target.device(), callers)) {
+      assertThat(Cuda.stream(stream).address()).isEqualTo(callers.address());
+      new Rig(stream, dense(2, 200, 200).causal()).runAndVerify();
+    }
+    ok(cudaStreamSynchronize(callers));
+    ok(cudaStreamDestroy(callers));
+  }
+
+  @OnEveryGpu
+  void runsOnTheDefaultStream(Target target) {
+    try (DeviceStream stream = target.device().wrapStream(0)) {
+      assertThat(stream.handle()).isZero();
+      new Rig(stream, dense(2, 200, 200).causal()).runAndVerify();
+    }
+  }
+
+  @OnEveryGpu
+  void sharesPointersBothWays(Target target) {
+    ok(cudaSetDevice(target.device().index()));
+    Workload data = new Workload(dense(1, 70, 90));
+    FloatPointer memory = new FloatPointer();
+    ok(cudaMalloc(memory, 256 + 2L * data.q.data.length));
+    try (DeviceStream stream = target.open();
+        FloatPointer host = new FloatPointer(6L)) {
+      Rig rig = new Rig(stream, data);
+      Tensor q = stream.wrap(memory.position(64), BF16, data.q.shape).copyFrom(data.q.data);
+      assertThat(q.address()).isEqualTo(memory.address() + 256);
+      Comparison.verify(data, Attention.full().forward(stream, q, rig.k, rig.v));
+
+      Pointer row = Cuda.pointer(stream.tensor(FP32, 2, 6).copyFrom(counting(12)).select(0, 1));
+      stream.synchronize();
+      assertThat(row.limit()).isEqualTo(24);
+      ok(cudaMemcpy(host, row, 24, cudaMemcpyDeviceToHost));
+      assertThat(host.get(5)).isEqualTo(11);
+    }
+    ok(cudaFree(memory.position(0)));
+  }
+
+  @OnEveryGpu
+  @Tag("driver-errors")
+  void refusesMemoryThatTheGpuCannotReach(Target target) {
+    try (DeviceStream stream = target.open();
+        FloatPointer host = new FloatPointer(4L)) {
+      Tensor small = stream.tensor(FP32, 4);
+      badArgument(() -> stream.wrap(host, FP32, 4), "expected");
+      badArgument(() -> stream.wrap(small.address(), 1L << 40, FP32, 4), "expected");
+      new Rig(stream, dense(1, 5, 5)).runAndVerify();
+    }
+  }
+
+  @OnEveryGpu
+  void aGraphReadsLengthsAndQueriesAtEachLaunch(Target target) {
+    for (DataType type : List.of(BF16, FP32)) {
+      Problem problem = new Problem(Side.dense(2, 3), padded(96, 4000, 17));
+      replay(target, problem.type(type).heads(8, 2).causal(), new int[] {1, 1});
+    }
+  }
+
+  @OnEveryGpu
+  void aGraphReadsOffsetsAtEachLaunch(Target target) {
+    for (DataType type : List.of(BF16, FP32)) {
+      Problem problem = new Problem(ragged(700, 0, 17), ragged(900, 5, 130));
+      replay(target, problem.type(type).size(128).causal(), new int[] {0, 1, 2, 3});
+    }
+  }
+
+  @OnEveryGpu
+  void whatWouldWaitIsRefusedDuringCaptureAndWorksAfterIt(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, dense(1, 70, 90));
+      Tensor spare = stream.tensor(FP32, 4).copyFrom(counting(4));
+      Tensor borrowed = stream.wrap(spare.address(), 16, FP32, 4);
+      long bytes = stream.allocatedBytes();
+
+      CUgraphExec_st graph =
+          capture(
+              stream,
+              () -> {
+                badState(spare::close, "captur");
+                badState(stream::close, "captur");
+                badState(stream::synchronize, "captur");
+                badState(spare::toFloatArray, "captur");
+                badState(() -> Attention.full().forward(stream, rig.inputs), "captur");
+                rig.call.run();
+              });
+
+      assertThat(stream.allocatedBytes()).isEqualTo(bytes);
+      ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
+      rig.verify();
+      ok(cudaGraphExecDestroy(graph));
+      assertThat(spare.toFloatArray()).isEqualTo(counting(4));
+      assertThat(borrowed.toFloatArray()).isEqualTo(counting(4));
+      spare.close();
+      assertThat(stream.allocatedBytes()).isEqualTo(bytes - 16);
+    }
+  }
+
+  @OnEveryGpu
+  void checkReportsBadDataToCallersWhoWaitByThemselves(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, new Problem(Side.dense(1, 4), padded(8, 0)));
+      rig.keyExtents.copyFrom(new int[] {9});
+      rig.call.run();
+      ok(cudaStreamSynchronize(Cuda.stream(stream)));
+      badArgument(stream::check, "k_len");
+      stream.check();
+    }
+  }
+
+  @OnEveryGpu
+  void freshThreadsWorkAndKeepTheirCurrentDevice(Target target) throws Exception {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, dense(1, 200, 200));
+      Threads.together(List.of(rig.call::run));
+      rig.verify();
+
+      int[] count = {0};
+      ok(cudaGetDeviceCount(count));
+      Threads.together(
+          List.of(
+              () -> {
+                int[] current = {-1};
+                ok(cudaSetDevice(count[0] - 1));
+                new Rig(stream, dense(1, 70, 90)).runAndVerify();
+                ok(cudaGetDevice(current));
+                assertThat(current[0]).isEqualTo(count[0] - 1);
+              }));
+    }
+  }
+
+  @Test
+  void refusesTheCpusStreamsAndTensors() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      badArgument(() -> Cuda.stream(stream), "stream is on the CPU");
+      badArgument(() -> Cuda.pointer(stream.tensor(FP32, 1)), "tensor is on the CPU");
+      Expect.nullArgument(() -> Cuda.wrap(stream.device(), null), "stream");
+    }
+  }
+
+  /** Captures a call with zero queries and short sequences, and launches it with the real ones. */
+  private static void replay(Target target, Problem problem, int[] shortExtents) {
+    Workload data = new Workload(problem);
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, data);
+      List<Tensor> extents =
+          rig.queryOffsets == null
+              ? List.of(rig.keyExtents)
+              : List.of(rig.keyExtents, rig.queryOffsets);
+      List<int[]> real = extents.stream().map(Tensor::toIntArray).toList();
+      extents.forEach(tensor -> tensor.copyFrom(shortExtents));
+      rig.q.copyFrom(new float[data.q.data.length]);
+
+      CUgraphExec_st graph = capture(stream, rig.call::run);
+
+      rig.q.copyFrom(data.q.data);
+      for (int i = 0; i < extents.size(); i++) {
+        extents.get(i).copyFrom(real.get(i));
+      }
+      rig.runAndVerify();
+      float[] plain = rig.output();
+      for (int launch = 0; launch < 2; launch++) {
+        rig.poison();
+        ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
+        rig.verify();
+        assertArrayEquals(plain, rig.output(), "launch " + launch + " of " + rig);
+      }
+      ok(cudaGraphExecDestroy(graph));
+    }
+  }
+
+  private static CUgraphExec_st capture(DeviceStream stream, Runnable work) {
+    CUstream_st handle = Cuda.stream(stream);
+    CUgraph_st graph = new CUgraph_st();
+    ok(cudaStreamBeginCapture(handle, cudaStreamCaptureModeGlobal));
+    int status;
+    try {
+      work.run();
+    } finally {
+      status = cudaStreamEndCapture(handle, graph);
+    }
+    ok(status);
+    CUgraphExec_st executable = new CUgraphExec_st();
+    ok(cudaGraphInstantiate(executable, graph, 0));
+    ok(cudaGraphDestroy(graph));
+    return executable;
+  }
+
+  private static void ok(int status) {
+    assertThat(status).as("the CUDA runtime's status").isZero();
+  }
+}

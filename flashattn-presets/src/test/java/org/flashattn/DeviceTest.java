@@ -1,0 +1,90 @@
+package org.flashattn;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badState;
+
+import java.util.List;
+import org.junit.jupiter.api.Test;
+
+/** Finding devices, the CPU's settings, and options as values. */
+class DeviceTest {
+  @OnEveryDevice
+  void aDeviceIsFoundByItsName(Target target) {
+    Device device = target.device();
+    assertThat(Device.of(device.toString())).isEqualTo(device).hasSameHashCodeAs(device);
+    assertThat(device.withBackend(device.backend())).isEqualTo(device);
+    assertThat(device.name()).isNotBlank();
+    assertThat(device.memory() == 0).isEqualTo(device.isCpu());
+    assertThat(Device.all()).contains(device);
+    try (DeviceStream stream = device.newStream()) {
+      assertThat(stream.device()).isEqualTo(device);
+      assertThat(stream.handle() == 0).isEqualTo(device.isCpu());
+    }
+  }
+
+  @Test
+  void theBestDeviceIsAGpuIfThereIsOne() {
+    List<Device> all = Device.all();
+    assertThat(all.get(0)).isEqualTo(Device.cpu()).hasToString("cpu");
+    assertThat(Device.of("best")).isEqualTo(all.get(all.size() > 1 ? 1 : 0));
+  }
+
+  @Test
+  void aBackEndHasDevicesOrAReason() {
+    for (Backend backend : Backend.values()) {
+      assertThat(backend.unavailableReason().filter(reason -> !reason.isBlank()).isPresent())
+          .as("%s has a reason", backend)
+          .isEqualTo(backend.devices().isEmpty());
+    }
+  }
+
+  @Test
+  void refusesDevicesThatDoNotExist() {
+    badState(() -> Device.of("cuda:9999"), "cuda:9999 is unavailable", "SM90: ");
+    for (String name : List.of("gpu", "", "cuda", "cuda:-1", "cuda:99999999999")) {
+      badArgument(() -> Device.of(name), '"' + name + '"', "best, cpu or cuda:N");
+    }
+    badArgument(() -> Device.cuda(-1), "index is -1");
+    badArgument(() -> Device.cpu().withBackend(Backend.SM90), "backend is SM90", "cpu");
+    badArgument(() -> Device.cpu().wrapStream(1), "the CPU has no streams");
+    Expect.nullArgument(() -> Device.of(null), "name");
+  }
+
+  @Test
+  void theChosenInstructionSetIsTheOneThatRuns() {
+    assertThat(Cpu.instructionSets()).startsWith("portable");
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      Tensor x = stream.tensor(DataType.BF16, 1, 8, 1, 8);
+      for (String set : Cpu.instructionSets()) {
+        Cpu.setInstructionSet(set);
+        assertThat(Cpu.instructionSet()).isEqualTo(set);
+        assertThat(Attention.full().explain(stream, AttentionInputs.of(x, x, x)).kernel())
+            .contains(set);
+      }
+    }
+  }
+
+  @Test
+  void badCpuSettingsChangeNothing() {
+    int threads = Cpu.threads();
+    String set = Cpu.instructionSet();
+    badArgument(() -> Cpu.setThreads(-1), "-1");
+    badArgument(() -> Cpu.setThreads(Integer.MAX_VALUE), "2147483647");
+    badArgument(() -> Cpu.setInstructionSet("mmx"), "mmx");
+    Expect.nullArgument(() -> Cpu.setInstructionSet(null), "name");
+    assertThat(Cpu.threads()).isEqualTo(threads).isPositive();
+    assertThat(Cpu.instructionSet()).isEqualTo(set);
+  }
+
+  @Test
+  void attentionIsAnImmutableValue() {
+    Attention causal = Attention.causal();
+    Attention windowed = causal.window(7, 0);
+    assertThat(causal).isEqualTo(Attention.causal()).isNotEqualTo(windowed).hasToString("causal");
+    assertThat(windowed)
+        .isEqualTo(causal.windowRight(0).windowLeft(7))
+        .hasSameHashCodeAs(causal.windowRight(0).windowLeft(7))
+        .hasToString("causal, window_left=7, window_right=0");
+  }
+}

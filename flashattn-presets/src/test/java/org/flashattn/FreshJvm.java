@@ -1,0 +1,91 @@
+package org.flashattn;
+
+import static org.flashattn.DataType.BF16;
+
+import java.util.Arrays;
+import org.bytedeco.javacpp.PointerScope;
+
+/** The programs that {@link FreshJvmTest} runs, each in a JVM that has not used flashattn yet. */
+final class FreshJvm {
+  private FreshJvm() {}
+
+  public static void main(String[] args) {
+    switch (args[0]) {
+      case "scope" -> firstCallInAScope(args[1]);
+      case "small-heap" -> decodeOverALargeCache();
+      case "no-gpu" -> askForTheGpu();
+      case "no-library" -> askTwiceForTheCpu();
+      default -> System.out.println(attend(Device.cpu()));
+    }
+  }
+
+  /** Equal scores over the values 1 and 3 give 2. */
+  private static PreparedCall prepareMean(DeviceStream stream, Tensor out) {
+    Tensor zeros = stream.tensor(BF16, 1, 2, 1, 1).copyFrom(new float[2]);
+    Tensor v = stream.tensor(BF16, 1, 2, 1, 1).copyFrom(new float[] {1, 3});
+    return Attention.full()
+        .prepare(stream, AttentionInputs.of(zeros, zeros, v), AttentionResult.of(out));
+  }
+
+  private static String attend(Device device) {
+    try (DeviceStream stream = device.newStream()) {
+      Tensor out = stream.tensor(BF16, 1, 2, 1, 1);
+      prepareMean(stream, out).run();
+      return device + " gives " + Arrays.toString(out.toFloatArray());
+    }
+  }
+
+  private static void firstCallInAScope(String device) {
+    DeviceStream stream;
+    Tensor out;
+    PreparedCall call;
+    try (PointerScope scope = new PointerScope()) {
+      stream = Device.of(device).newStream();
+      out = stream.tensor(BF16, 1, 2, 1, 1);
+      call = prepareMean(stream, out);
+      call.run();
+      System.out.println("inside: " + Arrays.toString(out.toFloatArray()));
+      scope.deallocate();
+    }
+    out.copyFrom(new float[2]);
+    call.run();
+    System.out.println("after: " + Arrays.toString(out.toFloatArray()));
+    stream.close();
+  }
+
+  private static void decodeOverALargeCache() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      Tensor cache = stream.tensor(BF16, 1, 1 << 28, 1, 8);
+      cache.slice(1, 0, 4).copyFrom(Numbers.counting(32));
+      Tensor q = stream.tensor(BF16, 1, 1, 1, 8).copyFrom(new float[8]);
+      Tensor length = stream.tensor(DataType.INT32, 1).copyFrom(new int[] {4});
+      AttentionInputs inputs = AttentionInputs.of(q, cache, cache).keyLengths(length);
+      double sum = 0;
+      for (int step = 0; step < 100_000; step++) {
+        try (AttentionResult result = Attention.causal().forward(stream, inputs)) {
+          sum += step % 1000 == 0 ? result.output().toFloatArray()[0] : 0;
+        }
+      }
+      System.out.println("sum: " + sum);
+    }
+  }
+
+  private static void askForTheGpu() {
+    System.out.println(attend(Device.best()));
+    System.out.println(refusal(() -> Device.cuda(0)));
+  }
+
+  private static void askTwiceForTheCpu() {
+    System.out.println("first: " + refusal(Device::cpu));
+    System.out.println("second: " + refusal(Cpu::threads));
+  }
+
+  private static String refusal(Runnable request) {
+    try {
+      request.run();
+      return "no refusal";
+    } catch (IllegalStateException e) {
+      return e.getMessage();
+    }
+  }
+}

@@ -1,0 +1,16 @@
+package org.flashattn;
+
+import java.lang.annotation.ElementType;
+import java.lang.annotation.Retention;
+import java.lang.annotation.RetentionPolicy;
+import org.junit.jupiter.api.condition.EnabledIf;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** A test that takes each of {@link Target#gpus}. */
+@java.lang.annotation.Target(ElementType.METHOD)
+@Retention(RetentionPolicy.RUNTIME)
+@ParameterizedTest(name = "{displayName} on {0}")
+@MethodSource("org.flashattn.Target#gpus")
+@EnabledIf(value = "org.flashattn.Target#hasGpu", disabledReason = "no GPU back end is available")
+@interface OnEveryGpu {}

@@ -1,0 +1,95 @@
+package org.flashattn;
+
+import java.util.Arrays;
+
+/** A [batch, tokens, heads, channels] view inside a larger buffer, whose rest is a guard zone. */
+final class Placed {
+  /** What outputs and their guard zones hold before a call. Exact in every type. */
+  static final float POISON = -12288;
+
+  private static final int GUARD = 2048;
+
+  private final Tensor buffer;
+  private final long[] shape;
+  private final long[] strides;
+  private final int start;
+
+  Placed(DeviceStream stream, DataType type, long[] shape, Arrangement arrangement) {
+    this.shape = shape;
+    strides = arrangement.strides(shape);
+    start = GUARD + arrangement.shift(type);
+    long span = 1;
+    for (int axis = 0; axis < shape.length; axis++) {
+      span += Math.max(shape[axis] - 1, 0) * strides[axis];
+    }
+    buffer = stream.tensor(type, start + span + GUARD);
+  }
+
+  /** The view, without its batch axis if it is ragged. */
+  Tensor view(boolean ragged) {
+    Tensor view = buffer.slice(0, start, buffer.elements()).strided(shape, strides);
+    return ragged ? view.select(0, 0) : view;
+  }
+
+  /** Writes packed values into the view, and NaN around it. */
+  Placed fill(float[] values) {
+    float[] image = image(Float.NaN);
+    forEachRow(
+        (packed, placed) -> {
+          for (int c = 0; c < shape[3]; c++) {
+            image[placed + c * (int) strides[3]] = values[packed + c];
+          }
+        });
+    buffer.copyFrom(image);
+    return this;
+  }
+
+  void poison() {
+    buffer.copyFrom(image(POISON));
+  }
+
+  /** Returns the view's values, packed, after checking that the rest is still poison. */
+  float[] read(String name) {
+    float[] image = buffer.toFloatArray();
+    float[] values = new float[(int) (shape[0] * shape[1] * shape[2] * shape[3])];
+    forEachRow(
+        (packed, placed) -> {
+          for (int c = 0; c < shape[3]; c++) {
+            int at = placed + c * (int) strides[3];
+            values[packed + c] = image[at];
+            image[at] = POISON;
+          }
+        });
+    for (int at = 0; at < image.length; at++) {
+      if (image[at] != POISON) {
+        throw new AssertionError(
+            "%s: %s was written outside the tensor, at element %s from its start; strides are %s"
+                .formatted(name, image[at], at - start, Arrays.toString(strides)));
+      }
+    }
+    return values;
+  }
+
+  private float[] image(float background) {
+    float[] image = new float[(int) buffer.elements()];
+    Arrays.fill(image, background);
+    return image;
+  }
+
+  private interface RowVisitor {
+    void visit(int packed, int placed);
+  }
+
+  private void forEachRow(RowVisitor visitor) {
+    int packed = 0;
+    for (int b = 0; b < shape[0]; b++) {
+      for (int token = 0; token < shape[1]; token++) {
+        for (int head = 0; head < shape[2]; head++) {
+          visitor.visit(
+              packed, (int) (start + b * strides[0] + token * strides[1] + head * strides[2]));
+          packed += (int) shape[3];
+        }
+      }
+    }
+  }
+}

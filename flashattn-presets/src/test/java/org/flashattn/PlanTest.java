@@ -1,0 +1,84 @@
+package org.flashattn;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP16;
+import static org.flashattn.DataType.FP32;
+
+import java.util.List;
+
+/** Which kernel a call takes, and how much memory. */
+class PlanTest {
+  @OnEveryGpu
+  void alignedSixteenBitSizesTakeTheTunedKernel(Target target) {
+    try (DeviceStream stream = target.open()) {
+      for (DataType type : List.of(FP16, BF16)) {
+        Tensor rows = stream.tensor(type, 2, 100, 4, 256);
+        for (int size = 8; size <= 256; size += 8) {
+          Tensor x = rows.slice(3, 0, size);
+          assertTuned(stream, x, x);
+        }
+        assertTuned(stream, rows.slice(3, 0, 192), rows.slice(3, 128, 256));
+        Tensor headsFirst = stream.tensor(type, 2, 4, 100, 64).transpose(1, 2);
+        assertTuned(stream, headsFirst, headsFirst);
+      }
+    }
+  }
+
+  @OnEveryGpu
+  void everythingElseTakesTheGeneralKernelAndSaysWhy(Target target) {
+    try (DeviceStream stream = target.open()) {
+      for (Tensor x :
+          List.of(
+              stream.tensor(FP32, 2, 100, 4, 64),
+              stream.tensor(BF16, 2, 100, 4, 63),
+              stream.tensor(FP16, 2, 100, 4, 100),
+              stream.tensor(BF16, 2, 100, 4, 264),
+              stream.tensor(BF16, 2, 100, 4, 68).slice(3, 0, 64),
+              stream.tensor(BF16, 2, 100, 4, 72).slice(3, 1, 65),
+              stream.tensor(BF16, 2, 100, 4, 72).slice(3, 4, 68),
+              stream.tensor(BF16, 2, 100, 4, 64, 2).select(4, 0))) {
+        Plan plan = Attention.causal().explain(stream, AttentionInputs.of(x, x, x));
+        assertThat(plan.isTuned()).as("%s is tuned: %s", x, plan).isFalse();
+        assertThat(plan.kernel()).as("the kernel of %s", x).isNotBlank().doesNotContain("wgmma");
+        assertThat(plan.fallbackReason().orElseThrow()).as("the reason for %s", x).isNotBlank();
+      }
+    }
+  }
+
+  @OnEveryDevice
+  void aPreparedCallOwnsTheWorkspaceThatExplainGives(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Tensor x = stream.tensor(BF16, 1, 300, 2, 64);
+      AttentionInputs inputs = AttentionInputs.of(x, x, x);
+      AttentionResult into = AttentionResult.of(stream.tensor(BF16, x.shape()));
+      long before = stream.allocatedBytes();
+
+      Plan plan = Attention.causal().explain(stream, inputs);
+      assertThat(stream.allocatedBytes()).isEqualTo(before);
+      try (PreparedCall call = Attention.causal().prepare(stream, inputs, into)) {
+        assertThat(call.plan().kernel()).isEqualTo(plan.kernel());
+        assertThat(stream.allocatedBytes()).isEqualTo(before + plan.workspaceBytes());
+      }
+      assertThat(stream.allocatedBytes()).isEqualTo(before);
+    }
+  }
+
+  /** The scores would take 512 GiB. */
+  @OnEveryDevice
+  void noScoreMatrixIsStored(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Tensor x = stream.tensor(BF16, 1, 131_072, 8, 128);
+      Plan plan = Attention.causal().explain(stream, AttentionInputs.of(x, x, x));
+      long limit = target.device().isCpu() ? Cpu.threads() * (1L << 20) : 64L << 20;
+      assertThat(plan.workspaceBytes()).isLessThan(limit);
+    }
+  }
+
+  private static void assertTuned(DeviceStream stream, Tensor keys, Tensor values) {
+    Plan plan = Attention.causal().explain(stream, AttentionInputs.of(keys, keys, values));
+    assertThat(plan.fallbackReason()).as("the reason for %s", keys).isEmpty();
+    assertThat(plan.isTuned()).isTrue();
+    assertThat(plan.kernel()).as("the kernel of %s", keys).contains("wgmma");
+  }
+}

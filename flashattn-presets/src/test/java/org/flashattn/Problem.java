@@ -1,0 +1,238 @@
+package org.flashattn;
+
+import static org.flashattn.Arrangement.PACKED;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+
+/** The description of one attention call, without its data. Each setter returns this object. */
+final class Problem {
+  /** How the sequences of queries, or of keys, share a tensor. */
+  enum Form {
+    DENSE,
+    PADDED,
+    RAGGED
+  }
+
+  /**
+   * The sequences of queries or of keys.
+   *
+   * @param spare tokens of no sequence: after the longest if padded, at both ends if ragged
+   */
+  @SuppressWarnings("ArrayRecordComponent") // never compared or changed
+  record Side(Form form, int[] lengths, int spare) {
+    static Side dense(int batch, int tokens) {
+      return new Side(Form.DENSE, IntStream.range(0, batch).map(b -> tokens).toArray(), 0);
+    }
+
+    static Side padded(int spare, int... lengths) {
+      return new Side(Form.PADDED, lengths, spare);
+    }
+
+    static Side ragged(int... lengths) {
+      return new Side(Form.RAGGED, lengths, 0);
+    }
+
+    Side withSpare(int tokens) {
+      return new Side(form, lengths, tokens);
+    }
+
+    boolean isRagged() {
+      return form == Form.RAGGED;
+    }
+
+    /** The tensor's shape, with a batch of 1 if it is ragged. */
+    long[] shape(int heads, int channels) {
+      return new long[] {isRagged() ? 1 : lengths.length, tokens(), heads, channels};
+    }
+
+    /** Where each sequence starts among all of the tensor's tokens, and where the last ends. */
+    int[] starts() {
+      int tokens = tokens();
+      int[] starts = new int[lengths.length + 1];
+      starts[0] = isRagged() ? spare : 0;
+      for (int b = 0; b < lengths.length; b++) {
+        starts[b + 1] = starts[b] + (isRagged() ? lengths[b] : tokens);
+      }
+      return starts;
+    }
+
+    private int tokens() {
+      return isRagged()
+          ? Arrays.stream(lengths).sum() + 2 * spare
+          : Arrays.stream(lengths).max().orElse(0) + spare;
+    }
+
+    @Override
+    public String toString() {
+      if (form == Form.DENSE) {
+        return lengths.length + " x " + tokens();
+      }
+      String sizes = lengths.length > 16 ? lengths.length + " sequences" : Arrays.toString(lengths);
+      return form + " " + sizes + (spare > 0 ? " + " + spare : "");
+    }
+  }
+
+  /** A choice of query rows. */
+  interface Rows {
+    boolean contain(int query, int head);
+  }
+
+  final Side queries;
+  final Side keys;
+  DataType type = DataType.BF16;
+  int queryHeads = 2;
+  int keyHeads = 2;
+  int headSize = 64;
+  int valueSize = 64;
+  boolean causal;
+  Double scale;
+  Long diagonal;
+  Long left;
+  Long right;
+  boolean hasLse = true;
+  boolean mustBeTuned;
+
+  /** Those of q, k, v, and the two outputs. */
+  List<Arrangement> arrangements = List.of(PACKED, PACKED, PACKED, PACKED);
+
+  /** Rows that are compared with the reference even if others are only sampled. */
+  Rows watched = (query, head) -> false;
+
+  /** A sequence that is all NaN, and whose results are ignored; or -1. */
+  int spoiled = -1;
+
+  final List<Consumer<Workload>> edits = new ArrayList<>();
+  private final List<String> notes = new ArrayList<>();
+
+  Problem(Side queries, Side keys) {
+    this.queries = queries;
+    this.keys = keys;
+  }
+
+  static Problem dense(int batch, int queries, int keys) {
+    return new Problem(Side.dense(batch, queries), Side.dense(batch, keys));
+  }
+
+  Problem type(DataType type) {
+    this.type = type;
+    return this;
+  }
+
+  Problem heads(int queryHeads, int keyHeads) {
+    this.queryHeads = queryHeads;
+    this.keyHeads = keyHeads;
+    return this;
+  }
+
+  Problem sizes(int headSize, int valueSize) {
+    this.headSize = headSize;
+    this.valueSize = valueSize;
+    return this;
+  }
+
+  /** Sets both sizes alike, except that 192 stands for 192/128. */
+  Problem size(int headSize) {
+    return sizes(headSize, headSize == 192 ? 128 : headSize);
+  }
+
+  Problem causal(boolean causal) {
+    this.causal = causal;
+    return this;
+  }
+
+  Problem causal() {
+    return causal(true);
+  }
+
+  Problem scale(double scale) {
+    this.scale = scale;
+    return this;
+  }
+
+  Problem diagonal(long diagonal) {
+    this.diagonal = diagonal;
+    return this;
+  }
+
+  Problem left(long left) {
+    this.left = left;
+    return this;
+  }
+
+  Problem right(long right) {
+    this.right = right;
+    return this;
+  }
+
+  Problem withoutLse() {
+    hasLse = false;
+    return note("no lse");
+  }
+
+  /** Fails if the call takes a general kernel, since a tuned one is what it means to test. */
+  Problem tuned() {
+    mustBeTuned = true;
+    return this;
+  }
+
+  Problem arranged(Arrangement q, Arrangement k, Arrangement v, Arrangement outputs) {
+    arrangements = List.of(q, k, v, outputs);
+    return note("q, k, v, out " + arrangements);
+  }
+
+  Problem spoil(int sequence) {
+    spoiled = sequence;
+    return note("NaN in sequence " + sequence);
+  }
+
+  Problem watch(Rows rows) {
+    watched = rows;
+    return this;
+  }
+
+  /** Changes the random data, before it is rounded to the type. */
+  Problem edit(String what, Consumer<Workload> edit) {
+    edits.add(edit);
+    return note(what);
+  }
+
+  Problem note(String note) {
+    notes.add(note);
+    return this;
+  }
+
+  int batch() {
+    return queries.lengths().length;
+  }
+
+  double effectiveScale() {
+    return scale == null ? 1 / Math.sqrt(headSize) : scale;
+  }
+
+  Attention attention() {
+    Attention attention = causal ? Attention.causal() : Attention.full();
+    attention = scale == null ? attention : attention.scale(scale);
+    attention = diagonal == null ? attention : attention.diagonal(diagonal);
+    attention = left == null ? attention : attention.windowLeft(left);
+    return right == null ? attention : attention.windowRight(right);
+  }
+
+  @Override
+  public String toString() {
+    return "%s, q %s, k %s, heads %s/%s, size %s/%s, %s%s"
+        .formatted(
+            type,
+            queries,
+            keys,
+            queryHeads,
+            keyHeads,
+            headSize,
+            valueSize,
+            attention(),
+            notes.isEmpty() ? "" : ", " + String.join(", ", notes));
+  }
+}

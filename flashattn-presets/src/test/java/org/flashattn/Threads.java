@@ -1,0 +1,34 @@
+package org.flashattn;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CyclicBarrier;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.TimeUnit;
+
+/** Runs parts of a test on other threads. */
+final class Threads {
+  private Threads() {}
+
+  /** Starts the tasks at once, each on a new thread, and rethrows what they throw. */
+  static void together(List<Runnable> tasks) throws Exception {
+    CyclicBarrier start = new CyclicBarrier(tasks.size());
+    List<FutureTask<Void>> futures = new ArrayList<>();
+    for (Runnable task : tasks) {
+      FutureTask<Void> future =
+          new FutureTask<>(
+              () -> {
+                start.await();
+                task.run();
+                return null;
+              });
+      futures.add(future);
+      Thread thread = new Thread(future);
+      thread.setDaemon(true);
+      thread.start();
+    }
+    for (FutureTask<Void> future : futures) {
+      future.get(5, TimeUnit.MINUTES);
+    }
+  }
+}

@@ -1,0 +1,102 @@
+package org.flashattn;
+
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import org.flashattn.Problem.Side;
+
+/** A problem's seeded inputs, packed and exact in its type. What no sequence owns is NaN. */
+final class Workload {
+  /** Changes the channels of one token's one head, which start at {@code data[at]}. */
+  interface RowEdit {
+    void apply(float[] data, int at, int token, int head);
+  }
+
+  final Problem problem;
+  final Input q;
+  final Input k;
+  final Input v;
+  private Reference reference;
+
+  Workload(Problem problem) {
+    this.problem = problem;
+    SplittableRandom random = new SplittableRandom(problem.toString().hashCode());
+    q = new Input(problem.queries, problem.queryHeads, problem.headSize, random);
+    k = new Input(problem.keys, problem.keyHeads, problem.headSize, random);
+    v = new Input(problem.keys, problem.keyHeads, problem.valueSize, random);
+    problem.edits.forEach(edit -> edit.accept(this));
+    q.finish(problem, problem.arrangements.get(0));
+    k.finish(problem, problem.arrangements.get(1));
+    v.finish(problem, problem.arrangements.get(2));
+  }
+
+  synchronized Reference reference() {
+    if (reference == null) {
+      reference = new Reference(this);
+    }
+    return reference;
+  }
+
+  /** One of q, k and v. */
+  static final class Input {
+    final long[] shape;
+    final int[] starts;
+    final float[] data;
+    private final int[] lengths;
+    private final int heads;
+    private final int channels;
+
+    private Input(Side side, int heads, int channels, SplittableRandom random) {
+      this.heads = heads;
+      this.channels = channels;
+      lengths = side.lengths();
+      starts = side.starts();
+      shape = side.shape(heads, channels);
+      data = new float[Math.toIntExact(shape[0] * shape[1] * heads * channels)];
+      Arrays.fill(data, Float.NaN);
+      edit(
+          (values, at, token, head) -> {
+            for (int c = 0; c < channels; c++) {
+              values[at + c] = (float) random.nextGaussian();
+            }
+          });
+    }
+
+    /** Where a row's first channel is. */
+    int at(int sequence, int token, int head) {
+      return ((starts[sequence] + token) * heads + head) * channels;
+    }
+
+    void edit(RowEdit edit) {
+      for (int b = 0; b < lengths.length; b++) {
+        for (int token = 0; token < lengths[b]; token++) {
+          for (int head = 0; head < heads; head++) {
+            edit.apply(data, at(b, token, head), token, head);
+          }
+        }
+      }
+    }
+
+    void fill(float value) {
+      edit((values, at, token, head) -> Arrays.fill(values, at, at + channels, value));
+    }
+
+    void multiply(float factor) {
+      for (int i = 0; i < data.length; i++) {
+        data[i] *= factor;
+      }
+    }
+
+    private void finish(Problem problem, Arrangement arrangement) {
+      if (arrangement == Arrangement.BROADCAST) {
+        edit((x, at, token, head) -> System.arraycopy(x, at(0, token, 0), x, at, channels));
+      }
+      int spoiled = problem.spoiled;
+      if (spoiled >= 0) {
+        Arrays.fill(data, at(spoiled, 0, 0), at(spoiled, lengths[spoiled], 0), Float.NaN);
+      }
+      for (int i = 0; i < data.length; i++) {
+        data[i] = Numbers.round(data[i], problem.type);
+      }
+    }
+  }
+}
