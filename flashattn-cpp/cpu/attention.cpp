@@ -95,35 +95,63 @@ Load measure(const Attention& a) {
   return load;
 }
 
-// Finds blocks by their numbers, which must not fall from one request to the next. Blocks are
-// numbered by sequence, then by key head, then from the last rows to the first: under a causal
-// mask, the call ends on the shortest.
-class BlockFinder {
- public:
-  BlockFinder(const Attention& a, int block_rows) : a_(a), block_rows_(block_rows) {}
+// How a call is shared out.
+struct Schedule {
+  int64_t block_rows;
+  int64_t blocks_per_draw;
+  // Below this number, so many blocks are left that a thread may claim one ahead of time.
+  int64_t early_blocks;
+};
 
-  // Returns null after the last block.
-  const Block* find(int64_t number) {
-    while (blocks_per_head_ == 0 || number >= end_) {
-      if (block_.batch + 1 == a_.batch) return nullptr;
-      block_.sequence = read_sequence(a_, ++block_.batch);
-      blocks_per_head_ = ceil_div(rows_of(a_, block_.sequence), block_rows_);
-      end_ += blocks_per_head_ * a_.k_heads;
+Schedule schedule_of(const Attention& a, const Load& load, int seats, int most_rows,
+                     int panel_rows) {
+  const int least_blocks = seats == 1 ? 1 : seats * kBlocksPerThread;
+  const int block_rows = round_up(
+      static_cast<int>(clamped<double>(load.rows / least_blocks, 1, most_rows)), panel_rows);
+  const double blocks = greater(load.rows / block_rows, static_cast<double>(a.batch) * a.k_heads);
+  return {block_rows, static_cast<int64_t>(clamped(kTicketWork * blocks / load.work, 1.0, 256.0)),
+          static_cast<int64_t>(load.rows / block_rows) - least_blocks};
+}
+
+// Claims blocks for one thread. They are numbered by sequence, then by key head, then from the last
+// rows to the first: under a causal mask, the call ends on the shortest.
+class BlockClaimer {
+ public:
+  BlockClaimer(const Attention& a, const Schedule& schedule, Tickets& tickets)
+      : a_(a), schedule_(schedule), tickets_(tickets) {}
+
+  bool is_early() const { return number_ < schedule_.early_blocks; }
+
+  // Returns false when no block is left.
+  bool claim(Block& block) {
+    if (++number_ >= drawn_end_) {
+      number_ = tickets_.draw(schedule_.blocks_per_draw);
+      drawn_end_ = number_ + schedule_.blocks_per_draw;
     }
-    const int64_t from_end = end_ - 1 - number;
-    block_.k_head = a_.k_heads - 1 - static_cast<int>(from_end / blocks_per_head_);
-    block_.first_row = from_end % blocks_per_head_ * block_rows_;
-    block_.rows =
-        static_cast<int>(lesser(block_rows_, rows_of(a_, block_.sequence) - block_.first_row));
-    return &block_;
+    while (blocks_per_head_ == 0 || number_ >= sequence_end_) {
+      if (batch_ + 1 == a_.batch) return false;
+      sequence_ = read_sequence(a_, ++batch_);
+      blocks_per_head_ = ceil_div(rows_of(a_, sequence_), schedule_.block_rows);
+      sequence_end_ += blocks_per_head_ * a_.k_heads;
+    }
+    const int64_t from_end = sequence_end_ - 1 - number_;
+    const int64_t first_row = from_end % blocks_per_head_ * schedule_.block_rows;
+    block = {sequence_, batch_, a_.k_heads - 1 - static_cast<int>(from_end / blocks_per_head_),
+             first_row,
+             static_cast<int>(lesser(schedule_.block_rows, rows_of(a_, sequence_) - first_row))};
+    return true;
   }
 
  private:
   const Attention& a_;
-  int64_t block_rows_;
-  Block block_{{}, -1, 0, 0, 0};
+  const Schedule& schedule_;
+  Tickets& tickets_;
+  int64_t number_ = -1;  // of the latest block
+  int64_t drawn_end_ = 0;
+  int batch_ = -1;
+  Sequence sequence_{};
   int64_t blocks_per_head_ = 0;
-  int64_t end_ = 0;  // the number of the next sequence's first block
+  int64_t sequence_end_ = 0;  // the number of the next sequence's first block
 };
 
 }  // namespace
@@ -144,23 +172,18 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
   if (load.rows == 0) return;
   const auto seats = static_cast<int>(lesser(static_cast<uint64_t>(load.useful_threads()),
                                              workspace.bytes / scratch_bytes(layout)));
-  const double even_share = seats == 1 ? load.rows : load.rows / (seats * kBlocksPerThread);
-  const int block_rows = round_up(
-      static_cast<int>(clamped<double>(even_share, 1, layout.block_rows)), simd.panel_rows);
-  const double blocks = greater(load.rows / block_rows, static_cast<double>(a.batch) * a.k_heads);
-  const auto batch = static_cast<int64_t>(clamped(kTicketWork * blocks / load.work, 1.0, 256.0));
+  const Schedule schedule = schedule_of(a, load, seats, layout.block_rows, simd.panel_rows);
 
   Tickets tickets;
   run_together(seats, [&](int seat) {
     float* const scratch = static_cast<float*>(workspace.data) + int64_t{seat} * layout.floats;
-    BlockFinder finder(a, block_rows);
-    for (;;) {
-      const int64_t first = tickets.draw(batch);
-      for (int64_t number = first; number < first + batch; ++number) {
-        const Block* const block = finder.find(number);
-        if (block == nullptr) return;
-        simd.forward(a, *block, layout, scratch);
-      }
+    BlockClaimer claimer(a, schedule, tickets);
+    Block next{};
+    for (bool more = claimer.claim(next); more;) {
+      const Block block = next;
+      const bool known = claimer.is_early() && claimer.claim(next);
+      simd.forward(a, block, known ? &next : nullptr, layout, scratch);
+      more = known || claimer.claim(next);
     }
   });
 }

@@ -49,7 +49,9 @@ struct Strip {
 
 struct Kernels {
   int panel_rows;
-  void (*forward)(const Attention&, const Block&, const ScratchLayout&, float* scratch);
+  // `next` is the thread's next block, to prefetch; null if it is not known.
+  void (*forward)(const Attention&, const Block& block, const Block* next, const ScratchLayout&,
+                  float* scratch);
   // Convert floating-point numbers to and from packed fp32.
   void (*read)(const Strip& from, float* to);
   void (*write)(const Strip& to, const float* from);

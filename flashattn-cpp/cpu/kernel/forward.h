@@ -48,9 +48,14 @@ FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
           lesser(bounds.begin + round_up(keys.end - bounds.begin, step), bounds.end)};
 }
 
+FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
+  const auto query = [&](int row) { return static_cast<int>((block.first_row + row) / a.group()); };
+  return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
+}
+
 template <class Operands>
-void forward_block(const Attention& a, const Block& block, const ScratchLayout& layout,
-                   float* scratch) {
+void forward_block(const Attention& a, const Block& block, const Block* next,
+                   const ScratchLayout& layout, float* scratch) {
   Panel panels[kMaxBlockRows / kPanelRows];
   const int count = ceil_div(block.rows, kPanelRows);
   for (int i = 0; i < count; ++i) panels[i].assign(a, block, i * kPanelRows, layout, scratch);
@@ -66,22 +71,29 @@ void forward_block(const Attention& a, const Block& block, const ScratchLayout& 
   const Range wanted{keys_of(panels[0]).begin, keys_of(panels[count - 1]).end};
   const int start = in_steps(wanted, kTileKeys, visible).begin;
 
-  KeyTile<Operands> tile(a, block, layout, scratch);
+  KeySource source(a, block);
+  KeyTile<Operands> tile(layout, scratch);
   Prefetcher prefetcher;
   const int share = ceil_div(kTileKeys, count);  // of the next tile, for each panel to prefetch
   bool last = false;
   for (int key = start; !last; key += kTileKeys) {
     const Range fetched = overlap({key, key + kTileKeys}, wanted);
     last = fetched.end == wanted.end;
-    tile.fetch(fetched);
+    tile.fetch(source, fetched);
+    // What to prefetch: the start of the keys that this thread needs next.
+    Range ahead{fetched.end, wanted.end};
+    if (last && next != nullptr && count > 1) {
+      source = KeySource(a, *next);
+      ahead = keys_of_block(a, *next);
+    }
     for (int i = 0; i < count; ++i) {
       // Panels open on the first tile and close on the last, so the products hide their traffic.
       Panel& panel = panels[i];
       if (key == start) panel.open<Operands>(a, staging);
       if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
-      const int ahead = fetched.end + i * share;
-      tile.prefetch(overlap({ahead, ahead + share}, wanted), prefetcher);
+      const int first = ahead.begin + i * share;
+      source.prefetch(overlap({first, first + share}, ahead), prefetcher);
 
       const Range keys = overlap(keys_of(panel), fetched);
       if (keys.size() > 0 && panel.rows > kLanes) {
@@ -95,15 +107,15 @@ void forward_block(const Attention& a, const Block& block, const ScratchLayout& 
   }
 }
 
-inline void forward(const Attention& a, const Block& block, const ScratchLayout& layout,
-                    float* scratch) {
+inline void forward(const Attention& a, const Block& block, const Block* next,
+                    const ScratchLayout& layout, float* scratch) {
 #if FA_BF16_DOT
   if (a.q.type == Type::kBf16) {
-    forward_block<Bf16Operands>(a, block, layout, scratch);
+    forward_block<Bf16Operands>(a, block, next, layout, scratch);
     return;
   }
 #endif
-  forward_block<Fp32Operands>(a, block, layout, scratch);
+  forward_block<Fp32Operands>(a, block, next, layout, scratch);
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

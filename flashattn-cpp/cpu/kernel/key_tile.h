@@ -7,33 +7,14 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// The copy is what the products read, so only this class knows how k and v are stored.
-template <class Operands>
-class KeyTile {
+// Where the keys and values of a block lie.
+class KeySource {
  public:
-  KeyTile(const Attention& a, const Block& block, const ScratchLayout& layout, float* scratch)
-      : k_(a.k, block, a.head_size),
-        v_(a.v, block, a.value_size),
-        keys_(scratch + layout.keys),
-        values_(scratch + layout.values),
-        key_pitch_(layout.key_pitch),
-        value_pitch_(layout.value_pitch) {}
+  KeySource(const Attention& a, const Block& block)
+      : k_(a.k, block, a.head_size), v_(a.v, block, a.value_size) {}
 
-  void fetch(Range keys) {
-    // Copies stay in registers, where the stores below might change the originals.
-    const Source k = k_;
-    const Source v = v_;
-    first_ = keys.begin;
-    for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
-      const int present = lesser(Operands::kPerWord, keys.end - key);
-      Strip values[Operands::kPerWord] = {};
-      for (int i = 0; i < present; ++i) {
-        Operands::pack_channels(k.row(key + i), key_at(key + i));
-        values[i] = v.row(key + i);
-      }
-      Operands::pack_values(values, present, value_at(key));
-    }
-  }
+  FA_INLINE Strip key(int key) const { return k_.row(key); }
+  FA_INLINE Strip value(int key) const { return v_.row(key); }
 
   FA_INLINE void prefetch(Range keys, Prefetcher& prefetcher) const {
     for (int key = keys.begin; key < keys.end; ++key) {
@@ -42,16 +23,9 @@ class KeyTile {
     }
   }
 
-  // K from the given key on: a row for each key.
-  FA_INLINE Matrix keys_from(int key) const { return {key_at(key), key_pitch_, 1}; }
-
-  // V^T from the given key on, which starts a word: a row for each channel.
-  FA_INLINE Matrix values_from(int key) const { return {value_at(key), 1, value_pitch_}; }
-
  private:
-  // One head of one sequence, in k or v.
-  struct Source {
-    Source(const Rows& tensor, const Block& block, int channels)
+  struct Head {
+    Head(const Rows& tensor, const Block& block, int channels)
         : first(row_of(tensor, block.batch, block.sequence.k_start, block.k_head, channels)),
           bytes_apart(tensor.token_stride * bytes_of(tensor.type)) {}
 
@@ -64,14 +38,46 @@ class KeyTile {
     int64_t bytes_apart;
   };
 
+  Head k_;
+  Head v_;
+};
+
+// The products read this copy, so they need not know how k and v are stored.
+template <class Operands>
+class KeyTile {
+ public:
+  KeyTile(const ScratchLayout& layout, float* scratch)
+      : keys_(scratch + layout.keys),
+        values_(scratch + layout.values),
+        key_pitch_(layout.key_pitch),
+        value_pitch_(layout.value_pitch) {}
+
+  void fetch(KeySource source, Range keys) {
+    first_ = keys.begin;
+    for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
+      const int present = lesser(Operands::kPerWord, keys.end - key);
+      Strip values[Operands::kPerWord] = {};
+      for (int i = 0; i < present; ++i) {
+        Operands::pack_channels(source.key(key + i), key_at(key + i));
+        values[i] = source.value(key + i);
+      }
+      Operands::pack_values(values, present, value_at(key));
+    }
+  }
+
+  // K from the given key on: a row for each key.
+  FA_INLINE Matrix keys_from(int key) const { return {key_at(key), key_pitch_, 1}; }
+
+  // V^T from the given key on, which starts a word: a row for each channel.
+  FA_INLINE Matrix values_from(int key) const { return {value_at(key), 1, value_pitch_}; }
+
+ private:
   FA_INLINE float* key_at(int key) const { return keys_ + (key - first_) * key_pitch_; }
 
   FA_INLINE float* value_at(int key) const {
     return values_ + (key - first_) / Operands::kPerWord * value_pitch_;
   }
 
-  Source k_;
-  Source v_;
   float* keys_;
   float* values_;
   ptrdiff_t key_pitch_;
