@@ -72,7 +72,7 @@ public final class Attention {
   /**
    * {@return this attention with another factor on the scores than 1 / sqrt(D)}
    *
-   * @param scale any finite number
+   * @param scale any finite number up to 1.7e38 in size, 0 and negative ones included
    */
   public Attention scale(double scale) {
     return with(Option.SCALE, scale);
@@ -83,7 +83,7 @@ public final class Attention {
    * sequence, aligns its last query with its last key.
    *
    * @param diagonal 0 aligns the first query with the first key; other values place a shard of the
-   *     queries within a longer sequence
+   *     queries within a longer sequence. At most 2^40 in size
    */
   public Attention diagonal(long diagonal) {
     return with(Option.DIAGONAL, diagonal);

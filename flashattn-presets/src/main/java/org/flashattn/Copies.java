@@ -68,13 +68,13 @@ final class Copies {
     void take(Tensor piece, Area area, int first);
   }
 
-  private record Area(Pointer memory, long bytes) {
+  private record Area(Pointer memory) {
     ByteBuffer buffer() {
-      return memory.capacity(bytes).limit(bytes).asByteBuffer().order(ByteOrder.LITTLE_ENDIAN);
+      return memory.asByteBuffer().order(ByteOrder.LITTLE_ENDIAN);
     }
 
     flashattn_tensor describe(Operands operands, DataType type, Tensor piece) {
-      Region region = new Region(Device.cpu(), memory.address(), bytes, false, null);
+      Region region = new Region(Device.cpu(), memory.address(), memory.limit(), false, null);
       return operands.describe(region, type, Layout.packed(piece.shape()));
     }
   }
@@ -83,16 +83,11 @@ final class Copies {
     tensor.requireOpen();
     List<Tensor> pieces = new ArrayList<>();
     split(tensor, pieces);
-    // malloc counts against neither JavaCPP's limits nor the JVM's, and is undone at once.
-    long bytes = type.bytes(Math.max(pieces.get(0).elements(), 1));
-    Pointer memory = Pointer.malloc(bytes);
-    if (memory == null) {
-      throw new DeviceOutOfMemoryException("cannot allocate " + bytes + " bytes to stage a copy");
-    }
+    Pointer memory = Native.calloc(type.bytes(Math.max(pieces.get(0).elements(), 1)));
     try {
       int first = 0;
       for (Tensor piece : pieces) {
-        step.take(piece, new Area(memory, bytes), first);
+        step.take(piece, new Area(memory), first);
         first += (int) piece.elements();
       }
     } finally {

@@ -34,7 +34,8 @@ public final class DeviceStream implements AutoCloseable {
 
   private final Device device;
   private final flashattn_stream peer;
-  private final ReentrantLock lock = new ReentrantLock();
+  // Fair, or a thread that runs calls in a loop could keep close waiting for ever.
+  private final ReentrantLock lock = new ReentrantLock(/* fair= */ true);
 
   // The lock guards these.
   private final flashattn_error error = Native.newError();
@@ -235,11 +236,15 @@ public final class DeviceStream implements AutoCloseable {
         });
   }
 
-  /** A workspace for calls that are queued at once, within {@link #exclusively}. It only grows. */
+  /**
+   * A workspace for calls that are queued at once, within {@link #exclusively}. An outgrown one
+   * stays until the stream closes, since a graph may use it; doubling bounds what that costs.
+   */
   Storage sharedWorkspace(long bytes) {
-    if (!storages.contains(sharedWorkspace) || sharedWorkspace.region().bytes() < bytes) {
-      release(sharedWorkspace);
+    if (!storages.contains(sharedWorkspace)) {
       sharedWorkspace = allocate(bytes);
+    } else if (sharedWorkspace.region().bytes() < bytes) {
+      sharedWorkspace = allocate(Math.max(bytes, 2 * sharedWorkspace.region().bytes()));
     }
     return sharedWorkspace;
   }

@@ -78,6 +78,15 @@ final class Native {
     return new String(text.getStringBytes(), StandardCharsets.UTF_8);
   }
 
+  /** Zeroed memory for {@link Pointer#free}, which counts against no limit and joins no scope. */
+  static Pointer calloc(long bytes) {
+    Pointer memory = Pointer.calloc(bytes, 1);
+    if (memory == null) {
+      throw new DeviceOutOfMemoryException("cannot allocate " + bytes + " bytes on the CPU");
+    }
+    return memory.capacity(bytes).limit(bytes);
+  }
+
   /** A pointer that owns nothing. */
   static Pointer pointer(long address) {
     return new Address(address);

@@ -145,11 +145,11 @@ class BadArgumentsTest {
     long before = stream.allocatedBytes();
     Tensor vast = q.slice(1, 0, 1).slice(2, 0, 1).broadcast(2, 1 << 29, 1 << 14, 64);
 
-    Expect.thrown(DeviceOutOfMemoryException.class, () -> stream.tensor(FP32, 1L << 55), "memory");
+    Expect.thrown(DeviceOutOfMemoryException.class, () -> stream.tensor(FP32, 1L << 55), "bytes");
     Expect.thrown(
         DeviceOutOfMemoryException.class,
         () -> Attention.full().forward(stream, vast, k, k),
-        "memory");
+        "bytes");
 
     assertThat(stream.allocatedBytes()).isEqualTo(before);
     new Rig(stream, Problem.dense(1, 5, 5)).runAndVerify();

@@ -130,7 +130,6 @@ class CudaTest {
                 badState(stream::close, "captur");
                 badState(stream::synchronize, "captur");
                 badState(spare::toFloatArray, "captur");
-                badState(() -> Attention.full().forward(stream, rig.inputs), "captur");
                 rig.call.run();
               });
 

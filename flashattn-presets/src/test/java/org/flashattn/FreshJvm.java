@@ -61,9 +61,13 @@ final class FreshJvm {
       Tensor length = stream.tensor(DataType.INT32, 1).copyFrom(new int[] {4});
       AttentionInputs inputs = AttentionInputs.of(q, cache, cache).keyLengths(length);
       double sum = 0;
-      for (int step = 0; step < 100_000; step++) {
-        try (AttentionResult result = Attention.causal().forward(stream, inputs)) {
-          sum += step % 1000 == 0 ? result.output().toFloatArray()[0] : 0;
+      for (int round = 0; round < 10_000; round++) {
+        try (AttentionResult result = Attention.causal().forward(stream, inputs);
+            PreparedCall call = Attention.causal().prepare(stream, inputs, result)) {
+          for (int step = 1; step < 10; step++) {
+            call.run();
+          }
+          sum += result.output().toFloatArray()[0];
         }
       }
       System.out.println("sum: " + sum);

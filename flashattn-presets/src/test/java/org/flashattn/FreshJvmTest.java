@@ -25,8 +25,10 @@ class FreshJvmTest {
 
   @Test
   void aSmallHeapServesALargeCacheWithoutForcedCollections() throws Exception {
-    assertThat(start(List.of("-Xmx256m", "-Xlog:gc"), "small-heap").output())
-        .contains("sum: 1200.0")
+    assertThat(
+            start(List.of("-Xmx256m", "-XX:MaxDirectMemorySize=4m", "-Xlog:gc"), "small-heap")
+                .output())
+        .contains("sum: 120000.0")
         .doesNotContain("System.gc()");
   }
 
