@@ -143,7 +143,9 @@ class BadArgumentsTest {
   void outOfMemoryLeaksNothingAndLeavesTheStreamUsable(Target target) {
     open(target);
     long before = stream.allocatedBytes();
-    Tensor vast = q.slice(1, 0, 1).slice(2, 0, 1).broadcast(2, 1 << 29, 1 << 14, 64);
+    // An output beyond the address space, which a CPU may overcommit, or of 512 GiB on a GPU.
+    long tokens = target.device().isCpu() ? 1 << 29 : 1 << 17;
+    Tensor vast = q.slice(1, 0, 1).slice(2, 0, 1).broadcast(2, tokens, 1 << 14, 64);
 
     Expect.thrown(DeviceOutOfMemoryException.class, () -> stream.tensor(FP32, 1L << 55), "bytes");
     Expect.thrown(

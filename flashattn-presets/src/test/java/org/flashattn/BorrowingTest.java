@@ -137,8 +137,8 @@ class BorrowingTest {
   @Tag("driver-errors")
   void impossibleAddressesAreRefused(Target target) {
     try (DeviceStream stream = target.open()) {
-      badArgument(() -> stream.wrap(0, 16, FP32, 4), "expected");
-      badArgument(() -> stream.wrap(-8, 16, FP32, 4), "expected");
+      badArgument(() -> stream.wrap(0, 16, FP32, 4), " bytes");
+      badArgument(() -> stream.wrap(-8, 16, FP32, 4), " bytes");
       stream.synchronize();
     }
   }

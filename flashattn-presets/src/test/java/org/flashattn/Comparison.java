@@ -103,7 +103,8 @@ final class Comparison {
       int count = b == problem.spoiled ? 0 : problem.queries.lengths()[b] * perToken;
       for (int i = 0; i < count; i++) {
         float value = values[first + i];
-        if (value == Placed.POISON || !(value < Float.POSITIVE_INFINITY)) {
+        boolean sawNothing = value == Float.NEGATIVE_INFINITY && name.equals("lse");
+        if (value == Placed.POISON || !(Float.isFinite(value) || sawNothing)) {
           throw failure(
               "%s at sequence %s, query %s, head %s, channel %s is %s"
                   .formatted(

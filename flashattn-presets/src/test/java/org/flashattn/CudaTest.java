@@ -92,8 +92,8 @@ class CudaTest {
     try (DeviceStream stream = target.open();
         FloatPointer host = new FloatPointer(4L)) {
       Tensor small = stream.tensor(FP32, 4);
-      badArgument(() -> stream.wrap(host, FP32, 4), "expected");
-      badArgument(() -> stream.wrap(small.address(), 1L << 40, FP32, 4), "expected");
+      badArgument(() -> stream.wrap(host, FP32, 4), " bytes");
+      badArgument(() -> stream.wrap(small.address(), 1L << 40, FP32, 4), " bytes");
       new Rig(stream, dense(1, 5, 5)).runAndVerify();
     }
   }
