@@ -1,0 +1,108 @@
+package org.flashattn.samples;
+
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.UncheckedIOException;
+import java.nio.charset.Charset;
+import java.util.Objects;
+import org.flashattn.DeviceOutOfMemoryException;
+import org.flashattn.samples.bench.BenchCommand;
+import org.flashattn.samples.cli.Text;
+import org.flashattn.samples.replay.ReplayCommand;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.ParameterException;
+import picocli.CommandLine.ParseResult;
+import picocli.CommandLine.ScopeType;
+import picocli.CommandLine.UnmatchedArgumentException;
+
+/** The entry point of flashattn-samples.jar. */
+@Command(
+    name = "flashattn",
+    description = "Exact, memory-efficient attention for the JVM, on GPUs and CPUs.",
+    synopsisSubcommandLabel = "COMMAND",
+    subcommands = {DemoCommand.class, InfoCommand.class, ReplayCommand.class, BenchCommand.class},
+    footer = {"", "Run as 'java -jar flashattn-samples.jar COMMAND'. Each command has a --help."})
+public final class Main {
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      scope = ScopeType.INHERIT,
+      description = "Show this help.")
+  boolean help;
+
+  @Option(
+      names = {"-V", "--version"},
+      versionHelp = true,
+      description = "Show the version.")
+  boolean version;
+
+  private Main() {}
+
+  /** Runs a command, and exits with 0, with 1 if it failed, or with 2 if it was mistyped. */
+  public static void main(String[] args) {
+    Charset charset = Charset.defaultCharset();
+    System.exit(
+        run(
+            new PrintWriter(System.out, true, charset),
+            new PrintWriter(System.err, true, charset),
+            args));
+  }
+
+  static int run(PrintWriter out, PrintWriter err, String... args) {
+    CommandLine commandLine =
+        new CommandLine(new Main())
+            .setOut(out)
+            .setErr(err)
+            .setCaseInsensitiveEnumValuesAllowed(true)
+            .setExpandAtFiles(false)
+            .setParameterExceptionHandler((mistake, unused) -> reportMistake(mistake))
+            .setExecutionExceptionHandler(Main::reportFailure);
+    commandLine.getCommandSpec().version(version());
+    if (args.length == 0) {
+      commandLine.usage(err);
+      return ExitCode.USAGE;
+    }
+    try {
+      return commandLine.execute(args);
+    } catch (LinkageError e) {
+      err.println("flashattn: cannot load a library: " + Text.reason(e));
+      return ExitCode.SOFTWARE;
+    }
+  }
+
+  static String version() {
+    String version = Main.class.getPackage().getImplementationVersion();
+    return "flashattn " + Objects.requireNonNullElse(version, "(not packaged)");
+  }
+
+  private static int reportMistake(ParameterException mistake) {
+    String advice = "see --help";
+    if (mistake instanceof UnmatchedArgumentException unknown
+        && !unknown.getSuggestions().isEmpty()) {
+      advice = "did you mean " + unknown.getSuggestions().get(0) + "?";
+    }
+    complain(mistake.getCommandLine(), Text.reason(mistake) + " (" + advice + ")");
+    return ExitCode.USAGE;
+  }
+
+  /** Reports what a user can put right in one line. Anything else is a bug, and keeps its trace. */
+  private static int reportFailure(Exception failure, CommandLine command, ParseResult unused)
+      throws Exception {
+    if (failure instanceof IllegalArgumentException
+        || failure instanceof IllegalStateException
+        || failure instanceof DeviceOutOfMemoryException
+        || failure instanceof IOException
+        || failure instanceof UncheckedIOException) {
+      complain(command, Text.reason(failure));
+      return ExitCode.SOFTWARE;
+    }
+    throw failure;
+  }
+
+  private static void complain(CommandLine command, String message) {
+    command.getErr().println(command.getCommandSpec().qualifiedName() + ": " + message);
+  }
+}

@@ -1,0 +1,132 @@
+package org.flashattn.samples.replay;
+
+import java.io.IOException;
+import java.math.BigDecimal;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.function.Function;
+import org.flashattn.DeviceStream;
+import org.flashattn.Tensor;
+import org.flashattn.samples.safetensors.ElementType;
+import org.flashattn.samples.safetensors.SafetensorsReader;
+import org.flashattn.samples.safetensors.StoredTensor;
+
+/**
+ * The options and tensors of one file. It remembers which names an operation has asked for, so that
+ * the rest can be refused before any data is read.
+ */
+final class Request {
+  static final List<ElementType> FLOATS =
+      List.of(ElementType.F16, ElementType.BF16, ElementType.F32);
+  static final List<ElementType> INTEGERS = List.of(ElementType.I32, ElementType.I64);
+
+  /** Metadata with which savers name their framework, as in {@code format: pt}. */
+  private static final String FRAMEWORK = "format";
+
+  /** A tensor that is in the file and has not been read yet. */
+  record Input(SafetensorsReader file, StoredTensor stored) {
+    Tensor load(DeviceStream stream) throws IOException {
+      return file.load(stored.name(), stream);
+    }
+  }
+
+  private final SafetensorsReader file;
+  private final Set<String> knownOptions = new LinkedHashSet<>();
+  private final Set<String> knownTensors = new LinkedHashSet<>();
+
+  Request(SafetensorsReader file) {
+    this.file = file;
+  }
+
+  Input tensor(String name, List<ElementType> types) {
+    knownTensors.add(name);
+    StoredTensor stored = file.tensor(name);
+    if (!types.contains(stored.type())) {
+      throw new IllegalArgumentException(
+          "tensor '%s' has type %s; expected one of %s".formatted(name, stored.type(), types));
+    }
+    return new Input(file, stored);
+  }
+
+  Optional<Input> optionalTensor(String name, List<ElementType> types) {
+    knownTensors.add(name);
+    return file.tensors().containsKey(name) ? Optional.of(tensor(name, types)) : Optional.empty();
+  }
+
+  boolean flag(String name) {
+    return option(name, "true or false", Request::parseFlag).orElse(false);
+  }
+
+  Optional<Long> integer(String name) {
+    return option(name, "a 64-bit whole number", text -> new BigDecimal(text).longValueExact());
+  }
+
+  Optional<Double> number(String name) {
+    return option(name, "a finite number", text -> new BigDecimal(text).doubleValue());
+  }
+
+  Optional<String> choice(String name, Collection<String> choices) {
+    return option(
+        name,
+        String.join(" or ", new TreeSet<>(choices)),
+        text -> {
+          if (!choices.contains(text)) {
+            throw new IllegalArgumentException(text);
+          }
+          return text;
+        });
+  }
+
+  /** Throws if the file has an option or a tensor that nobody has asked for. */
+  void refuseLeftovers(String operation) {
+    List<String> faults = new ArrayList<>();
+    List<String> options =
+        file.metadata().keySet().stream().filter(name -> !name.equals(FRAMEWORK)).toList();
+    leftovers("option", options, knownOptions, operation).ifPresent(faults::add);
+    leftovers("tensor", file.tensors().keySet(), knownTensors, operation).ifPresent(faults::add);
+    if (!faults.isEmpty()) {
+      throw new IllegalArgumentException(String.join("; ", faults));
+    }
+  }
+
+  private static Optional<String> leftovers(
+      String kind, Collection<String> present, Set<String> known, String operation) {
+    List<String> unknown = present.stream().filter(name -> !known.contains(name)).toList();
+    if (unknown.isEmpty()) {
+      return Optional.empty();
+    }
+    return Optional.of(
+        "unknown %s '%s' (%s takes %s)"
+            .formatted(kind, String.join("', '", unknown), operation, String.join(", ", known)));
+  }
+
+  /** Values are what Python's {@code str} makes of them, so {@code None} means not set. */
+  private <T> Optional<T> option(String name, String expected, Function<String, T> parser) {
+    knownOptions.add(name);
+    String text = file.metadata().getOrDefault(name, "None");
+    String plain = text.strip().toLowerCase(Locale.ROOT);
+    if (plain.equals("none") || plain.equals("null")) {
+      return Optional.empty();
+    }
+    try {
+      return Optional.of(parser.apply(plain));
+    } catch (IllegalArgumentException | ArithmeticException e) {
+      throw new IllegalArgumentException(
+          "option '%s' is '%s'; expected %s".formatted(name, text, expected), e);
+    }
+  }
+
+  private static boolean parseFlag(String text) {
+    return switch (text) {
+      case "true", "1" -> true;
+      case "false", "0" -> false;
+      default -> throw new IllegalArgumentException(text);
+    };
+  }
+}

@@ -1,0 +1,93 @@
+package org.flashattn.samples.safetensors;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
+import static java.nio.file.StandardOpenOption.CREATE_NEW;
+import static java.nio.file.StandardOpenOption.WRITE;
+
+import com.google.gson.Gson;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+import org.flashattn.Tensor;
+
+/** Saves tensors as a safetensors file. */
+public final class SafetensorsWriter {
+  private SafetensorsWriter() {}
+
+  /**
+   * Writes tensors of any strides and device. The file appears whole or not at all, and replaces
+   * one that is there.
+   */
+  public static void write(Path path, Map<String, Tensor> tensors, Map<String, String> metadata)
+      throws IOException {
+    // Wider types go first, which keeps every tensor aligned.
+    List<String> names = new ArrayList<>(tensors.keySet());
+    names.sort(
+        Comparator.comparingInt((String name) -> -tensors.get(name).type().bits())
+            .thenComparing(Comparator.naturalOrder()));
+    Path partial = path.resolveSibling("." + UUID.randomUUID() + ".partial");
+    partial.toFile().deleteOnExit();
+    try {
+      try (FileChannel file = FileChannel.open(partial, CREATE_NEW, WRITE)) {
+        writeFully(file, header(names, tensors, metadata));
+        for (String name : names) {
+          writeData(file, tensors.get(name));
+        }
+      }
+      Files.move(partial, path, ATOMIC_MOVE);
+    } finally {
+      Files.deleteIfExists(partial);
+    }
+  }
+
+  private static ByteBuffer header(
+      List<String> names, Map<String, Tensor> tensors, Map<String, String> metadata) {
+    Map<String, Object> entries = new LinkedHashMap<>();
+    if (!metadata.isEmpty()) {
+      entries.put(Header.METADATA, metadata);
+    }
+    long begin = 0;
+    for (String name : names) {
+      Tensor tensor = tensors.get(name);
+      ElementType type = ElementType.of(tensor.type());
+      long end = begin + tensor.elements() * type.bytes();
+      Map<String, Object> fields = new LinkedHashMap<>();
+      fields.put("dtype", type.name());
+      fields.put("shape", tensor.shape());
+      fields.put("data_offsets", new long[] {begin, end});
+      entries.put(name, fields);
+      begin = end;
+    }
+    byte[] json = new Gson().toJson(entries).getBytes(UTF_8);
+    byte[] padding = " ".repeat(Math.floorMod(-json.length, Long.BYTES)).getBytes(UTF_8);
+    int length = json.length + padding.length;
+    ByteBuffer header = ByteBuffer.allocate(Long.BYTES + length).order(ByteOrder.LITTLE_ENDIAN);
+    return header.putLong(length).put(json).put(padding).flip();
+  }
+
+  private static void writeData(FileChannel file, Tensor tensor) throws IOException {
+    Pieces.forEach(
+        tensor,
+        ElementType.of(tensor.type()),
+        (piece, buffer) -> {
+          piece.copyTo(buffer);
+          writeFully(file, buffer.rewind());
+        });
+  }
+
+  private static void writeFully(FileChannel file, ByteBuffer bytes) throws IOException {
+    while (bytes.hasRemaining()) {
+      file.write(bytes);
+    }
+  }
+}
