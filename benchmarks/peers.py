@@ -1,0 +1,297 @@
+#!/usr/bin/env python3
+"""Times cuDNN, FlashAttention-2 and PyTorch's CPU kernels on the rows of `bench`.
+
+    peers.py time peers.json [FILTER...]        on the GPU
+    peers.py time peers.json --device cpu
+    peers.py compare ours.json peers.json       ours.json is from `bench --json`
+
+`time` needs PyTorch, which comes with both GPU peers. Run it and `bench` one after the other, on
+the same machine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], object]
+Record = dict[str, Any]
+
+CALLS_PER_GRAPH = 4
+GPU_ROUNDS, PAUSE_SECONDS, BURST_MS = 3, 0.1, 20
+CPU_ROUNDS, CPU_ROUND_SECONDS = 5, 0.4
+GEMM, GEMM_SIZE = "cpu gemm", 1024
+
+
+@dataclass(frozen=True)
+class Shape:
+    batch: int
+    length: int
+    query_heads: int
+    key_heads: int
+    head_size: int
+    causal: bool
+
+    def __str__(self) -> str:
+        heads, mask = f"{self.query_heads}/{self.key_heads}", "causal" if self.causal else "full"
+        return f"b{self.batch} s{self.length} h{heads} d{self.head_size} {mask}"
+
+    @property
+    def flops(self) -> int:
+        scores = self.batch * self.query_heads * self.length**2
+        return scores * self.head_size * (2 if self.causal else 4)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`calls` makes the inputs, and returns for each peer the ways in which it can do the work."""
+
+    name: str
+    flops: int
+    calls: Callable[[], dict[str, list[Call]]]
+
+
+def random_inputs(shape: Shape, dtype: str) -> list[Any]:
+    import torch
+
+    return [
+        torch.randn(shape.batch, shape.length, heads, shape.head_size, dtype=getattr(torch, dtype))
+        for heads in (shape.query_heads, shape.key_heads, shape.key_heads)
+    ]
+
+
+def dense_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.functional import scaled_dot_product_attention
+
+    q, k, v = (tensor.transpose(1, 2) for tensor in random_inputs(shape, dtype))
+    grouped = shape.query_heads != shape.key_heads
+
+    def attend(backend: str) -> object:
+        with sdpa_kernel(getattr(SDPBackend, backend)):
+            return scaled_dot_product_attention(q, k, v, is_causal=shape.causal, enable_gqa=grouped)
+
+    return {peer: [partial(attend, backend)] for peer, backend in backends.items()}
+
+
+def packed_calls(sequences: list[Shape], window: int | None = None) -> dict[str, list[Call]]:
+    """FlashAttention-2's own entry point, which alone takes ragged batches and windows."""
+    import torch
+
+    parts = [random_inputs(sequence, "bfloat16") for sequence in sequences]
+    q, k, v = (torch.cat(tensors, dim=1)[0] for tensors in zip(*parts, strict=True))
+    lengths = [sequence.length for sequence in sequences]
+    offsets, longest = torch.tensor([0, *lengths]).cumsum(0).int(), max(lengths)
+    call = partial(
+        torch.ops.aten._flash_attention_forward,
+        *(q, k, v, offsets, offsets, longest, longest),
+        dropout_p=0.0,
+        is_causal=True,
+        return_debug_mask=False,
+        window_size_left=None if window is None else window - 1,
+        window_size_right=None if window is None else 0,
+    )
+    return {"fa2": [call]}
+
+
+def gemm_calls() -> dict[str, list[Call]]:
+    """Whether BLAS or oneDNN is the faster depends on the chip."""
+    import torch
+
+    plain: Any = torch.randn(GEMM_SIZE, GEMM_SIZE)
+    blocked = plain.to_mkldnn()
+    linear = partial(torch.nn.functional.linear, blocked, blocked)
+    return {"torch": [partial(torch.mm, plain, plain), linear]}
+
+
+def gpu_rows() -> Iterator[Row]:
+    grid = [
+        Shape(32768 // length, length, 2048 // size, 2048 // size, size, causal)
+        for size in (64, 128, 256)
+        for causal in (False, True)
+        for length in (1024, 4096, 16384)
+    ]
+    encoders = [Shape(64, 512, 12, 12, size, False) for size in (64, 32)]
+    peers = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
+    for shape in [*grid, Shape(1, 8192, 32, 8, 128, True), *encoders]:
+        yield Row(f"fwd {shape}", shape.flops, partial(dense_calls, shape, "bfloat16", **peers))
+
+    ragged = [Shape(1, 64 * (1 + 37 * i % 64) - i, 32, 8, 128, True) for i in range(16)]
+    flops = sum(sequence.flops for sequence in ragged)
+    yield Row("ragged 16 h32/8 d128 causal", flops, partial(packed_calls, ragged))
+
+    window, one = 1024, Shape(1, 16384, 16, 16, 128, True)
+    scores = 2 * one.query_heads * (one.length * window - window * (window - 1) // 2)
+    calls = partial(packed_calls, [one, one], window)
+    yield Row("fwd window1024 b2 s16384 h16/16 d128", 4 * scores * one.head_size, calls)
+
+
+def cpu_rows() -> Iterator[Row]:
+    yield Row(GEMM, 2 * GEMM_SIZE**3, gemm_calls)
+    for word, dtype in (("fp32", "float32"), ("bf16", "bfloat16")):
+        for shape in (
+            Shape(1, 2048, 8, 8, 64, True),
+            Shape(1, 2048, 8, 2, 128, True),
+            Shape(8, 256, 12, 12, 32, False),
+        ):
+            calls = partial(dense_calls, shape, dtype, torch="FLASH_ATTENTION")
+            yield Row(f"cpu fwd {shape} {word}", shape.flops, calls)
+
+
+class Graph:
+    """A few calls as one CUDA graph, timed as `bench` times its own."""
+
+    def __init__(self, call: Call) -> None:
+        import torch
+
+        self.cuda: Any = torch.cuda
+        for _ in range(2):  # The first calls build plans and allocate, which a capture must not.
+            call()
+        self.cuda.synchronize()
+        self.graph = self.cuda.CUDAGraph()
+        with self.cuda.graph(self.graph):
+            for _ in range(CALLS_PER_GRAPH):
+                call()
+
+    def round_ms(self) -> float:
+        time.sleep(PAUSE_SECONDS)
+        replays = min(max(int(BURST_MS / self.replay_ms(2)), 3), 100)
+        self.graph.replay()  # The GPU is then busy when the clock starts.
+        return self.replay_ms(replays) / CALLS_PER_GRAPH
+
+    def replay_ms(self, replays: int) -> float:
+        start, stop = (self.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        for _ in range(replays):
+            self.graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) / replays
+
+
+def time_on_gpu(rows: list[Row]) -> Iterator[tuple[Row, dict[str, float]]]:
+    for row in rows:
+        calls = row.calls()  # Holds the inputs for as long as the graphs read them.
+        graphs = {}
+        for peer, (call,) in calls.items():
+            try:
+                graphs[peer] = Graph(call)
+            except RuntimeError as error:
+                print(f"{row.name}: {peer} cannot run it: {error}", file=sys.stderr)
+        rounds = [{peer: g.round_ms() for peer, g in graphs.items()} for _ in range(GPU_ROUNDS)]
+        yield row, {peer: statistics.median(r[peer] for r in rounds) for peer in graphs}
+
+
+def fastest_ms(calls: list[Call]) -> float:
+    seconds: list[float] = []
+    while sum(seconds) < CPU_ROUND_SECONDS:
+        for call in calls:
+            start = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - start)
+    return 1000 * min(seconds)
+
+
+def time_on_cpu(rows: list[Row]) -> Iterator[tuple[Row, dict[str, float]]]:
+    calls = {row: row.calls()["torch"] for row in rows}
+    rounds = [{row: fastest_ms(calls[row]) for row in rows} for _ in range(CPU_ROUNDS)]
+    for row in rows:
+        yield row, {"torch": min(r[row] for r in rounds)}
+
+
+def time_peers(out: Path, on_cpu: bool, threads: int | None, filters: list[str]) -> None:
+    rows = list(cpu_rows() if on_cpu else gpu_rows())
+    for pattern in filters:
+        if not any(re.search(pattern, row.name) for row in rows):
+            raise ValueError(f"no row for the {'CPU' if on_cpu else 'GPU'} matches '{pattern}'")
+    rows = [row for row in rows if row.name == GEMM or re.search("|".join(filters), row.name)]
+
+    import torch
+
+    if not on_cpu and not torch.cuda.is_available():
+        raise ValueError("PyTorch finds no GPU; add --device cpu for the CPU's rows")
+    if threads is not None:
+        if threads < 1:
+            raise ValueError(f"--threads is {threads}; expected 1 or more")
+        torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    torch.set_default_device("cpu" if on_cpu else "cuda")
+    device = f"CPU, {torch.get_num_threads()} threads" if on_cpu else torch.cuda.get_device_name()
+    print(f"{device}, PyTorch {torch.__version__}")
+    records: list[Record] = []
+    for row, ms in (time_on_cpu if on_cpu else time_on_gpu)(rows):
+        records.append({"name": row.name, "unit": "TF", "work": row.flops, "ms": ms})
+        out.write_text(json.dumps({"device": device, "rows": records}, indent=2) + "\n")
+        rates = (f"{peer} {row.flops / t / 1e9:.4g} TFLOP/s" for peer, t in ms.items())
+        print(f"{row.name:44}", "  ".join(rates), flush=True)
+
+
+def read_rows(path: Path, field: str, writer: str) -> list[Record]:
+    """Returns the rows that have `field`, which tells the two kinds of file apart."""
+    try:
+        rows = [row for row in json.loads(path.read_text())["rows"] if field in row]
+    except (json.JSONDecodeError, KeyError, TypeError):
+        rows = []
+    if not rows:
+        raise ValueError(f"{path} has no rows as `{writer}` writes them")
+    return rows
+
+
+def compare(ours: Path, theirs: Path) -> None:
+    """Prints our rate over each peer's, and on the CPU over that of the matrix product."""
+    our_rows = read_rows(ours, "flops", "bench --json")
+    rates = {
+        row["name"]: {peer: row["work"] / ms for peer, ms in row["ms"].items()}
+        for row in read_rows(theirs, "work", "peers.py time")
+    }
+    ratios: dict[str, list[float]] = {}
+    for row in our_rows:
+        yardsticks = dict(rates.get(row["name"], {}))
+        if GEMM in rates and row["name"].startswith("cpu "):
+            yardsticks["gemm"] = rates[GEMM]["torch"]
+        cells = []
+        for peer, rate in yardsticks.items():
+            ratios.setdefault(peer, []).append(row["flops"] / row["ms"] / rate)
+            cells.append(f"{ratios[peer][-1]:.2f} x {peer}")
+        print(f"{row['name']:44}", "  ".join(cells) or "no peer")
+    if not ratios:
+        raise ValueError(f"{ours} and {theirs} have no row in common")
+    for peer, values in ratios.items():
+        mean = statistics.geometric_mean(values)
+        print(f"{peer}: geometric mean {mean:.2f}, worst {min(values):.2f}, {len(values)} rows")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    timing = commands.add_parser("time", help="time the peers")
+    timing.add_argument("out", type=Path, help="the JSON file to write")
+    timing.add_argument("filters", nargs="*", help="regular expressions on row names")
+    timing.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    timing.add_argument("--threads", type=int, help="threads on the CPU")
+    comparing = commands.add_parser("compare", help="print our speed over the peers'")
+    comparing.add_argument("ours", type=Path, help="from `bench --json`")
+    comparing.add_argument("peers", type=Path, help="from `peers.py time`")
+    args = parser.parse_args()
+    try:
+        if args.command == "time":
+            time_peers(args.out, args.device == "cpu", args.threads, args.filters)
+        else:
+            compare(args.ours, args.peers)
+    except (ImportError, OSError, ValueError, re.error) as error:
+        sys.exit(f"peers.py: {error}")
+
+
+if __name__ == "__main__":
+    main()

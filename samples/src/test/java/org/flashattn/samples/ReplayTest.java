@@ -1,0 +1,125 @@
+package org.flashattn.samples;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.flashattn.Device;
+import org.flashattn.DeviceStream;
+import org.flashattn.samples.safetensors.FileBuilder;
+import org.flashattn.samples.safetensors.SafetensorsReader;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** Most files here have equal scores, so that an output is the mean of the values that it sees. */
+class ReplayTest {
+  @TempDir Path folder;
+
+  /** Four tokens with the values 1, 3, 5 and 7, whose scores are all equal to the scale. */
+  private static FileBuilder layer(long... shape) {
+    float[] ones = {1, 1, 1, 1};
+    return new FileBuilder()
+        .floats("q", ones, shape)
+        .floats("k", ones, shape)
+        .floats("v", new float[] {1, 3, 5, 7}, shape);
+  }
+
+  private static FileBuilder dense() {
+    return layer(1, 4, 1, 1);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void appliesEachOption(Device device) throws IOException {
+    assertOutput(device, dense(), 4, 4, 4, 4);
+    assertOutput(device, dense().option("causal", "True").option("format", "pt"), 1, 2, 3, 4);
+    assertOutput(device, dense().option("causal", "False").option("scale", "None"), 4, 4, 4, 4);
+    assertOutput(device, dense().option("causal", "true").option("diagonal", "-1"), 0, 1, 2, 3);
+    assertOutput(device, dense().option("window_left", "0"), 4, 5, 6, 7);
+    assertOutput(device, dense().option("window_right", "1"), 2, 3, 4, 4);
+    assertOutput(device, dense().longs("k_len", 3).option("scale", "2.5e-1"), 3, 3, 3, 3);
+    assertThat(result("lse")[0]).isCloseTo((float) (Math.log(3) + 0.25), within(1e-5f));
+    assertOutput(device, layer(4, 1, 1).longs("cu_q", 0, 1, 4).longs("cu_k", 0, 1, 4), 1, 5, 5, 5);
+    assertOutput(device, layer(1, 2, 2, 1).option("layout", "bhsd"), 2, 2, 6, 6);
+    assertOutput(device, layer(1, 2, 2, 1).option("layout", "bshd"), 3, 5, 3, 5);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void takesEmptyTensors(Device device) throws IOException {
+    FileBuilder file = new FileBuilder().floats("q", new float[] {1, 2}, 1, 2, 1, 1);
+    file.floats("k", new float[0], 1, 0, 1, 1).floats("v", new float[0], 1, 0, 1, 1);
+    assertOutput(device, file, 0, 0);
+    assertThat(result("lse")).containsOnly(Float.NEGATIVE_INFINITY);
+  }
+
+  @ParameterizedTest
+  @CsvSource({"casual,true", "causal,maybe", "scale,nan", "diagonal,1.5", "layout,sbhd", "op,sort"})
+  void refusesABadOptionByName(String name, String value) throws IOException {
+    assertRefused(dense().option(name, value), "'" + name + "'");
+  }
+
+  @Test
+  void refusesABadTensorByName() throws IOException {
+    assertRefused(dense().longs("extra\nline", 1), "unknown tensor 'extra line'");
+    assertRefused(dense().floats("k_len", new float[1], 1), "'k_len' has type F32");
+    assertRefused(new FileBuilder().longs("query", 1), "'q' is missing; the file has [query]");
+    assertRefused(layer(4, 1, 1).longs("cu_q", 0, 2, 4).longs("cu_k", 0, 5, 4), "cu_k");
+    assertRefused(layer(4, 1, 1).option("layout", "bhsd"), "layout");
+  }
+
+  @Test
+  void goesOnAfterARefusal() throws IOException {
+    Path missing = folder.resolve("missing");
+    Run.of("replay", "--out", out(), missing, dense().save(folder.resolve("layer")))
+        .assertFailed(1, missing + ": no such file");
+    assertThat(out().toFile().list()).containsExactly("layer");
+  }
+
+  @Test
+  void neverOverwritesAnInput() throws IOException {
+    Path input = dense().save(out().resolve("layer"));
+    byte[] before = Files.readAllBytes(input);
+    Run run = Run.of("replay", "--out", out(), dense().save(folder.resolve("layer")), input);
+    assertThat(run.err().lines()).hasSize(2).allMatch(line -> line.contains("overwrite the input"));
+    assertThat(input).hasBinaryContent(before);
+  }
+
+  @Test
+  void refusesASecondFileOfTheSameName() throws IOException {
+    Path first = dense().save(folder.resolve("a/layer"));
+    Path second = dense().option("causal", "true").save(folder.resolve("b/layer"));
+    Run.of("replay", "--out", out(), first, second).assertFailed(1, second + ": has the same name");
+    assertThat(result("out")[0]).isCloseTo(4, within(1e-5f));
+  }
+
+  private Path out() {
+    return folder.resolve("out");
+  }
+
+  private void assertOutput(Device device, FileBuilder file, float... expected) throws IOException {
+    Run.of("replay", "--device", device, "--out", out(), file.save(folder.resolve("layer")))
+        .assertSucceeded();
+    assertThat(result("out")).containsExactly(expected, within(1e-5f));
+  }
+
+  /** Also checks that the refusal removes an earlier result. */
+  private void assertRefused(FileBuilder file, String cause) throws IOException {
+    assertOutput(Device.best(), dense(), 4, 4, 4, 4);
+    Path input = file.save(folder.resolve("layer"));
+    Run.of("replay", "--out", out(), input).assertFailed(1, input + ": ", cause);
+    assertThat(out()).isEmptyDirectory();
+  }
+
+  private float[] result(String name) throws IOException {
+    try (SafetensorsReader file = SafetensorsReader.open(out().resolve("layer"));
+        DeviceStream stream = Device.cpu().newStream()) {
+      return file.load(name, stream).toFloatArray();
+    }
+  }
+}

@@ -1,0 +1,66 @@
+package org.flashattn.samples.bench;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.flashattn.Device;
+import org.flashattn.DeviceStream;
+import org.flashattn.samples.layer.Layer;
+import org.flashattn.samples.layer.LayerShape;
+import org.flashattn.samples.layer.Mask;
+import org.flashattn.samples.layer.RandomPool;
+import org.flashattn.samples.safetensors.FileBuilder;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+
+class RowsTest {
+  @TempDir Path folder;
+
+  @Test
+  void aFailingRowLeavesTheOthers() throws IOException {
+    AtomicInteger time = new AtomicInteger(10);
+    Row.Setup broken =
+        trial -> {
+          throw new IllegalStateException("no luck");
+        };
+    List<Row> rows =
+        List.of(Row.cpu("", "bad", broken), Row.cpu("", "good", trial -> time::getAndIncrement));
+    Path json = folder.resolve("rows.json");
+    PrintWriter ignored = new PrintWriter(new StringWriter());
+    Report report = new Report(ignored, ignored, json, "chip", rows);
+    try (RandomPool numbers = new RandomPool(Device.cpu())) {
+      new Runner(Device.cpu(), numbers, report).run(rows);
+    }
+    assertThat(report.hasFailures()).isTrue();
+    assertThat(Files.readString(json))
+        .isEqualToIgnoringWhitespace(
+            """
+            {"device": "chip", "rows": [{"name": "good", "ms": 10.0}],
+             "failed": [{"name": "bad", "reason": "no luck"}]}
+            """);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void aRecordingIsRepeatedOverBatchAndHeads(Device device) throws IOException {
+    Path file =
+        new FileBuilder()
+            .floats("q", new float[] {1, 2, 3, 4}, 1, 2, 2, 1)
+            .floats("k", new float[] {5, 6}, 1, 2, 1, 1)
+            .floats("v", new float[] {7, 8}, 1, 2, 1, 1)
+            .save(folder.resolve("recording"));
+    try (DeviceStream stream = device.newStream()) {
+      Layer layer = RecordedRow.load(file, LayerShape.dense(2, 2, 4, 2, 1, Mask.CAUSAL), stream);
+      assertThat(layer.q().select(0, 1).toFloatArray()).containsExactly(1, 2, 1, 2, 3, 4, 3, 4);
+      assertThat(layer.v().toFloatArray()).containsExactly(7, 7, 8, 8, 7, 7, 8, 8);
+    }
+  }
+}
