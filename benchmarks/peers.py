@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times cuDNN, FlashAttention-2 and PyTorch's CPU kernels on the rows of `bench`.
 
-    peers.py time peers.json [FILTER...]        on the GPU
+    peers.py time peers.json [--rows d128 ...]  on the GPU
     peers.py time peers.json --device cpu
     peers.py compare ours.json peers.json       ours.json is from `bench --json`
 
@@ -277,7 +277,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     timing = commands.add_parser("time", help="time the peers")
     timing.add_argument("out", type=Path, help="the JSON file to write")
-    timing.add_argument("filters", nargs="*", help="regular expressions on row names")
+    timing.add_argument("--rows", nargs="+", default=[], help="regular expressions on row names")
     timing.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     timing.add_argument("--threads", type=int, help="threads on the CPU")
     comparing = commands.add_parser("compare", help="print our speed over the peers'")
@@ -286,7 +286,7 @@ def main() -> None:
     args = parser.parse_args()
     try:
         if args.command == "time":
-            time_peers(args.out, args.device == "cpu", args.threads, args.filters)
+            time_peers(args.out, args.device == "cpu", args.threads, args.rows)
         else:
             compare(args.ours, args.peers)
     except (ImportError, OSError, ValueError, re.error) as error:

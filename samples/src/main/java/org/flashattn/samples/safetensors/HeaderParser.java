@@ -36,12 +36,18 @@ final class HeaderParser {
     } catch (MalformedJsonException e) {
       throw new MalformedFileException(header + "is not valid JSON at " + parser.json.getPath(), e);
     }
-    try {
-      parser.json.peek();
-    } catch (MalformedJsonException e) {
-      throw new MalformedFileException(header + "goes on after the end of its JSON", e);
+    if (!parser.isAtEnd()) {
+      throw new MalformedFileException(header + "goes on after the end of its JSON");
     }
     return new Header(length, parser.metadata, parser.tensors);
+  }
+
+  private boolean isAtEnd() throws IOException {
+    try {
+      return json.peek() == JsonToken.END_DOCUMENT;
+    } catch (MalformedJsonException e) {
+      return false;
+    }
   }
 
   private void readEntry(String name) throws IOException {
