@@ -57,10 +57,13 @@ struct Backend {
   Entry<const Queue&, uint64_t, void*&> allocate;
   Entry<const Queue&, void*> free;
   Entry<const Queue&, const void*, uint64_t> check_memory;
-  // (to, from, bytes). Both are done with the host's memory when they return. GPUs only.
+  Entry<const Queue&, const Copy&> copy;
+
+  // GPUs only. Throws FLASHATTN_INVALID_STATE, naming the action, if a graph is being captured.
+  Entry<const Queue&, const char*> refuse_during_capture;
+  // (to, from, bytes). Both are done with the host's memory when they return.
   Entry<const Queue&, void*, const void*, uint64_t> upload;
   Entry<const Queue&, void*, const void*, uint64_t> download;
-  Entry<const Queue&, const Copy&> copy;
 
   // Fills in a zeroed plan.
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;

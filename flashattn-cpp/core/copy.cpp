@@ -82,6 +82,7 @@ flashattn_tensor packed_layout(flashattn_tensor t) {
 // The narrower of the two types crosses the bus.
 void copy_across(const flashattn_stream& stream, const Tensor& to, const Tensor& from,
                  const flashattn_tensor& layout) {
+  stream.backend.refuse_during_capture(stream.queue, "copy to or from the CPU");
   const Queue host{};
   const auto packed = [&](const Tensor& t) {
     return t.device() == kCpu ? Packed(cpu::backend(), host, t, layout)

@@ -1,0 +1,76 @@
+// Numbers the query tiles of a call, in the order in which a GPU should start them.
+#pragma once
+
+#include "common/sequence.h"
+
+namespace flashattn {
+
+// A sequence's queries are cut into tiles of equal height; `index` counts from the first.
+struct TileId {
+  int batch;
+  int head;
+  int index;
+};
+
+// Orders the tiles of `heads` heads that have `tiles` each; the result's batch is 0. Heads go in
+// sections of about `section_tiles` tiles, whose keys share the L2 cache. Within a section the last
+// queries go first: under a causal mask they take longest, so the grid ends on short tiles.
+FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_tiles) {
+  const int section_heads = lesser(ceil_div(section_tiles, tiles), heads);
+  const int spare_heads = heads % section_heads;  // they form a narrower section, which goes first
+  int first_head = 0;
+  int width = spare_heads;
+  if (position >= spare_heads * tiles) {
+    width = section_heads;
+    first_head = spare_heads + (position / tiles - spare_heads) / width * width;
+    position -= first_head * tiles;
+  }
+  return {0, first_head + position % width, tiles - 1 - position / width};
+}
+
+// The query tiles of a whole call.
+struct Tiling {
+  int rows;           // the height of a tile
+  int section_tiles;  // see order_tiles
+  // Where lengths live on the device, these hold the checked sequences, and for each sequence and
+  // for the end the number of one head's tiles before it. Otherwise they are null.
+  Sequence* sequences;
+  int* tiles_before;
+
+  // At least one head's tiles of all sequences, as far as the host can tell.
+  FA_INLINE int64_t most_per_head(const Attention& a) const {
+    return a.cu_q ? int64_t{a.q_tokens} / rows + a.batch
+                  : int64_t{a.batch} * ceil_div(a.q_tokens, rows);
+  }
+
+  FA_INLINE int count(const Attention& a) const {
+    return a.q_heads * (sequences ? tiles_before[a.batch] : a.batch * ceil_div(a.q_tokens, rows));
+  }
+
+  FA_INLINE TileId locate(const Attention& a, int position) const {
+    if (!a.cu_q) {
+      const TileId id =
+          order_tiles(position, a.batch * a.q_heads, ceil_div(a.q_tokens, rows), section_tiles);
+      return {id.head / a.q_heads, id.head % a.q_heads, id.index};
+    }
+    const int tile = position / a.q_heads;
+    int b = 0;
+    for (int end = a.batch; end - b > 1;) {
+      const int middle = (b + end) / 2;
+      if (tiles_before[middle] <= tile) {
+        b = middle;
+      } else {
+        end = middle;
+      }
+    }
+    const TileId id = order_tiles(position - tiles_before[b] * a.q_heads, a.q_heads,
+                                  tiles_before[b + 1] - tiles_before[b], section_tiles);
+    return {b, id.head, id.index};
+  }
+
+  FA_INLINE Sequence sequence(const Attention& a, int b) const {
+    return sequences ? sequences[b] : read_sequence(a, b);
+  }
+};
+
+}  // namespace flashattn

@@ -1,0 +1,118 @@
+// The registers of a tensor-core result, which mma.sync and wgmma lay out alike. A warp holds 16
+// rows. Lane l holds rows l / 4 and l / 4 + 8, and of every 8 columns the two from 2 * (l % 4) on.
+#pragma once
+
+#include "common/sequence.h"
+#include "cuda/warp.cuh"
+
+namespace flashattn::cuda {
+
+inline constexpr int kWarpRows = 16;
+
+// Rounds two numbers to a 16-bit type; the first goes into the low half.
+template <Type kType>
+FA_DEVICE uint32_t pack(float low, float high) {
+  uint32_t pair;
+  if constexpr (kType == Type::kBf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// a * b + c on both halves.
+template <Type kType>
+FA_DEVICE uint32_t packed_fma(uint32_t a, uint32_t b, uint32_t c) {
+  if constexpr (kType == Type::kBf16) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  }
+  return c;
+}
+
+// The warp's row that is this lane's row 0 or 1.
+FA_DEVICE int fragment_row(int r) { return lane_index() / 4 + 8 * r; }
+
+// A fragment rounded to 16 bits. Each four registers are the A operand for 16 of its columns.
+template <int kColumns>
+struct PackedFragment {
+  uint32_t x[kColumns / 4];
+
+  // Row r's pair among the columns 8 * group to 8 * group + 7.
+  FA_DEVICE uint32_t& at(int r, int group) { return x[2 * group + r]; }
+  FA_DEVICE uint32_t at(int r, int group) const { return x[2 * group + r]; }
+};
+
+template <int kColumns>
+struct Fragment {
+  static constexpr int kPerRow = kColumns / 4;
+
+  float x[2 * kPerRow];
+
+  // The i-th of this lane's elements in its row r.
+  FA_DEVICE float& at(int r, int i) { return x[i / 2 * 4 + 2 * r + i % 2]; }
+
+  FA_DEVICE void scale_row(int r, float factor) {
+#pragma unroll
+    for (int i = 0; i < kPerRow; ++i) at(r, i) *= factor;
+  }
+
+  // Over the four lanes that hold the row.
+  FA_DEVICE float row_max(int r) {
+    float even = at(r, 0);
+    float odd = at(r, 1);
+#pragma unroll
+    for (int i = 2; i < kPerRow; i += 2) {
+      even = fmaxf(even, at(r, i));
+      odd = fmaxf(odd, at(r, i + 1));
+    }
+    return max_across<4>(fmaxf(even, odd));
+  }
+
+  // Sets the elements of row r to -inf outside the given columns, which may reach past either end.
+  FA_DEVICE void keep_columns(int r, Range columns) {
+    const uint64_t kept = bits_before(columns.end) & ~bits_before(columns.begin);
+#pragma unroll
+    for (int i = 0; i < kPerRow; ++i) {
+      if ((static_cast<uint32_t>(kept >> (i / 32 * 32)) & (1U << (i % 32))) == 0) {
+        at(r, i) = -kInfinity;
+      }
+    }
+  }
+
+  template <Type kType>
+  FA_DEVICE void round_into(PackedFragment<kColumns>& packed) const {
+#pragma unroll
+    for (int i = 0; i < kPerRow; ++i) packed.x[i] = pack<kType>(x[2 * i], x[2 * i + 1]);
+  }
+
+ private:
+  // A bit for each of this lane's elements in a row that lie left of `column`.
+  FA_DEVICE static uint64_t bits_before(int column) {
+    static_assert(kPerRow < 64);
+    const unsigned span = clamped(column - 2 * (lane_index() % 4), 0, kColumns);
+    return (uint64_t{1} << (span / 8 * 2 + lesser(span % 8, 2U))) - 1;
+  }
+};
+
+// Writes row r of 32 columns to `row`, as far as `columns` (a multiple of 8) reaches. The four
+// lanes of a row first trade pairs, so that each can write 16 bytes.
+FA_DEVICE void store_row(const PackedFragment<32>& packed, int r, uint16_t* row, int columns) {
+  const int part = lane_index() % 4;
+  const auto trade = [part](uint32_t& first, uint32_t& second, int partner) {
+    const bool upper = (part & partner) != 0;
+    const uint32_t received = __shfl_xor_sync(kAllLanes, upper ? first : second, partner);
+    first = upper ? received : first;
+    second = upper ? second : received;
+  };
+  uint4 pairs{packed.at(r, 0), packed.at(r, 1), packed.at(r, 2), packed.at(r, 3)};
+  trade(pairs.x, pairs.y, 1);
+  trade(pairs.z, pairs.w, 1);
+  trade(pairs.x, pairs.z, 2);
+  trade(pairs.y, pairs.w, 2);
+  store_if(8 * part < columns, row + 8 * part, pairs);
+}
+
+}  // namespace flashattn::cuda

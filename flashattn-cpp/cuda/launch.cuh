@@ -1,0 +1,52 @@
+// Launches kernels so that each may start up while its predecessor on the stream ends.
+#pragma once
+
+#include <atomic>
+
+#include "cuda/runtime.h"
+
+namespace flashattn::cuda {
+
+// Every thread of a kernel started by `launch` calls this before it touches global memory.
+__device__ __forceinline__ void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+struct Grid {
+  int blocks;
+  int threads;
+  int shared_bytes = 0;
+};
+
+// Graphs can capture overlapping launches from CUDA 12.3 on.
+inline bool launches_overlap() {
+  static const bool overlap = [] {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess && version >= 12030;
+  }();
+  return overlap;
+}
+
+// The queue's device is current. A kernel asks for the same shared memory each time.
+template <auto kKernel, class... Args>
+void launch(const Queue& queue, Grid grid, const Args&... args) {
+  static std::atomic<uint64_t> configured_devices{0};
+  const uint64_t device = queue.device < 64 ? uint64_t{1} << queue.device : 0;
+  if (grid.shared_bytes > 0 && (configured_devices.load() & device) == 0) {
+    check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               grid.shared_bytes),
+          "reserving shared memory");
+    configured_devices |= device;
+  }
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
+      stream_of(queue),  &overlap,           launches_overlap() ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kKernel, args...), "launching a kernel");
+}
+
+}  // namespace flashattn::cuda

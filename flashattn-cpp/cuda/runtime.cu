@@ -1,0 +1,172 @@
+#include <cinttypes>
+#include <cstring>
+
+#include "cuda/runtime.h"
+
+namespace flashattn::cuda {
+namespace {
+
+struct Contexts {
+  decltype(&cuCtxGetCurrent) get = FA_DRIVER_FUNCTION(cuCtxGetCurrent);
+  decltype(&cuCtxSetCurrent) set = FA_DRIVER_FUNCTION(cuCtxSetCurrent);
+};
+
+const Contexts& contexts() {
+  static const Contexts functions;
+  return functions;
+}
+
+// For calls that allocate or wait. Without the relaxed mode, they would break any graph capture
+// that is under way on another stream.
+class OutsideGraphs {
+ public:
+  explicit OutsideGraphs(const Queue& queue) : device_(queue) {
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+  }
+  OutsideGraphs(const OutsideGraphs&) = delete;
+  OutsideGraphs& operator=(const OutsideGraphs&) = delete;
+  ~OutsideGraphs() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  OnDevice device_;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+void refuse_during_capture(const Queue& queue, const char* action) {
+  const OnDevice device(queue);
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(stream_of(queue), &status);
+  if (status != cudaStreamCaptureStatusNone) {
+    fail(FLASHATTN_INVALID_STATE, "cannot %s while the stream is captured into a graph", action);
+  }
+}
+
+void open(Queue& queue) {
+  const OutsideGraphs scope(queue);
+  check(
+      cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount, queue.device),
+      "counting multiprocessors");
+  check(cudaHostAlloc(&queue.faults, sizeof(Faults), cudaHostAllocMapped | cudaHostAllocPortable),
+        "allocating a stream's fault flags");
+  new (queue.faults) Faults{};
+  if (queue.borrowed) return;
+  cudaStream_t stream = nullptr;
+  const cudaError_t status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  if (status != cudaSuccess) cudaFreeHost(queue.faults);
+  check(status, "creating a stream");
+  queue.handle = stream;
+}
+
+void close(Queue& queue) {
+  const OutsideGraphs scope(queue);
+  refuse_during_capture(queue, "close");
+  const cudaError_t status = cudaStreamSynchronize(stream_of(queue));
+  if (!queue.borrowed) cudaStreamDestroy(stream_of(queue));
+  cudaFreeHost(queue.faults);
+  check(status, "waiting for a stream");
+}
+
+void wait(const Queue& queue) {
+  const OutsideGraphs scope(queue);
+  refuse_during_capture(queue, "wait");
+  check(cudaStreamSynchronize(stream_of(queue)), "waiting for a stream");
+}
+
+void allocate(const Queue& queue, uint64_t bytes, void*& address) {
+  const OutsideGraphs scope(queue);
+  const cudaError_t status = cudaMalloc(&address, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    size_t available = 0;
+    size_t total = 0;
+    cudaMemGetInfo(&available, &total);
+    fail(FLASHATTN_OUT_OF_MEMORY, "cuda:%d has no room for %" PRIu64 " bytes; %zu of %zu are free",
+         queue.device, bytes, available, total);
+  }
+  check(status, "allocating memory");
+}
+
+// cudaFree waits for the whole device, so work on other streams is safe too.
+void release(const Queue& queue, void* address) {
+  const OutsideGraphs scope(queue);
+  refuse_during_capture(queue, "free memory");
+  check(cudaFree(address), "freeing memory");
+}
+
+cudaPointerAttributes attributes_of(const void* address) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, address), "looking up an address");
+  return attributes;
+}
+
+void check_memory(const Queue& queue, const void* address, uint64_t bytes) {
+  const OutsideGraphs scope(queue);
+  const auto first = reinterpret_cast<uintptr_t>(address);
+  FA_REQUIRE(first != 0 && bytes <= UINTPTR_MAX - first,
+             "the %" PRIu64 " bytes at %p are not memory of cuda:%d", bytes, address, queue.device);
+  for (const uintptr_t end : {first, first + bytes - 1}) {
+    const auto* byte = reinterpret_cast<const void*>(end);
+    const cudaPointerAttributes memory = attributes_of(byte);
+    FA_REQUIRE(memory.type != cudaMemoryTypeUnregistered && memory.devicePointer == byte &&
+                   (memory.type != cudaMemoryTypeDevice || memory.device == queue.device),
+               "the %" PRIu64 " bytes at %p are not all memory of cuda:%d", bytes, address,
+               queue.device);
+  }
+}
+
+void upload(const Queue& queue, void* to, const void* from, uint64_t bytes) {
+  const OutsideGraphs scope(queue);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(queue)), "uploading");
+  // The driver has staged ordinary memory by now, but reads pinned memory only when the copy runs.
+  if (attributes_of(from).type != cudaMemoryTypeUnregistered) wait(queue);
+}
+
+void download(const Queue& queue, void* to, const void* from, uint64_t bytes) {
+  const OutsideGraphs scope(queue);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(queue)), "downloading");
+  wait(queue);
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  fail(status == cudaErrorMemoryAllocation ? FLASHATTN_OUT_OF_MEMORY : FLASHATTN_FAILURE,
+       "CUDA failed %s: %s (%s)", doing, cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+void* driver_symbol(const char* name) {
+  void* symbol = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &symbol, 12000, cudaEnableDefault),
+        "opening the driver");
+  if (symbol == nullptr) fail(FLASHATTN_UNAVAILABLE, "the NVIDIA driver has no function %s", name);
+  return symbol;
+}
+
+OnDevice::OnDevice(const Queue& queue) {
+  CUcontext current = nullptr;
+  contexts().get(&previous_);
+  check(cudaSetDevice(queue.device), "selecting the device");
+  contexts().get(&current);
+  switched_ = current != previous_;
+}
+
+OnDevice::~OnDevice() {
+  if (switched_) contexts().set(previous_);
+}
+
+Backend runtime_backend() {
+  Backend backend;
+  backend.open.bind<open>();
+  backend.close.bind<close>();
+  backend.wait.bind<wait>();
+  backend.allocate.bind<allocate>();
+  backend.free.bind<release>();
+  backend.check_memory.bind<check_memory>();
+  backend.refuse_during_capture.bind<refuse_during_capture>();
+  backend.upload.bind<upload>();
+  backend.download.bind<download>();
+  backend.copy.bind<copy>();
+  return backend;
+}
+
+}  // namespace flashattn::cuda

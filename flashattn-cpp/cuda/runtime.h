@@ -1,0 +1,42 @@
+// Streams, memory and error handling on NVIDIA GPUs.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include "common/backend.h"
+
+namespace flashattn::cuda {
+
+// Throws, saying what was being done, unless `status` is success.
+void check(cudaError_t status, const char* doing);
+
+void* driver_symbol(const char* name);
+
+// Finds a function of the driver API, which the plug-in does not link.
+#define FA_DRIVER_FUNCTION(name) \
+  reinterpret_cast<decltype(&name)>(::flashattn::cuda::driver_symbol(#name))
+
+// Makes a GPU current on this thread, and restores whatever was current before, even nothing.
+class OnDevice {
+ public:
+  explicit OnDevice(const Queue& queue);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+
+ private:
+  CUcontext previous_ = nullptr;
+  bool switched_ = false;
+};
+
+inline cudaStream_t stream_of(const Queue& queue) {
+  return static_cast<cudaStream_t>(queue.handle);
+}
+
+// A table with everything but the operations filled in.
+Backend runtime_backend();
+
+void copy(const Queue& queue, const Copy& copy);
+
+}  // namespace flashattn::cuda

@@ -1,0 +1,87 @@
+// Online softmax over fragments of scores, in base 2.
+#pragma once
+
+#include "cuda/fragment.cuh"
+
+namespace flashattn::cuda {
+
+// What a row's earlier weights, and so its output, have to be multiplied by.
+struct Rescale {
+  float factor[2];
+
+  template <int kColumns>
+  FA_DEVICE void apply(Fragment<kColumns>& out) const {
+    out.scale_row(0, factor[0]);
+    out.scale_row(1, factor[1]);
+  }
+};
+
+// The state of a lane's two rows. A key's weight is 2^(score - reference). Any reference gives the
+// same softmax, as long as no weight overflows and the largest does not underflow.
+struct Softmax {
+  float reference[2] = {-kInfinity, -kInfinity};
+  float sum[2] = {0, 0};  // of this lane's weights only
+
+  // Raises the reference to the maximum so far, and turns scores into weights.
+  template <int kColumns>
+  FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
+    Rescale rescale;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float top = fmaxf(reference[r], scores.row_max(r));
+      const float shift = subtrahend(top);
+      rescale.factor[r] = fast_exp2(reference[r] - shift);
+      reference[r] = top;
+#pragma unroll
+      for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= shift;
+    }
+    float added[2];
+    exponentiate(scores, added);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
+    return rescale;
+  }
+
+  // Scales products and subtracts the reference as it stands, in one instruction each.
+  template <int kColumns>
+  FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
+#pragma unroll
+    for (int i = 0; i < products.kPerRow; ++i) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) products.at(r, i) = fmaf(products.at(r, i), scale, -reference[r]);
+    }
+  }
+
+  // Turns shifted scores into weights, and gives this lane's sum of them for each row.
+  template <int kColumns>
+  FA_DEVICE static void exponentiate(Fragment<kColumns>& scores, float (&added)[2]) {
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        scores.at(r, i) = fast_exp2(scores.at(r, i));
+        added[r] = i == 0 ? scores.at(r, i) : added[r] + scores.at(r, i);
+      }
+    }
+  }
+
+  // Raises the reference after the fact, in the rows whose new weights sum to more than `limit` in
+  // some lane, so that their largest becomes 1.
+  template <int kColumns>
+  FA_DEVICE Rescale lower_weights(Fragment<kColumns>& weights, const float (&added)[2],
+                                  float limit) {
+    Rescale rescale;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float raised = reference[r] + __log2f(weights.row_max(r));
+      const bool too_large = max_across<4>(added[r]) > limit;
+      rescale.factor[r] = too_large ? fast_exp2(reference[r] - raised) : 1.0F;
+      reference[r] = too_large ? raised : reference[r];
+      sum[r] *= rescale.factor[r];
+    }
+    rescale.apply(weights);
+    return rescale;
+  }
+};
+
+}  // namespace flashattn::cuda

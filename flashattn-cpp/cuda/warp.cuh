@@ -1,0 +1,63 @@
+// What the lanes of a warp do together, and the special-function unit's arithmetic.
+#pragma once
+
+#include "common/numbers.h"
+
+#define FA_DEVICE __device__ __forceinline__
+
+namespace flashattn::cuda {
+
+inline constexpr int kLanes = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+// Volatile, so that addresses made from it are not hoisted out of loops to sit in scarce registers.
+FA_DEVICE int lane_index() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return static_cast<int>(thread % kLanes);
+}
+
+// Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
+FA_DEVICE int uniform(int x) { return __shfl_sync(kAllLanes, x, 0); }
+
+FA_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / kLanes)); }
+
+// Both reduce over each aligned group of kWidth lanes, and give every lane the result.
+template <int kWidth>
+FA_DEVICE float max_across(float x) {
+#pragma unroll
+  for (int step = 1; step < kWidth; step *= 2) x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, step));
+  return x;
+}
+
+template <int kWidth>
+FA_DEVICE float sum_across(float x) {
+#pragma unroll
+  for (int step = 1; step < kWidth; step *= 2) x += __shfl_xor_sync(kAllLanes, x, step);
+  return x;
+}
+
+// Stores to global memory under a predicate. After a branch that lanes take differently, ptxas may
+// doubt that the warp is converged, and then gives up uniform registers in the whole kernel.
+FA_DEVICE void store_if(bool condition, float* address, float x) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2; }"
+               :
+               : "r"(static_cast<int>(condition)), "l"(address), "f"(x));
+}
+
+FA_DEVICE void store_if(bool condition, void* address, uint4 x) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }"
+               :
+               : "r"(static_cast<int>(condition)), "l"(address), "r"(x.x), "r"(x.y), "r"(x.z),
+                 "r"(x.w));
+}
+
+FA_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// What to subtract from scores whose maximum is `top`: -inf less -inf would be NaN.
+FA_DEVICE float subtrahend(float top) { return top == -kInfinity ? 0.0F : top; }
+
+}  // namespace flashattn::cuda

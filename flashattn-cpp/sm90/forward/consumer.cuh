@@ -1,0 +1,272 @@
+// The forward kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys.
+// docs/sm90.md explains the schedule.
+#pragma once
+
+#include "sm90/forward/epilogue.cuh"
+
+namespace flashattn::sm90 {
+
+template <class Config>
+class Consumer {
+ public:
+  // `warp` counts the block's consumer warps.
+  FA_DEVICE Consumer(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+      : params_(params), shared_(shared), warp_(warp), turns_(warp / 4) {}
+
+  FA_DEVICE void run() {
+    for (;;) {
+      if (shared_.await_job(jobs_) == Job::kTile) {
+        run_tiles();
+      } else if (cuda::uniform(shared_.job(jobs_).kind) == Job::kPause) {
+        shared_.release_job(jobs_++);
+      } else {
+        break;
+      }
+    }
+    turns_.finish();
+    if constexpr (Config::kStagedOutput) await_stores();
+  }
+
+ private:
+  static constexpr Type kType = Config::kType;
+  static constexpr int kBlockKeys = Config::kBlockKeys;
+  // Weights are rounded to the input type for the second product. bf16 has the range of fp32.
+  static constexpr float kLargestFp16Weight = 0x1p15F;
+
+  // The warpgroup's way through a tile's blocks: careful steps, then plain ones, then masked ones.
+  struct Walk {
+    int block;
+    int careful_end;
+    int plain_end;
+    int end;
+    int skipped;     // further blocks, which only later warpgroups see
+    Range unmasked;  // the keys that all of its queries see
+    Range keys[2];   // those that the lane's two queries see
+  };
+
+  // Runs tiles back to back: the first scores of one overlap the last product of the one before.
+  FA_DEVICE void run_tiles() {
+    begin_tile();
+    turns_.take();
+    start_scores();
+    turns_.pass();
+    first_softmax();
+    for (;;) {
+      while (walk_.block < walk_.careful_end) careful_step();
+      while (walk_.block < walk_.plain_end) quick_step<false>();
+      while (walk_.block < walk_.end) quick_step<true>();
+      if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
+      ++jobs_;
+      begin_tile();
+      turns_.take();
+      start_output();
+      start_scores();
+      turns_.pass();
+      finish_output<1>();
+      end_tile(jobs_ - 1);
+      first_softmax();
+    }
+    drain();
+  }
+
+  FA_DEVICE void first_softmax() {
+    finish_scores<0>();
+    softmax_ = {};
+    careful_softmax();
+    await_next_keys();
+    keep_weights();
+  }
+
+  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  FA_DEVICE void careful_step() {
+    start_both();
+    const cuda::Rescale rescale = careful_softmax();
+    await_next_keys();
+    finish_output();
+    rescale.apply(out_);
+    keep_weights();
+  }
+
+  // Keeps the reference that the careful steps found. The epilogue notices if that was not enough.
+  template <bool kMasked>
+  FA_DEVICE void quick_step() {
+    start_both();
+    softmax_.shift(scores_, params_.scale_log2);
+    if constexpr (kMasked) mask();
+    float added[2];
+    softmax_.exponentiate(scores_, added);
+    softmax_.sum[0] += added[0];
+    softmax_.sum[1] += added[1];
+    await_next_keys();
+    finish_output();
+    if constexpr (kType == Type::kFp16) {
+      if (__any_sync(cuda::kAllLanes, fmaxf(added[0], added[1]) > kLargestFp16Weight)) {
+        softmax_.lower_weights(scores_, added, kLargestFp16Weight).apply(out_);
+      }
+    }
+    keep_weights();
+  }
+
+  // Finishes a tile on its own, and lets the blocks go by that this warpgroup does not see.
+  FA_DEVICE void drain() {
+    const bool skips = walk_.skipped > 0;
+    if (skips) turns_.take();
+    start_output();
+    if (skips) turns_.pass();
+    finish_output();
+    if (skips) skip_block();
+    end_tile(jobs_++);
+#pragma unroll 1
+    for (int i = 1; i < walk_.skipped; ++i) {
+      turns_.take();
+      turns_.pass();
+      skip_block();
+    }
+    __syncwarp();  // without it ptxas doubts convergence, and gives up uniform registers
+  }
+
+  FA_DEVICE void skip_block() {
+    shared_.k_ring.await(blocks_);
+    shared_.k_ring.release(blocks_);
+    shared_.v_ring.await(blocks_);
+    shared_.v_ring.release(blocks_++);
+  }
+
+  FA_DEVICE void begin_tile() {
+    const Job& job = shared_.job(jobs_);
+    const Sequence sequence = job.sequence;
+    const int first = job.first_query + warp_ / 4 * kWarpgroupRows;
+    // Rows past the last query behave as it does, and are not stored.
+    const int last_query = sequence.q_len - 1;
+    const Range queries{lesser(first, last_query), lesser(first + kWarpgroupRows, sequence.q_len)};
+    const Range unmasked = sequence.keys_of_all(queries);
+    const int seen = first <= last_query ? sequence.keys_of_any(queries).end : 0;
+    const int end = greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
+    // Once every query has met its first key, each has a reference.
+    const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
+    walk_.block = cuda::uniform(job.blocks.begin);
+    walk_.careful_end = cuda::uniform(careful_end);
+    walk_.plain_end = cuda::uniform(lesser(unmasked.end / kBlockKeys, end));
+    walk_.end = cuda::uniform(end);
+    walk_.skipped = cuda::uniform(job.blocks.end - end);
+    walk_.unmasked = {cuda::uniform(unmasked.begin), cuda::uniform(unmasked.end)};
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int query = job.first_query + warp_ * cuda::kWarpRows + cuda::fragment_row(r);
+      walk_.keys[r] = sequence.keys_of(lesser(query, last_query));
+    }
+
+    query_ring().await(tiles_++);
+    if constexpr (Config::kQueriesInRegisters) {
+      query_tile().read(warp_ % 4 * cuda::kWarpRows, queries_);
+      wgmma::pin(queries_);
+      query_ring().release(tiles_ - 1);
+    }
+    shared_.k_ring.await(blocks_);
+  }
+
+  FA_DEVICE void end_tile(uint32_t job) {
+    finish_tile(params_, shared_, shared_.job(job), warp_, softmax_, out_);
+    shared_.release_job(job);
+    has_output_ = false;
+  }
+
+  // Starts this block's scores and the previous block's output, and waits for the scores.
+  FA_DEVICE void start_both() {
+    turns_.take();
+    start_scores();
+#ifdef FA_EARLY_PASS
+    turns_.pass();
+    start_output();
+#else
+    start_output();
+    turns_.pass();
+#endif
+    finish_scores<1>();
+  }
+
+  // ptxas would move a wait for the tensor cores ahead of the softmax that is meant to overlap
+  // them, but moves nothing across a wait for a barrier. So the next keys are awaited just here.
+  FA_DEVICE void await_next_keys() {
+    wgmma::pin(scores_);
+    if (walk_.block + 1 < walk_.end) shared_.k_ring.await(blocks_ + 1);
+  }
+
+  FA_DEVICE void start_scores() {
+    const auto& keys = shared_.k[shared_.k_ring.stage(blocks_)];
+    if constexpr (Config::kQueriesInRegisters) {
+      wgmma::start_transposed<kType>(scores_, queries_, keys);
+    } else {
+      wgmma::start_transposed<kType>(scores_, query_tile(), keys);
+    }
+  }
+
+  template <int kLater>
+  FA_DEVICE void finish_scores() {
+    wgmma::finish<kLater>(scores_);
+    shared_.k_ring.release(blocks_);
+    if (!Config::kQueriesInRegisters && walk_.block + 1 == walk_.end) {
+      query_ring().release(tiles_ - 1);
+    }
+  }
+
+  // Multiplies the weights that were kept last by their block of values.
+  FA_DEVICE void start_output() {
+    shared_.v_ring.await(blocks_ - 1);
+    const auto& values = shared_.v[shared_.v_ring.stage(blocks_ - 1)];
+    wgmma::start_adding<kType>(out_, weights_, values, has_output_);
+    has_output_ = true;
+  }
+
+  template <int kLater = 0>
+  FA_DEVICE void finish_output() {
+    wgmma::finish<kLater>(out_);
+    shared_.v_ring.release(blocks_ - 1);
+  }
+
+  FA_DEVICE cuda::Rescale careful_softmax() {
+    const int key = walk_.block * kBlockKeys;
+    scores_.scale_row(0, params_.scale_log2);
+    scores_.scale_row(1, params_.scale_log2);
+    if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
+    return softmax_.absorb(scores_);
+  }
+
+  FA_DEVICE void mask() {
+    const int key = walk_.block * kBlockKeys;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      scores_.keep_columns(r, {walk_.keys[r].begin - key, walk_.keys[r].end - key});
+    }
+  }
+
+  // Ends a block: its weights wait in registers for the next turn.
+  FA_DEVICE void keep_weights() {
+    scores_.template round_into<kType>(weights_);
+    ++walk_.block;
+    ++blocks_;
+  }
+
+  FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
+  FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4][query_ring().stage(tiles_ - 1)]; }
+
+  const ForwardParams& params_;
+  ForwardShared<Config>& shared_;
+  const int warp_;
+  const Turns<Config::kWarpgroups> turns_;
+
+  // Positions in the rings: the current job, the tiles begun, and the current block.
+  uint32_t jobs_ = 0;
+  uint32_t tiles_ = 0;
+  uint32_t blocks_ = 0;
+
+  Walk walk_;
+  bool has_output_ = false;
+  cuda::Softmax softmax_;
+  cuda::PackedFragment<Config::kHeadSize> queries_;
+  cuda::Fragment<kBlockKeys> scores_;
+  cuda::PackedFragment<kBlockKeys> weights_;
+  cuda::Fragment<Config::kValueSize> out_;
+};
+
+}  // namespace flashattn::sm90

@@ -1,0 +1,47 @@
+// One instantiation of the forward kernel, chosen by FA_TYPE and FA_SHAPE.
+#include <cutlass/arch/reg_reconfig.h>
+
+#include "cuda/launch.cuh"
+#include "sm90/forward/consumer.cuh"
+#include "sm90/forward/producer.cuh"
+
+namespace flashattn::sm90 {
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, 1)
+    forward_kernel(const __grid_constant__ ForwardParams params) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<ForwardShared<Config>*>(memory);
+  if (threadIdx.x == 0) {
+    for (const CUtensorMap* map : {&params.q, &params.k, &params.v, &params.out}) {
+      cute::prefetch_tma_descriptor(map);
+    }
+    shared.init();
+  }
+  __syncthreads();
+  cuda::await_predecessor();
+
+  const int warp = cuda::warp_index();
+  if (warp < 4) {
+    cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
+    if (threadIdx.x == 0) schedule_jobs(params, shared);
+    if (warp == 1) load_keys(params, shared);
+    if (warp == 2) load_values(params, shared);
+  } else {
+    cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
+    Consumer<Config>(params, shared, warp - 4).run();
+  }
+}
+
+template <class Config>
+void launch_forward(const Queue& queue, const ForwardParams& params) {
+  constexpr int kSharedBytes = sizeof(ForwardShared<Config>);
+  static_assert(kSharedBytes <= 227 * 1024);
+  cuda::launch<forward_kernel<Config>>(
+      queue, {params.schedule.blocks, Config::kThreads, kSharedBytes}, params);
+}
+
+template void launch_forward<ForwardConfig<Type::FA_TYPE, FA_SHAPE>>(const Queue&,
+                                                                     const ForwardParams&);
+
+}  // namespace flashattn::sm90

@@ -1,0 +1,132 @@
+// The forward kernel's producers: one thread picks tiles and loads their queries, one warp loads
+// keys and one values. Each waits only for its own buffers.
+#pragma once
+
+#include "sm90/forward/shared.cuh"
+
+namespace flashattn::sm90 {
+
+template <class Config>
+FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job) {
+  const TileId id = params.schedule.tiling.locate(params.a, position);
+  const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
+  const int first = id.index * Config::kTileRows;
+  const Range queries{first, lesser(first + Config::kTileRows, sequence.q_len)};
+  job = {Job::kTile, id.batch, id.head,
+         first,      sequence, blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
+         false,      false};
+}
+
+// `n` counts the tiles loaded before.
+template <class Config>
+FA_DEVICE void load_queries(const ForwardParams& params, ForwardShared<Config>& shared,
+                            const Job& job, uint32_t n) {
+  using QueryTile = typename ForwardShared<Config>::QueryTile;
+  const auto corner = [&](int warpgroup) {
+    const int token = job.sequence.q_start + job.first_query + warpgroup * kWarpgroupRows;
+    return Corner(params.a.q, job.batch, token, job.head);
+  };
+  if constexpr (Config::kQueryStages == 1 && !Config::kQueriesInRegisters) {
+    for (int w = 0; w < Config::kWarpgroups; ++w) prefetch_tile<QueryTile>(params.q, corner(w));
+  }
+#pragma unroll 1
+  for (int w = 0; w < Config::kWarpgroups; ++w) {
+    auto& ring = shared.q_ring[w];
+    ring.acquire(n);
+    load_tile(shared.q[w][ring.stage(n)], params.q, corner(w), ring.barrier(n),
+              CacheHint::EVICT_FIRST);
+  }
+}
+
+template <class Config>
+FA_DEVICE void schedule_jobs(const ForwardParams& params, ForwardShared<Config>& shared) {
+  const int tiles = params.schedule.tiling.count(params.a);
+  int position = static_cast<int>(blockIdx.x);
+  uint32_t loaded = 0;
+  // The block stops once every slot has come back without an overflow and holds a pause.
+  for (uint32_t n = 0, pauses = 0; pauses < shared.kJobs; ++n) {
+    shared.job_ring.acquire(n);
+    Job& job = shared.job(n);
+    if (job.overflowed) {
+      job.careful = true;
+      job.overflowed = false;
+      pauses = 0;
+    } else {
+      if (n > 0 && position < tiles) {
+        // A tile that is claimed early cannot go to a block that turns out to be free sooner.
+        if (Config::kQueryStages > 1 || Config::kQueriesInRegisters) {
+          shared.q_ring[0].acquire(loaded);
+        }
+        position = params.schedule.position_after(position);
+      }
+      if (position < tiles) {
+        describe_tile<Config>(params, position, job);
+      } else {
+        job.kind = ++pauses < shared.kJobs ? Job::kPause : Job::kStop;
+      }
+    }
+    shared.job_ring.barrier(n).arrive();
+    if (pauses == 0) load_queries(params, shared, job, loaded++);
+  }
+}
+
+// Calls load(job, key_head, first_key, n) for the n-th block of keys that the jobs need.
+template <class Config, class Load>
+FA_DEVICE void for_each_block(const Attention& a, ForwardShared<Config>& shared, const Load& load) {
+  uint32_t loaded = 0;
+  for (uint32_t n = 0;; ++n) {
+    const Job::Kind kind = shared.await_job(n);
+    if (kind == Job::kStop) return;
+    if (kind == Job::kTile) {
+      const Job& job = shared.job(n);
+      const int key_head = job.head / a.group();
+#pragma unroll 1
+      for (int block = job.blocks.begin; block < job.blocks.end; ++block) {
+        load(job, key_head, block * Config::kBlockKeys, loaded++);
+        __syncwarp();
+      }
+    }
+    shared.release_job(n);
+  }
+}
+
+template <class Config>
+FA_DEVICE void load_keys(const ForwardParams& params, ForwardShared<Config>& shared) {
+  for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
+    auto& ring = shared.k_ring;
+    const Corner corner(params.a.k, job.batch, job.sequence.k_start + key, head);
+    ring.acquire(n);
+    if (cute::elect_one_sync()) {
+      load_tile(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
+                CacheHint::EVICT_NORMAL);
+    }
+  });
+}
+
+// Rows past a sequence's end may hold NaN. A mask disposes of such keys, but a weight of 0 does not
+// dispose of such values, so they are cleared, unless TMA has done so at the end of the tensor.
+template <class Config>
+FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
+  uint32_t cleaned = 0;
+  for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
+    auto& ring = shared.v_ring;
+    auto& tile = shared.v[ring.stage(n)];
+    const Sequence& sequence = job.sequence;
+    const Corner corner(params.a.v, job.batch, sequence.k_start + key, head);
+    const int rows = sequence.k_len - key;
+    const bool unclean =
+        rows < Config::kBlockKeys && sequence.k_start + sequence.k_len < params.a.k_tokens;
+    ring.acquire(n);
+    if (cute::elect_one_sync()) {
+      load_tile(tile, params.v, corner, unclean ? shared.last_values : ring.barrier(n),
+                CacheHint::EVICT_NORMAL);
+    }
+    if (!unclean) return;
+    await_phase(shared.last_values, cleaned++ % 2);
+    tile.clear_from(rows);
+    publish_shared_writes();
+    if (cuda::lane_index() == 0) ring.barrier(n).arrive();
+  });
+}
+
+}  // namespace flashattn::sm90

@@ -1,0 +1,89 @@
+// Hand-offs between the warps of a block.
+#pragma once
+
+#include <cutlass/arch/barrier.h>
+
+#include "cuda/warp.cuh"
+
+namespace flashattn::sm90 {
+
+using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+// Waits until the barrier's phase of the given parity is over. The lanes that wait do so together.
+FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred over;\n"
+      "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+      "@!over bra.uni again; }"
+      :
+      : "r"(cute::cast_smem_ptr_to_uint(&barrier)), "r"(parity)
+      : "memory");
+}
+
+// Guards kStages buffers that one warp fills and others read. Both sides count the items that have
+// gone through, and item n lives in buffer n % kStages.
+template <int kStages>
+struct Ring {
+  Barrier full[kStages];
+  Barrier empty[kStages];
+
+  FA_DEVICE void init(int reading_warps) {
+    for (int stage = 0; stage < kStages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(reading_warps);
+    }
+  }
+
+  FA_DEVICE static uint32_t stage(uint32_t n) { return n % kStages; }
+
+  // The writer waits until item n's buffer is free, and then completes its barrier.
+  FA_DEVICE void acquire(uint32_t n) { await_phase(empty[stage(n)], phase(n) ^ 1); }
+  FA_DEVICE Barrier& barrier(uint32_t n) { return full[stage(n)]; }
+
+  // Each reading warp waits for item n, and releases it when all of its lanes are done with it.
+  FA_DEVICE void await(uint32_t n) { await_phase(full[stage(n)], phase(n)); }
+  FA_DEVICE void release(uint32_t n) {
+    // A predicate in place of a branch lets the compiler see that the warp stays converged.
+    asm volatile(
+        "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+        :
+        : "r"(cute::cast_smem_ptr_to_uint(&empty[stage(n)]))
+        : "memory");
+  }
+
+ private:
+  FA_DEVICE static uint32_t phase(uint32_t n) { return n / kStages % 2; }
+};
+
+// Makes warpgroups take turns at issuing to the tensor cores, so that while one's products run, the
+// others are in their softmax. Every warpgroup takes the same number of turns.
+template <int kWarpgroups>
+class Turns {
+ public:
+  FA_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == kWarpgroups - 1) pass();
+  }
+
+#ifdef FA_NO_TURNS
+  FA_DEVICE void take() const {}
+  FA_DEVICE void pass() const {}
+#else
+  FA_DEVICE void take() const { cutlass::arch::NamedBarrier::sync(kPair, warpgroup_); }
+
+  FA_DEVICE void pass() const {
+    cutlass::arch::NamedBarrier::arrive(kPair, warpgroup_ + 1 < kWarpgroups ? warpgroup_ + 1 : 0);
+  }
+#endif
+
+  // Takes up the turn that the last warpgroup passed last.
+  FA_DEVICE void finish() const {
+    if (warpgroup_ == 0) take();
+  }
+
+ private:
+  static constexpr uint32_t kPair = 256;  // the threads of the giver and of the taker
+
+  uint32_t warpgroup_;
+};
+
+}  // namespace flashattn::sm90

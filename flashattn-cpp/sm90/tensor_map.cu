@@ -1,0 +1,40 @@
+#include "cuda/runtime.h"
+#include "sm90/tensor_map.h"
+
+namespace flashattn::sm90 {
+
+const char* tma_obstacle(const Rows& rows, int tokens) {
+  constexpr int64_t kStrideLimit = int64_t{1} << 39;
+  if (rows.channel_stride != 1) return "does not have stride 1 on its last axis";
+  if (reinterpret_cast<uintptr_t>(rows.data) % 16 != 0) return "is not aligned to 16 bytes";
+  for (const int64_t stride : {rows.batch_stride, rows.token_stride, rows.head_stride}) {
+    if (stride % 8 != 0) return "has a stride that leaves rows not aligned to 16 bytes";
+    if (stride >= kStrideLimit) return "has a stride of 2^40 bytes or more";
+  }
+  return rows.token_stride == 0 && tokens > 1 ? "is broadcast over its tokens" : nullptr;
+}
+
+CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
+  static const auto encode = FA_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
+  const int64_t steps[] = {rows.token_stride, rows.head_stride, rows.batch_stride};
+  const int counts[] = {extents.tokens, extents.heads, extents.batch};
+  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(extents.channels)};
+  cuuint64_t byte_strides[3];
+  for (int axis = 0; axis < 3; ++axis) {
+    sizes[axis + 1] = steps[axis] != 0 ? counts[axis] : 1;
+    byte_strides[axis] = 2 * (steps[axis] != 0 ? steps[axis] : extents.channels);
+  }
+  const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_tokens), 1, 1};
+  const cuuint32_t every[] = {1, 1, 1, 1};
+  CUtensorMap map;
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, rows.data, sizes, byte_strides, box, every,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    fail(FLASHATTN_FAILURE, "CUDA failed describing a tensor to TMA: error %d", status);
+  }
+  return map;
+}
+
+}  // namespace flashattn::sm90
