@@ -10,10 +10,7 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
 // Enough long and short tiles in a section for the blocks to finish together.
-#ifndef FA_SECTION
-#define FA_SECTION 3
-#endif
-constexpr int kSectionTilesPerBlock = FA_SECTION;
+constexpr int kSectionTilesPerBlock = 3;
 
 // Returns the sum of x over the threads up to this one, and sets `total` to that over all.
 FA_DEVICE int64_t running_sum(int64_t x, int64_t& total) {

@@ -64,16 +64,11 @@ class Turns {
     if (warpgroup == kWarpgroups - 1) pass();
   }
 
-#ifdef FA_NO_TURNS
-  FA_DEVICE void take() const {}
-  FA_DEVICE void pass() const {}
-#else
   FA_DEVICE void take() const { cutlass::arch::NamedBarrier::sync(kPair, warpgroup_); }
 
   FA_DEVICE void pass() const {
     cutlass::arch::NamedBarrier::arrive(kPair, warpgroup_ + 1 < kWarpgroups ? warpgroup_ + 1 : 0);
   }
-#endif
 
   // Takes up the turn that the last warpgroup passed last.
   FA_DEVICE void finish() const {

@@ -1,9 +1,6 @@
 // A warpgroup's asynchronous products of 64 rows, on CuTe's wgmma atoms.
 #pragma once
 
-// Only the atoms are included, which costs little. With cute/tensor.hpp these shapes would add
-// traits.
-#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED
 #include <cute/arch/mma_sm90_desc.hpp>
 #include <cute/arch/mma_sm90_gmma.hpp>
 #include <type_traits>
@@ -38,11 +35,7 @@ struct Atoms;
     using Registers = gmma::MMA_64x##N##x16_F32F16F16_RS<Major::K, kMajorB>;   \
   };
 FA_ATOMS(64)
-FA_ATOMS(80)
-FA_ATOMS(96)
 FA_ATOMS(128)
-FA_ATOMS(176)
-FA_ATOMS(192)
 FA_ATOMS(256)
 #undef FA_ATOMS
 

@@ -11,24 +11,20 @@ struct ForwardShape {
   int value_size;
   int warpgroups;  // that compute; each takes 64 queries of a tile
   int block_keys;
-  int stages;        // of keys, and of values
-  int query_stages;  // with two, the next tile's queries arrive during this one
+  int stages;  // of keys, and of values
   bool queries_in_registers;
   bool staged_output;  // whether shared memory has room to store the output by TMA
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
 };
 
-#ifndef FA_SHAPES
-#define FA_SHAPES                                                            \
-  {64, 64, 3, 128, 3, 2, false, true}, {128, 128, 2, 128, 2, 1, true, true}, \
-      {192, 128, 2, 128, 2, 1, false, false}, {                              \
-    256, 256, 2, 80, 2, 1, false, false                                      \
-  }
-#endif
-
 // Smallest first. CMakeLists.txt builds each for both 16-bit types.
-inline constexpr ForwardShape kForwardShapes[] = {FA_SHAPES};
+inline constexpr ForwardShape kForwardShapes[] = {
+    {64, 64, 4, 64, 4, false, true},
+    {128, 128, 2, 128, 2, true, true},
+    {192, 128, 2, 128, 2, false, false},
+    {256, 256, 2, 64, 2, false, false},
+};
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
 // The kernel's one template parameter.
@@ -42,14 +38,13 @@ struct ForwardConfig {
   static constexpr int kTileRows = kShape.tile_rows();
   static constexpr int kBlockKeys = kShape.block_keys;
   static constexpr int kStages = kShape.stages;
-  static constexpr int kQueryStages = kShape.query_stages;
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr bool kStagedOutput = kShape.staged_output;
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1);
   static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
-  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : kWarpgroups == 3 ? 160 : 112;
+  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : 112;
 };
 
 }  // namespace flashattn::sm90

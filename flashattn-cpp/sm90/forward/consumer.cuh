@@ -175,13 +175,8 @@ class Consumer {
   FA_DEVICE void start_both() {
     turns_.take();
     start_scores();
-#ifdef FA_EARLY_PASS
-    turns_.pass();
-    start_output();
-#else
     start_output();
     turns_.pass();
-#endif
     finish_scores<1>();
   }
 
@@ -248,7 +243,7 @@ class Consumer {
   }
 
   FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
-  FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4][query_ring().stage(tiles_ - 1)]; }
+  FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4]; }
 
   const ForwardParams& params_;
   ForwardShared<Config>& shared_;

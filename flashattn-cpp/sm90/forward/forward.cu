@@ -20,12 +20,8 @@ template <int... kIndex>
 auto launcher(Type type, int shape, std::integer_sequence<int, kIndex...>) {
   using Launcher = void (*)(const Queue&, const ForwardParams&);
   constexpr Launcher kBf16[] = {launch_forward<ForwardConfig<Type::kBf16, kIndex>>...};
-#ifdef FA_BF16_ONLY
-  return kBf16[shape + 0 * int(type)];
-#else
   constexpr Launcher kFp16[] = {launch_forward<ForwardConfig<Type::kFp16, kIndex>>...};
   return type == Type::kBf16 ? kBf16[shape] : kFp16[shape];
-#endif
 }
 
 cuda::SchedulePlan plan_schedule(const Queue& queue, const Attention& a,

@@ -26,15 +26,14 @@ FA_DEVICE void load_queries(const ForwardParams& params, ForwardShared<Config>& 
     const int token = job.sequence.q_start + job.first_query + warpgroup * kWarpgroupRows;
     return Corner(params.a.q, job.batch, token, job.head);
   };
-  if constexpr (Config::kQueryStages == 1 && !Config::kQueriesInRegisters) {
+  if constexpr (!Config::kQueriesInRegisters) {
     for (int w = 0; w < Config::kWarpgroups; ++w) prefetch_tile<QueryTile>(params.q, corner(w));
   }
 #pragma unroll 1
   for (int w = 0; w < Config::kWarpgroups; ++w) {
     auto& ring = shared.q_ring[w];
     ring.acquire(n);
-    load_tile(shared.q[w][ring.stage(n)], params.q, corner(w), ring.barrier(n),
-              CacheHint::EVICT_FIRST);
+    load_tile(shared.q[w], params.q, corner(w), ring.barrier(n), CacheHint::EVICT_FIRST);
   }
 }
 
@@ -54,7 +53,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, ForwardShared<Config>&
     } else {
       if (n > 0 && position < tiles) {
         // A tile that is claimed early cannot go to a block that turns out to be free sooner.
-        if (Config::kQueryStages > 1 || Config::kQueriesInRegisters) {
+        if (Config::kQueriesInRegisters) {
           shared.q_ring[0].acquire(loaded);
         }
         position = params.schedule.position_after(position);

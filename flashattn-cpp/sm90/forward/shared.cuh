@@ -29,14 +29,14 @@ struct ForwardShared {
   using OutputTile = SharedTile<cuda::kWarpRows, Config::kValueSize>;
   struct NoTile {};
 
-  QueryTile q[Config::kWarpgroups][Config::kQueryStages];
+  QueryTile q[Config::kWarpgroups];
   SharedTile<Config::kBlockKeys, Config::kHeadSize> k[Config::kStages];
   SharedTile<Config::kBlockKeys, Config::kValueSize> v[Config::kStages];
   std::conditional_t<Config::kStagedOutput, OutputTile, NoTile> out[Config::kConsumerWarps];
   Job jobs[kJobs];
 
   Ring<kJobs> job_ring;
-  Ring<Config::kQueryStages> q_ring[Config::kWarpgroups];
+  Ring<1> q_ring[Config::kWarpgroups];
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
   Barrier last_values;  // for a block of values that needs cleaning before consumers see it
