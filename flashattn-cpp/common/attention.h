@@ -1,8 +1,8 @@
 // A validated attention call, as back ends receive it.
 #pragma once
 
+#include "common/cache.h"
 #include "common/faults.h"
-#include "common/numbers.h"
 
 namespace flashattn {
 
@@ -14,44 +14,24 @@ inline constexpr int64_t kMaxDiagonal = int64_t{1} << 40;
 // A window this wide hides nothing, whatever the diagonal.
 inline constexpr int64_t kUnbounded = 2 * kMaxDiagonal;
 
-// A tensor indexed by (batch, token, head, channel). Strides count elements. An axis that is
-// absent, as the batch of a ragged tensor is, or that has one element, has stride 0.
-struct Rows {
-  void* data;
-  Type type;
-  int64_t batch_stride;
-  int64_t token_stride;
-  int64_t head_stride;
-  int64_t channel_stride;
-
-  // Where the row's first channel is, in elements from `data`.
-  FA_INLINE int64_t offset(int64_t batch, int64_t token, int64_t head) const {
-    return batch * batch_stride + token * token_stride + head * head_stride;
-  }
-};
-
-// An optional int32 vector in device memory.
-struct Ints {
-  const int32_t* data;
-  int64_t stride;
-
-  FA_INLINE explicit operator bool() const { return data != nullptr; }
-  FA_INLINE int32_t operator[](int64_t i) const { return data[i * stride]; }
-};
-
 // Back ends get no call without a query row: batch, q_tokens and q_heads are positive.
 struct Attention {
   Rows q, k, v, out;
   Rows lse;  // data is null if it is not wanted
   Ints cu_q, cu_k, k_len;
+  Pages pages;
+  Quantisation k_quantisation, v_quantisation;
+  Floats alibi, sinks;
   int batch;
   int q_tokens;  // the extent of q's token axis: Sq, or all tokens if ragged
-  int k_tokens;
+  int k_tokens;  // likewise for k; if it is paged, the keys that a row of the table has room for
   int q_heads;
   int k_heads;
   int head_size;
   int value_size;
   float scale;
+  float softcap;  // 0 if not set
+  bool batch_invariant;
   bool has_diagonal;
   int64_t diagonal;
   int64_t window_left;   // kUnbounded if not set

@@ -1,6 +1,7 @@
 // The table of functions through which the core drives a back end.
 #pragma once
 
+#include "common/append.h"
 #include "common/attention.h"
 #include "common/copy.h"
 #include "common/error.h"
@@ -69,6 +70,7 @@ struct Backend {
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;
   // Refuses a workspace that is too small, by require_workspace.
   Entry<const Queue&, const Attention&, Workspace> attention;
+  Entry<const Queue&, const Append&> append;
 };
 
 inline void require_workspace(Workspace workspace, uint64_t bytes) {

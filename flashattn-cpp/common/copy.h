@@ -38,6 +38,8 @@ struct Copy {
   FA_INLINE void copy_element(Offsets at) const {
     if (to_type != from_type) {
       store_float(to, to_type, at.to, load_float(from, from_type, at.from));
+    } else if (bytes_of(to_type) == 1) {
+      static_cast<uint8_t*>(to)[at.to] = static_cast<const uint8_t*>(from)[at.from];
     } else if (bytes_of(to_type) == 2) {
       static_cast<uint16_t*>(to)[at.to] = static_cast<const uint16_t*>(from)[at.from];
     } else {

@@ -14,7 +14,8 @@ struct Range {
   FA_INLINE int size() const { return greater(end - begin, 0); }
 };
 
-// Query i of sequence b is q's row (b, q_start + i), and key j is k's row (b, k_start + j).
+// Query i of sequence b is q's row (b, q_start + i), and key j is in the slot
+// pages.slot(b, k_start + j).
 struct Sequence {
   int q_start;
   int q_len;
@@ -48,6 +49,11 @@ FA_INLINE Range checked_tokens(Ints offsets, int b, int tokens, Faults* faults, 
   return {0, 0};
 }
 
+// The position of query 0.
+FA_INLINE int64_t diagonal_of(const Attention& a, int q_len, int k_len) {
+  return a.has_diagonal ? a.diagonal : k_len - q_len;
+}
+
 // Reads and checks the lengths of sequence b. Bad ones raise a fault and count as 0.
 FA_INLINE Sequence read_sequence(const Attention& a, int b) {
   const Range queries = checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
@@ -61,13 +67,33 @@ FA_INLINE Sequence read_sequence(const Attention& a, int b) {
   }
   const int q_len = queries.size();
   const int k_len = keys.size();
-  const int64_t diagonal = a.has_diagonal ? a.diagonal : k_len - q_len;
+  const int64_t diagonal = diagonal_of(a, q_len, k_len);
   return {queries.begin,
           q_len,
           keys.begin,
           k_len,
           static_cast<int>(clamped<int64_t>(diagonal - a.window_left, -q_len, k_len)),
           static_cast<int>(clamped<int64_t>(diagonal + a.window_right + 1, -q_len, k_len))};
+}
+
+// Checks the pages of the keys that sequence b's queries see, and raises a fault for a bad one; the
+// sequence then has to be taken as without_keys. Callers may share the work out by `first` and
+// `step`.
+FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, int first = 0,
+                           int step = 1) {
+  if (!a.pages || sequence.q_len == 0) return true;
+  const Range keys = sequence.keys_of_any({0, sequence.q_len});
+  const int end = keys.size() > 0 ? ceil_div(keys.end, a.pages.size) : 0;
+  bool valid = true;
+  for (int i = keys.begin / a.pages.size + first; i < end; i += step) {
+    valid &= a.pages.exists(a.pages.table.at(b, i));
+  }
+  if (!valid) a.faults->raise(Fault::kPageTable, b);
+  return valid;
+}
+
+FA_INLINE Sequence without_keys(const Sequence& s) {
+  return {s.q_start, s.q_len, s.k_start, 0, 0, 0};
 }
 
 }  // namespace flashattn

@@ -27,7 +27,8 @@ enum {
   FLASHATTN_OK = 0,
   /** The host found a bad argument. Nothing has run. */
   FLASHATTN_INVALID_ARGUMENT = 1,
-  /** A kernel found bad offsets or lengths in device memory. The stream stays usable. */
+  /** A kernel found bad offsets, lengths, pages or positions in device memory. The stream stays
+     usable. */
   FLASHATTN_INVALID_DATA = 2,
   /** The call is not possible now, such as a wait during graph capture. */
   FLASHATTN_INVALID_STATE = 3,
@@ -127,8 +128,17 @@ FLASHATTN_API int32_t flashattn_free(flashattn_stream* stream, void* address,
 FLASHATTN_API int32_t flashattn_check_memory(flashattn_stream* stream, const void* address,
                                              uint64_t bytes, flashattn_error* error);
 
-/** Kinds of number, numbered as in DLPack. With `type_bits`: fp32, fp16, bf16 and int32. */
-enum { FLASHATTN_TYPE_INT = 0, FLASHATTN_TYPE_FLOAT = 2, FLASHATTN_TYPE_BFLOAT = 4 };
+/** Kinds of number, numbered as in DLPack. With `type_bits` they give fp32, fp16, bf16, int32 and
+ * the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is FLASHATTN_TYPE_UINT with 4
+ * bits. Its element is a byte that holds two channels, the even one in the low bits. */
+enum {
+  FLASHATTN_TYPE_INT = 0,
+  FLASHATTN_TYPE_UINT = 1,
+  FLASHATTN_TYPE_FLOAT = 2,
+  FLASHATTN_TYPE_BFLOAT = 4,
+  FLASHATTN_TYPE_E4M3 = 10,
+  FLASHATTN_TYPE_E5M2 = 12
+};
 
 enum { FLASHATTN_MAX_RANK = 8 };
 
@@ -148,7 +158,7 @@ typedef struct flashattn_tensor {
   int64_t strides[FLASHATTN_MAX_RANK];
 } flashattn_tensor;
 
-/** Copies between tensors of one shape, rounding to nearest between floating-point types.
+/** Copies between tensors of one shape, rounding to nearest between fp32, fp16 and bf16.
  *
  * Each is on the stream's device or on the CPU. The call is done with CPU memory when it returns,
  * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
@@ -172,13 +182,21 @@ typedef struct flashattn_plan {
   char fallback_reason[256];
 } flashattn_plan;
 
-/** Bits of flashattn_attention_args.options. An option's value is read only if its bit is set. */
+/** Bits of an operation's `options`. An option's value is read only if its bit is set. */
 enum {
   FLASHATTN_CAUSAL = 1,
   FLASHATTN_SCALE = 2,
   FLASHATTN_DIAGONAL = 4,
   FLASHATTN_WINDOW_LEFT = 8,
-  FLASHATTN_WINDOW_RIGHT = 16
+  FLASHATTN_WINDOW_RIGHT = 16,
+  FLASHATTN_SOFTCAP = 32,
+  /** No bit of a sequence's result depends on what else is in the batch. */
+  FLASHATTN_BATCH_INVARIANT = 64,
+  /** Rotary embedding pairs the channels 2n and 2n + 1, or n and n + R / 2. */
+  FLASHATTN_ROTARY_INTERLEAVED = 128,
+  FLASHATTN_ROTARY_HALVES = 256,
+  /** Append computes each new token's scales, and writes them to k_scale and v_scale. */
+  FLASHATTN_DYNAMIC_SCALES = 512
 };
 
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
@@ -196,10 +214,13 @@ typedef struct flashattn_attention_args {
   int64_t diagonal;
   int64_t window_left;
   int64_t window_right;
+  /** Bounds each scaled product x to softcap * tanh(x / softcap). */
+  double softcap;
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
   const flashattn_tensor* q;
-  /** [B, Sk, Hk, D], or [tokens, Hk, D] with cu_k; of q's type. */
+  /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
+   * type or a quantised one. */
   const flashattn_tensor* k;
   /** As k, with Dv last. */
   const flashattn_tensor* v;
@@ -209,6 +230,19 @@ typedef struct flashattn_attention_args {
   const flashattn_tensor* cu_k;
   /** Optional int32 [B]: how many of each sequence's Sk keys count. */
   const flashattn_tensor* k_len;
+  /** Optional int32 [B, M], with k_len: each sequence's pages in order. Only the entries for keys
+   * that some query sees have to be valid. */
+  const flashattn_tensor* page_table;
+  /** Optional fp32 of k's rank, each axis 1 or as long as k's (counted in channels): a quantised u
+   * stands for (u - zero) * scale. The defaults are 0 and 1. */
+  const flashattn_tensor* k_scale;
+  const flashattn_tensor* k_zero;
+  const flashattn_tensor* v_scale;
+  const flashattn_tensor* v_zero;
+  /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
+  const flashattn_tensor* alibi;
+  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
+  const flashattn_tensor* sinks;
 
   /** Output with q's type and shape, but Dv last. */
   const flashattn_tensor* out;
@@ -224,6 +258,55 @@ FLASHATTN_API int32_t flashattn_attention_plan(flashattn_stream* stream,
 FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
                                           const flashattn_attention_args* args, void* workspace,
                                           uint64_t workspace_bytes, flashattn_error* error);
+
+/** Append: writes new keys and values to a cache, from each sequence's k_len on.
+ *
+ * With cos and sin it first rotates R channels of the new keys, and of q. It rounds to nearest, and
+ * saturates quantised types. A sequence that would pass its capacity, or that has a bad length,
+ * page or position, is left out altogether. */
+typedef struct flashattn_append_args {
+  uint64_t size;
+  uint64_t options;
+  /** The first rotated channel. */
+  int64_t rotary_start;
+
+  /** [B, S, Hk, D], or [tokens, Hk, D] with cu_q; fp16, bf16 or fp32. */
+  const flashattn_tensor* k_new;
+  /** As k_new, with Dv last. Absent if, and only if, v is. */
+  const flashattn_tensor* v_new;
+  /** Optional, as k_new but with Hq heads. It is rotated in place. */
+  const flashattn_tensor* q;
+  /** Optional int32 [B + 1]: where each sequence starts in ragged new tokens. */
+  const flashattn_tensor* cu_q;
+  /** Optional fp32 [positions, R / 2], both or neither, with one of FLASHATTN_ROTARY_*. */
+  const flashattn_tensor* cos;
+  const flashattn_tensor* sin;
+  /** Optional int32 [B, S] or [tokens]. By default a token's position is its place in the cache. */
+  const flashattn_tensor* positions;
+
+  /** The cache, as for attention: contiguous or paged, of any type but int32. */
+  const flashattn_tensor* k;
+  const flashattn_tensor* v;
+  /** int32 [B], which is left as it is, since a model's layers share it. */
+  const flashattn_tensor* k_len;
+  const flashattn_tensor* page_table;
+  /** As for attention. Dynamic scales are outputs, with k's shape but for a last axis of 1. */
+  const flashattn_tensor* k_scale;
+  const flashattn_tensor* k_zero;
+  const flashattn_tensor* v_scale;
+  const flashattn_tensor* v_zero;
+  /** Optional int32 [B] output: the lengths after the append. */
+  const flashattn_tensor* new_k_len;
+} flashattn_append_args;
+
+/** Validates a call and describes it without running it. */
+FLASHATTN_API int32_t flashattn_append_plan(flashattn_stream* stream,
+                                            const flashattn_append_args* args, flashattn_plan* plan,
+                                            flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
+                                       void* workspace, uint64_t workspace_bytes,
+                                       flashattn_error* error);
 
 #ifdef __cplusplus
 }

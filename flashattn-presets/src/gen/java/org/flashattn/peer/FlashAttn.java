@@ -40,7 +40,8 @@ public static final int
   FLASHATTN_OK = 0,
   /** The host found a bad argument. Nothing has run. */
   FLASHATTN_INVALID_ARGUMENT = 1,
-  /** A kernel found bad offsets or lengths in device memory. The stream stays usable. */
+  /** A kernel found bad offsets, lengths, pages or positions in device memory. The stream stays
+     usable. */
   FLASHATTN_INVALID_DATA = 2,
   /** The call is not possible now, such as a wait during graph capture. */
   FLASHATTN_INVALID_STATE = 3,
@@ -146,9 +147,17 @@ public static native int flashattn_free(flashattn_stream stream, Pointer _addres
 public static native int flashattn_check_memory(flashattn_stream stream, @Const Pointer _address,
                                              @Cast("uint64_t") long bytes, flashattn_error error);
 
-/** Kinds of number, numbered as in DLPack. With {@code type_bits}: fp32, fp16, bf16 and int32. */
+/** Kinds of number, numbered as in DLPack. With {@code type_bits} they give fp32, fp16, bf16, int32 and
+ * the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is FLASHATTN_TYPE_UINT with 4
+ * bits. Its element is a byte that holds two channels, the even one in the low bits. */
 /** enum  */
-public static final int FLASHATTN_TYPE_INT = 0, FLASHATTN_TYPE_FLOAT = 2, FLASHATTN_TYPE_BFLOAT = 4;
+public static final int
+  FLASHATTN_TYPE_INT = 0,
+  FLASHATTN_TYPE_UINT = 1,
+  FLASHATTN_TYPE_FLOAT = 2,
+  FLASHATTN_TYPE_BFLOAT = 4,
+  FLASHATTN_TYPE_E4M3 = 10,
+  FLASHATTN_TYPE_E5M2 = 12;
 
 /** enum  */
 public static final int FLASHATTN_MAX_RANK = 8;
@@ -156,7 +165,7 @@ public static final int FLASHATTN_MAX_RANK = 8;
 
 
 
-/** Copies between tensors of one shape, rounding to nearest between floating-point types.
+/** Copies between tensors of one shape, rounding to nearest between fp32, fp16 and bf16.
  *
  * Each is on the stream's device or on the CPU. The call is done with CPU memory when it returns,
  * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
@@ -166,14 +175,22 @@ public static native int flashattn_copy(flashattn_stream stream, @Const flashatt
 
 
 
-/** Bits of flashattn_attention_args.options. An option's value is read only if its bit is set. */
+/** Bits of an operation's {@code options}. An option's value is read only if its bit is set. */
 /** enum  */
 public static final int
   FLASHATTN_CAUSAL = 1,
   FLASHATTN_SCALE = 2,
   FLASHATTN_DIAGONAL = 4,
   FLASHATTN_WINDOW_LEFT = 8,
-  FLASHATTN_WINDOW_RIGHT = 16;
+  FLASHATTN_WINDOW_RIGHT = 16,
+  FLASHATTN_SOFTCAP = 32,
+  /** No bit of a sequence's result depends on what else is in the batch. */
+  FLASHATTN_BATCH_INVARIANT = 64,
+  /** Rotary embedding pairs the channels 2n and 2n + 1, or n and n + R / 2. */
+  FLASHATTN_ROTARY_INTERLEAVED = 128,
+  FLASHATTN_ROTARY_HALVES = 256,
+  /** Append computes each new token's scales, and writes them to k_scale and v_scale. */
+  FLASHATTN_DYNAMIC_SCALES = 512;
 // Targeting flashattn_attention_args.java
 
 
@@ -186,6 +203,18 @@ public static native int flashattn_attention_plan(flashattn_stream stream,
 public static native int flashattn_attention(flashattn_stream stream,
                                           @Const flashattn_attention_args args, Pointer workspace,
                                           @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_append_args.java
+
+
+
+/** Validates a call and describes it without running it. */
+public static native int flashattn_append_plan(flashattn_stream stream,
+                                            @Const flashattn_append_args args, flashattn_plan plan,
+                                            flashattn_error error);
+
+public static native int flashattn_append(flashattn_stream stream, @Const flashattn_append_args args,
+                                       Pointer workspace, @Cast("uint64_t") long workspace_bytes,
+                                       flashattn_error error);
 
 // #ifdef __cplusplus
 // #endif

@@ -41,10 +41,13 @@ public class flashattn_attention_args extends Pointer {
   public native @Cast("int64_t") long diagonal(); public native flashattn_attention_args diagonal(long setter);
   public native @Cast("int64_t") long window_left(); public native flashattn_attention_args window_left(long setter);
   public native @Cast("int64_t") long window_right(); public native flashattn_attention_args window_right(long setter);
+  /** Bounds each scaled product x to softcap * tanh(x / softcap). */
+  public native double softcap(); public native flashattn_attention_args softcap(double setter);
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
   public native @Const flashattn_tensor q(); public native flashattn_attention_args q(flashattn_tensor setter);
-  /** [B, Sk, Hk, D], or [tokens, Hk, D] with cu_k; of q's type. */
+  /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
+   * type or a quantised one. */
   public native @Const flashattn_tensor k(); public native flashattn_attention_args k(flashattn_tensor setter);
   /** As k, with Dv last. */
   public native @Const flashattn_tensor v(); public native flashattn_attention_args v(flashattn_tensor setter);
@@ -54,6 +57,19 @@ public class flashattn_attention_args extends Pointer {
   public native @Const flashattn_tensor cu_k(); public native flashattn_attention_args cu_k(flashattn_tensor setter);
   /** Optional int32 [B]: how many of each sequence's Sk keys count. */
   public native @Const flashattn_tensor k_len(); public native flashattn_attention_args k_len(flashattn_tensor setter);
+  /** Optional int32 [B, M], with k_len: each sequence's pages in order. Only the entries for keys
+   * that some query sees have to be valid. */
+  public native @Const flashattn_tensor page_table(); public native flashattn_attention_args page_table(flashattn_tensor setter);
+  /** Optional fp32 of k's rank, each axis 1 or as long as k's (counted in channels): a quantised u
+   * stands for (u - zero) * scale. The defaults are 0 and 1. */
+  public native @Const flashattn_tensor k_scale(); public native flashattn_attention_args k_scale(flashattn_tensor setter);
+  public native @Const flashattn_tensor k_zero(); public native flashattn_attention_args k_zero(flashattn_tensor setter);
+  public native @Const flashattn_tensor v_scale(); public native flashattn_attention_args v_scale(flashattn_tensor setter);
+  public native @Const flashattn_tensor v_zero(); public native flashattn_attention_args v_zero(flashattn_tensor setter);
+  /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
+  public native @Const flashattn_tensor alibi(); public native flashattn_attention_args alibi(flashattn_tensor setter);
+  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
+  public native @Const flashattn_tensor sinks(); public native flashattn_attention_args sinks(flashattn_tensor setter);
 
   /** Output with q's type and shape, but Dv last. */
   public native @Const flashattn_tensor out(); public native flashattn_attention_args out(flashattn_tensor setter);

@@ -1,0 +1,179 @@
+// A validated append, and its arithmetic, which every back end shares.
+#pragma once
+
+#include "common/sequence.h"
+
+namespace flashattn {
+
+// Rotates `pairs` pairs of channels, from channel `start` on; none without tables.
+struct Rotary {
+  Matrix<const float> cos, sin;
+  int positions;
+  int pairs;
+  int start;
+  bool interleaved;
+
+  FA_INLINE int first_of(int pair) const { return start + (interleaved ? 2 * pair : pair); }
+  FA_INLINE int second_of(int pair) const { return first_of(pair) + (interleaved ? 1 : pairs); }
+
+  // One channel of the row at `origin`, as it is after the rotation.
+  FA_INLINE float apply(const Rows& t, int64_t origin, int channel, int position) const {
+    const float x = load_float(t.data, t.type, origin + channel * t.channel_stride);
+    const int i = channel - start;
+    if (i < 0 || i >= 2 * pairs) return x;
+    const int pair = interleaved ? i / 2 : (i < pairs ? i : i - pairs);
+    const bool is_first = channel == first_of(pair);
+    const int other = is_first ? second_of(pair) : first_of(pair);
+    const float y = load_float(t.data, t.type, origin + other * t.channel_stride);
+    return x * cos.at(position, pair) + (is_first ? -y : y) * sin.at(position, pair);
+  }
+};
+
+// Keys or values: the new rows, and the cache that they go to.
+struct AppendSide {
+  Rows fresh;
+  Rows cache;
+  Quantisation quantisation;
+  int channels;  // 0 if there are no values
+};
+
+// Back ends get no call without a sequence, but there may be no new token.
+struct Append {
+  AppendSide k, v;
+  Rows q;
+  Ints cu_q, k_len;
+  Strided<int32_t> new_k_len;
+  Matrix<const int32_t> positions;  // by (batch, token)
+  Pages pages;
+  Rotary rotary;
+  int batch;
+  int tokens;    // the extent of the new tokens' axis
+  int capacity;  // of one sequence
+  int q_heads;   // 0 if there is no q to rotate
+  int k_heads;
+  bool dynamic_scales;
+  Faults* faults;
+};
+
+// One sequence's new tokens, and its length before them.
+struct Addition {
+  int b;
+  Range tokens;
+  int length;
+
+  FA_INLINE int place(int token) const { return length + (token - tokens.begin); }
+  FA_INLINE int position(const Append& a, int token) const {
+    return a.positions ? a.positions.at(b, token) : place(token);
+  }
+};
+
+FA_INLINE Addition read_addition(const Append& a, int b) {
+  return {b, checked_tokens(a.cu_q, b, a.tokens, a.faults, Fault::kCuQ), a.k_len[b]};
+}
+
+// Checks the room, the pages and the positions, and raises a fault if one is bad; the sequence is
+// then left out. Callers may share the work out by `first` and `step`.
+FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0, int step = 1) {
+  Fault fault = Fault::kCount;
+  if (s.length < 0 || s.length > a.capacity) {
+    fault = Fault::kKLen;
+  } else if (s.tokens.size() > a.capacity - s.length) {
+    fault = Fault::kCapacity;
+  } else {
+    for (int token = s.tokens.begin + first; token < s.tokens.end; token += step) {
+      const int position = s.position(a, token);
+      if (a.rotary.pairs > 0 && (position < 0 || position >= a.rotary.positions)) {
+        fault = Fault::kPositions;
+      }
+      if (a.pages && !a.pages.exists(a.pages.slot(s.b, s.place(token)).page)) {
+        fault = Fault::kPageTable;
+      }
+    }
+  }
+  if (fault != Fault::kCount) a.faults->raise(fault, s.b);
+  return fault == Fault::kCount;
+}
+
+// The least scale under which x does not saturate; 0 if no scale helps.
+FA_INLINE float scale_to_fit(Type type, float x, float zero) {
+  const float room = (x > 0 ? highest_of(type) : lowest_of(type)) - zero;
+  const float scale = x / room;
+  return scale > 0 && scale < kInfinity ? scale : 0;
+}
+
+// The functions below work on one row with a Team: the threads that share out its channels, with
+// `rank()`, `size()` and `max(x)` over all of them.
+
+template <class Team>
+FA_INLINE void rotate_query(const Append& a, const Addition& s, int token, int head, Team team) {
+  const int64_t origin = a.q.offset(s.b, token, head);
+  const int position = s.position(a, token);
+  for (int pair = team.rank(); pair < a.rotary.pairs; pair += team.size()) {
+    const int first = a.rotary.first_of(pair);
+    const int second = a.rotary.second_of(pair);
+    const float x = a.rotary.apply(a.q, origin, first, position);
+    const float y = a.rotary.apply(a.q, origin, second, position);
+    store_float(a.q.data, a.q.type, origin + first * a.q.channel_stride, x);
+    store_float(a.q.data, a.q.type, origin + second * a.q.channel_stride, y);
+  }
+}
+
+template <class Team>
+FA_INLINE void append_row(const Append& a, const AppendSide& side, const Rotary& rotary,
+                          const Addition& s, int token, int head, Team team) {
+  const Rows& cache = side.cache;
+  const Quantisation& quantisation = side.quantisation;
+  const Slot slot = a.pages.slot(s.b, s.place(token));
+  const int64_t from = side.fresh.offset(s.b, token, head);
+  const int64_t to = cache.offset(slot.page, slot.token, head);
+  const int position = s.position(a, token);
+  if (!is_quantised(cache.type)) {
+    for (int c = team.rank(); c < side.channels; c += team.size()) {
+      store_float(cache.data, cache.type, to + c * cache.channel_stride,
+                  rotary.apply(side.fresh, from, c, position));
+    }
+    return;
+  }
+
+  float own_scale = 0;
+  if (a.dynamic_scales) {
+    for (int c = team.rank(); c < side.channels; c += team.size()) {
+      const float x = rotary.apply(side.fresh, from, c, position);
+      own_scale = greater(own_scale, scale_to_fit(cache.type, x, quantisation.zero(slot, head, c)));
+    }
+    own_scale = team.max(own_scale);
+    const Rows& scales = quantisation.scales;
+    if (team.rank() == 0) {
+      static_cast<float*>(scales.data)[scales.offset(slot.page, slot.token, head)] = own_scale;
+    }
+  }
+  const int per_byte = channels_per_element(cache.type);
+  for (int i = team.rank(); i * per_byte < side.channels; i += team.size()) {
+    uint32_t byte = 0;
+    for (int half = 0; half < per_byte; ++half) {
+      const int c = i * per_byte + half;
+      const float scale = a.dynamic_scales ? own_scale : quantisation.scale(slot, head, c);
+      const float steps = scale != 0 ? rotary.apply(side.fresh, from, c, position) / scale : 0;
+      byte |= to_code(cache.type, steps + quantisation.zero(slot, head, c)) << (4 * half);
+    }
+    static_cast<uint8_t*>(cache.data)[to + i * cache.channel_stride] = static_cast<uint8_t>(byte);
+  }
+}
+
+// A token has a row for each key head, each value head and each rotated query head.
+FA_INLINE int rows_per_token(const Append& a) {
+  return (a.v.channels > 0 ? 2 : 1) * a.k_heads + a.q_heads;
+}
+
+template <class Team>
+FA_INLINE void append_token_row(const Append& a, const Addition& s, int token, int row, Team team) {
+  if (row < a.q_heads) {
+    rotate_query(a, s, token, row, team);
+  } else if (row < a.q_heads + a.k_heads) {
+    append_row(a, a.k, a.rotary, s, token, row - a.q_heads, team);
+  } else {
+    append_row(a, a.v, Rotary{}, s, token, row - a.q_heads - a.k_heads, team);
+  }
+}
+
+}  // namespace flashattn
