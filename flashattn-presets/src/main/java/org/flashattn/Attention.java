@@ -33,7 +33,9 @@ public final class Attention {
     SCALE(FlashAttn.FLASHATTN_SCALE),
     DIAGONAL(FlashAttn.FLASHATTN_DIAGONAL),
     WINDOW_LEFT(FlashAttn.FLASHATTN_WINDOW_LEFT),
-    WINDOW_RIGHT(FlashAttn.FLASHATTN_WINDOW_RIGHT);
+    WINDOW_RIGHT(FlashAttn.FLASHATTN_WINDOW_RIGHT),
+    SOFTCAP(FlashAttn.FLASHATTN_SOFTCAP),
+    BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT);
 
     private final long bit;
 
@@ -41,20 +43,22 @@ public final class Attention {
       this.bit = bit;
     }
 
-    flashattn_attention_args set(flashattn_attention_args args, Number value) {
+    flashattn_attention_args set(flashattn_attention_args args, Object value) {
       return switch (this) {
-        case SCALE -> args.scale(value.doubleValue());
-        case DIAGONAL -> args.diagonal(value.longValue());
-        case WINDOW_LEFT -> args.window_left(value.longValue());
-        case WINDOW_RIGHT -> args.window_right(value.longValue());
+        case SCALE -> args.scale((Double) value);
+        case DIAGONAL -> args.diagonal((Long) value);
+        case WINDOW_LEFT -> args.window_left((Long) value);
+        case WINDOW_RIGHT -> args.window_right((Long) value);
+        case SOFTCAP -> args.softcap((Double) value);
+        case BATCH_INVARIANT -> args;
       };
     }
   }
 
   private final boolean causal;
-  private final Map<Option, Number> options;
+  private final Map<Option, Object> options;
 
-  private Attention(boolean causal, Map<Option, Number> options) {
+  private Attention(boolean causal, Map<Option, Object> options) {
     this.causal = causal;
     this.options = options;
   }
@@ -115,6 +119,24 @@ public final class Attention {
    */
   public Attention windowRight(long right) {
     return with(Option.WINDOW_RIGHT, right);
+  }
+
+  /**
+   * {@return this attention with each scaled product x bounded to softcap * tanh(x / softcap)}
+   *
+   * @param softcap a positive, finite number
+   */
+  public Attention softcap(double softcap) {
+    return with(Option.SOFTCAP, softcap);
+  }
+
+  /**
+   * {@return this attention with no bit of a sequence's result depending on what else is in the
+   * batch} Otherwise a GPU cuts the keys among its cores to suit the whole batch, which is faster,
+   * but changes the order of the sums.
+   */
+  public Attention batchInvariant() {
+    return with(Option.BATCH_INVARIANT, true);
   }
 
   /**
@@ -192,8 +214,8 @@ public final class Attention {
         (option, value) -> option.set(args, value).options(args.options() | option.bit));
   }
 
-  private Attention with(Option option, Number value) {
-    Map<Option, Number> more = new EnumMap<>(options);
+  private Attention with(Option option, Object value) {
+    Map<Option, Object> more = new EnumMap<>(options);
     more.put(option, value);
     return new Attention(causal, more);
   }

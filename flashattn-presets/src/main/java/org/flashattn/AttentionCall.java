@@ -3,8 +3,6 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import org.bytedeco.javacpp.Loader;
-import org.bytedeco.javacpp.Pointer;
-import org.flashattn.AttentionInputs.Slot;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_attention_args;
 
@@ -14,69 +12,50 @@ final class AttentionCall {
   private final AttentionInputs inputs;
   private final Operands operands = new Operands();
   private final flashattn_attention_args args;
+  private final Call<flashattn_attention_args> call;
 
   AttentionCall(DeviceStream stream, Attention attention, AttentionInputs inputs) {
-    this.stream = requireNonNull(stream, "stream is null");
+    this.stream = stream;
     this.inputs = requireNonNull(inputs, "inputs is null");
     args = operands.struct(flashattn_attention_args.class, flashattn_attention_args::new);
     args.size(Loader.sizeof(flashattn_attention_args.class));
     attention.describe(args);
     inputs.describe(args, operands);
+    call =
+        new Call<>(
+            stream,
+            operands,
+            args,
+            FlashAttn::flashattn_attention_plan,
+            FlashAttn::flashattn_attention);
   }
 
   /** Validates the call. */
   Plan plan() {
-    return Plan.of(
-        stream,
-        operands,
-        plan -> (peer, error) -> FlashAttn.flashattn_attention_plan(peer, args, plan, error));
+    return call.plan();
   }
 
   PreparedCall prepare(AttentionResult into) {
     requireNonNull(into, "into is null").describe(args, operands);
-    Plan plan = plan();
-    Storage workspace = stream.allocate(plan.workspaceBytes());
-    return new PreparedCall(operands, launch(workspace), workspace, plan);
+    return call.prepare();
   }
 
   /** Allocates the outputs and queues the call. */
   AttentionResult forward() {
-    return stream.exclusively(
-        () -> {
-          Plan plan = plan();
-          Layout queries = inputs.get(Slot.Q).layout();
-          long[] shape = queries.shape();
-          shape[shape.length - 1] = inputs.get(Slot.V).size(-1);
-          Tensor output = stream.tensor(inputs.get(Slot.Q).type(), shape);
-          Tensor lse = null;
-          try {
-            lse = stream.tensor(DataType.FP32, queries.select(-1, 0).shape());
-            AttentionResult result = AttentionResult.of(output, lse);
-            result.describe(args, operands);
-            stream.call(operands, launch(stream.sharedWorkspace(plan.workspaceBytes())));
-            return result;
-          } catch (RuntimeException | Error e) {
-            discard(e, output, lse);
-            throw e;
-          }
-        });
+    return stream.exclusively(() -> Allocations.allOrNone(stream, this::forward));
   }
 
-  private static void discard(Throwable cause, Tensor... tensors) {
-    for (Tensor tensor : tensors) {
-      try {
-        if (tensor != null) {
-          tensor.close();
-        }
-      } catch (RuntimeException e) {
-        cause.addSuppressed(e);
-      }
-    }
-  }
-
-  private DeviceStream.Function launch(Storage workspace) {
-    Pointer memory = Native.pointer(workspace.region().address());
-    long bytes = workspace.region().bytes();
-    return (peer, error) -> FlashAttn.flashattn_attention(peer, args, memory, bytes, error);
+  private AttentionResult forward(Allocations allocations) {
+    Plan plan = plan();
+    Tensor q = inputs.queries();
+    long[] shape = q.shape();
+    shape[shape.length - 1] = inputs.valueSize();
+    AttentionResult result =
+        AttentionResult.of(
+            allocations.tensor(q.type(), shape),
+            allocations.tensor(DataType.FP32, q.layout().select(-1, 0).shape()));
+    result.describe(args, operands);
+    call.run(plan);
+    return result;
   }
 }

@@ -1,69 +1,36 @@
 package org.flashattn;
 
-import static java.util.Objects.requireNonNull;
-
-import java.util.EnumMap;
-import java.util.Locale;
-import java.util.Map;
-import java.util.function.BiConsumer;
+import org.flashattn.Slots.Slot;
 import org.flashattn.peer.flashattn_attention_args;
-import org.flashattn.peer.flashattn_tensor;
 
 /**
  * The tensors that attention reads. Immutable: each method returns a new object.
  *
- * <p>Offsets and lengths are {@link DataType#INT32} tensors on the same device as the others, and
- * kernels read them each time they run. A kernel that finds a bad one treats the sequence as empty,
- * and {@link DeviceStream#synchronize} then throws. Messages call them {@code cu_q}, {@code cu_k}
- * and {@code k_len}.
+ * <p>Offsets, lengths and pages are {@link DataType#INT32} tensors on the same device as the
+ * others, and kernels read them each time they run. A kernel that finds a bad one treats the
+ * sequence as empty, and {@link DeviceStream#synchronize} then throws. Messages call them {@code
+ * cu_q}, {@code cu_k}, {@code k_len} and {@code page_table}.
  */
 public final class AttentionInputs {
-  /** Named as in the C ABI. */
-  enum Slot {
-    Q,
-    K,
-    V,
-    CU_Q,
-    CU_K,
-    K_LEN;
+  private final Slots slots;
 
-    String label() {
-      return name().toLowerCase(Locale.ROOT);
-    }
-
-    BiConsumer<flashattn_attention_args, flashattn_tensor> setter() {
-      return switch (this) {
-        case Q -> flashattn_attention_args::q;
-        case K -> flashattn_attention_args::k;
-        case V -> flashattn_attention_args::v;
-        case CU_Q -> flashattn_attention_args::cu_q;
-        case CU_K -> flashattn_attention_args::cu_k;
-        case K_LEN -> flashattn_attention_args::k_len;
-      };
-    }
-  }
-
-  private final Map<Slot, Tensor> tensors;
-
-  private AttentionInputs(Map<Slot, Tensor> tensors) {
-    this.tensors = tensors;
+  private AttentionInputs(Slots slots) {
+    this.slots = slots;
   }
 
   /**
-   * {@return queries, keys and values of one floating-point type, with any strides}
+   * {@return queries, keys and values, with any strides}
    *
    * <p>D and Dv are 1 to 576. Hq is a multiple of Hk, and query head h reads key head h / (Hq /
    * Hk).
    *
-   * @param q [B, Sq, Hq, D], or [tokens, Hq, D] with {@link #queryOffsets}
-   * @param k [B, Sk, Hk, D], or [tokens, Hk, D] with {@link #keyOffsets}
+   * @param q [B, Sq, Hq, D], or [tokens, Hq, D] with {@link #queryOffsets}; FP16, BF16 or FP32
+   * @param k [B, Sk, Hk, D]; [tokens, Hk, D] with {@link #keyOffsets}; or [pages, page size, Hk, D]
+   *     with {@link #pageTable}. Of q's type or an 8-bit one
    * @param v as k, with Dv last
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
-    return new AttentionInputs(new EnumMap<>(Slot.class))
-        .with(Slot.Q, q)
-        .with(Slot.K, k)
-        .with(Slot.V, v);
+    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v));
   }
 
   /**
@@ -85,26 +52,91 @@ public final class AttentionInputs {
   }
 
   /**
-   * {@return these inputs with padded keys and values} The padding may hold anything, NaN included.
+   * {@return these inputs with padded or paged keys and values} The padding may hold anything, NaN
+   * included.
    *
-   * @param kLen [B]: how many of each sequence's Sk keys count
+   * @param kLen [B]: how many of each sequence's keys count
    */
   public AttentionInputs keyLengths(Tensor kLen) {
     return with(Slot.K_LEN, kLen);
   }
 
-  Tensor get(Slot slot) {
-    return tensors.get(slot);
+  /**
+   * {@return these inputs with keys and values in pages of any size} They also need {@link
+   * #keyLengths}.
+   *
+   * @param pageTable [B, M]: each sequence's pages in order. Only the entries for keys that some
+   *     query sees have to be valid
+   */
+  public AttentionInputs pageTable(Tensor pageTable) {
+    return with(Slot.PAGE_TABLE, pageTable);
+  }
+
+  /**
+   * {@return these inputs with a scale for a quantised k other than 1}
+   *
+   * @param quantization what the stored keys stand for
+   */
+  public AttentionInputs keyQuantization(Quantization quantization) {
+    return new AttentionInputs(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization));
+  }
+
+  /**
+   * {@return these inputs with a scale for a quantised v other than 1}
+   *
+   * @param quantization what the stored values stand for
+   */
+  public AttentionInputs valueQuantization(Quantization quantization) {
+    return new AttentionInputs(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization));
+  }
+
+  /**
+   * {@return these inputs with ALiBi, a penalty on distance}
+   *
+   * @param slopes {@link DataType#FP32} [Hq]: slopes[h] * |p - j| is subtracted from the score of
+   *     the query at position p for key j
+   */
+  public AttentionInputs alibi(Tensor slopes) {
+    return with(Slot.ALIBI, slopes);
+  }
+
+  /**
+   * {@return these inputs with an attention sink for each head}
+   *
+   * @param sinks {@link DataType#FP32} [Hq]: the score of one more key that all queries see, and
+   *     whose value is 0
+   */
+  public AttentionInputs sinks(Tensor sinks) {
+    return with(Slot.SINKS, sinks);
+  }
+
+  Tensor queries() {
+    return slots.get(Slot.Q);
+  }
+
+  /** Dv, in channels. */
+  long valueSize() {
+    Tensor v = slots.get(Slot.V);
+    return v.size(-1) * v.type().channels();
   }
 
   void describe(flashattn_attention_args args, Operands operands) {
-    tensors.forEach(
-        (slot, tensor) -> slot.setter().accept(args, operands.input(slot.label(), tensor)));
+    args.q(slots.input(Slot.Q, operands))
+        .k(slots.input(Slot.K, operands))
+        .v(slots.input(Slot.V, operands))
+        .cu_q(slots.input(Slot.CU_Q, operands))
+        .cu_k(slots.input(Slot.CU_K, operands))
+        .k_len(slots.input(Slot.K_LEN, operands))
+        .page_table(slots.input(Slot.PAGE_TABLE, operands))
+        .k_scale(slots.input(Slot.K_SCALE, operands))
+        .k_zero(slots.input(Slot.K_ZERO, operands))
+        .v_scale(slots.input(Slot.V_SCALE, operands))
+        .v_zero(slots.input(Slot.V_ZERO, operands))
+        .alibi(slots.input(Slot.ALIBI, operands))
+        .sinks(slots.input(Slot.SINKS, operands));
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {
-    Map<Slot, Tensor> more = new EnumMap<>(tensors);
-    more.put(slot, requireNonNull(tensor, () -> slot.label() + " is null"));
-    return new AttentionInputs(more);
+    return new AttentionInputs(slots.with(slot, tensor));
   }
 }

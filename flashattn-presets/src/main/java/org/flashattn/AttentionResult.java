@@ -39,7 +39,8 @@ public final class AttentionResult implements AutoCloseable {
   }
 
   /**
-   * {@return ln(sum of e^score) for each query and head; negative infinity if it sees no key}
+   * {@return ln(sum of e^score) for each query and head; negative infinity, or the head's sink, if
+   * it sees no key}
    *
    * @throws IllegalStateException if this result was made without it
    */

@@ -2,36 +2,74 @@ package org.flashattn;
 
 import org.flashattn.peer.FlashAttn;
 
-/** The type of a tensor's elements. */
+/**
+ * The type of a tensor's elements.
+ *
+ * <p>The 8-bit types are for caches, with a {@link Quantization}. {@link Append} converts to them;
+ * a copy takes them only to their own type.
+ */
 public enum DataType {
   /** IEEE 754 single precision. */
-  FP32(FlashAttn.FLASHATTN_TYPE_FLOAT, 32),
+  FP32(FlashAttn.FLASHATTN_TYPE_FLOAT, 32, 1),
   /** IEEE 754 half precision. */
-  FP16(FlashAttn.FLASHATTN_TYPE_FLOAT, 16),
+  FP16(FlashAttn.FLASHATTN_TYPE_FLOAT, 16, 1),
   /** Bfloat16: the range of {@link #FP32}, with 8 significant bits. */
-  BF16(FlashAttn.FLASHATTN_TYPE_BFLOAT, 16),
-  /** A signed integer, for offsets and lengths. */
-  INT32(FlashAttn.FLASHATTN_TYPE_INT, 32);
+  BF16(FlashAttn.FLASHATTN_TYPE_BFLOAT, 16, 1),
+  /** A signed integer, for offsets, lengths, pages and positions. */
+  INT32(FlashAttn.FLASHATTN_TYPE_INT, 32, 1),
+  /** An integer from -128 to 127. */
+  INT8(FlashAttn.FLASHATTN_TYPE_INT, 8, 1),
+  /** An integer from 0 to 255. */
+  UINT8(FlashAttn.FLASHATTN_TYPE_UINT, 8, 1),
+  /**
+   * A byte that holds two channels, each from 0 to 15, the even one in the low bits. A cache's last
+   * axis is therefore half its head size.
+   */
+  UINT4X2(FlashAttn.FLASHATTN_TYPE_UINT, 4, 2),
+  /** OCP fp8 with 4 bits of exponent and 3 of mantissa, up to 448. */
+  E4M3(FlashAttn.FLASHATTN_TYPE_E4M3, 8, 1),
+  /** OCP fp8 with 5 bits of exponent and 2 of mantissa, up to 57,344. */
+  E5M2(FlashAttn.FLASHATTN_TYPE_E5M2, 8, 1);
 
   private final int code;
-  private final int bits;
+  private final int channelBits;
+  private final int channels;
 
-  DataType(int code, int bits) {
+  DataType(int code, int channelBits, int channels) {
     this.code = code;
-    this.bits = bits;
+    this.channelBits = channelBits;
+    this.channels = channels;
   }
 
-  /** {@return the size of one element in bits} */
+  /** {@return the size of one element in bits, which is 8 for the pair of {@link #UINT4X2}} */
   public int bits() {
-    return bits;
+    return channelBits * channels;
   }
 
   int code() {
     return code;
   }
 
+  /** The C ABI's type_bits. */
+  int channelBits() {
+    return channelBits;
+  }
+
+  /** How many channels one element holds. */
+  int channels() {
+    return channels;
+  }
+
+  boolean isQuantized() {
+    return channelBits <= Byte.SIZE;
+  }
+
+  boolean isUnsigned() {
+    return code == FlashAttn.FLASHATTN_TYPE_UINT;
+  }
+
   /** The bytes that so many elements fill. A {@link Layout}'s counts never overflow here. */
   long bytes(long elements) {
-    return elements * bits / Byte.SIZE;
+    return elements * bits() / Byte.SIZE;
   }
 }

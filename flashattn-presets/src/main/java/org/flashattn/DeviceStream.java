@@ -140,7 +140,7 @@ public final class DeviceStream implements AutoCloseable {
   /**
    * Waits for the queued work, then does what {@link #check} does.
    *
-   * @throws IllegalArgumentException if a kernel has found bad offsets or lengths
+   * @throws IllegalArgumentException if a kernel has found bad offsets, lengths, pages or positions
    * @throws IllegalStateException while a graph is being captured
    */
   public void synchronize() {
@@ -148,8 +148,8 @@ public final class DeviceStream implements AutoCloseable {
   }
 
   /**
-   * Reports, once, bad offsets or lengths that finished work has found. It does not wait, and is
-   * for callers who wait by other means, such as events. The stream stays usable.
+   * Reports, once, bad offsets, lengths, pages or positions that finished work has found. It does
+   * not wait, and is for callers who wait by other means, such as events. The stream stays usable.
    *
    * @throws IllegalArgumentException naming the tensor, if a kernel has found any
    */
@@ -201,6 +201,16 @@ public final class DeviceStream implements AutoCloseable {
     try {
       requireOpen();
       return action.get();
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  void runExclusively(Runnable action) {
+    lock.lock();
+    try {
+      requireOpen();
+      action.run();
     } finally {
       lock.unlock();
     }

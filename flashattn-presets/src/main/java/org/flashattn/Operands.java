@@ -48,7 +48,7 @@ final class Operands {
             .device_type(region.device().backend().deviceType())
             .device_id(region.device().index())
             .type_code((short) type.code())
-            .type_bits((short) type.bits())
+            .type_bits((short) type.channelBits())
             .rank(layout.rank());
     tensor._capacity(region.bytes() - start);
     long[] shape = layout.shape();

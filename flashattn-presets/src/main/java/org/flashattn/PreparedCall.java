@@ -6,6 +6,7 @@ package org.flashattn;
  * <p>Each run reads the tensors' present contents, lengths and offsets included.
  *
  * @see Attention#prepare
+ * @see Append#prepare
  */
 public final class PreparedCall implements AutoCloseable {
   private final Operands operands;

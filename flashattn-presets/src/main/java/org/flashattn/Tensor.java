@@ -16,7 +16,7 @@ import java.nio.ByteBuffer;
  * elements in row-major order; copy a tensor that is too large for one in slices.
  */
 public final class Tensor implements AutoCloseable {
-  private static final int MAX_ARRAY_LENGTH = Integer.MAX_VALUE - 8;
+  static final int MAX_ARRAY_LENGTH = Integer.MAX_VALUE - 8;
 
   private final Storage storage;
   private final DataType type;
@@ -150,7 +150,7 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
-   * Fills a floating-point tensor, rounding to nearest.
+   * Fills an FP32, FP16 or BF16 tensor, rounding to nearest.
    *
    * @param values one for each element
    * @return this tensor
@@ -187,7 +187,8 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
-   * Fills the tensor from another, rounding to nearest between floating-point types.
+   * Fills the tensor from another, rounding to nearest among FP32, FP16 and BF16. The other types
+   * are copied only to their own.
    *
    * <p>A copy from a GPU to the CPU runs on the source's stream, and any other on this tensor's.
    *
@@ -199,7 +200,7 @@ public final class Tensor implements AutoCloseable {
     return this;
   }
 
-  /** {@return the elements of a floating-point tensor} */
+  /** {@return the elements of an FP32, FP16 or BF16 tensor} */
   public float[] toFloatArray() {
     float[] values = new float[arrayLength()];
     Copies.read(this, DataType.FP32, (from, at, n) -> from.asFloatBuffer().get(values, at, n));

@@ -1,0 +1,47 @@
+package org.flashattn;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Function;
+
+/** Tensors that are allocated together: all of them, or none. */
+final class Allocations {
+  private final DeviceStream stream;
+  private final List<Tensor> tensors = new ArrayList<>();
+
+  private Allocations(DeviceStream stream) {
+    this.stream = stream;
+  }
+
+  /** Runs an action that allocates, and frees what it has allocated if it throws. */
+  static <T> T allOrNone(DeviceStream stream, Function<Allocations, T> action) {
+    Allocations allocations = new Allocations(stream);
+    try {
+      return action.apply(allocations);
+    } catch (RuntimeException | Error e) {
+      allocations.discard(e);
+      throw e;
+    }
+  }
+
+  Tensor tensor(DataType type, long... shape) {
+    Tensor tensor = stream.tensor(type, shape);
+    tensors.add(tensor);
+    return tensor;
+  }
+
+  /** Frees the tensors. During graph capture the first one refuses, and all stay open. */
+  void close() {
+    tensors.forEach(Tensor::close);
+  }
+
+  private void discard(Throwable cause) {
+    for (Tensor tensor : tensors) {
+      try {
+        tensor.close();
+      } catch (RuntimeException e) {
+        cause.addSuppressed(e);
+      }
+    }
+  }
+}

@@ -1,0 +1,141 @@
+package org.flashattn;
+
+import org.flashattn.Slots.Slot;
+import org.flashattn.peer.FlashAttn;
+import org.flashattn.peer.flashattn_append_args;
+import org.flashattn.peer.flashattn_tensor;
+
+/**
+ * The tensors that an {@link Append} reads and writes. Immutable: each method returns a new object.
+ *
+ * <p>Offsets, lengths, pages and positions are {@link DataType#INT32} tensors on the same device as
+ * the others, and kernels read them each time they run. What is written must not overlap the other
+ * tensors. Messages use the C names, such as {@code k_new}, {@code cu_q} and {@code k_len}.
+ */
+public final class AppendInputs {
+  private final Slots slots;
+  private final boolean dynamicScales;
+
+  private AppendInputs(Slots slots, boolean dynamicScales) {
+    this.slots = slots;
+    this.dynamicScales = dynamicScales;
+  }
+
+  /**
+   * {@return new tokens and the cache that takes them, with any strides}
+   *
+   * @param newKeys [B, S, Hk, D], or [tokens, Hk, D] with {@link #queryOffsets}; FP16, BF16 or FP32
+   * @param newValues as newKeys, with Dv last
+   * @param k [B, capacity, Hk, D], or [pages, page size, Hk, D] with {@link #pageTable}; of any
+   *     type but INT32
+   * @param v as k, with Dv last
+   * @param keyLengths [B]: how many tokens each sequence has before the append. It is left as it
+   *     is, since a model's layers share it
+   */
+  public static AppendInputs of(
+      Tensor newKeys, Tensor newValues, Tensor k, Tensor v, Tensor keyLengths) {
+    return new AppendInputs(
+        Slots.EMPTY
+            .with(Slot.K_NEW, newKeys)
+            .with(Slot.V_NEW, newValues)
+            .with(Slot.K, k)
+            .with(Slot.V, v)
+            .with(Slot.K_LEN, keyLengths),
+        /* dynamicScales= */ false);
+  }
+
+  /**
+   * {@return these inputs with queries, which an {@link Append#rotary} rotates in place}
+   *
+   * @param q as the new keys, with Hq heads
+   */
+  public AppendInputs queries(Tensor q) {
+    return with(slots.with(Slot.Q, q));
+  }
+
+  /**
+   * {@return these inputs with ragged new tokens}
+   *
+   * @param cuQ [B + 1]: sequence b has the tokens from cuQ[b] to before cuQ[b + 1], possibly none
+   */
+  public AppendInputs queryOffsets(Tensor cuQ) {
+    return with(slots.with(Slot.CU_Q, cuQ));
+  }
+
+  /**
+   * {@return these inputs with a paged cache}
+   *
+   * @param pageTable [B, M]: each sequence's pages in order, those for the new tokens included
+   */
+  public AppendInputs pageTable(Tensor pageTable) {
+    return with(slots.with(Slot.PAGE_TABLE, pageTable));
+  }
+
+  /**
+   * {@return these inputs with other positions for {@link Rotary} than the places in the cache}
+   *
+   * @param positions [B, S] or [tokens]: each new token's row of cos and sin
+   */
+  public AppendInputs positions(Tensor positions) {
+    return with(slots.with(Slot.POSITIONS, positions));
+  }
+
+  /**
+   * {@return these inputs with a scale for a quantised k other than 1}
+   *
+   * @param quantization the one that attention over this cache is given
+   */
+  public AppendInputs keyQuantization(Quantization quantization) {
+    return with(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization));
+  }
+
+  /**
+   * {@return these inputs with a scale for a quantised v other than 1}
+   *
+   * @param quantization the one that attention over this cache is given
+   */
+  public AppendInputs valueQuantization(Quantization quantization) {
+    return with(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization));
+  }
+
+  /**
+   * {@return these inputs with an output for the lengths after the append}
+   *
+   * @param newKLen [B], ready for {@link AttentionInputs#keyLengths}
+   */
+  public AppendInputs newKeyLengths(Tensor newKLen) {
+    return with(slots.with(Slot.NEW_K_LEN, newKLen));
+  }
+
+  /** Marks the scales as ones that only the append can fill. */
+  AppendInputs dynamicScales() {
+    return new AppendInputs(slots, /* dynamicScales= */ true);
+  }
+
+  void describe(flashattn_append_args args, Operands operands, boolean askedForDynamicScales) {
+    boolean dynamic = dynamicScales || askedForDynamicScales;
+    args.options(args.options() | (dynamic ? FlashAttn.FLASHATTN_DYNAMIC_SCALES : 0))
+        .k_new(slots.input(Slot.K_NEW, operands))
+        .v_new(slots.input(Slot.V_NEW, operands))
+        .q(slots.output(Slot.Q, operands))
+        .cu_q(slots.input(Slot.CU_Q, operands))
+        .positions(slots.input(Slot.POSITIONS, operands))
+        .k(slots.output(Slot.K, operands))
+        .v(slots.output(Slot.V, operands))
+        .k_len(slots.input(Slot.K_LEN, operands))
+        .page_table(slots.input(Slot.PAGE_TABLE, operands))
+        .k_scale(factor(Slot.K_SCALE, operands, dynamic))
+        .k_zero(factor(Slot.K_ZERO, operands, dynamic))
+        .v_scale(factor(Slot.V_SCALE, operands, dynamic))
+        .v_zero(factor(Slot.V_ZERO, operands, dynamic))
+        .new_k_len(slots.output(Slot.NEW_K_LEN, operands));
+  }
+
+  private flashattn_tensor factor(Slot slot, Operands operands, boolean written) {
+    return written ? slots.output(slot, operands) : slots.input(slot, operands);
+  }
+
+  private AppendInputs with(Slots more) {
+    return new AppendInputs(more, dynamicScales);
+  }
+}

@@ -1,0 +1,63 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+
+import org.bytedeco.javacpp.Loader;
+import org.bytedeco.javacpp.Pointer;
+import org.flashattn.peer.flashattn_error;
+import org.flashattn.peer.flashattn_plan;
+import org.flashattn.peer.flashattn_stream;
+
+/** An operation of the C ABI with its argument struct, to be run or prepared. Used once. */
+final class Call<A> {
+  /** An operation's function that validates and describes a call. */
+  interface Planner<A> {
+    int plan(flashattn_stream stream, A args, flashattn_plan plan, flashattn_error error);
+  }
+
+  /** An operation's function that queues a call. */
+  interface Launcher<A> {
+    int launch(
+        flashattn_stream stream, A args, Pointer workspace, long bytes, flashattn_error error);
+  }
+
+  private final DeviceStream stream;
+  private final Operands operands;
+  private final A args;
+  private final Planner<A> planner;
+  private final Launcher<A> launcher;
+
+  Call(DeviceStream stream, Operands operands, A args, Planner<A> planner, Launcher<A> launcher) {
+    this.stream = requireNonNull(stream, "stream is null");
+    this.operands = operands;
+    this.args = args;
+    this.planner = planner;
+    this.launcher = launcher;
+  }
+
+  /** Validates the call. */
+  Plan plan() {
+    flashattn_plan plan = operands.struct(flashattn_plan.class, flashattn_plan::new);
+    plan.size(Loader.sizeof(flashattn_plan.class));
+    stream.call(operands, (peer, error) -> planner.plan(peer, args, plan, error));
+    return new Plan(plan);
+  }
+
+  PreparedCall prepare() {
+    Plan plan = plan();
+    Storage workspace = stream.allocate(plan.workspaceBytes());
+    return new PreparedCall(operands, launch(workspace), workspace, plan);
+  }
+
+  /** Queues the call with the stream's workspace. */
+  void run(Plan plan) {
+    stream.runExclusively(
+        () -> stream.call(operands, launch(stream.sharedWorkspace(plan.workspaceBytes()))));
+  }
+
+  private DeviceStream.Function launch(Storage workspace) {
+    Pointer memory = Native.pointer(workspace.region().address());
+    long bytes = workspace.region().bytes();
+    return (peer, error) -> launcher.launch(peer, args, memory, bytes, error);
+  }
+}

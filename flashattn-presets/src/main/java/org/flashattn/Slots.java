@@ -1,0 +1,69 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+
+import java.util.EnumMap;
+import java.util.Locale;
+import java.util.Map;
+import org.flashattn.peer.flashattn_tensor;
+
+/** The tensors that a caller has given for a call, by their names in the C ABI. Immutable. */
+final class Slots {
+  enum Slot {
+    Q,
+    K,
+    V,
+    K_NEW,
+    V_NEW,
+    CU_Q,
+    CU_K,
+    K_LEN,
+    NEW_K_LEN,
+    PAGE_TABLE,
+    POSITIONS,
+    K_SCALE,
+    K_ZERO,
+    V_SCALE,
+    V_ZERO,
+    ALIBI,
+    SINKS;
+
+    private final String label = name().toLowerCase(Locale.ROOT);
+  }
+
+  static final Slots EMPTY = new Slots(new EnumMap<>(Slot.class));
+
+  private final Map<Slot, Tensor> tensors;
+
+  private Slots(Map<Slot, Tensor> tensors) {
+    this.tensors = tensors;
+  }
+
+  Slots with(Slot slot, Tensor tensor) {
+    Map<Slot, Tensor> more = new EnumMap<>(tensors);
+    more.put(slot, requireNonNull(tensor, () -> slot.label + " is null"));
+    return new Slots(more);
+  }
+
+  /** Replaces both slots, so that no earlier zero point outlasts its scale. */
+  Slots with(Slot scale, Slot zero, Quantization quantization) {
+    Map<Slot, Tensor> more = new EnumMap<>(tensors);
+    more.put(scale, requireNonNull(quantization, "quantization is null").scale());
+    more.put(zero, quantization.zero().orElse(null));
+    return new Slots(more);
+  }
+
+  Tensor get(Slot slot) {
+    return tensors.get(slot);
+  }
+
+  /** Describes a tensor that the call reads; null for an absent one. */
+  flashattn_tensor input(Slot slot, Operands operands) {
+    return operands.input(slot.label, get(slot));
+  }
+
+  /** Describes a tensor that the call writes; null for an absent one. */
+  flashattn_tensor output(Slot slot, Operands operands) {
+    return operands.output(slot.label, get(slot));
+  }
+}
