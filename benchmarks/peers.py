@@ -20,16 +20,21 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 Call = Callable[[], object]
 Record = dict[str, Any]
 
-CALLS_PER_GRAPH = 4
+CALLS_PER_GRAPH, DECODING_CALLS_PER_GRAPH = 4, 16
+ROTATED_BYTES = 2**29  # Decoding takes turns on caches of this size together, to exceed L2.
 GPU_ROUNDS, PAUSE_SECONDS, BURST_MS = 3, 0.1, 20
 CPU_ROUNDS, CPU_ROUND_SECONDS = 5, 0.4
 GEMM, GEMM_SIZE = "cpu gemm", 1024
+READ, READ_FLOATS = "cpu read", 2**25
+GPU_PEERS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
+UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of it does in 1 ms.
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,15 @@ class Shape:
     causal: bool
 
     def __str__(self) -> str:
-        heads, mask = f"{self.query_heads}/{self.key_heads}", "causal" if self.causal else "full"
-        return f"b{self.batch} s{self.length} h{heads} d{self.head_size} {mask}"
+        return f"{self.sizes} {'causal' if self.causal else 'full'}"
+
+    @property
+    def sizes(self) -> str:
+        heads = f"{self.query_heads}/{self.key_heads}"
+        return f"b{self.batch} s{self.length} h{heads} d{self.head_size}"
+
+    def cache_bytes(self, element_bytes: int) -> int:
+        return 2 * self.batch * self.length * self.key_heads * self.head_size * element_bytes
 
     @property
     def flops(self) -> int:
@@ -56,8 +68,10 @@ class Row:
     """`calls` makes the inputs, and returns for each peer the ways in which it can do the work."""
 
     name: str
-    flops: int
+    work: int
     calls: Callable[[], dict[str, list[Call]]]
+    unit: str = "TF"
+    calls_per_graph: int = CALLS_PER_GRAPH
 
 
 def random_inputs(shape: Shape, dtype: str) -> list[Any]:
@@ -69,18 +83,37 @@ def random_inputs(shape: Shape, dtype: str) -> list[Any]:
     ]
 
 
-def dense_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
+def attend(backend: str, q: Any, k: Any, v: Any, causal: bool) -> object:
+    """Takes heads-first views."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
+    grouped = q.size(1) != k.size(1)
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        return scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
+
+
+def dense_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
     q, k, v = (tensor.transpose(1, 2) for tensor in random_inputs(shape, dtype))
-    grouped = shape.query_heads != shape.key_heads
+    return {peer: [partial(attend, name, q, k, v, shape.causal)] for peer, name in backends.items()}
 
-    def attend(backend: str) -> object:
-        with sdpa_kernel(getattr(SDPBackend, backend)):
-            return scaled_dot_product_attention(q, k, v, is_causal=shape.causal, enable_gqa=grouped)
 
-    return {peer: [partial(attend, backend)] for peer, backend in backends.items()}
+def decoding_calls(shape: Shape, dtype: str, caches: int, **backends: str) -> dict[str, list[Call]]:
+    """One query for each sequence. Each call takes the next of some contiguous caches."""
+    import torch
+
+    def draw(tokens: int, heads: int) -> Any:
+        sizes = (shape.batch, tokens, heads, shape.head_size)
+        return torch.randn(sizes, dtype=getattr(torch, dtype)).transpose(1, 2)
+
+    q = draw(1, shape.query_heads)
+    turns = cycle([[draw(shape.length, shape.key_heads) for _ in "kv"] for _ in range(caches)])
+
+    def decode(backend: str) -> object:
+        k, v = next(turns)
+        return attend(backend, q, k, v, causal=False)
+
+    return {peer: [partial(decode, name)] for peer, name in backends.items()}
 
 
 def packed_calls(sequences: list[Shape], window: int | None = None) -> dict[str, list[Call]]:
@@ -113,6 +146,12 @@ def gemm_calls() -> dict[str, list[Call]]:
     return {"torch": [partial(torch.mm, plain, plain), linear]}
 
 
+def read_calls() -> dict[str, list[Call]]:
+    import torch
+
+    return {"torch": [torch.randn(READ_FLOATS).sum]}
+
+
 def gpu_rows() -> Iterator[Row]:
     grid = [
         Shape(32768 // length, length, 2048 // size, 2048 // size, size, causal)
@@ -121,9 +160,8 @@ def gpu_rows() -> Iterator[Row]:
         for length in (1024, 4096, 16384)
     ]
     encoders = [Shape(64, 512, 12, 12, size, False) for size in (64, 32)]
-    peers = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
     for shape in [*grid, Shape(1, 8192, 32, 8, 128, True), *encoders]:
-        yield Row(f"fwd {shape}", shape.flops, partial(dense_calls, shape, "bfloat16", **peers))
+        yield Row(f"fwd {shape}", shape.flops, partial(dense_calls, shape, "bfloat16", **GPU_PEERS))
 
     ragged = [Shape(1, 64 * (1 + 37 * i % 64) - i, 32, 8, 128, True) for i in range(16)]
     flops = sum(sequence.flops for sequence in ragged)
@@ -134,10 +172,18 @@ def gpu_rows() -> Iterator[Row]:
     calls = partial(packed_calls, [one, one], window)
     yield Row("fwd window1024 b2 s16384 h16/16 d128", 4 * scores * one.head_size, calls)
 
+    for batch, length in ((1, 4096), (1, 131072), (16, 4096), (64, 8192), (256, 1024)):
+        shape = Shape(batch, length, 32, 8, 128, True)
+        size = shape.cache_bytes(2)
+        caches = min(max(ROTATED_BYTES // size, 1), DECODING_CALLS_PER_GRAPH)
+        calls = partial(decoding_calls, shape, "bfloat16", caches, **GPU_PEERS)
+        yield Row(f"decode {shape.sizes}", size, calls, "GB", DECODING_CALLS_PER_GRAPH)
+
 
 def cpu_rows() -> Iterator[Row]:
     yield Row(GEMM, 2 * GEMM_SIZE**3, gemm_calls)
-    for word, dtype in (("fp32", "float32"), ("bf16", "bfloat16")):
+    yield Row(READ, 4 * READ_FLOATS, read_calls, "GB")
+    for word, dtype, element_bytes in (("fp32", "float32", 4), ("bf16", "bfloat16", 2)):
         for shape in (
             Shape(1, 2048, 8, 8, 64, True),
             Shape(1, 2048, 8, 2, 128, True),
@@ -145,28 +191,32 @@ def cpu_rows() -> Iterator[Row]:
         ):
             calls = partial(dense_calls, shape, dtype, torch="FLASH_ATTENTION")
             yield Row(f"cpu fwd {shape} {word}", shape.flops, calls)
+        shape = Shape(1, 16384, 32, 8, 128, True)
+        calls = partial(decoding_calls, shape, dtype, 1, torch="FLASH_ATTENTION")
+        yield Row(f"cpu decode {shape.sizes} {word}", shape.cache_bytes(element_bytes), calls, "GB")
 
 
 class Graph:
     """A few calls as one CUDA graph, timed as `bench` times its own."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, calls: int) -> None:
         import torch
 
+        self.calls = calls
         self.cuda: Any = torch.cuda
         for _ in range(2):  # The first calls build plans and allocate, which a capture must not.
             call()
         self.cuda.synchronize()
         self.graph = self.cuda.CUDAGraph()
         with self.cuda.graph(self.graph):
-            for _ in range(CALLS_PER_GRAPH):
+            for _ in range(calls):
                 call()
 
     def round_ms(self) -> float:
         time.sleep(PAUSE_SECONDS)
         replays = min(max(int(BURST_MS / self.replay_ms(2)), 3), 100)
         self.graph.replay()  # The GPU is then busy when the clock starts.
-        return self.replay_ms(replays) / CALLS_PER_GRAPH
+        return self.replay_ms(replays) / self.calls
 
     def replay_ms(self, replays: int) -> float:
         start, stop = (self.cuda.Event(enable_timing=True) for _ in range(2))
@@ -184,7 +234,7 @@ def time_on_gpu(rows: list[Row]) -> Iterator[tuple[Row, dict[str, float]]]:
         graphs = {}
         for peer, (call,) in calls.items():
             try:
-                graphs[peer] = Graph(call)
+                graphs[peer] = Graph(call, row.calls_per_graph)
             except RuntimeError as error:
                 print(f"{row.name}: {peer} cannot run it: {error}", file=sys.stderr)
         rounds = [{peer: g.round_ms() for peer, g in graphs.items()} for _ in range(GPU_ROUNDS)]
@@ -213,7 +263,8 @@ def time_peers(out: Path, on_cpu: bool, threads: int | None, filters: list[str])
     for pattern in filters:
         if not any(re.search(pattern, row.name) for row in rows):
             raise ValueError(f"no row for the {'CPU' if on_cpu else 'GPU'} matches '{pattern}'")
-    rows = [row for row in rows if row.name == GEMM or re.search("|".join(filters), row.name)]
+    wanted = "|".join(filters)
+    rows = [row for row in rows if row.name in (GEMM, READ) or re.search(wanted, row.name)]
 
     import torch
 
@@ -229,16 +280,17 @@ def time_peers(out: Path, on_cpu: bool, threads: int | None, filters: list[str])
     print(f"{device}, PyTorch {torch.__version__}")
     records: list[Record] = []
     for row, ms in (time_on_cpu if on_cpu else time_on_gpu)(rows):
-        records.append({"name": row.name, "unit": "TF", "work": row.flops, "ms": ms})
+        records.append({"name": row.name, "unit": row.unit, "work": row.work, "ms": ms})
         out.write_text(json.dumps({"device": device, "rows": records}, indent=2) + "\n")
-        rates = (f"{peer} {row.flops / t / 1e9:.4g} TFLOP/s" for peer, t in ms.items())
+        unit, per_ms = UNITS[row.unit]
+        rates = (f"{peer} {row.work / t / per_ms:.4g} {unit}" for peer, t in ms.items())
         print(f"{row.name:44}", "  ".join(rates), flush=True)
 
 
-def read_rows(path: Path, field: str, writer: str) -> list[Record]:
-    """Returns the rows that have `field`, which tells the two kinds of file apart."""
+def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:
+    """Returns the rows that have one of `fields`, which tell the two kinds of file apart."""
     try:
-        rows = [row for row in json.loads(path.read_text())["rows"] if field in row]
+        rows = [row for row in json.loads(path.read_text())["rows"] if fields & set(row)]
     except (json.JSONDecodeError, KeyError, TypeError):
         rows = []
     if not rows:
@@ -247,20 +299,23 @@ def read_rows(path: Path, field: str, writer: str) -> list[Record]:
 
 
 def compare(ours: Path, theirs: Path) -> None:
-    """Prints our rate over each peer's, and on the CPU over that of the matrix product."""
-    our_rows = read_rows(ours, "flops", "bench --json")
-    rates = {
-        row["name"]: {peer: row["work"] / ms for peer, ms in row["ms"].items()}
-        for row in read_rows(theirs, "work", "peers.py time")
-    }
+    """Prints our speed over each peer's, and on the CPU over the chip's limit.
+
+    Where the peers lack an option or a type of cache, their plain bf16 row stands in.
+    """
+    our_rows = read_rows(ours, {"flops", "bytes"}, "bench --json")
+    peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
     ratios: dict[str, list[float]] = {}
     for row in our_rows:
-        yardsticks = dict(rates.get(row["name"], {}))
-        if GEMM in rates and row["name"].startswith("cpu "):
-            yardsticks["gemm"] = rates[GEMM]["torch"]
+        plain = re.sub(r" (softcap|alibi|paged16|e4m3|uint8|uint4) ", " ", row["name"])
+        peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
+        limit, work = (GEMM, row["flops"]) if "flops" in row else (READ, row["bytes"])
+        if limit in peers and plain.startswith("cpu "):
+            peer_ms[limit] = peers[limit]["ms"]["torch"] * work / peers[limit]["work"]
         cells = []
-        for peer, rate in yardsticks.items():
-            ratios.setdefault(peer, []).append(row["flops"] / row["ms"] / rate)
+        for name, ms in peer_ms.items():
+            peer = name if plain == row["name"] else f"plain {name}"
+            ratios.setdefault(peer, []).append(ms / row["ms"])
             cells.append(f"{ratios[peer][-1]:.2f} x {peer}")
         print(f"{row['name']:44}", "  ".join(cells) or "no peer")
     if not ratios:

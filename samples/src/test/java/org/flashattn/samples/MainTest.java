@@ -64,7 +64,14 @@ class MainTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"forward, 21", "cpu-forward, 6", "h32/8, 2", "'^fwd b.*d(32|256)', 7"})
+  @CsvSource({
+    "forward, 21",
+    "cpu-forward, 6",
+    "decode, 5",
+    "decode-8bit, 8",
+    "h12/12, 4",
+    "'^fwd b.*d(32|256)', 7"
+  })
   void benchFiltersRows(String filter, int rows) {
     assertThat(Run.of("bench", "--list", filter).out()).hasLineCount(rows);
   }

@@ -47,6 +47,43 @@ class ReplayTest {
     assertOutput(device, layer(4, 1, 1).longs("cu_q", 0, 1, 4).longs("cu_k", 0, 1, 4), 1, 5, 5, 5);
     assertOutput(device, layer(1, 2, 2, 1).option("layout", "bhsd"), 2, 2, 6, 6);
     assertOutput(device, layer(1, 2, 2, 1).option("layout", "bshd"), 3, 5, 3, 5);
+    assertOutput(device, dense().floats("sinks", new float[] {1}, 1), 3.2f, 3.2f, 3.2f, 3.2f);
+    assertOutput(device, dense().floats("alibi", new float[] {50}, 1), 1, 3, 5, 7);
+    assertOutput(
+        device, dense().option("softcap", "0.5").option("batch_invariant", "1"), 4, 4, 4, 4);
+    assertThat(result("lse")[0]).isCloseTo((float) (Math.log(4) + Math.tanh(2) / 2), within(1e-3f));
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void readsPagedAndQuantisedCaches(Device device) throws IOException {
+    FileBuilder file = new FileBuilder().floats("q", new float[2], 1, 1, 1, 2);
+    file.floats("k", new float[6], 3, 1, 1, 2)
+        .tensor("v", "U8", new byte[] {0x21, 0x77, 0x43}, 3, 1, 1, 1);
+    file.tensor("page_table", "I32", new byte[] {2, 0, 0, 0, 0, 0, 0, 0}, 1, 2)
+        .longs("k_len", 2)
+        .option("cache", "uint4");
+    assertOutput(device, file, 2, 3);
+    assertOutput(device, file.floats("v_zero", new float[] {1}, 1, 1, 1, 1), 1, 2);
+    assertOutput(device, file.floats("v_scale", new float[] {2, 3}, 1, 1, 1, 2), 2, 6);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void appendsWithRotaryEmbedding(Device device) throws IOException {
+    FileBuilder file = new FileBuilder().option("op", "append").longs("k_len", 1);
+    for (String name : new String[] {"q", "k_new", "v_new"}) {
+      file.floats(name, new float[] {1, 2}, 1, 1, 1, 2);
+    }
+    file.floats("k", new float[4], 1, 2, 1, 2).floats("v", new float[4], 1, 2, 1, 2);
+    file.floats("cos", new float[] {1, 0}, 2, 1).floats("sin", new float[] {0, 1}, 2, 1);
+    assertRefused(file, "'rotary' is missing");
+
+    Path input = file.option("rotary", "halves").save(folder.resolve("layer"));
+    Run.of("replay", "--device", device, "--out", out(), input).assertSucceeded();
+    assertThat(result("q")).containsExactly(-2, 1);
+    assertThat(result("k")).containsExactly(0, 0, -2, 1);
+    assertThat(result("v")).containsExactly(0, 0, 1, 2);
   }
 
   @ParameterizedTest
@@ -59,7 +96,15 @@ class ReplayTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"casual,true", "causal,maybe", "scale,nan", "diagonal,1.5", "layout,sbhd", "op,sort"})
+  @CsvSource({
+    "casual,true",
+    "causal,maybe",
+    "scale,nan",
+    "diagonal,1.5",
+    "layout,sbhd",
+    "op,sort",
+    "cache,uint4"
+  })
   void refusesABadOptionByName(String name, String value) throws IOException {
     assertRefused(dense().option(name, value), "'" + name + "'");
   }

@@ -66,7 +66,7 @@ public final class BenchCommand implements Callable<Integer> {
     List<Row> matching = RowFilter.select(allRows(), filters);
     if (list) {
       for (Row row : matching) {
-        out.println(Text.format("%-12s %s", row.group(), row.name()));
+        out.println(Text.format("%-13s %s", row.group(), row.name()));
       }
       return ExitCode.OK;
     }
@@ -91,10 +91,12 @@ public final class BenchCommand implements Callable<Integer> {
 
   private List<Row> allRows() {
     List<Row> rows = new ArrayList<>(ForwardRows.gpu());
+    rows.addAll(CacheRows.gpu());
     rows.add(RecordedRow.of(recorded));
     rows.add(LaunchRow.row());
     rows.add(LongPromptRow.row());
     rows.addAll(ForwardRows.cpu());
+    rows.addAll(CacheRows.cpu());
     return rows;
   }
 

@@ -13,6 +13,7 @@ import org.flashattn.DataType;
 import org.flashattn.samples.cli.Text;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
+import org.flashattn.samples.layer.Scoring;
 
 /** Forward attention on random inputs. benchmarks/peers.py has the same shapes. */
 final class ForwardRows {
@@ -21,6 +22,9 @@ final class ForwardRows {
 
   /** The channels of all heads together in the grid. */
   static final int WIDTH = 2048;
+
+  /** The shape on which an option's cost is measured. */
+  static final LayerShape PROMPT = dense(8, 4096, 16, 16, 128, CAUSAL);
 
   private ForwardRows() {}
 
@@ -35,6 +39,13 @@ final class ForwardRows {
     rows.add(Row.gpu("ragged", ragged.label(), random(ragged, BF16)));
     LayerShape window = dense(2, 16384, 16, 16, 128, Mask.sliding(1024));
     rows.add(Row.gpu("window", "fwd window1024 " + window.sizes(), random(window, BF16)));
+    for (Scoring scoring : List.of(Scoring.SOFTCAP, Scoring.ALIBI)) {
+      rows.add(
+          Row.gpu(
+              "softcap-alibi",
+              "fwd " + Text.name(scoring) + " " + PROMPT.label(),
+              trial -> trial.forward(trial.randomLayer(PROMPT, BF16).with(scoring))));
+    }
     return rows;
   }
 

@@ -14,6 +14,7 @@ import static org.bytedeco.cuda.global.cudart.cudaStreamCaptureModeThreadLocal;
 import static org.bytedeco.cuda.global.cudart.cudaStreamEndCapture;
 import static org.flashattn.samples.bench.CudaRuntime.check;
 
+import java.util.function.IntConsumer;
 import org.bytedeco.cuda.cudart.CUevent_st;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
@@ -42,8 +43,8 @@ final class GraphTimer implements AutoCloseable {
     this.stream = Cuda.stream(stream);
   }
 
-  /** Records the graph. Call it once, before the first round. */
-  void capture(Runnable call, int calls) {
+  /** Records the graph, passing each call its number. Call it once, before the first round. */
+  void capture(IntConsumer call, int calls) {
     callsPerGraph = calls;
     check("cudaEventCreate", cudaEventCreate(start));
     check("cudaEventCreate", cudaEventCreate(stop));
@@ -52,7 +53,7 @@ final class GraphTimer implements AutoCloseable {
     int status;
     try {
       for (int i = 0; i < calls; i++) {
-        call.run();
+        call.accept(i);
       }
     } finally {
       status = cudaStreamEndCapture(stream, graph);

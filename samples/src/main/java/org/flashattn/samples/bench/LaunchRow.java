@@ -45,7 +45,7 @@ final class LaunchRow {
   private static DoubleSupplier start(Trial trial) {
     Layer layer = trial.randomLayer(SHAPE, DataType.BF16);
     PreparedCall call = layer.prepare();
-    trial.check(layer, call);
+    trial.check(layer::check, call);
     EmptyKernel kernel = new EmptyKernel(trial.stream());
     trial.onClose(kernel::close);
     return new LaunchRow(trial, call::run, kernel::launch)::round;

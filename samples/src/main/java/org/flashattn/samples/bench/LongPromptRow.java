@@ -1,5 +1,6 @@
 package org.flashattn.samples.bench;
 
+import java.util.List;
 import java.util.function.DoubleSupplier;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
@@ -32,7 +33,7 @@ final class LongPromptRow {
     long byDriver = freeBefore - CudaRuntime.freeBytes();
     long byStream = stream.allocatedBytes() - allocatedBefore;
 
-    trial.check(layer, call);
+    trial.check(layer::check, call);
     trial.note("extra_device_bytes", byDriver);
     trial.note("extra_stream_bytes", byStream);
     trial.remark(
@@ -40,6 +41,6 @@ final class LongPromptRow {
             "beyond inputs and output: %s by the driver, %s by the stream",
             Text.bytes(Math.max(0, byDriver)), Text.bytes(byStream)));
     // One call is already longer than a round.
-    return trial.timer(call, SHAPE.flops(), 1);
+    return trial.timer(List.of(call), Work.flops(SHAPE.flops()), 1);
   }
 }

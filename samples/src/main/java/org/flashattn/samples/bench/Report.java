@@ -47,12 +47,8 @@ final class Report {
 
   void add(Result result) throws IOException {
     Map<String, Object> fields = fields(result.name(), "ms", result.millis());
-    String rate = "";
-    if (result.flops() > 0) {
-      fields.put("flops", Math.round(result.flops()));
-      fields.put("tflops", result.flops() / result.millis() / 1e9);
-      rate = Text.rate(result.flops(), result.millis());
-    }
+    result.work().describe(result.millis(), fields);
+    String rate = result.work().rate(result.millis());
     fields.putAll(result.figures());
     timed.add(fields);
     printRow(result.name(), Text.format("%10.4f %15s  %s", result.millis(), rate, result.remark()));

@@ -7,9 +7,8 @@ import java.util.Map;
  *
  * @param name the row's name
  * @param millis the time of one call
- * @param flops the work of one call, or 0 if the row has no rate
+ * @param work what one call does
  * @param figures further fields for the JSON
  * @param remark further words for the table
  */
-record Result(
-    String name, double millis, double flops, Map<String, Object> figures, String remark) {}
+record Result(String name, double millis, Work work, Map<String, Object> figures, String remark) {}

@@ -3,6 +3,7 @@ package org.flashattn.samples.bench;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.function.DoubleSupplier;
 import org.flashattn.DataType;
@@ -11,18 +12,19 @@ import org.flashattn.DeviceStream;
 import org.flashattn.PreparedCall;
 import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
+import org.flashattn.samples.layer.PagedLayer;
 import org.flashattn.samples.layer.RandomPool;
 
 /** One row's run: its stream, what it must release, and what it finds besides the time. */
 final class Trial implements AutoCloseable {
-  private static final int CALLS_PER_GRAPH = 4;
+  static final int CALLS_PER_GRAPH = 4;
   private static final long CPU_ROUND_NANOS = 400_000_000;
 
   private final DeviceStream stream;
   private final RandomPool numbers;
   private final Deque<Runnable> releases = new ArrayDeque<>();
   private final Map<String, Object> figures = new LinkedHashMap<>();
-  private double flops;
+  private Work work = Work.NONE;
   private String remark = "";
 
   Trial(Device device, RandomPool numbers) {
@@ -38,40 +40,44 @@ final class Trial implements AutoCloseable {
     return Layer.random(stream, shape, type, numbers);
   }
 
-  /** Runs a layer's call once, and throws unless the result is right. */
-  void check(Layer layer, PreparedCall call) {
+  PagedLayer pagedLayer(LayerShape shape, int queries, DataType cacheType) {
+    return new PagedLayer(stream, shape, queries, cacheType, numbers);
+  }
+
+  /** Runs a layer's call once, and then its check, which throws unless the result is right. */
+  void check(DoubleSupplier layerCheck, PreparedCall call) {
     call.run();
     note("kernel", call.plan().kernel());
-    note("error", layer.check());
+    note("error", layerCheck.getAsDouble());
     call.plan().fallbackReason().ifPresent(reason -> remark = "not tuned: " + reason);
   }
 
   /** Checks a layer, and returns the usual timer for it. */
   DoubleSupplier forward(Layer layer) {
     PreparedCall call = layer.prepare();
-    check(layer, call);
-    return timer(call, layer.shape().flops(), CALLS_PER_GRAPH);
+    check(layer::check, call);
+    return timer(List.of(call), Work.flops(layer.shape().flops()), CALLS_PER_GRAPH);
   }
 
-  /** Returns the device's timer for a call that does {@code work} floating-point operations. */
-  DoubleSupplier timer(PreparedCall call, double work, int callsPerGraph) {
-    flops = work;
+  /** Returns the device's timer for calls that take turns, each doing the same work. */
+  DoubleSupplier timer(List<PreparedCall> calls, Work workOfOne, int callsPerGraph) {
+    work = workOfOne;
     if (stream.device().isCpu()) {
-      return () -> fastestMillis(call);
+      return () -> fastestMillis(calls);
     }
     GraphTimer timer = new GraphTimer(stream);
     onClose(timer::close);
-    timer.capture(call::run, callsPerGraph);
+    timer.capture(i -> calls.get(i % calls.size()).run(), callsPerGraph);
     return timer::round;
   }
 
-  private static double fastestMillis(PreparedCall call) {
+  private static double fastestMillis(List<PreparedCall> calls) {
     long now = System.nanoTime();
     long end = now + CPU_ROUND_NANOS;
     long fastest = Long.MAX_VALUE;
-    while (now - end < 0) {
+    for (int i = 0; now - end < 0; i++) {
       long start = now;
-      call.run();
+      calls.get(i % calls.size()).run();
       now = System.nanoTime();
       fastest = Math.min(fastest, now - start);
     }
@@ -93,7 +99,7 @@ final class Trial implements AutoCloseable {
   }
 
   Result result(Row row, double millis) {
-    return new Result(row.name(), millis, flops, figures, remark);
+    return new Result(row.name(), millis, work, figures, remark);
   }
 
   @Override

@@ -12,13 +12,20 @@ import org.flashattn.Tensor;
  *
  * @param stream the stream that owns the tensors
  * @param shape the sizes and the mask
+ * @param scoring what is done to the scores
  * @param q the queries
  * @param k the keys
  * @param v the values
  * @param out the output
  */
 public record Layer(
-    DeviceStream stream, LayerShape shape, Tensor q, Tensor k, Tensor v, Tensor out) {
+    DeviceStream stream,
+    LayerShape shape,
+    Scoring scoring,
+    Tensor q,
+    Tensor k,
+    Tensor v,
+    Tensor out) {
   /** Allocates a layer and leaves its inputs to be filled. */
   public static Layer allocate(DeviceStream stream, LayerShape shape, DataType type) {
     long[] queries = shape.tensorShape(shape.queryHeads());
@@ -26,6 +33,7 @@ public record Layer(
     return new Layer(
         stream,
         shape,
+        Scoring.PLAIN,
         stream.tensor(type, queries),
         stream.tensor(type, keys),
         stream.tensor(type, keys),
@@ -42,15 +50,20 @@ public record Layer(
     return layer;
   }
 
+  /** Returns a layer with the same tensors and another scoring. */
+  public Layer with(Scoring other) {
+    return new Layer(stream, shape, other, q, k, v, out);
+  }
+
   /** Prepares the forward call, which writes {@link #out}. */
   public PreparedCall prepare() {
-    AttentionInputs inputs = AttentionInputs.of(q, k, v);
+    AttentionInputs inputs = scoring.addTo(AttentionInputs.of(q, k, v), stream, shape.queryHeads());
     if (shape.isRagged()) {
       int[] starts = shape.offsets();
       Tensor offsets = stream.tensor(DataType.INT32, starts.length).copyFrom(starts);
       inputs = inputs.queryOffsets(offsets).keyOffsets(offsets);
     }
-    return shape.mask().attention().prepare(stream, inputs, AttentionResult.of(out));
+    return scoring.addTo(shape.mask().attention()).prepare(stream, inputs, AttentionResult.of(out));
   }
 
   /**
@@ -61,6 +74,13 @@ public record Layer(
    */
   public double check() {
     stream.synchronize();
-    return new SampledCheck(this).largestError();
+    return new SampledCheck(shape, scoring, q, out, this::head).largestError();
+  }
+
+  private SampledCheck.Head head(int sequence, int keyHead) {
+    return new SampledCheck.Head(
+        shape.headOf(k, sequence, keyHead).toFloatArray(),
+        shape.headOf(v, sequence, keyHead).toFloatArray(),
+        key -> key);
   }
 }

@@ -2,6 +2,8 @@ package org.flashattn.samples.layer;
 
 import java.util.Collections;
 import java.util.List;
+import org.flashattn.DataType;
+import org.flashattn.Tensor;
 
 /**
  * The sizes of a self-attention layer.
@@ -40,6 +42,22 @@ public record LayerShape(
   /** Counts the multiplications and additions of the two matrix products. */
   public double flops() {
     return 4.0 * queryHeads * headSize * lengths.stream().mapToDouble(mask::scores).sum();
+  }
+
+  /** Counts the bytes of all keys and values. */
+  public long cacheBytes(DataType type) {
+    long channels = 2L * offsets()[lengths.size()] * keyHeads * headSize;
+    return channels * (type == DataType.UINT4X2 ? 4 : type.bits()) / Byte.SIZE;
+  }
+
+  /** Views one head of one sequence as [tokens, head size]. */
+  Tensor headOf(Tensor tensor, int sequence, int head) {
+    int[] offsets = offsets();
+    Tensor tokens =
+        isRagged()
+            ? tensor.slice(0, offsets[sequence], offsets[sequence + 1])
+            : tensor.select(0, sequence);
+    return tokens.select(1, head);
   }
 
   boolean isRagged() {

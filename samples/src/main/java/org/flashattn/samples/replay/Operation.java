@@ -14,7 +14,7 @@ interface Operation {
   /** Returns the operation that a file asks for, if that uses everything in the file. */
   static Operation of(Request request) {
     Map<String, Function<Request, Operation>> operations =
-        Map.of("attention", AttentionOperation::new);
+        Map.of("attention", AttentionOperation::new, "append", AppendOperation::new);
     String name = request.choice("op", operations.keySet()).orElse("attention");
     Operation operation = operations.get(name).apply(request);
     request.refuseLeftovers(name);

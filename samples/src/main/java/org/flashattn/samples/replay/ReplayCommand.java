@@ -34,9 +34,18 @@ import picocli.CommandLine.Spec;
       "Tensors:  q, k, v    [batch, tokens, heads, head size] in F16, BF16 or F32",
       "          cu_q, cu_k offsets for ragged [tokens, heads, head size] tensors",
       "          k_len      the number of keys in each sequence of a padded batch",
-      "Metadata: causal, scale, diagonal, window_left, window_right, and",
+      "          page_table each sequence's pages in [pages, page size, ...] k and v",
+      "          k_scale, k_zero, v_scale, v_zero for k and v in I8, U8 or F8",
+      "          alibi, sinks with a number for each query head",
+      "Metadata: causal, scale, diagonal, window_left, window_right, softcap,",
+      "          batch_invariant, cache=uint4 for two channels in a U8, and",
       "          layout=bhsd for PyTorch's [batch, heads, tokens, head size]",
       "Results:  out, lse",
+      "",
+      "With op=append, k_new and v_new are written to k and v from k_len on:",
+      "Tensors:  also q, cu_q, page_table, cos, sin, positions, scales and zeros",
+      "Metadata: rotary=interleaved|halves, rotary_start, dynamic_scales, cache",
+      "Results:  q, k, v, k_len, and the scales if they are dynamic",
       "",
       "To save a file:",
       "  safetensors.torch.save_file({'q': q, 'k': k, 'v': v}, 'layer.safetensors',",
@@ -79,7 +88,7 @@ public final class ReplayCommand implements Callable<Integer> {
     try (SafetensorsReader file = SafetensorsReader.open(input);
         DeviceStream stream = device.newStream()) {
       Map<String, Tensor> tensors = Operation.of(new Request(file)).run(stream);
-      stream.synchronize(); // Throws if a kernel found bad offsets or lengths.
+      stream.synchronize(); // Throws if a kernel found bad offsets, lengths, pages or positions.
       SafetensorsWriter.write(result, tensors, Map.of());
     }
   }

@@ -24,15 +24,29 @@ import org.flashattn.samples.safetensors.StoredTensor;
 final class Request {
   static final List<ElementType> FLOATS =
       List.of(ElementType.F16, ElementType.BF16, ElementType.F32);
+  static final List<ElementType> FP32 = List.of(ElementType.F32);
+  static final List<ElementType> CACHED =
+      List.of(
+          ElementType.F16,
+          ElementType.BF16,
+          ElementType.F32,
+          ElementType.I8,
+          ElementType.U8,
+          ElementType.F8_E4M3,
+          ElementType.F8_E5M2);
   static final List<ElementType> INTEGERS = List.of(ElementType.I32, ElementType.I64);
 
   /** Metadata with which savers name their framework, as in {@code format: pt}. */
   private static final String FRAMEWORK = "format";
 
-  /** A tensor that is in the file and has not been read yet. */
-  record Input(SafetensorsReader file, StoredTensor stored) {
+  /** A tensor that is in the file and has not been read yet; with nibbles, of 4-bit pairs. */
+  record Input(SafetensorsReader file, StoredTensor stored, boolean nibbles) {
+    Input asNibbles() {
+      return new Input(file, stored, true);
+    }
+
     Tensor load(DeviceStream stream) throws IOException {
-      return file.load(stored.name(), stream);
+      return nibbles ? file.loadNibbles(stored.name(), stream) : file.load(stored.name(), stream);
     }
   }
 
@@ -51,7 +65,7 @@ final class Request {
       throw new IllegalArgumentException(
           "tensor '%s' has type %s; expected one of %s".formatted(name, stored.type(), types));
     }
-    return new Input(file, stored);
+    return new Input(file, stored, false);
   }
 
   Optional<Input> optionalTensor(String name, List<ElementType> types) {

@@ -7,10 +7,10 @@ import org.flashattn.DataType;
 /** The element types of the format, under the names that a header gives them. */
 public enum ElementType {
   BOOL(1, null),
-  U8(1, null),
-  I8(1, null),
-  F8_E4M3(1, null),
-  F8_E5M2(1, null),
+  U8(1, DataType.UINT8),
+  I8(1, DataType.INT8),
+  F8_E4M3(1, DataType.E4M3),
+  F8_E5M2(1, DataType.E5M2),
   U16(2, null),
   I16(2, null),
   F16(2, DataType.FP16),
@@ -45,6 +45,9 @@ public enum ElementType {
   }
 
   static ElementType of(DataType dataType) {
+    if (dataType == DataType.UINT4X2) {
+      return U8; // The format has no 4-bit integers.
+    }
     return Arrays.stream(values())
         .filter(type -> type.dataType == dataType)
         .findFirst()

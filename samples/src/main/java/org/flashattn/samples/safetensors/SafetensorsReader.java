@@ -80,7 +80,30 @@ public final class SafetensorsReader implements Closeable {
    */
   public Tensor load(String name, DeviceStream stream) throws IOException {
     StoredTensor stored = tensor(name);
-    Tensor tensor = allocate(stored, stream);
+    ElementType type = stored.type() == ElementType.I64 ? ElementType.I32 : stored.type();
+    if (type.dataType().isEmpty()) {
+      throw new IllegalArgumentException("tensor '" + name + "' has the unsupported type " + type);
+    }
+    return read(stored, type.dataType().get(), stream);
+  }
+
+  /**
+   * Reads a U8 tensor as pairs of 4-bit integers.
+   *
+   * @throws IllegalArgumentException if it has another type
+   */
+  public Tensor loadNibbles(String name, DeviceStream stream) throws IOException {
+    StoredTensor stored = tensor(name);
+    if (stored.type() != ElementType.U8) {
+      throw new IllegalArgumentException(
+          "tensor '" + name + "' has type " + stored.type() + "; expected U8");
+    }
+    return read(stored, DataType.UINT4X2, stream);
+  }
+
+  private Tensor read(StoredTensor stored, DataType type, DeviceStream stream) throws IOException {
+    String name = stored.name();
+    Tensor tensor = allocate(stored, type, stream);
     try {
       file.position(header.dataStart() + stored.begin());
       Pieces.forEach(
@@ -101,17 +124,11 @@ public final class SafetensorsReader implements Closeable {
     }
   }
 
-  private static Tensor allocate(StoredTensor stored, DeviceStream stream) {
-    ElementType type = stored.type() == ElementType.I64 ? ElementType.I32 : stored.type();
-    String subject = "tensor '" + stored.name() + "'";
-    DataType dataType =
-        type.dataType()
-            .orElseThrow(
-                () -> new IllegalArgumentException(subject + " has the unsupported type " + type));
+  private static Tensor allocate(StoredTensor stored, DataType type, DeviceStream stream) {
     try {
-      return stream.tensor(dataType, stored.shape().stream().mapToLong(Long::longValue).toArray());
+      return stream.tensor(type, stored.shape().stream().mapToLong(Long::longValue).toArray());
     } catch (IllegalArgumentException e) {
-      throw new IllegalArgumentException(subject + ": " + e.getMessage(), e);
+      throw new IllegalArgumentException("tensor '" + stored.name() + "': " + e.getMessage(), e);
     }
   }
 

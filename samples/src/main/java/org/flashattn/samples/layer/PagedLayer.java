@@ -1,0 +1,83 @@
+package org.flashattn.samples.layer;
+
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Random;
+import java.util.stream.IntStream;
+import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
+import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.PreparedCall;
+import org.flashattn.Tensor;
+
+/** A layer whose random normal keys and values lie in shuffled pages. */
+public final class PagedLayer {
+  /** The tokens in a page. */
+  public static final int PAGE_SIZE = 16;
+
+  private final DeviceStream stream;
+  private final LayerShape shape;
+  private final int pagesPerSequence;
+  private final int[] pages;
+  private final TokenPool tokens;
+  private final Tensor q;
+  private final Tensor out;
+  private final Tensor table;
+  private final Tensor lengths;
+
+  /**
+   * Makes the queries and the page table.
+   *
+   * @param shape the sizes, with sequences of one length
+   * @param queries how many of each sequence's last tokens are queries
+   * @param cacheType the type of the keys and values; the queries are bf16 if it is quantised
+   */
+  public PagedLayer(
+      DeviceStream stream, LayerShape shape, int queries, DataType cacheType, RandomPool numbers) {
+    if (shape.isRagged()) {
+      throw new IllegalArgumentException("shape is " + shape.sizes() + "; expected equal lengths");
+    }
+    this.stream = stream;
+    this.shape = shape;
+    int batch = shape.lengths().size();
+    pagesPerSequence = (shape.lengths().get(0) + PAGE_SIZE - 1) / PAGE_SIZE;
+    List<Integer> order =
+        new ArrayList<>(IntStream.range(0, batch * pagesPerSequence).boxed().toList());
+    Collections.shuffle(order, new Random(1));
+    pages = ints(order);
+    table = stream.tensor(DataType.INT32, batch, pagesPerSequence).copyFrom(pages);
+    lengths = stream.tensor(DataType.INT32, batch).copyFrom(ints(shape.lengths()));
+    tokens = new TokenPool(stream, shape, cacheType, pages.length * PAGE_SIZE, numbers);
+    DataType type = cacheType.bits() < 16 ? DataType.BF16 : cacheType;
+    q = stream.tensor(type, batch, queries, shape.queryHeads(), shape.headSize());
+    out = stream.tensor(type, q.shape());
+    numbers.fill(q);
+  }
+
+  /** Prepares the forward call on a cache of its own. All such caches hold the same tokens. */
+  public PreparedCall prepare() {
+    AttentionInputs inputs =
+        tokens.newCache(q, pages.length, PAGE_SIZE).pageTable(table).keyLengths(lengths);
+    return shape.mask().attention().prepare(stream, inputs, AttentionResult.of(out));
+  }
+
+  /** As {@link Layer#check}. */
+  public double check() {
+    stream.synchronize();
+    return new SampledCheck(shape, Scoring.PLAIN, q, out, this::head).largestError();
+  }
+
+  private SampledCheck.Head head(int sequence, int keyHead) {
+    int firstPage = sequence * pagesPerSequence;
+    return new SampledCheck.Head(
+        tokens.keys(keyHead),
+        tokens.values(keyHead),
+        key -> tokens.tokenAt(pages[firstPage + key / PAGE_SIZE] * PAGE_SIZE + key % PAGE_SIZE));
+  }
+
+  private static int[] ints(List<Integer> values) {
+    return values.stream().mapToInt(Integer::intValue).toArray();
+  }
+}

@@ -1,0 +1,114 @@
+package org.flashattn.samples.replay;
+
+import static org.flashattn.samples.replay.Request.FLOATS;
+import static org.flashattn.samples.replay.Request.FP32;
+import static org.flashattn.samples.replay.Request.INTEGERS;
+
+import java.io.IOException;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.flashattn.Append;
+import org.flashattn.AppendInputs;
+import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.Quantization;
+import org.flashattn.Rotary;
+import org.flashattn.Tensor;
+import org.flashattn.samples.replay.Request.Input;
+
+/** {@code op: append}. */
+final class AppendOperation implements Operation {
+  private final Optional<Input> q;
+  private final Cache cache;
+  private final Input lengths;
+  private final Input newKeys;
+  private final Input newValues;
+  private final Extras<AppendInputs> extras;
+  private final Optional<Rotation> rotation;
+  private final boolean dynamicScales;
+
+  AppendOperation(Request request) {
+    q = request.optionalTensor("q", FLOATS);
+    cache = Cache.of(request);
+    lengths = request.tensor("k_len", INTEGERS);
+    newKeys = request.tensor("k_new", FLOATS);
+    newValues = request.tensor("v_new", FLOATS);
+    extras = new Extras<>(request);
+    extras.take("cu_q", INTEGERS, AppendInputs::queryOffsets);
+    extras.take("page_table", INTEGERS, AppendInputs::pageTable);
+    extras.take("positions", INTEGERS, AppendInputs::positions);
+    rotation = Rotation.of(request);
+    dynamicScales = request.flag("dynamic_scales");
+  }
+
+  @Override
+  public Map<String, Tensor> run(DeviceStream stream) throws IOException {
+    Tensor k = cache.keys().data().load(stream);
+    Tensor v = cache.values().data().load(stream);
+    Tensor before = lengths.load(stream);
+    Tensor after = stream.tensor(DataType.INT32, before.shape());
+    Map<String, Tensor> results = new HashMap<>(Map.of("k", k, "v", v, "k_len", after));
+
+    AppendInputs inputs =
+        AppendInputs.of(newKeys.load(stream), newValues.load(stream), k, v, before)
+            .newKeyLengths(after);
+    Optional<Quantization> ofKeys = cache.keys().loadQuantization(stream);
+    Optional<Quantization> ofValues = cache.values().loadQuantization(stream);
+    inputs = ofKeys.map(inputs::keyQuantization).orElse(inputs);
+    inputs = ofValues.map(inputs::valueQuantization).orElse(inputs);
+    if (q.isPresent()) {
+      results.put("q", q.get().load(stream));
+    }
+
+    Append append = Append.plain();
+    if (rotation.isPresent()) {
+      append = Append.rotary(rotation.get().load(stream));
+      inputs = q.isPresent() ? inputs.queries(results.get("q")) : inputs;
+    }
+    if (dynamicScales) {
+      append = append.dynamicScales();
+      ofKeys.ifPresent(quantization -> results.put("k_scale", quantization.scale()));
+      ofValues.ifPresent(quantization -> results.put("v_scale", quantization.scale()));
+    }
+    append.run(stream, extras.addTo(inputs, stream));
+    return results;
+  }
+
+  /** A file's rotary embedding. */
+  private record Rotation(boolean interleaved, Input cos, Input sin, int start) {
+    static Optional<Rotation> of(Request request) {
+      Optional<String> form = request.choice("rotary", List.of("interleaved", "halves"));
+      Optional<Long> start = request.integer("rotary_start");
+      Optional<Input> cos = request.optionalTensor("cos", FP32);
+      Optional<Input> sin = request.optionalTensor("sin", FP32);
+      if (form.isEmpty()) {
+        if (start.isPresent() || cos.isPresent() || sin.isPresent()) {
+          throw new IllegalArgumentException(
+              "option 'rotary' is missing; with cos, sin or rotary_start, expected halves or"
+                  + " interleaved");
+        }
+        return Optional.empty();
+      }
+      long channel = start.orElse(0L);
+      if (channel != (int) channel) {
+        throw new IllegalArgumentException(
+            "option 'rotary_start' is '" + channel + "'; expected a channel of the keys");
+      }
+      return Optional.of(
+          new Rotation(
+              form.get().equals("interleaved"),
+              request.tensor("cos", FP32),
+              request.tensor("sin", FP32),
+              (int) channel));
+    }
+
+    Rotary load(DeviceStream stream) throws IOException {
+      Tensor cosines = cos.load(stream);
+      Tensor sines = sin.load(stream);
+      return (interleaved ? Rotary.interleaved(cosines, sines) : Rotary.halves(cosines, sines))
+          .start(start);
+    }
+  }
+}

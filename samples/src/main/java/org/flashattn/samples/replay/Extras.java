@@ -1,0 +1,35 @@
+package org.flashattn.samples.replay;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.BiFunction;
+import org.flashattn.DeviceStream;
+import org.flashattn.Tensor;
+import org.flashattn.samples.replay.Request.Input;
+import org.flashattn.samples.safetensors.ElementType;
+
+/** A file's optional tensors, each with the method that adds it to inputs of type {@code T}. */
+final class Extras<T> {
+  private record Extra<T>(Input input, BiFunction<T, Tensor, T> add) {}
+
+  private final Request request;
+  private final List<Extra<T>> present = new ArrayList<>();
+
+  Extras(Request request) {
+    this.request = request;
+  }
+
+  void take(String name, List<ElementType> types, BiFunction<T, Tensor, T> add) {
+    request.optionalTensor(name, types).ifPresent(input -> present.add(new Extra<>(input, add)));
+  }
+
+  /** Loads the tensors, and returns the inputs with them. */
+  T addTo(T inputs, DeviceStream stream) throws IOException {
+    T all = inputs;
+    for (Extra<T> extra : present) {
+      all = extra.add().apply(all, extra.input().load(stream));
+    }
+    return all;
+  }
+}
