@@ -77,7 +77,7 @@
                   <artifact>*:*</artifact>
                   <excludes>
                     <exclude>META-INF/MANIFEST.MF</exclude>
-                    <exclude>META-INF/maven/**</exclude>
+                    <exclude>META-INF/maven/**/pom.xml</exclude>
                     <exclude>META-INF/native-image/**</exclude>
                     <exclude>META-INF/versions/**</exclude>
                   </excludes>
@@ -89,6 +89,8 @@
                     <include>org/bytedeco/cuda/cudart/**</include>
                     <include>org/bytedeco/cuda/*/cudart*.class</include>
                     <include>org/bytedeco/cuda/*/*jnicudart.*</include>
+                    <!-- JavaCPP warns unless it finds the presets' version. -->
+                    <include>META-INF/maven/org.bytedeco/cuda/pom.properties</include>
                   </includes>
                 </filter>
               </filters>
