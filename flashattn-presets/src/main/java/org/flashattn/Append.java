@@ -46,8 +46,9 @@ public final class Append {
 
   /**
    * {@return this append with a scale computed for each new token and head} It writes them to the
-   * scales of the inputs' {@link Quantization}s, which have the cache's shape with 1 last. The
-   * inputs of a {@linkplain KvCache.Builder#dynamicScales cache with dynamic scales} imply this.
+   * scales of the inputs' {@link Quantization}s, which have the cache's shape with 1 last; zero
+   * points stay as given. The inputs of a {@linkplain KvCache.Builder#dynamicScales cache with
+   * dynamic scales} imply this.
    */
   public Append dynamicScales() {
     return new Append(rotary, /* dynamicScales= */ true);

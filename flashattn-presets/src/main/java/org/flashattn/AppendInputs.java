@@ -124,14 +124,14 @@ public final class AppendInputs {
         .v(slots.output(Slot.V, operands))
         .k_len(slots.input(Slot.K_LEN, operands))
         .page_table(slots.input(Slot.PAGE_TABLE, operands))
-        .k_scale(factor(Slot.K_SCALE, operands, dynamic))
-        .k_zero(factor(Slot.K_ZERO, operands, dynamic))
-        .v_scale(factor(Slot.V_SCALE, operands, dynamic))
-        .v_zero(factor(Slot.V_ZERO, operands, dynamic))
+        .k_scale(scale(Slot.K_SCALE, operands, dynamic))
+        .k_zero(slots.input(Slot.K_ZERO, operands))
+        .v_scale(scale(Slot.V_SCALE, operands, dynamic))
+        .v_zero(slots.input(Slot.V_ZERO, operands))
         .new_k_len(slots.output(Slot.NEW_K_LEN, operands));
   }
 
-  private flashattn_tensor factor(Slot slot, Operands operands, boolean written) {
+  private flashattn_tensor scale(Slot slot, Operands operands, boolean written) {
     return written ? slots.output(slot, operands) : slots.input(slot, operands);
   }
 

@@ -51,7 +51,7 @@ final class Call<A> {
 
   /** Queues the call with the stream's workspace. */
   void run(Plan plan) {
-    stream.runExclusively(
+    stream.runLocked(
         () -> stream.call(operands, launch(stream.sharedWorkspace(plan.workspaceBytes()))));
   }
 

@@ -159,6 +159,10 @@ public final class Device {
     return new DeviceStream(this, peer);
   }
 
+  boolean isSameHardware(Device other) {
+    return backend.deviceType() == other.backend.deviceType() && index == other.index;
+  }
+
   /** Devices are equal if they are the same hardware under the same back end. */
   @Override
   public boolean equals(Object other) {

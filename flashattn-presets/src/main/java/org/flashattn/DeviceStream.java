@@ -206,10 +206,10 @@ public final class DeviceStream implements AutoCloseable {
     }
   }
 
-  void runExclusively(Runnable action) {
+  /** Runs an action while no other thread uses the stream, which may be closed. */
+  void runLocked(Runnable action) {
     lock.lock();
     try {
-      requireOpen();
       action.run();
     } finally {
       lock.unlock();
@@ -335,7 +335,8 @@ public final class DeviceStream implements AutoCloseable {
     return requireNonNull(type, "type is null").bytes(layout.elements());
   }
 
-  private void requireOpen() {
+  /** The caller holds the lock. */
+  void requireOpen() {
     if (closed) {
       throw new IllegalStateException("the stream is closed");
     }

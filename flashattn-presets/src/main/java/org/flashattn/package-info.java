@@ -6,6 +6,6 @@
  *
  * <p>No argument may be null. A bad argument throws {@link java.lang.IllegalArgumentException}, and
  * a closed object or an unavailable device throws {@link java.lang.IllegalStateException}. Every
- * class may be used from several threads.
+ * class but a builder may be used from several threads.
  */
 package org.flashattn;

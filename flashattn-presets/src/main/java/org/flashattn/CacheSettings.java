@@ -1,0 +1,119 @@
+package org.flashattn;
+
+import java.util.HashMap;
+import java.util.Map;
+
+/** What a {@link KvCache.Builder} has been told, and the rules among those settings. */
+final class CacheSettings {
+  // A size is 0 until it is set.
+  int layers;
+  int heads;
+  int headSize;
+  int valueSize;
+  int pageSize = 16;
+  int pages;
+  DataType type;
+  boolean dynamicScales;
+  final Map<Integer, Quantization> keyQuantizations = new HashMap<>();
+  final Map<Integer, Quantization> valueQuantizations = new HashMap<>();
+
+  void validate(Device device) {
+    requireSet("layers", layers > 0);
+    requireSet("heads", heads > 0);
+    requireSet("headSize", headSize > 0);
+    requireSet("type", type != null);
+    requireSet("pages", pages > 0);
+    requireWholeElements("headSize", headSize);
+    requireWholeElements("valueSize", valueChannels());
+    requireOneKindOfScale();
+    keyQuantizations.forEach((layer, keys) -> requireFit(layer, keys, "key", headSize, device));
+    valueQuantizations.forEach(
+        (layer, values) -> requireFit(layer, values, "value", valueChannels(), device));
+  }
+
+  PageStore allocateKeys(Allocations allocations) {
+    return new PageStore(allocations, type, shape(headSize), keyQuantizations, dynamicScales);
+  }
+
+  PageStore allocateValues(Allocations allocations) {
+    return new PageStore(
+        allocations, type, shape(valueChannels()), valueQuantizations, dynamicScales);
+  }
+
+  static int requireWithin(String name, int value, int least, int most) {
+    if (value < least || value > most) {
+      throw new IllegalArgumentException(
+          "%s is %s; expected %s to %s".formatted(name, value, least, most));
+    }
+    return value;
+  }
+
+  private long[] shape(int channels) {
+    return new long[] {layers, pages, pageSize, heads, channels};
+  }
+
+  private int valueChannels() {
+    return valueSize > 0 ? valueSize : headSize;
+  }
+
+  private static void requireSet(String name, boolean isSet) {
+    if (!isSet) {
+      throw new IllegalStateException(name + " is not set; a cache has no default for it");
+    }
+  }
+
+  private void requireWholeElements(String name, int channels) {
+    if (channels % type.channels() != 0) {
+      throw new IllegalArgumentException(
+          "%s is %s; expected an even number, for %s".formatted(name, channels, type));
+    }
+  }
+
+  private void requireOneKindOfScale() {
+    boolean fixed = !keyQuantizations.isEmpty();
+    if (!type.isQuantized() && (fixed || dynamicScales)) {
+      throw new IllegalArgumentException(
+          "type is %s; expected an 8-bit one, with %s"
+              .formatted(type, fixed ? "quantization" : "dynamicScales"));
+    }
+    if (fixed && dynamicScales) {
+      throw new IllegalArgumentException(
+          "both quantization and dynamicScales are set; expected one of them");
+    }
+    // Whole numbers with a scale of 1 would lose nearly everything, without a word.
+    if ((type == DataType.INT8 || type.isUnsigned()) && !dynamicScales) {
+      for (int layer = 0; layer < layers; layer++) {
+        if (!keyQuantizations.containsKey(layer)) {
+          throw new IllegalArgumentException(
+              "layer %s has no quantization; expected one, or dynamicScales, for %s"
+                  .formatted(layer, type));
+        }
+      }
+    }
+  }
+
+  private void requireFit(
+      int layer, Quantization quantization, String side, int channels, Device device) {
+    requireWithin("a quantization's layer", layer, 0, layers - 1);
+    String name = "layer %s's %s ".formatted(layer, side);
+    requireFit(name + "scale", quantization.scale(), channels, device);
+    quantization.zero().ifPresent(zero -> requireFit(name + "zero", zero, channels, device));
+  }
+
+  private void requireFit(String name, Tensor factor, int channels, Device device) {
+    factor.storage().requireOpen(name);
+    boolean fits =
+        factor.type() == DataType.FP32
+            && factor.device().isSameHardware(device)
+            && factor.rank() == 4
+            && factor.size(0) == 1
+            && factor.size(1) == 1
+            && (factor.size(2) == 1 || factor.size(2) == heads)
+            && (factor.size(3) == 1 || factor.size(3) == channels);
+    if (!fits) {
+      throw new IllegalArgumentException(
+          "%s is %s; expected FP32[1, 1, %s or 1, %s or 1] on %s"
+              .formatted(name, factor, heads, channels, device));
+    }
+  }
+}

@@ -1,0 +1,488 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+import static org.flashattn.CacheSettings.requireWithin;
+
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import org.flashattn.PagePool.Chain;
+
+/**
+ * The paged keys and values of all of a model's layers, under one page table. A step reserves room
+ * through a {@link Batch}, then appends and attends in each layer:
+ *
+ * <pre>{@code
+ * batch.extend(List.of(prompt, decoding), 300, 1);
+ * for (int layer = 0; layer < layers; layer++) {
+ *   append.run(stream, batch.appendInputs(layer, newKeys, newValues).queries(q));
+ *   AttentionResult result = attention.forward(stream, batch.attentionInputs(layer, q));
+ * }
+ * }</pre>
+ *
+ * <p>Run these calls, and graphs of them, on the cache's stream: its own uploads and copies are
+ * queued there. A refused call changes nothing. A freed sequence, like a closed cache or batch,
+ * throws {@link IllegalStateException}.
+ */
+public final class KvCache implements AutoCloseable {
+  private static final int MAX_COUNT = 1_000_000_000;
+
+  private final DeviceStream stream;
+  private final int layers;
+  private final Allocations memory;
+  private final PageStore keys;
+  private final PageStore values;
+
+  // The stream's lock guards these, the sequences and the batches.
+  private final PagePool pool;
+  private final List<Batch> batches = new ArrayList<>();
+  private boolean closed;
+
+  private KvCache(DeviceStream stream, CacheSettings settings, Allocations memory) {
+    this.stream = stream;
+    this.memory = memory;
+    layers = settings.layers;
+    keys = settings.allocateKeys(memory);
+    values = settings.allocateValues(memory);
+    pool = new PagePool(settings.pages, settings.pageSize);
+  }
+
+  /**
+   * {@return a builder, which needs at least the layers, heads, head size, type and pages}
+   *
+   * @param stream the stream that owns the cache's memory and runs its work
+   */
+  public static Builder builder(DeviceStream stream) {
+    return new Builder(requireNonNull(stream, "stream is null"));
+  }
+
+  /** {@return a new, empty sequence, which holds no page yet} */
+  public Sequence add() {
+    return stream.exclusively(() -> requireOpen().new Sequence(new Chain()));
+  }
+
+  /**
+   * {@return a new sequence with the same tokens} The two share their pages, so this takes none. A
+   * shared page is copied when one of them is extended into it.
+   *
+   * @param sequence the one to copy; this ends the {@linkplain Batch step} that it is in
+   */
+  public Sequence fork(Sequence sequence) {
+    return stream.exclusively(
+        () -> {
+          Chain chain = chainOf(sequence);
+          endStepsWith(chain);
+          return new Sequence(pool.fork(chain));
+        });
+  }
+
+  /**
+   * Drops a sequence's last tokens, and frees the pages that no sequence needs any more.
+   *
+   * @param sequence the one to shorten; this ends the {@linkplain Batch step} that it is in
+   * @param length how many tokens to keep, at most all
+   */
+  public void truncate(Sequence sequence, int length) {
+    stream.runLocked(
+        () -> {
+          Chain chain = chainOf(sequence);
+          requireWithin("length", length, 0, chain.length());
+          endStepsWith(chain);
+          pool.truncate(chain, length);
+        });
+  }
+
+  /**
+   * Ends a sequence, and frees the pages that no other shares. Freeing twice does nothing.
+   *
+   * @param sequence the one to free; this ends the {@linkplain Batch step} that it is in
+   */
+  public void free(Sequence sequence) {
+    stream.runLocked(
+        () -> {
+          if (!own(sequence).freed) {
+            truncate(sequence, 0);
+            sequence.freed = true;
+          }
+        });
+  }
+
+  /** {@return how many pages no sequence holds} */
+  public int freePages() {
+    return stream.exclusively(() -> requireOpen().pool.freePages());
+  }
+
+  /**
+   * {@return how many more tokens the cache can take for a sequence, if no other grows}
+   *
+   * @param sequence the one to ask about
+   */
+  public long room(Sequence sequence) {
+    return stream.exclusively(() -> pool.room(chainOf(sequence)));
+  }
+
+  /**
+   * Allocates a batch, which starts out with no sequence.
+   *
+   * @param maxSequences the most sequences in a step
+   * @param maxTokens the most new tokens in a step, over all of its sequences
+   * @param maxLength the most tokens of one sequence after a step
+   * @return the batch, freed when it, the cache or the stream is closed
+   */
+  public Batch newBatch(int maxSequences, int maxTokens, int maxLength) {
+    requireWithin("maxTokens", maxTokens, 1, MAX_COUNT);
+    int width = pool.pagesFor(requireWithin("maxLength", maxLength, 1, MAX_COUNT));
+    requireWithin("maxSequences", maxSequences, 1, MAX_COUNT / Math.max(width, 2));
+    return stream.exclusively(
+        () -> {
+          requireOpen();
+          Batch batch =
+              Allocations.allOrNone(
+                  stream, tensors -> new Batch(tensors, maxSequences, maxTokens, maxLength));
+          batches.add(batch);
+          return batch;
+        });
+  }
+
+  /**
+   * Frees the pages and the batches, once the device's queued work is done. The tensors of {@link
+   * Builder#quantization} stay open. Closing twice does nothing.
+   *
+   * @throws IllegalStateException while a graph is being captured; the cache then stays open
+   */
+  @Override
+  public void close() {
+    stream.runLocked(
+        () -> {
+          memory.close();
+          closed = true;
+          List.copyOf(batches).forEach(Batch::close);
+        });
+  }
+
+  private KvCache requireOpen() {
+    stream.requireOpen();
+    if (closed) {
+      throw new IllegalStateException("the cache is closed");
+    }
+    return this;
+  }
+
+  private Sequence own(Sequence sequence) {
+    if (requireNonNull(sequence, "sequence is null").cache() != requireOpen()) {
+      throw new IllegalArgumentException("sequence is of another cache; expected one of this");
+    }
+    return sequence;
+  }
+
+  private Chain chainOf(Sequence sequence) {
+    if (own(sequence).freed) {
+      throw new IllegalStateException("the sequence has been freed");
+    }
+    return sequence.chain;
+  }
+
+  /** Comes before a chain shares or gives up pages that a batch's calls could still write. */
+  private void endStepsWith(Chain chain) {
+    for (Batch batch : batches) {
+      if (batch.members.contains(chain)) {
+        batch.tensors.revoke();
+        batch.members = Set.of();
+      }
+    }
+  }
+
+  /** One request's tokens in a cache. It holds its pages until {@link KvCache#free}. */
+  public final class Sequence {
+    private final Chain chain;
+    private boolean freed;
+
+    private Sequence(Chain chain) {
+      this.chain = chain;
+    }
+
+    /** {@return the number of tokens, those that {@link Batch#extend} has reserved included} */
+    public int length() {
+      return stream.exclusively(() -> chainOf(this).length());
+    }
+
+    private KvCache cache() {
+      return KvCache.this;
+    }
+  }
+
+  /**
+   * The offsets, lengths and page table of one step at a time, at fixed addresses on the device.
+   * Calls that are prepared from its inputs, and graphs of them, serve every step.
+   *
+   * <p>A step lasts from {@link #extend} until the next one, or until one of its sequences is
+   * forked, truncated or freed. Queue the step's calls before that; they need not have finished. A
+   * call that is queued after the end touches no page, and {@link DeviceStream#synchronize} reports
+   * a bad {@code k_len}. During graph capture, starting or ending a step throws {@link
+   * IllegalStateException}. On the CPU, both first do what {@link DeviceStream#check} does.
+   */
+  public final class Batch implements AutoCloseable {
+    private final int maxSequences;
+    private final int maxTokens;
+    private final int maxLength;
+    private final Allocations allocations;
+    private final StepTensors tensors;
+    private Set<Chain> members = Set.of();
+
+    private Batch(Allocations allocations, int maxSequences, int maxTokens, int maxLength) {
+      this.maxSequences = maxSequences;
+      this.maxTokens = maxTokens;
+      this.maxLength = maxLength;
+      this.allocations = allocations;
+      tensors = new StepTensors(allocations, maxSequences, pool.pagesFor(maxLength));
+    }
+
+    /**
+     * Starts a step: reserves room for new tokens, copies the shared pages that they fall in, and
+     * advances the lengths. It does not wait for a GPU. The new tokens hold anything until each
+     * layer's append has run.
+     *
+     * @param sequences distinct sequences, in the order of their tokens in the step's tensors
+     * @param newTokens how many tokens each one gains, possibly none
+     * @throws KvCacheFullException if there is no room for all of them
+     */
+    public void extend(List<Sequence> sequences, int... newTokens) {
+      List<Sequence> given = new ArrayList<>(requireNonNull(sequences, "sequences is null"));
+      int[] tokens = requireNonNull(newTokens, "newTokens is null").clone();
+      stream.runLocked(
+          () -> {
+            requireOpen();
+            List<Chain> chains = given.stream().map(KvCache.this::chainOf).toList();
+            Set<Chain> distinct = requireStep(chains, tokens);
+            pool.requireRoom(chains, tokens);
+            // The last thing that can be refused, as it is during capture.
+            tensors.uploadCounts(chains, tokens);
+            members = distinct;
+            for (PagePool.Copy copy : pool.grow(chains, tokens)) {
+              keys.copy(copy);
+              values.copy(copy);
+            }
+            tensors.uploadPages(chains);
+          });
+    }
+
+    /**
+     * {@return the inputs that append a step's tokens to one layer}
+     *
+     * @param layer the layer, from 0
+     * @param newKeys [tokens, heads, head size]; rows beyond a step's tokens are ignored
+     * @param newValues [tokens, heads, value size]
+     */
+    public AppendInputs appendInputs(int layer, Tensor newKeys, Tensor newValues) {
+      requireLayer(layer);
+      AppendInputs inputs =
+          AppendInputs.of(
+                  newKeys,
+                  newValues,
+                  keys.pages(layer),
+                  values.pages(layer),
+                  tensors.lengthsBefore())
+              .queryOffsets(tensors.offsets())
+              .pageTable(tensors.pageTable());
+      inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
+      inputs = values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
+      return keys.hasDynamicScales() ? inputs.dynamicScales() : inputs;
+    }
+
+    /**
+     * {@return the inputs for attention over one layer, with the lengths after the step's append}
+     *
+     * @param layer the layer, from 0
+     * @param q [tokens, Hq, head size], of the cache's type unless that is an 8-bit one; rows
+     *     beyond a step's tokens are ignored
+     */
+    public AttentionInputs attentionInputs(int layer, Tensor q) {
+      requireLayer(layer);
+      AttentionInputs inputs =
+          AttentionInputs.of(q, keys.pages(layer), values.pages(layer))
+              .queryOffsets(tensors.offsets())
+              .keyLengths(tensors.lengthsAfter())
+              .pageTable(tensors.pageTable());
+      inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
+      return values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
+    }
+
+    /**
+     * Frees the batch's tensors, once the device's queued work is done. Its sequences stay in the
+     * cache. Closing twice does nothing.
+     *
+     * @throws IllegalStateException while a graph is being captured; the batch then stays open
+     */
+    @Override
+    public void close() {
+      stream.runLocked(
+          () -> {
+            allocations.close();
+            batches.remove(this);
+          });
+    }
+
+    private void requireOpen() {
+      if (!KvCache.this.requireOpen().batches.contains(this)) {
+        throw new IllegalStateException("the batch is closed");
+      }
+    }
+
+    private void requireLayer(int layer) {
+      stream.runLocked(this::requireOpen);
+      requireWithin("layer", layer, 0, layers - 1);
+    }
+
+    private Set<Chain> requireStep(List<Chain> chains, int[] tokens) {
+      requireWithin("the number of sequences", chains.size(), 0, maxSequences);
+      if (tokens.length != chains.size()) {
+        throw new IllegalArgumentException(
+            "newTokens has %s entries; expected %s, one for each sequence"
+                .formatted(tokens.length, chains.size()));
+      }
+      Set<Chain> distinct = new HashSet<>();
+      long total = 0;
+      for (int i = 0; i < tokens.length; i++) {
+        int length = chains.get(i).length();
+        if (!distinct.add(chains.get(i))) {
+          throw new IllegalArgumentException(
+              "sequences[%s] repeats an earlier one; expected distinct sequences".formatted(i));
+        }
+        if (tokens[i] < 0 || tokens[i] > maxLength - length) {
+          throw new IllegalArgumentException(
+              "newTokens[%s] is %s, on top of %s; expected 0 or more, up to a maxLength of %s"
+                  .formatted(i, tokens[i], length, maxLength));
+        }
+        total += tokens[i];
+      }
+      if (total > maxTokens) {
+        throw new IllegalArgumentException(
+            "newTokens adds up to %s; expected at most maxTokens, %s".formatted(total, maxTokens));
+      }
+      return distinct;
+    }
+  }
+
+  /** The settings of a cache. Each method changes this builder, which is for one thread. */
+  public static final class Builder {
+    private static final int MAX_HEADS = 65_536;
+    private static final int MAX_HEAD_SIZE = 576;
+
+    private final DeviceStream stream;
+    private final CacheSettings settings = new CacheSettings();
+
+    private Builder(DeviceStream stream) {
+      this.stream = stream;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param layers the model's number of attention layers
+     */
+    public Builder layers(int layers) {
+      settings.layers = requireWithin("layers", layers, 1, MAX_COUNT);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param heads the key heads of a layer
+     */
+    public Builder heads(int heads) {
+      settings.heads = requireWithin("heads", heads, 1, MAX_HEADS);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param headSize the channels of a key, 1 to 576
+     */
+    public Builder headSize(int headSize) {
+      settings.headSize = requireWithin("headSize", headSize, 1, MAX_HEAD_SIZE);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param valueSize the channels of a value; by default the head size
+     */
+    public Builder valueSize(int valueSize) {
+      settings.valueSize = requireWithin("valueSize", valueSize, 1, MAX_HEAD_SIZE);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param pageSize the tokens in a page; 16 by default
+     */
+    public Builder pageSize(int pageSize) {
+      settings.pageSize = requireWithin("pageSize", pageSize, 1, MAX_COUNT);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param pages how many pages there are, each with room in every layer
+     */
+    public Builder pages(int pages) {
+      settings.pages = requireWithin("pages", pages, 1, MAX_COUNT);
+      return this;
+    }
+
+    /**
+     * {@return this builder}
+     *
+     * @param type how keys and values are stored; any but INT32. The integer types need {@link
+     *     #quantization} in every layer, or {@link #dynamicScales}
+     */
+    public Builder type(DataType type) {
+      if (requireNonNull(type, "type is null") == DataType.INT32) {
+        throw new IllegalArgumentException("type is INT32; expected a floating-point or 8-bit one");
+      }
+      settings.type = type;
+      return this;
+    }
+
+    /**
+     * {@return this builder, with fixed scales for one layer of an 8-bit cache} Keep their tensors
+     * open while the cache is in use.
+     *
+     * @param layer the layer, from 0
+     * @param keys of shape [1, 1, heads or 1, head size or 1]
+     * @param values as keys, with the value size
+     */
+    public Builder quantization(int layer, Quantization keys, Quantization values) {
+      requireNonNull(values, "values is null");
+      settings.keyQuantizations.put(layer, requireNonNull(keys, "keys is null"));
+      settings.valueQuantizations.put(layer, values);
+      return this;
+    }
+
+    /**
+     * {@return this builder, with a scale for each token and head of an 8-bit cache} Any {@link
+     * Append} computes them. An unsigned type's zero point is the middle of its range.
+     */
+    public Builder dynamicScales() {
+      settings.dynamicScales = true;
+      return this;
+    }
+
+    /**
+     * {@return a cache with every page free, which is freed when it or the stream is closed}
+     *
+     * @throws IllegalStateException if a setting that has no default is missing
+     * @throws DeviceOutOfMemoryException if the device has no room for the pages
+     */
+    public KvCache build() {
+      settings.validate(stream.device());
+      return Allocations.allOrNone(stream, memory -> new KvCache(stream, settings, memory));
+    }
+  }
+}

@@ -1,0 +1,89 @@
+package org.flashattn;
+
+import java.util.Arrays;
+import java.util.List;
+import org.flashattn.PagePool.Chain;
+
+/** A batch's offsets, lengths and page table, at fixed addresses on the device. */
+final class StepTensors {
+  /** CUDA queues an upload of up to 64 KiB without waiting for earlier work. */
+  private static final int UPLOAD_ENTRIES = 1 << 14;
+
+  private final int rows;
+  private final TableMirror mirror;
+  // The offsets, the lengths before the step and those after it, which one upload sets.
+  private final int[] counts;
+  private final Tensor deviceCounts;
+  private final Tensor table;
+  private final Tensor flatTable;
+
+  /** Starts with every row empty. */
+  StepTensors(Allocations allocations, int rows, int width) {
+    this.rows = rows;
+    mirror = new TableMirror(rows, width);
+    counts = new int[3 * rows + 1];
+    deviceCounts = allocations.tensor(DataType.INT32, counts.length).copyFrom(counts);
+    table = allocations.tensor(DataType.INT32, rows, width);
+    flatTable = table.reshape(table.elements());
+  }
+
+  Tensor offsets() {
+    return deviceCounts.slice(0, 0, before(0));
+  }
+
+  Tensor lengthsBefore() {
+    return deviceCounts.slice(0, before(0), after(0));
+  }
+
+  Tensor lengthsAfter() {
+    return deviceCounts.slice(0, after(0), counts.length);
+  }
+
+  Tensor pageTable() {
+    return table;
+  }
+
+  /** Describes a step for chains that have yet to grow by their tokens. Other rows are empty. */
+  void uploadCounts(List<Chain> chains, int[] tokens) {
+    for (int row = 0; row < rows; row++) {
+      int length = row < tokens.length ? chains.get(row).length() : 0;
+      int added = row < tokens.length ? tokens[row] : 0;
+      counts[row + 1] = counts[row] + added;
+      counts[before(row)] = length;
+      counts[after(row)] = length + added;
+    }
+    upload(deviceCounts, counts, 0, counts.length);
+  }
+
+  void uploadPages(List<Chain> chains) {
+    mirror.update(chains, (entries, from, to) -> upload(flatTable, entries, from, to));
+  }
+
+  /** Gives every row a length that kernels refuse, so that they touch no page and report it. */
+  void revoke() {
+    Arrays.fill(counts, before(0), counts.length, -1);
+    upload(deviceCounts, counts, before(0), counts.length);
+  }
+
+  private int before(int row) {
+    return rows + 1 + row;
+  }
+
+  private int after(int row) {
+    return 2 * rows + 1 + row;
+  }
+
+  private static void upload(Tensor target, int[] values, int from, int to) {
+    if (target.device().isCpu()) {
+      // A copy to the CPU reports earlier bad data after it has written. Fail before instead.
+      target.storage().stream().check();
+    }
+    for (long start = from; start < to; start += UPLOAD_ENTRIES) {
+      int first = (int) start;
+      Copies.write(
+          target.slice(0, start, Math.min(start + UPLOAD_ENTRIES, to)),
+          DataType.INT32,
+          (staged, at, count) -> staged.asIntBuffer().put(values, first + at, count));
+    }
+  }
+}
