@@ -1,4 +1,5 @@
 // The exported functions: each checks its pointers, and turns exceptions into a status.
+#include "core/append.h"
 #include "core/attention.h"
 #include "core/backends.h"
 #include "core/copy.h"
@@ -140,5 +141,21 @@ int32_t flashattn_attention(flashattn_stream* stream, const flashattn_attention_
   return fa::guarded(error, [&] {
     fa::run_attention(required("stream", stream), fa::read_sized("args", args),
                       checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_append_plan(flashattn_stream* stream, const flashattn_append_args* args,
+                              flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_append(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
+                         void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    checked_workspace(workspace, workspace_bytes);
+    fa::run_append(required("stream", stream), fa::read_sized("args", args));
   });
 }

@@ -75,7 +75,7 @@ flashattn_tensor packed_layout(flashattn_tensor t) {
     t.strides[axis] = elements;
     elements *= t.shape[axis];
   }
-  t.capacity = elements * (t.type_bits / 8);
+  t.capacity = elements * ceil_div<int>(t.type_bits, 8);
   return t;
 }
 
@@ -107,8 +107,8 @@ void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor
     if (t->device() != kCpu) t->require_on(stream.device);
   }
   from.require_shape(to.rank(), to.shape(), "that of the target");
-  if (to.type() == Type::kInt32 || from.type() == Type::kInt32) {
-    from.require_type(to.type(), ", as only floating-point types are converted");
+  if (!is_floating(to.type()) || !is_floating(from.type())) {
+    from.require_type(to.type(), ", as only fp32, fp16 and bf16 are converted");
   }
   to.require_writable({&from});
 

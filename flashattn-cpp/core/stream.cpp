@@ -13,9 +13,16 @@ std::string explain(Fault fault, int sequence) {
   const std::string offsets = " has bad offsets" + which + "; expected 0 <= start <= end <= ";
   switch (fault) {
     case Fault::kCuQ:
-      return "cu_q" + offsets + "the tokens of q";
+      return "cu_q" + offsets + "the tokens";
     case Fault::kCuK:
-      return "cu_k" + offsets + "the tokens of k";
+      return "cu_k" + offsets + "the tokens";
+    case Fault::kPageTable:
+      return "page_table has a bad page" + which + "; expected 0 <= page < the pages of k";
+    case Fault::kCapacity:
+      return "k_len plus the new tokens passes the capacity of k" + which;
+    case Fault::kPositions:
+      return "positions (by default, places in the cache) are out of range" + which +
+             "; expected rows of cos and sin";
     default:
       return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
   }
@@ -51,7 +58,8 @@ void report_faults(flashattn_stream& stream) {
     message += explain(static_cast<Fault>(kind), raised - 1) + ". ";
   }
   if (!message.empty()) {
-    fail(FLASHATTN_INVALID_DATA, "%sSuch a sequence was treated as empty.", message.c_str());
+    fail(FLASHATTN_INVALID_DATA,
+         "%sSuch a sequence was treated as empty, or left out of its append.", message.c_str());
   }
 }
 

@@ -16,9 +16,15 @@ Type type_of(const char* name, const flashattn_tensor& t) {
   if (t.type_code == FLASHATTN_TYPE_FLOAT && t.type_bits == 16) return Type::kFp16;
   if (t.type_code == FLASHATTN_TYPE_BFLOAT && t.type_bits == 16) return Type::kBf16;
   if (t.type_code == FLASHATTN_TYPE_INT && t.type_bits == 32) return Type::kInt32;
+  if (t.type_code == FLASHATTN_TYPE_INT && t.type_bits == 8) return Type::kInt8;
+  if (t.type_code == FLASHATTN_TYPE_UINT && t.type_bits == 8) return Type::kUint8;
+  if (t.type_code == FLASHATTN_TYPE_UINT && t.type_bits == 4) return Type::kUint4x2;
+  if (t.type_code == FLASHATTN_TYPE_E4M3 && t.type_bits == 8) return Type::kE4m3;
+  if (t.type_code == FLASHATTN_TYPE_E5M2 && t.type_bits == 8) return Type::kE5m2;
   fail(FLASHATTN_INVALID_ARGUMENT,
-       "%s has type code %d with %d bits; expected fp32, fp16, bf16 or int32", name, t.type_code,
-       t.type_bits);
+       "%s has type code %d with %d bits; expected fp32, fp16, bf16, int32, int8, uint8, uint4x2, "
+       "e4m3 or e5m2",
+       name, t.type_code, t.type_bits);
 }
 
 std::string list_text(int count, const int64_t* values) {
@@ -87,7 +93,7 @@ void Tensor::require_type(Type type, const char* why) const {
 
 void Tensor::require_floating() const {
   require_present();
-  FA_REQUIRE(type_ != Type::kInt32, "%s has type %s; expected fp16, bf16 or fp32", name_,
+  FA_REQUIRE(is_floating(type_), "%s has type %s; expected fp16, bf16 or fp32", name_,
              name_of(type_));
 }
 
@@ -109,9 +115,13 @@ void Tensor::require_writable(std::initializer_list<const Tensor*> others) const
   FA_REQUIRE(!overlaps_itself(),
              "%s has shape %s and strides %s; expected an output whose elements do not overlap",
              name_, shape_text().c_str(), list_text(rank(), descriptor_->strides).c_str());
+  require_apart_from(others);
+}
+
+void Tensor::require_apart_from(std::initializer_list<const Tensor*> others) const {
   for (const Tensor* other : others) {
-    FA_REQUIRE(!overlaps(*other), "%s overlaps %s; expected an output with memory of its own",
-               name_, other->name_);
+    FA_REQUIRE(other == this || !overlaps(*other),
+               "%s overlaps %s; expected an output with memory of its own", name_, other->name_);
   }
 }
 
@@ -167,10 +177,6 @@ Rows Tensor::rows(bool has_batch) const {
           stride(token),
           stride(token + 1),
           token + 2 < rank() ? stride(token + 2) : 0};
-}
-
-Ints Tensor::ints() const {
-  return *this ? Ints{static_cast<const int32_t*>(data()), stride(0)} : Ints{};
 }
 
 std::string Tensor::shape_text() const { return list_text(rank(), shape()); }

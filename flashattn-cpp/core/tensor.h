@@ -39,10 +39,23 @@ class Tensor {
   void require_shape(int rank, const int64_t* shape, const char* why) const;
   // That its elements have distinct addresses, which the present ones of `others` do not share.
   void require_writable(std::initializer_list<const Tensor*> others) const;
+  // That this output shares no memory with `others`, among which it may be itself.
+  void require_apart_from(std::initializer_list<const Tensor*> others) const;
 
   // The tensor as [batch,] token, head [, channel]; all zero if absent.
   Rows rows(bool has_batch) const;
-  Ints ints() const;
+  // These have no address if the tensor is absent or empty. A vector serves as every row of a
+  // matrix.
+  template <class T>
+  Strided<T> vector() const {
+    if (elements_ == 0) return {};
+    return {static_cast<T*>(data()), stride(0)};
+  }
+  template <class T>
+  Matrix<T> matrix() const {
+    if (elements_ == 0) return {};
+    return {static_cast<T*>(data()), rank() > 1 ? stride(0) : 0, stride(rank() - 1)};
+  }
   // Such as "[2, 300, 8, 64]".
   std::string shape_text() const;
 

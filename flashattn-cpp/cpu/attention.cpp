@@ -131,6 +131,7 @@ class BlockClaimer {
     while (blocks_per_head_ == 0 || number_ >= sequence_end_) {
       if (batch_ + 1 == a_.batch) return false;
       sequence_ = read_sequence(a_, ++batch_);
+      if (!check_pages(a_, batch_, sequence_)) sequence_ = without_keys(sequence_);
       blocks_per_head_ = ceil_div(rows_of(a_, sequence_), schedule_.block_rows);
       sequence_end_ += blocks_per_head_ * a_.k_heads;
     }

@@ -70,6 +70,7 @@ Backend make_backend() {
   table.copy.bind<copy>();
   table.plan_attention.bind<plan_attention>();
   table.attention.bind<attention>();
+  table.append.bind<append>();
   return table;
 }
 

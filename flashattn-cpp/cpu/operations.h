@@ -10,4 +10,6 @@ void copy(const Queue& queue, const Copy& copy);
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan);
 void attention(const Queue& queue, const Attention& a, Workspace workspace);
 
+void append(const Queue& queue, const Append& a);
+
 }  // namespace flashattn::cpu

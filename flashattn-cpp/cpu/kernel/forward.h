@@ -21,10 +21,11 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
                                  scores[key].vector[v] = score;
                                  largest.vector[v] = maximum(largest.vector[v], score);
                                });
-  if (panel.mask.hides_some(keys)) {
-    panel.mask.apply<kVectors>(keys, scores);
-    largest = largest_of<kVectors>(scores, count);
-  }
+  const bool adjusted = adjusts_scores(a);
+  const bool masked = panel.mask.hides_some(keys);
+  if (adjusted) panel.adjust(a, keys, kVectors, scores);
+  if (masked) panel.mask.apply<kVectors>(keys, scores);
+  if (adjusted || masked) largest = largest_of<kVectors>(scores, count);
 
   const Lanes decay = panel.softmax.advance<Operands, kVectors>(scores, count, largest);
 
@@ -110,7 +111,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
 inline void forward(const Attention& a, const Block& block, const Block* next,
                     const ScratchLayout& layout, float* scratch) {
 #if FA_BF16_DOT
-  if (a.q.type == Type::kBf16) {
+  if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16) {
     forward_block<Bf16Operands>(a, block, next, layout, scratch);
     return;
   }

@@ -1,7 +1,7 @@
 // A tile of keys and their values, fetched once for all the panels of a block.
 #pragma once
 
-#include "cpu/kernel/convert.h"
+#include "cpu/kernel/dequantise.h"
 #include "cpu/kernel/prefetcher.h"
 #include "cpu/kernel/product.h"
 
@@ -11,35 +11,58 @@ namespace flashattn::cpu::FA_TARGET {
 class KeySource {
  public:
   KeySource(const Attention& a, const Block& block)
-      : k_(a.k, block, a.head_size), v_(a.v, block, a.value_size) {}
+      : a_(&a),
+        k_(a.k, block.k_head, a.head_size),
+        v_(a.v, block.k_head, a.value_size),
+        batch_(block.batch),
+        start_(block.sequence.k_start),
+        head_(block.k_head) {}
 
-  FA_INLINE Strip key(int key) const { return k_.row(key); }
-  FA_INLINE Strip value(int key) const { return v_.row(key); }
+  FA_INLINE Slot slot(int key) const { return a_->pages.slot(batch_, start_ + key); }
+  FA_INLINE Strip key(Slot slot) const { return k_.row(slot); }
+  FA_INLINE Strip value(Slot slot) const { return v_.row(slot); }
+
+  FA_INLINE bool is_quantised() const {
+    return flashattn::is_quantised(a_->k.type) || flashattn::is_quantised(a_->v.type);
+  }
+
+  // Reads a key and its value, of any types, as fp32.
+  FA_INLINE void widen(Slot slot, float* key, float* value) const {
+    read_cached(a_->k, a_->k_quantisation, slot, head_, a_->head_size, key);
+    read_cached(a_->v, a_->v_quantisation, slot, head_, a_->value_size, value);
+  }
 
   FA_INLINE void prefetch(Range keys, Prefetcher& prefetcher) const {
     for (int key = keys.begin; key < keys.end; ++key) {
-      prefetcher.add(k_.row(key));
-      prefetcher.add(v_.row(key));
+      const Slot at = slot(key);
+      prefetcher.add(k_.row(at));
+      prefetcher.add(v_.row(at));
     }
   }
 
  private:
   struct Head {
-    Head(const Rows& tensor, const Block& block, int channels)
-        : first(row_of(tensor, block.batch, block.sequence.k_start, block.k_head, channels)),
-          bytes_apart(tensor.token_stride * bytes_of(tensor.type)) {}
+    Head(const Rows& tensor, int head, int channels)
+        : first(row_of(tensor, 0, 0, head, channels / channels_per_element(tensor.type))),
+          page_bytes(tensor.batch_stride * bytes_of(tensor.type)),
+          token_bytes(tensor.token_stride * bytes_of(tensor.type)) {}
 
-    FA_INLINE Strip row(int key) const {
-      return {static_cast<char*>(first.data) + key * bytes_apart, first.type, first.stride,
-              first.count};
+    FA_INLINE Strip row(Slot slot) const {
+      return {static_cast<char*>(first.data) + slot.page * page_bytes + slot.token * token_bytes,
+              first.type, first.stride, first.count};
     }
 
     Strip first;
-    int64_t bytes_apart;
+    int64_t page_bytes;
+    int64_t token_bytes;
   };
 
+  const Attention* a_;
   Head k_;
   Head v_;
+  int batch_;
+  int start_;
+  int head_;
 };
 
 // The products read this copy, so they need not know how k and v are stored.
@@ -54,12 +77,19 @@ class KeyTile {
 
   void fetch(KeySource source, Range keys) {
     first_ = keys.begin;
+    if (Operands::kPerWord == 1 && source.is_quantised()) {
+      for (int key = keys.begin; key < keys.end; ++key) {
+        source.widen(source.slot(key), key_at(key), value_at(key));
+      }
+      return;
+    }
     for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
       const int present = lesser(Operands::kPerWord, keys.end - key);
       Strip values[Operands::kPerWord] = {};
       for (int i = 0; i < present; ++i) {
-        Operands::pack_channels(source.key(key + i), key_at(key + i));
-        values[i] = source.value(key + i);
+        const Slot slot = source.slot(key + i);
+        Operands::pack_channels(source.key(slot), key_at(key + i));
+        values[i] = source.value(slot);
       }
       Operands::pack_values(values, present, value_at(key));
     }

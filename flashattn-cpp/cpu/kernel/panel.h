@@ -4,6 +4,7 @@
 #include "cpu/kernel/convert.h"
 #include "cpu/kernel/mask.h"
 #include "cpu/kernel/prefetcher.h"
+#include "cpu/kernel/scores.h"
 #include "cpu/kernel/softmax.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -21,6 +22,7 @@ struct Panel {
   int batch;
   int token[kPanelRows];
   int head[kPanelRows];
+  int64_t first_position;  // that token 0 would have
 
   // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
@@ -40,7 +42,9 @@ struct Panel {
         ++query;
       }
     }
-    softmax.reset(__builtin_fabsf(a.scale));
+    first_position =
+        diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - block.sequence.q_start;
+    softmax.reset(softmax_scale(a));
     mask.reset(block.sequence, token, rows);
   }
 
@@ -76,6 +80,24 @@ struct Panel {
     }
   }
 
+  // Applies softcap and ALiBi to the first `vectors` vectors of the keys' scores.
+  __attribute__((noinline)) void adjust(const Attention& a, Range keys, int vectors,
+                                        Lanes* scores) const {
+    const ScoreRule rule(a);
+    for (int v = 0; v < vectors; ++v) {
+      Floats slope{};
+      Floats distance{};
+      for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
+        slope[lane] = a.alibi[head[row]];
+        distance[lane] = static_cast<float>(first_position + token[row] - keys.begin);
+      }
+      for (int i = 0; i < keys.size(); ++i) {
+        Floats& score = scores[i].vector[v];
+        score = rule.apply(score, slope, distance - static_cast<float>(i));
+      }
+    }
+  }
+
   // Writes the results.
   void close(const Attention& a, float* staging) const {
     const Rows out = a.out;
@@ -87,12 +109,12 @@ struct Panel {
         transpose(staging + c, pitch, words_of(outputs[c].vector[v]), kPanelRows);
       }
       for (int row = first; row < lesser(first + kLanes, rows); ++row) {
-        write_row(row_in(out, row, value_size), staging + (row - first) * pitch);
+        float* const means = staging + (row - first) * pitch;
+        if (a.sinks || a.lse.data != nullptr) {
+          conclude_row(a, batch, token[row], head[row], softmax.log_sum_exp(row), means);
+        }
+        write_row(row_in(out, row, value_size), means);
       }
-    }
-    if (a.lse.data == nullptr) return;
-    for (int row = 0; row < rows; ++row) {
-      *static_cast<float*>(row_in(a.lse, row, 1).data) = softmax.log_sum_exp(row);
     }
   }
 };

@@ -1,0 +1,33 @@
+// Checks that the arguments of several operations share.
+#pragma once
+
+#include <array>
+
+#include "core/tensor.h"
+
+namespace flashattn {
+
+// The size of an axis, which has to lie from `least` to `most`. `what` names it in the message.
+int bounded(const Tensor& t, int axis, const char* what, int least, int most);
+
+// Checks the rank of dense or ragged tokens, and returns the number of sequences that they hold.
+int count_sequences(const Tensor& t, const Tensor& offsets, Device device);
+
+// The shape of `t`, of rank 4 at most, with another size on its last axis.
+std::array<int64_t, 4> shape_ending_in(const Tensor& t, int64_t last);
+
+// Checks a vector, if it is present.
+void check_vector(const Tensor& t, Device device, Type type, int64_t length, const char* why);
+
+// An operation's option bits, of which it knows each one that is set.
+class Options {
+ public:
+  Options(const char* operation, uint64_t bits, uint64_t known);
+
+  bool has(uint64_t option) const { return (bits_ & option) != 0; }
+
+ private:
+  uint64_t bits_;
+};
+
+}  // namespace flashattn

@@ -1,0 +1,51 @@
+// Validates keys and values as attention reads them and append writes them: dense, ragged or
+// paged, and perhaps quantised.
+#pragma once
+
+#include "core/tensor.h"
+
+namespace flashattn {
+
+struct Cache {
+  struct Side {
+    Rows rows;
+    Quantisation quantisation;
+    int channels;
+  };
+
+  Side k, v;  // v is all zero if it is absent
+  Ints cu_k, k_len;
+  Pages pages;
+  int tokens;  // the extent of the token axis, or what a row of the page table has room for
+  int heads;
+};
+
+// k or v, with its scales and zero points.
+struct StoredTensors {
+  Tensor stored, scale, zero;
+
+  // `stored` has its rank checked. `why` says where the expected number comes from.
+  void require_channels(int channels, const char* why) const;
+};
+
+struct CacheTensors {
+  template <class Args>
+  CacheTensors(const Args& args, const flashattn_tensor* offsets)
+      : k{{"k", args.k}, {"k_scale", args.k_scale}, {"k_zero", args.k_zero}},
+        v{{"v", args.v}, {"v_scale", args.v_scale}, {"v_zero", args.v_zero}},
+        cu_k("cu_k", offsets),
+        k_len("k_len", args.k_len),
+        page_table("page_table", args.page_table) {}
+
+  // Checks that they agree with each other, and hold as many sequences as the tensor named
+  // `batch_source`, which has `batch`.
+  Cache read(Device device, int batch, const char* batch_source) const;
+
+  // That `output`, which may be one of these tensors, shares no memory with the others.
+  void require_apart_from(const Tensor& output) const;
+
+  StoredTensors k, v;
+  Tensor cu_k, k_len, page_table;
+};
+
+}  // namespace flashattn
