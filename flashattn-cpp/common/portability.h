@@ -37,6 +37,22 @@ FA_INLINE constexpr T round_up(T a, T b) {
   return ceil_div(a, b) * b;
 }
 
+// Bisects for the last of 0 to count - 1 that passes a test, which those before it pass too; else
+// 0.
+template <class Test>
+FA_INLINE int last_where(int count, const Test& passes) {
+  int last = 0;
+  while (count - last > 1) {
+    const int middle = (last + count) / 2;
+    if (passes(middle)) {
+      last = middle;
+    } else {
+      count = middle;
+    }
+  }
+  return last;
+}
+
 template <class To, class From>
 FA_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

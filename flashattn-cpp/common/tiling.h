@@ -54,15 +54,7 @@ struct Tiling {
       return {id.head / a.q_heads, id.head % a.q_heads, id.index};
     }
     const int tile = position / a.q_heads;
-    int b = 0;
-    for (int end = a.batch; end - b > 1;) {
-      const int middle = (b + end) / 2;
-      if (tiles_before[middle] <= tile) {
-        b = middle;
-      } else {
-        end = middle;
-      }
-    }
+    const int b = last_where(a.batch, [&](int i) { return tiles_before[i] <= tile; });
     const TileId id = order_tiles(position - tiles_before[b] * a.q_heads, a.q_heads,
                                   tiles_before[b + 1] - tiles_before[b], section_tiles);
     return {b, id.head, id.index};

@@ -21,6 +21,12 @@ FA_DEVICE uint32_t pack(float low, float high) {
   return pair;
 }
 
+FA_DEVICE float unpack_fp16(uint16_t bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
 // a * b + c on both halves.
 template <Type kType>
 FA_DEVICE uint32_t packed_fma(uint32_t a, uint32_t b, uint32_t c) {

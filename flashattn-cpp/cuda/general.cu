@@ -3,6 +3,7 @@
 // and the value channels for p * v.
 #include "cuda/general.h"
 #include "cuda/launch.cuh"
+#include "cuda/obstacle.h"
 #include "cuda/schedule.h"
 #include "cuda/warp.cuh"
 
@@ -23,19 +24,27 @@ using Panel = float[kHeight][kSpan + 4];
 // A warp's share of a product: kWarpQueries rows, and the columns lane, lane + 32.
 using Share = float[kWarpQueries][kLaneSpan];
 
-// Loads kSpan channels of some rows, the first at `origin`. What does not exist is 0.
-template <bool kTransposed, int kHeight>
-FA_DEVICE void load_panel(Panel<kHeight>& panel, const Rows& t, int64_t origin, int rows,
-                          Range channels) {
-#pragma unroll 4
+// Fills a panel with read(row, channel) for kSpan channels of some rows. What does not exist is 0.
+template <bool kTransposed, int kHeight, class Read>
+FA_DEVICE void load_panel(Panel<kHeight>& panel, int rows, Range channels, const Read& read) {
+#pragma unroll 2
   for (int i = static_cast<int>(threadIdx.x); i < kHeight * kSpan; i += kThreads) {
     const int row = i / kSpan;
     const int column = i % kSpan;
     const int channel = channels.begin + column;
-    const int64_t at = origin + row * t.token_stride + channel * t.channel_stride;
-    const float x = row < rows && channel < channels.end ? load_float(t.data, t.type, at) : 0.0F;
+    const float x = row < rows && channel < channels.end ? read(row, channel) : 0.0F;
     (kTransposed ? panel[column][row] : panel[row][column]) = x;
   }
+}
+
+FA_DEVICE float score_of(const Attention& a, const Sequence& sequence, int head, int query, int key,
+                         float product) {
+  if (!sequence.keys_of(query).contains(key)) return -kInfinity;
+  float x = product * a.scale;
+  if (a.softcap > 0) x = a.softcap * tanhf(x / a.softcap);
+  if (!a.alibi) return x;
+  const int64_t position = query + diagonal_of(a, sequence.q_len, sequence.k_len);
+  return x - a.alibi[head] * fabsf(static_cast<float>(position - key));
 }
 
 // sum += left * right^T, between barriers that separate it from the loads before and after.
@@ -92,23 +101,39 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   const int64_t q_origin = a.q.offset(id.batch, sequence.q_start + queries.begin, id.head);
   RunningRow softmax[kWarpQueries];
   Share out[kValuePanels] = {};
+  if (a.sinks && a.sinks[id.head] != -kInfinity) {
+    for (int r = 0; r < kWarpQueries; ++r) softmax[r] = {a.sinks[id.head], 1};
+  }
+
+  __shared__ Slot slots[kSpan];
+  const auto read_q = [&](int row, int channel) {
+    return load_float(a.q.data, a.q.type,
+                      q_origin + row * a.q.token_stride + channel * a.q.channel_stride);
+  };
+  const auto read_k = [&](int row, int channel) {
+    return load_cached(a.k, a.k_quantisation, slots[row], k_head, channel);
+  };
+  const auto read_v = [&](int row, int channel) {
+    return load_cached(a.v, a.v_quantisation, slots[row], k_head, channel);
+  };
 
   for (int key = keys.begin; key < keys.end; key += kSpan) {
-    const int64_t k_origin = a.k.offset(id.batch, sequence.k_start + key, k_head);
-    const int64_t v_origin = a.v.offset(id.batch, sequence.k_start + key, k_head);
+    const int row = static_cast<int>(threadIdx.x);
+    if (row < lesser(kSpan, keys.end - key))
+      slots[row] = a.pages.slot(id.batch, sequence.k_start + key + row);
+    __syncthreads();
     Share scores = {};
     for (int channel = 0; channel < a.head_size; channel += kSpan) {
-      load_panel<false>(left, a.q, q_origin, queries.size(), {channel, a.head_size});
-      load_panel<false>(right, a.k, k_origin, keys.end - key, {channel, a.head_size});
+      load_panel<false>(left, queries.size(), {channel, a.head_size}, read_q);
+      load_panel<false>(right, keys.end - key, {channel, a.head_size}, read_k);
       multiply(scores, left, right);
     }
 #pragma unroll
     for (int r = 0; r < kWarpQueries; ++r) {
-      const Range visible = sequence.keys_of(queries.begin + first_row + r);
 #pragma unroll
       for (int c = 0; c < kLaneSpan; ++c) {
-        const bool seen = visible.contains(key + c * kLanes + lane_index());
-        scores[r][c] = seen ? scores[r][c] * a.scale : -kInfinity;
+        scores[r][c] = score_of(a, sequence, id.head, queries.begin + first_row + r,
+                                key + c * kLanes + lane_index(), scores[r][c]);
       }
       const float factor = softmax[r].absorb(scores[r]);
 #pragma unroll
@@ -121,7 +146,7 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
 #pragma unroll
     for (int p = 0; p < kValuePanels; ++p) {
       if (p * kSpan >= a.value_size) break;
-      load_panel<true>(right, a.v, v_origin, keys.end - key, {p * kSpan, a.value_size});
+      load_panel<true>(right, keys.end - key, {p * kSpan, a.value_size}, read_v);
       multiply(out[p], left, right);
     }
   }
@@ -169,9 +194,8 @@ SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
 }  // namespace
 
 void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan) {
-  plan.workspace_bytes = plan_schedule(queue, a).workspace_bytes();
-  std::snprintf(plan.kernel, sizeof plan.kernel, "general GPU kernel, %s, tile %dx%d",
-                name_of(a.q.type), kRows, kSpan);
+  add_kernel(plan, plan_schedule(queue, a).workspace_bytes(), "general GPU kernel, %s, tile %dx%d",
+             name_of(a.q.type), kRows, kSpan);
 }
 
 void run_general(const Queue& queue, const Attention& a, Workspace workspace) {

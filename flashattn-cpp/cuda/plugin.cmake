@@ -24,10 +24,29 @@ else()
   set(FLASHATTN_CUTLASS flashattn_cutlass)
 endif()
 
+# Adds to `list` a file that instantiates launch_<kernel> of `header` for each of the configurations
+# after it. Such files compile side by side, and are cached apart.
+function(flashattn_instantiate list name header kernel)
+  string(TOLOWER ${kernel} function)
+  string(REGEX MATCH "^[a-z0-9]+" folder ${header})
+  set(text "#include \"${header}\"\nnamespace flashattn::${folder} {\n")
+  foreach(arguments IN LISTS ARGN)
+    string(APPEND text "template void launch_${function}<${kernel}Config<"
+      "${arguments}>>(const Queue&, const ${kernel}Params&);\n")
+  endforeach()
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${function}_${name}.cu)
+  file(CONFIGURE OUTPUT ${file} CONTENT "${text}}\n")
+  set(${list} ${${list}} ${file} PARENT_SCOPE)
+endfunction()
+
 function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
-  set(shared copy.cu general.cu runtime.cu schedule.cu)
+  set(shared append.cu copy.cu decode/decode.cu decode/merge.cu general.cu runtime.cu schedule.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
+  foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
+    flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode
+      "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
+  endforeach()
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
   add_library(${target} SHARED ${shared} ${PLUGIN_SOURCES})
   target_compile_options(${target} PRIVATE ${PLUGIN_GENCODE} --expt-relaxed-constexpr

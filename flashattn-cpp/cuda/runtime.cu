@@ -166,6 +166,7 @@ Backend runtime_backend() {
   backend.upload.bind<upload>();
   backend.download.bind<download>();
   backend.copy.bind<copy>();
+  backend.append.bind<append>();
   return backend;
 }
 

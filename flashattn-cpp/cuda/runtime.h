@@ -34,9 +34,11 @@ inline cudaStream_t stream_of(const Queue& queue) {
   return static_cast<cudaStream_t>(queue.handle);
 }
 
-// A table with everything but the operations filled in.
+// A table with everything but attention filled in.
 Backend runtime_backend();
 
 void copy(const Queue& queue, const Copy& copy);
+
+void append(const Queue& queue, const Append& a);
 
 }  // namespace flashattn::cuda

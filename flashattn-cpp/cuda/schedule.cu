@@ -13,12 +13,9 @@ constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int kSectionTilesPerBlock = 3;
 
 // Returns the sum of x over the threads up to this one, and sets `total` to that over all.
-FA_DEVICE int64_t running_sum(int64_t x, int64_t& total) {
+FA_DEVICE int64_t block_running_sum(int64_t x, int64_t& total) {
   __shared__ int64_t warp_sums[kThreads / kLanes];
-  for (int step = 1; step < kLanes; step *= 2) {
-    const int64_t below = __shfl_up_sync(kAllLanes, x, step);
-    if (lane_index() >= step) x += below;
-  }
+  x = running_sum(x);
   const int warp = warp_index();
   __syncthreads();
   if (lane_index() == kLanes - 1) warp_sums[warp] = x;
@@ -31,8 +28,24 @@ FA_DEVICE int64_t running_sum(int64_t x, int64_t& total) {
   return x;
 }
 
+// The warps check the pages of the block's sequences, the first of which is `first`.
+FA_DEVICE void check_all_pages(const Attention& a, int first, Sequence& own) {
+  __shared__ Sequence sequences[kThreads];
+  sequences[threadIdx.x] = own;
+  __syncthreads();
+  for (int i = warp_index(); i < kThreads; i += kThreads / kLanes) {
+    const Sequence sequence = sequences[i];
+    const bool good =
+        __all_sync(kAllLanes, check_pages(a, first + i, sequence, lane_index(), kLanes));
+    if (!good && lane_index() == 0) sequences[i] = without_keys(sequence);
+  }
+  __syncthreads();
+  own = sequences[threadIdx.x];
+}
+
 __global__ void __launch_bounds__(kThreads)
-    schedule_kernel(const __grid_constant__ Attention a, const Schedule schedule) {
+    schedule_kernel(const __grid_constant__ Attention a, const Schedule schedule,
+                    int least_queries) {
   await_predecessor();
   const Tiling& tiling = schedule.tiling;
   if (threadIdx.x == 0) *schedule.claimed = 0;
@@ -41,9 +54,12 @@ __global__ void __launch_bounds__(kThreads)
   int64_t before = 0;
   for (int first = 0; first < a.batch; first += kThreads) {
     const int b = first + static_cast<int>(threadIdx.x);
-    const Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
+    Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
+    if (sequence.q_len < least_queries) sequence = {};
+    if (a.pages) check_all_pages(a, first, sequence);
     int64_t total = 0;
-    const int64_t through = before + running_sum(ceil_div(sequence.q_len, tiling.rows), total);
+    const int64_t through =
+        before + block_running_sum(ceil_div(sequence.q_len, tiling.rows), total);
     before += total;
     if (b >= a.batch) continue;
     tiling.sequences[b] = sequence;
@@ -73,7 +89,8 @@ uint64_t SchedulePlan::workspace_bytes() const {
   return dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0;
 }
 
-Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace) const {
+Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace,
+                             int least_queries) const {
   Schedule schedule = schedule_;
   if (!dynamic_) return schedule;
   require_workspace(workspace, workspace_bytes());
@@ -83,7 +100,7 @@ Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace w
     schedule.tiling.sequences =
         reinterpret_cast<Sequence*>(schedule.tiling.tiles_before + sequences_ + 1);
   }
-  launch<schedule_kernel>(queue, {1, kThreads}, a, schedule);
+  launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
   return schedule;
 }
 

@@ -27,8 +27,10 @@ class SchedulePlan {
 
   uint64_t workspace_bytes() const;
 
-  // Queues the kernel that checks the lengths and sets the schedule up, if one is needed.
-  Schedule start(const Queue& queue, const Attention& a, Workspace workspace) const;
+  // Queues the kernel that checks the lengths and sets the schedule up, if one is needed. Ragged
+  // sequences with fewer than `least_queries` queries get no tiles.
+  Schedule start(const Queue& queue, const Attention& a, Workspace workspace,
+                 int least_queries = 1) const;
 
  private:
   Schedule schedule_{};

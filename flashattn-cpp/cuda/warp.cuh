@@ -37,6 +37,21 @@ FA_DEVICE float sum_across(float x) {
   return x;
 }
 
+// The largest of the lanes' numbers, none of which is negative.
+FA_DEVICE float largest_magnitude(float x) {
+  return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(x)));
+}
+
+// The sum over the lanes up to this one.
+FA_DEVICE int64_t running_sum(int64_t x) {
+#pragma unroll
+  for (int step = 1; step < kLanes; step *= 2) {
+    const int64_t below = __shfl_up_sync(kAllLanes, x, step);
+    if (lane_index() >= step) x += below;
+  }
+  return x;
+}
+
 // Stores to global memory under a predicate. After a branch that lanes take differently, ptxas may
 // doubt that the warp is converged, and then gives up uniform registers in the whole kernel.
 FA_DEVICE void store_if(bool condition, float* address, float x) {

@@ -1,3 +1,4 @@
+#include "cuda/obstacle.h"
 #include "cuda/runtime.h"
 #include "sm90/tensor_map.h"
 
@@ -5,11 +6,9 @@ namespace flashattn::sm90 {
 
 const char* tma_obstacle(const Rows& rows, int tokens) {
   constexpr int64_t kStrideLimit = int64_t{1} << 39;
-  if (rows.channel_stride != 1) return "does not have stride 1 on its last axis";
-  if (reinterpret_cast<uintptr_t>(rows.data) % 16 != 0) return "is not aligned to 16 bytes";
-  for (const int64_t stride : {rows.batch_stride, rows.token_stride, rows.head_stride}) {
-    if (stride % 8 != 0) return "has a stride that leaves rows not aligned to 16 bytes";
-    if (stride >= kStrideLimit) return "has a stride of 2^40 bytes or more";
+  if (const char* why = cuda::alignment_obstacle(rows)) return why;
+  if ((rows.batch_stride | rows.token_stride | rows.head_stride) >= kStrideLimit) {
+    return "has a stride of 2^40 bytes or more";
   }
   return rows.token_stride == 0 && tokens > 1 ? "is broadcast over its tokens" : nullptr;
 }

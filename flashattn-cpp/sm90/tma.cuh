@@ -20,17 +20,24 @@ struct Corner {
 
 using CacheHint = cute::TMA::CacheHintSm90;
 
+// Loads the map's boxes into a tile from a row on. `barrier` counts their bytes as they arrive.
+template <class Tile>
+FA_DEVICE void load_rows(Tile& tile, int row, const CUtensorMap& map, Corner at, Barrier& barrier,
+                         CacheHint hint) {
+#pragma unroll
+  for (int p = 0; p < Tile::kPanels; ++p) {
+    cute::SM90_TMA_LOAD_4D::copy(
+        &map, reinterpret_cast<uint64_t*>(&barrier), static_cast<uint64_t>(hint),
+        &tile.panels[p][row * Tile::kRowBytes], p * kPanelColumns, at.token, at.head, at.batch);
+  }
+}
+
 // Completes `barrier` when the tile has arrived.
 template <class Tile>
 FA_DEVICE void load_tile(Tile& tile, const CUtensorMap& map, Corner at, Barrier& barrier,
                          CacheHint hint) {
   barrier.arrive_and_expect_tx(sizeof tile);
-#pragma unroll
-  for (int p = 0; p < Tile::kPanels; ++p) {
-    cute::SM90_TMA_LOAD_4D::copy(&map, reinterpret_cast<uint64_t*>(&barrier),
-                                 static_cast<uint64_t>(hint), tile.panels[p], p * kPanelColumns,
-                                 at.token, at.head, at.batch);
-  }
+  load_rows(tile, 0, map, at, barrier, hint);
 }
 
 // Brings a tile into the L2 cache.

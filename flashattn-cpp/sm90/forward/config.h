@@ -18,7 +18,7 @@ struct ForwardShape {
   constexpr int tile_rows() const { return 64 * warpgroups; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types, plain and featured.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},
     {128, 128, 2, 128, 2, true, true},
@@ -28,10 +28,12 @@ inline constexpr ForwardShape kForwardShapes[] = {
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
 // The kernel's one template parameter.
-template <Type kElementType, int kShapeIndex>
+template <Type kElementType, int kShapeIndex, bool kHasFeatures>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
+  // Whether scores may be changed by more than a scale and a mask.
+  static constexpr bool kFeatured = kHasFeatures;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kValueSize = kShape.value_size;
   static constexpr int kWarpgroups = kShape.warpgroups;

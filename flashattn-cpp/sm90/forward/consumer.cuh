@@ -39,9 +39,10 @@ class Consumer {
     int careful_end;
     int plain_end;
     int end;
-    int skipped;     // further blocks, which only later warpgroups see
-    Range unmasked;  // the keys that all of its queries see
-    Range keys[2];   // those that the lane's two queries see
+    int skipped;        // further blocks, which only later warpgroups see
+    Range unmasked;     // the keys that all of its queries see
+    Range keys[2];      // those that the lane's two queries see
+    cuda::Slope slope;  // of its first query; the second stands 8 further on
   };
 
   // Runs tiles back to back: the first scores of one overlap the last product of the one before.
@@ -53,8 +54,10 @@ class Consumer {
     first_softmax();
     for (;;) {
       while (walk_.block < walk_.careful_end) careful_step();
-      while (walk_.block < walk_.plain_end) quick_step<false>();
-      while (walk_.block < walk_.end) quick_step<true>();
+      if constexpr (!Config::kFeatured) {
+        while (walk_.block < walk_.plain_end) quick_step<false>();
+        while (walk_.block < walk_.end) quick_step<true>();
+      }
       if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
       ++jobs_;
       begin_tile();
@@ -154,6 +157,8 @@ class Consumer {
     for (int r = 0; r < 2; ++r) {
       const int query = job.first_query + warp_ * cuda::kWarpRows + cuda::fragment_row(r);
       walk_.keys[r] = sequence.keys_of(lesser(query, last_query));
+      if (Config::kFeatured && r == 0)
+        walk_.slope = cuda::Slope::of(params_.a, sequence, query, job.head);
     }
 
     query_ring().await(tiles_++);
@@ -221,8 +226,18 @@ class Consumer {
 
   FA_DEVICE cuda::Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
-    scores_.scale_row(0, params_.scale_log2);
-    scores_.scale_row(1, params_.scale_log2);
+    const Attention& a = params_.a;
+    if (Config::kFeatured && a.softcap > 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores_, r, a.scale, a.softcap);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
+    }
+    if (Config::kFeatured && a.alibi) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) walk_.slope.apply(scores_, r, key - 8 * r);
+    }
     if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
     return softmax_.absorb(scores_);
   }

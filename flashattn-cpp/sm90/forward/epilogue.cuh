@@ -1,6 +1,7 @@
 // Ends a tile: normalises a warp's 16 rows, stores them, and checks that nothing overflowed.
 #pragma once
 
+#include "cuda/scores.cuh"
 #include "cuda/softmax.cuh"
 #include "sm90/forward/shared.cuh"
 
@@ -51,17 +52,19 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
   for (int r = 0; r < 2; ++r) {
     const float sum = cuda::sum_across<4>(softmax.sum[r]);
     const float reference = softmax.reference[r];
-    inverse[r] = sum == 0 ? 0.0F : __fdividef(1.0F, sum);
+    const cuda::WithSink total(a, job.head, reference + __log2f(sum));
+    inverse[r] = sum == 0 ? 0.0F : __fdividef(total.share, sum);
     residue[r] =
         sum < kLargestSum && fabsf(cuda::subtrahend(reference)) < kLargestReference ? 0 : 0x7FFF;
     cuda::store_if(exists[r] && a.lse.data != nullptr && cuda::lane_index() % 4 == 0,
-                   lse + 8 * r * a.lse.token_stride, (reference + __log2f(sum)) * kLn2);
+                   lse + 8 * r * a.lse.token_stride, total.lse);
   }
 
   if (Config::kStagedOutput && rows >= cuda::kWarpRows) {
     if constexpr (Config::kStagedOutput) {
       cute::tma_store_wait<0>();
-      if (careful) await_stores();  // a tile's second result has to land after its first
+      if (careful && !Config::kFeatured)
+        await_stores();  // a tile's second result has to land after its first
       __syncwarp();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
         shared.out[warp].write(column, piece);

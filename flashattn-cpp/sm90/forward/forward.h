@@ -1,6 +1,7 @@
 // The host's side of the wgmma forward kernel.
 #pragma once
 
+#include "cuda/obstacle.h"
 #include "cuda/schedule.h"
 #include "sm90/forward/config.h"
 
@@ -11,23 +12,18 @@ struct ForwardParams {
   Attention a;
   cuda::Schedule schedule;
   float scale_log2;
+  int piece_rows;  // of the boxes of k and v, which divide both a block and a page
 };
 
 template <class Config>
 void launch_forward(const Queue& queue, const ForwardParams& params);
 
-// What keeps a call off the kernel, in two parts that form a sentence; false if nothing does.
-struct Obstacle {
-  const char* subject;
-  const char* predicate;
+cuda::Obstacle forward_obstacle(const Attention& a);
 
-  explicit operator bool() const { return predicate != nullptr; }
-};
-
-Obstacle forward_obstacle(const Attention& a);
-
+// Adds to the plan.
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
 
-void run_forward(const Queue& queue, const Attention& a, Workspace workspace);
+// Leaves out ragged sequences with fewer than `least_queries` queries.
+void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace);
 
 }  // namespace flashattn::sm90

@@ -12,9 +12,10 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
   const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
   const int first = id.index * Config::kTileRows;
   const Range queries{first, lesser(first + Config::kTileRows, sequence.q_len)};
-  job = {Job::kTile, id.batch, id.head,
-         first,      sequence, blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
-         false,      false};
+  job = {Job::kTile,        id.batch,
+         id.head,           first,
+         sequence,          blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
+         Config::kFeatured, false};
 }
 
 // `n` counts the tiles loaded before.
@@ -89,16 +90,46 @@ FA_DEVICE void for_each_block(const Attention& a, ForwardShared<Config>& shared,
   }
 }
 
+// The warp loads the n-th block of k or v once its buffer is free: at once, or from a paged cache
+// in pieces, one for each lane. A piece that no query sees is taken from outside the tensor, as
+// zeros.
+template <class Config, class Tile>
+FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int head, int key,
+                          const Rows& rows, const CUtensorMap& map, Ring<Config::kStages>& ring,
+                          uint32_t n, Tile& tile, Barrier& barrier) {
+  const Pages& pages = params.a.pages;
+  if (!pages) {
+    const Corner corner(rows, job.batch, job.sequence.k_start + key, head);
+    ring.acquire(n);
+    if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, CacheHint::EVICT_NORMAL);
+    return;
+  }
+  const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
+#pragma unroll 1
+  for (int first = 0; first < Config::kBlockKeys; first += cuda::kLanes * params.piece_rows) {
+    const int row = first + cuda::lane_index() * params.piece_rows;
+    const bool wanted = row < Config::kBlockKeys && key + row < seen.end &&
+                        key + row + params.piece_rows > seen.begin;
+    const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
+    if (first == 0) {
+      ring.acquire(n);
+      if (cute::elect_one_sync()) barrier.arrive_and_expect_tx(sizeof tile);
+      __syncwarp();
+    }
+    if (row < Config::kBlockKeys) {
+      load_rows(tile, row, map, Corner(rows, slot.page, slot.token, head), barrier,
+                CacheHint::EVICT_NORMAL);
+    }
+    __syncwarp();
+  }
+}
+
 template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, ForwardShared<Config>& shared) {
   for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
     auto& ring = shared.k_ring;
-    const Corner corner(params.a.k, job.batch, job.sequence.k_start + key, head);
-    ring.acquire(n);
-    if (cute::elect_one_sync()) {
-      load_tile(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
-                CacheHint::EVICT_NORMAL);
-    }
+    load_block<Config>(params, job, head, key, params.a.k, params.k, ring, n,
+                       shared.k[ring.stage(n)], ring.barrier(n));
   });
 }
 
@@ -111,15 +142,11 @@ FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& s
     auto& ring = shared.v_ring;
     auto& tile = shared.v[ring.stage(n)];
     const Sequence& sequence = job.sequence;
-    const Corner corner(params.a.v, job.batch, sequence.k_start + key, head);
     const int rows = sequence.k_len - key;
-    const bool unclean =
-        rows < Config::kBlockKeys && sequence.k_start + sequence.k_len < params.a.k_tokens;
-    ring.acquire(n);
-    if (cute::elect_one_sync()) {
-      load_tile(tile, params.v, corner, unclean ? shared.last_values : ring.barrier(n),
-                CacheHint::EVICT_NORMAL);
-    }
+    const bool unclean = rows < Config::kBlockKeys &&
+                         (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
+    load_block<Config>(params, job, head, key, params.a.v, params.v, ring, n, tile,
+                       unclean ? shared.last_values : ring.barrier(n));
     if (!unclean) return;
     await_phase(shared.last_values, cleaned++ % 2);
     tile.clear_from(rows);

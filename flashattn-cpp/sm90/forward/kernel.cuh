@@ -1,4 +1,6 @@
-// One instantiation of the forward kernel, chosen by FA_TYPE and FA_SHAPE.
+// The forward kernel. Each file that includes this instantiates launch_forward.
+#pragma once
+
 #include <cutlass/arch/reg_reconfig.h>
 
 #include "cuda/launch.cuh"
@@ -40,8 +42,5 @@ void launch_forward(const Queue& queue, const ForwardParams& params) {
   cuda::launch<forward_kernel<Config>>(
       queue, {params.schedule.blocks, Config::kThreads, kSharedBytes}, params);
 }
-
-template void launch_forward<ForwardConfig<Type::FA_TYPE, FA_SHAPE>>(const Queue&,
-                                                                     const ForwardParams&);
 
 }  // namespace flashattn::sm90

@@ -1,0 +1,98 @@
+// How decoding shares out its work. A tile is up to 16 query rows that read the same key head: some
+// tokens of a sequence, each with the heads of the group. A worker has a column, which fixes the
+// heads, and a slot, which decides the tiles and the keys.
+#pragma once
+
+#include "common/sequence.h"
+
+namespace flashattn {
+
+inline constexpr int kDecodeRows = 16;
+
+// The rows of one tile in one column. Those that exist come first.
+struct TileRows {
+  int batch;
+  int first_token;  // on q's token axis
+  int first_head;
+  int heads;
+  int count;
+
+  FA_INLINE int token(int row) const { return first_token + row / heads; }
+  FA_INLINE int head(int row) const { return first_head + row % heads; }
+};
+
+// A sequence's work in steps of keys. Each tile has one step to spare, for the cost of starting it.
+struct Cost {
+  int tiles;
+  int steps;
+
+  FA_INLINE int64_t total() const { return int64_t{tiles} * steps; }
+};
+
+struct Split {
+  enum Mode : int {
+    kEven,   // every slot takes the same number of steps, wherever that cuts a tile
+    kWhole,  // likewise, but a tile goes whole to the slot in which it starts
+    kFixed,  // each sequence is one tile, and is cut by its own length among slots of its own
+  };
+  static constexpr int kMostFixedParts = 16;
+  static constexpr int kFixedPartKeys = 1024;
+
+  Mode mode;
+  Range query_counts;  // sequences with other numbers of queries are left to another launch
+  int slots;
+  int head_parts;  // the columns of one key head: more than one if its group has over 16 heads
+  int columns;
+  int tile_tokens;
+  int step_keys;
+
+  FA_INLINE int key_head(int column) const { return column / head_parts; }
+
+  FA_INLINE Range queries(const Sequence& s, int tile) const {
+    return {tile * tile_tokens, lesser((tile + 1) * tile_tokens, s.q_len)};
+  }
+
+  FA_INLINE TileRows rows(const Attention& a, int b, const Sequence& s, int tile,
+                          int column) const {
+    const int skipped = column % head_parts * kDecodeRows;
+    const int heads = lesser(a.group() - skipped, kDecodeRows);
+    const Range tokens = queries(s, tile);
+    return {b, s.q_start + tokens.begin, key_head(column) * a.group() + skipped, heads,
+            tokens.size() * heads};
+  }
+
+  FA_INLINE Cost cost(const Sequence& s) const {
+    if (!query_counts.contains(s.q_len)) return {0, 1};
+    const int widest = s.band_end - s.band_begin + tile_tokens - 1;
+    const int keys = lesser(s.keys_of_any({0, s.q_len}).size(), widest);
+    return {ceil_div(s.q_len, tile_tokens), ceil_div(keys, step_keys) + 1};
+  }
+
+  // The keys of a range of a tile's steps.
+  FA_INLINE Range keys(const Sequence& s, int tile, Range steps) const {
+    const Range all = s.keys_of_any(queries(s, tile));
+    return {all.begin + steps.begin * step_keys,
+            lesser(all.begin + steps.end * step_keys, all.end)};
+  }
+
+  FA_INLINE static int fixed_parts(int keys) {
+    return clamped(ceil_div(keys, kFixedPartKeys), 1, kMostFixedParts);
+  }
+};
+
+// The neighbouring slots among which a tile is cut.
+struct Parts {
+  int first_slot;
+  int count;
+};
+
+// What a worker does without a break.
+struct Segment {
+  int batch;
+  Sequence sequence;
+  int tile;
+  Range steps;
+  Parts parts;
+};
+
+}  // namespace flashattn

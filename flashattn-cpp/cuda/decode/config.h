@@ -1,0 +1,50 @@
+// The instantiations of the decoding kernel.
+#pragma once
+
+#include "common/split.h"
+
+namespace flashattn::cuda {
+
+// plugin.cmake builds each of these for every cache type but int8, which shares uint8's kernel.
+inline constexpr int kDecodeHeadSizes[] = {64, 128, 256};
+
+inline constexpr int kDecodeWarps = 4;  // in a block; each is a worker on its own
+
+struct DecodeShape {
+  Type cache;
+  int head_size;
+
+  constexpr int row_bytes() const {
+    return head_size * bytes_of(cache) / channels_per_element(cache);
+  }
+  constexpr int step_keys() const { return is_quantised(cache) ? 32 : 16; }
+  constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
+#ifdef FA_STAGES
+  constexpr bool queries_in_registers() const { return FA_QREG; }
+  constexpr int stages() const { return FA_STAGES; }
+  constexpr int blocks_per_multiprocessor() const { return FA_BLOCKS; }
+#else
+  constexpr bool queries_in_registers() const { return head_size <= 128; }
+  constexpr int stages() const { return stage_bytes() <= 4096 ? 4 : 3; }
+  constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
+#endif
+};
+
+// The kernel's one template parameter.
+template <Type kCacheType, int kSize>
+struct DecodeConfig {
+  static constexpr DecodeShape kShape{kCacheType, kSize};
+  static constexpr Type kCache = kCacheType;
+  static constexpr bool kQuantised = is_quantised(kCache);
+  // What the tensor cores multiply. fp16 holds every quantised number exactly.
+  static constexpr Type kOperand = kQuantised ? Type::kFp16 : kCache;
+  static constexpr int kHeadSize = kSize;
+  static constexpr int kRowBytes = kShape.row_bytes();
+  static constexpr int kPacking = 2 * kHeadSize / kRowBytes;  // channels in 16 bits
+  static constexpr int kStepKeys = kShape.step_keys();
+  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers();
+  static constexpr int kStages = kShape.stages();
+  static constexpr int kBlocksPerMultiprocessor = kShape.blocks_per_multiprocessor();
+};
+
+}  // namespace flashattn::cuda

@@ -1,0 +1,45 @@
+// The host's side of decoding: attention of few queries over many keys, at the speed of memory.
+#pragma once
+
+#include "cuda/decode/config.h"
+#include "cuda/obstacle.h"
+#include "cuda/runtime.h"
+
+namespace flashattn::cuda {
+
+// A worker's note to the merge: the tile of which it did a part other than the first, if any.
+struct Share {
+  TileRows rows;
+  Parts parts;  // count is 0 if there is none
+};
+
+// The results of the parts of cut tiles. A worker can end one such tile and begin another.
+struct Partials {
+  Share* shares;     // one for each worker
+  float* outputs;    // [partial, row, value_size], normalised
+  float* log2_sums;  // [partial, row]
+  int per_worker;
+  int rows;
+};
+
+struct DecodeParams {
+  Attention a;
+  Split split;
+  Partials partials;
+};
+
+template <class Config>
+void launch_decode(const Queue& queue, const DecodeParams& params);
+
+void launch_merge(const Queue& queue, const DecodeParams& params);
+
+Obstacle decode_obstacle(const Attention& a);
+
+// Up to this many queries, a sequence is served better by decoding than by tiles of queries.
+int most_decoded_queries(const Attention& a);
+
+// These take the sequences with at most `most_queries` queries, and add to the plan.
+void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan);
+void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace);
+
+}  // namespace flashattn::cuda

@@ -1,0 +1,52 @@
+// The decoding kernel. Each file that includes this instantiates launch_decode.
+#pragma once
+
+#include "cuda/decode/segments.cuh"
+#include "cuda/decode/worker.cuh"
+#include "cuda/launch.cuh"
+
+namespace flashattn::cuda {
+
+template <class Config>
+__global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultiprocessor)
+    decode_kernel(const __grid_constant__ DecodeParams params) {
+  extern __shared__ __align__(128) uint8_t memory[];
+  const Attention& a = params.a;
+  const Split& split = params.split;
+  const Partials& partials = params.partials;
+  auto& shared = reinterpret_cast<WorkerShared<Config>*>(memory)[warp_index()];
+  // Neighbouring warps take the heads of the same tokens, which lie side by side in most caches.
+  const int index = static_cast<int>(blockIdx.x) * kDecodeWarps + warp_index();
+  const int slot = index / split.columns;
+  const int column = index % split.columns;
+  await_predecessor();
+  if (slot >= split.slots) return;
+
+  if (partials.shares != nullptr && lane_index() == 0) partials.shares[index].parts.count = 0;
+  Segments segments(a, split, slot);
+  for (Segment s; segments.next(s);) {
+    const TileRows rows = split.rows(a, s.batch, s.sequence, s.tile, column);
+    const int part = slot - s.parts.first_slot;
+    if (part > 0 && lane_index() == 0) partials.shares[index] = {rows, s.parts};
+    const int64_t partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
+
+    Worker<Config> worker(a, shared, split.key_head(column));
+    const bool good = worker.attend(s.sequence, rows, split.keys(s.sequence, s.tile, s.steps));
+    if (!good) a.faults->raise(Fault::kPageTable, s.batch);
+    worker.finish(rows.count, [&](int row, int channel, float4 x, float log2_sum) {
+      if (!good) log2_sum = kSpoiled;
+      if (partial < 0) return store_result(a, rows, row, channel, x, log2_sum);
+      *reinterpret_cast<float4*>(partials.outputs + (partial + row) * a.value_size + channel) = x;
+      if (channel == 0) partials.log2_sums[partial + row] = log2_sum;
+    });
+  }
+}
+
+template <class Config>
+void launch_decode(const Queue& queue, const DecodeParams& params) {
+  const int blocks = ceil_div(params.split.slots * params.split.columns, kDecodeWarps);
+  launch<decode_kernel<Config>>(
+      queue, {blocks, kDecodeWarps * kLanes, kDecodeWarps * sizeof(WorkerShared<Config>)}, params);
+}
+
+}  // namespace flashattn::cuda

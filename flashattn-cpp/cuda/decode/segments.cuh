@@ -1,0 +1,97 @@
+// Finds a slot's segments from the lengths as they are when the kernel runs. Every warp does this
+// for itself, which is quicker than a kernel to do it first.
+#pragma once
+
+#include "common/split.h"
+#include "cuda/warp.cuh"
+
+namespace flashattn::cuda {
+
+class Segments {
+ public:
+  FA_DEVICE Segments(const Attention& a, const Split& split, int slot)
+      : a_(a), split_(split), slot_(slot) {
+    if (split.mode == Split::kFixed) return;
+    // Each round gives every lane a strip of the sequences left, and goes on with one strip.
+    for (int count = a.batch, round = 0; round == 0 || count > 1; ++round) {
+      const int strip = ceil_div(count, kLanes);
+      const int first = batch_ + lane_index() * strip;
+      int64_t own = 0;
+#pragma unroll 4
+      for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
+        own += split.cost(read_sequence(a, b)).total();
+      }
+      const int64_t through = before_ + running_sum(own);
+      if (round == 0) {
+        const int64_t total = __shfl_sync(kAllLanes, through, kLanes - 1);
+        quota_ = ceil_div<int64_t>(total, split.slots);
+        position_ = slot * quota_;
+        end_ = lesser(position_ + quota_, total);
+        if (position_ >= end_) return;
+      }
+      const int lane = lesser(__popc(__ballot_sync(kAllLanes, through <= position_)), kLanes - 1);
+      before_ = __shfl_sync(kAllLanes, through - own, lane);
+      batch_ += lane * strip;
+      count = lesser(strip, count - lane * strip);
+    }
+  }
+
+  FA_DEVICE bool next(Segment& segment) {
+    return split_.mode == Split::kFixed ? next_fixed(segment) : next_even(segment);
+  }
+
+ private:
+  FA_DEVICE bool next_even(Segment& segment) {
+    while (position_ < end_ && batch_ < a_.batch) {
+      const Sequence sequence = read_sequence(a_, batch_);
+      const Cost cost = split_.cost(sequence);
+      if (position_ >= before_ + cost.total()) {
+        before_ += cost.total();
+        ++batch_;
+        continue;
+      }
+      const int tile = static_cast<int>((position_ - before_) / cost.steps);
+      const int64_t start = before_ + int64_t{tile} * cost.steps;
+      const int done = static_cast<int>(position_ - start);
+      position_ = start + cost.steps;
+      segment = {batch_, sequence, tile, {0, cost.steps}, {slot_, 1}};
+      if (split_.mode == Split::kWhole) {
+        if (done > 0) continue;
+      } else if (done > 0 || position_ > end_) {
+        // The spare step is the last, and needs no part of its own.
+        const int first_slot = static_cast<int>(start / quota_);
+        const int last_slot = static_cast<int>(greater(position_ - 2, start) / quota_);
+        if (slot_ > last_slot) continue;
+        segment.steps = {done, static_cast<int>(lesser(position_, end_) - start)};
+        segment.parts = {first_slot, lesser(last_slot, split_.slots - 1) - first_slot + 1};
+      }
+      return true;
+    }
+    return false;
+  }
+
+  FA_DEVICE bool next_fixed(Segment& segment) {
+    if (position_++ > 0) return false;
+    const int most_parts = split_.slots / a_.batch;
+    const int b = slot_ / most_parts;
+    const int part = slot_ % most_parts;
+    const Sequence sequence = read_sequence(a_, b);
+    const Cost cost = split_.cost(sequence);
+    const int parts = Split::fixed_parts((cost.steps - 1) * split_.step_keys);
+    const int each = ceil_div(cost.steps - 1, parts);
+    segment = {b, sequence, 0, {part * each, (part + 1) * each}, {slot_ - part, parts}};
+    return cost.tiles > 0 && part < parts;
+  }
+
+  const Attention& a_;
+  const Split& split_;
+  const int slot_;
+  // Steps are numbered through all tiles of all sequences.
+  int batch_ = 0;
+  int64_t before_ = 0;  // the steps before sequence batch_
+  int64_t position_ = 0;
+  int64_t end_ = 0;
+  int64_t quota_ = 0;
+};
+
+}  // namespace flashattn::cuda

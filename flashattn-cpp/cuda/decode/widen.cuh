@@ -1,0 +1,70 @@
+// Turns a register of stored numbers into tensor-core operands, exactly.
+//
+// A register is two 16-bit units of kPacking numbers each. Operand j pairs the j-th numbers of both
+// units, which needs no movement between lanes but permutes the channels: see channel_of.
+#pragma once
+
+#include "cuda/decode/config.h"
+#include "cuda/fragment.cuh"
+
+namespace flashattn::cuda {
+
+// The channel that a column of q, or of the output, stands for.
+template <int kPacking>
+FA_DEVICE int channel_of(unsigned column) {
+  return column / (8 * kPacking) * (8 * kPacking) + column % 8 * kPacking + column / 8 % kPacking;
+}
+
+// What widening subtracts, so that sums of products stay small.
+FA_DEVICE float centre_of(Type type) {
+  return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
+}
+
+template <class Config>
+class Widener {
+ public:
+  FA_DEVICE explicit Widener(Type stored) : sign_flip_(stored == Type::kInt8 ? 0x80808080U : 0) {}
+
+  FA_DEVICE void operator()(uint32_t x, uint32_t* operands) const {
+    if constexpr (Config::kCache == Type::kUint8) {
+      // A byte u under 0x64 is the fp16 number 1024 + u.
+      x ^= sign_flip_;
+      operands[0] = less(__byte_perm(x, 0x64, 0x4240), 0x6480);
+      operands[1] = less(__byte_perm(x, 0x64, 0x4341), 0x6480);
+    } else if constexpr (Config::kCache == Type::kUint4x2) {
+      // Likewise, and four bits further up 0x5400 makes 64 + u.
+#pragma unroll
+      for (int j = 0; j < 4; j += 2) {
+        operands[j] = less(insert(x >> 4 * j, 0x000F, 0x6400), 0x6408);
+        operands[j + 1] = less(insert(x >> 4 * j, 0x00F0, 0x5400), 0x5480);
+      }
+    } else if constexpr (Config::kCache == Type::kE4m3) {
+      asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
+          "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+          : "=r"(operands[0]), "=r"(operands[1])
+          : "r"(__byte_perm(x, 0, 0x3120)));
+    } else if constexpr (Config::kCache == Type::kE5m2) {
+      // e5m2 is the upper byte of an fp16.
+      operands[0] = __byte_perm(x, 0, 0x2404);
+      operands[1] = __byte_perm(x, 0, 0x3414);
+    } else {
+      operands[0] = x;
+    }
+  }
+
+ private:
+  // (x & mask) | bits on both units, as one instruction.
+  FA_DEVICE static uint32_t insert(uint32_t x, uint32_t mask, uint32_t bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask * 0x10001U), "r"(bits * 0x10001U));
+    return x;
+  }
+
+  FA_DEVICE static uint32_t less(uint32_t pair, uint32_t fp16) {
+    asm("sub.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(fp16 * 0x10001U));
+    return pair;
+  }
+
+  uint32_t sign_flip_;  // makes an int8 into the uint8 that is 128 more
+};
+
+}  // namespace flashattn::cuda

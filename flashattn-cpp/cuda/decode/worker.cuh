@@ -1,0 +1,207 @@
+// One warp takes a tile of query rows through a segment's keys. docs/decoding.md explains why so.
+#pragma once
+
+#include "cuda/decode/queries.cuh"
+#include "cuda/decode/results.cuh"
+#include "cuda/softmax.cuh"
+
+namespace flashattn::cuda {
+
+template <class Config>
+class Worker {
+ public:
+  FA_DEVICE Worker(const Attention& a, WorkerShared<Config>& shared, int key_head)
+      : a_(a), shared_(shared), key_head_(key_head), lane_(lane_index()), widen_(a.k.type) {}
+
+  // Returns whether all pages were good.
+  FA_DEVICE bool attend(const Sequence& sequence, const TileRows& rows, Range keys) {
+    Loader<Config> loader(a_, shared_, rows.batch, key_head_,
+                          {sequence.k_start + keys.begin, sequence.k_start + keys.end});
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage);
+    const Queries<Config> queries(a_, rows, key_head_, shared_);
+    const int first_query = rows.first_token - sequence.q_start;
+    const Range unmasked =
+        sequence.keys_of_all({first_query, first_query + rows.count / rows.heads});
+    Range visible[2];
+    Slope slopes[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = lesser(fragment_row(r), rows.count - 1);
+      visible[r] = sequence.keys_of(rows.token(row) - sequence.q_start);
+      slopes[r] = Slope::of(a_, sequence, rows.token(row) - sequence.q_start, rows.head(row));
+    }
+
+    for (int key = keys.begin, stage = 0; key < keys.end; key += kStepKeys) {
+      __syncwarp();
+      loader.load(stage == 0 ? kStages - 1 : stage - 1);
+      await_copies<kStages - 1>();
+      __syncwarp();
+      Scores scores = score(queries, stage);
+      if (a_.alibi) {
+#pragma unroll
+        for (int r = 0; r < 2; ++r) slopes[r].apply(scores, r, key);
+      }
+      if (key < unmasked.begin || key + kStepKeys > unmasked.end) {
+#pragma unroll
+        for (int r = 0; r < 2; ++r)
+          scores.keep_columns(r, {visible[r].begin - key, visible[r].end - key});
+      }
+      add_values(scores, stage);
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+    }
+    await_copies<0>();
+    __syncwarp();
+    return !loader.met_bad_page();
+  }
+
+  // Calls store(row, channel, four channels of the output, log2 sum) across the lanes.
+  template <class Store>
+  FA_DEVICE void finish(int rows, const Store& store) {
+    float* log2_sums = shared_.k_scales[0];
+    float* totals = shared_.v_scales[0];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float sum = sum_across<4>(softmax_.sum[r]);
+      const float inverse =
+          sum == 0 ? 0.0F : __fdividef(weight_unit_ > 0 ? weight_unit_ : 1.0F, sum);
+      if (fragment_row(r) >= rows) continue;
+      if (lane_ % 4 == 0) {
+        log2_sums[fragment_row(r)] = softmax_.reference[r] + __log2f(sum);
+        totals[fragment_row(r)] = total_.at(r, 0) * inverse;
+      }
+      float* row = shared_.output[fragment_row(r)] + channel_of<kPacking>(2 * (lane_ % 4));
+#pragma unroll
+      for (int i = 0; i < out_.kPerRow; ++i)
+        row[channel_of<kPacking>(i / 2 * 8 + i % 2)] = out_.at(r, i) * inverse;
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int channel = 4 * lane_; channel < a_.value_size; channel += 4 * kLanes) {
+      ChannelScale values[4];
+#pragma unroll
+      for (int i = 0; i < 4 && Config::kQuantised; ++i)
+        values[i] = {a_.v_quantisation, a_.v.type, key_head_, channel + i};
+#pragma unroll 1
+      for (int row = 0; row < rows; ++row) {
+        float x[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          x[i] = shared_.output[row][channel + i];
+          if (Config::kQuantised) x[i] = (x[i] - values[i].zero * totals[row]) * values[i].scale;
+        }
+        store(row, channel, float4{x[0], x[1], x[2], x[3]}, log2_sums[row]);
+      }
+    }
+    __syncwarp();
+  }
+
+ private:
+  static constexpr Type kOperand = Config::kOperand;
+  static constexpr int kStages = Config::kStages;
+  static constexpr int kStepKeys = Config::kStepKeys;
+  static constexpr int kPacking = Config::kPacking;
+  static constexpr int kChunks = Config::kRowBytes / 16;
+  using Scores = Fragment<kStepKeys>;
+
+  FA_DEVICE Scores score(const Queries<Config>& queries, int stage) const {
+    Scores scores;
+#pragma unroll
+    for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = -queries.bias[i / 2 % 2];
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; chunk += 2) {
+      PackedFragment<16> q[kPacking];
+#pragma unroll
+      for (int j = 0; j < kPacking; ++j)
+        q[j] = queries.operand(shared_, lane_, chunk / 2 * kPacking + j);
+#pragma unroll
+      for (int key = 0; key < kStepKeys; key += 16) {
+        uint32_t stored[2][2];
+        shared_.stages[stage].k.template read<false>(lane_, key, chunk, stored);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          uint32_t k[2 * kPacking];
+          widen_(stored[0][half], k);
+          widen_(stored[1][half], k + kPacking);
+#pragma unroll
+          for (int j = 0; j < kPacking; ++j) {
+            mma<kOperand>(scores, key / 8 + half, q[j], 0, k[2 * j], k[2 * j + 1]);
+          }
+        }
+      }
+    }
+    if (Config::kQuantised && varies_by_token(a_.k_quantisation.scales)) {
+      scale_columns(scores, shared_.k_scales[stage], 1);
+    }
+    if (a_.softcap > 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scale_and_cap(scores, r, queries.factor[r], a_.softcap);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scores.scale_row(r, queries.factor[r] * kLog2E);
+    }
+    return scores;
+  }
+
+  FA_DEVICE void add_values(Scores& scores, int stage) {
+    Rescale rescale = softmax_.absorb(scores);
+    if (Config::kQuantised && varies_by_token(a_.v_quantisation.scales)) {
+      // The values' scales go into the weights, in units of the largest so far to stay within fp16.
+      const float unit = fmaxf(greater(weight_unit_, 1e-30F),
+                               largest_magnitude(fabsf(shared_.v_scales[stage][lane_])));
+      scale_columns(scores, shared_.v_scales[stage], __fdividef(1.0F, unit));
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
+      weight_unit_ = unit;
+    }
+    if (__any_sync(kAllLanes, rescale.factor[0] != 1 || rescale.factor[1] != 1)) {
+      rescale.apply(out_);
+      rescale.apply(total_);
+    }
+    PackedFragment<kStepKeys> weights;
+    scores.template round_into<kOperand>(weights);
+#pragma unroll
+    for (int key = 0; key < kStepKeys; key += 16) {
+      constexpr uint32_t kFp16Ones = 0x3C003C00;
+      if (Config::kQuantised) mma<kOperand>(total_, 0, weights, key / 16, kFp16Ones, kFp16Ones);
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; chunk += 2) {
+        uint32_t stored[2][2];
+        shared_.stages[stage].v.template read<true>(lane_, key, chunk, stored);
+#pragma unroll
+        for (int c = 0; c < 2; ++c) {
+          uint32_t v[2][kPacking];
+          widen_(stored[c][0], v[0]);
+          widen_(stored[c][1], v[1]);
+#pragma unroll
+          for (int j = 0; j < kPacking; ++j) {
+            mma<kOperand>(out_, (chunk + c) * kPacking + j, weights, key / 16, v[0][j], v[1][j]);
+          }
+        }
+      }
+    }
+  }
+
+  FA_DEVICE void scale_columns(Scores& scores, const float* scales, float factor) const {
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      const float scale = scales[i / 2 * 8 + 2 * (lane_ % 4) + i % 2] * factor;
+      scores.at(0, i) *= scale;
+      scores.at(1, i) *= scale;
+    }
+  }
+
+  const Attention& a_;
+  WorkerShared<Config>& shared_;
+  const int key_head_;
+  const int lane_;
+  const Widener<Config> widen_;
+
+  Softmax softmax_;
+  Fragment<Config::kHeadSize> out_{};
+  Fragment<8> total_{};    // the sum of the weights as rounded, which multiplies the zero points
+  float weight_unit_ = 0;  // stays 0 unless the values have a scale for each token
+};
+
+}  // namespace flashattn::cuda
