@@ -39,6 +39,30 @@ struct ScratchLayout {
   int floats;
 };
 
+// Decoding takes rows in quads, and keys in tiles of its own.
+inline constexpr int kQuadRows = 4;
+inline constexpr int kDecodeKeys = 16;
+inline constexpr int kMaxBundleRows = 64;
+inline constexpr int kMaxSplits = 32;  // of a sequence's keys
+
+// What the decoding kernel works on: all rows of some neighbouring key heads of a sequence.
+struct Bundle {
+  Sequence sequence;
+  int batch;
+  Range k_heads;
+  int rows;  // of each key head
+
+  FA_INLINE int quads_per_head() const { return ceil_div(rows, kQuadRows); }
+};
+
+// The sizes of decoding's memory, in floats; the same for every instruction set.
+struct DecodeLayout {
+  int64_t query_floats;    // of a quad's queries
+  int64_t quad_floats;     // of a quad's partial result
+  int64_t partial_floats;  // of a bundle's
+  int64_t staging;         // where a tile as fp32 follows the queries in a thread's scratch memory
+};
+
 // `count` elements of `type` that lie `stride` elements apart.
 struct Strip {
   void* data;
@@ -52,6 +76,12 @@ struct Kernels {
   // `next` is the thread's next block, to prefetch; null if it is not known.
   void (*forward)(const Attention&, const Block& block, const Block* next, const ScratchLayout&,
                   float* scratch);
+  // Computes a bundle's partial result over some of its keys, of which there may be none.
+  void (*decode)(const Attention&, const Bundle&, Range keys, const DecodeLayout&, float* scratch,
+                 float* partial);
+  // Merges `count` partial results that follow each other, in order, and writes out and lse.
+  void (*merge)(const Attention&, const Bundle&, const DecodeLayout&, const float* partials,
+                int count);
   // Convert floating-point numbers to and from packed fp32.
   void (*read)(const Strip& from, float* to);
   void (*write)(const Strip& to, const float* from);

@@ -104,6 +104,15 @@ FA_INLINE void with_quantised(Type type, const Body& body) {
   }
 }
 
+// Likewise for any type of cache.
+template <class Body>
+FA_INLINE void with_type(Type type, const Body& body) {
+  if (type == Type::kFp32) return body(TypeTag<Type::kFp32>{});
+  if (type == Type::kFp16) return body(TypeTag<Type::kFp16>{});
+  if (type == Type::kBf16) return body(TypeTag<Type::kBf16>{});
+  with_quantised(type, body);
+}
+
 // A row's scales or zero points, as vectors. Their channel stride is 0 or 1.
 class RowFactors {
  public:

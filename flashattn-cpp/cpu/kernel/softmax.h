@@ -26,6 +26,10 @@ FA_INLINE Lanes largest_of(const Lanes* scores, int keys) {
   return largest;
 }
 
+// What turns a difference of scores into a power of two. It is neither 0 nor infinity, which would
+// turn a hidden score or the maximum into NaN.
+FA_INLINE float exponent_slope(float scale) { return clamped(scale * kLog2E, FLT_MIN, FLT_MAX); }
+
 // Scores come unscaled. The scale applies to their distance from the maximum, which cannot overflow
 // upwards however large the scale is.
 class Softmax {
@@ -41,8 +45,7 @@ class Softmax {
   // the form of Operands. Returns the factor by which the weights of earlier tiles have shrunk.
   template <class Operands, int kVectors>
   FA_INLINE Lanes advance(Lanes* scores, int keys, const Lanes& largest) {
-    // Neither 0 nor infinity, which would turn a hidden score or the maximum into NaN.
-    const float slope = clamped(scale_ * kLog2E, FLT_MIN, FLT_MAX);
+    const float slope = exponent_slope(scale_);
     Lanes decay{};
     // The last step is filled up with hidden keys.
     for (int key = keys; key % kSoftmaxStep != 0; ++key) scores[key] = lowest_lanes();

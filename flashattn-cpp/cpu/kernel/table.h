@@ -1,6 +1,7 @@
 // Gathers the kernels of the target that is being compiled.
 #pragma once
 
+#include "cpu/kernel/decode.h"
 #include "cpu/kernel/forward.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -9,7 +10,11 @@ static_assert(kLanes <= kMaxLanes && kPanelRows <= kMaxPanelRows);
 
 // A constant, so that loading the library runs none of the target's instructions.
 constexpr Kernels table() noexcept {
-  return {kPanelRows, forward, [](const Strip& from, float* to) { read_row(from, to); },
+  return {kPanelRows,
+          forward,
+          decode,
+          merge,
+          [](const Strip& from, float* to) { read_row(from, to); },
           [](const Strip& to, const float* from) { write_row(to, from); }};
 }
 

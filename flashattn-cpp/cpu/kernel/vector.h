@@ -68,6 +68,14 @@ FA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// Keeps the compiler from loading x again for each of its uses.
+FA_INLINE Floats in_register(Floats x) {
+#if FA_LANES > 4
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 // Gives b if either is NaN.
 FA_INLINE Floats maximum(Floats a, Floats b) {
 #if FA_LANES == 16

@@ -1,0 +1,148 @@
+// Cuts the sequences that have few query rows into bundles of heads and splits of keys, and shares
+// these between threads.
+#include <atomic>
+
+#include "cpu/schedule.h"
+#include "cpu/thread_pool.h"
+
+namespace flashattn::cpu {
+namespace {
+
+// Splits depend on a sequence's own length alone, since they decide the order of its sums.
+constexpr int kLeastSplitKeys = 512;
+constexpr int kWaveBundles = 256;
+
+int count_splits(int keys) { return clamped(keys / kLeastSplitKeys, 1, kMaxSplits); }
+
+// The most quads that a bundle of this call has.
+int64_t most_quads(const Attention& a) {
+  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), kMaxBundleRows);
+  return lesser<int64_t>(a.k_heads * ceil_div<int64_t>(rows, kQuadRows),
+                         kMaxBundleRows / kQuadRows);
+}
+
+// The workspace has each thread's scratch memory, which ends with a partial result for bundles that
+// are not split. Then comes a pool of partial results for those that are.
+struct Memory {
+  explicit Memory(const Attention& a) {
+    constexpr int kPart = 64;  // keeps threads' memory on cache lines of its own
+    const int64_t head_size = round_up(a.head_size, 2 * kMaxLanes);
+    const int64_t value_size = round_up(a.value_size, 2 * kMaxLanes);
+    layout.query_floats = kQuadRows * head_size;
+    layout.quad_floats = kQuadRows * value_size + kPart;
+    layout.partial_floats = most_quads(a) * layout.quad_floats;
+    layout.staging = most_quads(a) * layout.query_floats;
+    own_partial = layout.staging + kDecodeKeys * (head_size + value_size);
+    scratch_floats = own_partial + layout.partial_floats;
+    const int splits = count_splits(a.k_tokens);
+    pooled_per_seat = splits > 1 ? splits : 0;
+  }
+
+  DecodeLayout layout{};
+  int64_t own_partial;
+  int64_t scratch_floats;
+  int pooled_per_seat;
+};
+
+// As many bundles as the pool has room for. They run together, a split at a time, and the thread
+// that ends a bundle's last split merges it.
+class Wave {
+ public:
+  Wave(const Call& call, int seats) : call_(call), memory_(call.a), seats_(seats) {}
+
+  // Runs the bundles so far first, if there is no room for this one.
+  void add(const Bundle& bundle, Range keys) {
+    const int splits = count_splits(keys.size());
+    const int pooled = splits > 1 ? splits : 0;
+    if (count_ == kWaveBundles || pooled_ + pooled > seats_ * memory_.pooled_per_seat) run();
+    Job& job = jobs_[count_++];
+    job.bundle = bundle;
+    job.keys = keys;
+    job.splits = splits;
+    job.first_piece = pieces_;
+    job.first_partial = pooled_;
+    job.unfinished.store(splits, std::memory_order_relaxed);
+    pieces_ += splits;
+    pooled_ += pooled;
+  }
+
+  void run() {
+    Tickets tickets;
+    run_together(clamped(pieces_, 1, seats_), [&](int seat) {
+      Job* job = jobs_;
+      for (int64_t piece = tickets.draw(1); piece < pieces_; piece = tickets.draw(1)) {
+        while (piece >= job->first_piece + job->splits) ++job;
+        run_split(*job, static_cast<int>(piece) - job->first_piece, seat);
+      }
+    });
+    count_ = pieces_ = pooled_ = 0;
+  }
+
+ private:
+  struct Job {
+    Bundle bundle;
+    Range keys;
+    int splits;
+    int first_piece;
+    int first_partial;
+    std::atomic<int> unfinished;
+  };
+
+  void run_split(Job& job, int split, int seat) const {
+    const DecodeLayout& layout = memory_.layout;
+    float* const scratch = call_.workspace + seat * memory_.scratch_floats;
+    float* const pool = call_.workspace + seats_ * memory_.scratch_floats;
+    float* const partials = job.splits > 1 ? pool + job.first_partial * layout.partial_floats
+                                           : scratch + memory_.own_partial;
+    const int size = round_up(ceil_div(job.keys.size(), job.splits), kDecodeKeys);
+    const int begin = job.keys.begin + split * size;
+    call_.simd.decode(call_.a, job.bundle, {begin, lesser(begin + size, job.keys.end)}, layout,
+                      scratch, partials + split * layout.partial_floats);
+    if (job.unfinished.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      call_.simd.merge(call_.a, job.bundle, layout, partials, job.splits);
+    }
+  }
+
+  const Call& call_;
+  Memory memory_;
+  int seats_;
+  Job jobs_[kWaveBundles];
+  int count_ = 0;
+  int pieces_ = 0;
+  int pooled_ = 0;
+};
+
+}  // namespace
+
+int64_t decode_share(const Attention& a) {
+  const Memory memory(a);
+  return memory.scratch_floats + memory.pooled_per_seat * memory.layout.partial_floats;
+}
+
+void run_decode(const Call& call, const Load& load) {
+  const Attention& a = call.a;
+  const int seats = load.useful_threads(call.seats);
+  const double piece_work = seats == 1 ? load.work : load.work / (seats * kPiecesPerThread);
+  Wave wave(call, seats);
+  for (int b = 0; b < a.batch; ++b) {
+    const Sequence sequence = call.sequence(b);
+    if (sequence.q_len == 0 || !decodes(a, sequence.q_len)) continue;
+    Bundle bundle{sequence, b, {}, static_cast<int>(rows_of(a, sequence))};
+    const Range keys = sequence.keys_of_any({0, sequence.q_len});
+
+    // The more heads a bundle has, the longer its runs of memory, but every thread needs work.
+    Load split;
+    split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
+    const auto most_heads =
+        static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1,
+                                         kMaxBundleRows / kQuadRows / bundle.quads_per_head()));
+    const int heads = ceil_div(a.k_heads, ceil_div(a.k_heads, most_heads));
+    for (int head = 0; head < a.k_heads; head += heads) {
+      bundle.k_heads = {head, lesser(head + heads, a.k_heads)};
+      wave.add(bundle, keys);
+    }
+  }
+  wave.run();
+}
+
+}  // namespace flashattn::cpu

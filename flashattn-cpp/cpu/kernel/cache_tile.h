@@ -1,0 +1,154 @@
+// A tile of keys or of values, as the decoding kernel reads it: where it lies in the cache.
+#pragma once
+
+#include "cpu/kernel/dequantise.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// Where the keys of a tile lie. The last one stands in for those that a short tile lacks.
+struct TileSlots {
+  Slot slots[kDecodeKeys];
+  int count;
+
+  FA_INLINE void assign(const Attention& a, const Bundle& bundle, Range keys) {
+    count = lesser(keys.size(), kDecodeKeys);
+    if (count == 0) return;
+    const int first = bundle.sequence.k_start + keys.begin;
+    Slot slot = a.pages.slot(bundle.batch, first);
+    for (int i = 0; i < kDecodeKeys; ++i) {
+      slots[i] = slot;
+      if (i + 1 >= count) continue;
+      if (++slot.token == a.pages.size && a.pages) slot = a.pages.slot(bundle.batch, first + i + 1);
+    }
+  }
+};
+
+// Prefetches the next tile. The products go head by head, but this goes token by token: that is
+// the order of a cache's addresses, which memory serves fastest.
+class Lookahead {
+ public:
+  FA_INLINE void assign(const Rows& t, int channels, const TileSlots& tile, Range heads) {
+    row_bytes_ = channels / channels_per_element(t.type) * bytes_of(t.type);
+    const ptrdiff_t head_bytes = t.head_stride * bytes_of(t.type);
+    const char** row = rows_;
+    for (int i = 0; i < tile.count && t.channel_stride == 1; ++i) {
+      const auto* first = static_cast<const char*>(
+          row_of(t, tile.slots[i].page, tile.slots[i].token, heads.begin, 0).data);
+      for (int h = 0; h < heads.size(); ++h) *row++ = first + h * head_bytes;
+    }
+    next_ = rows_;
+    end_ = row;
+  }
+
+  FA_INLINE void step(int rows) {
+    for (; rows > 0 && next_ != end_; --rows) {
+      const char* const row = *next_++;
+      for (int i = 0; i < row_bytes_; i += 64) __builtin_prefetch(row + i, 0, 2);
+    }
+  }
+
+ private:
+  const char* rows_[kDecodeKeys * kMaxBundleRows / kQuadRows];
+  const char* const* next_;
+  const char* const* end_;
+  int row_bytes_;
+};
+
+// One head's rows of a tile, which are widened in registers as the products read them. Rows that
+// are not made of whole chunks pass through `staging` as fp32.
+class CacheTile {
+ public:
+  FA_INLINE CacheTile(const Rows& cache, const Quantisation& quantisation, int channels,
+                      float* staging)
+      : cache_(cache),
+        quantisation_(quantisation),
+        staging_(reads_in_place(cache, quantisation, channels) ? nullptr : staging),
+        channels_(channels),
+        key_mask_(varies_by_token(quantisation.scales) || varies_by_token(quantisation.zeros) ? -1
+                                                                                              : 0) {
+  }
+
+  // The type that `chunk` has to be called with.
+  static FA_INLINE Type type_read(const Rows& cache, const Quantisation& quantisation,
+                                  int channels) {
+    return reads_in_place(cache, quantisation, channels) ? cache.type : Type::kFp32;
+  }
+
+  FA_INLINE Type type() const { return type_read(cache_, quantisation_, channels_); }
+  FA_INLINE int chunks() const { return ceil_div(channels_, kChunk); }
+
+  // Moves on to a tile, and starts to prefetch the one after it.
+  FA_INLINE void advance(const TileSlots& tile, const TileSlots& next, Range heads) {
+    for (int i = 0; i < kDecodeKeys && staging_ == nullptr; ++i) {
+      rows_[i] = static_cast<const char*>(
+          row_of(cache_, tile.slots[i].page, tile.slots[i].token, 0, 0).data);
+    }
+    lookahead.assign(cache_, channels_, next, heads);
+  }
+
+  FA_INLINE void select(const TileSlots& tile, int head) {
+    if (staging_ != nullptr) return stage(tile, head);
+    head_bytes_ = head * cache_.head_stride * bytes_of(cache_.type);
+    if (!is_quantised(cache_.type)) return;
+    for (int i = 0; i <= ((kDecodeKeys - 1) & key_mask_); ++i) {
+      factors_[i].assign(quantisation_, tile.slots[i], head);
+    }
+  }
+
+  // The channels of bf16 come as the even and the odd ones, which takes no shuffle.
+  template <Type kType>
+  FA_INLINE Chunk chunk(int key, ptrdiff_t index) const {
+    const char* const from = rows_[key] + (head_bytes_ + index * chunk_bytes(kType));
+    if constexpr (kType == Type::kFp32) {
+      return {{load<Floats>(from), load<Floats>(from + sizeof(Floats))}};
+    } else if constexpr (kType == Type::kFp16) {
+      return {{from_fp16(load<Halves>(from)), from_fp16(load<Halves>(from + sizeof(Halves)))}};
+    } else if constexpr (kType == Type::kBf16) {
+      const auto pairs = load<Words>(from);
+      return {{cast<Floats>(pairs << 16), cast<Floats>(pairs & 0xFFFF0000U)}};
+    } else {
+      return factors_[key & key_mask_].apply(widen_codes<kType>(from), index * kChunk);
+    }
+  }
+
+  Lookahead lookahead;
+
+ private:
+  static FA_INLINE bool reads_in_place(const Rows& cache, const Quantisation& quantisation,
+                                       int channels) {
+    return has_chunks(cache, quantisation) && channels % kChunk == 0;
+  }
+
+  __attribute__((noinline)) void stage(const TileSlots& tile, int head) {
+    const ptrdiff_t pitch = round_up(channels_, kChunk);
+    for (int i = 0; i < kDecodeKeys; ++i) {
+      float* const row = staging_ + i * pitch;
+      store(row + pitch - kChunk, Chunk{});
+      read_cached(cache_, quantisation_, tile.slots[i], head, channels_, row);
+      rows_[i] = reinterpret_cast<const char*>(row);
+    }
+  }
+
+  const Rows& cache_;
+  const Quantisation& quantisation_;
+  float* staging_;
+  int channels_;
+  int key_mask_;  // 0 if the first key's factors serve all
+  ptrdiff_t head_bytes_ = 0;
+  const char* rows_[kDecodeKeys];
+  RowQuantisation factors_[kDecodeKeys];
+};
+
+// Puts a chunk's channels into the order in which a CacheTile gives those of `type`.
+template <int... kLane>
+FA_INLINE Chunk to_order_of(Type type, Chunk x, std::integer_sequence<int, kLane...> /*lanes*/) {
+  if (type != Type::kBf16) return x;
+  return {{shuffle<(2 * kLane)...>(x.vector[0], x.vector[1]),
+           shuffle<(2 * kLane + 1)...>(x.vector[0], x.vector[1])}};
+}
+
+FA_INLINE Chunk from_order_of(Type type, Chunk x) {
+  return type == Type::kBf16 ? interleave(x.vector[0], x.vector[1], EachLane{}) : x;
+}
+
+}  // namespace flashattn::cpu::FA_TARGET

@@ -1,0 +1,172 @@
+// Attention for a bundle of few query rows, over one split of its keys. docs/cpu.md explains the
+// schedule.
+#pragma once
+
+#include "cpu/kernel/quad.h"
+#include "cpu/kernel/scores.h"
+#include "cpu/kernel/softmax.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// Where a row of a bundle lies in its sequence. Spare rows of a head's last quad repeat its last.
+struct RowPlace {
+  int query;
+  int head;
+  bool is_spare;
+
+  FA_INLINE RowPlace(const Attention& a, const Bundle& bundle, int quad, int row_in_quad) {
+    const int row = quad % bundle.quads_per_head() * kQuadRows + row_in_quad;
+    const int real = lesser(row, bundle.rows - 1);
+    query = real / a.group();
+    head = (bundle.k_heads.begin + quad / bundle.quads_per_head()) * a.group() + real % a.group();
+    is_spare = row != real;
+  }
+};
+
+FA_INLINE int quads_of(const Bundle& bundle) {
+  return bundle.k_heads.size() * bundle.quads_per_head();
+}
+
+// A quad's queries and result, and what decides its scores besides the products.
+struct Quad {
+  QuadChunk* queries;  // times the sign of the scale
+  Partial* partial;
+  // For each lane of the first vector of scores, counted from the split's first key.
+  Integers begin;
+  Integers end;
+  Floats distance;
+  Floats alibi;
+
+  void open(const Attention& a, const Bundle& bundle, int quad, Range keys, Type key_type) {
+    const Sequence& sequence = bundle.sequence;
+    const int64_t diagonal = diagonal_of(a, sequence.q_len, sequence.k_len);
+    const ptrdiff_t chunks = ceil_div(a.head_size, kChunk);
+    const float sign = a.scale < 0 ? -1 : 1;
+    for (int row = 0; row < kQuadRows; ++row) {
+      const RowPlace place(a, bundle, quad, row);
+      const Range seen = sequence.keys_of(place.query);
+      for (int lane = row, key = keys.begin; lane < kLanes; lane += kQuadRows, ++key) {
+        begin[lane] = seen.begin - key;
+        end[lane] = lesser(seen.end, keys.end) - key;
+        distance[lane] = static_cast<float>(diagonal + place.query - key);
+        alibi[lane] = a.alibi ? a.alibi[place.head] : 0;
+      }
+      float channels[kMaxHeadSize];
+      store(channels + (chunks - 1) * kChunk, Chunk{});
+      read_row(row_of(a.q, bundle.batch, sequence.q_start + place.query, place.head, a.head_size),
+               channels);
+      for (ptrdiff_t c = 0; c < chunks; ++c) {
+        const float* const from = channels + c * kChunk;
+        const Chunk chunk{{load<Floats>(from) * sign, load<Floats>(from + kLanes) * sign}};
+        queries[c].row[row] = to_order_of(key_type, chunk, EachLane{});
+      }
+    }
+    *partial = {broadcast(-kInfinity), Floats{}};
+    for (int c = 0; c < ceil_div(a.value_size, kChunk); ++c) partial->outputs()[c] = {};
+  }
+
+  // These two take the tile that starts at the split's key `first`.
+
+  FA_INLINE void adjust(const ScoreRule& rule, int first, Floats* scores) const {
+    for (int v = 0; v < kScoreVectors; ++v) {
+      scores[v] =
+          rule.apply(scores[v], alibi, distance - static_cast<float>(first + v * kVectorKeys));
+    }
+  }
+
+  FA_INLINE void mask(int first, Floats* scores) const {
+    for (int v = 0; v < kScoreVectors; ++v) {
+      const int key = first + v * kVectorKeys;
+      scores[v] = (begin <= key) & (end > key) ? scores[v] : broadcast(-kInfinity);
+    }
+  }
+};
+
+inline void decode(const Attention& a, const Bundle& bundle, Range split,
+                   const DecodeLayout& layout, float* scratch, float* partial) {
+  float* const staging = scratch + layout.staging;
+  CacheTile keys(a.k, a.k_quantisation, a.head_size, staging);
+  CacheTile values(a.v, a.v_quantisation, a.value_size,
+                   staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
+  const Products products(keys.type(), values.type());
+  const ScoreRule rule(a);
+  const float slope = exponent_slope(softmax_scale(a));
+  const Range unmasked = bundle.sequence.keys_of_all({0, bundle.sequence.q_len});
+
+  Quad quads[kMaxBundleRows / kQuadRows];
+  for (int i = 0; i < quads_of(bundle); ++i) {
+    quads[i].queries = reinterpret_cast<QuadChunk*>(scratch + i * layout.query_floats);
+    quads[i].partial = reinterpret_cast<Partial*>(partial + i * layout.quad_floats);
+    quads[i].open(a, bundle, i, split, keys.type());
+  }
+
+  TileSlots next{};
+  next.assign(a, bundle, split);
+  for (int key = split.begin; key < split.end; key += kDecodeKeys) {
+    const TileSlots tile = next;
+    next.assign(a, bundle, {key + kDecodeKeys, split.end});
+    keys.advance(tile, next, bundle.k_heads);
+    values.advance(tile, next, bundle.k_heads);
+    const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
+
+    const Quad* quad = quads;
+    for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
+      keys.select(tile, head);
+      values.select(tile, head);
+      for (const Quad* const end = quad + bundle.quads_per_head(); quad != end; ++quad) {
+        Floats scores[kScoreVectors];
+        products.score(keys, quad->queries, scores);
+        if (adjusts_scores(a)) quad->adjust(rule, key - split.begin, scores);
+        if (masked) quad->mask(key - split.begin, scores);
+        const Floats decay = quad->partial->advance(scores, slope);
+        products.add(values, tile.count, reinterpret_cast<const float*>(scores),
+                     reinterpret_cast<const float*>(&decay), quad->partial->outputs());
+      }
+    }
+  }
+}
+
+inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& layout,
+                  const float* partials, int count) {
+  const float slope = exponent_slope(softmax_scale(a));
+  const Type value_type = CacheTile::type_read(a.v, a.v_quantisation, a.value_size);
+  const ptrdiff_t chunks = ceil_div(a.value_size, kChunk);
+  for (int quad = 0; quad < quads_of(bundle); ++quad) {
+    const auto part = [&](int i) -> const Partial& {
+      return *reinterpret_cast<const Partial*>(partials + i * layout.partial_floats +
+                                               quad * layout.quad_floats);
+    };
+    Floats max = part(0).max;
+    for (int i = 1; i < count; ++i) max = maximum(max, part(i).max);
+    Floats decays[kMaxSplits];
+    Floats sums{};
+    for (int i = 0; i < count; ++i) {
+      decays[i] = part(i).decay_to(max, slope);
+      sums = multiply_add(part(i).sum, decays[i], sums);
+    }
+
+    for (int row = 0; row < kQuadRows; ++row) {
+      const RowPlace place(a, bundle, quad, row);
+      if (place.is_spare) break;
+      float sum = 0;
+      for (int lane = row; lane < kLanes; lane += kQuadRows) sum += sums[lane];
+      float means[kMaxHeadSize];
+      for (ptrdiff_t c = 0; c < chunks; ++c) {
+        Chunk mean{};
+        for (int i = 0; i < count && sum != 0; ++i) {
+          const Floats share = broadcast(decays[i][row] / sum);
+          const Chunk& output = part(i).outputs()[c].row[row];
+          mean = {{multiply_add(output.vector[0], share, mean.vector[0]),
+                   multiply_add(output.vector[1], share, mean.vector[1])}};
+        }
+        store(means + c * kChunk, from_order_of(value_type, mean));
+      }
+      const int token = bundle.sequence.q_start + place.query;
+      const float lse = sum == 0 ? -kInfinity : max[row] * softmax_scale(a) + __builtin_logf(sum);
+      conclude_row(a, bundle.batch, token, place.head, lse, means);
+      write_row(row_of(a.out, bundle.batch, token, place.head, a.value_size), means);
+    }
+  }
+}
+
+}  // namespace flashattn::cpu::FA_TARGET
