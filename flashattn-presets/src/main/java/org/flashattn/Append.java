@@ -66,11 +66,11 @@ public final class Append {
   }
 
   /**
-   * Validates a call and allocates its workspace, without running it.
+   * Validates a call and makes room for it in the stream's workspace, without running it.
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read and write
-   * @return the call, freed when it or the stream is closed
+   * @return the call, usable until it or the stream is closed
    */
   public PreparedCall prepare(DeviceStream stream, AppendInputs inputs) {
     return call(stream, inputs).prepare();

@@ -153,8 +153,8 @@ public final class Attention {
   }
 
   /**
-   * Allocates the outputs and queues attention. Its workspace belongs to the stream, which keeps it
-   * for the next call. In a hot loop, and under graph capture, use {@link #prepare} instead.
+   * Allocates the outputs and queues attention. In a hot loop, and under graph capture, use {@link
+   * #prepare} instead.
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read
@@ -166,12 +166,12 @@ public final class Attention {
   }
 
   /**
-   * Validates a call and allocates its workspace, without running it.
+   * Validates a call and makes room for it in the stream's workspace, without running it.
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read
    * @param into where to write; it must not overlap the inputs or itself
-   * @return the call, freed when it or the stream is closed
+   * @return the call, usable until it or the stream is closed
    */
   public PreparedCall prepare(DeviceStream stream, AttentionInputs inputs, AttentionResult into) {
     return new AttentionCall(stream, this, inputs).prepare(into);

@@ -45,17 +45,16 @@ final class Call<A> {
 
   PreparedCall prepare() {
     Plan plan = plan();
-    Storage workspace = stream.allocate(plan.workspaceBytes());
-    return new PreparedCall(operands, launch(workspace), workspace, plan);
+    return stream.exclusively(
+        () -> new PreparedCall(operands, launch(plan), stream.newToken(), plan));
   }
 
-  /** Queues the call with the stream's workspace. */
   void run(Plan plan) {
-    stream.runLocked(
-        () -> stream.call(operands, launch(stream.sharedWorkspace(plan.workspaceBytes()))));
+    stream.call(operands, stream.exclusively(() -> launch(plan)));
   }
 
-  private DeviceStream.Function launch(Storage workspace) {
+  private DeviceStream.Function launch(Plan plan) {
+    Storage workspace = stream.sharedWorkspace(plan.workspaceBytes());
     Pointer memory = Native.pointer(workspace.region().address());
     long bytes = workspace.region().bytes();
     return (peer, error) -> launcher.launch(peer, args, memory, bytes, error);

@@ -23,6 +23,10 @@ import org.flashattn.peer.flashattn_stream;
  * but work on different streams has no order: {@linkplain #synchronize synchronize} the stream that
  * writes a tensor before another one reads it.
  *
+ * <p>The stream's calls share one workspace, which grows to suit the largest. A graph that was
+ * captured from the stream must therefore not run at the same time as the stream's other work, or
+ * as another such graph. Launching it on this stream ensures that.
+ *
  * <p>The stream holds on to each tensor that it makes, borrowed ones too, until one of the two is
  * closed. The garbage collector frees nothing, since a captured graph may still use the memory.
  */
@@ -236,7 +240,7 @@ public final class DeviceStream implements AutoCloseable {
     call(new Operands(), function);
   }
 
-  Storage allocate(long bytes) {
+  private Storage allocate(long bytes) {
     return exclusively(
         () -> {
           Pointer memory = new Pointer();
@@ -247,8 +251,9 @@ public final class DeviceStream implements AutoCloseable {
   }
 
   /**
-   * A workspace for calls that are queued at once, within {@link #exclusively}. An outgrown one
-   * stays until the stream closes, since a graph may use it; doubling bounds what that costs.
+   * The workspace of this stream's calls, to be asked for within {@link #exclusively}. An outgrown
+   * one stays until the stream closes, since prepared calls and graphs may use it; doubling bounds
+   * what that costs.
    */
   Storage sharedWorkspace(long bytes) {
     if (!storages.contains(sharedWorkspace)) {
@@ -257,6 +262,11 @@ public final class DeviceStream implements AutoCloseable {
       sharedWorkspace = allocate(Math.max(bytes, 2 * sharedWorkspace.region().bytes()));
     }
     return sharedWorkspace;
+  }
+
+  /** A storage of no bytes, for an object that has to close with the stream. */
+  Storage newToken() {
+    return exclusively(() -> track(new Region(device, 0, 0, false, null)));
   }
 
   /** Closes one of this stream's storages, if it is open. */

@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 import static org.flashattn.CacheSettings.requireWithin;
 
 import java.util.ArrayList;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import org.flashattn.PagePool.Chain;
@@ -17,7 +16,9 @@ import org.flashattn.PagePool.Chain;
  * batch.extend(List.of(prompt, decoding), 300, 1);
  * for (int layer = 0; layer < layers; layer++) {
  *   append.run(stream, batch.appendInputs(layer, newKeys, newValues).queries(q));
- *   AttentionResult result = attention.forward(stream, batch.attentionInputs(layer, q));
+ *   try (AttentionResult result = attention.forward(stream, batch.attentionInputs(layer, q))) {
+ *     // ...
+ *   }
  * }
  * }</pre>
  *
@@ -134,12 +135,11 @@ public final class KvCache implements AutoCloseable {
     requireWithin("maxTokens", maxTokens, 1, MAX_COUNT);
     int width = pool.pagesFor(requireWithin("maxLength", maxLength, 1, MAX_COUNT));
     requireWithin("maxSequences", maxSequences, 1, MAX_COUNT / Math.max(width, 2));
+    StepLimits limits = new StepLimits(maxSequences, maxTokens, maxLength);
     return stream.exclusively(
         () -> {
           requireOpen();
-          Batch batch =
-              Allocations.allOrNone(
-                  stream, tensors -> new Batch(tensors, maxSequences, maxTokens, maxLength));
+          Batch batch = Allocations.allOrNone(stream, tensors -> new Batch(tensors, limits));
           batches.add(batch);
           return batch;
         });
@@ -223,19 +223,16 @@ public final class KvCache implements AutoCloseable {
    * IllegalStateException}. On the CPU, both first do what {@link DeviceStream#check} does.
    */
   public final class Batch implements AutoCloseable {
-    private final int maxSequences;
-    private final int maxTokens;
-    private final int maxLength;
+    private final StepLimits limits;
     private final Allocations allocations;
     private final StepTensors tensors;
     private Set<Chain> members = Set.of();
 
-    private Batch(Allocations allocations, int maxSequences, int maxTokens, int maxLength) {
-      this.maxSequences = maxSequences;
-      this.maxTokens = maxTokens;
-      this.maxLength = maxLength;
+    private Batch(Allocations allocations, StepLimits limits) {
+      this.limits = limits;
       this.allocations = allocations;
-      tensors = new StepTensors(allocations, maxSequences, pool.pagesFor(maxLength));
+      tensors =
+          new StepTensors(allocations, limits.maxSequences(), pool.pagesFor(limits.maxLength()));
     }
 
     /**
@@ -254,7 +251,7 @@ public final class KvCache implements AutoCloseable {
           () -> {
             requireOpen();
             List<Chain> chains = given.stream().map(KvCache.this::chainOf).toList();
-            Set<Chain> distinct = requireStep(chains, tokens);
+            Set<Chain> distinct = limits.admit(chains, tokens);
             pool.requireRoom(chains, tokens);
             // The last thing that can be refused, as it is during capture.
             tensors.uploadCounts(chains, tokens);
@@ -276,18 +273,7 @@ public final class KvCache implements AutoCloseable {
      */
     public AppendInputs appendInputs(int layer, Tensor newKeys, Tensor newValues) {
       requireLayer(layer);
-      AppendInputs inputs =
-          AppendInputs.of(
-                  newKeys,
-                  newValues,
-                  keys.pages(layer),
-                  values.pages(layer),
-                  tensors.lengthsBefore())
-              .queryOffsets(tensors.offsets())
-              .pageTable(tensors.pageTable());
-      inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
-      inputs = values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
-      return keys.hasDynamicScales() ? inputs.dynamicScales() : inputs;
+      return tensors.appendInputs(keys, values, layer, newKeys, newValues);
     }
 
     /**
@@ -299,13 +285,7 @@ public final class KvCache implements AutoCloseable {
      */
     public AttentionInputs attentionInputs(int layer, Tensor q) {
       requireLayer(layer);
-      AttentionInputs inputs =
-          AttentionInputs.of(q, keys.pages(layer), values.pages(layer))
-              .queryOffsets(tensors.offsets())
-              .keyLengths(tensors.lengthsAfter())
-              .pageTable(tensors.pageTable());
-      inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
-      return values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
+      return tensors.attentionInputs(keys, values, layer, q);
     }
 
     /**
@@ -332,35 +312,6 @@ public final class KvCache implements AutoCloseable {
     private void requireLayer(int layer) {
       stream.runLocked(this::requireOpen);
       requireWithin("layer", layer, 0, layers - 1);
-    }
-
-    private Set<Chain> requireStep(List<Chain> chains, int[] tokens) {
-      requireWithin("the number of sequences", chains.size(), 0, maxSequences);
-      if (tokens.length != chains.size()) {
-        throw new IllegalArgumentException(
-            "newTokens has %s entries; expected %s, one for each sequence"
-                .formatted(tokens.length, chains.size()));
-      }
-      Set<Chain> distinct = new HashSet<>();
-      long total = 0;
-      for (int i = 0; i < tokens.length; i++) {
-        int length = chains.get(i).length();
-        if (!distinct.add(chains.get(i))) {
-          throw new IllegalArgumentException(
-              "sequences[%s] repeats an earlier one; expected distinct sequences".formatted(i));
-        }
-        if (tokens[i] < 0 || tokens[i] > maxLength - length) {
-          throw new IllegalArgumentException(
-              "newTokens[%s] is %s, on top of %s; expected 0 or more, up to a maxLength of %s"
-                  .formatted(i, tokens[i], length, maxLength));
-        }
-        total += tokens[i];
-      }
-      if (total > maxTokens) {
-        throw new IllegalArgumentException(
-            "newTokens adds up to %s; expected at most maxTokens, %s".formatted(total, maxTokens));
-      }
-      return distinct;
     }
   }
 

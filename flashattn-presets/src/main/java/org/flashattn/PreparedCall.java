@@ -1,9 +1,10 @@
 package org.flashattn;
 
 /**
- * An operation bound to its stream, its tensors and a workspace of its own, to be run many times.
+ * An operation bound to its stream and its tensors, to be run many times.
  *
- * <p>Each run reads the tensors' present contents, lengths and offsets included.
+ * <p>Each run reads the tensors' present contents, lengths and offsets included. The workspace is
+ * the stream's, so many prepared calls take little more memory than one.
  *
  * @see Attention#prepare
  * @see Append#prepare
@@ -11,15 +12,15 @@ package org.flashattn;
 public final class PreparedCall implements AutoCloseable {
   private final Operands operands;
   private final DeviceStream.Function launch;
-  private final Storage workspace;
+  private final Storage token;
   private final Plan plan;
 
-  PreparedCall(Operands operands, DeviceStream.Function launch, Storage workspace, Plan plan) {
+  PreparedCall(Operands operands, DeviceStream.Function launch, Storage token, Plan plan) {
     this.operands = operands;
     this.launch = launch;
-    this.workspace = workspace;
+    this.token = token;
     this.plan = plan;
-    operands.use("the prepared call", workspace);
+    operands.use("the prepared call", token);
   }
 
   /**
@@ -29,7 +30,7 @@ public final class PreparedCall implements AutoCloseable {
    * @throws IllegalStateException if this call, its stream or one of its tensors is closed
    */
   public void run() {
-    workspace.stream().call(operands, launch);
+    token.stream().call(operands, launch);
   }
 
   /** {@return how the call runs, as decided when it was prepared} */
@@ -38,14 +39,11 @@ public final class PreparedCall implements AutoCloseable {
   }
 
   /**
-   * Frees the workspace, once the device's queued work is done, and leaves the tensors open. A
-   * graph that has captured the call must not be launched afterwards. Closing twice does nothing.
-   *
-   * @throws IllegalStateException if there is a workspace to free while a graph is being captured;
-   *     the call then stays usable
+   * Ends the call, without waiting for the device. Its tensors stay open, and the workspace stays
+   * with the stream. Closing twice does nothing.
    */
   @Override
   public void close() {
-    workspace.close();
+    token.close();
   }
 }

@@ -14,6 +14,9 @@ final class StepTensors {
   // The offsets, the lengths before the step and those after it, which one upload sets.
   private final int[] counts;
   private final Tensor deviceCounts;
+  private final Tensor offsets;
+  private final Tensor lengthsBefore;
+  private final Tensor lengthsAfter;
   private final Tensor table;
   private final Tensor flatTable;
 
@@ -23,24 +26,32 @@ final class StepTensors {
     mirror = new TableMirror(rows, width);
     counts = new int[3 * rows + 1];
     deviceCounts = allocations.tensor(DataType.INT32, counts.length).copyFrom(counts);
+    offsets = deviceCounts.slice(0, 0, before(0));
+    lengthsBefore = deviceCounts.slice(0, before(0), after(0));
+    lengthsAfter = deviceCounts.slice(0, after(0), counts.length);
     table = allocations.tensor(DataType.INT32, rows, width);
     flatTable = table.reshape(table.elements());
   }
 
-  Tensor offsets() {
-    return deviceCounts.slice(0, 0, before(0));
+  AppendInputs appendInputs(
+      PageStore keys, PageStore values, int layer, Tensor newKeys, Tensor newValues) {
+    AppendInputs inputs =
+        AppendInputs.of(newKeys, newValues, keys.pages(layer), values.pages(layer), lengthsBefore)
+            .queryOffsets(offsets)
+            .pageTable(table);
+    inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
+    inputs = values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
+    return keys.hasDynamicScales() ? inputs.dynamicScales() : inputs;
   }
 
-  Tensor lengthsBefore() {
-    return deviceCounts.slice(0, before(0), after(0));
-  }
-
-  Tensor lengthsAfter() {
-    return deviceCounts.slice(0, after(0), counts.length);
-  }
-
-  Tensor pageTable() {
-    return table;
+  AttentionInputs attentionInputs(PageStore keys, PageStore values, int layer, Tensor q) {
+    AttentionInputs inputs =
+        AttentionInputs.of(q, keys.pages(layer), values.pages(layer))
+            .queryOffsets(offsets)
+            .keyLengths(lengthsAfter)
+            .pageTable(table);
+    inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
+    return values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
   }
 
   /** Describes a step for chains that have yet to grow by their tokens. Other rows are empty. */
