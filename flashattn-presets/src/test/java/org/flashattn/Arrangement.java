@@ -14,12 +14,13 @@ enum Arrangement {
   /** One sequence's one head stands for all. For keys and values only. */
   BROADCAST;
 
-  long[] strides(long[] shape) {
+  long[] strides(long[] shape, DataType type) {
+    int bytes = type.bits() / Byte.SIZE;
     long tokens = Math.max(shape[1], 1);
     long heads = shape[2];
     long row =
         switch (this) {
-          case ALIGNED_GAPS -> (shape[3] + 15) / 8 * 8;
+          case ALIGNED_GAPS -> (shape[3] * bytes + 31) / 16 * 16 / bytes;
           case GAPS_OF_4 -> shape[3] + 4;
           case EVERY_OTHER_CHANNEL -> 2 * shape[3];
           default -> shape[3];

@@ -12,7 +12,8 @@ import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 
 /**
- * Kernels treat a sequence with bad offsets or lengths as empty, and the stream reports it once.
+ * Kernels treat a sequence with bad offsets, lengths or pages as empty, and the stream reports it
+ * once.
  */
 @Tag("kernels")
 class BadDataTest {
@@ -37,6 +38,51 @@ class BadDataTest {
     Problem problem = new Problem(ragged(0, 130, 0), ragged(5, 140, 70));
     corrupt(target, problem, "cu_q", rig -> rig.queryOffsets.slice(0, 0, 1), 1);
     corrupt(target, problem, "cu_q", rig -> rig.queryOffsets.slice(0, 3, 4), 129, 131);
+  }
+
+  @OnEveryDevice
+  void lengthsOfPagedSequences(Target target) {
+    for (Problem problem : overPages(40, 0, 9)) {
+      corrupt(target, problem, "k_len", rig -> rig.keyExtents.slice(0, 1, 2), 4 * 16 + 1);
+    }
+  }
+
+  /** The middle sequence has a bad page among good ones, and must come out as an empty one. */
+  @OnEveryDevice
+  void pageNumbers(Target target) {
+    for (Problem problem : overPages(1500, 0, 9)) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem);
+        int[] good = rig.pageTable.select(0, 0).toIntArray();
+        int pages = (int) rig.k.size(0);
+        rig.keyExtents.copyFrom(new int[] {1500, 1500, 9});
+        int[][] faults = {{0, pages}, {50, -1}, {93, Integer.MAX_VALUE}, {93, Integer.MIN_VALUE}};
+        for (int[] fault : faults) {
+          int[] row = good.clone();
+          row[fault[0]] = fault[1];
+          rig.pageTable.select(0, 1).copyFrom(row);
+          rig.poison();
+          rig.call.run();
+          badArgument(stream::synchronize, "page_table", "sequence 1");
+          rig.verify();
+        }
+        rig.keyExtents.copyFrom(problem.keys.lengths());
+        rig.poison();
+        rig.runAndVerify();
+      }
+    }
+  }
+
+  /** One for each GPU kernel that reads pages, and for a call that takes two. */
+  private static List<Problem> overPages(int... lengths) {
+    Side keys = Side.paged(16, lengths);
+    return List.of(
+        Problem.decoding(1, keys).sinks(1, 2),
+        Problem.decoding(1, keys).cache(DataType.E4M3, CacheFormat.Per.TOKEN),
+        Problem.decoding(40, keys),
+        Problem.decoding(2, keys).size(20),
+        new Problem(ragged(40, 1, 1), keys).causal(),
+        new Problem(ragged(1, 140, 1), keys).causal());
   }
 
   /** Every other sequence is in bounds, and together they claim far more rows than there are. */

@@ -8,7 +8,8 @@ import org.flashattn.Reference.Row;
  * Holds a result to the reference.
  *
  * <p>An output element may be off by three roundings of the sum of its terms' magnitudes, and a
- * sequence's output, as a vector, by one and a half roundings of its length.
+ * sequence's output, as a vector, by one and a half roundings of its length. A quantised cache's
+ * numbers may be rounded to q's type first, for which these bounds are twelve and three.
  */
 final class Comparison {
   /** Sequences with fewer elements are pooled, since the second bound is a statistical one. */
@@ -21,6 +22,9 @@ final class Comparison {
   private final String context;
   private final double roundoff;
   private final double negligible;
+  private final double elementRoundings;
+  private final double vectorRoundings;
+  private final double lseSlack;
 
   /** The context begins each failure's message. */
   Comparison(Workload workload, String context) {
@@ -29,6 +33,12 @@ final class Comparison {
     problem = workload.problem;
     roundoff = Numbers.roundoff(problem.type);
     negligible = Numbers.negligible(problem.type);
+    boolean quantised = problem.isQuantised();
+    elementRoundings = quantised ? 12 : 3;
+    vectorRoundings = quantised ? 3 : 1.5;
+    // A GPU's tanh is approximate.
+    double tanhSlack = problem.softcap == null ? 0 : 1e-3 * problem.softcap;
+    lseSlack = quantised ? 12 * roundoff : 3e-4 + tanhSlack;
   }
 
   /** Checks a result that holds both tensors. */
@@ -45,10 +55,12 @@ final class Comparison {
     for (Row row : reference.rows) {
       Squares squares = sequences.computeIfAbsent(row.sequence, b -> new Squares());
       int first = index(row) * problem.valueSize;
-      boolean seesNothing = row.lse == Double.NEGATIVE_INFINITY;
       for (int c = 0; c < problem.valueSize; c++) {
         double error = Math.abs(out[first + c] - row.out[c]);
-        double bound = seesNothing ? 0 : roundoff * (3 * row.magnitude[c] + floor) + negligible;
+        double bound =
+            row.seesKeys
+                ? roundoff * (elementRoundings * row.magnitude[c] + floor) + negligible
+                : 0;
         if (!(error <= bound)) {
           throw failure(
               "out at %s, channel %s is %s; expected %s within %s"
@@ -74,7 +86,7 @@ final class Comparison {
   void lse(float[] lse) {
     for (Row row : workload.reference().rows) {
       double actual = lse[index(row)];
-      double bound = Double.isFinite(row.lse) ? 3e-4 + 4e-6 * Math.abs(row.lse) : 0;
+      double bound = Double.isFinite(row.lse) ? lseSlack + 4e-6 * Math.abs(row.lse) : 0;
       if (actual != row.lse && !(Math.abs(actual - row.lse) <= bound)) {
         throw failure(
             "lse at %s is %s; expected %s within %s".formatted(row, actual, row.lse, bound));
@@ -122,10 +134,10 @@ final class Comparison {
   private void requireSmall(String what, Squares squares) {
     double length = Math.max(Math.sqrt(squares.value), 0.05 * Math.sqrt(squares.magnitude));
     double error = Math.sqrt(squares.error);
-    if (error > 1.5 * roundoff * length + negligible * Math.sqrt(squares.count)) {
+    if (error > vectorRoundings * roundoff * length + negligible * Math.sqrt(squares.count)) {
       throw failure(
           "out of %s has a relative error of %s; expected at most %s"
-              .formatted(what, error / length, 1.5 * roundoff));
+              .formatted(what, error / length, vectorRoundings * roundoff));
     }
   }
 

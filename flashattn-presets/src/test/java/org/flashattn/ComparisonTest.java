@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
 import java.util.Arrays;
+import java.util.List;
 import org.flashattn.Reference.Row;
 import org.junit.jupiter.api.Test;
 
@@ -27,6 +28,18 @@ class ComparisonTest {
     assertThat(reference.rows.get(0).out[0]).isCloseTo(4, within(1e-12));
     assertThat(reference.rows.get(1).out[0]).isCloseTo(7, within(1e-12));
     assertThat(reference.rows.get(1).lse).isCloseTo(Math.log(4), within(1e-12));
+  }
+
+  @Test
+  void referenceAppliesSoftcapThenAlibiThenSinks() {
+    Problem problem = Problem.dense(1, 1, 2).heads(1, 1).size(1).scale(100);
+    problem.softcap(2).alibi().sinks(2);
+    problem.edit("ones", data -> List.of(data.q, data.k, data.v).forEach(input -> input.fill(1)));
+    Row row = new Workload(problem).reference().rows.get(0);
+
+    double keys = 1 + Math.exp(-1.0 / 256);
+    assertThat(row.lse).isCloseTo(2 + Math.log(keys + 1), within(1e-12));
+    assertThat(row.out[0]).isCloseTo(keys / (keys + 1), within(1e-12));
   }
 
   @Test

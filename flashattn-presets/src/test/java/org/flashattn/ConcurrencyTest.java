@@ -46,11 +46,16 @@ class ConcurrencyTest {
   void lengthsWrittenBehindALongKernelReachTheirOwnCalls(Target target) throws Exception {
     try (DeviceStream stream = target.open()) {
       Rig slow = new Rig(stream, dense(1, 2000, 2000).type(DataType.FP32).size(32));
-      Rig rig = new Rig(stream, new Problem(Side.dense(2, 20), padded(0, 300, 300)));
-      Threads.together(
+      for (Problem problem :
           List.of(
-              () -> queueTwo(stream, slow, rig, new int[][] {{300, 1}, {17, 250}}),
-              () -> queueTwo(stream, slow, rig, new int[][] {{64, 0}, {129, 300}})));
+              new Problem(Side.dense(2, 20), padded(0, 300, 300)),
+              Problem.decoding(1, Side.paged(16, 300, 300)))) {
+        Rig rig = new Rig(stream, problem);
+        Threads.together(
+            List.of(
+                () -> queueTwo(stream, slow, rig, new int[][] {{300, 1}, {17, 250}}),
+                () -> queueTwo(stream, slow, rig, new int[][] {{64, 0}, {129, 300}})));
+      }
     }
   }
 

@@ -107,6 +107,33 @@ class CudaTest {
   }
 
   @OnEveryGpu
+  void aGraphOfPagedDecodingServesAnyLengths(Target target) {
+    Side keys = Side.paged(16, 4000, 17);
+    for (Problem problem :
+        List.of(
+            Problem.decoding(1, keys),
+            Problem.decoding(1, keys).batchInvariant(),
+            Problem.decoding(2, keys).cache(DataType.UINT4X2, CacheFormat.Per.CHANNEL),
+            Problem.decoding(1, keys).type(FP32))) {
+      replay(target, problem.heads(8, 2).size(128), new int[] {1, 1});
+    }
+  }
+
+  @OnEveryGpu
+  void aGraphOfAnAppendReadsTheLengthsAtLaunch(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Problem problem = Problem.decoding(1, Side.paged(16, 4000, 17));
+      AppendRig append = new AppendRig(stream, problem).rotate(AppendRig.Pairing.HALVES, 0, 64);
+      append.lengths.copyFrom(new int[] {1, 1});
+      CUgraphExec_st graph = capture(stream, append.prepare()::run);
+
+      append.lengths.copyFrom(new int[] {3999, 16});
+      append.verify(() -> ok(cudaGraphLaunch(graph, Cuda.stream(stream))));
+      ok(cudaGraphExecDestroy(graph));
+    }
+  }
+
+  @OnEveryGpu
   void aGraphReadsOffsetsAtEachLaunch(Target target) {
     for (DataType type : List.of(BF16, FP32)) {
       Problem problem = new Problem(ragged(700, 0, 17), ragged(900, 5, 130));

@@ -108,6 +108,24 @@ class LifetimeTest {
   }
 
   @OnEveryDevice
+  void closingACacheAndItsScalesRightAfterALaunchChangesNothing(Target target) {
+    Problem problem = Problem.decoding(1, Problem.Side.paged(16, 3000, 17)).heads(8, 2);
+    Workload data = new Workload(problem.cache(DataType.UINT8, CacheFormat.Per.CHANNEL));
+    try (DeviceStream stream = target.open()) {
+      AttentionResult result;
+      try (DeviceStream owner = target.open()) {
+        Rig rig = new Rig(owner, data);
+        owner.synchronize();
+        result = problem.attention().forward(stream, rig.inputs);
+      }
+      System.gc();
+      stream.tensor(FP32, data.k.data.length / 4).copyFrom(new float[data.k.data.length / 4]);
+
+      Comparison.verify(data, result);
+    }
+  }
+
+  @OnEveryDevice
   void aLongLivedStreamKeepsNothingOfWhatWasClosed(Target target) {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, dense(1, 9, 9));

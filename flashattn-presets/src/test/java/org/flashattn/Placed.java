@@ -1,6 +1,9 @@
 package org.flashattn;
 
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.function.IntPredicate;
 
 /** A [batch, tokens, heads, channels] view inside a larger buffer, whose rest is a guard zone. */
 final class Placed {
@@ -16,7 +19,7 @@ final class Placed {
 
   Placed(DeviceStream stream, DataType type, long[] shape, Arrangement arrangement) {
     this.shape = shape;
-    strides = arrangement.strides(shape);
+    strides = arrangement.strides(shape, type);
     start = GUARD + arrangement.shift(type);
     long span = 1;
     for (int axis = 0; axis < shape.length; axis++) {
@@ -42,6 +45,44 @@ final class Placed {
         });
     buffer.copyFrom(image);
     return this;
+  }
+
+  /** Writes a quantised type's packed bytes into the view, and fp8's NaN around it. */
+  Placed fill(byte[] codes) {
+    byte[] image = new byte[(int) buffer.elements()];
+    Arrays.fill(image, (byte) -1);
+    forEachRow(
+        (packed, placed) -> {
+          for (int c = 0; c < shape[3]; c++) {
+            image[placed + c * (int) strides[3]] = codes[packed + c];
+          }
+        });
+    buffer.copyFrom(littleEndian(image));
+    return this;
+  }
+
+  static ByteBuffer littleEndian(byte[] bytes) {
+    return ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
+  }
+
+  static byte[] bytesOf(Tensor tensor) {
+    byte[] bytes = new byte[(int) tensor.elements() * tensor.type().bits() / Byte.SIZE];
+    tensor.copyTo(littleEndian(bytes));
+    return bytes;
+  }
+
+  /** The bytes of the whole buffer, with zeros in place of some rows, numbered as if packed. */
+  byte[] bytesWithout(IntPredicate rows) {
+    byte[] image = bytesOf(buffer);
+    int size = buffer.type().bits() / Byte.SIZE;
+    forEachRow(
+        (packed, placed) -> {
+          for (int c = 0; c < shape[3] && rows.test(packed / (int) shape[3]); c++) {
+            int at = (placed + c * (int) strides[3]) * size;
+            Arrays.fill(image, at, at + size, (byte) 0);
+          }
+        });
+    return image;
   }
 
   void poison() {

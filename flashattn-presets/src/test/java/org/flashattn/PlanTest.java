@@ -4,8 +4,13 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.Problem.Side.padded;
+import static org.flashattn.Problem.Side.paged;
+import static org.flashattn.Problem.decoding;
 
 import java.util.List;
+import org.flashattn.CacheFormat.Per;
+import org.flashattn.Problem.Side;
 
 /** Which kernel a call takes, and how much memory. */
 class PlanTest {
@@ -46,6 +51,67 @@ class PlanTest {
     }
   }
 
+  @OnEveryGpu
+  void fewQueriesTakeTheDecodingKernel(Target target) {
+    for (Side keys : List.of(Side.dense(2, 300), padded(0, 300, 9), paged(16, 300, 9))) {
+      for (int queries : new int[] {1, 4}) {
+        for (int group : new int[] {1, 16}) {
+          assertThat(kernel(target, decoding(queries, keys).heads(group, 1)))
+              .contains("decode")
+              .doesNotContain("wgmma");
+        }
+      }
+    }
+  }
+
+  @OnEveryGpu
+  void longerSixteenBitPromptsTakeTheForwardKernel(Target target) {
+    for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9), paged(256, 300, 9))) {
+      for (int queries : new int[] {17, 200}) {
+        assertThat(kernel(target, decoding(queries, keys).softcap(30).alibi().sinks(0)))
+            .contains("wgmma")
+            .doesNotContain("decode");
+      }
+    }
+  }
+
+  @OnEveryGpu
+  void aMixedBatchTakesBoth(Target target) {
+    for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9))) {
+      assertThat(kernel(target, new Problem(Side.ragged(200, 1), keys)))
+          .contains("wgmma", "decode");
+    }
+  }
+
+  @OnEveryGpu
+  void quantisedCachesTakeTheDecodingKernel(Target target) {
+    for (DataType type : CacheFormat.TYPES) {
+      for (Per scales : Per.PRESENT) {
+        int queries = scales.ordinal() % 2 == 0 ? 1 : 70;
+        assertThat(kernel(target, decoding(queries, paged(16, 90, 9)).cache(type, scales)))
+            .contains("decode")
+            .doesNotContain("wgmma");
+      }
+    }
+  }
+
+  @OnEveryGpu
+  void otherQuantisedCachesTakeTheGeneralKernelAndSayWhy(Target target) {
+    Side keys = paged(16, 90, 9);
+    CacheFormat int8 = CacheFormat.of(DataType.INT8, Per.HEAD);
+    CacheFormat tokenZeros = new CacheFormat(DataType.UINT8, Per.TOKEN, Per.TOKEN);
+    for (Problem problem :
+        List.of(
+            decoding(1, keys).cache(int8, int8).type(FP32),
+            decoding(1, keys).cache(int8, int8).size(72),
+            decoding(1, keys).cache(int8, CacheFormat.of(DataType.E4M3, Per.HEAD)),
+            decoding(1, keys).cache(tokenZeros, tokenZeros))) {
+      assertThat(plan(target, problem).fallbackReason())
+          .as("the reason for %s", problem)
+          .isPresent();
+    }
+  }
+
   @OnEveryDevice
   void aPreparedCallOwnsTheWorkspaceThatExplainGives(Target target) {
     try (DeviceStream stream = target.open()) {
@@ -73,6 +139,18 @@ class PlanTest {
       long limit = target.device().isCpu() ? Cpu.threads() * (1L << 20) : 64L << 20;
       assertThat(plan.workspaceBytes()).isLessThan(limit);
     }
+  }
+
+  private static Plan plan(Target target, Problem problem) {
+    try (DeviceStream stream = target.open()) {
+      return problem.attention().explain(stream, new Rig(stream, problem).inputs);
+    }
+  }
+
+  private static String kernel(Target target, Problem problem) {
+    Plan plan = plan(target, problem);
+    assertThat(plan.fallbackReason()).as("the reason for %s", problem).isEmpty();
+    return plan.kernel();
   }
 
   private static void assertTuned(DeviceStream stream, Tensor keys, Tensor values) {

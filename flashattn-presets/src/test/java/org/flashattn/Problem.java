@@ -5,6 +5,7 @@ import static org.flashattn.Arrangement.PACKED;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Objects;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 
@@ -14,37 +15,43 @@ final class Problem {
   enum Form {
     DENSE,
     PADDED,
-    RAGGED
+    RAGGED,
+    PAGED
   }
 
   /**
    * The sequences of queries or of keys.
    *
    * @param spare tokens of no sequence: after the longest if padded, at both ends if ragged
+   * @param pageSize 0 unless paged
    */
   @SuppressWarnings("ArrayRecordComponent") // never compared or changed
-  record Side(Form form, int[] lengths, int spare) {
+  record Side(Form form, int[] lengths, int spare, int pageSize) {
     static Side dense(int batch, int tokens) {
-      return new Side(Form.DENSE, IntStream.range(0, batch).map(b -> tokens).toArray(), 0);
+      return new Side(Form.DENSE, IntStream.range(0, batch).map(b -> tokens).toArray(), 0, 0);
     }
 
     static Side padded(int spare, int... lengths) {
-      return new Side(Form.PADDED, lengths, spare);
+      return new Side(Form.PADDED, lengths, spare, 0);
     }
 
     static Side ragged(int... lengths) {
-      return new Side(Form.RAGGED, lengths, 0);
+      return new Side(Form.RAGGED, lengths, 0, 0);
+    }
+
+    static Side paged(int pageSize, int... lengths) {
+      return new Side(Form.PAGED, lengths, 0, pageSize);
     }
 
     Side withSpare(int tokens) {
-      return new Side(form, lengths, tokens);
+      return new Side(form, lengths, tokens, pageSize);
     }
 
     boolean isRagged() {
       return form == Form.RAGGED;
     }
 
-    /** The tensor's shape, with a batch of 1 if it is ragged. */
+    /** The tensor's shape, with a batch of 1 if it is ragged. {@link Paging} has it for pages. */
     long[] shape(int heads, int channels) {
       return new long[] {isRagged() ? 1 : lengths.length, tokens(), heads, channels};
     }
@@ -72,7 +79,11 @@ final class Problem {
         return lengths.length + " x " + tokens();
       }
       String sizes = lengths.length > 16 ? lengths.length + " sequences" : Arrays.toString(lengths);
-      return form + " " + sizes + (spare > 0 ? " + " + spare : "");
+      return form
+          + " "
+          + sizes
+          + (spare > 0 ? " + " + spare : "")
+          + (pageSize > 0 ? " by " + pageSize : "");
     }
   }
 
@@ -93,6 +104,17 @@ final class Problem {
   Long diagonal;
   Long left;
   Long right;
+  Double softcap;
+  boolean alibi;
+
+  /** Repeated over the heads; or null. */
+  float[] sinks;
+
+  /** Null for q's type. */
+  CacheFormat keyFormat;
+
+  CacheFormat valueFormat;
+  boolean batchInvariant;
   boolean hasLse = true;
   boolean mustBeTuned;
 
@@ -115,6 +137,11 @@ final class Problem {
 
   static Problem dense(int batch, int queries, int keys) {
     return new Problem(Side.dense(batch, queries), Side.dense(batch, keys));
+  }
+
+  /** Causal attention by the same number of queries for each sequence of a cache. */
+  static Problem decoding(int queries, Side keys) {
+    return new Problem(Side.dense(keys.lengths().length, queries), keys).causal();
   }
 
   Problem type(DataType type) {
@@ -168,6 +195,37 @@ final class Problem {
     return this;
   }
 
+  Problem softcap(double softcap) {
+    this.softcap = softcap;
+    return this;
+  }
+
+  Problem alibi() {
+    alibi = true;
+    return note("alibi");
+  }
+
+  Problem sinks(float... sinks) {
+    this.sinks = sinks;
+    return note("sinks " + Arrays.toString(sinks));
+  }
+
+  Problem batchInvariant() {
+    batchInvariant = true;
+    return this;
+  }
+
+  /** Quantises the keys and the values. Null leaves one in q's type. */
+  Problem cache(CacheFormat keys, CacheFormat values) {
+    keyFormat = keys;
+    valueFormat = values;
+    return note(Objects.equals(keys, values) ? "cache " + keys : "k " + keys + ", v " + values);
+  }
+
+  Problem cache(DataType type, CacheFormat.Per scales) {
+    return cache(CacheFormat.of(type, scales), CacheFormat.of(type, scales));
+  }
+
   Problem withoutLse() {
     hasLse = false;
     return note("no lse");
@@ -209,6 +267,23 @@ final class Problem {
     return queries.lengths().length;
   }
 
+  boolean isQuantised() {
+    return keyFormat != null || valueFormat != null;
+  }
+
+  /** The position of a sequence's first query. */
+  long diagonalOf(int sequence) {
+    return diagonal == null ? keys.lengths()[sequence] - queries.lengths()[sequence] : diagonal;
+  }
+
+  float slope(int head) {
+    return alibi ? (float) Math.pow(2, -8.0 * (head + 1) / queryHeads) : 0;
+  }
+
+  float sink(int head) {
+    return sinks == null ? Float.NEGATIVE_INFINITY : sinks[head % sinks.length];
+  }
+
   double effectiveScale() {
     return scale == null ? 1 / Math.sqrt(headSize) : scale;
   }
@@ -218,6 +293,8 @@ final class Problem {
     attention = scale == null ? attention : attention.scale(scale);
     attention = diagonal == null ? attention : attention.diagonal(diagonal);
     attention = left == null ? attention : attention.windowLeft(left);
+    attention = softcap == null ? attention : attention.softcap(softcap);
+    attention = batchInvariant ? attention.batchInvariant() : attention;
     return right == null ? attention : attention.windowRight(right);
   }
 

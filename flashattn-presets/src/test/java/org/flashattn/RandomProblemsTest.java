@@ -4,6 +4,7 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.flashattn.CacheFormat.Per;
 import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
@@ -21,9 +22,67 @@ class RandomProblemsTest {
         Target.all(), IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::draw).toList());
   }
 
+  @TestFactory
+  Stream<DynamicTest> servingCallsAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(), IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::drawServing).toList());
+  }
+
   private static Problem draw(int seed) {
     SplittableRandom random = new SplittableRandom(seed);
-    Problem problem = drawLengths(random).note("seed " + seed);
+    return drawOptions(drawLengths(random), seed, random);
+  }
+
+  /** Mostly few queries, over a cache. */
+  private static Problem drawServing(int seed) {
+    SplittableRandom random = new SplittableRandom(~seed);
+    int batch = random.nextInt(1, 5);
+    int most = pick(random, List.of(1, 1, 4, 20, 150));
+    Side queries =
+        random.nextBoolean()
+            ? Side.dense(batch, random.nextInt(1, most + 1))
+            : Side.ragged(random.ints(batch, 0, most + 1).toArray()).withSpare(random.nextInt(3));
+    int[] lengths = lengths(random, batch);
+    Side keys =
+        switch (random.nextInt(6)) {
+          case 0 -> Side.padded(random.nextInt(70), lengths);
+          case 1 -> Side.ragged(lengths);
+          case 2 -> Side.paged(random.nextInt(1, 100), lengths);
+          default -> Side.paged(1 << random.nextInt(9), lengths);
+        };
+    Problem problem = drawOptions(new Problem(queries, keys), seed, random);
+    if (random.nextBoolean()) {
+      drawCache(problem, random);
+    }
+    if (random.nextInt(4) == 0) {
+      problem.softcap(random.nextInt(1, 50));
+    }
+    if (random.nextInt(4) == 0) {
+      problem.alibi();
+    }
+    if (random.nextInt(4) == 0) {
+      problem.sinks((float) random.nextDouble(-5, 8), (float) random.nextDouble(-5, 8));
+    }
+    return random.nextInt(4) == 0 ? problem.batchInvariant() : problem;
+  }
+
+  private static void drawCache(Problem problem, SplittableRandom random) {
+    // Rows of whole bytes; mostly of 16 bytes, as a tuned GPU kernel needs.
+    int multiple = random.nextInt(4) == 0 ? 2 : 32;
+    problem.sizes(roundUp(problem.headSize, multiple), roundUp(problem.valueSize, multiple));
+    DataType keys = pick(random, CacheFormat.TYPES);
+    DataType values = random.nextInt(5) == 0 ? pick(random, CacheFormat.TYPES) : keys;
+    problem.cache(
+        CacheFormat.of(keys, pick(random, Per.PRESENT)),
+        CacheFormat.of(values, pick(random, Per.PRESENT)));
+  }
+
+  private static int roundUp(int size, int multiple) {
+    return (size + multiple - 1) / multiple * multiple;
+  }
+
+  private static Problem drawOptions(Problem problem, int seed, SplittableRandom random) {
+    problem.note("seed " + seed);
     int keyHeads = random.nextInt(1, 3);
     problem.heads(keyHeads * random.nextInt(1, 4), keyHeads).causal(random.nextBoolean());
 

@@ -22,7 +22,8 @@ final class Reference {
     /** The same sums as {@code out} over absolute values, which rounding errors scale with. */
     final double[] magnitude;
 
-    double lse = Double.NEGATIVE_INFINITY;
+    double lse;
+    boolean seesKeys;
 
     private Row(int sequence, int query, int head, int channels) {
       this.sequence = sequence;
@@ -81,24 +82,28 @@ final class Reference {
     int b = row.sequence;
     int keys = problem.keys.lengths()[b];
     int keyHead = row.head / (problem.queryHeads / problem.keyHeads);
-    long diagonal =
-        problem.diagonal == null ? keys - problem.queries.lengths()[b] : problem.diagonal;
-    double scale = problem.effectiveScale();
+    long position = row.query + problem.diagonalOf(b);
+    double slope = problem.slope(row.head);
+    double sink = problem.sink(row.head);
     int query = workload.q.at(b, row.query, row.head);
 
     double[] scores = new double[keys];
     double top = Double.NEGATIVE_INFINITY;
     for (int j = 0; j < keys; j++) {
       scores[j] =
-          sees(row.query + diagonal, j)
-              ? scale * dot(query, workload.k.at(b, j, keyHead))
+          sees(position, j)
+              ? score(dot(query, workload.k.at(b, j, keyHead)))
+                  - slope * Math.abs((double) position - j)
               : Double.NEGATIVE_INFINITY;
       top = Math.max(top, scores[j]);
     }
-    if (top == Double.NEGATIVE_INFINITY) {
+    row.seesKeys = top != Double.NEGATIVE_INFINITY;
+    if (!row.seesKeys) {
+      row.lse = sink;
       return;
     }
-    double sum = 0;
+    top = Math.max(top, sink);
+    double sum = Math.exp(sink - top);
     for (int j = 0; j < keys; j++) {
       scores[j] = Math.exp(scores[j] - top);
       sum += scores[j];
@@ -109,6 +114,11 @@ final class Reference {
         accumulate(row, scores[j] / sum, workload.v.at(b, j, keyHead));
       }
     }
+  }
+
+  private double score(double product) {
+    double x = problem.effectiveScale() * product;
+    return problem.softcap == null ? x : problem.softcap * Math.tanh(x / problem.softcap);
   }
 
   private double dot(int query, int key) {

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.IntToDoubleFunction;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.flashattn.Problem.Form;
@@ -20,6 +21,17 @@ final class Rig {
 
   /** The keys' offsets or lengths; null if they are dense. */
   final Tensor keyExtents;
+
+  /** Null unless the keys are paged. */
+  final Tensor pageTable;
+
+  /** Null without scales. */
+  final Quantization keyQuantization;
+
+  final Quantization valueQuantization;
+
+  /** The buffers of q, k and v. */
+  final List<Placed> buffers;
 
   final AttentionInputs inputs;
   final AttentionResult result;
@@ -40,15 +52,21 @@ final class Rig {
     this.workload = workload;
     problem = workload.problem;
     boolean raggedQueries = problem.queries.isRagged();
-    q = place(workload.q, 0).view(raggedQueries);
-    k = place(workload.k, 1).view(problem.keys.isRagged());
-    v = place(workload.v, 2).view(problem.keys.isRagged());
+    buffers = List.of(place(workload.q, 0), place(workload.k, 1), place(workload.v, 2));
+    q = buffers.get(0).view(raggedQueries);
+    k = buffers.get(1).view(problem.keys.isRagged());
+    v = buffers.get(2).view(problem.keys.isRagged());
+    keyQuantization = quantization(workload.k);
+    valueQuantization = quantization(workload.v);
+    Paging paging = workload.paging;
+    pageTable =
+        paging == null ? null : ints(stream, paging.table()).reshape(problem.batch(), paging.width);
     queryOffsets = raggedQueries ? ints(stream, workload.q.starts) : null;
     keyExtents =
         problem.keys.form() == Form.DENSE
             ? null
             : ints(stream, problem.keys.isRagged() ? workload.k.starts : problem.keys.lengths());
-    inputs = withLengths(AttentionInputs.of(q, k, v));
+    inputs = inputsWith(q, k, v);
 
     out = placeOutput(problem.type, problem.valueSize);
     lse = placeOutput(DataType.FP32, 1);
@@ -104,9 +122,6 @@ final class Rig {
 
   /** Waits for the stream, and checks both outputs and their guard zones. */
   void verify() {
-    if (problem.mustBeTuned) {
-      assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
-    }
     Comparison comparison = new Comparison(workload, toString());
     float[] output = output();
     comparison.coverage("out", output, problem.valueSize);
@@ -115,6 +130,9 @@ final class Rig {
       float[] sums = lse();
       comparison.coverage("lse", sums, 1);
       comparison.lse(sums);
+    }
+    if (problem.mustBeTuned) {
+      assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
     }
   }
 
@@ -134,8 +152,26 @@ final class Rig {
   }
 
   private Placed place(Workload.Input input, int number) {
-    return new Placed(stream, problem.type, input.shape, problem.arrangements.get(number))
-        .fill(input.data);
+    Arrangement arrangement = problem.arrangements.get(number);
+    if (input.quantised == null) {
+      return new Placed(stream, problem.type, input.shape, arrangement).fill(input.data);
+    }
+    DataType type = input.quantised.format.type();
+    long[] shape = input.shape.clone();
+    shape[3] /= Numbers.channelsPerElement(type);
+    return new Placed(stream, type, shape, arrangement).fill(input.quantised.bytes);
+  }
+
+  private Quantization quantization(Workload.Input input) {
+    return input.quantised == null ? null : input.quantised.upload(stream, problem.keys.isRagged());
+  }
+
+  private Tensor perHead(IntToDoubleFunction number) {
+    float[] numbers = new float[problem.queryHeads];
+    for (int head = 0; head < numbers.length; head++) {
+      numbers[head] = (float) number.applyAsDouble(head);
+    }
+    return stream.tensor(DataType.FP32, numbers.length).copyFrom(numbers);
   }
 
   private Placed placeOutput(DataType type, int channels) {
@@ -143,12 +179,19 @@ final class Rig {
     return new Placed(stream, type, shape, problem.arrangements.get(3));
   }
 
-  private AttentionInputs withLengths(AttentionInputs dense) {
-    AttentionInputs all = queryOffsets == null ? dense : dense.queryOffsets(queryOffsets);
+  /** The call's inputs, with other tensors for q, k and v. */
+  AttentionInputs inputsWith(Tensor queries, Tensor keys, Tensor values) {
+    AttentionInputs all = AttentionInputs.of(queries, keys, values);
+    all = queryOffsets == null ? all : all.queryOffsets(queryOffsets);
+    all = keyQuantization == null ? all : all.keyQuantization(keyQuantization);
+    all = valueQuantization == null ? all : all.valueQuantization(valueQuantization);
+    all = problem.alibi ? all.alibi(perHead(problem::slope)) : all;
+    all = problem.sinks == null ? all : all.sinks(perHead(problem::sink));
     return switch (problem.keys.form()) {
       case DENSE -> all;
       case PADDED -> all.keyLengths(keyExtents);
       case RAGGED -> all.keyOffsets(keyExtents);
+      case PAGED -> all.keyLengths(keyExtents).pageTable(pageTable);
     };
   }
 }

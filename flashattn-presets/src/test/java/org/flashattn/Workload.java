@@ -15,18 +15,23 @@ final class Workload {
   final Input q;
   final Input k;
   final Input v;
+
+  /** Null unless the keys are paged. */
+  final Paging paging;
+
   private Reference reference;
 
   Workload(Problem problem) {
     this.problem = problem;
     SplittableRandom random = new SplittableRandom(problem.toString().hashCode());
-    q = new Input(problem.queries, problem.queryHeads, problem.headSize, random);
-    k = new Input(problem.keys, problem.keyHeads, problem.headSize, random);
-    v = new Input(problem.keys, problem.keyHeads, problem.valueSize, random);
+    paging = problem.keys.pageSize() > 0 ? new Paging(problem) : null;
+    q = new Input(problem.queries, null, problem.queryHeads, problem.headSize, random);
+    k = new Input(problem.keys, paging, problem.keyHeads, problem.headSize, random);
+    v = new Input(problem.keys, paging, problem.keyHeads, problem.valueSize, random);
     problem.edits.forEach(edit -> edit.accept(this));
-    q.finish(problem, problem.arrangements.get(0));
-    k.finish(problem, problem.arrangements.get(1));
-    v.finish(problem, problem.arrangements.get(2));
+    q.finish(problem, problem.arrangements.get(0), null, random);
+    k.finish(problem, problem.arrangements.get(1), problem.keyFormat, random);
+    v.finish(problem, problem.arrangements.get(2), problem.valueFormat, random);
   }
 
   synchronized Reference reference() {
@@ -41,16 +46,25 @@ final class Workload {
     final long[] shape;
     final int[] starts;
     final float[] data;
+
+    /** Null unless the input is quantised. */
+    Quantised quantised;
+
+    private final Paging paging;
     private final int[] lengths;
     private final int heads;
     private final int channels;
 
-    private Input(Side side, int heads, int channels, SplittableRandom random) {
+    Input(Side side, Paging paging, int heads, int channels, SplittableRandom random) {
+      this.paging = paging;
       this.heads = heads;
       this.channels = channels;
       lengths = side.lengths();
       starts = side.starts();
-      shape = side.shape(heads, channels);
+      shape =
+          paging == null
+              ? side.shape(heads, channels)
+              : new long[] {paging.pages, side.pageSize(), heads, channels};
       data = new float[Math.toIntExact(shape[0] * shape[1] * heads * channels)];
       Arrays.fill(data, Float.NaN);
       edit(
@@ -63,7 +77,8 @@ final class Workload {
 
     /** Where a row's first channel is. */
     int at(int sequence, int token, int head) {
-      return ((starts[sequence] + token) * heads + head) * channels;
+      int slot = paging == null ? starts[sequence] + token : paging.slot(sequence, token);
+      return (slot * heads + head) * channels;
     }
 
     void edit(RowEdit edit) {
@@ -86,16 +101,25 @@ final class Workload {
       }
     }
 
-    private void finish(Problem problem, Arrangement arrangement) {
+    private void finish(
+        Problem problem, Arrangement arrangement, CacheFormat format, SplittableRandom random) {
       if (arrangement == Arrangement.BROADCAST) {
         edit((x, at, token, head) -> System.arraycopy(x, at(0, token, 0), x, at, channels));
       }
       int spoiled = problem.spoiled;
-      if (spoiled >= 0) {
-        Arrays.fill(data, at(spoiled, 0, 0), at(spoiled, lengths[spoiled], 0), Float.NaN);
+      for (int token = 0; spoiled >= 0 && token < lengths[spoiled]; token++) {
+        Arrays.fill(data, at(spoiled, token, 0), at(spoiled, token, heads), Float.NaN);
       }
+      if (format == null) {
+        round(problem.type);
+      } else {
+        quantised = new Quantised(format, shape, data, random);
+      }
+    }
+
+    void round(DataType type) {
       for (int i = 0; i < data.length; i++) {
-        data[i] = Numbers.round(data[i], problem.type);
+        data[i] = Numbers.round(data[i], type);
       }
     }
   }

@@ -1,0 +1,81 @@
+package org.flashattn;
+
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import java.util.function.DoubleSupplier;
+import org.flashattn.CacheFormat.Per;
+
+/**
+ * Keys or values in a quantised format, with uneven scales and zero points that are off-centre and
+ * not whole. What no sequence owns has NaN for its code, scale and zero point, where these can.
+ */
+final class Quantised {
+  final CacheFormat format;
+  final byte[] bytes;
+  final float[] scales;
+  final float[] zeros;
+  private final long[] shape;
+
+  /** Also replaces each number of {@code data} with the one that its code stands for. */
+  Quantised(CacheFormat format, long[] shape, float[] data, SplittableRandom random) {
+    this.format = format;
+    this.shape = shape;
+    DataType type = format.type();
+    double middle = Numbers.lowest(type) == 0 ? Numbers.highest(type) / 2.0 : 0;
+    double reach = Numbers.highest(type) - middle;
+    double step = 3 * rootMeanSquare(data) / reach;
+    scales = draw(format.scales(), 1, () -> step * random.nextDouble(0.7, 2));
+    double drift = Math.min(reach, 100) * 0.4;
+    zeros = draw(format.zeros(), 0, () -> middle + random.nextDouble(-drift, drift));
+
+    int perByte = Numbers.channelsPerElement(type);
+    bytes = new byte[data.length / perByte];
+    for (int i = 0; i < data.length; i++) {
+      int scale = format.scales().index(shape, i);
+      int zero = format.zeros().index(shape, i);
+      float stored = Numbers.round(data[i] / scales[scale] + zeros[zero], type);
+      bytes[i / perByte] |= (byte) (Numbers.encode(stored, type) << (4 * (i % perByte)));
+      data[i] = (float) (((double) stored - zeros[zero]) * scales[scale]);
+      if (Float.isNaN(stored)) {
+        scales[scale] = format.scales() == Per.TOKEN ? Float.NaN : scales[scale];
+        zeros[zero] = format.zeros() == Per.TOKEN ? Float.NaN : zeros[zero];
+      }
+    }
+  }
+
+  /** Uploads the scales and zero points; null if there are none. */
+  Quantization upload(DeviceStream stream, boolean ragged) {
+    if (format.scales() == Per.NONE) {
+      return null;
+    }
+    Tensor scale = upload(stream, format.scales(), scales, ragged);
+    return format.zeros() == Per.NONE
+        ? Quantization.of(scale)
+        : Quantization.of(scale, upload(stream, format.zeros(), zeros, ragged));
+  }
+
+  private Tensor upload(DeviceStream stream, Per per, float[] numbers, boolean ragged) {
+    Tensor tensor = stream.tensor(DataType.FP32, per.shape(shape)).copyFrom(numbers);
+    return ragged ? tensor.select(0, 0) : tensor;
+  }
+
+  private float[] draw(Per per, float absent, DoubleSupplier next) {
+    float[] numbers = new float[(int) Arrays.stream(per.shape(shape)).reduce(1, (a, b) -> a * b)];
+    for (int i = 0; i < numbers.length; i++) {
+      numbers[i] = per == Per.NONE ? absent : (float) next.getAsDouble();
+    }
+    return numbers;
+  }
+
+  private static double rootMeanSquare(float[] data) {
+    double squares = 0;
+    int count = 0;
+    for (float x : data) {
+      if (!Float.isNaN(x)) {
+        squares += (double) x * x;
+        count++;
+      }
+    }
+    return squares == 0 ? 1 : Math.sqrt(squares / count);
+  }
+}
