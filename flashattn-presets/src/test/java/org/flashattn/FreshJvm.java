@@ -3,6 +3,7 @@ package org.flashattn;
 import static org.flashattn.DataType.BF16;
 
 import java.util.Arrays;
+import java.util.List;
 import org.bytedeco.javacpp.PointerScope;
 
 /** The programs that {@link FreshJvmTest} runs, each in a JVM that has not used flashattn yet. */
@@ -13,6 +14,7 @@ final class FreshJvm {
     switch (args[0]) {
       case "scope" -> firstCallInAScope(args[1]);
       case "small-heap" -> decodeOverALargeCache();
+      case "small-heap-paged" -> decodeOverALargeKvCache();
       case "no-gpu" -> askForTheGpu();
       case "no-library" -> askTwiceForTheCpu();
       default -> System.out.println(attend(Device.cpu()));
@@ -69,6 +71,33 @@ final class FreshJvm {
           }
           sum += result.output().toFloatArray()[0];
         }
+      }
+      System.out.println("sum: " + sum);
+    }
+  }
+
+  /** 4 GiB of pages, and 100,000 steps in which one sequence takes a token of ones. */
+  private static void decodeOverALargeKvCache() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      KvCache cache =
+          KvCache.builder(stream).layers(32).heads(1).headSize(8).type(BF16).pages(1 << 18).build();
+      System.out.println("GiB: " + (stream.allocatedBytes() >> 30));
+      KvCache.Batch batch = cache.newBatch(1, 1, 20);
+      Tensor x = stream.tensor(BF16, 1, 1, 8).copyFrom(new float[] {1, 1, 1, 1, 1, 1, 1, 1});
+      Tensor out = stream.tensor(BF16, 1, 1, 8);
+      PreparedCall append = Append.plain().prepare(stream, batch.appendInputs(31, x, x));
+      PreparedCall attention =
+          Attention.causal().prepare(stream, batch.attentionInputs(31, x), AttentionResult.of(out));
+      double sum = 0;
+      for (int request = 0; request < 5000; request++) {
+        KvCache.Sequence sequence = cache.add();
+        for (int token = 0; token < 20; token++) {
+          batch.extend(List.of(sequence), 1);
+          append.run();
+          attention.run();
+        }
+        sum += out.toFloatArray()[0];
+        cache.free(sequence);
       }
       System.out.println("sum: " + sum);
     }

@@ -33,6 +33,13 @@ class FreshJvmTest {
   }
 
   @Test
+  void aSmallHeapServesALargeKvCacheWithoutForcedCollections() throws Exception {
+    assertThat(start(List.of("-Xmx256m", "-Xlog:gc"), "small-heap-paged").output())
+        .contains("GiB: 4", "sum: 5000.0")
+        .doesNotContain("System.gc()");
+  }
+
+  @Test
   @Tag("driver-errors")
   void withoutAGpuTheCpuWorksAndTheGpuGivesItsReason() throws Exception {
     assertThat(start(List.of(), "no-gpu").output())

@@ -1,0 +1,224 @@
+package org.flashattn;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP32;
+
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Random;
+import org.flashattn.KvCache.Sequence;
+
+/**
+ * Two layers of prepared append and attention over a {@link KvCache}, beside a {@link PlainCache}
+ * that is told of every operation. The tokens are numbers that every cache type holds exactly.
+ */
+final class CachedLayers {
+  static final int MAX_SEQUENCES = 5;
+  static final int MAX_TOKENS = 30;
+  private static final int LAYERS = 2;
+  private static final int KEY_HEADS = 2;
+  private static final int QUERY_HEADS = 4;
+
+  record Form(
+      DataType type, boolean dynamicScales, int headSize, int valueSize, int pageSize, int pages) {}
+
+  /** Each by layer and head. */
+  record Token(float[][][] query, float[][][] key, float[][][] value) {}
+
+  private record Layer(Tensor q, Tensor newKeys, Tensor newValues, Tensor out) {}
+
+  private record Query(Sequence sequence, int place) {}
+
+  final KvCache cache;
+  final KvCache.Batch batch;
+  final PlainCache<Sequence, Token> model;
+  private final Form form;
+  private final Random random = new Random(1);
+  private final List<Layer> layers = new ArrayList<>();
+  private final List<PreparedCall> calls = new ArrayList<>();
+  private final List<Query> step = new ArrayList<>();
+
+  CachedLayers(DeviceStream stream, Form form) {
+    this.form = form;
+    cache = build(stream, form);
+    batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, form.pages * form.pageSize + MAX_TOKENS);
+    model = new PlainCache<>(form.pages, form.pageSize);
+    DataType type = form.type.isQuantized() ? BF16 : form.type;
+    for (int i = 0; i < LAYERS; i++) {
+      Layer layer =
+          new Layer(
+              stream.tensor(type, MAX_TOKENS, QUERY_HEADS, form.headSize),
+              stream.tensor(type, MAX_TOKENS, KEY_HEADS, form.headSize),
+              stream.tensor(type, MAX_TOKENS, KEY_HEADS, form.valueSize),
+              stream.tensor(type, MAX_TOKENS, QUERY_HEADS, form.valueSize));
+      layers.add(layer);
+      calls.add(
+          Append.plain().prepare(stream, batch.appendInputs(i, layer.newKeys, layer.newValues)));
+      calls.add(
+          Attention.causal()
+              .prepare(stream, batch.attentionInputs(i, layer.q), AttentionResult.of(layer.out)));
+    }
+  }
+
+  private static KvCache build(DeviceStream stream, Form form) {
+    KvCache.Builder builder =
+        KvCache.builder(stream)
+            .layers(LAYERS)
+            .heads(KEY_HEADS)
+            .headSize(form.headSize)
+            .valueSize(form.valueSize)
+            .type(form.type)
+            .pageSize(form.pageSize)
+            .pages(form.pages);
+    if (form.dynamicScales) {
+      builder.dynamicScales();
+    } else if (form.type.isQuantized()) {
+      Quantization coarse = quantization(stream, form.type, 0.25f, 5);
+      Quantization fine = quantization(stream, form.type, 0.125f, 8);
+      builder.quantization(0, coarse, fine).quantization(1, fine, coarse);
+    }
+    return builder.build();
+  }
+
+  private static Quantization quantization(
+      DeviceStream stream, DataType type, float scale, float zero) {
+    Tensor both = stream.tensor(FP32, 2, 1, 1, 1, 1).copyFrom(new float[] {scale, zero});
+    return type.isUnsigned()
+        ? Quantization.of(both.select(0, 0), both.select(0, 1))
+        : Quantization.of(both.select(0, 0));
+  }
+
+  Sequence add() {
+    Sequence sequence = cache.add();
+    model.add(sequence);
+    return sequence;
+  }
+
+  Sequence fork(Sequence parent) {
+    Sequence child = cache.fork(parent);
+    model.fork(parent, child);
+    return child;
+  }
+
+  void truncate(Sequence sequence, int length) {
+    cache.truncate(sequence, length);
+    model.truncate(sequence, length);
+  }
+
+  void free(Sequence sequence) {
+    cache.free(sequence);
+    model.free(sequence);
+  }
+
+  /** Extends the sequences, runs the layers and checks their outputs. */
+  void step(List<Sequence> sequences, int... counts) {
+    extend(sequences, counts);
+    run();
+    verify();
+  }
+
+  /** Starts a step, with new tokens in the layers' inputs. */
+  void extend(List<Sequence> sequences, int... counts) {
+    batch.extend(sequences, counts);
+    model.reserve(sequences, counts);
+    step.clear();
+    List<Token> fresh = new ArrayList<>();
+    for (int i = 0; i < counts.length; i++) {
+      List<Token> tokens = model.tokens(sequences.get(i));
+      for (int n = 0; n < counts[i]; n++) {
+        Token token =
+            new Token(
+                rows(QUERY_HEADS, form.headSize),
+                rows(KEY_HEADS, form.headSize),
+                rows(KEY_HEADS, form.valueSize));
+        step.add(new Query(sequences.get(i), tokens.size()));
+        tokens.add(token);
+        fresh.add(token);
+      }
+    }
+    for (int i = 0; i < LAYERS; i++) {
+      int layer = i;
+      fill(layers.get(i).q, fresh.stream().map(token -> token.query[layer]).toList());
+      fill(layers.get(i).newKeys, fresh.stream().map(token -> token.key[layer]).toList());
+      fill(layers.get(i).newValues, fresh.stream().map(token -> token.value[layer]).toList());
+    }
+  }
+
+  void run() {
+    calls.forEach(PreparedCall::run);
+  }
+
+  /** Compares the step's outputs with attention over the model's tokens, in fp64. */
+  void verify() {
+    for (int layer = 0; layer < LAYERS; layer++) {
+      Tensor out = layers.get(layer).out;
+      float[] actual = out.toFloatArray();
+      double error = 0;
+      int at = 0;
+      for (Query query : step) {
+        List<Token> seen = model.tokens(query.sequence).subList(0, query.place + 1);
+        for (int head = 0; head < QUERY_HEADS; head++) {
+          for (double expected : attend(seen, layer, head)) {
+            error = Math.max(error, Math.abs(actual[at++] - expected));
+          }
+        }
+      }
+      // Values are under 1, and are rounded as they are scaled, weighted and stored.
+      assertThat(error)
+          .as("the error in layer %s of %s", layer, form)
+          .isLessThan(3 * Numbers.roundoff(out.type()));
+    }
+  }
+
+  private double[] attend(List<Token> seen, int layer, int head) {
+    float[] query = seen.get(seen.size() - 1).query[layer][head];
+    int keyHead = head / (QUERY_HEADS / KEY_HEADS);
+    double[] out = new double[form.valueSize];
+    double total = 0;
+    for (Token token : seen) {
+      double score = 0;
+      for (int c = 0; c < query.length; c++) {
+        score += (double) query[c] * token.key[layer][keyHead][c];
+      }
+      double weight = Math.exp(score / Math.sqrt(query.length));
+      total += weight;
+      for (int c = 0; c < out.length; c++) {
+        out[c] += weight * token.value[layer][keyHead][c];
+      }
+    }
+    for (int c = 0; c < out.length; c++) {
+      out[c] /= total;
+    }
+    return out;
+  }
+
+  /** Rows of -m, 0 and m, each with its own m of 1/4, 1/2 or 3/4. */
+  private float[][][] rows(int heads, int channels) {
+    float[][][] rows = new float[LAYERS][heads][channels];
+    for (float[][] layer : rows) {
+      for (float[] row : layer) {
+        float magnitude = 0.25f * (1 + random.nextInt(3));
+        for (int c = 0; c < channels; c++) {
+          row[c] = magnitude * (random.nextInt(3) - 1);
+        }
+      }
+    }
+    return rows;
+  }
+
+  /** Fills the first rows with tokens, and the others with NaN. */
+  private static void fill(Tensor tensor, List<float[][]> tokens) {
+    float[] values = new float[(int) tensor.elements()];
+    Arrays.fill(values, Float.NaN);
+    int at = 0;
+    for (float[][] token : tokens) {
+      for (float[] row : token) {
+        System.arraycopy(row, 0, values, at, row.length);
+        at += row.length;
+      }
+    }
+    tensor.copyFrom(values);
+  }
+}
