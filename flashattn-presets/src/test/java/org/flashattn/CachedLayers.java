@@ -24,8 +24,12 @@ final class CachedLayers {
   record Form(
       DataType type, boolean dynamicScales, int headSize, int valueSize, int pageSize, int pages) {}
 
-  /** Each by layer and head. */
-  record Token(float[][][] query, float[][][] key, float[][][] value) {}
+  /** A random query, key and value, each by layer and head. */
+  final class Token {
+    private final float[][][] query = rows(QUERY_HEADS, form.headSize);
+    private final float[][][] key = rows(KEY_HEADS, form.headSize);
+    private final float[][][] value = rows(KEY_HEADS, form.valueSize);
+  }
 
   private record Layer(Tensor q, Tensor newKeys, Tensor newValues, Tensor out) {}
 
@@ -128,11 +132,7 @@ final class CachedLayers {
     for (int i = 0; i < counts.length; i++) {
       List<Token> tokens = model.tokens(sequences.get(i));
       for (int n = 0; n < counts[i]; n++) {
-        Token token =
-            new Token(
-                rows(QUERY_HEADS, form.headSize),
-                rows(KEY_HEADS, form.headSize),
-                rows(KEY_HEADS, form.valueSize));
+        Token token = new Token();
         step.add(new Query(sequences.get(i), tokens.size()));
         tokens.add(token);
         fresh.add(token);
