@@ -6,8 +6,10 @@ import java.io.UncheckedIOException;
 import java.nio.charset.Charset;
 import java.util.Objects;
 import org.flashattn.DeviceOutOfMemoryException;
+import org.flashattn.samples.batching.BatchingCommand;
 import org.flashattn.samples.bench.BenchCommand;
 import org.flashattn.samples.cli.Text;
+import org.flashattn.samples.generate.GenerateCommand;
 import org.flashattn.samples.replay.ReplayCommand;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -23,7 +25,14 @@ import picocli.CommandLine.UnmatchedArgumentException;
     name = "flashattn",
     description = "Exact, memory-efficient attention for the JVM, on GPUs and CPUs.",
     synopsisSubcommandLabel = "COMMAND",
-    subcommands = {DemoCommand.class, InfoCommand.class, ReplayCommand.class, BenchCommand.class},
+    subcommands = {
+      DemoCommand.class,
+      InfoCommand.class,
+      ReplayCommand.class,
+      BenchCommand.class,
+      BatchingCommand.class,
+      GenerateCommand.class
+    },
     footer = {"", "Run as 'java -jar flashattn-samples.jar COMMAND'. Each command has a --help."})
 public final class Main {
   @Option(

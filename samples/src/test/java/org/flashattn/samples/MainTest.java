@@ -20,7 +20,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 class MainTest {
   @ParameterizedTest
-  @ValueSource(strings = {"demo", "info", "replay", "bench"})
+  @ValueSource(strings = {"demo", "info", "replay", "bench", "batching", "generate"})
   void describesEachCommand(String command) {
     assertThat(Run.of("--help").out()).contains(command);
     Run run = Run.of(command, "--help");

@@ -7,8 +7,8 @@ import java.io.StringWriter;
 import java.util.Arrays;
 
 /** The outcome of a command line. */
-record Run(int status, String out, String err) {
-  static Run of(Object... arguments) {
+public record Run(int status, String out, String err) {
+  public static Run of(Object... arguments) {
     StringWriter out = new StringWriter();
     StringWriter err = new StringWriter();
     String[] words = Arrays.stream(arguments).map(String::valueOf).toArray(String[]::new);
@@ -16,11 +16,11 @@ record Run(int status, String out, String err) {
     return new Run(status, out.toString(), err.toString());
   }
 
-  void assertSucceeded() {
+  public void assertSucceeded() {
     assertThat(status).as(err).isZero();
   }
 
-  void assertFailed(int expectedStatus, String... parts) {
+  public void assertFailed(int expectedStatus, String... parts) {
     assertThat(err).hasLineCount(1).contains(parts);
     assertThat(status).isEqualTo(expectedStatus);
   }

@@ -1,0 +1,137 @@
+package org.flashattn.samples.generate;
+
+import java.util.ArrayList;
+import java.util.List;
+import org.flashattn.Append;
+import org.flashattn.Attention;
+import org.flashattn.AttentionResult;
+import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.KvCache;
+import org.flashattn.PreparedCall;
+import org.flashattn.Rotary;
+import org.flashattn.Tensor;
+
+/**
+ * Rotary embedding, the cache and attention: the library's part. It lasts as long as its stream.
+ */
+final class CachedAttention implements SelfAttention {
+  private static final int PAGE_SIZE = 16;
+
+  private final DeviceStream stream;
+  private final Config config;
+  private final int capacity;
+  private final KvCache cache;
+  private final KvCache.Sequence sequence;
+  private final Pass prompt;
+  private final Pass decoding;
+  private int newTokens;
+
+  CachedAttention(DeviceStream stream, Config config, int capacity, Format format) {
+    this.stream = stream;
+    this.config = config;
+    this.capacity = capacity;
+    KvCache.Builder builder =
+        KvCache.builder(stream)
+            .layers(config.layers())
+            .heads(config.keyHeads())
+            .headSize(config.headSize())
+            .type(format.type())
+            .pageSize(PAGE_SIZE)
+            .pages((capacity + PAGE_SIZE - 1) / PAGE_SIZE);
+    Append append = Append.rotary(rotary(stream, config, capacity));
+    if (format.dynamicScales()) {
+      builder.dynamicScales();
+    }
+    for (Calibration.Layer layer : format.calibration()) {
+      builder.quantization(layer.index(), layer.keys(), layer.values());
+    }
+    cache = builder.build();
+    sequence = cache.add();
+    DataType activations = format.type() == DataType.FP32 ? DataType.FP32 : DataType.BF16;
+    prompt = new Pass(append, activations, Math.min(MAX_TOKENS, capacity));
+    decoding = new Pass(append, activations, 1);
+  }
+
+  /** Tabulates a model's rotary embedding for the positions below {@code length}. */
+  static Rotary rotary(DeviceStream stream, Config config, int length) {
+    int pairs = config.frequencies().size();
+    float[] cos = new float[Math.multiplyExact(length, pairs)];
+    float[] sin = new float[cos.length];
+    for (int position = 0; position < length; position++) {
+      for (int pair = 0; pair < pairs; pair++) {
+        double angle = position * config.frequencies().get(pair);
+        cos[position * pairs + pair] = (float) Math.cos(angle);
+        sin[position * pairs + pair] = (float) Math.sin(angle);
+      }
+    }
+    return Rotary.halves(
+        stream.tensor(DataType.FP32, length, pairs).copyFrom(cos),
+        stream.tensor(DataType.FP32, length, pairs).copyFrom(sin));
+  }
+
+  /** Forgets the sequence so far. */
+  void clear() {
+    cache.truncate(sequence, 0);
+  }
+
+  @Override
+  public void extend(int tokens) {
+    newTokens = tokens;
+    pass().batch.extend(List.of(sequence), tokens);
+  }
+
+  @Override
+  public float[] attend(int layer, float[] queries, float[] keys, float[] values) {
+    Pass pass = pass();
+    pass.q.slice(0, 0, newTokens).copyFrom(queries);
+    pass.k.slice(0, 0, newTokens).copyFrom(keys);
+    pass.v.slice(0, 0, newTokens).copyFrom(values);
+    pass.appends.get(layer).run();
+    pass.attentions.get(layer).run();
+    return pass.out.slice(0, 0, newTokens).toFloatArray();
+  }
+
+  private Pass pass() {
+    return newTokens == 1 ? decoding : prompt;
+  }
+
+  /**
+   * How the cache stores keys and values.
+   *
+   * @param calibration each layer's fixed scales, or nothing
+   */
+  record Format(DataType type, boolean dynamicScales, List<Calibration.Layer> calibration) {
+    static Format plain(DataType type) {
+      return new Format(type, false, List.of());
+    }
+  }
+
+  /** Every layer's calls, prepared for up to a number of new tokens. */
+  private final class Pass {
+    final KvCache.Batch batch;
+    final Tensor q;
+    final Tensor k;
+    final Tensor v;
+    final Tensor out;
+    final List<PreparedCall> appends = new ArrayList<>();
+    final List<PreparedCall> attentions = new ArrayList<>();
+
+    Pass(Append append, DataType type, int tokens) {
+      batch = cache.newBatch(1, tokens, capacity);
+      q = stream.tensor(type, tokens, config.queryHeads(), config.headSize());
+      k = stream.tensor(type, tokens, config.keyHeads(), config.headSize());
+      v = stream.tensor(type, k.shape());
+      out = stream.tensor(type, q.shape());
+      Attention attention = Attention.causal();
+      if (config.window().isPresent()) {
+        attention = attention.windowLeft(config.window().getAsInt() - 1L);
+      }
+      for (int layer = 0; layer < config.layers(); layer++) {
+        appends.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
+        attentions.add(
+            attention.prepare(stream, batch.attentionInputs(layer, q), AttentionResult.of(out)));
+      }
+    }
+  }
+}

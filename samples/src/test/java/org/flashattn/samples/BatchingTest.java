@@ -1,0 +1,29 @@
+package org.flashattn.samples;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.flashattn.Device;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+
+class BatchingTest {
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void servesEveryRequestAndFreesEveryPage(Device device) {
+    for (int slots : new int[] {1, 5, 40}) {
+      Run run = Run.of("batching", "--device", device, "--requests", 24, "--slots", slots);
+      run.assertSucceeded();
+      assertThat(run.out())
+          .contains("24 requests", "tokens/s", "48 rows against plain fp64")
+          .contains(device.isCpu() ? "prepared calls" : "one CUDA graph")
+          .containsPattern(" (\\d+) of \\1 pages free");
+    }
+  }
+
+  @Test
+  void refusesBadCounts() {
+    Run.of("batching", "--requests", 0).assertFailed(2, "--requests is 0");
+    Run.of("batching", "--slots", 1025).assertFailed(2, "--slots is 1025");
+  }
+}
