@@ -4,25 +4,22 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.bytedeco.cuda.global.cudart.cudaFree;
 import static org.bytedeco.cuda.global.cudart.cudaGetDevice;
 import static org.bytedeco.cuda.global.cudart.cudaGetDeviceCount;
-import static org.bytedeco.cuda.global.cudart.cudaGraphDestroy;
 import static org.bytedeco.cuda.global.cudart.cudaGraphExecDestroy;
-import static org.bytedeco.cuda.global.cudart.cudaGraphInstantiate;
 import static org.bytedeco.cuda.global.cudart.cudaGraphLaunch;
 import static org.bytedeco.cuda.global.cudart.cudaMalloc;
 import static org.bytedeco.cuda.global.cudart.cudaMemcpy;
 import static org.bytedeco.cuda.global.cudart.cudaMemcpyDeviceToHost;
 import static org.bytedeco.cuda.global.cudart.cudaSetDevice;
-import static org.bytedeco.cuda.global.cudart.cudaStreamBeginCapture;
-import static org.bytedeco.cuda.global.cudart.cudaStreamCaptureModeGlobal;
 import static org.bytedeco.cuda.global.cudart.cudaStreamCreateWithFlags;
 import static org.bytedeco.cuda.global.cudart.cudaStreamDestroy;
-import static org.bytedeco.cuda.global.cudart.cudaStreamEndCapture;
 import static org.bytedeco.cuda.global.cudart.cudaStreamNonBlocking;
 import static org.bytedeco.cuda.global.cudart.cudaStreamSynchronize;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Expect.badState;
+import static org.flashattn.Graphs.capture;
+import static org.flashattn.Graphs.ok;
 import static org.flashattn.Numbers.counting;
 import static org.flashattn.Problem.Side.padded;
 import static org.flashattn.Problem.Side.ragged;
@@ -31,7 +28,6 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.List;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
-import org.bytedeco.cuda.cudart.CUgraph_st;
 import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.javacpp.Pointer;
@@ -242,26 +238,5 @@ class CudaTest {
       }
       ok(cudaGraphExecDestroy(graph));
     }
-  }
-
-  private static CUgraphExec_st capture(DeviceStream stream, Runnable work) {
-    CUstream_st handle = Cuda.stream(stream);
-    CUgraph_st graph = new CUgraph_st();
-    ok(cudaStreamBeginCapture(handle, cudaStreamCaptureModeGlobal));
-    int status;
-    try {
-      work.run();
-    } finally {
-      status = cudaStreamEndCapture(handle, graph);
-    }
-    ok(status);
-    CUgraphExec_st executable = new CUgraphExec_st();
-    ok(cudaGraphInstantiate(executable, graph, 0));
-    ok(cudaGraphDestroy(graph));
-    return executable;
-  }
-
-  private static void ok(int status) {
-    assertThat(status).as("the CUDA runtime's status").isZero();
   }
 }

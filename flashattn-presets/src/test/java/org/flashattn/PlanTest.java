@@ -87,7 +87,7 @@ class PlanTest {
   void quantisedCachesTakeTheDecodingKernel(Target target) {
     for (DataType type : CacheFormat.TYPES) {
       for (Per scales : Per.PRESENT) {
-        int queries = scales.ordinal() % 2 == 0 ? 1 : 70;
+        int queries = Per.PRESENT.indexOf(scales) % 2 == 0 ? 1 : 70;
         assertThat(kernel(target, decoding(queries, paged(16, 90, 9)).cache(type, scales)))
             .contains("decode")
             .doesNotContain("wgmma");
@@ -113,7 +113,7 @@ class PlanTest {
   }
 
   @OnEveryDevice
-  void aPreparedCallOwnsTheWorkspaceThatExplainGives(Target target) {
+  void preparedCallsShareTheWorkspaceThatExplainGives(Target target) {
     try (DeviceStream stream = target.open()) {
       Tensor x = stream.tensor(BF16, 1, 300, 2, 64);
       AttentionInputs inputs = AttentionInputs.of(x, x, x);
@@ -122,11 +122,11 @@ class PlanTest {
 
       Plan plan = Attention.causal().explain(stream, inputs);
       assertThat(stream.allocatedBytes()).isEqualTo(before);
-      try (PreparedCall call = Attention.causal().prepare(stream, inputs, into)) {
+      for (int i = 0; i < 2; i++) {
+        PreparedCall call = Attention.causal().prepare(stream, inputs, into);
         assertThat(call.plan().kernel()).isEqualTo(plan.kernel());
         assertThat(stream.allocatedBytes()).isEqualTo(before + plan.workspaceBytes());
       }
-      assertThat(stream.allocatedBytes()).isEqualTo(before);
     }
   }
 

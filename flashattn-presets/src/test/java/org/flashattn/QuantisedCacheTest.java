@@ -39,7 +39,7 @@ class QuantisedCacheTest {
         }
         problems.add(
             new Problem(ragged(70, 1, 0), paged(16, 150, 40, 3))
-                .type(List.of(FP16, BF16, FP32).get((stored.ordinal() + scales.ordinal()) % 3))
+                .type(List.of(FP16, BF16, FP32).get(problems.size() % 3))
                 .causal()
                 .cache(stored, scales));
       }
@@ -51,7 +51,7 @@ class QuantisedCacheTest {
   Stream<DynamicTest> eachHeadSize() {
     for (DataType stored : CacheFormat.TYPES) {
       for (int size : new int[] {32, 72, 96, 128, 192, 256}) {
-        int turn = stored.ordinal() + problems.size();
+        int turn = CacheFormat.TYPES.indexOf(stored) + problems.size();
         problems.add(
             decoding(2, KEYS)
                 .type(turn % 3 == 0 ? FP16 : BF16)
