@@ -23,27 +23,31 @@ struct TileSlots {
   }
 };
 
-// Prefetches the next tile. The products go head by head, but this goes token by token: that is
-// the order of a cache's addresses, which memory serves fastest.
+// Prefetches the rows that the next product reads. Products go head by head, but this goes token by
+// token, as a cache's addresses do, and along two such streams at once: memory serves that fastest.
 class Lookahead {
  public:
-  FA_INLINE void assign(const Rows& t, int channels, const TileSlots& tile, Range heads) {
-    row_bytes_ = channels / channels_per_element(t.type) * bytes_of(t.type);
+  void assign(const Rows& t, int channels, const TileSlots& tile, Range heads) {
+    constexpr int kStreams = 2;
+    constexpr int kStreamKeys = kDecodeKeys / kStreams;
+    const ptrdiff_t count = tile.count > 0 && t.channel_stride == 1 ? heads.size() : 0;
     const ptrdiff_t head_bytes = t.head_stride * bytes_of(t.type);
-    const char** row = rows_;
-    for (int i = 0; i < tile.count && t.channel_stride == 1; ++i) {
-      const auto* first = static_cast<const char*>(
-          row_of(t, tile.slots[i].page, tile.slots[i].token, heads.begin, 0).data);
-      for (int h = 0; h < heads.size(); ++h) *row++ = first + h * head_bytes;
+    for (int i = 0; i < kDecodeKeys; ++i) {
+      const Slot slot = tile.slots[i];
+      const char* const first =
+          static_cast<const char*>(row_of(t, slot.page, slot.token, heads.begin, 0).data);
+      const char** const stream = rows_ + i % kStreamKeys * count * kStreams + i / kStreamKeys;
+      for (ptrdiff_t h = 0; h < count; ++h) stream[h * kStreams] = first + h * head_bytes;
     }
     next_ = rows_;
-    end_ = row;
+    end_ = rows_ + kDecodeKeys * count;
+    row_bytes_ = channels / channels_per_element(t.type) * bytes_of(t.type);
   }
 
   FA_INLINE void step(int rows) {
     for (; rows > 0 && next_ != end_; --rows) {
       const char* const row = *next_++;
-      for (int i = 0; i < row_bytes_; i += 64) __builtin_prefetch(row + i, 0, 2);
+      for (int i = 0; i < row_bytes_; i += 64) __builtin_prefetch(row + i, 0, 1);
     }
   }
 
@@ -77,13 +81,11 @@ class CacheTile {
   FA_INLINE Type type() const { return type_read(cache_, quantisation_, channels_); }
   FA_INLINE int chunks() const { return ceil_div(channels_, kChunk); }
 
-  // Moves on to a tile, and starts to prefetch the one after it.
-  FA_INLINE void advance(const TileSlots& tile, const TileSlots& next, Range heads) {
+  FA_INLINE void advance(const TileSlots& tile) {
     for (int i = 0; i < kDecodeKeys && staging_ == nullptr; ++i) {
       rows_[i] = static_cast<const char*>(
           row_of(cache_, tile.slots[i].page, tile.slots[i].token, 0, 0).data);
     }
-    lookahead.assign(cache_, channels_, next, heads);
   }
 
   FA_INLINE void select(const TileSlots& tile, int head) {
@@ -110,8 +112,6 @@ class CacheTile {
       return factors_[key & key_mask_].apply(widen_codes<kType>(from), index * kChunk);
     }
   }
-
-  Lookahead lookahead;
 
  private:
   static FA_INLINE bool reads_in_place(const Rows& cache, const Quantisation& quantisation,

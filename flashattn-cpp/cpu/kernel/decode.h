@@ -36,6 +36,9 @@ struct Quad {
   Integers end;
   Floats distance;
   Floats alibi;
+  // The tile's scores, which become its weights, and the decay of the earlier tiles' weights.
+  Floats scores[kScoreVectors];
+  Floats decay;
 
   void open(const Attention& a, const Bundle& bundle, int quad, Range keys, Type key_type) {
     const Sequence& sequence = bundle.sequence;
@@ -67,14 +70,14 @@ struct Quad {
 
   // These two take the tile that starts at the split's key `first`.
 
-  FA_INLINE void adjust(const ScoreRule& rule, int first, Floats* scores) const {
+  FA_INLINE void adjust(const ScoreRule& rule, int first) {
     for (int v = 0; v < kScoreVectors; ++v) {
       scores[v] =
           rule.apply(scores[v], alibi, distance - static_cast<float>(first + v * kVectorKeys));
     }
   }
 
-  FA_INLINE void mask(int first, Floats* scores) const {
+  FA_INLINE void mask(int first) {
     for (int v = 0; v < kScoreVectors; ++v) {
       const int key = first + v * kVectorKeys;
       scores[v] = (begin <= key) & (end > key) ? scores[v] : broadcast(-kInfinity);
@@ -100,29 +103,38 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     quads[i].open(a, bundle, i, split, keys.type());
   }
 
+  const auto each_quad = [&](CacheTile& rows, const TileSlots& tile,
+                             const auto& body) FA_INLINE_LAMBDA {
+    Quad* quad = quads;
+    for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
+      rows.select(tile, head);
+      for (int i = 0; i < bundle.quads_per_head(); ++i) body(*quad++);
+    }
+  };
+
+  Lookahead lookahead;
   TileSlots next{};
   next.assign(a, bundle, split);
   for (int key = split.begin; key < split.end; key += kDecodeKeys) {
     const TileSlots tile = next;
     next.assign(a, bundle, {key + kDecodeKeys, split.end});
-    keys.advance(tile, next, bundle.k_heads);
-    values.advance(tile, next, bundle.k_heads);
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
 
-    const Quad* quad = quads;
-    for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
-      keys.select(tile, head);
-      values.select(tile, head);
-      for (const Quad* const end = quad + bundle.quads_per_head(); quad != end; ++quad) {
-        Floats scores[kScoreVectors];
-        products.score(keys, quad->queries, scores);
-        if (adjusts_scores(a)) quad->adjust(rule, key - split.begin, scores);
-        if (masked) quad->mask(key - split.begin, scores);
-        const Floats decay = quad->partial->advance(scores, slope);
-        products.add(values, tile.count, reinterpret_cast<const float*>(scores),
-                     reinterpret_cast<const float*>(&decay), quad->partial->outputs());
-      }
-    }
+    keys.advance(tile);
+    lookahead.assign(a.v, a.value_size, tile, bundle.k_heads);
+    each_quad(keys, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
+      products.score(keys, lookahead, quad.queries, quad.scores);
+      if (adjusts_scores(a)) quad.adjust(rule, key - split.begin);
+      if (masked) quad.mask(key - split.begin);
+      quad.decay = quad.partial->advance(quad.scores, slope);
+    });
+
+    values.advance(tile);
+    lookahead.assign(a.k, a.head_size, next, bundle.k_heads);
+    each_quad(values, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
+      products.add(values, lookahead, tile.count, reinterpret_cast<const float*>(quad.scores),
+                   reinterpret_cast<const float*>(&quad.decay), quad.partial->outputs());
+    });
   }
 }
 

@@ -16,16 +16,26 @@ struct QuadChunk {
   Chunk row[kQuadRows];
 };
 
+// Picks a0, a2, b0, b2 from each four lanes of a and b.
+FA_INLINE constexpr int even_neighbour(int lane) {
+  return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * kLanes;
+}
+
 // Adds up the lanes of each of kLanes vectors, and returns the sums in the lanes of one. Each step
-// halves the vectors, by adding lanes that are kStep apart.
+// halves the vectors: first within each four lanes, then by adding lanes that are kStep apart.
 template <int kStep = 1, int... kLane>
 FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes) {
   FA_UNROLL
   for (ptrdiff_t i = 0; i < kLanes / kStep / 2; ++i) {
     const Floats a = x[2 * i];
     const Floats b = x[2 * i + 1];
-    x[i] = shuffle<((kLane & kStep) != 0 ? kLanes + kLane : kLane)...>(a, b) +
-           shuffle<((kLane & kStep) != 0 ? kLanes + kLane - kStep : kLane + kStep)...>(a, b);
+    if constexpr (kStep < 4) {
+      x[i] =
+          shuffle<even_neighbour(kLane)...>(a, b) + shuffle<(even_neighbour(kLane) + 1)...>(a, b);
+    } else {
+      x[i] = shuffle<((kLane & kStep) != 0 ? kLanes + kLane : kLane)...>(a, b) +
+             shuffle<((kLane & kStep) != 0 ? kLanes + kLane - kStep : kLane + kStep)...>(a, b);
+    }
   }
   if constexpr (2 * kStep < kLanes) return sum_each<2 * kStep>(x, lanes);
   return x[0];
@@ -42,11 +52,12 @@ FA_INLINE Floats row_maxima(Floats x, std::integer_sequence<int, kLane...> lanes
 
 // scores = K * Q^T
 template <Type kType>
-void score_keys(CacheTile& keys, const QuadChunk* queries, Floats* scores) {
+void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* queries,
+                Floats* scores) {
   const ptrdiff_t chunks = keys.chunks();
   if (chunks <= 0) __builtin_unreachable();
   for (int v = 0; v < kScoreVectors; ++v) {
-    keys.lookahead.step(kVectorKeys);
+    lookahead.step(kVectorKeys);
     Floats sums[kLanes] = {};
     for (ptrdiff_t c = 0; c < chunks; ++c) {
       Chunk key[kVectorKeys];
@@ -71,14 +82,15 @@ void score_keys(CacheTile& keys, const QuadChunk* queries, Floats* scores) {
 
 // outputs = outputs * decay + P * V, over the tile's first `count` keys.
 template <Type kType>
-void add_values(CacheTile& values, int count, const float* weights, const float* decay,
-                QuadChunk* outputs) {
+void add_values(const CacheTile& values, Lookahead& lookahead, int count, const float* weights,
+                const float* decay, QuadChunk* outputs) {
   const int chunks = values.chunks();
   const int rows_ahead = ceil_div(kDecodeKeys, chunks);
   if (count <= 0) __builtin_unreachable();
   for (ptrdiff_t c = 0; c < chunks; ++c) {
-    values.lookahead.step(rows_ahead);
+    lookahead.step(rows_ahead);
     Floats sums[kQuadRows][2] = {};
+#pragma GCC unroll 4
     for (int key = 0; key < count; ++key) {
       const Chunk value = values.chunk<kType>(key, c);
       FA_UNROLL
@@ -134,14 +146,19 @@ struct Partial {
     const Floats decay = decay_to(largest, slope);
     max = largest;
     sum *= decay;
-    for (int v = 0; v < kScoreVectors; v += 4) {
-      Floats weights[4];
+    constexpr int kStep = lesser(kScoreVectors, 4);
+    for (int v = 0; v < kScoreVectors; v += kStep) {
+      Floats weights[kStep];
       FA_UNROLL
-      for (int i = 0; i < 4; ++i) weights[i] = (scores[v + i] - reference_of(largest)) * slope;
+      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - reference_of(largest)) * slope;
       powers_of_two(weights);
+      Floats total{};
       FA_UNROLL
-      for (int i = 0; i < 4; ++i) scores[v + i] = weights[i];
-      sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+      for (int i = 0; i < kStep; ++i) {
+        scores[v + i] = weights[i];
+        total += weights[i];
+      }
+      sum += total;
     }
     return decay;
   }
