@@ -20,6 +20,7 @@ final class Blas {
 
   private final DeviceStream cpu;
   private Tensor scratch;
+  private int threads;
 
   Blas(DeviceStream cpu) {
     this.cpu = cpu;
@@ -41,7 +42,7 @@ final class Blas {
     FloatPointer w = new Borrowed(weight);
     FloatPointer out = new Borrowed(result);
     boolean isSmall = rows * weight.elements() < MIN_THREADED_PRODUCTS;
-    openblas_nolapack.blas_set_num_threads(isSmall ? 1 : Cpu.threads());
+    useThreads(isSmall ? 1 : Cpu.threads());
     if (rows == 1) {
       cblas_sgemv(CblasRowMajor, CblasNoTrans, outputs, inputs, 1, w, inputs, in, 1, 0, out, 1);
     } else {
@@ -62,6 +63,14 @@ final class Blas {
           outputs);
     }
     return result.toFloatArray();
+  }
+
+  /** The presets search for the library each time that the count is set, which is slow. */
+  private void useThreads(int count) {
+    if (count != threads) {
+      openblas_nolapack.blas_set_num_threads(count);
+      threads = count;
+    }
   }
 
   private static final class Borrowed extends FloatPointer {
