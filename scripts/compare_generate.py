@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 ROOT = Path(__file__).resolve().parent.parent
 TOKENS = 64
@@ -40,7 +40,8 @@ def main() -> int:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="best")
     options = parser.parse_args()
-    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    # This class follows tokenizer.json. For SmolLM2, AutoTokenizer drops its splitting of digits.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(options.model)
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
     differences = 0
     for prompt, chat in PROMPTS:
