@@ -39,10 +39,10 @@ struct ScratchLayout {
   int floats;
 };
 
-// Decoding takes rows in quads, and keys in tiles of its own. The rows of one head may all fall
-// into one set of the L1 cache, so a tile has no more keys than a set has ways.
+// Decoding takes rows in quads, and keys in tiles of its own. One head's rows fall into few sets of
+// the L1 cache, so those of a larger tile would evict each other.
 inline constexpr int kQuadRows = 4;
-inline constexpr int kDecodeKeys = 8;
+inline constexpr int kDecodeKeys = 16;
 inline constexpr int kMaxBundleRows = 64;
 inline constexpr int kMaxSplits = 32;  // of a sequence's keys
 

@@ -23,39 +23,58 @@ struct TileSlots {
   }
 };
 
-// Prefetches the rows that the next product reads. Products go head by head, but this goes token by
-// token, as a cache's addresses do, and along two such streams at once: memory serves that fastest.
+// Prefetches the rows that the next product reads, a line for each line that this one reads: a
+// burst of prefetches would stall it. Products go head by head, but this goes token by token, as a
+// cache's addresses do, and along two such streams at once: memory serves that fastest.
 class Lookahead {
  public:
-  void assign(const Rows& t, int channels, const TileSlots& tile, Range heads) {
-    constexpr int kStreams = 2;
+  // Where each run of neighbouring bytes starts. The streams' runs alternate.
+  using Runs = const char * [kDecodeKeys * kMaxBundleRows / kQuadRows];
+
+  FA_INLINE Lookahead(const Rows& t, int channels, const TileSlots& tile, Range heads, Runs& runs) {
     constexpr int kStreamKeys = kDecodeKeys / kStreams;
-    const ptrdiff_t count = tile.count > 0 && t.channel_stride == 1 ? heads.size() : 0;
+    const ptrdiff_t row_bytes = channels / channels_per_element(t.type) * bytes_of(t.type);
     const ptrdiff_t head_bytes = t.head_stride * bytes_of(t.type);
+    const ptrdiff_t token_runs = head_bytes == row_bytes ? 1 : heads.size();
     for (int i = 0; i < kDecodeKeys; ++i) {
       const Slot slot = tile.slots[i];
       const char* const first =
           static_cast<const char*>(row_of(t, slot.page, slot.token, heads.begin, 0).data);
-      const char** const stream = rows_ + i % kStreamKeys * count * kStreams + i / kStreamKeys;
-      for (ptrdiff_t h = 0; h < count; ++h) stream[h * kStreams] = first + h * head_bytes;
+      const char** const stream = runs + i % kStreamKeys * token_runs * kStreams + i / kStreamKeys;
+      for (ptrdiff_t h = 0; h < token_runs; ++h) stream[h * kStreams] = first + h * head_bytes;
     }
-    next_ = rows_;
-    end_ = rows_ + kDecodeKeys * count;
-    row_bytes_ = channels / channels_per_element(t.type) * bytes_of(t.type);
+    runs_ = runs;
+    last_ = runs + kDecodeKeys * token_runs - kStreams;
+    run_bytes_ = head_bytes == row_bytes ? heads.size() * row_bytes : row_bytes;
   }
 
-  FA_INLINE void step(int rows) {
-    for (; rows > 0 && next_ != end_; --rows) {
-      const char* const row = *next_++;
-      for (int i = 0; i < row_bytes_; i += 64) __builtin_prefetch(row + i, 0, 1);
+  // Keeps pace with an unrolled loop that reads kBytes in each of its kTurns turns.
+  template <int kTurns, int kBytes>
+  FA_INLINE void step(int turn) {
+    constexpr int kLines = round_up(ceil_div(kTurns * kBytes, kLineBytes), kStreams);
+    FA_UNROLL
+    for (int line = turn * kLines / kTurns; line < (turn + 1) * kLines / kTurns; ++line) {
+      __builtin_prefetch(runs_[line % kStreams] + offset_);
+      if (line % kStreams == kStreams - 1) advance();
     }
   }
 
  private:
-  const char* rows_[kDecodeKeys * kMaxBundleRows / kQuadRows];
-  const char* const* next_;
-  const char* const* end_;
-  int row_bytes_;
+  // At the end, the last runs repeat.
+  FA_INLINE void advance() {
+    offset_ += kLineBytes;
+    if (__builtin_expect(offset_ < run_bytes_, 1)) return;
+    offset_ = 0;
+    if (runs_ != last_) runs_ += kStreams;
+  }
+
+  static constexpr int kStreams = 2;
+  static constexpr int kLineBytes = 64;
+
+  const char* const* runs_;
+  const char* const* last_;
+  ptrdiff_t run_bytes_;
+  ptrdiff_t offset_ = 0;
 };
 
 // One head's rows of a tile, which are widened in registers as the products read them. Rows that
@@ -99,7 +118,7 @@ class CacheTile {
 
   // The channels of bf16 come as the even and the odd ones, which takes no shuffle.
   template <Type kType>
-  FA_INLINE Chunk chunk(int key, ptrdiff_t index) const {
+  FA_INLINE Chunk chunk(ptrdiff_t key, ptrdiff_t index) const {
     const char* const from = rows_[key] + (head_bytes_ + index * chunk_bytes(kType));
     if constexpr (kType == Type::kFp32) {
       return {{load<Floats>(from), load<Floats>(from + sizeof(Floats))}};

@@ -36,9 +36,7 @@ struct Quad {
   Integers end;
   Floats distance;
   Floats alibi;
-  // The tile's scores, which become its weights, and the decay of the earlier tiles' weights.
-  Floats scores[kScoreVectors];
-  Floats decay;
+  Floats scores[kScoreVectors];  // of the tile; they become its weights
 
   void open(const Attention& a, const Bundle& bundle, int quad, Range keys, Type key_type) {
     const Sequence& sequence = bundle.sequence;
@@ -112,7 +110,14 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     }
   };
 
-  Lookahead lookahead;
+  // Each product prefetches for the other. If their rows differ in length it could not keep pace,
+  // so then it prefetches its own next tile.
+  const bool alike = a.head_size == a.value_size;
+  Lookahead::Runs runs;
+  const auto look_at = [&](const Rows& t, int channels, const TileSlots& tile) {
+    return Lookahead(t, channels, tile, bundle.k_heads, runs);
+  };
+
   TileSlots next{};
   next.assign(a, bundle, split);
   for (int key = split.begin; key < split.end; key += kDecodeKeys) {
@@ -121,19 +126,21 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
 
     keys.advance(tile);
-    lookahead.assign(a.v, a.value_size, tile, bundle.k_heads);
+    Lookahead while_scoring =
+        alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
     each_quad(keys, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
-      products.score(keys, lookahead, quad.queries, quad.scores);
+      products.score(keys, while_scoring, quad.queries, quad.scores);
       if (adjusts_scores(a)) quad.adjust(rule, key - split.begin);
       if (masked) quad.mask(key - split.begin);
-      quad.decay = quad.partial->advance(quad.scores, slope);
+      quad.partial->advance(quad.scores, slope, values.chunks());
     });
 
     values.advance(tile);
-    lookahead.assign(a.k, a.head_size, next, bundle.k_heads);
+    Lookahead while_adding =
+        alike ? look_at(a.k, a.head_size, next) : look_at(a.v, a.value_size, next);
     each_quad(values, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
-      products.add(values, lookahead, tile.count, reinterpret_cast<const float*>(quad.scores),
-                   reinterpret_cast<const float*>(&quad.decay), quad.partial->outputs());
+      products.add(values, while_adding, reinterpret_cast<const float*>(quad.scores),
+                   quad.partial->outputs());
     });
   }
 }

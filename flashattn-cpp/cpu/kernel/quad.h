@@ -54,12 +54,15 @@ FA_INLINE Floats row_maxima(Floats x, std::integer_sequence<int, kLane...> lanes
 template <Type kType>
 void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* queries,
                 Floats* scores) {
+  // Enough to read two cache lines of a 16-bit type, which is one step along each stream.
+  constexpr int kTurns = ceil_div(2 * 64, kVectorKeys * chunk_bytes(Type::kBf16));
   const ptrdiff_t chunks = keys.chunks();
   if (chunks <= 0) __builtin_unreachable();
+  Lookahead ahead = lookahead;  // a copy stays in registers
+#pragma GCC unroll 1
   for (int v = 0; v < kScoreVectors; ++v) {
-    lookahead.step(kVectorKeys);
     Floats sums[kLanes] = {};
-    for (ptrdiff_t c = 0; c < chunks; ++c) {
+    const auto add_chunk = [&](ptrdiff_t c) FA_INLINE_LAMBDA {
       Chunk key[kVectorKeys];
       FA_UNROLL
       for (int i = 0; i < kVectorKeys; ++i) key[i] = keys.chunk<kType>(v * kVectorKeys + i, c);
@@ -75,38 +78,49 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
           }
         }
       }
+    };
+    for (ptrdiff_t c = 0; c < chunks; c += kTurns) {
+      FA_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) {
+        ahead.step<kTurns, kVectorKeys * chunk_bytes(kType)>(turn);
+        if (c + turn < chunks) add_chunk(c + turn);
+      }
     }
     scores[v] = sum_each(sums, EachLane{});
   }
+  lookahead = ahead;
 }
 
-// outputs = outputs * decay + P * V, over the tile's first `count` keys.
+// outputs += P * V. The keys that a short tile lacks have weight 0.
 template <Type kType>
-void add_values(const CacheTile& values, Lookahead& lookahead, int count, const float* weights,
-                const float* decay, QuadChunk* outputs) {
-  const int chunks = values.chunks();
-  const int rows_ahead = ceil_div(kDecodeKeys, chunks);
-  if (count <= 0) __builtin_unreachable();
+void add_values(const CacheTile& values, Lookahead& lookahead, const float* weights,
+                QuadChunk* outputs) {
+  constexpr int kTurns = 8;
+  const ptrdiff_t chunks = values.chunks();
+  Lookahead ahead = lookahead;
   for (ptrdiff_t c = 0; c < chunks; ++c) {
-    lookahead.step(rows_ahead);
     Floats sums[kQuadRows][2] = {};
-#pragma GCC unroll 4
-    for (int key = 0; key < count; ++key) {
-      const Chunk value = values.chunk<kType>(key, c);
+#pragma GCC unroll 1
+    for (ptrdiff_t first = 0; first < kDecodeKeys; first += kTurns) {
       FA_UNROLL
-      for (int row = 0; row < kQuadRows; ++row) {
-        const Floats weight = broadcast(weights[key * kQuadRows + row]);
-        sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
-        sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
+      for (int turn = 0; turn < kTurns; ++turn) {
+        ahead.step<kTurns, chunk_bytes(kType)>(turn);
+        const Chunk value = values.chunk<kType>(first + turn, c);
+        FA_UNROLL
+        for (int row = 0; row < kQuadRows; ++row) {
+          const Floats weight = broadcast(weights[(first + turn) * kQuadRows + row]);
+          sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
+          sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
+        }
       }
     }
     FA_UNROLL
     for (int row = 0; row < kQuadRows; ++row) {
-      Floats* const output = outputs[c].row[row].vector;
-      output[0] = multiply_add(output[0], broadcast(decay[row]), sums[row][0]);
-      output[1] = multiply_add(output[1], broadcast(decay[row]), sums[row][1]);
+      outputs[c].row[row].vector[0] += sums[row][0];
+      outputs[c].row[row].vector[1] += sums[row][1];
     }
   }
+  lookahead = ahead;
 }
 
 // The two products, for the types that a call reads.
@@ -122,7 +136,7 @@ struct Products {
 
 // A quad's result over some keys. Its outputs, not yet normalised, follow it in memory.
 struct Partial {
-  Floats max;  // of the lane's row, before softmax_scale
+  Floats max;  // of the lane's row, or a little less; before softmax_scale
   Floats sum;  // of the lane's share of its row's weights
 
   FA_INLINE QuadChunk* outputs() { return reinterpret_cast<QuadChunk*>(this + 1); }
@@ -137,20 +151,19 @@ struct Partial {
     return decay[0];
   }
 
-  // Replaces a tile's scores by weights, and returns the decay of the earlier ones.
-  FA_INLINE Floats advance(Floats* scores, float slope) {
+  // Replaces a tile's scores by weights. The outputs have `chunks` chunks.
+  FA_INLINE void advance(Floats* scores, float slope, int chunks) {
     Floats largest = max;
     FA_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) largest = maximum(scores[v], largest);
-    largest = row_maxima(largest, EachLane{});
-    const Floats decay = decay_to(largest, slope);
-    max = largest;
-    sum *= decay;
+    if (any((largest - max) * slope > kMostLag)) {
+      raise_max(row_maxima(largest, EachLane{}), slope, chunks);
+    }
     constexpr int kStep = lesser(kScoreVectors, 4);
     for (int v = 0; v < kScoreVectors; v += kStep) {
       Floats weights[kStep];
       FA_UNROLL
-      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - reference_of(largest)) * slope;
+      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - reference_of(max)) * slope;
       powers_of_two(weights);
       Floats total{};
       FA_UNROLL
@@ -160,10 +173,23 @@ struct Partial {
       }
       sum += total;
     }
-    return decay;
   }
 
  private:
+  // `max` may lag until a weight would pass 2^kMostLag, so few tiles have to rescale the outputs.
+  static constexpr float kMostLag = 4;
+
+  FA_INLINE void raise_max(Floats new_max, float slope, int chunks) {
+    const Floats decay = decay_to(new_max, slope);
+    max = new_max;
+    sum *= decay;
+    for (int c = 0; c < chunks; ++c) {
+      for (int row = 0; row < kQuadRows; ++row) {
+        for (Floats& output : outputs()[c].row[row].vector) output *= decay[row];
+      }
+    }
+  }
+
   static FA_INLINE Floats reference_of(Floats x) { return x == -kInfinity ? Floats{} : x; }
 };
 

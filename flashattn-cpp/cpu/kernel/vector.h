@@ -87,7 +87,18 @@ FA_INLINE Floats maximum(Floats a, Floats b) {
 #endif
 }
 
-// Replaces each x <= 0 by 2^x, within 3e-7 of its size: exactly 1 at 0, and 0 from -127 down. NaN
+// Whether a comparison holds in some lane.
+FA_INLINE bool any(Integers holds) {
+#if FA_LANES == 16
+  return _mm512_movepi32_mask(cast<__m512i>(holds)) != 0;
+#elif FA_LANES == 8
+  return _mm256_movemask_ps(cast<__m256>(holds)) != 0;
+#else
+  return (holds[0] | holds[1] | holds[2] | holds[3]) != 0;
+#endif
+}
+
+// Replaces each x < 127 by 2^x, within 3e-7 of its size: exactly 1 at 0, and 0 from -127 down. NaN
 // stays. Each step waits for the one before, so several vectors take them side by side.
 template <int kCount>
 FA_INLINE void powers_of_two(Floats (&x)[kCount]) {
