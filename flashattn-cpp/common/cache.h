@@ -1,6 +1,7 @@
 // Where a cache keeps a token, and what its stored numbers stand for.
 #pragma once
 
+#include "common/divisor.h"
 #include "common/quantised.h"
 #include "common/views.h"
 
@@ -14,7 +15,7 @@ struct Slot {
 
 struct Pages {
   Matrix<const int32_t> table;  // absent if the cache is not paged, or has no room at all
-  int size;                     // tokens in a page
+  Divisor size;                 // tokens in a page
   int count;                    // pages in the cache
 
   FA_INLINE explicit operator bool() const { return static_cast<bool>(table); }

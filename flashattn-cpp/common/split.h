@@ -3,6 +3,7 @@
 // heads, and a slot, which decides the tiles and the keys.
 #pragma once
 
+#include "common/divisor.h"
 #include "common/sequence.h"
 
 namespace flashattn {
@@ -14,15 +15,17 @@ struct TileRows {
   int batch;
   int first_token;  // on q's token axis
   int first_head;
-  int heads;
+  Divisor heads;  // of each token
   int count;
 
   FA_INLINE int token(int row) const { return first_token + row / heads; }
   FA_INLINE int head(int row) const { return first_head + row % heads; }
 };
 
-// A sequence's work in steps of keys. Each tile has one step to spare, for the cost of starting it.
+// A sequence's work in steps of keys. Each tile ends in spare steps, which stand for its set-up.
 struct Cost {
+  static constexpr int kSpareSteps = 3;
+
   int tiles;
   int steps;
 
@@ -41,10 +44,12 @@ struct Split {
   Mode mode;
   Range query_counts;  // sequences with other numbers of queries are left to another launch
   int slots;
-  int head_parts;  // the columns of one key head: more than one if its group has over 16 heads
-  int columns;
-  int tile_tokens;
-  int step_keys;
+  int group;
+  Divisor head_parts;  // the columns of one key head: more than one if its group has over 16 heads
+  Divisor columns;
+  Divisor tile_tokens;
+  Divisor tile_heads;
+  Divisor step_keys;
 
   FA_INLINE int key_head(int column) const { return column / head_parts; }
 
@@ -52,12 +57,11 @@ struct Split {
     return {tile * tile_tokens, lesser((tile + 1) * tile_tokens, s.q_len)};
   }
 
-  FA_INLINE TileRows rows(const Attention& a, int b, const Sequence& s, int tile,
-                          int column) const {
+  FA_INLINE TileRows rows(int b, const Sequence& s, int tile, int column) const {
     const int skipped = column % head_parts * kDecodeRows;
-    const int heads = lesser(a.group() - skipped, kDecodeRows);
+    const int heads = lesser(group - skipped, kDecodeRows);
     const Range tokens = queries(s, tile);
-    return {b, s.q_start + tokens.begin, key_head(column) * a.group() + skipped, heads,
+    return {b, s.q_start + tokens.begin, key_head(column) * group + skipped, tile_heads,
             tokens.size() * heads};
   }
 
@@ -65,7 +69,7 @@ struct Split {
     if (!query_counts.contains(s.q_len)) return {0, 1};
     const int widest = s.band_end - s.band_begin + tile_tokens - 1;
     const int keys = lesser(s.keys_of_any({0, s.q_len}).size(), widest);
-    return {ceil_div(s.q_len, tile_tokens), ceil_div(keys, step_keys) + 1};
+    return {ceil_div(s.q_len, tile_tokens), ceil_div(keys, step_keys) + Cost::kSpareSteps};
   }
 
   // The keys of a range of a tile's steps.

@@ -24,13 +24,24 @@ FA_DEVICE int64_t start_of(const Append& a, int b) {
   return a.cu_q ? a.cu_q[b] : int64_t{b} * a.tokens;
 }
 
+// The sequences that may have tokens in a run. With bad offsets, good sequences can be anywhere.
+FA_DEVICE Range candidates(const Append& a, int64_t begin, int64_t end) {
+  bool sorted = true;
+  for (int b = static_cast<int>(threadIdx.x); a.cu_q && b < a.batch; b += kThreads)
+    sorted &= a.cu_q[b] <= a.cu_q[b + 1];
+  if (__syncthreads_and(sorted) == 0) return {0, a.batch};
+  return {last_where(a.batch, [&](int b) { return start_of(a, b) <= begin; }),
+          last_where(a.batch, [&](int b) { return start_of(a, b) < end; }) + 1};
+}
+
 __global__ void __launch_bounds__(kThreads)
     append_kernel(const __grid_constant__ Append a, int64_t run) {
   await_predecessor();
   const int64_t begin = blockIdx.x * run;
   const int rows = rows_per_token(a);
-  const int first = last_where(a.batch, [&](int b) { return start_of(a, b) <= begin; });
-  for (int b = first; b < a.batch && start_of(a, b) < begin + run; ++b) {
+  const Range sequences = candidates(a, begin, begin + run);
+  for (int b = sequences.begin; b < sequences.end; ++b) {
+    if (start_of(a, b) >= begin + run || start_of(a, b + 1) <= begin) continue;
     const Addition addition = read_addition(a, b);
     if (addition.tokens.size() == 0 || !is_sound(a, addition)) continue;
     const int64_t from = greater<int64_t>(begin - start_of(a, b), 0);

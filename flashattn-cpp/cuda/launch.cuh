@@ -14,6 +14,18 @@ __device__ __forceinline__ void await_predecessor() {
 #endif
 }
 
+// Brings a kernel's parameters into the constant cache. Otherwise a short kernel spends much of its
+// time on missing them one after another.
+template <class Parameters>
+__device__ __forceinline__ void prefetch_parameters(const Parameters& parameters) {
+  uint32_t sum = 0;
+#pragma unroll
+  for (size_t i = 0; i < sizeof parameters / 4; i += 16)
+    sum += reinterpret_cast<const uint32_t*>(&parameters)[i];
+  // No thread has this index, but the compiler cannot drop the reads that decide it.
+  if ((sum | 1024) == threadIdx.y + blockIdx.y) __nanosleep(0);
+}
+
 struct Grid {
   int blocks;
   int threads;

@@ -27,10 +27,12 @@ struct alignas(128) SwizzledTile {
 
   cute::uint128_t chunks[kRows * kChunks];
 
-  FA_DEVICE cute::uint128_t& at(unsigned row, unsigned chunk) {
+  FA_DEVICE static unsigned index(unsigned row, unsigned chunk) {
     const unsigned twist = kChunks >= 8 ? row % 8 : row * kChunks / 8 % kChunks;
-    return chunks[row * kChunks + chunk / 8 * 8 + (chunk % 8 ^ twist)];
+    return row * kChunks + chunk / 8 * 8 + (chunk % 8 ^ twist);
   }
+
+  FA_DEVICE cute::uint128_t& at(unsigned row, unsigned chunk) { return chunks[index(row, chunk)]; }
 
   // The warp reads 16 rows of two chunks as four 8 x 8 matrices of 16-bit units, as x[chunk][rows].
   // Lane l gets units 2 * (l % 4) and the next of row l / 4, of each matrix or of its transpose.
@@ -53,6 +55,21 @@ FA_DEVICE void copy_async(void* to, const void* from, bool exists) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(target), "l"(from),
                  "r"(exists ? kBytes : 0), "n"(kBytes));
   }
+}
+
+// Likewise for 16 bytes that are read once: L2 drops them first, and so keeps lengths, page tables
+// and code.
+FA_DEVICE void stream_async(uint32_t to, const void* from, bool exists) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+               "l"(from), "r"(exists ? 16 : 0), "l"(policy));
+}
+
+// The address to give stream_async. ptxas 12.9 encodes that copy wrongly if it keeps a part of the
+// address in a uniform register, so a shuffle hides that all lanes hold the same.
+FA_DEVICE uint32_t stream_target(void* shared, int lane) {
+  return __shfl_sync(kAllLanes, cute::cast_smem_ptr_to_uint(shared) + lane, lane) - lane;
 }
 
 FA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -34,7 +34,8 @@ struct Slope {
 // Makes scores of row r's products, which `factor` scales to natural units.
 template <int kColumns>
 FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
-  const float inner = __fdividef(factor, softcap);
+  const float inner =
+      __fdividef(0.25F * factor, 0.25F * softcap);  // its divisor has to be under 2^126
 #pragma unroll
   for (int i = 0; i < products.kPerRow; ++i) {
     products.at(r, i) = softcap * kLog2E * fast_tanh(products.at(r, i) * inner);

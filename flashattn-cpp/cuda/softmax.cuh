@@ -23,11 +23,11 @@ struct Softmax {
   float sum[2] = {0, 0};  // of this lane's weights only
 
   // Raises the reference to the maximum so far, and turns scores into weights.
-  template <int kColumns>
+  template <int kRows = 2, int kColumns>
   FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
-    Rescale rescale;
+    Rescale rescale{{1, 1}};
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
+    for (int r = 0; r < kRows; ++r) {
       const float top = fmaxf(reference[r], scores.row_max(r));
       const float shift = subtrahend(top);
       rescale.factor[r] = fast_exp2(reference[r] - shift);
@@ -36,9 +36,9 @@ struct Softmax {
       for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= shift;
     }
     float added[2];
-    exponentiate(scores, added);
+    exponentiate<kRows>(scores, added);
 #pragma unroll
-    for (int r = 0; r < 2; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
+    for (int r = 0; r < kRows; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
     return rescale;
   }
 
@@ -53,12 +53,12 @@ struct Softmax {
   }
 
   // Turns shifted scores into weights, and gives this lane's sum of them for each row.
-  template <int kColumns>
+  template <int kRows = 2, int kColumns>
   FA_DEVICE static void exponentiate(Fragment<kColumns>& scores, float (&added)[2]) {
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
+      for (int r = 0; r < kRows; ++r) {
         scores.at(r, i) = fast_exp2(scores.at(r, i));
         added[r] = i == 0 ? scores.at(r, i) : added[r] + scores.at(r, i);
       }

@@ -39,6 +39,7 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   const cuda::OnDevice device(queue);
   const Route taken = route(a);
   if (taken.obstacle) return cuda::run_general(queue, a, workspace);
+  if (taken.forward && taken.decoded > 0) require_workspace(workspace, forward_workspace(queue, a));
   if (taken.decoded > 0) cuda::run_decode(queue, a, taken.decoded, workspace);
   if (taken.forward) run_forward(queue, a, taken.decoded + 1, workspace);
 }

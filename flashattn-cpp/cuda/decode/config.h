@@ -19,15 +19,9 @@ struct DecodeShape {
   }
   constexpr int step_keys() const { return is_quantised(cache) ? 32 : 16; }
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
-#ifdef FA_STAGES
-  constexpr bool queries_in_registers() const { return FA_QREG; }
-  constexpr int stages() const { return FA_STAGES; }
-  constexpr int blocks_per_multiprocessor() const { return FA_BLOCKS; }
-#else
   constexpr bool queries_in_registers() const { return head_size <= 128; }
-  constexpr int stages() const { return stage_bytes() <= 4096 ? 4 : 3; }
+  constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
   constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
-#endif
 };
 
 // The kernel's one template parameter.

@@ -3,18 +3,15 @@
 namespace flashattn::cuda {
 namespace {
 
+constexpr int kMostWorkers = 1 << 26;  // so that the rows of their partial results fit an int
+
 using Launcher = void (*)(const Queue&, const DecodeParams&);
 
 template <Type kCache>
 Launcher launcher_of_size(int head_size) {
-#ifdef FA_DEV
-  return launch_decode<
-      DecodeConfig<kCache == Type::kFp16 || kCache == Type::kE5m2 ? Type::kBf16 : kCache, 128>>;
-#else
   if (head_size == 64) return launch_decode<DecodeConfig<kCache, 64>>;
   if (head_size == 128) return launch_decode<DecodeConfig<kCache, 128>>;
   return launch_decode<DecodeConfig<kCache, 256>>;
-#endif
 }
 
 Launcher launcher(DecodeShape shape) {
@@ -40,24 +37,31 @@ DecodeShape choose_shape(const Attention& a) {
   return {a.k.type, kDecodeHeadSizes[index]};
 }
 
+bool by_token(const Attention& a, const Rows& t) {
+  return t.token_stride != 0 || (a.pages && t.batch_stride != 0);
+}
+
 int tile_tokens(const Attention& a) { return greater(kDecodeRows / a.group(), 1); }
 
 // One launch of the kernel, and of the merge if tiles may be cut.
 class Pass {
  public:
   Pass(const Queue& queue, const Attention& a, Split::Mode mode, Range query_counts)
-      : shape_(choose_shape(a)), params_{a, {}, {}} {
+      : shape_(choose_shape(a)),
+        params_{
+            a, {}, {}, by_token(a, a.k_quantisation.scales), by_token(a, a.v_quantisation.scales)} {
     const int head_parts = ceil_div(a.group(), kDecodeRows);
     const int columns = a.k_heads * head_parts;
     const int resident = queue.multiprocessors * shape_.blocks_per_multiprocessor() * kDecodeWarps;
     const int fixed_parts = Split::fixed_parts(a.k_tokens);
     const int64_t slots =
         mode == Split::kFixed ? int64_t{a.batch} * fixed_parts : greater(resident / columns, 1);
-    FA_REQUIRE(slots * columns <= kMaxTokens,
+    FA_REQUIRE(slots * columns <= kMostWorkers,
                "batch_invariant takes %d sequences of this shape at most; got %d",
-               kMaxTokens / columns / fixed_parts, a.batch);
-    params_.split = {mode,    query_counts,   static_cast<int>(slots), head_parts,
-                     columns, tile_tokens(a), shape_.step_keys()};
+               kMostWorkers / columns / fixed_parts, a.batch);
+    params_.split = {
+        mode,    query_counts,   static_cast<int>(slots),        a.group(),         head_parts,
+        columns, tile_tokens(a), lesser(a.group(), kDecodeRows), shape_.step_keys()};
     params_.partials.per_worker =
         mode == Split::kEven ? 2 : mode == Split::kFixed && fixed_parts > 1;
     params_.partials.rows = lesser(a.group(), kDecodeRows) * lesser(tile_tokens(a), a.q_tokens);
@@ -109,8 +113,8 @@ const char* cache_obstacle(const Attention& a, const Rows& rows, const Quantisat
   if (channels * bytes_of(rows.type) % (16 * channels_per_element(rows.type)) != 0) {
     return "has rows that are not a multiple of 16 bytes";
   }
-  if (varies_by_token(quantisation.zeros)) return "has a zero point for each token";
-  if (varies_by_token(quantisation.scales) && quantisation.scales.channel_stride != 0) {
+  if (by_token(a, quantisation.zeros)) return "has a zero point for each token";
+  if (by_token(a, quantisation.scales) && quantisation.scales.channel_stride != 0) {
     return "has scales that vary by both token and channel";
   }
   // The kernel counts a row's offset in 32 bits, and in units of 16 bytes.

@@ -26,6 +26,9 @@ struct DecodeParams {
   Attention a;
   Split split;
   Partials partials;
+  // Whether scales are read for each token. Otherwise they are read once for each channel.
+  bool k_by_token;
+  bool v_by_token;
 };
 
 template <class Config>

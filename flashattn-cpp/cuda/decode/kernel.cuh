@@ -19,20 +19,25 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
   const int index = static_cast<int>(blockIdx.x) * kDecodeWarps + warp_index();
   const int slot = index / split.columns;
   const int column = index % split.columns;
+  prefetch_parameters(params);
   await_predecessor();
   if (slot >= split.slots) return;
 
   if (partials.shares != nullptr && lane_index() == 0) partials.shares[index].parts.count = 0;
   Segments segments(a, split, slot);
   for (Segment s; segments.next(s);) {
-    const TileRows rows = split.rows(a, s.batch, s.sequence, s.tile, column);
+    const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
     const int part = slot - s.parts.first_slot;
     if (part > 0 && lane_index() == 0) partials.shares[index] = {rows, s.parts};
     const int64_t partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
 
-    Worker<Config> worker(a, shared, split.key_head(column));
-    const bool good = worker.attend(s.sequence, rows, split.keys(s.sequence, s.tile, s.steps));
+    Worker<Config> worker(params, shared, s.batch, split.key_head(column));
+    bool good = worker.attend(s.sequence, rows, split.keys(s.sequence, s.tile, s.steps));
     if (!good) a.faults->raise(Fault::kPageTable, s.batch);
+    // A bad page that only another tile of the sequence reads empties this one too.
+    if (s.sequence.q_len > split.tile_tokens) {
+      good &= __all_sync(kAllLanes, check_pages(a, s.batch, s.sequence, lane_index(), kLanes));
+    }
     worker.finish(rows.count, [&](int row, int channel, float4 x, float log2_sum) {
       if (!good) log2_sum = kSpoiled;
       if (partial < 0) return store_result(a, rows, row, channel, x, log2_sum);

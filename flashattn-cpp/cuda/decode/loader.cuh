@@ -1,7 +1,7 @@
 // Streams a range of keys and values of one head through a warp's own ring of buffers.
 #pragma once
 
-#include "cuda/decode/config.h"
+#include "cuda/decode/decode.h"
 #include "cuda/mma.cuh"
 
 namespace flashattn::cuda {
@@ -40,17 +40,18 @@ struct WorkerShared {
 template <class Config>
 class Loader {
  public:
-  FA_DEVICE Loader(const Attention& a, WorkerShared<Config>& shared, int batch, int head,
+  FA_DEVICE Loader(const DecodeParams& params, WorkerShared<Config>& shared, int batch, int head,
                    Range tokens)
-      : a_(a),
+      : params_(params),
+        a_(params.a),
         shared_(shared),
         batch_(batch),
         head_(head),
         end_(tokens.end),
         lane_(lane_index()),
         token_(tokens.begin + lane_ % Config::kStepKeys),
-        k_(a.k, head, a.head_size, lane_),
-        v_(a.v, head, a.value_size, lane_) {
+        k_(a_.k, head, a_.head_size, lane_),
+        v_(a_.v, head, a_.value_size, lane_) {
     look_up();
   }
 
@@ -60,11 +61,14 @@ class Loader {
     const bool exists = wanted && (!a_.pages || a_.pages.exists(slot_.page));
     met_bad_page_ |= wanted != exists;
     if (__any_sync(kAllLanes, wanted)) {
-      copy_rows(shared_.stages[stage].k, k_, exists ? row_offset(a_.k) : kNoRow);
-      copy_rows(shared_.stages[stage].v, v_, exists ? row_offset(a_.v) : kNoRow);
+      const uint32_t target = stream_target(&shared_.stages[stage], lane_);
+      copy_rows(target, k_, exists ? row_offset(a_.k) : kNoRow);
+      copy_rows(target + sizeof(Tile), v_, exists ? row_offset(a_.v) : kNoRow);
       if constexpr (Config::kQuantised) {
-        copy_scale(shared_.k_scales[stage], a_.k_quantisation.scales, exists);
-        copy_scale(shared_.v_scales[stage], a_.v_quantisation.scales, exists);
+        if (params_.k_by_token)
+          copy_scale(shared_.k_scales[stage], a_.k_quantisation.scales, exists);
+        if (params_.v_by_token)
+          copy_scale(shared_.v_scales[stage], a_.v_quantisation.scales, exists);
       }
     }
     commit_copies();
@@ -88,7 +92,9 @@ class Loader {
     FA_DEVICE Source(const Rows& t, int head, int channels, int lane)
         : first(static_cast<const uint4*>(t.data) + head * t.head_stride / kChunkElements +
                 lane % kRowLanes),
-          remaining(channels / (8 * Config::kPacking) - lane % kRowLanes) {}
+          remaining(channels / (8 * Config::kPacking) - lane % kRowLanes) {
+      asm("" : "+l"(first));  // or the sum is taken apart again, and redone for each row
+    }
   };
 
   FA_DEVICE void look_up() {
@@ -103,7 +109,7 @@ class Loader {
                static_cast<uint32_t>(static_cast<uint64_t>(t.token_stride) / kChunkElements);
   }
 
-  FA_DEVICE void copy_rows(Tile& tile, const Source& source, uint32_t own_offset) const {
+  FA_DEVICE void copy_rows(uint32_t tile, const Source& source, uint32_t own_offset) const {
     const unsigned lane = lane_;
 #pragma unroll
     for (int first = 0; first < Config::kStepKeys; first += kLanes / kRowLanes) {
@@ -111,18 +117,18 @@ class Loader {
       const uint32_t offset = __shfl_sync(kAllLanes, own_offset, row);
 #pragma unroll
       for (int chunk = 0; chunk < Tile::kChunks; chunk += kRowLanes) {
-        copy_async<16>(&tile.at(row, chunk + lane % kRowLanes), source.first + offset + chunk,
-                       offset != kNoRow && chunk < source.remaining);
+        stream_async(tile + 16 * Tile::index(row, chunk + lane % kRowLanes),
+                     source.first + offset + chunk, offset != kNoRow && chunk < source.remaining);
       }
     }
   }
 
   FA_DEVICE void copy_scale(float* to, const Rows& scales, bool exists) const {
-    if (!varies_by_token(scales)) return;
     const int64_t at = exists ? scales.offset(slot_.page, slot_.token, head_) : 0;
     copy_async<4>(to + lane_, static_cast<const float*>(scales.data) + at, exists);
   }
 
+  const DecodeParams& params_;
   const Attention& a_;
   WorkerShared<Config>& shared_;
   const int batch_;

@@ -1,5 +1,7 @@
 // Merges the parts of the tiles that decoding has cut. The workers of a tile's later parts share
 // its output among them, so each reads about as much whether the tile has two parts or hundreds.
+// The kernel is so short that its time is its count of instructions, hence shifts in place of
+// divisions.
 #include "cuda/decode/results.cuh"
 #include "cuda/launch.cuh"
 
@@ -7,74 +9,107 @@ namespace flashattn::cuda {
 namespace {
 
 constexpr int kThreads = 128;  // one block stands for one worker
+constexpr int kAtOnce = 5;     // reads in flight: a warp's are one from each multiprocessor
 
-// Four channels of a softmax-weighted mean over some of the keys.
-struct Mean {
-  float4 sum = {};
+FA_DEVICE int floor_log2(int x) { return 31 - __clz(x); }
+
+// Four channels of a sum of parts, each weighted by 2^(its log2 sum - reference).
+struct Sum {
+  float x[4] = {};
   float weight = 0;
   float reference = -kInfinity;
 
-  FA_DEVICE void merge(const Mean& other) {
-    const float top = fmaxf(reference, other.reference);
-    const float mine = fast_exp2(reference - subtrahend(top));
-    const float theirs = fast_exp2(other.reference - subtrahend(top));
-    sum = {sum.x * mine + other.sum.x * theirs, sum.y * mine + other.sum.y * theirs,
-           sum.z * mine + other.sum.z * theirs, sum.w * mine + other.sum.w * theirs};
-    weight = weight * mine + other.weight * theirs;
+  FA_DEVICE void raise_to(float top) {
+    const float factor = fast_exp2(reference - subtrahend(top));
+    for (int i = 0; i < 4; ++i) x[i] *= factor;
+    weight *= factor;
     reference = top;
   }
 
-  FA_DEVICE Mean of_lane(int partner) const {
-    const auto get = [partner](float x) { return __shfl_xor_sync(kAllLanes, x, partner); };
-    return {{get(sum.x), get(sum.y), get(sum.z), get(sum.w)}, get(weight), get(reference)};
+  FA_DEVICE void add(const float4 (&parts)[kAtOnce], const float (&log2_sums)[kAtOnce]) {
+    float top = reference;
+    for (int n = 0; n < kAtOnce; ++n) top = fmaxf(top, log2_sums[n]);
+    raise_to(top);
+    for (int n = 0; n < kAtOnce; ++n) {
+      const float w = fast_exp2(log2_sums[n] - subtrahend(top));
+      const float part[] = {parts[n].x, parts[n].y, parts[n].z, parts[n].w};
+      for (int i = 0; i < 4; ++i) x[i] = fmaf(part[i], w, x[i]);
+      weight += w;
+    }
+  }
+
+  // Over each aligned group of `team` lanes.
+  FA_DEVICE void add_across(int team) {
+    float top = reference;
+#pragma unroll 1
+    for (int step = 1; step < team; step *= 2)
+      top = fmaxf(top, __shfl_xor_sync(kAllLanes, top, step));
+    raise_to(top);
+#pragma unroll 1
+    for (int step = 1; step < team; step *= 2) {
+      for (int i = 0; i < 4; ++i) x[i] += __shfl_xor_sync(kAllLanes, x[i], step);
+      weight += __shfl_xor_sync(kAllLanes, weight, step);
+    }
   }
 };
 
-__global__ void __launch_bounds__(kThreads)
-    merge_kernel(const __grid_constant__ DecodeParams params) {
+__global__ void __launch_bounds__(kThreads, 8)
+    merge_kernel(const __grid_constant__ DecodeParams params, const Divisor row_quads) {
   const Attention& a = params.a;
   const Partials& partials = params.partials;
-  const int slot = blockIdx.x / params.split.columns;
-  const int column = blockIdx.x % params.split.columns;
+  const int slot = static_cast<int>(blockIdx.x) / params.split.columns;
+  const int column = static_cast<int>(blockIdx.x) % params.split.columns;
+  prefetch_parameters(params);
   await_predecessor();
   const Share share = partials.shares[blockIdx.x];
   const Parts parts = share.parts;
   if (parts.count == 0) return;
 
-  const int row_quads = a.value_size / 4;
+  // The block takes a range of quads of channels, and a team of lanes reads the parts of each.
   const int quads = share.rows.count * row_quads;
-  const int each = ceil_div(quads, parts.count - 1);
+  const int each = ((quads - 1) >> floor_log2(parts.count - 1)) + 1;
   const int begin = (slot - parts.first_slot - 1) * each;
   const int end = lesser(begin + each, quads);
-  // The lanes that read the parts of one quad of channels.
-  const int team = lesser(1 << (31 - __clz(parts.count - 1)), kLanes);
-  const int member = threadIdx.x % team;
+  const int team_log2 = lesser(floor_log2((parts.count - 1) / kAtOnce) + 1, 5);
+  const int team = 1 << team_log2;
+  const int member = static_cast<int>(threadIdx.x) & (team - 1);
 
-  for (int first = begin; first < end; first += kThreads / team) {
-    const int quad = first + threadIdx.x / team;
+#pragma unroll 1
+  for (int quad = begin + (static_cast<int>(threadIdx.x) >> team_log2);
+       __any_sync(kAllLanes, quad < end); quad += kThreads >> team_log2) {
     const int row = quad / row_quads;
     const int channel = quad % row_quads * 4;
-    Mean mean;
-#pragma unroll 4
-    for (int part = member; part < (quad < end ? parts.count : 0); part += team) {
-      const int64_t at = partial_row(params, parts, part, column) + row;
-      mean.merge({*reinterpret_cast<const float4*>(partials.outputs + at * a.value_size + channel),
-                  1, partials.log2_sums[at]});
+    const int count = quad < end ? parts.count : 0;
+    Sum sum;
+#pragma unroll 1
+    for (int first = member; first < count; first += kAtOnce * team) {
+      float4 outputs[kAtOnce];
+      float log2_sums[kAtOnce];
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        // Past the last part, the first one is read again and weighs nothing.
+        const bool exists = first + n * team < count;
+        const int at = partial_row(params, parts, exists ? first + n * team : first, column) + row;
+        outputs[n] = *reinterpret_cast<const float4*>(partials.outputs +
+                                                      int64_t{at} * a.value_size + channel);
+        log2_sums[n] = exists ? partials.log2_sums[at] : -kInfinity;
+      }
+      sum.add(outputs, log2_sums);
     }
-    for (int partner = 1; partner < team; partner *= 2) mean.merge(mean.of_lane(partner));
+    sum.add_across(team);
     if (quad >= end || member != 0) continue;
-    const float inverse = mean.weight == 0 ? 0.0F : __fdividef(1.0F, mean.weight);
-    const float4 x = mean.sum;
+    const float inverse = sum.weight == 0 ? 0.0F : __fdividef(1.0F, sum.weight);
     store_result(a, share.rows, row, channel,
-                 {x.x * inverse, x.y * inverse, x.z * inverse, x.w * inverse},
-                 mean.reference == kSpoiled ? kSpoiled : mean.reference + __log2f(mean.weight));
+                 {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse},
+                 sum.reference == kSpoiled ? kSpoiled : sum.reference + __log2f(sum.weight));
   }
 }
 
 }  // namespace
 
 void launch_merge(const Queue& queue, const DecodeParams& params) {
-  launch<merge_kernel>(queue, {params.split.slots * params.split.columns, kThreads}, params);
+  launch<merge_kernel>(queue, {params.split.slots * params.split.columns, kThreads}, params,
+                       Divisor(params.a.value_size / 4));
 }
 
 }  // namespace flashattn::cuda

@@ -11,9 +11,10 @@ struct ChannelScale {
   float scale;
   float zero;
 
-  FA_DEVICE ChannelScale(const Quantisation& quantisation, Type type, int head, int channel)
-      : scale(varies_by_token(quantisation.scales) ? 1.0F : quantisation.scale({}, head, channel)),
-        zero(quantisation.zero({}, head, channel) - centre_of(type)) {}
+  FA_DEVICE ChannelScale(const Quantisation& quantisation, bool by_token, int batch, int head,
+                         int channel, float centre)
+      : scale(by_token ? 1.0F : quantisation.scale({batch, 0}, head, channel)),
+        zero(quantisation.zero({batch, 0}, head, channel) - centre) {}
   ChannelScale() = default;
 };
 
@@ -23,16 +24,43 @@ struct Queries {
   float factor[2];
   float bias[2] = {0, 0};
 
-  FA_DEVICE Queries(const Attention& a, const TileRows& rows, int key_head,
+  // Starts to copy the rows, two lanes to each, as one group. Those that do not exist become zeros.
+  FA_DEVICE Queries(const DecodeParams& params, const TileRows& rows, int key_head,
                     WorkerShared<Config>& shared)
-      : factor{a.scale, a.scale} {
+      : factor{params.a.scale, params.a.scale} {
+    const Attention& a = params.a;
+    const int lane = lane_index();
+    const int row = lane / 2;
+    const auto* source = static_cast<const uint16_t*>(a.q.data) +
+                         a.q.offset(rows.batch, rows.token(row), rows.head(row));
+#pragma unroll
+    for (int first = 0; first < Config::kHeadSize / 8; first += 2) {
+      const int chunk = first + lane % 2;
+      copy_async<16>(&shared.queries().at(row, chunk), source + 8 * chunk,
+                     row < rows.count && 8 * chunk < a.head_size);
+    }
+    commit_copies();
+#pragma unroll
+    for (int i = 0; i < kLaneColumns && Config::kQuantised; ++i) {
+      const int channel = channel_of<Config::kPacking>(i * kLanes + lane);
+      keys_[i] = {a.k_quantisation,
+                  params.k_by_token,
+                  rows.batch,
+                  key_head,
+                  lesser(channel, a.head_size - 1),
+                  Widener<Config>::key_centre(a.k.type)};
+    }
+  }
+
+  // Once the rows have arrived.
+  FA_DEVICE void prepare(const Attention& a, int rows, WorkerShared<Config>& shared) {
     const int lane = lane_index();
     if constexpr (Config::kQuantised) {
-      fold_scales(a, rows, key_head, shared.queries());
-    } else {
-      copy(a, rows, shared.queries());
+#pragma unroll 1
+      for (int first = 0; first < rows; first += kRowsAtOnce)
+        fold_scales(a.q.type, first, lane, shared.queries());
+      __syncwarp();
     }
-    __syncwarp();
     if constexpr (Config::kQueriesInRegisters) {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) held_[step] = read(shared, lane, step);
@@ -55,78 +83,50 @@ struct Queries {
     return {{x[0][0], x[0][1], x[1][0], x[1][1]}};
   }
 
-  FA_DEVICE static const uint16_t* row_of(const Attention& a, const TileRows& rows, int row) {
-    return static_cast<const uint16_t*>(a.q.data) +
-           a.q.offset(rows.batch, rows.token(row), rows.head(row));
-  }
-
-  // Two lanes copy each row.
+  // Rewrites some rows as fp16 in the order of widened channels. Each is also scaled by the power
+  // of two that puts its largest number near 2^10.
   template <class Tile>
-  FA_DEVICE static void copy(const Attention& a, const TileRows& rows, Tile& tile) {
-    const int row = lane_index() / 2;
-    const auto* source = reinterpret_cast<const uint4*>(row_of(a, rows, row));
+  FA_DEVICE void fold_scales(Type type, int first, int lane, Tile& tile) {
+    const auto element = [&](int row, unsigned column) -> uint16_t& {
+      return reinterpret_cast<uint16_t*>(&tile.at(first + row, column / 8))[column % 8];
+    };
+    float x[kRowsAtOnce][kLaneColumns];
+    uint32_t exponents[kRowsAtOnce];
 #pragma unroll
-    for (int chunk = 0; chunk < Tile::kChunks; chunk += 2) {
-      const int c = chunk + lane_index() % 2;
-      reinterpret_cast<uint4&>(tile.at(row, c)) =
-          row < rows.count && 8 * c < a.head_size ? source[c] : uint4{};
-    }
-  }
-
-  // Each row is also scaled by a power of two, which puts its largest number near 2^10 in fp16.
-  template <class Tile>
-  FA_DEVICE void fold_scales(const Attention& a, const TileRows& rows, int key_head, Tile& tile) {
-    const int lane = lane_index();
-    int channels[kLaneColumns];
-    ChannelScale keys[kLaneColumns];
+    for (int n = 0; n < kRowsAtOnce; ++n) {
+      float largest = 0;
 #pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) {
-      channels[i] = channel_of<Config::kPacking>(i * kLanes + lane);
-      keys[i] = {a.k_quantisation, a.k.type, key_head, lesser(channels[i], a.head_size - 1)};
+      for (int i = 0; i < kLaneColumns; ++i) {
+        const uint16_t bits = element(n, channel_of<Config::kPacking>(i * kLanes + lane));
+        x[n][i] = keys_[i].scale * (type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
+        largest = fmaxf(largest, fabsf(x[n][i]));
+      }
+      exponents[n] = clamped(__float_as_uint(largest_magnitude(largest)) >> 23, 16U, 254U);
     }
-    for (int i = lane; i < kDecodeRows * Tile::kChunks; i += kLanes) tile.chunks[i] = {};
     __syncwarp();
-#pragma unroll 1
-    for (int first = 0; first < rows.count; first += kRowsAtOnce) {
-      uint32_t bits[kRowsAtOnce][kLaneColumns];
 #pragma unroll
-      for (int n = 0; n < kRowsAtOnce; ++n) {
-        const uint16_t* source = row_of(a, rows, lesser(first + n, rows.count - 1));
+    for (int n = 0; n < kRowsAtOnce; ++n) {
+      float sum = 0;
 #pragma unroll
-        for (int i = 0; i < kLaneColumns; ++i)
-          bits[n][i] = channels[i] < a.head_size ? source[channels[i]] : 0;
+      for (int i = 0; i < kLaneColumns; ++i) {
+        const float unit = Widener<Config>::key_unit(i * kLanes + lane);
+        const uint16_t rounded = pack<Type::kFp16>(
+            x[n][i] * __uint_as_float((264 - exponents[n]) << 23) * (unit == 1 ? 1 : 1.0F / 16), 0);
+        element(n, i * kLanes + lane) = rounded;
+        sum = fmaf(unpack_fp16(rounded) * unit, keys_[i].zero, sum);
       }
+      sum = sum_across<kLanes>(sum);
 #pragma unroll
-      for (int n = 0; n < kRowsAtOnce; ++n) {
-        float x[kLaneColumns];
-        float largest = 0;
-#pragma unroll
-        for (int i = 0; i < kLaneColumns; ++i) {
-          x[i] = keys[i].scale *
-                 (a.q.type == Type::kBf16 ? from_bf16(bits[n][i]) : unpack_fp16(bits[n][i]));
-          largest = fmaxf(largest, fabsf(x[i]));
-        }
-        const uint32_t exponent =
-            clamped(__float_as_uint(largest_magnitude(largest)) >> 23, 16U, 254U);
-        float sum = 0;
-#pragma unroll
-        for (int i = 0; i < kLaneColumns; ++i) {
-          const uint16_t rounded =
-              pack<Type::kFp16>(x[i] * __uint_as_float((264 - exponent) << 23), 0);
-          reinterpret_cast<uint16_t*>(&tile.at(first + n, 4 * i + lane / 8))[lane % 8] = rounded;
-          sum = fmaf(unpack_fp16(rounded), keys[i].zero, sum);
-        }
-        sum = sum_across<kLanes>(sum);
-#pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          if (fragment_row(r) != first + n) continue;
-          factor[r] *= __uint_as_float((exponent - 10) << 23);
-          bias[r] = sum;
-        }
+      for (int r = 0; r < 2; ++r) {
+        const bool mine = lane / 4 + 8 * r == first + n;
+        factor[r] *=
+            mine ? __uint_as_float((exponents[n] - 10) << 23) / Widener<Config>::kKeyStep : 1.0F;
+        bias[r] = mine ? sum * Widener<Config>::kKeyStep : bias[r];
       }
     }
   }
 
+  ChannelScale keys_[kLaneColumns];
   PackedFragment<16> held_[kSteps];
 };
 

@@ -10,11 +10,10 @@ namespace flashattn::cuda {
 inline constexpr float kSpoiled = kInfinity;
 
 // The index of row 0 of a part's result.
-FA_DEVICE int64_t partial_row(const DecodeParams& params, Parts parts, int part, int column) {
+FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int column) {
   const Partials& partials = params.partials;
   const int worker = (parts.first_slot + part) * params.split.columns + column;
-  return (int64_t{worker} * partials.per_worker + (part == 0 ? partials.per_worker - 1 : 0)) *
-         partials.rows;
+  return (worker * partials.per_worker + (part == 0 ? partials.per_worker - 1 : 0)) * partials.rows;
 }
 
 // Writes four channels of a finished row, and with the first four its lse.

@@ -17,7 +17,7 @@ class Segments {
       const int strip = ceil_div(count, kLanes);
       const int first = batch_ + lane_index() * strip;
       int64_t own = 0;
-#pragma unroll 4
+#pragma unroll 1
       for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
         own += split.cost(read_sequence(a, b)).total();
       }
@@ -50,7 +50,7 @@ class Segments {
         ++batch_;
         continue;
       }
-      const int tile = static_cast<int>((position_ - before_) / cost.steps);
+      const int tile = cost.tiles == 1 ? 0 : static_cast<int>((position_ - before_) / cost.steps);
       const int64_t start = before_ + int64_t{tile} * cost.steps;
       const int done = static_cast<int>(position_ - start);
       position_ = start + cost.steps;
@@ -58,9 +58,10 @@ class Segments {
       if (split_.mode == Split::kWhole) {
         if (done > 0) continue;
       } else if (done > 0 || position_ > end_) {
-        // The spare step is the last, and needs no part of its own.
+        // The spare steps need no part of their own.
         const int first_slot = static_cast<int>(start / quota_);
-        const int last_slot = static_cast<int>(greater(position_ - 2, start) / quota_);
+        const int last_slot =
+            static_cast<int>(greater(position_ - 1 - Cost::kSpareSteps, start) / quota_);
         if (slot_ > last_slot) continue;
         segment.steps = {done, static_cast<int>(lesser(position_, end_) - start)};
         segment.parts = {first_slot, lesser(last_slot, split_.slots - 1) - first_slot + 1};
@@ -77,8 +78,9 @@ class Segments {
     const int part = slot_ % most_parts;
     const Sequence sequence = read_sequence(a_, b);
     const Cost cost = split_.cost(sequence);
-    const int parts = Split::fixed_parts((cost.steps - 1) * split_.step_keys);
-    const int each = ceil_div(cost.steps - 1, parts);
+    const int steps = cost.steps - Cost::kSpareSteps;
+    const int parts = Split::fixed_parts(steps * split_.step_keys);
+    const int each = ceil_div(steps, parts);
     segment = {b, sequence, 0, {part * each, (part + 1) * each}, {slot_ - part, parts}};
     return cost.tiles > 0 && part < parts;
   }

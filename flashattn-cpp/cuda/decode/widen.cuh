@@ -39,10 +39,20 @@ class Widener {
         operands[j + 1] = less(insert(x >> 4 * j, 0x00F0, 0x5400), 0x5480);
       }
     } else if constexpr (Config::kCache == Type::kE4m3) {
+#if __CUDA_ARCH__ >= 890
       asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
           "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
           : "=r"(operands[0]), "=r"(operands[1])
           : "r"(__byte_perm(x, 0, 0x3120)));
+#else
+      // With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller.
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        const uint32_t high = j == 0 ? x << 8 : x;
+        operands[j] = packed_fma<Type::kFp16>((high & 0x80008000U) | (high >> 1 & 0x3F803F80U),
+                                              0x5C005C00U, 0);
+      }
+#endif
     } else if constexpr (Config::kCache == Type::kE5m2) {
       // e5m2 is the upper byte of an fp16.
       operands[0] = __byte_perm(x, 0, 0x2404);
@@ -51,6 +61,24 @@ class Widener {
       operands[0] = x;
     }
   }
+
+  // Keys of 4 bits are only masked, which leaves subnormal numbers: u * kKeyStep * key_unit. That
+  // saves the subtraction, which the short sums over channels can do without.
+  FA_DEVICE void keys(uint32_t x, uint32_t* operands) const {
+    if constexpr (kMasksKeys) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) operands[j] = x >> (j / 2 * 8) & 0x000F000FU << (j % 2 * 4);
+    } else {
+      (*this)(x, operands);
+    }
+  }
+
+  static constexpr bool kMasksKeys = Config::kCache == Type::kUint4x2;
+  static constexpr float kKeyStep = kMasksKeys ? 0x1p-24F : 1;
+  FA_DEVICE static float key_unit(unsigned column) {
+    return kMasksKeys && column / 8 % 2 == 1 ? 16 : 1;
+  }
+  FA_DEVICE static float key_centre(Type stored) { return kMasksKeys ? 0 : centre_of(stored); }
 
  private:
   // (x & mask) | bits on both units, as one instruction.

@@ -10,26 +10,33 @@ namespace flashattn::cuda {
 template <class Config>
 class Worker {
  public:
-  FA_DEVICE Worker(const Attention& a, WorkerShared<Config>& shared, int key_head)
-      : a_(a), shared_(shared), key_head_(key_head), lane_(lane_index()), widen_(a.k.type) {}
+  FA_DEVICE Worker(const DecodeParams& params, WorkerShared<Config>& shared, int batch,
+                   int key_head)
+      : params_(params),
+        a_(params.a),
+        shared_(shared),
+        batch_(batch),
+        key_head_(key_head),
+        lane_(lane_index()),
+        widen_(a_.k.type) {}
 
   // Returns whether all pages were good.
   FA_DEVICE bool attend(const Sequence& sequence, const TileRows& rows, Range keys) {
-    Loader<Config> loader(a_, shared_, rows.batch, key_head_,
+    Loader<Config> loader(params_, shared_, rows.batch, key_head_,
                           {sequence.k_start + keys.begin, sequence.k_start + keys.end});
+    Queries<Config> queries(params_, rows, key_head_, shared_);
 #pragma unroll 1
     for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage);
-    const Queries<Config> queries(a_, rows, key_head_, shared_);
+    await_copies<kStages - 1>();
+    __syncwarp();
+    queries.prepare(a_, rows.count, shared_);
     const int first_query = rows.first_token - sequence.q_start;
-    const Range unmasked =
-        sequence.keys_of_all({first_query, first_query + rows.count / rows.heads});
-    Range visible[2];
-    Slope slopes[2];
+    unmasked_ = sequence.keys_of_all({first_query, first_query + ceil_div(rows.count, rows.heads)});
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = lesser(fragment_row(r), rows.count - 1);
-      visible[r] = sequence.keys_of(rows.token(row) - sequence.q_start);
-      slopes[r] = Slope::of(a_, sequence, rows.token(row) - sequence.q_start, rows.head(row));
+      visible_[r] = sequence.keys_of(rows.token(row) - sequence.q_start);
+      slopes_[r] = Slope::of(a_, sequence, rows.token(row) - sequence.q_start, rows.head(row));
     }
 
     for (int key = keys.begin, stage = 0; key < keys.end; key += kStepKeys) {
@@ -37,17 +44,10 @@ class Worker {
       loader.load(stage == 0 ? kStages - 1 : stage - 1);
       await_copies<kStages - 1>();
       __syncwarp();
-      Scores scores = score(queries, stage);
-      if (a_.alibi) {
-#pragma unroll
-        for (int r = 0; r < 2; ++r) slopes[r].apply(scores, r, key);
-      }
-      if (key < unmasked.begin || key + kStepKeys > unmasked.end) {
-#pragma unroll
-        for (int r = 0; r < 2; ++r)
-          scores.keep_columns(r, {visible[r].begin - key, visible[r].end - key});
-      }
-      add_values(scores, stage);
+      Scores products = multiply_keys(queries, stage);
+      add_values(rows.count > 8 ? weigh<2>(products, queries, key, stage)
+                                : weigh<1>(products, queries, key, stage),
+                 stage);
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
     await_copies<0>();
@@ -81,7 +81,8 @@ class Worker {
       ChannelScale values[4];
 #pragma unroll
       for (int i = 0; i < 4 && Config::kQuantised; ++i)
-        values[i] = {a_.v_quantisation, a_.v.type, key_head_, channel + i};
+        values[i] = {a_.v_quantisation, params_.v_by_token, batch_,
+                     key_head_,         channel + i,        centre_of(a_.v.type)};
 #pragma unroll 1
       for (int row = 0; row < rows; ++row) {
         float x[4];
@@ -103,8 +104,9 @@ class Worker {
   static constexpr int kPacking = Config::kPacking;
   static constexpr int kChunks = Config::kRowBytes / 16;
   using Scores = Fragment<kStepKeys>;
+  using Weights = PackedFragment<kStepKeys>;
 
-  FA_DEVICE Scores score(const Queries<Config>& queries, int stage) const {
+  FA_DEVICE Scores multiply_keys(const Queries<Config>& queries, int stage) const {
     Scores scores;
 #pragma unroll
     for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = -queries.bias[i / 2 % 2];
@@ -121,8 +123,8 @@ class Worker {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           uint32_t k[2 * kPacking];
-          widen_(stored[0][half], k);
-          widen_(stored[1][half], k + kPacking);
+          widen_.keys(stored[0][half], k);
+          widen_.keys(stored[1][half], k + kPacking);
 #pragma unroll
           for (int j = 0; j < kPacking; ++j) {
             mma<kOperand>(scores, key / 8 + half, q[j], 0, k[2 * j], k[2 * j + 1]);
@@ -130,28 +132,33 @@ class Worker {
         }
       }
     }
-    if (Config::kQuantised && varies_by_token(a_.k_quantisation.scales)) {
-      scale_columns(scores, shared_.k_scales[stage], 1);
-    }
-    if (a_.softcap > 0) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) scale_and_cap(scores, r, queries.factor[r], a_.softcap);
-    } else {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) scores.scale_row(r, queries.factor[r] * kLog2E);
-    }
     return scores;
   }
 
-  FA_DEVICE void add_values(Scores& scores, int stage) {
-    Rescale rescale = softmax_.absorb(scores);
-    if (Config::kQuantised && varies_by_token(a_.v_quantisation.scales)) {
+  // The softmax of each lane's first kRows rows. A tile of up to 8 rows leaves the second at zero.
+  template <int kRows>
+  FA_DEVICE Weights weigh(Scores& scores, const Queries<Config>& queries, int key, int stage) {
+    if (Config::kQuantised && params_.k_by_token) scale_columns(scores, shared_.k_scales[stage], 1);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      if (a_.softcap > 0) {
+        scale_and_cap(scores, r, queries.factor[r], a_.softcap);
+      } else {
+        scores.scale_row(r, queries.factor[r] * kLog2E);
+      }
+      if (a_.alibi) slopes_[r].apply(scores, r, key);
+      if (key < unmasked_.begin || key + kStepKeys > unmasked_.end) {
+        scores.keep_columns(r, {visible_[r].begin - key, visible_[r].end - key});
+      }
+    }
+    Rescale rescale = softmax_.absorb<kRows>(scores);
+    if (Config::kQuantised && params_.v_by_token) {
       // The values' scales go into the weights, in units of the largest so far to stay within fp16.
       const float unit = fmaxf(greater(weight_unit_, 1e-30F),
                                largest_magnitude(fabsf(shared_.v_scales[stage][lane_])));
       scale_columns(scores, shared_.v_scales[stage], __fdividef(1.0F, unit));
 #pragma unroll
-      for (int r = 0; r < 2; ++r)
+      for (int r = 0; r < kRows; ++r)
         rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
       weight_unit_ = unit;
     }
@@ -159,8 +166,12 @@ class Worker {
       rescale.apply(out_);
       rescale.apply(total_);
     }
-    PackedFragment<kStepKeys> weights;
+    Weights weights;
     scores.template round_into<kOperand>(weights);
+    return weights;
+  }
+
+  FA_DEVICE void add_values(const Weights& weights, int stage) {
 #pragma unroll
     for (int key = 0; key < kStepKeys; key += 16) {
       constexpr uint32_t kFp16Ones = 0x3C003C00;
@@ -192,12 +203,17 @@ class Worker {
     }
   }
 
+  const DecodeParams& params_;
   const Attention& a_;
   WorkerShared<Config>& shared_;
+  const int batch_;
   const int key_head_;
   const int lane_;
   const Widener<Config> widen_;
 
+  Range unmasked_;    // the keys that all rows see
+  Range visible_[2];  // those that the lane's rows see
+  Slope slopes_[2];
   Softmax softmax_;
   Fragment<Config::kHeadSize> out_{};
   Fragment<8> total_{};    // the sum of the weights as rounded, which multiplies the zero points

@@ -49,9 +49,13 @@ cuda::Obstacle forward_obstacle(const Attention& a) {
   return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
 }
 
+uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+  return plan_schedule(queue, a, kForwardShapes[choose_shape(a)]).workspace_bytes();
+}
+
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   const ForwardShape& shape = kForwardShapes[choose_shape(a)];
-  cuda::add_kernel(plan, plan_schedule(queue, a, shape).workspace_bytes(),
+  cuda::add_kernel(plan, forward_workspace(queue, a),
                    "sm90 wgmma forward, %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type),
                    shape.head_size, shape.value_size, shape.tile_rows(), shape.block_keys,
                    is_featured(a) ? ", featured" : "");
@@ -60,7 +64,7 @@ void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) 
 void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
   const int index = choose_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
-  const int piece_rows = a.pages ? std::gcd(a.pages.size, shape.block_keys) : shape.block_keys;
+  const int piece_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       make_tensor_map(a.k, cache_extents(a, a.head_size), piece_rows),

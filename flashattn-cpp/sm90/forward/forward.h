@@ -20,6 +20,8 @@ void launch_forward(const Queue& queue, const ForwardParams& params);
 
 cuda::Obstacle forward_obstacle(const Attention& a);
 
+uint64_t forward_workspace(const Queue& queue, const Attention& a);
+
 // Adds to the plan.
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
 

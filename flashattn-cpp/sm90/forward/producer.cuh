@@ -108,7 +108,7 @@ FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int head,
 #pragma unroll 1
   for (int first = 0; first < Config::kBlockKeys; first += cuda::kLanes * params.piece_rows) {
     const int row = first + cuda::lane_index() * params.piece_rows;
-    const bool wanted = row < Config::kBlockKeys && key + row < seen.end &&
+    const bool wanted = seen.size() > 0 && row < Config::kBlockKeys && key + row < seen.end &&
                         key + row + params.piece_rows > seen.begin;
     const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
     if (first == 0) {
