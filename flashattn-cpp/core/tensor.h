@@ -24,10 +24,10 @@ class Tensor {
   const int64_t* shape() const { return descriptor_->shape; }
   int64_t elements() const { return elements_; }
   // A negative axis counts from the end.
-  int64_t size(int axis) const { return descriptor_->shape[axis < 0 ? axis + rank() : axis]; }
+  int64_t size(int axis) const { return descriptor_->shape[index_of(axis)]; }
   // 0 for an axis that is never stepped along.
   int64_t stride(int axis) const {
-    return elements_ > 0 && size(axis) > 1 ? descriptor_->strides[axis] : 0;
+    return elements_ > 0 && size(axis) > 1 ? descriptor_->strides[index_of(axis)] : 0;
   }
 
   // Each of these throws unless the tensor is present and as described.
@@ -60,6 +60,8 @@ class Tensor {
   std::string shape_text() const;
 
  private:
+  int index_of(int axis) const { return axis < 0 ? axis + rank() : axis; }
+
   void measure();
   bool overlaps_itself() const;
   bool overlaps(const Tensor& other) const;

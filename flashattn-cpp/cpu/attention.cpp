@@ -15,8 +15,9 @@ bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
 
 // The kernels run one after the other, in the same memory.
 uint64_t share_bytes(const Attention& a) {
-  return sizeof(float) * static_cast<uint64_t>(greater(may_decode(a) ? decode_share(a) : 0,
-                                                       only_decodes(a) ? 0 : forward_share(a)));
+  int64_t floats = only_decodes(a) ? decode_share(a) : forward_share(a);
+  if (may_decode(a)) floats = greater(floats, decode_share(a));
+  return sizeof(float) * static_cast<uint64_t>(floats);
 }
 
 // No less than a call finds, whatever the lengths are.

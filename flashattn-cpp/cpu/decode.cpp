@@ -133,9 +133,9 @@ void run_decode(const Call& call, const Load& load) {
     // The more heads a bundle has, the longer its runs of memory, but every thread needs work.
     Load split;
     split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
+    const int room = kMaxBundleRows / kQuadRows / bundle.quads_per_head();
     const auto most_heads =
-        static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1,
-                                         kMaxBundleRows / kQuadRows / bundle.quads_per_head()));
+        static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1, room));
     const int heads = ceil_div(a.k_heads, ceil_div(a.k_heads, most_heads));
     for (int head = 0; head < a.k_heads; head += heads) {
       bundle.k_heads = {head, lesser(head + heads, a.k_heads)};

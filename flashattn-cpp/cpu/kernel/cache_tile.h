@@ -33,7 +33,8 @@ class Lookahead {
 
   FA_INLINE Lookahead(const Rows& t, int channels, const TileSlots& tile, Range heads, Runs& runs) {
     constexpr int kStreamKeys = kDecodeKeys / kStreams;
-    const ptrdiff_t row_bytes = channels / channels_per_element(t.type) * bytes_of(t.type);
+    const ptrdiff_t row_bytes =
+        ptrdiff_t{channels} / channels_per_element(t.type) * bytes_of(t.type);
     const ptrdiff_t head_bytes = t.head_stride * bytes_of(t.type);
     const ptrdiff_t token_runs = head_bytes == row_bytes ? 1 : heads.size();
     for (int i = 0; i < kDecodeKeys; ++i) {
