@@ -25,7 +25,9 @@ struct Rotary {
     const bool is_first = channel == first_of(pair);
     const int other = is_first ? second_of(pair) : first_of(pair);
     const float y = load_float(t.data, t.type, origin + other * t.channel_stride);
-    return x * cos.at(position, pair) + (is_first ? -y : y) * sin.at(position, pair);
+    // In fp64 both products are exact, so every back end gives the same bits, fused or not.
+    return static_cast<float>(double{x} * cos.at(position, pair) +
+                              double{is_first ? -y : y} * sin.at(position, pair));
   }
 };
 

@@ -43,4 +43,9 @@ struct Attention {
   FA_INLINE bool has_lengths() const { return cu_q || cu_k || k_len; }
 };
 
+// Whether scales or zero points differ among the tokens of one sequence.
+FA_INLINE bool scaled_by_token(const Attention& a, const Rows& scales) {
+  return scales.token_stride != 0 || (a.pages && scales.batch_stride != 0);
+}
+
 }  // namespace flashattn

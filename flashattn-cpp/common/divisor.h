@@ -19,7 +19,8 @@ class Divisor {
 
   // Exact for every x that is not negative.
   FA_INLINE friend int operator/(int x, const Divisor& d) {
-    const uint64_t product = uint64_t{2 * static_cast<uint32_t>(x)} * d.multiplier_;
+    const uint32_t doubled = 2 * static_cast<uint32_t>(x);
+    const uint64_t product = uint64_t{doubled} * d.multiplier_;
     return static_cast<int>(static_cast<uint32_t>(product >> 32) >> d.shift_);
   }
 

@@ -20,16 +20,16 @@ FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
       : "memory");
 }
 
-// Guards kStages buffers that one warp fills and others read. Both sides count the items that have
+// Guards kStages buffers that some warps fill and others read. Both sides count the items that have
 // gone through, and item n lives in buffer n % kStages.
 template <int kStages>
 struct Ring {
   Barrier full[kStages];
   Barrier empty[kStages];
 
-  FA_DEVICE void init(int reading_warps) {
+  FA_DEVICE void init(int reading_warps, int writing_warps = 1) {
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(writing_warps);
       empty[stage].init(reading_warps);
     }
   }

@@ -16,12 +16,14 @@ struct Route {
 
 Route route(const Attention& a) {
   const cuda::Obstacle not_decoded = cuda::decode_obstacle(a);
-  if (is_quantised(a.k.type) || is_quantised(a.v.type)) return {not_decoded, kMaxTokens};
+  const cuda::Obstacle not_forward = forward_obstacle(a);
+  if (not_forward && (is_quantised(a.k.type) || is_quantised(a.v.type)))
+    return {not_decoded, kMaxTokens};
   const int few = cuda::most_decoded_queries(a);
   // Without a cache, ragged sequences are prompts, and short ones are not worth two more launches.
   const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
   if (decodes && a.q_tokens <= few) return {{}, few};
-  return {forward_obstacle(a), decodes ? few : 0, true};
+  return {not_forward, decodes ? few : 0, true};
 }
 
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan) {

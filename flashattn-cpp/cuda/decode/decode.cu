@@ -37,10 +37,6 @@ DecodeShape choose_shape(const Attention& a) {
   return {a.k.type, kDecodeHeadSizes[index]};
 }
 
-bool by_token(const Attention& a, const Rows& t) {
-  return t.token_stride != 0 || (a.pages && t.batch_stride != 0);
-}
-
 int tile_tokens(const Attention& a) { return greater(kDecodeRows / a.group(), 1); }
 
 // One launch of the kernel, and of the merge if tiles may be cut.
@@ -48,8 +44,11 @@ class Pass {
  public:
   Pass(const Queue& queue, const Attention& a, Split::Mode mode, Range query_counts)
       : shape_(choose_shape(a)),
-        params_{
-            a, {}, {}, by_token(a, a.k_quantisation.scales), by_token(a, a.v_quantisation.scales)} {
+        params_{a,
+                {},
+                {},
+                scaled_by_token(a, a.k_quantisation.scales),
+                scaled_by_token(a, a.v_quantisation.scales)} {
     const int head_parts = ceil_div(a.group(), kDecodeRows);
     const int columns = a.k_heads * head_parts;
     const int resident = queue.multiprocessors * shape_.blocks_per_multiprocessor() * kDecodeWarps;
@@ -113,8 +112,8 @@ const char* cache_obstacle(const Attention& a, const Rows& rows, const Quantisat
   if (channels * bytes_of(rows.type) % (16 * channels_per_element(rows.type)) != 0) {
     return "has rows that are not a multiple of 16 bytes";
   }
-  if (by_token(a, quantisation.zeros)) return "has a zero point for each token";
-  if (by_token(a, quantisation.scales) && quantisation.scales.channel_stride != 0) {
+  if (scaled_by_token(a, quantisation.zeros)) return "has a zero point for each token";
+  if (scaled_by_token(a, quantisation.scales) && quantisation.scales.channel_stride != 0) {
     return "has scales that vary by both token and channel";
   }
   // The kernel counts a row's offset in 32 bits, and in units of 16 bytes.

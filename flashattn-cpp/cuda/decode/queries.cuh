@@ -2,21 +2,9 @@
 #pragma once
 
 #include "cuda/decode/loader.cuh"
-#include "cuda/decode/widen.cuh"
+#include "cuda/widen.cuh"
 
 namespace flashattn::cuda {
-
-// The scale and the zero point of a channel of widened numbers, apart from any scale for the token.
-struct ChannelScale {
-  float scale;
-  float zero;
-
-  FA_DEVICE ChannelScale(const Quantisation& quantisation, bool by_token, int batch, int head,
-                         int channel, float centre)
-      : scale(by_token ? 1.0F : quantisation.scale({batch, 0}, head, channel)),
-        zero(quantisation.zero({batch, 0}, head, channel) - centre) {}
-  ChannelScale() = default;
-};
 
 // For the lane's rows r, scale * q . k = factor[r] * (operand . widened key - bias[r]).
 template <class Config>
@@ -48,7 +36,7 @@ struct Queries {
                   rows.batch,
                   key_head,
                   lesser(channel, a.head_size - 1),
-                  Widener<Config>::key_centre(a.k.type)};
+                  Widener<Config::kCache>::key_centre(a.k.type)};
     }
   }
 
@@ -109,7 +97,7 @@ struct Queries {
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kLaneColumns; ++i) {
-        const float unit = Widener<Config>::key_unit(i * kLanes + lane);
+        const float unit = Widener<Config::kCache>::key_unit(i * kLanes + lane);
         const uint16_t rounded = pack<Type::kFp16>(
             x[n][i] * __uint_as_float((264 - exponents[n]) << 23) * (unit == 1 ? 1 : 1.0F / 16), 0);
         element(n, i * kLanes + lane) = rounded;
@@ -120,8 +108,9 @@ struct Queries {
       for (int r = 0; r < 2; ++r) {
         const bool mine = lane / 4 + 8 * r == first + n;
         factor[r] *=
-            mine ? __uint_as_float((exponents[n] - 10) << 23) / Widener<Config>::kKeyStep : 1.0F;
-        bias[r] = mine ? sum * Widener<Config>::kKeyStep : bias[r];
+            mine ? __uint_as_float((exponents[n] - 10) << 23) / Widener<Config::kCache>::kKeyStep
+                 : 1.0F;
+        bias[r] = mine ? sum * Widener<Config::kCache>::kKeyStep : bias[r];
       }
     }
   }

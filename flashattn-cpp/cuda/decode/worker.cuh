@@ -209,7 +209,7 @@ class Worker {
   const int batch_;
   const int key_head_;
   const int lane_;
-  const Widener<Config> widen_;
+  const Widener<Config::kCache> widen_;
 
   Range unmasked_;    // the keys that all rows see
   Range visible_[2];  // those that the lane's rows see

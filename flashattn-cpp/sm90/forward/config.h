@@ -13,17 +13,18 @@ struct ForwardShape {
   int block_keys;
   int stages;  // of keys, and of values
   bool queries_in_registers;
-  bool staged_output;  // whether shared memory has room to store the output by TMA
+  bool staged_output;   // whether shared memory has room to store the output by TMA
+  bool widens = false;  // whether it reads a quantised cache, with a warpgroup more
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types, plain and featured.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types, plain and featured, but those
+// that widen only featured and for bf16: fp16 has not the range for whatever a scale may be.
 inline constexpr ForwardShape kForwardShapes[] = {
-    {64, 64, 4, 64, 4, false, true},
-    {128, 128, 2, 128, 2, true, true},
-    {192, 128, 2, 128, 2, false, false},
-    {256, 256, 2, 64, 2, false, false},
+    {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
+    {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, false},
+    {128, 128, 2, 128, 2, false, true, true},
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
@@ -42,11 +43,14 @@ struct ForwardConfig {
   static constexpr int kStages = kShape.stages;
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr bool kStagedOutput = kShape.staged_output;
+  static constexpr bool kWidens = kShape.widens;
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
-  static constexpr int kThreads = 128 * (kWarpgroups + 1);
-  static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
-  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : 112;
+  static constexpr int kThreads = 128 * (kWarpgroups + 1 + kWidens);
+  static constexpr int kProducerRegisters = kThreads == 384 ? 40 : 32;
+  static constexpr int kWidenerRegisters = 80;
+  static constexpr int kWarpsPerLoad = kWidens ? 2 : 1;  // of a block of keys, or of values
+  static constexpr int kConsumerRegisters = kWidens ? 200 : kWarpgroups == 2 ? 232 : 112;
 };
 
 }  // namespace flashattn::sm90

@@ -5,7 +5,7 @@
 
 #include "cuda/launch.cuh"
 #include "sm90/forward/consumer.cuh"
-#include "sm90/forward/producer.cuh"
+#include "sm90/forward/widening.cuh"
 
 namespace flashattn::sm90 {
 
@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   auto& shared = *reinterpret_cast<ForwardShared<Config>*>(memory);
   if (threadIdx.x == 0) {
     for (const CUtensorMap* map : {&params.q, &params.k, &params.v, &params.out}) {
-      cute::prefetch_tma_descriptor(map);
+      if (!Config::kWidens || map == &params.q || map == &params.out)
+        cute::prefetch_tma_descriptor(map);
     }
     shared.init();
   }
@@ -27,8 +28,15 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   if (warp < 4) {
     cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
     if (threadIdx.x == 0) schedule_jobs(params, shared);
-    if (warp == 1) load_keys(params, shared);
-    if (warp == 2) load_values(params, shared);
+    if constexpr (!Config::kWidens) {
+      if (warp == 1) load_keys(params, shared);
+      if (warp == 2) load_values(params, shared);
+    }
+  } else if (Config::kWidens && warp >= 4 + Config::kConsumerWarps) {
+    if constexpr (Config::kWidens) {
+      cutlass::arch::warpgroup_reg_dealloc<Config::kWidenerRegisters>();
+      widen_cache(params.a, shared, warp % 4);
+    }
   } else {
     cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
     Consumer<Config>(params, shared, warp - 4).run();

@@ -42,10 +42,10 @@ struct ForwardShared {
   Barrier last_values;  // for a block of values that needs cleaning before consumers see it
 
   FA_DEVICE void init() {
-    job_ring.init(Config::kConsumerWarps + 2);
+    job_ring.init(Config::kConsumerWarps + 2 * Config::kWarpsPerLoad);
     for (auto& ring : q_ring) ring.init(4);
-    k_ring.init(Config::kConsumerWarps);
-    v_ring.init(Config::kConsumerWarps);
+    k_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
+    v_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
     last_values.init(1);
     for (Job& job : jobs) job.overflowed = false;
     cutlass::arch::fence_barrier_init();

@@ -84,11 +84,17 @@ class PlanTest {
   }
 
   @OnEveryGpu
-  void quantisedCachesTakeTheDecodingKernel(Target target) {
+  void quantisedCachesTakeTunedKernels(Target target) {
     for (DataType type : CacheFormat.TYPES) {
       for (Per scales : Per.PRESENT) {
-        int queries = Per.PRESENT.indexOf(scales) % 2 == 0 ? 1 : 70;
-        assertThat(kernel(target, decoding(queries, paged(16, 90, 9)).cache(type, scales)))
+        Side keys = paged(16, 90, 9);
+        assertThat(kernel(target, decoding(1, keys).cache(type, scales)))
+            .contains("decode")
+            .doesNotContain("wgmma");
+        assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.BF16)))
+            .contains("wgmma")
+            .doesNotContain("decode");
+        assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.FP16)))
             .contains("decode")
             .doesNotContain("wgmma");
       }

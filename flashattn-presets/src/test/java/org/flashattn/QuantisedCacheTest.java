@@ -48,6 +48,25 @@ class QuantisedCacheTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> longPrompts() {
+    for (DataType stored : CacheFormat.TYPES) {
+      for (int size : new int[] {64, 128, 192}) {
+        for (Per scales : List.of(Per.CHANNEL, Per.TOKEN)) {
+          Side keys = paged(size == 128 ? 16 : 37, 700, 40, 3, 140);
+          problems.add(
+              new Problem(ragged(150, 1, 0, 140), keys)
+                  .type(BF16)
+                  .heads(2, 1)
+                  .size(size)
+                  .causal()
+                  .cache(stored, scales));
+        }
+      }
+    }
+    return Rig.tests(Target.all(), problems);
+  }
+
+  @TestFactory
   Stream<DynamicTest> eachHeadSize() {
     for (DataType stored : CacheFormat.TYPES) {
       for (int size : new int[] {32, 72, 96, 128, 192, 256}) {

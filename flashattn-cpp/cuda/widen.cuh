@@ -4,7 +4,8 @@
 // units, which needs no movement between lanes but permutes the channels: see channel_of.
 #pragma once
 
-#include "cuda/decode/config.h"
+#include <type_traits>
+
 #include "cuda/fragment.cuh"
 
 namespace flashattn::cuda {
@@ -20,25 +21,51 @@ FA_DEVICE float centre_of(Type type) {
   return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
 }
 
-template <class Config>
+// The scale and the zero point of a channel of widened numbers, apart from any scale for the token.
+struct ChannelScale {
+  float scale;
+  float zero;
+
+  FA_DEVICE ChannelScale(const Quantisation& quantisation, bool by_token, int batch, int head,
+                         int channel, float centre)
+      : scale(by_token ? 1.0F : quantisation.scale({batch, 0}, head, channel)),
+        zero(quantisation.zero({batch, 0}, head, channel) - centre) {}
+  ChannelScale() = default;
+};
+
+// Calls `use` with the type whose Widener serves a quantised type, as a constant.
+template <class Use>
+FA_DEVICE void with_widener_type(Type stored, const Use& use) {
+  if (stored == Type::kUint4x2) {
+    use(std::integral_constant<Type, Type::kUint4x2>{});
+  } else if (stored == Type::kE4m3) {
+    use(std::integral_constant<Type, Type::kE4m3>{});
+  } else if (stored == Type::kE5m2) {
+    use(std::integral_constant<Type, Type::kE5m2>{});
+  } else {
+    use(std::integral_constant<Type, Type::kUint8>{});
+  }
+}
+
+template <Type kCache>
 class Widener {
  public:
   FA_DEVICE explicit Widener(Type stored) : sign_flip_(stored == Type::kInt8 ? 0x80808080U : 0) {}
 
   FA_DEVICE void operator()(uint32_t x, uint32_t* operands) const {
-    if constexpr (Config::kCache == Type::kUint8) {
+    if constexpr (kCache == Type::kUint8) {
       // A byte u under 0x64 is the fp16 number 1024 + u.
       x ^= sign_flip_;
       operands[0] = less(__byte_perm(x, 0x64, 0x4240), 0x6480);
       operands[1] = less(__byte_perm(x, 0x64, 0x4341), 0x6480);
-    } else if constexpr (Config::kCache == Type::kUint4x2) {
+    } else if constexpr (kCache == Type::kUint4x2) {
       // Likewise, and four bits further up 0x5400 makes 64 + u.
 #pragma unroll
       for (int j = 0; j < 4; j += 2) {
         operands[j] = less(insert(x >> 4 * j, 0x000F, 0x6400), 0x6408);
         operands[j + 1] = less(insert(x >> 4 * j, 0x00F0, 0x5400), 0x5480);
       }
-    } else if constexpr (Config::kCache == Type::kE4m3) {
+    } else if constexpr (kCache == Type::kE4m3) {
 #if __CUDA_ARCH__ >= 890
       asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
           "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
@@ -53,7 +80,7 @@ class Widener {
                                               0x5C005C00U, 0);
       }
 #endif
-    } else if constexpr (Config::kCache == Type::kE5m2) {
+    } else if constexpr (kCache == Type::kE5m2) {
       // e5m2 is the upper byte of an fp16.
       operands[0] = __byte_perm(x, 0, 0x2404);
       operands[1] = __byte_perm(x, 0, 0x3414);
@@ -73,7 +100,7 @@ class Widener {
     }
   }
 
-  static constexpr bool kMasksKeys = Config::kCache == Type::kUint4x2;
+  static constexpr bool kMasksKeys = kCache == Type::kUint4x2;
   static constexpr float kKeyStep = kMasksKeys ? 0x1p-24F : 1;
   FA_DEVICE static float key_unit(unsigned column) {
     return kMasksKeys && column / 8 % 2 == 1 ? 16 : 1;
