@@ -20,7 +20,11 @@ GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
-TUNED_KERNELS = {"sm90": (re.compile(r"_ZN9flashattn4sm90.*forward_kernel"), "HGMMA")}
+# Decoding at head size 256 needs every register, and spills a few.
+TUNED_KERNELS = {"sm90": {r"forward_kernel.*Lb0E": "HGMMA", r"decode_kernel.*Li(64|128)E": "HMMA"}}
+# ptxas 12.9 can encode a cp.async that has a cache policy with an odd descriptor register. The GPU
+# stops at it with an illegal instruction.
+MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
 
 
 def output_of(*command: str | Path) -> str:
@@ -52,23 +56,25 @@ def check_portable(library: Path) -> Iterator[str]:
             yield f"needs glibc {major}.{minor}"
 
 
-def check_kernels(library: Path, tuned: re.Pattern[str], instruction: str) -> Iterator[str]:
+def check_kernels(library: Path, tuned: dict[str, str]) -> Iterator[str]:
     usage = output_of("cuobjdump", "--dump-resource-usage", library)
-    kernels = {
-        name: int(stack) + int(local)
-        for name, stack, local in re.findall(r"Function (\S+):\s.*STACK:(\d+).*LOCAL:(\d+)", usage)
-        if tuned.match(name)
-    }
-    if not kernels:
-        yield f"has no kernel that matches {tuned.pattern}"
+    found = re.findall(r"Function (\S+):\s.*STACK:(\d+).*LOCAL:(\d+)", usage)
+    local_bytes = {name: int(stack) + int(local) for name, stack, local in found}
     parts = re.split(r"Function : (\S+)", output_of("cuobjdump", "--dump-sass", library))
     code = dict(zip(parts[1::2], parts[2::2], strict=True))
-    for name, local_bytes in kernels.items():
-        if local_bytes:
-            yield f"{name} has {local_bytes} bytes of spills or stack"
-        if instruction not in code[name]:
-            yield f"{name} has no {instruction}"
-    print(f"{library.name}: read {len(kernels)} tuned kernels")
+    for name, instructions in code.items():
+        if MISENCODED_COPY.search(instructions):
+            yield f"{name} has a wrongly encoded cp.async"
+    for pattern, instruction in tuned.items():
+        names = [name for name in code if re.search(pattern, name)]
+        if not names:
+            yield f"has no kernel that matches {pattern}"
+        for name in names:
+            if local_bytes[name]:
+                yield f"{name} has {local_bytes[name]} bytes of spills or stack"
+            if instruction not in code[name]:
+                yield f"{name} has no {instruction}"
+        print(f"{library.name}: read {len(names)} kernels that match {pattern}")
 
 
 def expected_libraries(plugins: list[str]) -> dict[str, dict[str, set[str]]]:
@@ -99,7 +105,7 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
             if portable:
                 faults += check_portable(library)
             if kernels := TUNED_KERNELS.get(classifier.removeprefix(f"{PLATFORM}-")):
-                faults += check_kernels(library, *kernels)
+                faults += check_kernels(library, kernels)
             yield from (f"{library.name} {fault}" for fault in faults)
 
 
