@@ -45,7 +45,8 @@ public final class AppendInputs {
   }
 
   /**
-   * {@return these inputs with queries, which an {@link Append#rotary} rotates in place}
+   * {@return these inputs with queries, which an {@link Append#rotary} rotates in place} An append
+   * without rotary embedding leaves them unchanged.
    *
    * @param q as the new keys, with Hq heads
    */

@@ -4,8 +4,9 @@ import static java.util.Objects.requireNonNull;
 import static org.flashattn.CacheSettings.requireWithin;
 
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Set;
+import java.util.Map;
 import org.flashattn.PagePool.Chain;
 
 /**
@@ -67,13 +68,13 @@ public final class KvCache implements AutoCloseable {
    * {@return a new sequence with the same tokens} The two share their pages, so this takes none. A
    * shared page is copied when one of them is extended into it.
    *
-   * @param sequence the one to copy; this ends the {@linkplain Batch step} that it is in
+   * @param sequence the one to copy; it leaves the {@linkplain Batch step} that it is in
    */
   public Sequence fork(Sequence sequence) {
     return stream.exclusively(
         () -> {
           Chain chain = chainOf(sequence);
-          endStepsWith(chain);
+          leaveSteps(chain);
           return new Sequence(pool.fork(chain));
         });
   }
@@ -81,7 +82,7 @@ public final class KvCache implements AutoCloseable {
   /**
    * Drops a sequence's last tokens, and frees the pages that no sequence needs any more.
    *
-   * @param sequence the one to shorten; this ends the {@linkplain Batch step} that it is in
+   * @param sequence the one to shorten; it leaves the {@linkplain Batch step} that it is in
    * @param length how many tokens to keep, at most all
    */
   public void truncate(Sequence sequence, int length) {
@@ -89,7 +90,7 @@ public final class KvCache implements AutoCloseable {
         () -> {
           Chain chain = chainOf(sequence);
           requireWithin("length", length, 0, chain.length());
-          endStepsWith(chain);
+          leaveSteps(chain);
           pool.truncate(chain, length);
         });
   }
@@ -97,7 +98,7 @@ public final class KvCache implements AutoCloseable {
   /**
    * Ends a sequence, and frees the pages that no other shares. Freeing twice does nothing.
    *
-   * @param sequence the one to free; this ends the {@linkplain Batch step} that it is in
+   * @param sequence the one to free; it leaves the {@linkplain Batch step} that it is in
    */
   public void free(Sequence sequence) {
     stream.runLocked(
@@ -184,11 +185,12 @@ public final class KvCache implements AutoCloseable {
   }
 
   /** Comes before a chain shares or gives up pages that a batch's calls could still write. */
-  private void endStepsWith(Chain chain) {
+  private void leaveSteps(Chain chain) {
     for (Batch batch : batches) {
-      if (batch.members.contains(chain)) {
-        batch.tensors.revoke();
-        batch.members = Set.of();
+      Integer row = batch.rows.get(chain);
+      if (row != null) {
+        batch.tensors.revoke(row);
+        batch.rows.remove(chain);
       }
     }
   }
@@ -216,17 +218,19 @@ public final class KvCache implements AutoCloseable {
    * The offsets, lengths and page table of one step at a time, at fixed addresses on the device.
    * Calls that are prepared from its inputs, and graphs of them, serve every step.
    *
-   * <p>A step lasts from {@link #extend} until the next one, or until one of its sequences is
-   * forked, truncated or freed. Queue the step's calls before that; they need not have finished. A
-   * call that is queued after the end touches no page, and {@link DeviceStream#synchronize} reports
-   * a bad {@code k_len}. During graph capture, starting or ending a step throws {@link
-   * IllegalStateException}. On the CPU, both first do what {@link DeviceStream#check} does.
+   * <p>A step lasts from {@link #extend} until the next one. A sequence that is forked, truncated
+   * or freed leaves the step, and the others go on. Queue the calls that it needs before that; they
+   * need not have finished. A later call touches none of its pages, and {@link
+   * DeviceStream#synchronize} reports a bad {@code k_len}. During graph capture, starting or
+   * leaving a step throws {@link IllegalStateException}. On the CPU, both first do what {@link
+   * DeviceStream#check} does.
    */
   public final class Batch implements AutoCloseable {
     private final StepLimits limits;
     private final Allocations allocations;
     private final StepTensors tensors;
-    private Set<Chain> members = Set.of();
+    // The row of each sequence that is still in the step.
+    private Map<Chain, Integer> rows = new HashMap<>();
 
     private Batch(Allocations allocations, StepLimits limits) {
       this.limits = limits;
@@ -251,11 +255,11 @@ public final class KvCache implements AutoCloseable {
           () -> {
             requireOpen();
             List<Chain> chains = given.stream().map(KvCache.this::chainOf).toList();
-            Set<Chain> distinct = limits.admit(chains, tokens);
+            Map<Chain, Integer> admitted = limits.admit(chains, tokens);
             pool.requireRoom(chains, tokens);
             // The last thing that can be refused, as it is during capture.
             tensors.uploadCounts(chains, tokens);
-            members = distinct;
+            rows = admitted;
             for (PagePool.Copy copy : pool.grow(chains, tokens)) {
               keys.copy(copy);
               values.copy(copy);
@@ -270,9 +274,12 @@ public final class KvCache implements AutoCloseable {
      * @param layer the layer, from 0
      * @param newKeys [tokens, heads, head size]; rows beyond a step's tokens are ignored
      * @param newValues [tokens, heads, value size]
+     * @throws IllegalArgumentException if either has fewer rows than the current step has tokens
      */
     public AppendInputs appendInputs(int layer, Tensor newKeys, Tensor newValues) {
       requireLayer(layer);
+      requireRows("newKeys", newKeys);
+      requireRows("newValues", newValues);
       return tensors.appendInputs(keys, values, layer, newKeys, newValues);
     }
 
@@ -282,9 +289,11 @@ public final class KvCache implements AutoCloseable {
      * @param layer the layer, from 0
      * @param q [tokens, Hq, head size], of the cache's type unless that is an 8-bit one; rows
      *     beyond a step's tokens are ignored
+     * @throws IllegalArgumentException if q has fewer rows than the current step has tokens
      */
     public AttentionInputs attentionInputs(int layer, Tensor q) {
       requireLayer(layer);
+      requireRows("q", q);
       return tensors.attentionInputs(keys, values, layer, q);
     }
 
@@ -312,6 +321,17 @@ public final class KvCache implements AutoCloseable {
     private void requireLayer(int layer) {
       stream.runLocked(this::requireOpen);
       requireWithin("layer", layer, 0, layers - 1);
+    }
+
+    private void requireRows(String name, Tensor tensor) {
+      long[] shape = requireNonNull(tensor, name + " is null").shape();
+      int tokens = stream.exclusively(() -> rows.isEmpty() ? 0 : tensors.tokens());
+      // The call itself refuses any other rank.
+      if (shape.length == 3 && shape[0] < tokens) {
+        throw new IllegalArgumentException(
+            "%s has %s rows; expected at least the step's %s tokens"
+                .formatted(name, shape[0], tokens));
+      }
     }
   }
 

@@ -2,26 +2,26 @@ package org.flashattn;
 
 import static org.flashattn.CacheSettings.requireWithin;
 
-import java.util.HashSet;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Set;
+import java.util.Map;
 import org.flashattn.PagePool.Chain;
 
 /** The largest step that a batch takes. */
 record StepLimits(int maxSequences, int maxTokens, int maxLength) {
-  /** Returns the chains as a set, or throws unless they are distinct and within the limits. */
-  Set<Chain> admit(List<Chain> chains, int[] tokens) {
+  /** Returns each chain's row, or throws unless they are distinct and within the limits. */
+  Map<Chain, Integer> admit(List<Chain> chains, int[] tokens) {
     requireWithin("the number of sequences", chains.size(), 0, maxSequences);
     if (tokens.length != chains.size()) {
       throw new IllegalArgumentException(
           "newTokens has %s entries; expected %s, one for each sequence"
               .formatted(tokens.length, chains.size()));
     }
-    Set<Chain> distinct = new HashSet<>();
+    Map<Chain, Integer> rows = new HashMap<>();
     long total = 0;
     for (int i = 0; i < tokens.length; i++) {
       int length = chains.get(i).length();
-      if (!distinct.add(chains.get(i))) {
+      if (rows.put(chains.get(i), i) != null) {
         throw new IllegalArgumentException(
             "sequences[%s] repeats an earlier one; expected distinct sequences".formatted(i));
       }
@@ -36,6 +36,6 @@ record StepLimits(int maxSequences, int maxTokens, int maxLength) {
       throw new IllegalArgumentException(
           "newTokens adds up to %s; expected at most maxTokens, %s".formatted(total, maxTokens));
     }
-    return distinct;
+    return rows;
   }
 }

@@ -1,6 +1,5 @@
 package org.flashattn;
 
-import java.util.Arrays;
 import java.util.List;
 import org.flashattn.PagePool.Chain;
 
@@ -70,10 +69,16 @@ final class StepTensors {
     mirror.update(chains, (entries, from, to) -> upload(flatTable, entries, from, to));
   }
 
-  /** Gives every row a length that kernels refuse, so that they touch no page and report it. */
-  void revoke() {
-    Arrays.fill(counts, before(0), counts.length, -1);
-    upload(deviceCounts, counts, before(0), counts.length);
+  /** Returns the step's new tokens, over all rows. */
+  int tokens() {
+    return counts[rows];
+  }
+
+  /** Gives a row a length that kernels refuse, so that they skip its pages and report it. */
+  void revoke(int row) {
+    for (int at : new int[] {before(row), after(row)}) {
+      upload(deviceCounts.slice(0, at, at + 1), new int[] {-1}, 0, 1);
+    }
   }
 
   private int before(int row) {

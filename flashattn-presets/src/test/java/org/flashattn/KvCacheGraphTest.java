@@ -42,7 +42,7 @@ class KvCacheGraphTest {
   }
 
   @OnEveryGpu
-  void aStepNeitherStartsNorEndsDuringCapture(Target target) {
+  void aStepIsNeitherStartedNorLeftDuringCapture(Target target) {
     try (DeviceStream stream = target.open()) {
       CachedLayers layers = new CachedLayers(stream, new Form(BF16, false, 64, 64, 16, 4));
       Sequence sequence = layers.add();

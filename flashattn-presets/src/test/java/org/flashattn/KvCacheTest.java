@@ -98,7 +98,7 @@ class KvCacheTest {
   }
 
   @OnEveryDevice
-  void theCallsOfAnEndedStepTouchNoPage(Target target) {
+  void callsTouchNoPageOfASequenceThatLeftTheStep(Target target) {
     try (DeviceStream stream = target.open()) {
       CachedLayers layers = new CachedLayers(stream, FOUR_PAGES_OF_FOUR);
       Batch stale = layers.cache.newBatch(1, 3, 3);
@@ -121,7 +121,7 @@ class KvCacheTest {
   }
 
   @OnEveryDevice
-  void aForkEndsOnlyTheStepThatItsSequenceIsIn(Target target) {
+  void aForkAffectsOnlyTheStepThatItsSequenceIsIn(Target target) {
     try (DeviceStream stream = target.open()) {
       CachedLayers layers = new CachedLayers(stream, FOUR_PAGES_OF_FOUR);
       Sequence idle = layers.add();
@@ -135,6 +135,43 @@ class KvCacheTest {
       layers.run();
       badArgument(stream::synchronize, "k_len");
       layers.step(List.of(busy), 1);
+    }
+  }
+
+  @OnEveryDevice
+  void theOtherSequencesOfAStepGoOnWhenSomeLeave(Target target) {
+    try (DeviceStream stream = target.open()) {
+      CachedLayers layers = new CachedLayers(stream, new Form(FP32, false, 8, 8, 4, 32));
+      List<Consumer<Sequence>> exits =
+          List.of(layers::free, layers::fork, sequence -> layers.truncate(sequence, 1));
+      for (Consumer<Sequence> exit : exits) {
+        List<Sequence> all = Stream.generate(layers::add).limit(4).toList();
+        layers.extend(all, 2, 3, 2, 5);
+        exit.accept(all.get(2));
+        exit.accept(all.get(0));
+        layers.run();
+        badArgument(stream::synchronize, "k_len");
+        // These queries read what the interrupted step wrote, in every layer.
+        layers.step(List.of(all.get(1), all.get(3)), 1, 1);
+      }
+    }
+  }
+
+  @OnEveryDevice
+  void inputsNeedARowForEachOfTheStepsTokens(Target target) {
+    try (DeviceStream stream = target.open()) {
+      KvCache cache = builder(stream).build();
+      Batch batch = cache.newBatch(2, 8, 8);
+      Tensor five = stream.tensor(BF16, 5, 2, 8);
+      Tensor four = five.slice(0, 0, 4);
+      List<Sequence> both = List.of(cache.add(), cache.add());
+      batch.extend(both, 3, 2);
+      badArgument(() -> batch.appendInputs(0, four, five), "newKeys has 4 rows", "5 tokens");
+      badArgument(() -> batch.appendInputs(0, five, four), "newValues has 4 rows", "5 tokens");
+      badArgument(() -> batch.attentionInputs(0, four), "q has 4 rows", "5 tokens");
+      assertThat(batch.appendInputs(0, five, five)).isNotNull();
+      both.forEach(cache::free);
+      assertThat(batch.attentionInputs(0, four)).isNotNull();
     }
   }
 
