@@ -66,7 +66,7 @@ public final class BenchCommand implements Callable<Integer> {
     List<Row> matching = RowFilter.select(allRows(), filters);
     if (list) {
       for (Row row : matching) {
-        out.println(Text.format("%-13s %s", row.group(), row.name()));
+        out.println(Text.format("%-16s %s", row.group(), row.name()));
       }
       return ExitCode.OK;
     }
@@ -108,6 +108,11 @@ public final class BenchCommand implements Callable<Integer> {
           device.isCpu()
               ? "those rows need a GPU, and the device is the CPU; 'info' lists the devices"
               : "those rows are for the CPU; add --device cpu");
+    }
+    if (recorded != null && rows.stream().noneMatch(row -> row.group().equals(RecordedRow.GROUP))) {
+      throw new IllegalArgumentException(
+          "--recorded is only for the recorded row, which "
+              + (device.isCpu() ? "needs a GPU" : "no filter matches"));
     }
     if (recorded == null && rows.removeIf(row -> row.group().equals(RecordedRow.GROUP))) {
       String why = "the recorded row needs --recorded FILE";

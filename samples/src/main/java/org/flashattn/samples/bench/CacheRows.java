@@ -30,8 +30,9 @@ final class CacheRows {
 
   static List<Row> gpu() {
     List<Row> rows = new ArrayList<>();
-    String prompt = "fwd paged" + PagedLayer.PAGE_SIZE + " " + ForwardRows.PROMPT.label();
-    rows.add(Row.gpu("paged-prompt", prompt, CacheRows::startPrompt));
+    String paged = "fwd paged" + PagedLayer.PAGE_SIZE + " ";
+    rows.add(prompt("paged-prompt", paged, BF16));
+    rows.add(prompt("quantised-prompt", paged + "e4m3 ", E4M3));
     rows.add(decoding("decode", "decode ", shape(1, 4096), BF16));
     LARGE.forEach(shape -> rows.add(decoding("decode", "decode ", shape, BF16)));
     LARGE.forEach(shape -> rows.add(decoding("decode-8bit", "decode e4m3 ", shape, E4M3)));
@@ -54,13 +55,17 @@ final class CacheRows {
     return LayerShape.dense(batch, length, 32, 8, 128, Mask.CAUSAL);
   }
 
+  private static Row prompt(String group, String prefix, DataType type) {
+    return Row.gpu(group, prefix + ForwardRows.PROMPT.label(), trial -> startPrompt(trial, type));
+  }
+
   private static Row decoding(String group, String prefix, LayerShape shape, DataType type) {
     return Row.gpu(group, prefix + shape.sizes(), trial -> startDecoding(trial, shape, type));
   }
 
-  private static DoubleSupplier startPrompt(Trial trial) {
+  private static DoubleSupplier startPrompt(Trial trial, DataType type) {
     LayerShape shape = ForwardRows.PROMPT;
-    PagedLayer layer = trial.pagedLayer(shape, shape.lengths().get(0), BF16);
+    PagedLayer layer = trial.pagedLayer(shape, shape.lengths().get(0), type);
     PreparedCall call = layer.prepare();
     trial.check(layer::check, call);
     return trial.timer(List.of(call), Work.flops(shape.flops()), Trial.CALLS_PER_GRAPH);

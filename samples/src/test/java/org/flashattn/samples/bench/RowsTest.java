@@ -11,6 +11,7 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
+import org.flashattn.samples.Run;
 import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
@@ -46,6 +47,30 @@ class RowsTest {
             {"device": "chip", "rows": [{"name": "good", "ms": 10.0}],
              "failed": [{"name": "bad", "reason": "no luck"}]}
             """);
+  }
+
+  @Test
+  void eachPagedPromptHasAGroupOfItsOwn() {
+    assertThat(RowFilter.select(CacheRows.gpu(), List.of("paged-prompt")))
+        .extracting(Row::name)
+        .containsExactly("fwd paged16 b8 s4096 h16/16 d128 causal");
+    assertThat(RowFilter.select(CacheRows.gpu(), List.of("quantised-prompt")))
+        .extracting(Row::name)
+        .containsExactly("fwd paged16 e4m3 b8 s4096 h16/16 d128 causal");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void aRecordingThatNoRowWouldUseIsRefused(Device device) throws IOException {
+    float[] numbers = new float[64];
+    Path file =
+        new FileBuilder()
+            .floats("q", numbers, 1, 1, 1, 64)
+            .floats("k", numbers, 1, 1, 1, 64)
+            .floats("v", numbers, 1, 1, 1, 64)
+            .save(folder.resolve("recording"));
+    Run.of("bench", "--device", device, "--recorded", file, "decode", "cpu-decode")
+        .assertFailed(1, "--recorded", device.isCpu() ? "needs a GPU" : "no filter matches");
   }
 
   @ParameterizedTest
