@@ -211,6 +211,7 @@ public final class GenerateCommand implements Callable<Integer> {
     require(prompt == null || promptFile == null, "give a prompt or --prompt-file, not both");
     if (perplexityFile == null) {
       require(!isGiven("--window"), "--window needs --perplexity");
+      require(temperature > 0 || !isGiven("--seed"), "--seed needs a --temperature above 0");
       return;
     }
     require(prompt == null, "--perplexity takes no prompt");

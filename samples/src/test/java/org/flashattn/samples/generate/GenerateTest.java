@@ -163,6 +163,8 @@ class GenerateTest {
     "--max-tokens 0, 2, --max-tokens is 0",
     "--temperature NaN, 2, --temperature is NaN",
     "--dynamic-scales, 2, --cache is bf16",
+    "--seed 1, 2, --seed needs a --temperature",
+    "--seed 1 --temperature 0, 2, --seed needs a --temperature",
     "--window 5, 2, needs --perplexity",
     "--perplexity f --ids, 2, takes no --ids",
     "--prompt-file no-such-file, 1, no such file",
