@@ -307,7 +307,7 @@ def compare(ours: Path, theirs: Path) -> None:
     peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
     ratios: dict[str, list[float]] = {}
     for row in our_rows:
-        plain = re.sub(r" (softcap|alibi|paged16|e4m3|uint8|uint4) ", " ", row["name"])
+        plain = re.sub(r" (softcap|alibi|paged16|e4m3|uint8|uint4)(?= )", "", row["name"])
         peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
         limit, work = (GEMM, row["flops"]) if "flops" in row else (READ, row["bytes"])
         if limit in peers and plain.startswith("cpu "):

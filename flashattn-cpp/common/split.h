@@ -38,6 +38,7 @@ struct Split {
     kWhole,  // likewise, but a tile goes whole to the slot in which it starts
     kFixed,  // each sequence is one tile, and is cut by its own length among slots of its own
   };
+  static constexpr int kLeastSteps = 4;  // of a slot: fewer do not repay its set-up and merging
   static constexpr int kMostFixedParts = 16;
   static constexpr int kFixedPartKeys = 1024;
 

@@ -13,10 +13,14 @@ struct TileId {
 };
 
 // Orders the tiles of `heads` heads that have `tiles` each; the result's batch is 0. Heads go in
-// sections of about `section_tiles` tiles, whose keys share the L2 cache. Within a section the last
-// queries go first: under a causal mask they take longest, so the grid ends on short tiles.
+// sections, whose keys share the L2 cache. Within a section the last queries go first: under a
+// causal mask they take longest, so the grid ends on short tiles. A section has one to three times
+// `section_tiles`: short sequences need the cache more, and long ones more tiles to end evenly.
 FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_tiles) {
-  const int section_heads = lesser(ceil_div(section_tiles, tiles), heads);
+  constexpr int kPreferredHeads = 16;
+  const int section_heads = lesser(
+      clamped(kPreferredHeads, ceil_div(section_tiles, tiles), ceil_div(3 * section_tiles, tiles)),
+      heads);
   const int spare_heads = heads % section_heads;  // they form a narrower section, which goes first
   int first_head = 0;
   int width = spare_heads;

@@ -9,8 +9,6 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
-// Enough long and short tiles in a section for the blocks to finish together.
-constexpr int kSectionTilesPerBlock = 3;
 
 // Returns the sum of x over the threads up to this one, and sets `total` to that over all.
 FA_DEVICE int64_t block_running_sum(int64_t x, int64_t& total) {
@@ -82,7 +80,7 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
   schedule_.blocks = lesser(tiles, most_blocks);
   sequences_ = a.has_lengths() ? a.batch : 0;
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);
-  schedule_.tiling.section_tiles = costs_differ ? kSectionTilesPerBlock * most_blocks : 1;
+  schedule_.tiling.section_tiles = costs_differ ? most_blocks : 1;
 }
 
 uint64_t SchedulePlan::workspace_bytes() const {

@@ -24,7 +24,7 @@ class Segments {
       const int64_t through = before_ + running_sum(own);
       if (round == 0) {
         const int64_t total = __shfl_sync(kAllLanes, through, kLanes - 1);
-        quota_ = ceil_div<int64_t>(total, split.slots);
+        quota_ = greater<int64_t>(ceil_div<int64_t>(total, split.slots), Split::kLeastSteps);
         position_ = slot * quota_;
         end_ = lesser(position_ + quota_, total);
         if (position_ >= end_) return;
