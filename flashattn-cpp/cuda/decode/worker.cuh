@@ -39,11 +39,7 @@ class Worker {
       slopes_[r] = Slope::of(a_, sequence, rows.token(row) - sequence.q_start, rows.head(row));
     }
 
-    const bool one_slot = static_cast<int>(params_.split.columns) % kDecodeWarps == 0;
     for (int key = keys.begin, stage = 0; key < keys.end; key += kStepKeys) {
-      // Warps of one slot take the same steps, and memory serves their neighbouring rows faster
-      // together.
-      if (one_slot) __syncthreads();
       __syncwarp();
       loader.load(stage == 0 ? kStages - 1 : stage - 1);
       await_copies<kStages - 1>();
