@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/cache.h"
+#include "common/dropout.h"
 #include "common/faults.h"
 
 namespace flashattn {
@@ -36,11 +37,32 @@ struct Attention {
   int64_t diagonal;
   int64_t window_left;   // kUnbounded if not set
   int64_t window_right;  // 0 if causal
+  uint32_t chunk;        // 0 if not set
+  // The longest sequence that bias, mask and probs have room for; kMaxTokens without them.
+  int most_queries;
+  int most_keys;
   Faults* faults;
+  Dropout dropout;
+
+  // The rest are optional. In the first three a token is a query and a channel is a key, both
+  // counted from their sequence's first, and the batch axis is there even if q is ragged.
+  Rows bias, mask;
+  Rows probs;         // only with lse
+  int probs_queries;  // its extents
+  int probs_keys;
+  Rows row_max, row_sum;  // both or neither
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
   FA_INLINE bool has_lengths() const { return cu_q || cu_k || k_len; }
+  // Whether the keys that a query sees depend on its position.
+  FA_INLINE bool is_banded() const {
+    return window_left < kUnbounded || window_right < kUnbounded || chunk != 0;
+  }
+  // Whether scores or probabilities are changed by more than the scale and the band.
+  FA_INLINE bool is_featured() const {
+    return softcap > 0 || alibi || bias.data != nullptr || mask.data != nullptr || dropout;
+  }
 };
 
 // Whether scales or zero points differ among the tokens of one sequence.

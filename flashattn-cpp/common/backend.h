@@ -3,6 +3,7 @@
 
 #include "common/append.h"
 #include "common/attention.h"
+#include "common/backward.h"
 #include "common/copy.h"
 #include "common/error.h"
 
@@ -45,7 +46,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 2;
+inline constexpr int32_t kBackendVersion = 3;
 
 struct Backend {
   int32_t version = kBackendVersion;
@@ -70,6 +71,8 @@ struct Backend {
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;
   // Refuses a workspace that is too small, by require_workspace.
   Entry<const Queue&, const Attention&, Workspace> attention;
+  Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;
+  Entry<const Queue&, const Backward&, Workspace> backward;
   Entry<const Queue&, const Append&> append;
 };
 

@@ -24,9 +24,25 @@ struct Sequence {
   // Query i sees those of the keys [i + band_begin, i + band_end) that exist.
   int band_begin;
   int band_end;
+  // If `chunk` is not 0, it sees only the keys in the chunk of its position, which is
+  // i - q_len + end_position. That is clamped, but only where no chunk has both queries and keys.
+  uint32_t chunk;
+  uint32_t end_position;
 
+  // Neither end ever falls as the query rises.
   FA_INLINE Range keys_of(int query) const {
-    return {clamped(query + band_begin, 0, k_len), clamped(query + band_end, 0, k_len)};
+    const Range band{clamped(query + band_begin, 0, k_len), clamped(query + band_end, 0, k_len)};
+    if (chunk == 0) return band;
+    const int64_t position = int64_t{end_position} + (query - q_len);
+    if (position < 0) return {0, 0};
+    return within_chunk(band, position - static_cast<uint32_t>(position) % chunk, k_len);
+  }
+
+  // The queries that see a key, which exists. Neither end ever falls as the key rises.
+  FA_INLINE Range queries_of(int key) const {
+    const Range band{clamped(key + 1 - band_end, 0, q_len), clamped(key + 1 - band_begin, 0, q_len)};
+    if (chunk == 0) return band;
+    return within_chunk(band, int64_t{key} - key % chunk + q_len - end_position, q_len);
   }
 
   // The keys that at least one of the queries sees. `queries` is not empty.
@@ -37,6 +53,21 @@ struct Sequence {
   // The keys that all of the queries see, and that therefore need no mask.
   FA_INLINE Range keys_of_all(Range queries) const {
     return {keys_of(queries.end - 1).begin, keys_of(queries.begin).end};
+  }
+
+  // Likewise for keys that exist.
+  FA_INLINE Range queries_of_any(Range keys) const {
+    return {queries_of(keys.begin).begin, queries_of(keys.end - 1).end};
+  }
+
+  FA_INLINE Range queries_of_all(Range keys) const {
+    return {queries_of(keys.end - 1).begin, queries_of(keys.begin).end};
+  }
+
+ private:
+  FA_INLINE Range within_chunk(Range band, int64_t first, int count) const {
+    return {greater(band.begin, static_cast<int>(clamped<int64_t>(first, 0, count))),
+            lesser(band.end, static_cast<int>(clamped<int64_t>(first + chunk, 0, count)))};
   }
 };
 
@@ -66,6 +97,10 @@ FA_INLINE Sequence read_sequence(const Attention& a, int b) {
     }
   }
   const int q_len = queries.size();
+  if (q_len > a.most_queries || keys.size() > a.most_keys) {
+    a.faults->raise(Fault::kTooLong, b);
+    keys.end = keys.begin;
+  }
   const int k_len = keys.size();
   const int64_t diagonal = diagonal_of(a, q_len, k_len);
   return {queries.begin,
@@ -73,7 +108,9 @@ FA_INLINE Sequence read_sequence(const Attention& a, int b) {
           keys.begin,
           k_len,
           static_cast<int>(clamped<int64_t>(diagonal - a.window_left, -q_len, k_len)),
-          static_cast<int>(clamped<int64_t>(diagonal + a.window_right + 1, -q_len, k_len))};
+          static_cast<int>(clamped<int64_t>(diagonal + a.window_right + 1, -q_len, k_len)),
+          a.chunk,
+          static_cast<uint32_t>(clamped<int64_t>(diagonal + q_len, 0, UINT32_MAX))};
 }
 
 // Checks the pages of the keys that sequence b's queries see, and raises a fault for a bad one; the
@@ -93,7 +130,7 @@ FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, 
 }
 
 FA_INLINE Sequence without_keys(const Sequence& s) {
-  return {s.q_start, s.q_len, s.k_start, 0, 0, 0};
+  return {s.q_start, s.q_len, s.k_start, 0, 0, 0, 0, 0};
 }
 
 }  // namespace flashattn

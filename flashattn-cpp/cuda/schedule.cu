@@ -76,7 +76,7 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
              " tiles of %d queries in each of %d heads; expected 2^30 in all at most",
              per_head, tile_rows, a.q_heads);
   const auto tiles = static_cast<int>(per_head * a.q_heads);
-  const bool costs_differ = a.window_left < kUnbounded || a.window_right < kUnbounded;
+  const bool costs_differ = a.is_banded();
   schedule_.blocks = lesser(tiles, most_blocks);
   sequences_ = a.has_lengths() ? a.batch : 0;
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);

@@ -50,7 +50,7 @@ typedef struct flashattn_error {
 enum { FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2 };
 
 /** Sets of kernels. The CPU's is built in, and each of the others is a plug-in. */
-enum { FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2 };
+enum { FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2, FLASHATTN_BACKEND_SM80 = 3 };
 
 typedef struct flashattn_device_info {
   uint64_t size;
@@ -128,14 +128,16 @@ FLASHATTN_API int32_t flashattn_free(flashattn_stream* stream, void* address,
 FLASHATTN_API int32_t flashattn_check_memory(flashattn_stream* stream, const void* address,
                                              uint64_t bytes, flashattn_error* error);
 
-/** Kinds of number, numbered as in DLPack. With `type_bits` they give fp32, fp16, bf16, int32 and
- * the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is FLASHATTN_TYPE_UINT with 4
- * bits. Its element is a byte that holds two channels, the even one in the low bits. */
+/** Kinds of number, numbered as in DLPack. With `type_bits` they give fp32, fp16, bf16, int32, bool
+ * (a byte, true unless 0) and the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is
+ * FLASHATTN_TYPE_UINT with 4 bits. Its element is a byte that holds two channels, the even one in
+ * the low bits. */
 enum {
   FLASHATTN_TYPE_INT = 0,
   FLASHATTN_TYPE_UINT = 1,
   FLASHATTN_TYPE_FLOAT = 2,
   FLASHATTN_TYPE_BFLOAT = 4,
+  FLASHATTN_TYPE_BOOL = 6,
   FLASHATTN_TYPE_E4M3 = 10,
   FLASHATTN_TYPE_E5M2 = 12
 };
@@ -180,6 +182,8 @@ typedef struct flashattn_plan {
   char kernel[128];
   /** Why the slower, general kernel is taken; empty if a tuned one is. */
   char fallback_reason[256];
+  /** What to add to dropout's `offset` so that the next call gets an independent mask. */
+  uint64_t offset_advance;
 } flashattn_plan;
 
 /** Bits of an operation's `options`. An option's value is read only if its bit is set. */
@@ -196,15 +200,23 @@ enum {
   FLASHATTN_ROTARY_INTERLEAVED = 128,
   FLASHATTN_ROTARY_HALVES = 256,
   /** Append computes each new token's scales, and writes them to k_scale and v_scale. */
-  FLASHATTN_DYNAMIC_SCALES = 512
+  FLASHATTN_DYNAMIC_SCALES = 512,
+  FLASHATTN_CHUNK = 1024,
+  /** Covers `dropout`, `seed` and `offset`. */
+  FLASHATTN_DROPOUT = 2048,
+  /** The same call gives the same bits in every gradient. */
+  FLASHATTN_DETERMINISTIC = 4096
 };
 
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
  *
  * Query i of a sequence stands at position p = i + diagonal. It sees key j if j <= p (causal),
- * j >= p - window_left and j <= p + window_right, as far as these are set. A query that sees
- * nothing gets out = 0 and lse = -infinity. Query head h reads key head h / (Hq / Hk).
- * An optional tensor is absent if its pointer is NULL. */
+ * j >= p - window_left, j <= p + window_right, j and p lie in one chunk and the mask is true, as
+ * far as these are set. A query that sees nothing gets out = 0 and lse = -infinity. Query head h
+ * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
+ *
+ * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
+ * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds. */
 typedef struct flashattn_attention_args {
   uint64_t size;
   uint64_t options;
@@ -216,6 +228,13 @@ typedef struct flashattn_attention_args {
   int64_t window_right;
   /** Bounds each scaled product x to softcap * tanh(x / softcap). */
   double softcap;
+  /** Positions n * chunk to (n + 1) * chunk - 1 form a chunk. From 1 to 2^31 - 1. */
+  int64_t chunk;
+  /** The share of probabilities to drop, from 0 to under 1; the others are divided by 1 - dropout.
+   * Which are dropped depends only on seed, offset, sequence, head, query and key. */
+  double dropout;
+  uint64_t seed;
+  uint64_t offset;
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
   const flashattn_tensor* q;
@@ -243,11 +262,22 @@ typedef struct flashattn_attention_args {
   const flashattn_tensor* alibi;
   /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
   const flashattn_tensor* sinks;
+  /** Optional, of q's type or fp32: added to each score after the softcap. It may hold -infinity.
+   * An axis of 1 is broadcast. */
+  const flashattn_tensor* bias;
+  /** Optional bool: whether a query may see a key. An axis of 1 is broadcast. */
+  const flashattn_tensor* mask;
 
   /** Output with q's type and shape, but Dv last. */
   const flashattn_tensor* out;
   /** Optional fp32 output with q's shape less the last axis: ln of the sum of e^score. */
   const flashattn_tensor* lse;
+  /** Optional outputs like lse, both or neither: the largest score or sink, and e^(lse - that). */
+  const flashattn_tensor* row_max;
+  const flashattn_tensor* row_sum;
+  /** Optional output of q's type, with lse: e^(score - lse), its sign bit set where dropout drops
+   * it. It is 0 where a key is hidden, and past a sequence's ends. */
+  const flashattn_tensor* probs;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
@@ -258,6 +288,40 @@ FLASHATTN_API int32_t flashattn_attention_plan(flashattn_stream* stream,
 FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
                                           const flashattn_attention_args* args, void* workspace,
                                           uint64_t workspace_bytes, flashattn_error* error);
+
+/** Backward: the gradients of attention's inputs, from those of its outputs.
+ *
+ * Keys and values are dense or ragged, and of q's type. Tokens that are part of no sequence get a
+ * gradient of 0. */
+typedef struct flashattn_backward_args {
+  uint64_t size;
+  /** FLASHATTN_DETERMINISTIC or 0. */
+  uint64_t options;
+  /** The call that made `out` and `lse`. Both are read here; its other outputs are not touched. */
+  const flashattn_attention_args* forward;
+
+  /** As out. */
+  const flashattn_tensor* d_out;
+  /** Optional, as lse. */
+  const flashattn_tensor* d_lse;
+
+  /** Outputs with the types and shapes of q, k and v. */
+  const flashattn_tensor* dq;
+  const flashattn_tensor* dk;
+  const flashattn_tensor* dv;
+  /** Optional fp32 [Hq] output, with sinks. */
+  const flashattn_tensor* d_sinks;
+} flashattn_backward_args;
+
+/** Validates a call and describes it without running it. dq, dk and dv may be NULL, for packed
+ * ones. */
+FLASHATTN_API int32_t flashattn_backward_plan(flashattn_stream* stream,
+                                              const flashattn_backward_args* args,
+                                              flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_backward(flashattn_stream* stream,
+                                         const flashattn_backward_args* args, void* workspace,
+                                         uint64_t workspace_bytes, flashattn_error* error);
 
 /** Append: writes new keys and values to a cache, from each sequence's k_len on.
  *
@@ -284,7 +348,7 @@ typedef struct flashattn_append_args {
   /** Optional int32 [B, S] or [tokens]. By default a token's position is its place in the cache. */
   const flashattn_tensor* positions;
 
-  /** The cache, as for attention: contiguous or paged, of any type but int32. */
+  /** The cache, as for attention: contiguous or paged, of any type but int32 and bool. */
   const flashattn_tensor* k;
   const flashattn_tensor* v;
   /** int32 [B], which is left as it is, since a model's layers share it. */
