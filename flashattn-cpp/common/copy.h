@@ -10,7 +10,7 @@ namespace flashattn {
 // neighbouring axes that both tensors step through evenly are merged.
 struct Copy {
   void* to;
-  const void* from;
+  const void* from;  // null fills a floating-point tensor with zeros
   Type to_type;
   Type from_type;
   int rank;
@@ -36,7 +36,9 @@ struct Copy {
   }
 
   FA_INLINE void copy_element(Offsets at) const {
-    if (to_type != from_type) {
+    if (from == nullptr) {
+      store_float(to, to_type, at.to, 0);
+    } else if (to_type != from_type) {
       store_float(to, to_type, at.to, load_float(from, from_type, at.from));
     } else if (bytes_of(to_type) == 1) {
       static_cast<uint8_t*>(to)[at.to] = static_cast<const uint8_t*>(from)[at.from];
@@ -49,7 +51,8 @@ struct Copy {
 
   // Whether a plain copy of bytes does it.
   FA_INLINE bool is_plain() const {
-    return to_type == from_type && rank == 1 && to_strides[0] == 1 && from_strides[0] == 1;
+    return from != nullptr && to_type == from_type && rank == 1 && to_strides[0] == 1 &&
+           from_strides[0] == 1;
   }
 };
 

@@ -2,6 +2,7 @@
 #include "core/append.h"
 #include "core/attention.h"
 #include "core/backends.h"
+#include "core/backward.h"
 #include "core/copy.h"
 #include "core/sized.h"
 #include "cpu/backend.h"
@@ -141,6 +142,22 @@ int32_t flashattn_attention(flashattn_stream* stream, const flashattn_attention_
   return fa::guarded(error, [&] {
     fa::run_attention(required("stream", stream), fa::read_sized("args", args),
                       checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_backward_plan(flashattn_stream* stream, const flashattn_backward_args* args,
+                                flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_backward(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_backward(flashattn_stream* stream, const flashattn_backward_args* args,
+                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_backward(required("stream", stream), fa::read_sized("args", args),
+                     checked_workspace(workspace, workspace_bytes));
   });
 }
 

@@ -164,7 +164,7 @@ Append validate(const flashattn_stream& stream, const flashattn_append_args& arg
 
 flashattn_plan plan_append(flashattn_stream& stream, const flashattn_append_args& args) {
   const Append a = validate(stream, args);
-  if (a.batch == 0) return {0, 0, "none, as there are no sequences", ""};
+  if (a.batch == 0) return {0, 0, "none, as there are no sequences", "", 0};
   flashattn_plan plan{};
   (void)std::snprintf(plan.kernel, sizeof plan.kernel, "append %s to %s %s, rotating %d channels",
                       name_of(a.k.fresh.type), a.pages ? "paged" : "contiguous",

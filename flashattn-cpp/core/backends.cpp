@@ -15,11 +15,14 @@ struct Plugin {
   const char* name;
   int32_t device_type;
   int architecture;
+  bool serves_newer;  // cards, through its PTX
   std::atomic<const Backend*> table;
 };
 
 Plugin& plugin(int32_t backend) {
-  static Plugin sm90{"sm90", FLASHATTN_DEVICE_CUDA, 90, nullptr};
+  static Plugin sm80{"sm80", FLASHATTN_DEVICE_CUDA, 80, true, nullptr};
+  static Plugin sm90{"sm90", FLASHATTN_DEVICE_CUDA, 90, false, nullptr};
+  if (backend == FLASHATTN_BACKEND_SM80) return sm80;
   FA_REQUIRE(backend == FLASHATTN_BACKEND_SM90, "backend is %d; expected a FLASHATTN_BACKEND_*",
              backend);
   return sm90;
@@ -35,10 +38,12 @@ Device probe_backend(int32_t backend, int32_t device_id) {
   const Plugin& wanted = plugin(backend);
   const Device device{wanted.device_type, device_id};
   const DeviceFacts facts = describe(device);
-  if (facts.architecture != wanted.architecture) {
-    fail(FLASHATTN_UNAVAILABLE, "%s (%s) has compute capability %d.%d; %s needs %d.%d",
+  if (wanted.serves_newer ? facts.architecture < wanted.architecture
+                          : facts.architecture != wanted.architecture) {
+    fail(FLASHATTN_UNAVAILABLE, "%s (%s) has compute capability %d.%d; %s needs %d.%d%s",
          device.label().c_str(), facts.name.c_str(), facts.architecture / 10,
-         facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10);
+         facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10,
+         wanted.serves_newer ? " or later" : "");
   }
   if (facts.driver_version < kOldestCudaDriver) {
     fail(FLASHATTN_UNAVAILABLE,

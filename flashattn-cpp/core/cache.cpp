@@ -29,8 +29,9 @@ Cache::Side read_side(const StoredTensors& side, Device device) {
   Cache::Side result{};
   if (t) {
     t.require_on(device);
-    FA_REQUIRE(t.type() != Type::kInt32,
-               "%s has type int32; expected fp16, bf16, fp32 or a quantised type", t.name());
+    FA_REQUIRE(is_floating(t.type()) || is_quantised(t.type()),
+               "%s has type %s; expected fp16, bf16, fp32 or a quantised type", t.name(),
+               name_of(t.type()));
     const int packed = channels_per_element(t.type());
     result.channels = packed * bounded(t, -1, packed == 1 ? "head size" : "head size in bytes", 1,
                                        kMaxHeadSize / packed);

@@ -1,6 +1,5 @@
 #include "core/copy.h"
 
-#include "core/tensor.h"
 #include "cpu/backend.h"
 
 namespace flashattn {
@@ -124,6 +123,12 @@ void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor
     copy_within(stream.backend, stream.queue, to, from);
   }
   if (to.device() == kCpu) report_faults(stream);
+}
+
+void clear_tensor(const flashattn_stream& stream, const Tensor& t) {
+  Copy fill = describe_copy(t, t);
+  fill.from = nullptr;
+  stream.backend.copy(stream.queue, fill);
 }
 
 }  // namespace flashattn

@@ -2,10 +2,14 @@
 #pragma once
 
 #include "core/stream.h"
+#include "core/tensor.h"
 
 namespace flashattn {
 
 void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to,
                  const flashattn_tensor* from);
+
+// Queues the filling with zeros of a floating-point output that is not empty.
+void clear_tensor(const flashattn_stream& stream, const Tensor& t);
 
 }  // namespace flashattn

@@ -23,6 +23,9 @@ std::string explain(Fault fault, int sequence) {
     case Fault::kPositions:
       return "positions (by default, places in the cache) are out of range" + which +
              "; expected rows of cos and sin";
+    case Fault::kTooLong:
+      return "bias, mask or probs is too short" + which +
+             "; expected room for all of its queries and keys";
     default:
       return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
   }

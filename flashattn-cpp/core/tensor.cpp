@@ -16,14 +16,15 @@ Type type_of(const char* name, const flashattn_tensor& t) {
   if (t.type_code == FLASHATTN_TYPE_FLOAT && t.type_bits == 16) return Type::kFp16;
   if (t.type_code == FLASHATTN_TYPE_BFLOAT && t.type_bits == 16) return Type::kBf16;
   if (t.type_code == FLASHATTN_TYPE_INT && t.type_bits == 32) return Type::kInt32;
+  if (t.type_code == FLASHATTN_TYPE_BOOL && t.type_bits == 8) return Type::kBool;
   if (t.type_code == FLASHATTN_TYPE_INT && t.type_bits == 8) return Type::kInt8;
   if (t.type_code == FLASHATTN_TYPE_UINT && t.type_bits == 8) return Type::kUint8;
   if (t.type_code == FLASHATTN_TYPE_UINT && t.type_bits == 4) return Type::kUint4x2;
   if (t.type_code == FLASHATTN_TYPE_E4M3 && t.type_bits == 8) return Type::kE4m3;
   if (t.type_code == FLASHATTN_TYPE_E5M2 && t.type_bits == 8) return Type::kE5m2;
   fail(FLASHATTN_INVALID_ARGUMENT,
-       "%s has type code %d with %d bits; expected fp32, fp16, bf16, int32, int8, uint8, uint4x2, "
-       "e4m3 or e5m2",
+       "%s has type code %d with %d bits; expected fp32, fp16, bf16, int32, bool, int8, uint8, "
+       "uint4x2, e4m3 or e5m2",
        name, t.type_code, t.type_bits);
 }
 
@@ -35,23 +36,21 @@ std::string list_text(int count, const int64_t* values) {
 
 }  // namespace
 
-Tensor::Tensor(const char* name, const flashattn_tensor* descriptor)
-    : name_(name), descriptor_(descriptor) {
-  if (descriptor == nullptr) return;
-  type_ = type_of(name, *descriptor);
-  FA_REQUIRE(rank() >= 0 && rank() <= FLASHATTN_MAX_RANK, "%s has rank %d; expected 0 to %d", name,
+void Tensor::check_descriptor() {
+  type_ = type_of(name_, *descriptor_);
+  FA_REQUIRE(rank() >= 0 && rank() <= FLASHATTN_MAX_RANK, "%s has rank %d; expected 0 to %d", name_,
              rank(), FLASHATTN_MAX_RANK);
   measure();
   if (elements_ == 0) return;
   const auto address = reinterpret_cast<uintptr_t>(data());
-  FA_REQUIRE(address != 0, "%s has shape %s but no address", name, shape_text().c_str());
+  FA_REQUIRE(address != 0, "%s has shape %s but no address", name_, shape_text().c_str());
   FA_REQUIRE(address % bytes_of(type_) == 0,
-             "%s starts at %p; expected an address aligned to the %d bytes of %s", name, data(),
+             "%s starts at %p; expected an address aligned to the %d bytes of %s", name_, data(),
              bytes_of(type_), name_of(type_));
-  FA_REQUIRE(span_ <= descriptor->capacity && span_ <= UINTPTR_MAX - address,
-             "%s with shape %s and strides %s leaves its buffer of %" PRIu64 " bytes", name,
-             shape_text().c_str(), list_text(rank(), descriptor->strides).c_str(),
-             descriptor->capacity);
+  FA_REQUIRE(span_ <= descriptor_->capacity && span_ <= UINTPTR_MAX - address,
+             "%s with shape %s and strides %s leaves its buffer of %" PRIu64 " bytes", name_,
+             shape_text().c_str(), list_text(rank(), descriptor_->strides).c_str(),
+             descriptor_->capacity);
 }
 
 void Tensor::measure() {
@@ -120,7 +119,7 @@ void Tensor::require_writable(std::initializer_list<const Tensor*> others) const
 
 void Tensor::require_apart_from(std::initializer_list<const Tensor*> others) const {
   for (const Tensor* other : others) {
-    FA_REQUIRE(other == this || !overlaps(*other),
+    FA_REQUIRE(!*other || other == this || !overlaps(*other),
                "%s overlaps %s; expected an output with memory of its own", name_, other->name_);
   }
 }

@@ -13,7 +13,10 @@ namespace flashattn {
 class Tensor {
  public:
   // `descriptor` is null for an absent tensor.
-  Tensor(const char* name, const flashattn_tensor* descriptor);
+  Tensor(const char* name, const flashattn_tensor* descriptor)
+      : name_(name), descriptor_(descriptor) {
+    if (descriptor != nullptr) check_descriptor();
+  }
 
   explicit operator bool() const { return descriptor_ != nullptr; }
   const char* name() const { return name_; }
@@ -62,6 +65,7 @@ class Tensor {
  private:
   int index_of(int axis) const { return axis < 0 ? axis + rank() : axis; }
 
+  void check_descriptor();
   void measure();
   bool overlaps_itself() const;
   bool overlaps(const Tensor& other) const;

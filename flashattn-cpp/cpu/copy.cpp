@@ -31,7 +31,7 @@ void copy_run(const Kernels& simd, const Copy& copy, Copy::Offsets at, int64_t c
       simd.read({const_cast<char*>(from(i)), copy.from_type, from_stride, part}, buffer);
       simd.write({to(i), copy.to_type, to_stride, part}, buffer);
     }
-  } else if (to_stride == 1 && from_stride == 1) {
+  } else if (copy.from != nullptr && to_stride == 1 && from_stride == 1) {
     std::memmove(to(0), from(0), static_cast<size_t>(count * bytes_of(copy.to_type)));
   } else {
     for (int64_t i = 0; i < count; ++i) {

@@ -1,0 +1,174 @@
+#include "core/attention_inputs.h"
+
+#include <cfloat>
+#include <cinttypes>
+#include <cmath>
+
+#include "core/arguments.h"
+
+namespace flashattn {
+namespace {
+
+constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL |
+                                   FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
+                                   FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
+                                   FLASHATTN_DROPOUT;
+
+void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
+  in.q.require_floating();
+  in.q.require_on(device);
+  for (const Tensor* t : {&in.cache.k.stored, &in.cache.v.stored}) {
+    t->require_present();
+    if (!is_quantised(t->type()))
+      t->require_type(in.q.type(), ", the type of q, or a quantised one");
+  }
+  a.batch = count_sequences(in.q, in.cu_q, device);
+  a.q_tokens = bounded(in.q, -3, "number of tokens", 0, kMaxTokens);
+  a.q_heads = bounded(in.q, -2, "number of heads", 1, kMaxHeads);
+  a.head_size = bounded(in.q, -1, "head size", 1, kMaxHeadSize);
+
+  const Cache cache = in.cache.read(device, a.batch, in.cu_q ? "cu_q" : "q");
+  FA_REQUIRE(a.q_heads % cache.heads == 0, "q has %d heads; expected a multiple of k's %d heads",
+             a.q_heads, cache.heads);
+  in.cache.k.require_channels(a.head_size, "with q's head size");
+  for (const Tensor* t : {&in.alibi, &in.sinks}) {
+    check_vector(*t, device, Type::kFp32, a.q_heads, "a number for each head of q");
+  }
+
+  a.q = in.q.rows(!in.cu_q);
+  a.cu_q = in.cu_q.vector<const int32_t>();
+  a.alibi = in.alibi.vector<const float>();
+  a.sinks = in.sinks.vector<const float>();
+  a.k = cache.k.rows;
+  a.v = cache.v.rows;
+  a.k_quantisation = cache.k.quantisation;
+  a.v_quantisation = cache.v.quantisation;
+  a.cu_k = cache.cu_k;
+  a.k_len = cache.k_len;
+  a.pages = cache.pages;
+  a.k_tokens = cache.tokens;
+  a.k_heads = cache.heads;
+  a.value_size = cache.v.channels;
+}
+
+void read_bias_and_mask(const AttentionInputs& in, Device device, Attention& a) {
+  a.most_queries = a.most_keys = kMaxTokens;
+  if (in.bias) {
+    if (in.bias.type() != Type::kFp32)
+      in.bias.require_type(in.q.type(), ", the type of q, or fp32");
+    a.bias = in.read_by_score(in.bias, true, device, a);
+  }
+  if (in.mask) {
+    in.mask.require_type(Type::kBool);
+    a.mask = in.read_by_score(in.mask, true, device, a);
+  }
+}
+
+int64_t read_window(const char* name, bool is_set, int64_t keys) {
+  if (!is_set) return kUnbounded;
+  FA_REQUIRE(keys >= 0, "%s is %" PRId64 "; expected 0 or more (for no limit, leave it unset)",
+             name, keys);
+  return lesser(keys, kUnbounded);
+}
+
+Dropout read_dropout(const flashattn_attention_args& args) {
+  FA_REQUIRE(0 <= args.dropout && args.dropout < 1, "dropout is %g; expected 0 to under 1",
+             args.dropout);
+  return {args.seed, args.offset,
+          static_cast<uint32_t>(lesser(std::round(args.dropout * 65536), 65535.0)),
+          static_cast<float>(1 / (1 - args.dropout))};
+}
+
+void read_options(const flashattn_attention_args& args, Attention& a) {
+  const Options options("attention", args.options, kKnownOptions);
+
+  // Kernels work with scale * log2(e), which has to be finite as well.
+  const double scale = options.has(FLASHATTN_SCALE) ? args.scale : 1 / std::sqrt(a.head_size);
+  FA_REQUIRE(std::abs(scale) <= FLT_MAX / 2, "scale is %g; expected a finite number within +-%g",
+             scale, FLT_MAX / 2);
+  a.scale = static_cast<float>(scale);
+
+  if (options.has(FLASHATTN_SOFTCAP)) {
+    FA_REQUIRE(FLT_MIN <= args.softcap && args.softcap <= FLT_MAX / 2,
+               "softcap is %g; expected a positive, finite number, from %g to %g", args.softcap,
+               FLT_MIN, FLT_MAX / 2);
+    a.softcap = static_cast<float>(args.softcap);
+  }
+  a.batch_invariant = options.has(FLASHATTN_BATCH_INVARIANT);
+
+  a.has_diagonal = options.has(FLASHATTN_DIAGONAL);
+  a.diagonal = a.has_diagonal ? args.diagonal : 0;
+  FA_REQUIRE(-kMaxDiagonal <= a.diagonal && a.diagonal <= kMaxDiagonal,
+             "diagonal is %" PRId64 "; expected a number within +-2^40", a.diagonal);
+  a.window_left = read_window("window_left", options.has(FLASHATTN_WINDOW_LEFT), args.window_left);
+  a.window_right =
+      read_window("window_right", options.has(FLASHATTN_WINDOW_RIGHT), args.window_right);
+  if (options.has(FLASHATTN_CAUSAL)) a.window_right = 0;
+
+  if (options.has(FLASHATTN_CHUNK)) {
+    FA_REQUIRE(1 <= args.chunk && args.chunk <= INT32_MAX,
+               "chunk is %" PRId64 "; expected 1 to 2^31 - 1", args.chunk);
+    a.chunk = static_cast<uint32_t>(args.chunk);
+  }
+  a.dropout = options.has(FLASHATTN_DROPOUT) ? read_dropout(args) : Dropout{0, 0, 0, 1};
+}
+
+}  // namespace
+
+Attention AttentionInputs::read(const flashattn_stream& stream,
+                                const flashattn_attention_args& args) const {
+  Attention a{};
+  read_tokens(*this, stream.device, a);
+  read_bias_and_mask(*this, stream.device, a);
+  read_options(args, a);
+  a.faults = stream.queue.faults;
+  return a;
+}
+
+Rows AttentionInputs::read_like_out(const Tensor& t, Device device, const Attention& a) const {
+  t.require_type(q.type(), ", the type of q");
+  t.require_shape(q.rank(), shape_ending_in(q, a.value_size).data(), "as q but with v's head size");
+  t.require_on(device);
+  return t.rows(!cu_q);
+}
+
+Rows AttentionInputs::read_like_lse(const Tensor& t, Device device) const {
+  t.require_type(Type::kFp32);
+  t.require_shape(q.rank() - 1, q.shape(), "as q without its last axis");
+  t.require_on(device);
+  return t.rows(!cu_q);
+}
+
+Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device device,
+                                    Attention& a) const {
+  t.require_on(device);
+  t.require_rank(4, "[batch, heads of q, queries, keys]");
+  // Kernels compare the lengths that are on the device with the extents.
+  const int64_t full[] = {a.batch, a.q_heads, cu_q ? t.size(2) : a.q_tokens,
+                          cache.cu_k || cache.k_len ? t.size(3) : a.k_tokens};
+  const auto is_broadcast = [&](int axis) { return broadcasts && t.size(axis) == 1; };
+  for (int axis = 0; axis < 4; ++axis) {
+    if (is_broadcast(axis) || t.size(axis) == full[axis]) continue;
+    t.require_shape(4, full,
+                    broadcasts
+                        ? "for batch, heads of q, queries and keys, or 1 on any of these axes"
+                        : "for batch, heads of q, queries and keys");
+  }
+  if (!is_broadcast(2)) {
+    a.most_queries = lesser(a.most_queries, bounded(t, 2, "number of queries", 0, kMaxTokens));
+  }
+  if (!is_broadcast(3)) {
+    a.most_keys = lesser(a.most_keys, bounded(t, 3, "number of keys", 0, kMaxTokens));
+  }
+  if (t.elements() == 0) return {};
+  return {t.data(), t.type(), t.stride(0), t.stride(2), t.stride(1), t.stride(3)};
+}
+
+void AttentionInputs::require_writable(const Tensor& output,
+                                       std::initializer_list<const Tensor*> others) const {
+  output.require_writable({&q, &cu_q, &alibi, &sinks, &bias, &mask});
+  output.require_apart_from(others);
+  cache.require_apart_from(output);
+}
+
+}  // namespace flashattn

@@ -1,0 +1,39 @@
+// Validates what attention and its backward share: the inputs and the options.
+#pragma once
+
+#include "core/cache.h"
+#include "core/stream.h"
+
+namespace flashattn {
+
+struct AttentionInputs {
+  explicit AttentionInputs(const flashattn_attention_args& args)
+      : q("q", args.q),
+        cu_q("cu_q", args.cu_q),
+        alibi("alibi", args.alibi),
+        sinks("sinks", args.sinks),
+        bias("bias", args.bias),
+        mask("mask", args.mask),
+        cache(args, args.cu_k) {}
+
+  // The call without its outputs. It comes before the functions below.
+  Attention read(const flashattn_stream& stream, const flashattn_attention_args& args) const;
+
+  // These check a tensor that has to be present.
+  Rows read_like_out(const Tensor& t, Device device, const Attention& a) const;
+  Rows read_like_lse(const Tensor& t, Device device) const;
+  // For one with an element for each score. Lowers most_queries and most_keys to its extents.
+  Rows read_by_score(const Tensor& t, bool broadcasts, Device device, Attention& a) const;
+
+  // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
+  void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
+
+  Tensor q, cu_q, alibi, sinks, bias, mask;
+  CacheTensors cache;
+};
+
+inline uint64_t offset_advance(const Attention& a) {
+  return a.dropout ? Dropout::kOffsetAdvance : 0;
+}
+
+}  // namespace flashattn
