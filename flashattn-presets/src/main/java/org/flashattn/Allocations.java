@@ -30,6 +30,11 @@ final class Allocations {
     return tensor;
   }
 
+  /** A packed tensor with the type and the shape of another. */
+  Tensor like(Tensor other) {
+    return tensor(other.type(), other.shape());
+  }
+
   /** Frees the tensors. During graph capture the first one refuses, and all stay open. */
   void close() {
     tensors.forEach(Tensor::close);

@@ -47,7 +47,7 @@ public final class Append {
   /**
    * {@return this append with a scale computed for each new token and head} It writes them to the
    * scales of the inputs' {@link Quantization}s, which have the cache's shape with 1 last; zero
-   * points stay as given. The inputs of a {@linkplain KvCache.Builder#dynamicScales cache with
+   * points stay as given. The inputs of a {@linkplain KvCacheBuilder#dynamicScales cache with
    * dynamic scales} imply this.
    */
   public Append dynamicScales() {
@@ -61,8 +61,7 @@ public final class Append {
    * @param inputs what to read and write
    */
   public void run(DeviceStream stream, AppendInputs inputs) {
-    Call<flashattn_append_args> call = call(stream, inputs);
-    call.run(call.plan());
+    call(stream, inputs).run();
   }
 
   /**

@@ -6,6 +6,7 @@ import java.util.Map;
 import java.util.StringJoiner;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_attention_args;
+import org.flashattn.peer.flashattn_backward_args;
 
 /**
  * Exact attention, softmax(scale * q * k^T) * v, computed without storing the scores.
@@ -21,8 +22,9 @@ import org.flashattn.peer.flashattn_attention_args;
  *
  * <p>Query i of a sequence stands at position p = i + {@linkplain #diagonal diagonal}. It sees key
  * j if every option that is set agrees: j &lt;= p ({@link #causal}), j &gt;= p - left ({@link
- * #windowLeft}) and j &lt;= p + right ({@link #windowRight}). Sums are in fp32, and a call gives
- * the same bits each time.
+ * #windowLeft}), j &lt;= p + right ({@link #windowRight}), j and p lie in one {@link #chunk}, and
+ * the {@linkplain AttentionInputs#mask mask} is true. Sums are in fp32, and forward gives the same
+ * bits each time.
  *
  * <p>Options are checked with the tensors, before anything runs. Messages use the C names, such as
  * {@code window_left}.
@@ -35,7 +37,13 @@ public final class Attention {
     WINDOW_LEFT(FlashAttn.FLASHATTN_WINDOW_LEFT),
     WINDOW_RIGHT(FlashAttn.FLASHATTN_WINDOW_RIGHT),
     SOFTCAP(FlashAttn.FLASHATTN_SOFTCAP),
-    BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT);
+    CHUNK(FlashAttn.FLASHATTN_CHUNK),
+    DROPOUT(FlashAttn.FLASHATTN_DROPOUT),
+    SEED(FlashAttn.FLASHATTN_DROPOUT),
+    OFFSET(FlashAttn.FLASHATTN_DROPOUT),
+    BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
+    // Its bit belongs in backward's struct, and not in forward's.
+    DETERMINISTIC(0);
 
     private final long bit;
 
@@ -50,7 +58,11 @@ public final class Attention {
         case WINDOW_LEFT -> args.window_left((Long) value);
         case WINDOW_RIGHT -> args.window_right((Long) value);
         case SOFTCAP -> args.softcap((Double) value);
-        case BATCH_INVARIANT -> args;
+        case CHUNK -> args.chunk((Integer) value);
+        case DROPOUT -> args.dropout((Double) value);
+        case SEED -> args.seed((Long) value);
+        case OFFSET -> args.offset((Long) value);
+        case BATCH_INVARIANT, DETERMINISTIC -> args;
       };
     }
   }
@@ -131,6 +143,36 @@ public final class Attention {
   }
 
   /**
+   * {@return this attention with each query seeing only the keys of its own chunk}
+   *
+   * @param size 1 or more: positions n * size to (n + 1) * size - 1 form a chunk
+   */
+  public Attention chunk(int size) {
+    return with(Option.CHUNK, size);
+  }
+
+  /**
+   * {@return this attention with some probabilities dropped, and the others divided by 1 - share}
+   * The log-sum-exp stays the same.
+   *
+   * <p>Which are dropped depends only on the seed, the offset, and the sequence, head, query and
+   * key, on every back end. So backward finds forward's mask again, and a prepared call drops the
+   * same ones at each run. For a new mask, add {@link Plan#offsetAdvance} to the offset.
+   *
+   * @param share from 0 to under 1; it is honoured to 2^-16
+   * @param seed any 64 bits
+   * @param offset any 64 bits
+   */
+  public Attention dropout(double share, long seed, long offset) {
+    return with(Option.DROPOUT, share).with(Option.SEED, seed).with(Option.OFFSET, offset);
+  }
+
+  /** {@return this attention with backward giving the same bits each time} Forward always does. */
+  public Attention deterministic() {
+    return with(Option.DETERMINISTIC, true);
+  }
+
+  /**
    * {@return this attention with no bit of a sequence's result depending on what else is in the
    * batch} Otherwise a GPU cuts the keys among its cores to suit the whole batch, which is faster,
    * but changes the order of the sums.
@@ -166,6 +208,18 @@ public final class Attention {
   }
 
   /**
+   * Queues attention into the caller's tensors, with the statistics and the probabilities if there
+   * is room for them.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what to read
+   * @param into where to write; it must not overlap the inputs or itself
+   */
+  public void forward(DeviceStream stream, AttentionInputs inputs, AttentionResult into) {
+    new AttentionCall(stream, this, inputs).into(into).run();
+  }
+
+  /**
    * Validates a call and makes room for it in the stream's workspace, without running it.
    *
    * @param stream a stream on the tensors' device
@@ -174,7 +228,7 @@ public final class Attention {
    * @return the call, usable until it or the stream is closed
    */
   public PreparedCall prepare(DeviceStream stream, AttentionInputs inputs, AttentionResult into) {
-    return new AttentionCall(stream, this, inputs).prepare(into);
+    return new AttentionCall(stream, this, inputs).into(into).prepare();
   }
 
   /**
@@ -186,6 +240,80 @@ public final class Attention {
    */
   public Plan explain(DeviceStream stream, AttentionInputs inputs) {
     return new AttentionCall(stream, this, inputs).plan();
+  }
+
+  /**
+   * Allocates the gradients and queues backward, which has to have the options that forward had.
+   * Keys and values are dense or ragged, and of q's type. In a hot loop, and under graph capture,
+   * use {@link #prepareBackward} instead.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what forward read
+   * @param result what forward wrote, with the log-sum-exp
+   * @param resultGradient the loss's gradient by the output and, optionally, by the log-sum-exp
+   * @return packed gradients of q, k, v and any sinks, freed when they or the stream are closed
+   * @throws DeviceOutOfMemoryException if there is no room for the gradients
+   */
+  public AttentionGradients backward(
+      DeviceStream stream,
+      AttentionInputs inputs,
+      AttentionResult result,
+      AttentionResult resultGradient) {
+    return new BackwardCall(stream, this, inputs, result, resultGradient).backward();
+  }
+
+  /**
+   * Queues backward into the caller's tensors.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what forward read
+   * @param result what forward wrote, with the log-sum-exp
+   * @param resultGradient the loss's gradient by the output and, optionally, by the log-sum-exp
+   * @param into where to write; it must not overlap what is read, or itself
+   */
+  public void backward(
+      DeviceStream stream,
+      AttentionInputs inputs,
+      AttentionResult result,
+      AttentionResult resultGradient,
+      AttentionGradients into) {
+    new BackwardCall(stream, this, inputs, result, resultGradient).into(into).run();
+  }
+
+  /**
+   * Validates a backward call and makes room for it in the stream's workspace, without running it.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what forward read
+   * @param result what forward wrote, with the log-sum-exp
+   * @param resultGradient the loss's gradient by the output and, optionally, by the log-sum-exp
+   * @param into where to write; it must not overlap what is read, or itself
+   * @return the call, usable until it or the stream is closed
+   */
+  public PreparedCall prepareBackward(
+      DeviceStream stream,
+      AttentionInputs inputs,
+      AttentionResult result,
+      AttentionResult resultGradient,
+      AttentionGradients into) {
+    return new BackwardCall(stream, this, inputs, result, resultGradient).into(into).prepare();
+  }
+
+  /**
+   * Validates a backward call and says how it would run into packed gradients.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what forward read
+   * @param result what forward wrote, with the log-sum-exp
+   * @param resultGradient the loss's gradient by the output and, optionally, by the log-sum-exp
+   * @return the kernel and, if it is the general one, why
+   */
+  public Plan explainBackward(
+      DeviceStream stream,
+      AttentionInputs inputs,
+      AttentionResult result,
+      AttentionResult resultGradient) {
+    return new BackwardCall(stream, this, inputs, result, resultGradient).plan();
   }
 
   /** Objects are equal if they have the same options set to the same values. */
@@ -212,6 +340,10 @@ public final class Attention {
     args.options(causal ? FlashAttn.FLASHATTN_CAUSAL : 0);
     options.forEach(
         (option, value) -> option.set(args, value).options(args.options() | option.bit));
+  }
+
+  void describe(flashattn_backward_args args) {
+    args.options(options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0);
   }
 
   private Attention with(Option option, Object value) {

@@ -16,11 +16,8 @@ final class AttentionCall {
 
   AttentionCall(DeviceStream stream, Attention attention, AttentionInputs inputs) {
     this.stream = stream;
-    this.inputs = requireNonNull(inputs, "inputs is null");
-    args = operands.struct(flashattn_attention_args.class, flashattn_attention_args::new);
-    args.size(Loader.sizeof(flashattn_attention_args.class));
-    attention.describe(args);
-    inputs.describe(args, operands);
+    this.inputs = inputs;
+    args = describe(attention, inputs, operands);
     call =
         new Call<>(
             stream,
@@ -30,14 +27,27 @@ final class AttentionCall {
             FlashAttn::flashattn_attention);
   }
 
+  /** A new struct with the options and the inputs, and no outputs yet. */
+  static flashattn_attention_args describe(
+      Attention attention, AttentionInputs inputs, Operands operands) {
+    requireNonNull(inputs, "inputs is null");
+    flashattn_attention_args args =
+        operands.struct(flashattn_attention_args.class, flashattn_attention_args::new);
+    args.size(Loader.sizeof(flashattn_attention_args.class));
+    attention.describe(args);
+    inputs.describe(args, operands);
+    return args;
+  }
+
   /** Validates the call. */
   Plan plan() {
     return call.plan();
   }
 
-  PreparedCall prepare(AttentionResult into) {
-    requireNonNull(into, "into is null").describe(args, operands);
-    return call.prepare();
+  /** Completes the call with its outputs. */
+  Call<?> into(AttentionResult into) {
+    requireNonNull(into, "into is null").describeAsOutput(args, operands);
+    return call;
   }
 
   /** Allocates the outputs and queues the call. */
@@ -54,8 +64,7 @@ final class AttentionCall {
         AttentionResult.of(
             allocations.tensor(q.type(), shape),
             allocations.tensor(DataType.FP32, q.layout().select(-1, 0).shape()));
-    result.describe(args, operands);
-    call.run(plan);
+    into(result).run(plan);
     return result;
   }
 }

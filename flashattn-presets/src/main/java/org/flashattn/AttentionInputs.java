@@ -110,6 +110,26 @@ public final class AttentionInputs {
     return with(Slot.SINKS, sinks);
   }
 
+  /**
+   * {@return these inputs with a number added to each score, after the softcap} It has no gradient.
+   *
+   * @param bias [B, Hq, Sq, Sk], of q's type or {@link DataType#FP32}; an axis of 1 is broadcast.
+   *     Queries and keys count from their sequence's first. Where lengths are on the device, Sq or
+   *     Sk is any number that no sequence exceeds. Negative infinity hides a key
+   */
+  public AttentionInputs bias(Tensor bias) {
+    return with(Slot.BIAS, bias);
+  }
+
+  /**
+   * {@return these inputs with any pattern of hidden keys}
+   *
+   * @param mask {@link DataType#BOOL}, shaped as a {@link #bias}: true where a query may see a key
+   */
+  public AttentionInputs mask(Tensor mask) {
+    return with(Slot.MASK, mask);
+  }
+
   Tensor queries() {
     return slots.get(Slot.Q);
   }
@@ -118,6 +138,17 @@ public final class AttentionInputs {
   long valueSize() {
     Tensor v = slots.get(Slot.V);
     return v.size(-1) * v.type().channels();
+  }
+
+  AttentionGradients allocateGradients(Allocations allocations) {
+    AttentionGradients gradients =
+        AttentionGradients.of(
+            allocations.like(slots.get(Slot.Q)),
+            allocations.like(slots.get(Slot.K)),
+            allocations.like(slots.get(Slot.V)));
+    return slots.has(Slot.SINKS)
+        ? gradients.withSinks(allocations.like(slots.get(Slot.SINKS)))
+        : gradients;
   }
 
   void describe(flashattn_attention_args args, Operands operands) {
@@ -133,7 +164,9 @@ public final class AttentionInputs {
         .v_scale(slots.input(Slot.V_SCALE, operands))
         .v_zero(slots.input(Slot.V_ZERO, operands))
         .alibi(slots.input(Slot.ALIBI, operands))
-        .sinks(slots.input(Slot.SINKS, operands));
+        .sinks(slots.input(Slot.SINKS, operands))
+        .bias(slots.input(Slot.BIAS, operands))
+        .mask(slots.input(Slot.MASK, operands));
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {

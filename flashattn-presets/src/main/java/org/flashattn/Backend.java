@@ -9,7 +9,12 @@ public enum Backend {
   /** SIMD kernels for the host's processor. See {@link Cpu}. */
   CPU(FlashAttn.FLASHATTN_BACKEND_CPU, FlashAttn.FLASHATTN_DEVICE_CPU),
   /** Kernels for NVIDIA Hopper GPUs, such as the H100. */
-  SM90(FlashAttn.FLASHATTN_BACKEND_SM90, FlashAttn.FLASHATTN_DEVICE_CUDA);
+  SM90(FlashAttn.FLASHATTN_BACKEND_SM90, FlashAttn.FLASHATTN_DEVICE_CUDA),
+  /**
+   * Kernels for NVIDIA GPUs of compute capability 8.0 or later, such as the A100 and the RTX 30 and
+   * 40 series. A GPU that {@link #SM90} serves takes these only through {@link Device#withBackend}.
+   */
+  SM80(FlashAttn.FLASHATTN_BACKEND_SM80, FlashAttn.FLASHATTN_DEVICE_CUDA);
 
   private final int code;
   private final int deviceType;

@@ -3,8 +3,10 @@ package org.flashattn;
 import java.util.HashMap;
 import java.util.Map;
 
-/** What a {@link KvCache.Builder} has been told, and the rules among those settings. */
+/** What a {@link KvCacheBuilder} has been told, and the rules among those settings. */
 final class CacheSettings {
+  static final int MAX_COUNT = 1_000_000_000;
+
   // A size is 0 until it is set.
   int layers;
   int heads;

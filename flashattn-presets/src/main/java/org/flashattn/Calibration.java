@@ -43,14 +43,14 @@ final class Calibration {
       case UINT4X2 -> 15;
       case E4M3 -> 448;
       case E5M2 -> 57344;
-      case FP32, FP16, BF16, INT32 ->
+      case FP32, FP16, BF16, INT32, BOOL ->
           throw new IllegalArgumentException(
               "stored is " + stored + "; expected INT8, UINT8, UINT4X2, E4M3 or E5M2");
     };
   }
 
   private static int channels(Tensor samples) {
-    if (samples.type().isQuantized() || samples.type() == DataType.INT32) {
+    if (!samples.type().isFloating()) {
       throw new IllegalArgumentException("samples is " + samples + "; expected FP16, BF16 or FP32");
     }
     if (samples.rank() < 2

@@ -49,6 +49,10 @@ final class Call<A> {
         () -> new PreparedCall(operands, launch(plan), stream.newToken(), plan));
   }
 
+  void run() {
+    run(plan());
+  }
+
   void run(Plan plan) {
     stream.call(operands, stream.exclusively(() -> launch(plan)));
   }

@@ -5,8 +5,8 @@ import org.flashattn.peer.FlashAttn;
 /**
  * The type of a tensor's elements.
  *
- * <p>The 8-bit types are for caches, with a {@link Quantization}. {@link Append} converts to them;
- * a copy takes them only to their own type.
+ * <p>The 8-bit numbers are for caches, with a {@link Quantization}. {@link Append} converts to
+ * them; a copy takes them only to their own type.
  */
 public enum DataType {
   /** IEEE 754 single precision. */
@@ -29,7 +29,9 @@ public enum DataType {
   /** OCP fp8 with 4 bits of exponent and 3 of mantissa, up to 448. */
   E4M3(FlashAttn.FLASHATTN_TYPE_E4M3, 8, 1),
   /** OCP fp8 with 5 bits of exponent and 2 of mantissa, up to 57,344. */
-  E5M2(FlashAttn.FLASHATTN_TYPE_E5M2, 8, 1);
+  E5M2(FlashAttn.FLASHATTN_TYPE_E5M2, 8, 1),
+  /** A byte that is true unless it is 0, for {@linkplain AttentionInputs#mask masks}. */
+  BOOL(FlashAttn.FLASHATTN_TYPE_BOOL, 8, 1);
 
   private final int code;
   private final int channelBits;
@@ -60,8 +62,13 @@ public enum DataType {
     return channels;
   }
 
+  /** Whether attention computes in this type. */
+  boolean isFloating() {
+    return this == FP32 || this == FP16 || this == BF16;
+  }
+
   boolean isQuantized() {
-    return channelBits <= Byte.SIZE;
+    return channelBits <= Byte.SIZE && this != BOOL;
   }
 
   boolean isUnsigned() {

@@ -20,6 +20,9 @@ import org.flashattn.peer.flashattn_stream;
 public final class Device {
   private static final Pattern CUDA = Pattern.compile("cuda:([0-9]{1,9})");
 
+  // The fastest first. A later one's plug-in is not opened while an earlier one serves.
+  private static final List<Backend> CUDA_BACKENDS = List.of(Backend.SM90, Backend.SM80);
+
   private final Backend backend;
   private final int index;
   private final String name;
@@ -32,9 +35,15 @@ public final class Device {
     this.memory = memory;
   }
 
-  /** {@return the first usable GPU, or the CPU if there is none} */
+  /** {@return the first GPU of the fastest back end that has one, or else the CPU} */
   public static Device best() {
-    return all().stream().filter(device -> !device.isCpu()).findFirst().orElseGet(Device::cpu);
+    for (Backend backend : CUDA_BACKENDS) {
+      List<Device> devices = backend.devices();
+      if (!devices.isEmpty()) {
+        return devices.get(0);
+      }
+    }
+    return cpu();
   }
 
   /** {@return the CPU} It does not touch any GPU driver. */
@@ -43,7 +52,7 @@ public final class Device {
   }
 
   /**
-   * {@return an NVIDIA GPU}
+   * {@return an NVIDIA GPU, under the fastest back end that can run on it}
    *
    * @param index the GPU's number, as CUDA counts
    * @throws IllegalStateException with the reason, if the GPU cannot be used
@@ -52,7 +61,7 @@ public final class Device {
     if (index < 0) {
       throw new IllegalArgumentException("index is " + index + "; expected 0 or more");
     }
-    return find("cuda:" + index, index, List.of(Backend.SM90));
+    return find("cuda:" + index, index, CUDA_BACKENDS);
   }
 
   /**
@@ -75,7 +84,10 @@ public final class Device {
     };
   }
 
-  /** {@return every usable device, the CPU first} */
+  /**
+   * {@return every usable device, the CPU first} A GPU comes once for each back end that can run on
+   * it.
+   */
   public static List<Device> all() {
     List<Device> all = new ArrayList<>();
     for (Backend backend : Backend.values()) {

@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
+import static org.flashattn.CacheSettings.MAX_COUNT;
 import static org.flashattn.CacheSettings.requireWithin;
 
 import java.util.ArrayList;
@@ -28,8 +29,6 @@ import org.flashattn.PagePool.Chain;
  * throws {@link IllegalStateException}.
  */
 public final class KvCache implements AutoCloseable {
-  private static final int MAX_COUNT = 1_000_000_000;
-
   private final DeviceStream stream;
   private final int layers;
   private final Allocations memory;
@@ -41,7 +40,7 @@ public final class KvCache implements AutoCloseable {
   private final List<Batch> batches = new ArrayList<>();
   private boolean closed;
 
-  private KvCache(DeviceStream stream, CacheSettings settings, Allocations memory) {
+  KvCache(DeviceStream stream, CacheSettings settings, Allocations memory) {
     this.stream = stream;
     this.memory = memory;
     layers = settings.layers;
@@ -55,8 +54,8 @@ public final class KvCache implements AutoCloseable {
    *
    * @param stream the stream that owns the cache's memory and runs its work
    */
-  public static Builder builder(DeviceStream stream) {
-    return new Builder(requireNonNull(stream, "stream is null"));
+  public static KvCacheBuilder builder(DeviceStream stream) {
+    return new KvCacheBuilder(requireNonNull(stream, "stream is null"));
   }
 
   /** {@return a new, empty sequence, which holds no page yet} */
@@ -148,7 +147,7 @@ public final class KvCache implements AutoCloseable {
 
   /**
    * Frees the pages and the batches, once the device's queued work is done. The tensors of {@link
-   * Builder#quantization} stay open. Closing twice does nothing.
+   * KvCacheBuilder#quantization} stay open. Closing twice does nothing.
    *
    * @throws IllegalStateException while a graph is being captured; the cache then stays open
    */
@@ -332,128 +331,6 @@ public final class KvCache implements AutoCloseable {
             "%s has %s rows; expected at least the step's %s tokens"
                 .formatted(name, shape[0], tokens));
       }
-    }
-  }
-
-  /** The settings of a cache. Each method changes this builder, which is for one thread. */
-  public static final class Builder {
-    private static final int MAX_HEADS = 65_536;
-    private static final int MAX_HEAD_SIZE = 576;
-
-    private final DeviceStream stream;
-    private final CacheSettings settings = new CacheSettings();
-
-    private Builder(DeviceStream stream) {
-      this.stream = stream;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param layers the model's number of attention layers
-     */
-    public Builder layers(int layers) {
-      settings.layers = requireWithin("layers", layers, 1, MAX_COUNT);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param heads the key heads of a layer
-     */
-    public Builder heads(int heads) {
-      settings.heads = requireWithin("heads", heads, 1, MAX_HEADS);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param headSize the channels of a key, 1 to 576
-     */
-    public Builder headSize(int headSize) {
-      settings.headSize = requireWithin("headSize", headSize, 1, MAX_HEAD_SIZE);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param valueSize the channels of a value; by default the head size
-     */
-    public Builder valueSize(int valueSize) {
-      settings.valueSize = requireWithin("valueSize", valueSize, 1, MAX_HEAD_SIZE);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param pageSize the tokens in a page; 16 by default
-     */
-    public Builder pageSize(int pageSize) {
-      settings.pageSize = requireWithin("pageSize", pageSize, 1, MAX_COUNT);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param pages how many pages there are, each with room in every layer
-     */
-    public Builder pages(int pages) {
-      settings.pages = requireWithin("pages", pages, 1, MAX_COUNT);
-      return this;
-    }
-
-    /**
-     * {@return this builder}
-     *
-     * @param type how keys and values are stored; any but INT32. The integer types need {@link
-     *     #quantization} in every layer, or {@link #dynamicScales}
-     */
-    public Builder type(DataType type) {
-      if (requireNonNull(type, "type is null") == DataType.INT32) {
-        throw new IllegalArgumentException("type is INT32; expected a floating-point or 8-bit one");
-      }
-      settings.type = type;
-      return this;
-    }
-
-    /**
-     * {@return this builder, with fixed scales for one layer of an 8-bit cache} Keep their tensors
-     * open while the cache is in use.
-     *
-     * @param layer the layer, from 0
-     * @param keys of shape [1, 1, heads or 1, head size or 1]
-     * @param values as keys, with the value size
-     */
-    public Builder quantization(int layer, Quantization keys, Quantization values) {
-      requireNonNull(values, "values is null");
-      settings.keyQuantizations.put(layer, requireNonNull(keys, "keys is null"));
-      settings.valueQuantizations.put(layer, values);
-      return this;
-    }
-
-    /**
-     * {@return this builder, with a scale for each token and head of an 8-bit cache} Any {@link
-     * Append} computes them. An unsigned type's zero point is the middle of its range.
-     */
-    public Builder dynamicScales() {
-      settings.dynamicScales = true;
-      return this;
-    }
-
-    /**
-     * {@return a cache with every page free, which is freed when it or the stream is closed}
-     *
-     * @throws IllegalStateException if a setting that has no default is missing
-     * @throws DeviceOutOfMemoryException if the device has no room for the pages
-     */
-    public KvCache build() {
-      settings.validate(stream.device());
-      return Allocations.allOrNone(stream, memory -> new KvCache(stream, settings, memory));
     }
   }
 }

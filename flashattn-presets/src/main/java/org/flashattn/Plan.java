@@ -8,11 +8,13 @@ public final class Plan {
   private final String kernel;
   private final String fallbackReason;
   private final long workspaceBytes;
+  private final long offsetAdvance;
 
   Plan(flashattn_plan plan) {
     kernel = Native.string(plan.kernel());
     fallbackReason = Native.string(plan.fallback_reason());
     workspaceBytes = plan.workspace_bytes();
+    offsetAdvance = plan.offset_advance();
   }
 
   /** {@return the kernel's name and configuration, for people to read} */
@@ -33,6 +35,14 @@ public final class Plan {
   /** {@return the bytes of workspace that the call needs beside its inputs and outputs} */
   public long workspaceBytes() {
     return workspaceBytes;
+  }
+
+  /**
+   * {@return what to add to the offset of {@link Attention#dropout} so that the next call gets an
+   * independent mask; 0 without dropout}
+   */
+  public long offsetAdvance() {
+    return offsetAdvance;
   }
 
   /** {@return the kernel, followed by the reason if it is the general one} */

@@ -7,6 +7,7 @@ package org.flashattn;
  * the stream's, so many prepared calls take little more memory than one.
  *
  * @see Attention#prepare
+ * @see Attention#prepareBackward
  * @see Append#prepare
  */
 public final class PreparedCall implements AutoCloseable {

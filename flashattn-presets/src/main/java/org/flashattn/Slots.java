@@ -26,7 +26,18 @@ final class Slots {
     V_SCALE,
     V_ZERO,
     ALIBI,
-    SINKS;
+    SINKS,
+    BIAS,
+    MASK,
+    OUT,
+    LSE,
+    ROW_MAX,
+    ROW_SUM,
+    PROBS,
+    DQ,
+    DK,
+    DV,
+    D_SINKS;
 
     private final String label = name().toLowerCase(Locale.ROOT);
   }
@@ -55,6 +66,33 @@ final class Slots {
 
   Tensor get(Slot slot) {
     return tensors.get(slot);
+  }
+
+  boolean has(Slot slot) {
+    return get(slot) != null;
+  }
+
+  /** Returns an optional tensor, or throws and says how its holder could have been given one. */
+  Tensor require(Slot slot, String holder, String remedy) {
+    if (!has(slot)) {
+      throw new IllegalStateException("%s has no %s; use %s".formatted(holder, slot.label, remedy));
+    }
+    return get(slot);
+  }
+
+  /** Closes every tensor, even if one of them throws. */
+  void close() {
+    RuntimeException failure = null;
+    for (Tensor tensor : tensors.values()) {
+      try {
+        tensor.close();
+      } catch (RuntimeException e) {
+        failure = failure == null ? e : failure;
+      }
+    }
+    if (failure != null) {
+      throw failure;
+    }
   }
 
   /** Describes a tensor that the call reads; null for an absent one. */

@@ -174,6 +174,25 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
+   * Fills a {@link DataType#BOOL} tensor.
+   *
+   * @param values one for each element
+   * @return this tensor
+   */
+  public Tensor copyFrom(boolean[] values) {
+    requireLength(requireNonNull(values, "values is null").length);
+    Copies.write(
+        this,
+        DataType.BOOL,
+        (to, at, n) -> {
+          for (int i = 0; i < n; i++) {
+            to.put(i, (byte) (values[at + i] ? 1 : 0));
+          }
+        });
+    return this;
+  }
+
+  /**
    * Fills the tensor with elements of its own type, bit for bit.
    *
    * @param buffer a little-endian buffer, direct or not, with exactly the elements between its
@@ -211,6 +230,20 @@ public final class Tensor implements AutoCloseable {
   public int[] toIntArray() {
     int[] values = new int[arrayLength()];
     Copies.read(this, DataType.INT32, (from, at, n) -> from.asIntBuffer().get(values, at, n));
+    return values;
+  }
+
+  /** {@return the elements of a {@link DataType#BOOL} tensor} */
+  public boolean[] toBooleanArray() {
+    boolean[] values = new boolean[arrayLength()];
+    Copies.read(
+        this,
+        DataType.BOOL,
+        (from, at, n) -> {
+          for (int i = 0; i < n; i++) {
+            values[at + i] = from.get(i) != 0;
+          }
+        });
     return values;
   }
 

@@ -62,7 +62,7 @@ public static final int FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2;
 
 /** Sets of kernels. The CPU's is built in, and each of the others is a plug-in. */
 /** enum  */
-public static final int FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2;
+public static final int FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2, FLASHATTN_BACKEND_SM80 = 3;
 // Targeting flashattn_device_info.java
 
 
@@ -147,15 +147,17 @@ public static native int flashattn_free(flashattn_stream stream, Pointer _addres
 public static native int flashattn_check_memory(flashattn_stream stream, @Const Pointer _address,
                                              @Cast("uint64_t") long bytes, flashattn_error error);
 
-/** Kinds of number, numbered as in DLPack. With {@code type_bits} they give fp32, fp16, bf16, int32 and
- * the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is FLASHATTN_TYPE_UINT with 4
- * bits. Its element is a byte that holds two channels, the even one in the low bits. */
+/** Kinds of number, numbered as in DLPack. With {@code type_bits} they give fp32, fp16, bf16, int32, bool
+ * (a byte, true unless 0) and the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is
+ * FLASHATTN_TYPE_UINT with 4 bits. Its element is a byte that holds two channels, the even one in
+ * the low bits. */
 /** enum  */
 public static final int
   FLASHATTN_TYPE_INT = 0,
   FLASHATTN_TYPE_UINT = 1,
   FLASHATTN_TYPE_FLOAT = 2,
   FLASHATTN_TYPE_BFLOAT = 4,
+  FLASHATTN_TYPE_BOOL = 6,
   FLASHATTN_TYPE_E4M3 = 10,
   FLASHATTN_TYPE_E5M2 = 12;
 
@@ -190,7 +192,12 @@ public static final int
   FLASHATTN_ROTARY_INTERLEAVED = 128,
   FLASHATTN_ROTARY_HALVES = 256,
   /** Append computes each new token's scales, and writes them to k_scale and v_scale. */
-  FLASHATTN_DYNAMIC_SCALES = 512;
+  FLASHATTN_DYNAMIC_SCALES = 512,
+  FLASHATTN_CHUNK = 1024,
+  /** Covers {@code dropout}, {@code seed} and {@code offset}. */
+  FLASHATTN_DROPOUT = 2048,
+  /** The same call gives the same bits in every gradient. */
+  FLASHATTN_DETERMINISTIC = 4096;
 // Targeting flashattn_attention_args.java
 
 
@@ -203,6 +210,19 @@ public static native int flashattn_attention_plan(flashattn_stream stream,
 public static native int flashattn_attention(flashattn_stream stream,
                                           @Const flashattn_attention_args args, Pointer workspace,
                                           @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_backward_args.java
+
+
+
+/** Validates a call and describes it without running it. dq, dk and dv may be NULL, for packed
+ * ones. */
+public static native int flashattn_backward_plan(flashattn_stream stream,
+                                              @Const flashattn_backward_args args,
+                                              flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_backward(flashattn_stream stream,
+                                         @Const flashattn_backward_args args, Pointer workspace,
+                                         @Cast("uint64_t") long workspace_bytes, flashattn_error error);
 // Targeting flashattn_append_args.java
 
 

@@ -51,7 +51,7 @@ public class flashattn_append_args extends Pointer {
   /** Optional int32 [B, S] or [tokens]. By default a token's position is its place in the cache. */
   public native @Const flashattn_tensor positions(); public native flashattn_append_args positions(flashattn_tensor setter);
 
-  /** The cache, as for attention: contiguous or paged, of any type but int32. */
+  /** The cache, as for attention: contiguous or paged, of any type but int32 and bool. */
   public native @Const flashattn_tensor k(); public native flashattn_append_args k(flashattn_tensor setter);
   public native @Const flashattn_tensor v(); public native flashattn_append_args v(flashattn_tensor setter);
   /** int32 [B], which is left as it is, since a model's layers share it. */

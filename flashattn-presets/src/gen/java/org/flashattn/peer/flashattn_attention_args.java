@@ -12,9 +12,12 @@ import static org.flashattn.peer.FlashAttn.*;
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
  *
  * Query i of a sequence stands at position p = i + diagonal. It sees key j if j <= p (causal),
- * j >= p - window_left and j <= p + window_right, as far as these are set. A query that sees
- * nothing gets out = 0 and lse = -infinity. Query head h reads key head h / (Hq / Hk).
- * An optional tensor is absent if its pointer is NULL. */
+ * j >= p - window_left, j <= p + window_right, j and p lie in one chunk and the mask is true, as
+ * far as these are set. A query that sees nothing gets out = 0 and lse = -infinity. Query head h
+ * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
+ *
+ * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
+ * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_attention_args extends Pointer {
     static { Loader.load(); }
@@ -43,6 +46,13 @@ public class flashattn_attention_args extends Pointer {
   public native @Cast("int64_t") long window_right(); public native flashattn_attention_args window_right(long setter);
   /** Bounds each scaled product x to softcap * tanh(x / softcap). */
   public native double softcap(); public native flashattn_attention_args softcap(double setter);
+  /** Positions n * chunk to (n + 1) * chunk - 1 form a chunk. From 1 to 2^31 - 1. */
+  public native @Cast("int64_t") long chunk(); public native flashattn_attention_args chunk(long setter);
+  /** The share of probabilities to drop, from 0 to under 1; the others are divided by 1 - dropout.
+   * Which are dropped depends only on seed, offset, sequence, head, query and key. */
+  public native double dropout(); public native flashattn_attention_args dropout(double setter);
+  public native @Cast("uint64_t") long seed(); public native flashattn_attention_args seed(long setter);
+  public native @Cast("uint64_t") long offset(); public native flashattn_attention_args offset(long setter);
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
   public native @Const flashattn_tensor q(); public native flashattn_attention_args q(flashattn_tensor setter);
@@ -70,9 +80,20 @@ public class flashattn_attention_args extends Pointer {
   public native @Const flashattn_tensor alibi(); public native flashattn_attention_args alibi(flashattn_tensor setter);
   /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
   public native @Const flashattn_tensor sinks(); public native flashattn_attention_args sinks(flashattn_tensor setter);
+  /** Optional, of q's type or fp32: added to each score after the softcap. It may hold -infinity.
+   * An axis of 1 is broadcast. */
+  public native @Const flashattn_tensor bias(); public native flashattn_attention_args bias(flashattn_tensor setter);
+  /** Optional bool: whether a query may see a key. An axis of 1 is broadcast. */
+  public native @Const flashattn_tensor mask(); public native flashattn_attention_args mask(flashattn_tensor setter);
 
   /** Output with q's type and shape, but Dv last. */
   public native @Const flashattn_tensor out(); public native flashattn_attention_args out(flashattn_tensor setter);
   /** Optional fp32 output with q's shape less the last axis: ln of the sum of e^score. */
   public native @Const flashattn_tensor lse(); public native flashattn_attention_args lse(flashattn_tensor setter);
+  /** Optional outputs like lse, both or neither: the largest score or sink, and e^(lse - that). */
+  public native @Const flashattn_tensor row_max(); public native flashattn_attention_args row_max(flashattn_tensor setter);
+  public native @Const flashattn_tensor row_sum(); public native flashattn_attention_args row_sum(flashattn_tensor setter);
+  /** Optional output of q's type, with lse: e^(score - lse), its sign bit set where dropout drops
+   * it. It is 0 where a key is hidden, and past a sequence's ends. */
+  public native @Const flashattn_tensor probs(); public native flashattn_attention_args probs(flashattn_tensor setter);
 }

@@ -43,4 +43,6 @@ public class flashattn_plan extends Pointer {
   /** Why the slower, general kernel is taken; empty if a tuned one is. */
   public native @Cast("char") byte fallback_reason(int i); public native flashattn_plan fallback_reason(int i, byte setter);
   @MemberGetter public native @Cast("char*") BytePointer fallback_reason();
+  /** What to add to dropout's {@code offset} so that the next call gets an independent mask. */
+  public native @Cast("uint64_t") long offset_advance(); public native flashattn_plan offset_advance(long setter);
 }

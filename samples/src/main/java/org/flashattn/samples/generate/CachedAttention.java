@@ -8,6 +8,7 @@ import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
+import org.flashattn.KvCacheBuilder;
 import org.flashattn.PreparedCall;
 import org.flashattn.Rotary;
 import org.flashattn.Tensor;
@@ -31,7 +32,7 @@ final class CachedAttention implements SelfAttention {
     this.stream = stream;
     this.config = config;
     this.capacity = capacity;
-    KvCache.Builder builder =
+    KvCacheBuilder builder =
         KvCache.builder(stream)
             .layers(config.layers())
             .heads(config.keyHeads())

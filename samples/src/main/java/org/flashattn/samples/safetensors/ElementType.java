@@ -6,7 +6,7 @@ import org.flashattn.DataType;
 
 /** The element types of the format, under the names that a header gives them. */
 public enum ElementType {
-  BOOL(1, null),
+  BOOL(1, DataType.BOOL),
   U8(1, DataType.UINT8),
   I8(1, DataType.INT8),
   F8_E4M3(1, DataType.E4M3),

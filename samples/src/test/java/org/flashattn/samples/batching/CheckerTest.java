@@ -6,6 +6,7 @@ import java.util.List;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
+import org.flashattn.KvCacheBuilder;
 import org.junit.jupiter.api.Test;
 
 class CheckerTest {
@@ -13,7 +14,7 @@ class CheckerTest {
   void noticesOneWrongToken() {
     try (DeviceStream stream = Device.cpu().newStream()) {
       SyntheticModel model = new SyntheticModel(stream, new Workload(1, 2, 1, 16, 8, 1), 32);
-      KvCache.Builder builder = KvCache.builder(stream).layers(1).heads(1).headSize(16).pages(1);
+      KvCacheBuilder builder = KvCache.builder(stream).layers(1).heads(1).headSize(16).pages(1);
       KvCache cache = builder.type(SyntheticModel.TYPE).build();
       Step step = new Step(stream, model, cache, 1, 8);
       Request request = new Request(cache.add(), new int[8]);

@@ -1,0 +1,128 @@
+package org.flashattn;
+
+import static java.util.Objects.requireNonNull;
+import static org.flashattn.CacheSettings.MAX_COUNT;
+import static org.flashattn.CacheSettings.requireWithin;
+
+/** The settings of a {@link KvCache}. Each method changes this builder, which is for one thread. */
+public final class KvCacheBuilder {
+  private static final int MAX_HEADS = 65_536;
+  private static final int MAX_HEAD_SIZE = 576;
+
+  private final DeviceStream stream;
+  private final CacheSettings settings = new CacheSettings();
+
+  KvCacheBuilder(DeviceStream stream) {
+    this.stream = stream;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param layers the model's number of attention layers
+   */
+  public KvCacheBuilder layers(int layers) {
+    settings.layers = requireWithin("layers", layers, 1, MAX_COUNT);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param heads the key heads of a layer
+   */
+  public KvCacheBuilder heads(int heads) {
+    settings.heads = requireWithin("heads", heads, 1, MAX_HEADS);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param headSize the channels of a key, 1 to 576
+   */
+  public KvCacheBuilder headSize(int headSize) {
+    settings.headSize = requireWithin("headSize", headSize, 1, MAX_HEAD_SIZE);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param valueSize the channels of a value; by default the head size
+   */
+  public KvCacheBuilder valueSize(int valueSize) {
+    settings.valueSize = requireWithin("valueSize", valueSize, 1, MAX_HEAD_SIZE);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param pageSize the tokens in a page; 16 by default
+   */
+  public KvCacheBuilder pageSize(int pageSize) {
+    settings.pageSize = requireWithin("pageSize", pageSize, 1, MAX_COUNT);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param pages how many pages there are, each with room in every layer
+   */
+  public KvCacheBuilder pages(int pages) {
+    settings.pages = requireWithin("pages", pages, 1, MAX_COUNT);
+    return this;
+  }
+
+  /**
+   * {@return this builder}
+   *
+   * @param type how keys and values are stored; any but INT32 and BOOL. The integer types need
+   *     {@link #quantization} in every layer, or {@link #dynamicScales}
+   */
+  public KvCacheBuilder type(DataType type) {
+    if (!requireNonNull(type, "type is null").isFloating() && !type.isQuantized()) {
+      throw new IllegalArgumentException(
+          "type is " + type + "; expected a floating-point or 8-bit one");
+    }
+    settings.type = type;
+    return this;
+  }
+
+  /**
+   * {@return this builder, with fixed scales for one layer of an 8-bit cache} Keep their tensors
+   * open while the cache is in use.
+   *
+   * @param layer the layer, from 0
+   * @param keys of shape [1, 1, heads or 1, head size or 1]
+   * @param values as keys, with the value size
+   */
+  public KvCacheBuilder quantization(int layer, Quantization keys, Quantization values) {
+    requireNonNull(values, "values is null");
+    settings.keyQuantizations.put(layer, requireNonNull(keys, "keys is null"));
+    settings.valueQuantizations.put(layer, values);
+    return this;
+  }
+
+  /**
+   * {@return this builder, with a scale for each token and head of an 8-bit cache} Any {@link
+   * Append} computes them. An unsigned type's zero point is the middle of its range.
+   */
+  public KvCacheBuilder dynamicScales() {
+    settings.dynamicScales = true;
+    return this;
+  }
+
+  /**
+   * {@return a cache with every page free, which is freed when it or the stream is closed}
+   *
+   * @throws IllegalStateException if a setting that has no default is missing
+   * @throws DeviceOutOfMemoryException if the device has no room for the pages
+   */
+  public KvCache build() {
+    settings.validate(stream.device());
+    return Allocations.allOrNone(stream, memory -> new KvCache(stream, settings, memory));
+  }
+}
