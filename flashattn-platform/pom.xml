@@ -31,6 +31,12 @@
       <groupId>org.flashattn</groupId>
       <artifactId>flashattn</artifactId>
       <version>${project.version}</version>
+      <classifier>linux-x86_64-sm80</classifier>
+    </dependency>
+    <dependency>
+      <groupId>org.flashattn</groupId>
+      <artifactId>flashattn</artifactId>
+      <version>${project.version}</version>
       <classifier>linux-x86_64-sm90</classifier>
     </dependency>
     <!-- Lets a program allocate a JavaCPP Pointer before its first call of flashattn. -->

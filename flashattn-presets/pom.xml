@@ -213,6 +213,22 @@
             </configuration>
           </execution>
           <execution>
+            <id>sm80</id>
+            <phase>process-classes</phase>
+            <goals>
+              <goal>jar</goal>
+            </goals>
+            <configuration>
+              <classifier>${flashattn.platform}-sm80</classifier>
+              <classesDirectory>${native.directory}/sm80</classesDirectory>
+              <archive>
+                <manifestEntries>
+                  <Automatic-Module-Name>org.flashattn.natives.sm80</Automatic-Module-Name>
+                </manifestEntries>
+              </archive>
+            </configuration>
+          </execution>
+          <execution>
             <id>sm90</id>
             <phase>process-classes</phase>
             <goals>
@@ -236,6 +252,7 @@
         <configuration>
           <additionalClasspathElements>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}.jar</element>
+            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm80.jar</element>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm90.jar</element>
           </additionalClasspathElements>
         </configuration>

@@ -20,8 +20,17 @@ GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
-# Decoding at head size 256 needs every register, and spills a few.
-TUNED_KERNELS = {"sm90": {r"forward_kernel.*Lb0E": "HGMMA", r"decode_kernel.*Li(64|128)E": "HMMA"}}
+# A kernel is plain if the last template argument of its configuration is false. Decoding at head
+# size 256 needs every register, and spills a few.
+FORWARD = r"\dforward_kernel.*Lb0EE"
+BACKWARD = r"\dbackward_kernel.*Lb0EE"
+DECODE = r"decode_kernel.*Li(64|128)E"
+TUNED_KERNELS = {
+    "sm80": {FORWARD: "HMMA", BACKWARD: "HMMA", DECODE: "HMMA"},
+    "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA"},
+}
+# Newer GPUs than it was compiled for run this plug-in from its PTX.
+WITH_PTX = "libflashattn_sm80.so"
 # ptxas 12.9 can encode a cp.async that has a cache policy with an odd descriptor register. The GPU
 # stops at it with an illegal instruction.
 MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
@@ -57,24 +66,27 @@ def check_portable(library: Path) -> Iterator[str]:
 
 
 def check_kernels(library: Path, tuned: dict[str, str]) -> Iterator[str]:
+    """A kernel comes once for each architecture that it was compiled for."""
     usage = output_of("cuobjdump", "--dump-resource-usage", library)
-    found = re.findall(r"Function (\S+):\s.*STACK:(\d+).*LOCAL:(\d+)", usage)
-    local_bytes = {name: int(stack) + int(local) for name, stack, local in found}
+    for name, stack, local in re.findall(r"Function (\S+):\s.*STACK:(\d+).*LOCAL:(\d+)", usage):
+        local_bytes = int(stack) + int(local)
+        if local_bytes and any(re.search(pattern, name) for pattern in tuned):
+            yield f"{name} has {local_bytes} bytes of spills or stack"
     parts = re.split(r"Function : (\S+)", output_of("cuobjdump", "--dump-sass", library))
-    code = dict(zip(parts[1::2], parts[2::2], strict=True))
-    for name, instructions in code.items():
-        if MISENCODED_COPY.search(instructions):
+    kernels = list(zip(parts[1::2], parts[2::2], strict=True))
+    for name, code in kernels:
+        if MISENCODED_COPY.search(code):
             yield f"{name} has a wrongly encoded cp.async"
     for pattern, instruction in tuned.items():
-        names = [name for name in code if re.search(pattern, name)]
-        if not names:
+        matching = [(name, code) for name, code in kernels if re.search(pattern, name)]
+        if not matching:
             yield f"has no kernel that matches {pattern}"
-        for name in names:
-            if local_bytes[name]:
-                yield f"{name} has {local_bytes[name]} bytes of spills or stack"
-            if instruction not in code[name]:
+        for name, code in matching:
+            if instruction not in code:
                 yield f"{name} has no {instruction}"
-        print(f"{library.name}: read {len(names)} kernels that match {pattern}")
+        print(f"{library.name}: read {len(matching)} kernels that match {pattern}")
+    if library.name == WITH_PTX and not output_of("cuobjdump", "--list-ptx", library).strip():
+        yield "has no PTX"
 
 
 def expected_libraries(plugins: list[str]) -> dict[str, dict[str, set[str]]]:
