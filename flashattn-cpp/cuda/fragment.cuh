@@ -27,6 +27,11 @@ FA_DEVICE float unpack_fp16(uint16_t bits) {
   return x;
 }
 
+template <Type kType>
+FA_DEVICE float unpack(uint16_t bits) {
+  return kType == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits);
+}
+
 // a * b + c on both halves.
 template <Type kType>
 FA_DEVICE uint32_t packed_fma(uint32_t a, uint32_t b, uint32_t c) {
@@ -77,14 +82,19 @@ struct Fragment {
     return max_across<4>(fmaxf(even, odd));
   }
 
-  // Sets the elements of row r to -inf outside the given columns, which may reach past either end.
+  // A bit for each of this lane's elements in a row that lie in the given columns, which may reach
+  // past either end.
+  FA_DEVICE static uint32_t bits_of(Range columns) {
+    static_assert(kPerRow <= 32);
+    return static_cast<uint32_t>(bits_before(columns.end) & ~bits_before(columns.begin));
+  }
+
+  // Sets the elements of row r to -inf outside the given columns.
   FA_DEVICE void keep_columns(int r, Range columns) {
-    const uint64_t kept = bits_before(columns.end) & ~bits_before(columns.begin);
+    const uint32_t kept = bits_of(columns);
 #pragma unroll
     for (int i = 0; i < kPerRow; ++i) {
-      if ((static_cast<uint32_t>(kept >> (i / 32 * 32)) & (1U << (i % 32))) == 0) {
-        at(r, i) = -kInfinity;
-      }
+      if ((kept & (1U << i)) == 0) at(r, i) = -kInfinity;
     }
   }
 
@@ -95,9 +105,7 @@ struct Fragment {
   }
 
  private:
-  // A bit for each of this lane's elements in a row that lie left of `column`.
   FA_DEVICE static uint64_t bits_before(int column) {
-    static_assert(kPerRow < 64);
     const unsigned span = clamped(column - 2 * (lane_index() % 4), 0, kColumns);
     return (uint64_t{1} << (span / 8 * 2 + lesser(span % 8, 2U))) - 1;
   }
@@ -119,6 +127,28 @@ FA_DEVICE void store_row(const PackedFragment<32>& packed, int r, uint16_t* row,
   trade(pairs.x, pairs.z, 2);
   trade(pairs.y, pairs.w, 2);
   store_if(8 * part < columns, row + 8 * part, pairs);
+}
+
+// Scales and rounds a fragment, and writes as many rows and columns of it as exist. `first` is the
+// place of its first element.
+template <Type kType, int kColumns>
+FA_DEVICE void store_fragment(const Fragment<kColumns>& f, float factor, uint16_t* first,
+                              int64_t row_stride, int rows, int columns) {
+  const int row = fragment_row(0);
+#pragma unroll
+  for (int column = 0; column < kColumns; column += 32) {
+    PackedFragment<32> piece;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float* pair = &f.x[column / 2 + 2 * i];
+      piece.x[i] = pack<kType>(pair[0] * factor, pair[1] * factor);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      store_row(piece, r, first + (row + 8 * r) * row_stride + column,
+                row + 8 * r < rows ? columns - column : 0);
+    }
+  }
 }
 
 }  // namespace flashattn::cuda

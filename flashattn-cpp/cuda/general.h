@@ -9,4 +9,11 @@ void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan);
 
 void run_general(const Queue& queue, const Attention& a, Workspace workspace);
 
+// After any forward kernel has written lse.
+void write_probs(const Queue& queue, const Attention& a);
+
+void plan_general_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);
+
+void run_general_backward(const Queue& queue, const Backward& call, Workspace workspace);
+
 }  // namespace flashattn::cuda

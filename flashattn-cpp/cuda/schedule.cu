@@ -1,30 +1,14 @@
 #include <cinttypes>
 
+#include "cuda/block.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/schedule.h"
-#include "cuda/warp.cuh"
 
 namespace flashattn::cuda {
 namespace {
 
 constexpr int kThreads = 256;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
-
-// Returns the sum of x over the threads up to this one, and sets `total` to that over all.
-FA_DEVICE int64_t block_running_sum(int64_t x, int64_t& total) {
-  __shared__ int64_t warp_sums[kThreads / kLanes];
-  x = running_sum(x);
-  const int warp = warp_index();
-  __syncthreads();
-  if (lane_index() == kLanes - 1) warp_sums[warp] = x;
-  __syncthreads();
-  total = 0;
-  for (int w = 0; w < kThreads / kLanes; ++w) {
-    if (w == warp) x += total;
-    total += warp_sums[w];
-  }
-  return x;
-}
 
 // The warps check the pages of the block's sequences, the first of which is `first`.
 FA_DEVICE void check_all_pages(const Attention& a, int first, Sequence& own) {
@@ -57,7 +41,7 @@ __global__ void __launch_bounds__(kThreads)
     if (a.pages) check_all_pages(a, first, sequence);
     int64_t total = 0;
     const int64_t through =
-        before + block_running_sum(ceil_div(sequence.q_len, tiling.rows), total);
+        before + block_running_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
     before += total;
     if (b >= a.batch) continue;
     tiling.sequences[b] = sequence;

@@ -31,14 +31,82 @@ struct Slope {
   }
 };
 
+// What products are multiplied by on their way into tanh.
+FA_DEVICE float softcap_argument(float factor, float softcap) {
+  return __fdividef(0.25F * factor, 0.25F * softcap);  // its divisor has to be under 2^126
+}
+
 // Makes scores of row r's products, which `factor` scales to natural units.
 template <int kColumns>
 FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
-  const float inner =
-      __fdividef(0.25F * factor, 0.25F * softcap);  // its divisor has to be under 2^126
+  const float inner = softcap_argument(factor, softcap);
 #pragma unroll
   for (int i = 0; i < products.kPerRow; ++i) {
     products.at(r, i) = softcap * kLog2E * fast_tanh(products.at(r, i) * inner);
+  }
+}
+
+// Forward has queries in a fragment's rows and keys in its columns, and backward the reverse.
+enum class Across { kKeys, kQueries };
+
+// Where a fragment's row lies in bias and mask. Tokens count from their sequence's first.
+struct RowPlace {
+  int batch;
+  int head;
+  int row;
+  int first_column;
+  Range visible;  // the columns that the band leaves; no others are read
+};
+
+// Replaces each score x with change(x, its element of the tensor, or 0 if it is not visible).
+// place(r) is the RowPlace of the lane's row r.
+template <class Element, Across kAcross, int kRows, int kColumns, class Place, class Change>
+FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Place& place,
+                       const Change& change) {
+  const int64_t down = kAcross == Across::kKeys ? tensor.token_stride : tensor.channel_stride;
+  const int64_t step = kAcross == Across::kKeys ? tensor.channel_stride : tensor.token_stride;
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    const RowPlace at = place(r);
+    const uint32_t visible =
+        scores.bits_of({at.visible.begin - at.first_column, at.visible.end - at.first_column});
+    const Element* next = static_cast<const Element*>(tensor.data) +
+                          tensor.offset(at.batch, 0, at.head) + at.row * down +
+                          (at.first_column + 2 * (lane_index() % 4)) * step;
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      scores.at(r, i) = change(scores.at(r, i), load_if((visible & (1U << i)) != 0, next));
+      next += i % 2 == 0 ? step : 7 * step;
+    }
+  }
+}
+
+// Both take any strides, and change the lane's first kRows rows. kType is that of q.
+template <Type kType, Across kAcross, int kRows = 2, int kColumns, class Place>
+FA_DEVICE void add_bias(Fragment<kColumns>& scores, const Rows& bias, const Place& place) {
+  if (bias.type == Type::kFp32) {
+    combine<uint32_t, kAcross, kRows>(scores, bias, place, [](float x, uint32_t bits) {
+      return fmaf(__uint_as_float(bits), kLog2E, x);
+    });
+  } else {
+    combine<uint16_t, kAcross, kRows>(scores, bias, place, [](float x, uint32_t bits) {
+      return fmaf(unpack<kType>(bits), kLog2E, x);
+    });
+  }
+}
+
+template <Across kAcross, int kRows = 2, int kColumns, class Place>
+FA_DEVICE void apply_mask(Fragment<kColumns>& scores, const Rows& mask, const Place& place) {
+  combine<uint8_t, kAcross, kRows>(
+      scores, mask, place, [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+}
+
+// Adds a bias that has been read as a fragment.
+template <Type kType, int kColumns>
+FA_DEVICE void add_bias(Fragment<kColumns>& scores, const PackedFragment<kColumns>& bias) {
+#pragma unroll
+  for (int i = 0; i < 2 * scores.kPerRow; ++i) {
+    scores.x[i] = fmaf(unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)), kLog2E, scores.x[i]);
   }
 }
 
@@ -59,5 +127,17 @@ struct WithSink {
     lse = top + __logf(sum);
   }
 };
+
+// Writes row_max and row_sum if `wanted`, from the largest of a row's scores and the sum of
+// 2^(score - that).
+FA_DEVICE void store_statistics(bool wanted, const Attention& a, int b, int token, int head,
+                                float largest, float sum) {
+  const float sink = a.sinks ? a.sinks[head] : -kInfinity;
+  const float keys = __fmul_rn(largest, kLn2);
+  const float top = fmaxf(keys, sink);
+  const float total = sum * __expf(keys - subtrahend(top)) + __expf(sink - subtrahend(top));
+  store_if(wanted, static_cast<float*>(a.row_max.data) + a.row_max.offset(b, token, head), top);
+  store_if(wanted, static_cast<float*>(a.row_sum.data) + a.row_sum.offset(b, token, head), total);
+}
 
 }  // namespace flashattn::cuda

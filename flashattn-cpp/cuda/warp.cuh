@@ -43,10 +43,11 @@ FA_DEVICE float largest_magnitude(float x) {
 }
 
 // The sum over the lanes up to this one.
-FA_DEVICE int64_t running_sum(int64_t x) {
+template <class Number>
+FA_DEVICE Number running_sum(Number x) {
 #pragma unroll
   for (int step = 1; step < kLanes; step *= 2) {
-    const int64_t below = __shfl_up_sync(kAllLanes, x, step);
+    const Number below = __shfl_up_sync(kAllLanes, x, step);
     if (lane_index() >= step) x += below;
   }
   return x;
@@ -67,8 +68,29 @@ FA_DEVICE void store_if(bool condition, void* address, uint4 x) {
                  "r"(x.w));
 }
 
+// Likewise reads an unsigned number that no kernel of this call writes, or else gives 0.
+template <class Element>
+FA_DEVICE uint32_t load_if(bool condition, const Element* address) {
+  uint32_t x = 0;
+#define FA_LOAD(type)                                                              \
+  asm("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.nc." type " %0, [%2]; }" \
+      : "+r"(x)                                                                    \
+      : "r"(static_cast<int>(condition)), "l"(address))
+  if constexpr (sizeof(Element) == 1) FA_LOAD("u8");
+  if constexpr (sizeof(Element) == 2) FA_LOAD("u16");
+  if constexpr (sizeof(Element) == 4) FA_LOAD("u32");
+#undef FA_LOAD
+  return x;
+}
+
 FA_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Unlike fminf, it keeps a NaN.
+FA_DEVICE float at_most(float x, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
   return x;
 }
 

@@ -1,0 +1,165 @@
+// Backward's arithmetic between the products, for a warp's 16 keys. Fragments have those keys in
+// their rows and queries in their columns. Rows of q, d_out, k and v that do not exist have to be 0.
+#pragma once
+
+#include "cuda/backward/work.h"
+#include "cuda/dropout.cuh"
+
+namespace flashattn::cuda {
+
+// Where a fragment's columns lie.
+struct QueryColumns {
+  int head;
+  int first;            // a multiple of 16
+  const float* lse;     // their row terms, in shared memory
+  const float* deltas;
+};
+
+template <Type kType, bool kFeatured>
+class KeyRows {
+ public:
+  // `first_key` is a multiple of 16, and may lie past the sequence's end.
+  FA_DEVICE KeyRows(const BackwardWork& work, const KeyJob& job, int first_key)
+      : work_(work), job_(job), first_key_(first_key) {
+    const Sequence sequence = job.sequence;
+    const Range all = first_key + kWarpRows <= sequence.k_len
+                          ? sequence.queries_of_all({first_key, first_key + kWarpRows})
+                          : Range{0, 0};
+    unmasked_ = {uniform(all.begin), uniform(all.end)};
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int key = first_key + fragment_row(r);
+      const Range queries = sequence.queries_of(key);
+      visible_[r] = {queries.begin, key < sequence.k_len ? queries.end : 0};
+    }
+  }
+
+  // Does what needs only k * q^T, so that it can overlap the product v * d_out^T.
+  template <int kColumns>
+  FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
+    if constexpr (!kFeatured) {
+      with_terms(scores, at.lse, [&](int i, float lse) {
+        scores.x[i] = fmaf(scores.x[i], work_.scale_log2, -lse);
+      });
+      mask(scores, at.first);
+#pragma unroll
+      for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = fast_exp2(scores.x[i]);
+    }
+  }
+
+  // Leaves P, less what is dropped, in `scores`, and turns v * d_out^T into dS. Neither has the
+  // scale or dropout's gain for dv yet.
+  template <int kColumns>
+  FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
+                        QueryColumns at) const {
+    if constexpr (!kFeatured) {
+      differentiate(scores, gradients, at.deltas);
+    } else {
+      // Options need further registers, and so go a piece at a time.
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kPieceColumns) {
+        Piece x;
+        Piece dx;
+#pragma unroll
+        for (int i = 0; i < kPieceSize; ++i) {
+          x.x[i] = scores.x[column / 2 + i];
+          dx.x[i] = gradients.x[column / 2 + i];
+        }
+        finish_piece(x, dx, {at.head, at.first + column, at.lse + column, at.deltas + column});
+#pragma unroll
+        for (int i = 0; i < kPieceSize; ++i) {
+          scores.x[column / 2 + i] = x.x[i];
+          gradients.x[column / 2 + i] = dx.x[i];
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kPieceColumns = 32;
+  static constexpr int kPieceSize = kPieceColumns / 2;
+  using Piece = Fragment<kPieceColumns>;
+
+  FA_DEVICE void finish_piece(Piece& x, Piece& dx, QueryColumns at) const {
+    const Attention& a = work_.call.a;
+    Piece slope;  // of the softcap
+    if (a.softcap > 0) {
+      const float inner = softcap_argument(a.scale, a.softcap);
+#pragma unroll
+      for (int i = 0; i < kPieceSize; ++i) {
+        const float t = fast_tanh(x.x[i] * inner);
+        x.x[i] = a.softcap * kLog2E * t;
+        slope.x[i] = fmaf(-t, t, 1);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPieceSize; ++i) {
+        x.x[i] *= work_.scale_log2;
+        slope.x[i] = 1;
+      }
+    }
+    const auto place = [&](int r) {
+      return RowPlace{job_.batch, at.head, first_key_ + fragment_row(r), at.first, visible_[r]};
+    };
+    if (a.alibi) {
+      const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
+      const Slope alibi{a.alibi[at.head] * kLog2E, place(0).row - diagonal};
+#pragma unroll
+      for (int r = 0; r < 2; ++r) alibi.apply(x, r, at.first - 8 * r);
+    }
+    if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
+    if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
+    mask(x, at.first);
+    // Where scores are huge, as under a bias of -1e9, lse's rounding may exceed any weight's range.
+    with_terms(x, at.lse, [&](int i, float lse) {
+      x.x[i] = fast_exp2(at_most(x.x[i] - lse, 0));
+      slope.x[i] *= x.x[i];
+    });
+    if (a.dropout) {
+      const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
+      for_each_draw<Across::kQueries, kPieceColumns>(
+          a.dropout, nonce, first_key_, at.first, [&](int i, bool kept) {
+            x.x[i] = kept ? x.x[i] : 0.0F;
+            dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
+          });
+    }
+    differentiate(slope, dx, at.deltas);
+  }
+
+  template <int kColumns>
+  FA_DEVICE static void differentiate(Fragment<kColumns>& weights, Fragment<kColumns>& gradients,
+                                      const float* deltas) {
+    with_terms(gradients, deltas, [&](int i, float delta) {
+      gradients.x[i] = weights.x[i] * (gradients.x[i] - delta);
+    });
+  }
+
+  // Calls use(i, the term of x[i]'s column).
+  template <int kColumns, class Use>
+  FA_DEVICE static void with_terms(const Fragment<kColumns>&, const float* terms, const Use& use) {
+    const float2* own = reinterpret_cast<const float2*>(terms) + lane_index() % 4;
+#pragma unroll
+    for (int group = 0; group < kColumns / 8; ++group) {
+      const float2 pair = own[4 * group];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) use(4 * group + i, i % 2 == 0 ? pair.x : pair.y);
+    }
+  }
+
+  template <int kColumns>
+  FA_DEVICE void mask(Fragment<kColumns>& scores, int first) const {
+    if (unmasked_.begin <= first && first + kColumns <= unmasked_.end) return;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      scores.keep_columns(r, {visible_[r].begin - first, visible_[r].end - first});
+    }
+  }
+
+  const BackwardWork& work_;
+  const KeyJob& job_;
+  const int first_key_;
+  Range unmasked_;    // the queries that see all 16 keys
+  Range visible_[2];  // those that see the lane's two
+};
+
+}  // namespace flashattn::cuda
