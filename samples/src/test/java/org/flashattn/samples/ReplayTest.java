@@ -56,6 +56,72 @@ class ReplayTest {
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
+  void hidesKeysByChunkMaskAndBias(Device device) throws IOException {
+    assertOutput(device, dense().option("chunk", "2"), 2, 2, 6, 6);
+    FileBuilder masked = dense().tensor("mask", "BOOL", new byte[] {1, 1, 1, 0}, 1, 1, 1, 4);
+    assertOutput(device, masked, 3, 3, 3, 3);
+    float[] bias = {(float) Math.log(3), Float.NEGATIVE_INFINITY, 0, 0};
+    assertOutput(device, masked.floats("bias", bias, 1, 1, 1, 4), 2, 2, 2, 2);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void returnsStatisticsAndProbabilities(Device device) throws IOException {
+    FileBuilder file = layer(4, 1, 1).longs("cu_q", 0, 1, 4).longs("cu_k", 0, 2, 4);
+    assertOutput(device, file.option("stats", "True").option("probs", "True"), 2, 6, 6, 6);
+    assertResult("row_max", 1, 1, 1, 1);
+    assertResult("row_sum", 2, 2, 2, 2);
+    assertResult("probs", .5f, .5f, 0, 0, 0, 0, .5f, .5f, .5f, .5f, .5f, .5f);
+    assertOutput(device, dense().longs("k_len", 1).option("probs", "True"), 1, 1, 1, 1);
+    assertResult("probs", 1, 1, 1, 1);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void takesSeedsAndOffsetsAsSignedOrUnsigned(Device device) throws IOException {
+    String ones = Long.toUnsignedString(-1);
+    float[] probs = dropped(device, "-1", "-1");
+    assertThat(probs).containsOnly(0.25f, -0.25f);
+    assertThat(dropped(device, ones, ones)).isEqualTo(probs);
+    assertThat(dropped(device, Long.toString(Long.MAX_VALUE), ones)).isNotEqualTo(probs);
+    assertThat(dropped(device, ones, Long.toString(Long.MAX_VALUE))).isNotEqualTo(probs);
+  }
+
+  private float[] dropped(Device device, String seed, String offset) throws IOException {
+    FileBuilder file =
+        dense().option("dropout", "0.5").option("probs", "true").option("scale", "0");
+    replay(device, file.option("seed", seed).option("offset", offset));
+    float[] probs = result("probs");
+    for (int i = 0; i < probs.length; i++) {
+      probs[i] = Math.round(probs[i] * 1024) / 1024f;
+    }
+    return probs;
+  }
+
+  /** Each of two heads has two tokens, so dS = (d_out * (v - out) + d_lse) / 2. */
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void runsBackwardHeadsFirst(Device device) throws IOException {
+    FileBuilder file = layer(1, 2, 2, 1).option("layout", "bhsd").option("deterministic", "True");
+    assertOutput(device, file.floats("d_out", new float[] {1, 3, 5, 7}, 1, 2, 2, 1), 2, 2, 6, 6);
+    assertResult("dq", 0, 0, 0, 0);
+    assertResult("dk", -2, 2, -6, 6);
+    assertResult("dv", 2, 2, 6, 6);
+    replay(device, file.floats("d_lse", new float[] {2, 4, 6, 8}, 1, 2, 2));
+    assertResult("dq", 2, 4, 6, 8);
+    assertResult("dk", 1, 5, 1, 13);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void givesTheGradientOfSinks(Device device) throws IOException {
+    FileBuilder file = dense().floats("sinks", new float[] {1}, 1);
+    replay(device, file.floats("d_out", new float[] {1, 1, 1, 1}, 1, 4, 1, 1));
+    assertResult("d_sinks", -4 * 0.2f * 3.2f);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
   void readsPagedAndQuantisedCaches(Device device) throws IOException {
     FileBuilder file = new FileBuilder().floats("q", new float[2], 1, 1, 1, 2);
     file.floats("k", new float[6], 3, 1, 1, 2)
@@ -79,8 +145,7 @@ class ReplayTest {
     file.floats("cos", new float[] {1, 0}, 2, 1).floats("sin", new float[] {0, 1}, 2, 1);
     assertRefused(file, "'rotary' is missing");
 
-    Path input = file.option("rotary", "halves").save(folder.resolve("layer"));
-    Run.of("replay", "--device", device, "--out", out(), input).assertSucceeded();
+    replay(device, file.option("rotary", "halves"));
     assertThat(result("q")).containsExactly(-2, 1);
     assertThat(result("k")).containsExactly(0, 0, -2, 1);
     assertThat(result("v")).containsExactly(0, 0, 1, 2);
@@ -101,6 +166,11 @@ class ReplayTest {
     "causal,maybe",
     "scale,nan",
     "diagonal,1.5",
+    "chunk,4294967297",
+    "seed,18446744073709551616",
+    "offset,-9223372036854775809",
+    "seed,1",
+    "offset,1",
     "layout,sbhd",
     "op,sort",
     "cache,uint4"
@@ -116,6 +186,10 @@ class ReplayTest {
     assertRefused(new FileBuilder().longs("query", 1), "'q' is missing; the file has [query]");
     assertRefused(layer(4, 1, 1).longs("cu_q", 0, 2, 4).longs("cu_k", 0, 5, 4), "cu_k");
     assertRefused(layer(4, 1, 1).option("layout", "bhsd"), "layout");
+    assertRefused(dense().floats("mask", new float[1], 1, 1, 1, 1), "'mask' has type F32");
+    assertRefused(dense().floats("d_lse", new float[4], 1, 4, 1), "'d_out' is missing");
+    assertRefused(dense().floats("d_out", new float[2], 1, 2, 1, 1), "d_out");
+    assertRefused(dense().longs("k_len", Integer.MAX_VALUE).option("probs", "true"), "k_len");
   }
 
   @Test
@@ -148,9 +222,18 @@ class ReplayTest {
   }
 
   private void assertOutput(Device device, FileBuilder file, float... expected) throws IOException {
-    Run.of("replay", "--device", device, "--out", out(), file.save(folder.resolve("layer")))
+    replay(device, file);
+    assertResult("out", expected);
+  }
+
+  private void replay(Device device, FileBuilder file) throws IOException {
+    Path input = file.save(folder.resolve("layer"));
+    Run.of("replay", "--device", device, "--backend", device.backend(), "--out", out(), input)
         .assertSucceeded();
-    assertThat(result("out")).containsExactly(expected, within(1e-5f));
+  }
+
+  private void assertResult(String name, float... expected) throws IOException {
+    assertThat(result(name)).as(name).containsExactly(expected, within(1e-5f));
   }
 
   /** Also checks that the refusal removes an earlier result. */

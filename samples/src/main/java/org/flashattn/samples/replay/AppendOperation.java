@@ -80,7 +80,7 @@ final class AppendOperation implements Operation {
   private record Rotation(boolean interleaved, Input cos, Input sin, int start) {
     static Optional<Rotation> of(Request request) {
       Optional<String> form = request.choice("rotary", List.of("interleaved", "halves"));
-      Optional<Long> start = request.integer("rotary_start");
+      Optional<Integer> start = request.smallInteger("rotary_start");
       Optional<Input> cos = request.optionalTensor("cos", FP32);
       Optional<Input> sin = request.optionalTensor("sin", FP32);
       if (form.isEmpty()) {
@@ -91,17 +91,12 @@ final class AppendOperation implements Operation {
         }
         return Optional.empty();
       }
-      long channel = start.orElse(0L);
-      if (channel != (int) channel) {
-        throw new IllegalArgumentException(
-            "option 'rotary_start' is '" + channel + "'; expected a channel of the keys");
-      }
       return Optional.of(
           new Rotation(
               form.get().equals("interleaved"),
               request.tensor("cos", FP32),
               request.tensor("sin", FP32),
-              (int) channel));
+              start.orElse(0)));
     }
 
     Rotary load(DeviceStream stream) throws IOException {

@@ -1,37 +1,60 @@
 package org.flashattn.samples.replay;
 
+import static org.flashattn.samples.replay.Request.BOOLEANS;
 import static org.flashattn.samples.replay.Request.FLOATS;
 import static org.flashattn.samples.replay.Request.FP32;
 import static org.flashattn.samples.replay.Request.INTEGERS;
 
 import java.io.IOException;
+import java.util.Arrays;
+import java.util.HashMap;
 import java.util.Map;
+import java.util.Optional;
 import org.flashattn.Attention;
+import org.flashattn.AttentionGradients;
 import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
+import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 import org.flashattn.samples.replay.Request.Input;
 
-/** {@code op: attention}. */
+/** {@code op: attention}: forward and, if the file has {@code d_out}, backward. */
 final class AttentionOperation implements Operation {
   private final Input q;
   private final Cache cache;
+  private final Sequences sequences;
   private final Extras<AttentionInputs> extras;
+  private final boolean hasSinks;
+  private final Optional<Input> outputGradient;
+  private final Optional<Input> lseGradient;
   private final Attention attention;
+  private final boolean statistics;
+  private final boolean probabilities;
   private final Layout layout;
 
   AttentionOperation(Request request) {
     q = request.tensor("q", FLOATS);
     cache = Cache.of(request);
     extras = new Extras<>(request);
-    extras.take("cu_q", INTEGERS, AttentionInputs::queryOffsets);
-    extras.take("cu_k", INTEGERS, AttentionInputs::keyOffsets);
-    extras.take("k_len", INTEGERS, AttentionInputs::keyLengths);
-    extras.take("page_table", INTEGERS, AttentionInputs::pageTable);
+    sequences =
+        new Sequences(
+            extras.take("cu_q", INTEGERS, AttentionInputs::queryOffsets),
+            extras.take("cu_k", INTEGERS, AttentionInputs::keyOffsets),
+            extras.take("k_len", INTEGERS, AttentionInputs::keyLengths),
+            extras.take("page_table", INTEGERS, AttentionInputs::pageTable));
+    extras.take("bias", FLOATS, AttentionInputs::bias);
+    extras.take("mask", BOOLEANS, AttentionInputs::mask);
     extras.take("alibi", FP32, AttentionInputs::alibi);
-    extras.take("sinks", FP32, AttentionInputs::sinks);
+    hasSinks = extras.take("sinks", FP32, AttentionInputs::sinks).isPresent();
+    outputGradient = request.optionalTensor("d_out", FLOATS);
+    lseGradient = request.optionalTensor("d_lse", FP32);
+    if (lseGradient.isPresent() && outputGradient.isEmpty()) {
+      throw new IllegalArgumentException("tensor 'd_out' is missing; expected it with d_lse");
+    }
     attention = takeOptions(request);
+    statistics = request.flag("stats");
+    probabilities = request.flag("probs");
     layout = Layout.of(request);
   }
 
@@ -41,20 +64,93 @@ final class AttentionOperation implements Operation {
     attention = request.integer("diagonal").map(attention::diagonal).orElse(attention);
     attention = request.integer("window_left").map(attention::windowLeft).orElse(attention);
     attention = request.integer("window_right").map(attention::windowRight).orElse(attention);
+    attention = request.smallInteger("chunk").map(attention::chunk).orElse(attention);
     attention = request.number("softcap").map(attention::softcap).orElse(attention);
+    attention = takeDropout(request, attention);
+    attention = request.flag("deterministic") ? attention.deterministic() : attention;
     return request.flag("batch_invariant") ? attention.batchInvariant() : attention;
+  }
+
+  private static Attention takeDropout(Request request, Attention attention) {
+    Optional<Double> share = request.number("dropout");
+    Optional<Long> seed = request.bits("seed");
+    Optional<Long> offset = request.bits("offset");
+    if (share.isPresent()) {
+      return attention.dropout(share.get(), seed.orElse(0L), offset.orElse(0L));
+    }
+    if (seed.isPresent() || offset.isPresent()) {
+      throw new IllegalArgumentException(
+          "option 'dropout' is missing; expected it with '%s'"
+              .formatted(seed.isPresent() ? "seed" : "offset"));
+    }
+    return attention;
   }
 
   @Override
   public Map<String, Tensor> run(DeviceStream stream) throws IOException {
-    AttentionInputs inputs =
-        AttentionInputs.of(
-            layout.load(q, stream),
-            layout.load(cache.keys().data(), stream),
-            layout.load(cache.values().data(), stream));
+    Tensor queries = layout.load(q, stream);
+    Tensor keys = layout.load(cache.keys().data(), stream);
+    Tensor values = layout.load(cache.values().data(), stream);
+    AttentionInputs inputs = extras.addTo(AttentionInputs.of(queries, keys, values), stream);
     inputs = cache.keys().loadQuantization(stream).map(inputs::keyQuantization).orElse(inputs);
     inputs = cache.values().loadQuantization(stream).map(inputs::valueQuantization).orElse(inputs);
-    AttentionResult result = attention.forward(stream, extras.addTo(inputs, stream));
-    return Map.of("out", layout.swap(result.output()), "lse", layout.swap(result.lse()));
+    attention.explain(stream, inputs); // Refuses bad shapes before they size the results.
+
+    AttentionResult result = allocateResult(stream, queries, keys, values);
+    attention.forward(stream, inputs, result);
+    Map<String, Tensor> results = new HashMap<>();
+    name(result, results);
+    if (outputGradient.isPresent()) {
+      name(attention.backward(stream, inputs, result, loadGradient(stream)), results);
+    }
+    return results;
+  }
+
+  private AttentionResult allocateResult(
+      DeviceStream stream, Tensor queries, Tensor keys, Tensor values) throws IOException {
+    long[] shape = queries.shape();
+    long[] rows = Arrays.copyOf(shape, shape.length - 1);
+    shape[rows.length] = values.size(-1) * (values.type() == DataType.UINT4X2 ? 2 : 1);
+    AttentionResult result =
+        AttentionResult.of(
+            stream.tensor(queries.type(), shape), stream.tensor(DataType.FP32, rows));
+    if (statistics) {
+      result =
+          result.withStatistics(
+              stream.tensor(DataType.FP32, rows), stream.tensor(DataType.FP32, rows));
+    }
+    if (probabilities) {
+      long[] scores = sequences.shapeOfScores(stream, queries, keys);
+      result = result.withProbabilities(stream.tensor(queries.type(), scores));
+    }
+    return result;
+  }
+
+  private AttentionResult loadGradient(DeviceStream stream) throws IOException {
+    Tensor dOut = layout.load(outputGradient.orElseThrow(), stream);
+    return lseGradient.isPresent()
+        ? AttentionResult.of(dOut, layout.loadStatistic(lseGradient.get(), stream))
+        : AttentionResult.of(dOut);
+  }
+
+  private void name(AttentionResult result, Map<String, Tensor> results) {
+    results.put("out", layout.swap(result.output()));
+    results.put("lse", layout.swap(result.lse()));
+    if (statistics) {
+      results.put("row_max", layout.swap(result.rowMax()));
+      results.put("row_sum", layout.swap(result.rowSum()));
+    }
+    if (probabilities) {
+      results.put("probs", result.probabilities());
+    }
+  }
+
+  private void name(AttentionGradients gradients, Map<String, Tensor> results) {
+    results.put("dq", layout.swap(gradients.q()));
+    results.put("dk", layout.swap(gradients.k()));
+    results.put("dv", layout.swap(gradients.v()));
+    if (hasSinks) {
+      results.put("d_sinks", gradients.sinks());
+    }
   }
 }

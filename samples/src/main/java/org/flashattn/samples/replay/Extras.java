@@ -3,6 +3,7 @@ package org.flashattn.samples.replay;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import java.util.function.BiFunction;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
@@ -20,8 +21,11 @@ final class Extras<T> {
     this.request = request;
   }
 
-  void take(String name, List<ElementType> types, BiFunction<T, Tensor, T> add) {
-    request.optionalTensor(name, types).ifPresent(input -> present.add(new Extra<>(input, add)));
+  /** Returns the tensor, if the file has it. */
+  Optional<Input> take(String name, List<ElementType> types, BiFunction<T, Tensor, T> add) {
+    Optional<Input> taken = request.optionalTensor(name, types);
+    taken.ifPresent(input -> present.add(new Extra<>(input, add)));
+    return taken;
   }
 
   /** Loads the tensors, and returns the inputs with them. */

@@ -14,10 +14,19 @@ record Layout(boolean headsFirst) {
 
   /** Loads a tensor and views it in the library's order. */
   Tensor load(Input input, DeviceStream stream) throws IOException {
-    if (headsFirst && input.stored().shape().size() != 4) {
+    return load(input, stream, List.of("batch", "heads", "tokens", "head size"));
+  }
+
+  /** As {@link #load}, for a tensor with one number for each query and head. */
+  Tensor loadStatistic(Input input, DeviceStream stream) throws IOException {
+    return load(input, stream, List.of("batch", "heads", "tokens"));
+  }
+
+  private Tensor load(Input input, DeviceStream stream, List<String> axes) throws IOException {
+    if (headsFirst && input.stored().shape().size() != axes.size()) {
       throw new IllegalArgumentException(
-          "tensor '%s' has shape %s; with layout bhsd, expected [batch, heads, tokens, head size]"
-              .formatted(input.stored().name(), input.stored().shape()));
+          "tensor '%s' has shape %s; with layout bhsd, expected %s"
+              .formatted(input.stored().name(), input.stored().shape(), axes));
     }
     return swap(input.load(stream));
   }

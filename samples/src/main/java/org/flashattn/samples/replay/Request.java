@@ -35,6 +35,7 @@ final class Request {
           ElementType.F8_E4M3,
           ElementType.F8_E5M2);
   static final List<ElementType> INTEGERS = List.of(ElementType.I32, ElementType.I64);
+  static final List<ElementType> BOOLEANS = List.of(ElementType.BOOL);
 
   /** Metadata with which savers name their framework, as in {@code format: pt}. */
   private static final String FRAMEWORK = "format";
@@ -79,6 +80,18 @@ final class Request {
 
   Optional<Long> integer(String name) {
     return option(name, "a 64-bit whole number", text -> new BigDecimal(text).longValueExact());
+  }
+
+  Optional<Integer> smallInteger(String name) {
+    return option(name, "a 32-bit whole number", text -> new BigDecimal(text).intValueExact());
+  }
+
+  /** Takes 64 bits written as a signed number or as an unsigned one. */
+  Optional<Long> bits(String name) {
+    return option(
+        name,
+        "a whole number from -2^63 to 2^64 - 1",
+        text -> text.startsWith("-") ? Long.parseLong(text) : Long.parseUnsignedLong(text));
   }
 
   Optional<Double> number(String name) {
