@@ -19,15 +19,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-Call = Callable[[], object]
+Call = Callable[..., object]
 Record = dict[str, Any]
 
 CALLS_PER_GRAPH, DECODING_CALLS_PER_GRAPH = 4, 16
+NO_GRAPH = 0  # For calls that go through autograd or the random generator.
+BACKWARD_WORK = 2.5  # Five matrix products to forward's two.
 ROTATED_BYTES = 2**29  # Decoding takes turns on caches of this size together, to exceed L2.
 GPU_ROUNDS, PAUSE_SECONDS, BURST_MS = 3, 0.1, 20
 CPU_ROUNDS, CPU_ROUND_SECONDS = 5, 0.4
@@ -68,7 +70,7 @@ class Row:
     """`calls` makes the inputs, and returns for each peer the ways in which it can do the work."""
 
     name: str
-    work: int
+    work: float
     calls: Callable[[], dict[str, list[Call]]]
     unit: str = "TF"
     calls_per_graph: int = CALLS_PER_GRAPH
@@ -83,19 +85,50 @@ def random_inputs(shape: Shape, dtype: str) -> list[Any]:
     ]
 
 
-def attend(backend: str, q: Any, k: Any, v: Any, causal: bool) -> object:
+def attend(backend: str, q: Any, k: Any, v: Any, causal: bool, **options: Any) -> Any:
     """Takes heads-first views."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
     grouped = q.size(1) != k.size(1)
     with sdpa_kernel(getattr(SDPBackend, backend)):
-        return scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
+        return scaled_dot_product_attention(
+            q, k, v, is_causal=causal, enable_gqa=grouped, **options
+        )
 
 
 def dense_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
     q, k, v = (tensor.transpose(1, 2) for tensor in random_inputs(shape, dtype))
     return {peer: [partial(attend, name, q, k, v, shape.causal)] for peer, name in backends.items()}
+
+
+def option_calls(shape: Shape, option: str) -> dict[str, list[Call]]:
+    """A bias that the batch shares, which only cuDNN takes, or dropout of a tenth."""
+    import torch
+
+    plain = dense_calls(shape, "bfloat16", **GPU_PEERS)
+    if option == "dropout":
+        return {peer: [partial(call, dropout_p=0.1)] for peer, (call,) in plain.items()}
+    bias = torch.randn(1, shape.query_heads, shape.length, shape.length, dtype=torch.bfloat16)
+    return {"cudnn": [partial(plain["cudnn"][0], attn_mask=bias)]}
+
+
+def backward_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
+    """Runs each peer's forward once, at its first call."""
+    import torch
+
+    leaves = [tensor.requires_grad_() for tensor in random_inputs(shape, dtype)]
+    q, k, v = (tensor.transpose(1, 2) for tensor in leaves)
+    d_out = torch.randn_like(leaves[0]).transpose(1, 2)
+
+    @cache
+    def forward(backend: str) -> Any:
+        return attend(backend, q, k, v, shape.causal)
+
+    def backward(backend: str) -> object:
+        return torch.autograd.grad(forward(backend), leaves, d_out, retain_graph=True)
+
+    return {peer: [partial(backward, name)] for peer, name in backends.items()}
 
 
 def decoding_calls(shape: Shape, dtype: str, caches: int, **backends: str) -> dict[str, list[Call]]:
@@ -162,6 +195,13 @@ def gpu_rows() -> Iterator[Row]:
     encoders = [Shape(64, 512, 12, 12, size, False) for size in (64, 32)]
     for shape in [*grid, Shape(1, 8192, 32, 8, 128, True), *encoders]:
         yield Row(f"fwd {shape}", shape.flops, partial(dense_calls, shape, "bfloat16", **GPU_PEERS))
+        calls = partial(backward_calls, shape, "bfloat16", **GPU_PEERS)
+        yield Row(f"bwd {shape}", BACKWARD_WORK * shape.flops, calls, calls_per_graph=NO_GRAPH)
+
+    for option, causal, graphed in (("bias", False, CALLS_PER_GRAPH), ("dropout", True, NO_GRAPH)):
+        shape = Shape(8, 4096, 16, 16, 128, causal)
+        calls = partial(option_calls, shape, option)
+        yield Row(f"fwd {option} {shape}", shape.flops, calls, calls_per_graph=graphed)
 
     ragged = [Shape(1, 64 * (1 + 37 * i % 64) - i, 32, 8, 128, True) for i in range(16)]
     flops = sum(sequence.flops for sequence in ragged)
@@ -191,54 +231,59 @@ def cpu_rows() -> Iterator[Row]:
         ):
             calls = partial(dense_calls, shape, dtype, torch="FLASH_ATTENTION")
             yield Row(f"cpu fwd {shape} {word}", shape.flops, calls)
+            calls = partial(backward_calls, shape, dtype, torch="FLASH_ATTENTION")
+            yield Row(f"cpu bwd {shape} {word}", BACKWARD_WORK * shape.flops, calls)
         shape = Shape(1, 16384, 32, 8, 128, True)
         calls = partial(decoding_calls, shape, dtype, 1, torch="FLASH_ATTENTION")
         yield Row(f"cpu decode {shape.sizes} {word}", shape.cache_bytes(element_bytes), calls, "GB")
 
 
-class Graph:
-    """A few calls as one CUDA graph, timed as `bench` times its own."""
+class Timer:
+    """Times a call as `bench` times its own: a few as one CUDA graph, or each by itself."""
 
     def __init__(self, call: Call, calls: int) -> None:
         import torch
 
-        self.calls = calls
+        self.calls = max(calls, 1)
+        self.launch = call
         self.cuda: Any = torch.cuda
         for _ in range(2):  # The first calls build plans and allocate, which a capture must not.
             call()
         self.cuda.synchronize()
-        self.graph = self.cuda.CUDAGraph()
-        with self.cuda.graph(self.graph):
-            for _ in range(calls):
-                call()
+        if calls != NO_GRAPH:
+            graph = self.cuda.CUDAGraph()
+            with self.cuda.graph(graph):
+                for _ in range(calls):
+                    call()
+            self.launch = graph.replay
 
     def round_ms(self) -> float:
         time.sleep(PAUSE_SECONDS)
-        replays = min(max(int(BURST_MS / self.replay_ms(2)), 3), 100)
-        self.graph.replay()  # The GPU is then busy when the clock starts.
-        return self.replay_ms(replays) / self.calls
+        launches = min(max(int(BURST_MS / self.launch_ms(2)), 3), 100)
+        self.launch()  # The GPU is then busy when the clock starts.
+        return self.launch_ms(launches) / self.calls
 
-    def replay_ms(self, replays: int) -> float:
+    def launch_ms(self, launches: int) -> float:
         start, stop = (self.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        for _ in range(replays):
-            self.graph.replay()
+        for _ in range(launches):
+            self.launch()
         stop.record()
         stop.synchronize()
-        return float(start.elapsed_time(stop)) / replays
+        return float(start.elapsed_time(stop)) / launches
 
 
 def time_on_gpu(rows: list[Row]) -> Iterator[tuple[Row, dict[str, float]]]:
     for row in rows:
         calls = row.calls()  # Holds the inputs for as long as the graphs read them.
-        graphs = {}
+        timers = {}
         for peer, (call,) in calls.items():
             try:
-                graphs[peer] = Graph(call, row.calls_per_graph)
+                timers[peer] = Timer(call, row.calls_per_graph)
             except RuntimeError as error:
                 print(f"{row.name}: {peer} cannot run it: {error}", file=sys.stderr)
-        rounds = [{peer: g.round_ms() for peer, g in graphs.items()} for _ in range(GPU_ROUNDS)]
-        yield row, {peer: statistics.median(r[peer] for r in rounds) for peer in graphs}
+        rounds = [{peer: t.round_ms() for peer, t in timers.items()} for _ in range(GPU_ROUNDS)]
+        yield row, {peer: statistics.median(r[peer] for r in rounds) for peer in timers}
 
 
 def fastest_ms(calls: list[Call]) -> float:
@@ -301,23 +346,26 @@ def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:
 def compare(ours: Path, theirs: Path) -> None:
     """Prints our speed over each peer's, and on the CPU over the chip's limit.
 
-    Where the peers lack an option or a type of cache, their plain bf16 row stands in.
+    Where the peers lack an option or a type of cache, their plain bf16 row stands in. The
+    means keep backward and the sm80 back end apart.
     """
     our_rows = read_rows(ours, {"flops", "bytes"}, "bench --json")
     peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
     ratios: dict[str, list[float]] = {}
     for row in our_rows:
-        plain = re.sub(r" (softcap|alibi|paged16|e4m3|uint8|uint4)(?= )", "", row["name"])
+        same = row["name"].removeprefix("sm80 ")
+        plain = re.sub(r" (softcap|alibi|deterministic|paged16|e4m3|uint8|uint4)(?= )", "", same)
+        family = "".join(re.findall(r"sm80 |bwd ", row["name"]))
         peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
         limit, work = (GEMM, row["flops"]) if "flops" in row else (READ, row["bytes"])
         if limit in peers and plain.startswith("cpu "):
             peer_ms[limit] = peers[limit]["ms"]["torch"] * work / peers[limit]["work"]
         cells = []
         for name, ms in peer_ms.items():
-            peer = name if plain == row["name"] else f"plain {name}"
-            ratios.setdefault(peer, []).append(ms / row["ms"])
-            cells.append(f"{ratios[peer][-1]:.2f} x {peer}")
-        print(f"{row['name']:44}", "  ".join(cells) or "no peer")
+            peer, ratio = name if plain == same else f"plain {name}", ms / row["ms"]
+            ratios.setdefault(f"{family}over {peer}", []).append(ratio)
+            cells.append(f"{ratio:.2f} x {peer}")
+        print(f"{row['name']:46}", "  ".join(cells) or "no peer")
     if not ratios:
         raise ValueError(f"{ours} and {theirs} have no row in common")
     for peer, values in ratios.items():

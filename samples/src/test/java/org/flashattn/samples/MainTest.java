@@ -34,6 +34,7 @@ class MainTest {
     "replay file, 2, --out",
     "demo --tokens 0, 2, --tokens is 0",
     "demo --backend sm1, 2, sm1",
+    "demo --device cpu --backend sm80, 1, SM80",
     "demo --device tpu, 1, tpu",
     "demo --device cuda:99, 1, cuda:99",
     "demo --threads -1, 1, threads",
@@ -57,7 +58,7 @@ class MainTest {
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void demoRuns(Device device) {
-    Run run = Run.of("demo", "--device", device, "--tokens", 64);
+    Run run = Run.of("demo", "--device", device, "--backend", device.backend(), "--tokens", 64);
     run.assertSucceeded();
     assertThat(run.out())
         .contains(device.name(), "Kernel", "fp64", "FLOP/s", "256.0 KiB of scores");
@@ -69,23 +70,32 @@ class MainTest {
     "cpu-forward, 6",
     "decode, 5",
     "decode-8bit, 8",
-    "h12/12, 4",
+    "backward, 21",
+    "cpu-backward, 6",
+    "bias-dropout, 2",
+    "deterministic, 1",
+    "sm80-backward, 21",
+    "sm80, 42",
+    "h12/12, 12",
     "'^fwd b.*d(32|256)', 7"
   })
   void benchFiltersRows(String filter, int rows) {
     assertThat(Run.of("bench", "--list", filter).out()).hasLineCount(rows);
   }
 
-  @Test
-  void benchWritesJson(@TempDir Path folder) throws IOException {
+  @ParameterizedTest
+  @CsvSource({"fwd, 4", "bwd, 10"})
+  void benchWritesJson(String direction, long flopsPerTerm, @TempDir Path folder)
+      throws IOException {
     Path json = folder.resolve("ours.json");
-    Run.of("bench", "--device", "cpu", "--json", json, "d32 full fp32").assertSucceeded();
+    String name = "cpu " + direction + " b8 s256 h12/12 d32 full fp32";
+    Run.of("bench", "--device", "cpu", "--json", json, name).assertSucceeded();
     JsonArray rows =
         JsonParser.parseString(Files.readString(json)).getAsJsonObject().getAsJsonArray("rows");
     assertThat(rows).hasSize(1);
     JsonObject row = rows.get(0).getAsJsonObject();
-    assertThat(row.get("name").getAsString()).isEqualTo("cpu fwd b8 s256 h12/12 d32 full fp32");
+    assertThat(row.get("name").getAsString()).isEqualTo(name);
     assertThat(row.get("ms").getAsDouble()).isPositive();
-    assertThat(row.get("flops").getAsLong()).isEqualTo(4L * 8 * 12 * 256 * 256 * 32);
+    assertThat(row.get("flops").getAsLong()).isEqualTo(flopsPerTerm * 8 * 12 * 256 * 256 * 32);
   }
 }

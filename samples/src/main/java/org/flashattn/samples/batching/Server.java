@@ -5,6 +5,7 @@ import java.util.List;
 import java.util.SplittableRandom;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
+import org.flashattn.samples.cuda.Graph;
 
 /** Admits requests as room comes free, and advances all admitted ones by a token at a time. */
 final class Server implements AutoCloseable {

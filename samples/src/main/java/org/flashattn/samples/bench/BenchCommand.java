@@ -6,7 +6,10 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.Callable;
+import java.util.function.Predicate;
+import org.flashattn.Backend;
 import org.flashattn.Device;
 import org.flashattn.samples.cli.DeviceOptions;
 import org.flashattn.samples.cli.Text;
@@ -30,10 +33,11 @@ import picocli.CommandLine.Spec;
     footer = {
       "",
       "In a row's name, b is the batch, s the length, h the query/key heads and d the head size."
-          + " Rows are bf16 unless named otherwise.",
+          + " Rows are bf16 unless named otherwise. Those that start with sm80 run on that back"
+          + " end, whichever the GPU would take.",
       "",
       "Examples:",
-      "  bench --json ours.json forward ragged",
+      "  bench --json ours.json forward backward sm80-forward",
       "  bench 'd128 causal' 's(512|1024) '",
       "  bench --device cpu --threads 2 fp32"
     })
@@ -90,12 +94,18 @@ public final class BenchCommand implements Callable<Integer> {
   }
 
   private List<Row> allRows() {
-    List<Row> rows = new ArrayList<>(ForwardRows.gpu());
+    List<Row> rows = new ArrayList<>(ForwardRows.grid());
+    rows.addAll(ForwardRows.options());
+    rows.addAll(BackwardRows.grid());
+    rows.add(BackwardRows.deterministic());
     rows.addAll(CacheRows.gpu());
     rows.add(RecordedRow.of(recorded));
     rows.add(LaunchRow.row());
     rows.add(LongPromptRow.row());
+    ForwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
+    BackwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
     rows.addAll(ForwardRows.cpu());
+    rows.addAll(BackwardRows.cpu());
     rows.addAll(CacheRows.cpu());
     return rows;
   }
@@ -114,14 +124,30 @@ public final class BenchCommand implements Callable<Integer> {
           "--recorded is only for the recorded row, which "
               + (device.isCpu() ? "needs a GPU" : "no filter matches"));
     }
-    if (recorded == null && rows.removeIf(row -> row.group().equals(RecordedRow.GROUP))) {
-      String why = "the recorded row needs --recorded FILE";
+    if (recorded == null) {
+      skip(
+          rows,
+          row -> row.group().equals(RecordedRow.GROUP),
+          "the recorded row needs --recorded FILE");
+    }
+    for (Backend backend :
+        rows.stream().flatMap(row -> row.backend().stream()).distinct().toList()) {
+      if (backend.unavailableReason().isPresent()) {
+        String why = "back end " + Text.name(backend) + " is " + Text.availability(backend);
+        skip(rows, row -> row.backend().equals(Optional.of(backend)), why);
+      }
+    }
+    return rows;
+  }
+
+  /** Removes rows that cannot run, which is an error if no other is left. */
+  private void skip(List<Row> rows, Predicate<Row> which, String why) {
+    if (rows.removeIf(which)) {
       if (rows.isEmpty()) {
         throw new IllegalArgumentException(why);
       }
       spec.commandLine().getErr().println("skipped: " + why);
     }
-    return rows;
   }
 
   private static void useCuda(Device device) {

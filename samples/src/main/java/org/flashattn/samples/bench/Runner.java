@@ -79,7 +79,7 @@ final class Runner {
       }
       try {
         if (round == 0) {
-          trial = new Trial(device, numbers);
+          trial = new Trial(row.backend().map(device::withBackend).orElse(device), numbers);
           timer = row.setup().start(trial);
         }
         times[round] = timer.getAsDouble();

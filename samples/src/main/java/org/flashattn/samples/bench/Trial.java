@@ -10,6 +10,8 @@ import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.PreparedCall;
+import org.flashattn.samples.cuda.Graph;
+import org.flashattn.samples.layer.BackwardLayer;
 import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.PagedLayer;
@@ -40,6 +42,14 @@ final class Trial implements AutoCloseable {
     return Layer.random(stream, shape, type, numbers);
   }
 
+  Layer biasedLayer(LayerShape shape, DataType type) {
+    return randomLayer(shape, type).withBias(numbers);
+  }
+
+  BackwardLayer backwardLayer(LayerShape shape, DataType type) {
+    return new BackwardLayer(stream, shape, type, numbers);
+  }
+
   PagedLayer pagedLayer(LayerShape shape, int queries, DataType cacheType) {
     return new PagedLayer(stream, shape, queries, cacheType, numbers);
   }
@@ -65,9 +75,28 @@ final class Trial implements AutoCloseable {
     if (stream.device().isCpu()) {
       return () -> fastestMillis(calls);
     }
-    GraphTimer timer = new GraphTimer(stream);
+    Graph graph =
+        new Graph(
+            stream,
+            () -> {
+              for (int i = 0; i < callsPerGraph; i++) {
+                calls.get(i % calls.size()).run();
+              }
+            });
+    onClose(graph::close);
+    DoubleSupplier timer = burstTimer(graph);
+    return () -> timer.getAsDouble() / callsPerGraph;
+  }
+
+  /** As {@link #timer}, for a call whose peers are not captured in a graph either. */
+  DoubleSupplier timerWithoutGraph(PreparedCall call, Work workOfOne) {
+    work = workOfOne;
+    return stream.device().isCpu() ? () -> fastestMillis(List.of(call)) : burstTimer(call::run);
+  }
+
+  private DoubleSupplier burstTimer(Runnable launch) {
+    BurstTimer timer = new BurstTimer(stream, launch);
     onClose(timer::close);
-    timer.capture(i -> calls.get(i % calls.size()).run(), callsPerGraph);
     return timer::round;
   }
 

@@ -1,5 +1,8 @@
 package org.flashattn.samples.layer;
 
+import java.util.Collections;
+import java.util.Optional;
+import org.flashattn.Attention;
 import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
@@ -13,6 +16,7 @@ import org.flashattn.Tensor;
  * @param stream the stream that owns the tensors
  * @param shape the sizes and the mask
  * @param scoring what is done to the scores
+ * @param bias what is then added to them: [1, heads, longest length, longest length]
  * @param q the queries
  * @param k the keys
  * @param v the values
@@ -22,6 +26,7 @@ public record Layer(
     DeviceStream stream,
     LayerShape shape,
     Scoring scoring,
+    Optional<Tensor> bias,
     Tensor q,
     Tensor k,
     Tensor v,
@@ -34,6 +39,7 @@ public record Layer(
         stream,
         shape,
         Scoring.PLAIN,
+        Optional.empty(),
         stream.tensor(type, queries),
         stream.tensor(type, keys),
         stream.tensor(type, keys),
@@ -52,18 +58,34 @@ public record Layer(
 
   /** Returns a layer with the same tensors and another scoring. */
   public Layer with(Scoring other) {
-    return new Layer(stream, shape, other, q, k, v, out);
+    return new Layer(stream, shape, other, bias, q, k, v, out);
+  }
+
+  /** Returns a layer with the same tensors and a random normal bias, which its sequences share. */
+  public Layer withBias(RandomPool numbers) {
+    int longest = Collections.max(shape.lengths());
+    Tensor table = stream.tensor(q.type(), 1, shape.queryHeads(), longest, longest);
+    numbers.fill(table);
+    return new Layer(stream, shape, scoring, Optional.of(table), q, k, v, out);
   }
 
   /** Prepares the forward call, which writes {@link #out}. */
   public PreparedCall prepare() {
+    return attention().prepare(stream, inputs(), AttentionResult.of(out));
+  }
+
+  Attention attention() {
+    return scoring.addTo(shape.mask().attention());
+  }
+
+  AttentionInputs inputs() {
     AttentionInputs inputs = scoring.addTo(AttentionInputs.of(q, k, v), stream, shape.queryHeads());
     if (shape.isRagged()) {
       int[] starts = shape.offsets();
       Tensor offsets = stream.tensor(DataType.INT32, starts.length).copyFrom(starts);
       inputs = inputs.queryOffsets(offsets).keyOffsets(offsets);
     }
-    return scoring.addTo(shape.mask().attention()).prepare(stream, inputs, AttentionResult.of(out));
+    return bias.map(inputs::bias).orElse(inputs);
   }
 
   /**
@@ -74,7 +96,7 @@ public record Layer(
    */
   public double check() {
     stream.synchronize();
-    return new SampledCheck(shape, scoring, q, out, this::head).largestError();
+    return new SampledCheck(shape, scoring, bias, q, out, this::head).largestError();
   }
 
   private SampledCheck.Head head(int sequence, int keyHead) {

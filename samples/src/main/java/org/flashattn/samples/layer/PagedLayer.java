@@ -3,6 +3,7 @@ package org.flashattn.samples.layer;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Optional;
 import java.util.Random;
 import java.util.stream.IntStream;
 import org.flashattn.AttentionInputs;
@@ -66,7 +67,8 @@ public final class PagedLayer {
   /** As {@link Layer#check}. */
   public double check() {
     stream.synchronize();
-    return new SampledCheck(shape, Scoring.PLAIN, q, out, this::head).largestError();
+    return new SampledCheck(shape, Scoring.PLAIN, Optional.empty(), q, out, this::head)
+        .largestError();
   }
 
   private SampledCheck.Head head(int sequence, int keyHead) {

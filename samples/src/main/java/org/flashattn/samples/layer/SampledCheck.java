@@ -1,10 +1,10 @@
 package org.flashattn.samples.layer;
 
+import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 import org.flashattn.Tensor;
-import org.flashattn.samples.cli.Text;
 
 /** Holds a few rows of a layer's output against the definition of attention, computed in fp64. */
 final class SampledCheck {
@@ -19,14 +19,22 @@ final class SampledCheck {
 
   private final LayerShape shape;
   private final Scoring scoring;
+  private final Optional<Tensor> bias;
   private final Tensor q;
   private final Tensor out;
   private final Heads keyHeads;
   private final SplittableRandom random = new SplittableRandom(1);
 
-  SampledCheck(LayerShape shape, Scoring scoring, Tensor q, Tensor out, Heads keyHeads) {
+  SampledCheck(
+      LayerShape shape,
+      Scoring scoring,
+      Optional<Tensor> bias,
+      Tensor q,
+      Tensor out,
+      Heads keyHeads) {
     this.shape = shape;
     this.scoring = scoring;
+    this.bias = bias;
     this.q = q;
     this.out = out;
     this.keyHeads = keyHeads;
@@ -51,30 +59,19 @@ final class SampledCheck {
     double largest = 0;
     for (int row : sample.distinct().toArray()) {
       float[] query = queries.select(0, row).toFloatArray();
-      double[] expected = attend(query, head, length - rows + row, keyHead, length);
-      double error = relativeError(outputs.select(0, row).toFloatArray(), expected);
-      if (Double.isNaN(error) || error > tolerance()) {
-        throw new IllegalStateException(
-            Text.format(
-                "wrong result: query %d of head %d of sequence %d has relative error %.1e, over"
-                    + " %.1e",
-                row, head, sequence, error, tolerance()));
-      }
+      double[] expected = attend(query, sequence, head, length - rows + row, keyHead);
+      String name = "query " + row + " of head " + head + " of sequence " + sequence;
+      double error = Tolerance.check(name, outputs.select(0, row), expected, 0);
       largest = Math.max(largest, error);
     }
     return largest;
   }
 
-  /** Four roundings to a 16-bit type; for fp32, room for long sums and a fast exponential. */
-  private double tolerance() {
-    return switch (out.type()) {
-      case BF16 -> 4 * 0x1p-8;
-      case FP16 -> 4 * 0x1p-11;
-      default -> 1e-4;
-    };
-  }
-
-  private double[] attend(float[] query, int head, int position, Head keyHead, int length) {
+  private double[] attend(float[] query, int sequence, int head, int position, Head keyHead) {
+    int length = shape.lengths().get(sequence);
+    float[] biases =
+        bias.map(all -> all.select(0, 0).select(0, head).select(0, position).toFloatArray())
+            .orElseGet(() -> new float[length]);
     int first = shape.mask().firstKey(position);
     int end = shape.mask().endKey(position, length);
     int size = query.length;
@@ -87,7 +84,8 @@ final class SampledCheck {
         dot += (double) query[d] * keyHead.keys()[at + d];
       }
       scores[key] =
-          scoring.score(dot / Math.sqrt(size), Math.abs(position - key), head, shape.queryHeads());
+          scoring.score(dot / Math.sqrt(size), Math.abs(position - key), head, shape.queryHeads())
+              + biases[key];
       max = Math.max(max, scores[key]);
     }
     double[] mean = new double[size];
@@ -96,6 +94,7 @@ final class SampledCheck {
       int at = keyHead.rowOf().applyAsInt(key) * size;
       double weight = Math.exp(scores[key] - max);
       sum += weight;
+      weight *= scoring.gain(sequence, head, position, key);
       for (int d = 0; d < size; d++) {
         mean[d] += weight * keyHead.values()[at + d];
       }
@@ -104,15 +103,5 @@ final class SampledCheck {
       mean[d] /= sum;
     }
     return mean;
-  }
-
-  private static double relativeError(float[] actual, double[] expected) {
-    double error = 0;
-    double norm = Double.MIN_NORMAL;
-    for (int d = 0; d < expected.length; d++) {
-      error += (actual[d] - expected[d]) * (actual[d] - expected[d]);
-      norm += expected[d] * expected[d];
-    }
-    return Math.sqrt(error / norm);
   }
 }

@@ -5,19 +5,28 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 
-/** What a layer does to its scaled products before the softmax. */
+/**
+ * What a layer does to its scaled products before the softmax, or to the probabilities after it.
+ */
 public enum Scoring {
   /** Nothing. */
   PLAIN,
   /** Bounds them to 30. */
   SOFTCAP,
   /** Subtracts the key's distance, times a slope that falls from head to head down to 1/256. */
-  ALIBI;
+  ALIBI,
+  /** Drops a tenth of the probabilities. */
+  DROPOUT;
 
   private static final double CAP = 30;
+  private static final DropoutMask DROPS = new DropoutMask(0.1, 1, 0);
 
   Attention addTo(Attention attention) {
-    return this == SOFTCAP ? attention.softcap(CAP) : attention;
+    return switch (this) {
+      case PLAIN, ALIBI -> attention;
+      case SOFTCAP -> attention.softcap(CAP);
+      case DROPOUT -> attention.dropout(DROPS.share(), DROPS.seed(), DROPS.offset());
+    };
   }
 
   AttentionInputs addTo(AttentionInputs inputs, DeviceStream stream, int heads) {
@@ -33,10 +42,15 @@ public enum Scoring {
 
   double score(double product, int distance, int head, int heads) {
     return switch (this) {
-      case PLAIN -> product;
+      case PLAIN, DROPOUT -> product;
       case SOFTCAP -> CAP * Math.tanh(product / CAP);
       case ALIBI -> product - (double) slope(head, heads) * distance;
     };
+  }
+
+  /** Returns the factor on a probability. */
+  double gain(int sequence, int head, int query, int key) {
+    return this == DROPOUT ? DROPS.gain(sequence, head, query, key) : 1;
   }
 
   private static float slope(int head, int heads) {

@@ -1,4 +1,4 @@
-package org.flashattn.samples.batching;
+package org.flashattn.samples.cuda;
 
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
 import org.bytedeco.cuda.cudart.CUgraph_st;
@@ -8,12 +8,12 @@ import org.flashattn.DeviceStream;
 import org.flashattn.cuda.Cuda;
 
 /** Work on a stream, recorded once as a CUDA graph. Running it is then one launch. */
-final class Graph implements Runnable, AutoCloseable {
+public final class Graph implements Runnable, AutoCloseable {
   private final CUstream_st stream;
   private final CUgraphExec_st executable = new CUgraphExec_st();
 
   /** Records what {@code work} queues, without running it. */
-  Graph(DeviceStream on, Runnable work) {
+  public Graph(DeviceStream on, Runnable work) {
     stream = Cuda.stream(on);
     check(cudart.cudaSetDevice(on.device().index()));
     CUgraph_st recording = new CUgraph_st();
