@@ -13,7 +13,6 @@ import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 
 import java.util.Arrays;
-import java.util.EnumSet;
 import java.util.List;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
@@ -49,7 +48,7 @@ class AppendTest {
     for (int pageSize : new int[] {1, 3, 37, 256}) {
       check(target, mixed(pageSize).sizes(7, 5), append -> append.rotate(Pairing.HALVES, 1, 6));
     }
-    for (Arrangement odd : EnumSet.complementOf(EnumSet.of(Arrangement.BROADCAST))) {
+    for (Arrangement odd : Arrangement.WRITABLE) {
       for (Problem problem : List.of(mixed(16), contiguous().cache(UINT4X2, Per.CHANNEL))) {
         problem.arranged(odd, odd, odd, PACKED);
         check(target, problem, append -> append.rotate(Pairing.INTERLEAVED, 0, 16));

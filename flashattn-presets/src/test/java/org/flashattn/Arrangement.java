@@ -1,5 +1,8 @@
 package org.flashattn;
 
+import java.util.EnumSet;
+import java.util.List;
+
 /** A way to lay out a [batch, tokens, heads, channels] tensor in memory. */
 enum Arrangement {
   PACKED,
@@ -11,8 +14,16 @@ enum Arrangement {
   EVERY_OTHER_CHANNEL,
   SHIFTED_ONE_ELEMENT,
   SHIFTED_8_BYTES,
-  /** One sequence's one head stands for all. For keys and values only. */
-  BROADCAST;
+  /** One sequence's one head stands for all. For inputs only. */
+  BROADCAST,
+  /** All strides are 0. For the result's gradient only. */
+  ONE_ELEMENT;
+
+  /** Those in which no two elements share memory. */
+  static final List<Arrangement> WRITABLE = List.copyOf(EnumSet.range(PACKED, SHIFTED_8_BYTES));
+
+  /** Those of the writable ones that tuned GPU kernels take. */
+  static final List<Arrangement> ALIGNED = List.of(PACKED, HEADS_FIRST, ALIGNED_GAPS);
 
   long[] strides(long[] shape, DataType type) {
     int bytes = type.bits() / Byte.SIZE;
@@ -28,6 +39,7 @@ enum Arrangement {
     return switch (this) {
       case HEADS_FIRST -> new long[] {heads * tokens * row, row, tokens * row, 1};
       case BROADCAST -> new long[] {0, row, 0, 1};
+      case ONE_ELEMENT -> new long[4];
       default ->
           new long[] {tokens * heads * row, heads * row, row, this == EVERY_OTHER_CHANNEL ? 2 : 1};
     };

@@ -8,6 +8,7 @@ import static org.flashattn.Problem.Side.ragged;
 
 import java.util.List;
 import java.util.function.Function;
+import java.util.stream.IntStream;
 import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 
@@ -121,6 +122,59 @@ class BadDataTest {
       other.synchronize();
       badArgument(() -> rig.result.output().toFloatArray(), "k_len", "sequence 0");
       rig.verify();
+    }
+  }
+
+  /** What the gradients then hold is not defined, but their guard zones must be intact. */
+  @OnEveryDevice
+  void backwardReportsBadOffsetsAndLengths(Target target) {
+    int[][] offsets = {
+      {-1, 70, 200, 209},
+      {0, 200, 70, 209},
+      {0, 70, 200, 210},
+      {0, 209, 0, 209},
+      {Integer.MAX_VALUE, Integer.MIN_VALUE, 0, Integer.MAX_VALUE}
+    };
+    int[][] lengths = {{70, 131, 9}, {-1, 130, Integer.MAX_VALUE}};
+    Side tokens = ragged(70, 130, 9);
+    for (Problem problem : Variants.some(1, () -> new Problem(tokens, tokens).causal())) {
+      corruptBackward(target, problem.deterministic(), "cu_q", rig -> rig.queryOffsets, offsets);
+      corruptBackward(target, problem.featured(), "cu_k", rig -> rig.keyExtents, offsets);
+    }
+    for (Problem problem : Variants.some(0, () -> Problem.decoding(70, padded(0, 70, 130, 9)))) {
+      corruptBackward(target, problem, "k_len", rig -> rig.keyExtents, lengths);
+    }
+  }
+
+  @OnEveryDevice
+  void backwardSurvivesOffsetsThatRiseAndFall(Target target) {
+    int[] lengths = new int[300];
+    lengths[0] = 200;
+    int[][] zigzag = {IntStream.rangeClosed(0, 300).map(b -> b % 2 * 200).toArray()};
+    Side tokens = ragged(lengths);
+    for (DataType type : TYPES) {
+      Problem problem = new Problem(tokens, Side.dense(300, 3)).type(type).size(16);
+      corruptBackward(target, problem, "cu_q", rig -> rig.queryOffsets, zigzag);
+      problem = new Problem(Side.dense(300, 3), tokens).type(type).size(16);
+      corruptBackward(target, problem, "cu_k", rig -> rig.keyExtents, zigzag);
+    }
+  }
+
+  private static void corruptBackward(
+      Target target, Problem problem, String name, Function<Rig, Tensor> tensorOf, int[][] wrong) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, problem.backward());
+      BackwardRig backward = BackwardRig.after(rig);
+      Tensor tensor = tensorOf.apply(rig);
+      int[] right = tensor.toIntArray();
+      for (int[] values : wrong) {
+        tensor.copyFrom(values);
+        backward.call.run();
+        badArgument(stream::synchronize, name);
+        stream.check();
+      }
+      tensor.copyFrom(right);
+      backward.runAndVerify();
     }
   }
 

@@ -67,7 +67,7 @@ final class CachedLayers {
   }
 
   private static KvCache build(DeviceStream stream, Form form) {
-    KvCache.Builder builder =
+    KvCacheBuilder builder =
         KvCache.builder(stream)
             .layers(LAYERS)
             .heads(KEY_HEADS)

@@ -1,7 +1,9 @@
 package org.flashattn;
 
 import java.util.Map;
+import java.util.Optional;
 import java.util.TreeMap;
+import java.util.function.ToDoubleFunction;
 import org.flashattn.Reference.Row;
 
 /**
@@ -51,31 +53,31 @@ final class Comparison {
   void output(float[] out) {
     Reference reference = workload.reference();
     double floor = 1e-3 * reference.largestMagnitude;
+    Mismatches wrong = new Mismatches("out", "sequence", "query", "head", "channel");
     Map<Integer, Squares> sequences = new TreeMap<>();
     for (Row row : reference.rows) {
       Squares squares = sequences.computeIfAbsent(row.sequence, b -> new Squares());
       int first = index(row) * problem.valueSize;
       for (int c = 0; c < problem.valueSize; c++) {
-        double error = Math.abs(out[first + c] - row.out[c]);
+        float actual = out[first + c];
         double bound =
             row.seesKeys
                 ? roundoff * (elementRoundings * row.magnitude[c] + floor) + negligible
                 : 0;
-        if (!(error <= bound)) {
-          throw failure(
-              "out at %s, channel %s is %s; expected %s within %s"
-                  .formatted(row, c, out[first + c], row.out[c], bound));
+        if (Mismatches.isOff(actual, row.out[c], bound)) {
+          wrong.add(actual, row.out[c], bound, row.sequence, row.query, row.head, c);
         }
-        squares.add(1, error * error, row.out[c] * row.out[c], row.magnitude[c] * row.magnitude[c]);
+        squares.add(actual - row.out[c], row.out[c], row.magnitude[c]);
       }
     }
+    wrong.requireNone(context);
     Squares pool = new Squares();
     sequences.forEach(
         (b, squares) -> {
           if (squares.count >= OWN_GROUP) {
             requireSmall("sequence " + b, squares);
           } else {
-            pool.add(squares.count, squares.error, squares.value, squares.magnitude);
+            pool.add(squares);
           }
         });
     if (pool.count >= SMALLEST_POOL) {
@@ -84,14 +86,43 @@ final class Comparison {
   }
 
   void lse(float[] lse) {
+    statistic("lse", lse, row -> row.lse, 4e-6);
+  }
+
+  void statistics(float[] rowMax, float[] rowSum) {
+    statistic("row_max", rowMax, row -> row.max, 4e-6);
+    statistic("row_sum", rowSum, row -> row.sum, lseSlack);
+  }
+
+  /** Checks every entry and its sign. Those outside the bands must be 0. */
+  void probabilities(float[] actual) {
+    long[] shape = Table.fullShape(problem);
+    int queries = (int) shape[2];
+    int keys = (int) shape[3];
+    double[] expected = new double[actual.length];
     for (Row row : workload.reference().rows) {
-      double actual = lse[index(row)];
-      double bound = Double.isFinite(row.lse) ? lseSlack + 4e-6 * Math.abs(row.lse) : 0;
-      if (actual != row.lse && !(Math.abs(actual - row.lse) <= bound)) {
-        throw failure(
-            "lse at %s is %s; expected %s within %s".formatted(row, actual, row.lse, bound));
+      Softmax softmax = row.softmax;
+      int first = ((row.sequence * problem.queryHeads + row.head) * queries + row.query) * keys;
+      for (int n = 0; n < softmax.band.size(); n++) {
+        double sign = softmax.gain[n] == 0 ? -1 : 1;
+        expected[first + softmax.band.first() + n] = sign * softmax.probability[n];
       }
     }
+    Mismatches wrong = new Mismatches("probs", "sequence", "head", "query", "key");
+    for (int at = 0; at < actual.length; at++) {
+      double size = Math.abs(expected[at]);
+      double bound = size == 0 ? 0 : elementRoundings * roundoff * size + 1e-6;
+      boolean flipped = size > 1e-30 && Math.copySign(1, actual[at]) * expected[at] < 0;
+      if (flipped || Mismatches.isOff(actual[at], expected[at], bound)) {
+        int row = at / keys;
+        int head = row / queries;
+        int[] place = {
+          head / problem.queryHeads, head % problem.queryHeads, row % queries, at % keys
+        };
+        wrong.add(actual[at], expected[at], bound, place);
+      }
+    }
+    wrong.requireNone(context);
   }
 
   /**
@@ -110,34 +141,39 @@ final class Comparison {
             name + " was written at token " + at / perToken + ", which is in no sequence");
       }
     }
+    Mismatches wrong = new Mismatches(name, "sequence", "query", "head", "channel");
+    boolean isLogarithm = name.equals("lse") || name.equals("row_max");
     for (int b = 0; b < problem.batch(); b++) {
       int first = starts[b] * perToken;
       int count = b == problem.spoiled ? 0 : problem.queries.lengths()[b] * perToken;
       for (int i = 0; i < count; i++) {
         float value = values[first + i];
-        boolean sawNothing = value == Float.NEGATIVE_INFINITY && name.equals("lse");
+        boolean sawNothing = value == Float.NEGATIVE_INFINITY && isLogarithm;
         if (value == Placed.POISON || !(Float.isFinite(value) || sawNothing)) {
-          throw failure(
-              "%s at sequence %s, query %s, head %s, channel %s is %s"
-                  .formatted(
-                      name,
-                      b,
-                      i / perToken,
-                      i % perToken / channels,
-                      i % channels,
-                      value == Placed.POISON ? "unwritten" : value));
+          wrong.addNonNumber(value, b, i / perToken, i % perToken / channels, i % channels);
         }
       }
     }
+    wrong.requireNone(context);
+  }
+
+  private void statistic(String name, float[] actual, ToDoubleFunction<Row> of, double relative) {
+    Mismatches wrong = new Mismatches(name, "sequence", "query", "head");
+    for (Row row : workload.reference().rows) {
+      double expected = of.applyAsDouble(row);
+      double bound = Double.isFinite(row.lse) ? lseSlack + relative * Math.abs(expected) : 0;
+      if (Mismatches.isOff(actual[index(row)], expected, bound)) {
+        wrong.add(actual[index(row)], expected, bound, row.sequence, row.query, row.head);
+      }
+    }
+    wrong.requireNone(context);
   }
 
   private void requireSmall(String what, Squares squares) {
-    double length = Math.max(Math.sqrt(squares.value), 0.05 * Math.sqrt(squares.magnitude));
-    double error = Math.sqrt(squares.error);
-    if (error > vectorRoundings * roundoff * length + negligible * Math.sqrt(squares.count)) {
-      throw failure(
-          "out of %s has a relative error of %s; expected at most %s"
-              .formatted(what, error / length, vectorRoundings * roundoff));
+    Optional<String> report =
+        squares.report("out of " + what, vectorRoundings * roundoff, negligible);
+    if (report.isPresent()) {
+      throw failure(report.get());
     }
   }
 
@@ -147,20 +183,5 @@ final class Comparison {
 
   private AssertionError failure(String message) {
     return new AssertionError(context + ": " + message);
-  }
-
-  /** Sums of squares over some elements. */
-  private static final class Squares {
-    int count;
-    double error;
-    double value;
-    double magnitude;
-
-    void add(int count, double error, double value, double magnitude) {
-      this.count += count;
-      this.error += error;
-      this.value += value;
-      this.magnitude += magnitude;
-    }
   }
 }

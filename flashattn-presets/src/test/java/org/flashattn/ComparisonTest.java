@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.within;
 
 import java.util.Arrays;
 import java.util.List;
+import org.flashattn.GradientReference.Gradient;
 import org.flashattn.Reference.Row;
 import org.junit.jupiter.api.Test;
 
@@ -80,6 +81,74 @@ class ComparisonTest {
       rig.result.output().strided(oneMore, new long[] {1}).copyFrom(ones);
       Expect.thrown(AssertionError.class, rig::verify, "outside the tensor", "2560");
     }
+  }
+
+  /** The loss is the sum of d_out times out and of d_lse times lse. */
+  @Test
+  void referenceGradientsMatchFiniteDifferences() {
+    Problem problem = Problem.dense(1, 5, 7).heads(2, 1).size(3).causal().featured();
+    Workload data = new Workload(problem.backward().lseGradient());
+    GradientReference exact = data.gradients();
+    List<float[]> inputs = List.of(data.q.data, data.k.data, data.v.data, problem.sinks);
+    List<Gradient> gradients = List.of(exact.dq, exact.dk, exact.dv, exact.dSinks);
+    for (int n = 0; n < inputs.size(); n++) {
+      Gradient gradient = gradients.get(n);
+      float[] expected = flat(gradient, 1);
+      for (int at = 0; at < expected.length; at++) {
+        assertThat((double) expected[at])
+            .as("element %s of gradient %s", at, n)
+            .isCloseTo(slope(data, inputs.get(n), at), within(1e-5));
+      }
+    }
+  }
+
+  @Test
+  void findsWrongGradientsAndSaysWhere() {
+    Workload data = new Workload(Problem.dense(1, 40, 50).heads(1, 1).backward());
+    GradientReference exact = data.gradients();
+    float[] dk = flat(exact.dk, 1);
+    GradientComparison.verify(data, "a case", List.of(flat(exact.dq, 1), dk, flat(exact.dv, 1)));
+
+    Arrays.fill(dk, 16 * 64, 32 * 64, Float.NaN);
+    List<float[]> wrong = List.of(flat(exact.dq, 1), dk, flat(exact.dv, 1.0118));
+    Expect.thrown(
+        AssertionError.class,
+        () -> GradientComparison.verify(data, "a case", wrong),
+        "dk at sequence 0, token 16",
+        "1024 are off, over sequence 0; token 16-31; head 0; channel 0-63",
+        "dv ");
+  }
+
+  private static float[] flat(Gradient gradient, double factor) {
+    float[] values = new float[gradient.value.length * gradient.channels];
+    for (int at = 0; at < values.length; at++) {
+      double[] row = gradient.value[at / gradient.channels];
+      values[at] = row == null ? 0 : (float) (factor * row[at % gradient.channels]);
+    }
+    return values;
+  }
+
+  private static double slope(Workload data, float[] input, int at) {
+    float middle = input[at];
+    float above = middle + 0x1p-10f;
+    float below = middle - 0x1p-10f;
+    input[at] = above;
+    double rise = loss(data);
+    input[at] = below;
+    rise -= loss(data);
+    input[at] = middle;
+    return rise / ((double) above - below);
+  }
+
+  private static double loss(Workload data) {
+    double loss = 0;
+    for (Row row : new Reference(data).rows) {
+      loss += row.lse * data.dLse.data[data.dLse.at(0, row.query, row.head)];
+      for (int c = 0; c < row.out.length; c++) {
+        loss += row.out[c] * data.dOut.data[data.dOut.at(0, row.query, row.head) + c];
+      }
+    }
+    return loss;
   }
 
   private float[] rightOutput(double factor) {

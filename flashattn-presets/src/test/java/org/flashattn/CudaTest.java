@@ -109,6 +109,7 @@ class CudaTest {
         List.of(
             Problem.decoding(1, keys),
             Problem.decoding(1, keys).batchInvariant(),
+            Problem.decoding(1, keys).featured().statistics(),
             Problem.decoding(2, keys).cache(DataType.UINT4X2, CacheFormat.Per.CHANNEL),
             Problem.decoding(1, keys).type(FP32))) {
       replay(target, problem.heads(8, 2).size(128), new int[] {1, 1});
@@ -206,6 +207,31 @@ class CudaTest {
       badArgument(() -> Cuda.stream(stream), "stream is on the CPU");
       badArgument(() -> Cuda.pointer(stream.tensor(FP32, 1)), "tensor is on the CPU");
       Expect.nullArgument(() -> Cuda.wrap(stream.device(), null), "stream");
+    }
+  }
+
+  @OnEveryGpu
+  void aGraphOfBackwardReadsOffsetsAtEachLaunch(Target target) {
+    Side queries = ragged(300, 0, 17).withSpare(2);
+    Side keys = ragged(400, 5, 130).withSpare(2);
+    for (Problem problem : Variants.some(2, () -> new Problem(queries, keys).heads(2, 1))) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem.causal().sinks(1, 2).dropout(0.1).backward());
+        BackwardRig backward = BackwardRig.after(rig);
+        rig.queryOffsets.copyFrom(new int[] {2, 3, 4, 5});
+        rig.keyExtents.copyFrom(new int[] {2, 3, 4, 5});
+        CUgraphExec_st graph = capture(stream, backward.call::run);
+        ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
+
+        rig.queryOffsets.copyFrom(queries.starts());
+        rig.keyExtents.copyFrom(keys.starts());
+        for (int launch = 0; launch < 2; launch++) {
+          backward.poison();
+          ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
+          backward.verify();
+        }
+        ok(cudaGraphExecDestroy(graph));
+      }
     }
   }
 

@@ -12,7 +12,9 @@ class DeviceTest {
   @OnEveryDevice
   void aDeviceIsFoundByItsName(Target target) {
     Device device = target.device();
-    assertThat(Device.of(device.toString())).isEqualTo(device).hasSameHashCodeAs(device);
+    assertThat(Device.of(device.toString()).withBackend(device.backend()))
+        .isEqualTo(device)
+        .hasSameHashCodeAs(device);
     assertThat(device.withBackend(device.backend())).isEqualTo(device);
     assertThat(device.name()).isNotBlank();
     assertThat(device.memory() == 0).isEqualTo(device.isCpu());
@@ -41,7 +43,7 @@ class DeviceTest {
 
   @Test
   void refusesDevicesThatDoNotExist() {
-    badState(() -> Device.of("cuda:9999"), "cuda:9999 is unavailable", "SM90: ");
+    badState(() -> Device.of("cuda:9999"), "cuda:9999 is unavailable", "SM90: ", "SM80: ");
     for (String name : List.of("gpu", "", "cuda", "cuda:-1", "cuda:99999999999")) {
       badArgument(() -> Device.of(name), '"' + name + '"', "best, cpu or cuda:N");
     }

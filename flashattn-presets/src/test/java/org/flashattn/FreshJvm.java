@@ -2,9 +2,11 @@ package org.flashattn;
 
 import static org.flashattn.DataType.BF16;
 
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import org.bytedeco.javacpp.PointerScope;
+import org.flashattn.CacheFormat.Per;
 
 /** The programs that {@link FreshJvmTest} runs, each in a JVM that has not used flashattn yet. */
 final class FreshJvm {
@@ -12,7 +14,8 @@ final class FreshJvm {
 
   public static void main(String[] args) {
     switch (args[0]) {
-      case "scope" -> firstCallInAScope(args[1]);
+      case "scope" -> firstCallInAScope(Backend.valueOf(args[1]));
+      case "small-shared-memory" -> runEachTunedKernel();
       case "small-heap" -> decodeOverALargeCache();
       case "small-heap-paged" -> decodeOverALargeKvCache();
       case "no-gpu" -> askForTheGpu();
@@ -37,12 +40,12 @@ final class FreshJvm {
     }
   }
 
-  private static void firstCallInAScope(String device) {
+  private static void firstCallInAScope(Backend backend) {
     DeviceStream stream;
     Tensor out;
     PreparedCall call;
     try (PointerScope scope = new PointerScope()) {
-      stream = Device.of(device).newStream();
+      stream = backend.devices().get(0).newStream();
       out = stream.tensor(BF16, 1, 2, 1, 1);
       call = prepareMean(stream, out);
       call.run();
@@ -100,6 +103,26 @@ final class FreshJvm {
         cache.free(sequence);
       }
       System.out.println("sum: " + sum);
+    }
+  }
+
+  /** Checks the results of the SM80 back end, and prints its plans. */
+  private static void runEachTunedKernel() {
+    Problem.Side pages = Problem.Side.paged(16, 300, 9);
+    List<Problem> problems = new ArrayList<>();
+    problems.addAll(
+        Variants.tuned(() -> Problem.dense(1, 200, 270).heads(2, 1).causal().backward()));
+    problems.addAll(Variants.tuned(() -> Problem.decoding(2, pages).heads(8, 1)));
+    for (int size : new int[] {128, 256}) {
+      problems.add(Problem.decoding(70, pages).size(size).bias(Table.NOISE.fp32(true)));
+      for (DataType type : CacheFormat.TYPES) {
+        problems.add(Problem.decoding(4, pages).heads(16, 1).size(size).cache(type, Per.TOKEN));
+      }
+    }
+    Target target = new Target(Backend.SM80.devices().get(0), "");
+    Workloads workloads = new Workloads(problems);
+    for (int n = 0; n < problems.size(); n++) {
+      Rig.test(target, workloads.get(n)).forEach(plan -> System.out.println("plan: " + plan));
     }
   }
 

@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
 import java.nio.file.Files;
@@ -19,8 +20,18 @@ class FreshJvmTest {
 
   @OnEveryDevice
   void theFirstCallMayBeInsideAPointerScope(Target target) throws Exception {
-    assertThat(start(List.of(), "scope", target.device().toString()).output())
+    assertThat(start(List.of(), "scope", target.device().backend().name()).output())
         .contains("inside: [2.0, 2.0]", "after: [2.0, 2.0]");
+  }
+
+  /** Cards of compute capability 8.6 and 8.9 give a block no more. */
+  @OnEveryGpu
+  void sm80KernelsFitIn99KiBOfSharedMemory(Target target) throws Exception {
+    assumeTrue(target.device().backend() == Backend.SM80, "only SM80 runs on such cards");
+    String output = start(List.of(), "small-shared-memory").output();
+    assertThat(output).contains("forward", "backward", "decode");
+    assertThat(output.lines().filter(line -> line.startsWith("plan: ")))
+        .allSatisfy(plan -> assertThat(plan).matches(".*, \\d\\d? KiB"));
   }
 
   @Test
@@ -94,6 +105,9 @@ class FreshJvmTest {
         new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log.toFile());
     if (arguments[0].equals("no-gpu")) {
       builder.environment().put("CUDA_VISIBLE_DEVICES", "-1");
+    }
+    if (arguments[0].equals("small-shared-memory")) {
+      builder.environment().put("FLASHATTN_SHARED_MEMORY_KIB", "99");
     }
     return new Child(builder.start(), log);
   }

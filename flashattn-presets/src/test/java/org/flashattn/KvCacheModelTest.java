@@ -26,7 +26,7 @@ class KvCacheModelTest {
   @OnEveryDevice
   void everyTypeAgreesWithTheModel(Target target) {
     for (DataType type : DataType.values()) {
-      if (type != DataType.INT32) {
+      if (type != DataType.INT32 && type != DataType.BOOL) {
         exercise(target, new Form(type, false, 64, 64, 16, 8), 150);
       }
       if (type.isQuantized()) {

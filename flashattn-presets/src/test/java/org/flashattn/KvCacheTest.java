@@ -255,7 +255,7 @@ class KvCacheTest {
   @Tag("driver-errors")
   void aCacheThatDoesNotFitLeaksNothing(Target target) {
     try (DeviceStream stream = target.open()) {
-      KvCache.Builder huge = builder(stream).layers(1 << 20).pages(1 << 27);
+      KvCacheBuilder huge = builder(stream).layers(1 << 20).pages(1 << 27);
       thrown(DeviceOutOfMemoryException.class, huge::build, "bytes");
       assertThat(stream.allocatedBytes()).isZero();
     }
@@ -274,7 +274,7 @@ class KvCacheTest {
       badArgument(builder(stream).type(UINT4X2).valueSize(7)::build, "valueSize is 7", "even");
       badArgument(builder(stream).dynamicScales()::build, "BF16", "dynamicScales");
       badArgument(builder(stream).quantization(0, good, good)::build, "BF16", "quantization");
-      KvCache.Builder bytes = builder(stream).type(INT8).layers(2).quantization(0, good, good);
+      KvCacheBuilder bytes = builder(stream).type(INT8).layers(2).quantization(0, good, good);
       badArgument(bytes::build, "layer 1 has no quantization");
       badArgument(bytes.quantization(1, good, perToken)::build, "layer 1's value scale", "2 or 1");
       badArgument(bytes.dynamicScales()::build, "both");
@@ -308,7 +308,7 @@ class KvCacheTest {
     }
   }
 
-  private static KvCache.Builder builder(DeviceStream stream) {
+  private static KvCacheBuilder builder(DeviceStream stream) {
     return KvCache.builder(stream).layers(1).heads(2).headSize(8).type(BF16).pages(4);
   }
 }

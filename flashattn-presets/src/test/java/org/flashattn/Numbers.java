@@ -7,7 +7,7 @@ final class Numbers {
   /** The nearest value of a type, ties going to the even one. The quantised types saturate. */
   static float round(float x, DataType type) {
     return switch (type) {
-      case FP32, INT32 -> x;
+      case FP32, INT32, BOOL -> x;
       case BF16 -> roundToBits(x, 7, -126);
       case FP16 -> Math.abs(x) >= 65520 ? x * Float.POSITIVE_INFINITY : roundToBits(x, 10, -14);
       case E4M3 -> roundToBits(saturate(x, type), 3, -6);

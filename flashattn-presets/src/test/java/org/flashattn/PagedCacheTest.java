@@ -123,7 +123,7 @@ class PagedCacheTest {
 
   @TestFactory
   Stream<DynamicTest> cachesInEachArrangement() {
-    for (Arrangement odd : EnumSet.complementOf(EnumSet.of(PACKED, Arrangement.BROADCAST))) {
+    for (Arrangement odd : EnumSet.range(Arrangement.HEADS_FIRST, Arrangement.SHIFTED_8_BYTES)) {
       Side keys = paged(16, 200, 70);
       problems.add(new Problem(ragged(1, 70), keys).causal().arranged(PACKED, odd, odd, PACKED));
       problems.add(decoding(2, keys).heads(4, 2).arranged(odd, PACKED, HEADS_FIRST, odd));

@@ -37,11 +37,11 @@ final class Paging {
     return table[sequence * width + token / pageSize] * pageSize + token % pageSize;
   }
 
-  /** The table, with -1 also for the pages that lie wholly left of every query's window. */
+  /** The table, with -1 also for the pages that lie wholly left of what any query sees. */
   int[] table() {
     int[] entries = table.clone();
-    for (int b = 0; problem.left != null && b < problem.batch(); b++) {
-      long firstSeen = problem.diagonalOf(b) - problem.left;
+    for (int b = 0; b < problem.batch(); b++) {
+      long firstSeen = Band.leftmost(problem, problem.diagonalOf(b));
       for (int i = 0; i < width && (i + 1L) * pageSize <= firstSeen; i++) {
         entries[b * width + i] = -1;
       }

@@ -33,19 +33,10 @@ class PlanTest {
   @OnEveryGpu
   void everythingElseTakesTheGeneralKernelAndSaysWhy(Target target) {
     try (DeviceStream stream = target.open()) {
-      for (Tensor x :
-          List.of(
-              stream.tensor(FP32, 2, 100, 4, 64),
-              stream.tensor(BF16, 2, 100, 4, 63),
-              stream.tensor(FP16, 2, 100, 4, 100),
-              stream.tensor(BF16, 2, 100, 4, 264),
-              stream.tensor(BF16, 2, 100, 4, 68).slice(3, 0, 64),
-              stream.tensor(BF16, 2, 100, 4, 72).slice(3, 1, 65),
-              stream.tensor(BF16, 2, 100, 4, 72).slice(3, 4, 68),
-              stream.tensor(BF16, 2, 100, 4, 64, 2).select(4, 0))) {
+      for (Tensor x : unfitForTunedKernels(stream)) {
         Plan plan = Attention.causal().explain(stream, AttentionInputs.of(x, x, x));
         assertThat(plan.isTuned()).as("%s is tuned: %s", x, plan).isFalse();
-        assertThat(plan.kernel()).as("the kernel of %s", x).isNotBlank().doesNotContain("wgmma");
+        assertThat(plan.kernel()).as("the kernel of %s", x).contains("general");
         assertThat(plan.fallbackReason().orElseThrow()).as("the reason for %s", x).isNotBlank();
       }
     }
@@ -58,7 +49,7 @@ class PlanTest {
         for (int group : new int[] {1, 16}) {
           assertThat(kernel(target, decoding(queries, keys).heads(group, 1)))
               .contains("decode")
-              .doesNotContain("wgmma");
+              .doesNotContain("forward");
         }
       }
     }
@@ -68,8 +59,8 @@ class PlanTest {
   void longerSixteenBitPromptsTakeTheForwardKernel(Target target) {
     for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9), paged(256, 300, 9))) {
       for (int queries : new int[] {17, 200}) {
-        assertThat(kernel(target, decoding(queries, keys).softcap(30).alibi().sinks(0)))
-            .contains("wgmma")
+        assertThat(kernel(target, decoding(queries, keys).featured().chunk(64).statistics()))
+            .contains("forward")
             .doesNotContain("decode");
       }
     }
@@ -79,7 +70,7 @@ class PlanTest {
   void aMixedBatchTakesBoth(Target target) {
     for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9))) {
       assertThat(kernel(target, new Problem(Side.ragged(200, 1), keys)))
-          .contains("wgmma", "decode");
+          .contains("forward", "decode");
     }
   }
 
@@ -90,13 +81,14 @@ class PlanTest {
         Side keys = paged(16, 90, 9);
         assertThat(kernel(target, decoding(1, keys).cache(type, scales)))
             .contains("decode")
-            .doesNotContain("wgmma");
+            .doesNotContain("forward");
+        boolean widensCaches = target.device().backend() == Backend.SM90;
         assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.BF16)))
-            .contains("wgmma")
-            .doesNotContain("decode");
+            .contains(widensCaches ? "forward" : "decode")
+            .doesNotContain(widensCaches ? "decode" : "forward");
         assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.FP16)))
             .contains("decode")
-            .doesNotContain("wgmma");
+            .doesNotContain("forward");
       }
     }
   }
@@ -147,6 +139,23 @@ class PlanTest {
     }
   }
 
+  static List<Tensor> unfitForTunedKernels(DeviceStream stream) {
+    return List.of(
+        stream.tensor(FP32, 2, 100, 4, 64),
+        stream.tensor(BF16, 2, 100, 4, 63),
+        stream.tensor(FP16, 2, 100, 4, 100),
+        stream.tensor(BF16, 2, 100, 4, 264),
+        stream.tensor(BF16, 2, 100, 4, 68).slice(3, 0, 64),
+        stream.tensor(BF16, 2, 100, 4, 72).slice(3, 1, 65),
+        stream.tensor(BF16, 2, 100, 4, 72).slice(3, 4, 68),
+        stream.tensor(BF16, 2, 100, 4, 64, 2).select(4, 0));
+  }
+
+  /** What a back end's tuned kernels multiply with. */
+  static String instruction(Device device) {
+    return device.backend() == Backend.SM90 ? "wgmma" : "mma.sync";
+  }
+
   private static Plan plan(Target target, Problem problem) {
     try (DeviceStream stream = target.open()) {
       return problem.attention().explain(stream, new Rig(stream, problem).inputs);
@@ -163,6 +172,8 @@ class PlanTest {
     Plan plan = Attention.causal().explain(stream, AttentionInputs.of(keys, keys, values));
     assertThat(plan.fallbackReason()).as("the reason for %s", keys).isEmpty();
     assertThat(plan.isTuned()).isTrue();
-    assertThat(plan.kernel()).as("the kernel of %s", keys).contains("wgmma");
+    assertThat(plan.kernel())
+        .as("the kernel of %s", keys)
+        .contains("forward", instruction(stream.device()));
   }
 }

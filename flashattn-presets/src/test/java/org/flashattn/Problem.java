@@ -92,6 +92,9 @@ final class Problem {
     boolean contain(int query, int head);
   }
 
+  /** Each has tuned GPU kernels of its own. See {@link #size}. */
+  static final List<Integer> BUILT_SIZES = List.of(32, 64, 128, 192, 256);
+
   final Side queries;
   final Side keys;
   DataType type = DataType.BF16;
@@ -105,7 +108,11 @@ final class Problem {
   Long left;
   Long right;
   Double softcap;
+  Integer chunk;
   boolean alibi;
+  Table bias;
+  Table mask;
+  DropoutMask dropout;
 
   /** Repeated over the heads; or null. */
   float[] sinks;
@@ -116,10 +123,21 @@ final class Problem {
   CacheFormat valueFormat;
   boolean batchInvariant;
   boolean hasLse = true;
+  boolean hasStatistics;
+
+  /** That of the probabilities; null if they are not asked for. */
+  Arrangement probabilities;
+
+  boolean hasBackward;
+  boolean hasLseGradient;
+  boolean deterministic;
   boolean mustBeTuned;
 
   /** Those of q, k, v, and the two outputs. */
   List<Arrangement> arrangements = List.of(PACKED, PACKED, PACKED, PACKED);
+
+  /** Those of the result's gradient, dq, dk and dv. */
+  List<Arrangement> gradientArrangements = arrangements;
 
   /** Rows that are compared with the reference even if others are only sampled. */
   Rows watched = (query, head) -> false;
@@ -210,6 +228,62 @@ final class Problem {
     return note("sinks " + Arrays.toString(sinks));
   }
 
+  Problem chunk(int chunk) {
+    this.chunk = chunk;
+    return this;
+  }
+
+  Problem bias(Table bias) {
+    this.bias = bias;
+    return note("bias " + bias);
+  }
+
+  Problem mask(Table mask) {
+    this.mask = mask;
+    return note("mask " + mask);
+  }
+
+  Problem dropout(double share, long seed, long offset) {
+    dropout = new DropoutMask(share, seed, offset);
+    return this;
+  }
+
+  /** With a seed and an offset that fill both of their words. */
+  Problem dropout(double share) {
+    return dropout(share, 0x9876_5432_10FE_DCBAL, 0x1_8000_0003L);
+  }
+
+  /** Every option that changes the scores or the weights, but not which tiles are visited. */
+  Problem featured() {
+    return softcap(5).alibi().sinks(1, -2).bias(Table.NOISE).mask(Table.HOLES).dropout(0.2);
+  }
+
+  Problem statistics() {
+    hasStatistics = true;
+    return note("statistics");
+  }
+
+  Problem probabilities(Arrangement arrangement) {
+    probabilities = arrangement;
+    return note("probs " + arrangement);
+  }
+
+  /** Checks the gradients too. */
+  Problem backward() {
+    hasBackward = true;
+    return note("backward");
+  }
+
+  Problem lseGradient() {
+    hasLseGradient = true;
+    return note("d_lse");
+  }
+
+  Problem deterministic() {
+    deterministic = true;
+    return this;
+  }
+
   Problem batchInvariant() {
     batchInvariant = true;
     return this;
@@ -240,6 +314,11 @@ final class Problem {
   Problem arranged(Arrangement q, Arrangement k, Arrangement v, Arrangement outputs) {
     arrangements = List.of(q, k, v, outputs);
     return note("q, k, v, out " + arrangements);
+  }
+
+  Problem gradientsArranged(Arrangement result, Arrangement dq, Arrangement dk, Arrangement dv) {
+    gradientArrangements = List.of(result, dq, dk, dv);
+    return note("d_out, dq, dk, dv " + gradientArrangements);
   }
 
   Problem spoil(int sequence) {
@@ -276,6 +355,10 @@ final class Problem {
     return diagonal == null ? keys.lengths()[sequence] - queries.lengths()[sequence] : diagonal;
   }
 
+  int keyHeadOf(int head) {
+    return head / (queryHeads / keyHeads);
+  }
+
   float slope(int head) {
     return alibi ? (float) Math.pow(2, -8.0 * (head + 1) / queryHeads) : 0;
   }
@@ -294,6 +377,11 @@ final class Problem {
     attention = diagonal == null ? attention : attention.diagonal(diagonal);
     attention = left == null ? attention : attention.windowLeft(left);
     attention = softcap == null ? attention : attention.softcap(softcap);
+    attention = chunk == null ? attention : attention.chunk(chunk);
+    if (dropout != null) {
+      attention = attention.dropout(dropout.share(), dropout.seed(), dropout.offset());
+    }
+    attention = deterministic ? attention.deterministic() : attention;
     attention = batchInvariant ? attention.batchInvariant() : attention;
     return right == null ? attention : attention.windowRight(right);
   }

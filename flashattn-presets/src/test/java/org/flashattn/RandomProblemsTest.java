@@ -28,9 +28,76 @@ class RandomProblemsTest {
         Target.all(), IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::drawServing).toList());
   }
 
+  @TestFactory
+  Stream<DynamicTest> callsWithAllOptionsAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(),
+        IntStream.range(0, SEEDS / 2).mapToObj(RandomProblemsTest::drawFeatured).toList());
+  }
+
+  @TestFactory
+  Stream<DynamicTest> gradientsAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(),
+        IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::drawTraining).toList());
+  }
+
+  private static Problem drawFeatured(int seed) {
+    SplittableRandom random = new SplittableRandom(seed + (1L << 32));
+    Problem problem = drawFeatures(drawServing(seed + 1_000_000), random);
+    if (random.nextBoolean()) {
+      problem.statistics();
+    }
+    boolean wantsProbabilities = problem.hasLse && random.nextInt(3) == 0;
+    return wantsProbabilities ? problem.probabilities(pick(random, Arrangement.WRITABLE)) : problem;
+  }
+
+  private static Problem drawTraining(int seed) {
+    SplittableRandom random = new SplittableRandom(seed + (2L << 32));
+    Problem problem = drawOptions(drawLengths(random), seed, random).backward();
+    if (random.nextBoolean()) {
+      drawFeatures(drawFormulas(problem, random), random);
+    }
+    if (random.nextInt(3) == 0) {
+      problem.lseGradient();
+    }
+    List<Arrangement> arrangements = seed % 3 > 0 ? Arrangement.ALIGNED : Arrangement.WRITABLE;
+    problem.gradientsArranged(
+        pick(random, List.of(Arrangement.values())),
+        pick(random, arrangements),
+        pick(random, arrangements),
+        pick(random, arrangements));
+    return random.nextBoolean() ? problem.deterministic() : problem;
+  }
+
+  private static Problem drawFeatures(Problem problem, SplittableRandom random) {
+    if (random.nextInt(3) == 0) {
+      problem.chunk(random.nextInt(1, 300));
+    }
+    if (random.nextBoolean()) {
+      problem.bias(drawTable(pick(random, List.of(Table.NOISE, Table.HOLES)), random));
+    }
+    if (random.nextInt(3) == 0) {
+      problem.mask(drawTable(Table.HOLES, random));
+    }
+    if (random.nextBoolean()) {
+      problem.dropout(random.nextDouble(0.7), random.nextLong(), random.nextLong());
+    }
+    return problem;
+  }
+
+  private static Table drawTable(Table table, SplittableRandom random) {
+    StringBuilder axes = new StringBuilder();
+    for (String axis : List.of("b", "h", "q", "k")) {
+      axes.append(pick(random, List.of(axis, axis, axis, axis, "1", "0")));
+    }
+    Table drawn = table.axes(axes.toString()).fp32(random.nextBoolean());
+    return random.nextBoolean() ? drawn : drawn.arranged(pick(random, Arrangement.WRITABLE));
+  }
+
   private static Problem draw(int seed) {
     SplittableRandom random = new SplittableRandom(seed);
-    return drawOptions(drawLengths(random), seed, random);
+    return drawLse(drawOptions(drawLengths(random), seed, random), random);
   }
 
   /** Mostly few queries, over a cache. */
@@ -50,10 +117,15 @@ class RandomProblemsTest {
           case 2 -> Side.paged(random.nextInt(1, 100), lengths);
           default -> Side.paged(1 << random.nextInt(9), lengths);
         };
-    Problem problem = drawOptions(new Problem(queries, keys), seed, random);
+    Problem problem = drawLse(drawOptions(new Problem(queries, keys), seed, random), random);
     if (random.nextBoolean()) {
       drawCache(problem, random);
     }
+    drawFormulas(problem, random);
+    return random.nextInt(4) == 0 ? problem.batchInvariant() : problem;
+  }
+
+  private static Problem drawFormulas(Problem problem, SplittableRandom random) {
     if (random.nextInt(4) == 0) {
       problem.softcap(random.nextInt(1, 50));
     }
@@ -63,7 +135,7 @@ class RandomProblemsTest {
     if (random.nextInt(4) == 0) {
       problem.sinks((float) random.nextDouble(-5, 8), (float) random.nextDouble(-5, 8));
     }
-    return random.nextInt(4) == 0 ? problem.batchInvariant() : problem;
+    return problem;
   }
 
   private static void drawCache(Problem problem, SplittableRandom random) {
@@ -87,15 +159,14 @@ class RandomProblemsTest {
     problem.heads(keyHeads * random.nextInt(1, 4), keyHeads).causal(random.nextBoolean());
 
     // Two problems in three are of the kind that a tuned GPU kernel takes.
-    List<Arrangement> arrangements = List.of(Arrangement.values());
+    List<Arrangement> arrangements = Arrangement.WRITABLE;
     if (seed % 3 > 0) {
       problem.type(pick(random, List.of(DataType.FP16, DataType.BF16)));
       problem.size(8 * random.nextInt(1, pick(random, List.of(9, 17, 33))));
-      arrangements = List.of(Arrangement.PACKED, Arrangement.HEADS_FIRST, Arrangement.ALIGNED_GAPS);
+      arrangements = Arrangement.ALIGNED;
     } else {
       problem.type(pick(random, List.of(DataType.FP16, DataType.BF16, DataType.FP32)));
       problem.sizes(random.nextInt(1, 100), random.nextInt(1, 100));
-      arrangements = arrangements.stream().filter(it -> it != Arrangement.BROADCAST).toList();
     }
     problem.arranged(
         pick(random, arrangements),
@@ -115,6 +186,10 @@ class RandomProblemsTest {
     if (random.nextInt(4) == 0) {
       problem.scale(random.nextDouble(-2, 2) / Math.sqrt(problem.headSize));
     }
+    return problem;
+  }
+
+  private static Problem drawLse(Problem problem, SplittableRandom random) {
     return random.nextInt(6) == 0 ? problem.withoutLse() : problem;
   }
 

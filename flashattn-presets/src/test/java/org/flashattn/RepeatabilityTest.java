@@ -7,6 +7,7 @@ import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import org.junit.jupiter.api.Tag;
@@ -66,6 +67,79 @@ class RepeatabilityTest {
 
         Comparison.verify(data, after);
         assertThat(spoiled.output().toFloatArray()[0]).isNaN();
+      }
+    }
+  }
+
+  /** A GPU gets more tiles than it has multiprocessors, so that their order varies. */
+  @OnEveryDevice
+  void twoHundredRunsGiveTheSameBits(Target target) {
+    List<Problem> problems = new ArrayList<>();
+    problems.add(
+        new Problem(ragged(140, 0, 9), ragged(130, 5, 70)).heads(2, 1).size(32).featured());
+    problems.add(dense(1, 70, 140).heads(4, 1).type(FP32).size(12).causal().sinks(1, 2));
+    if (!target.device().isCpu()) {
+      problems.add(dense(2, 520, 1100).heads(8, 8).size(32).causal());
+      problems.addAll(Variants.bySize(0, () -> dense(1, 140, 520).heads(4, 1)));
+    }
+    for (Problem problem : problems) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem.deterministic().backward());
+        BackwardRig backward = BackwardRig.after(rig);
+        backward.runAndVerify();
+        AttentionGradients all = backward.gradients;
+        List<Tensor> gradients = new ArrayList<>(List.of(all.q(), all.k(), all.v()));
+        if (problem.sinks != null) {
+          gradients.add(all.sinks());
+        }
+        repeat(rig.call, rig::poison, List.of(rig.result.output(), rig.result.lse()), rig);
+        repeat(backward.call, backward::poison, gradients, backward);
+      }
+    }
+  }
+
+  @OnEveryDevice
+  void anAllNaNBackwardCallLeavesNoTrace(Target target) {
+    List<Problem> problems = Variants.bySize(0, () -> dense(1, 1001, 503).heads(1, 1).backward());
+    problems.add(dense(1, 1001, 503).heads(1, 1).featured().backward());
+    Workloads workloads = new Workloads(problems);
+    for (int n = 0; n < problems.size(); n++) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, workloads.get(n));
+        runOnNaN(stream, problems.get(n));
+        BackwardRig backward = BackwardRig.after(rig);
+        runOnNaN(stream, problems.get(n));
+        backward.runAndVerify();
+      }
+    }
+  }
+
+  /** Runs the problem's kernels, forward and backward, on every multiprocessor. */
+  private static void runOnNaN(DeviceStream stream, Problem problem) {
+    Tensor nan = stream.tensor(problem.type, 1).copyFrom(new float[] {Float.NaN});
+    long[] shape = {1, 256, stream.device().isCpu() ? 2 : 200, problem.headSize};
+    Tensor x = stream.tensor(problem.type, shape).copyFrom(nan.broadcast(shape));
+    AttentionInputs inputs = AttentionInputs.of(x, x, x.slice(3, 0, problem.valueSize));
+    if (problem.bias != null) {
+      inputs = inputs.bias(x.strided(new long[] {1, 1, 256, 256}, new long[] {0, 0, 256, 1}));
+    }
+    AttentionResult result = problem.attention().forward(stream, inputs);
+    Tensor dv = problem.attention().backward(stream, inputs, result, result).v();
+    assertThat(dv.select(1, 0).toFloatArray()[0]).isNaN();
+  }
+
+  private static void repeat(PreparedCall call, Runnable poison, List<Tensor> outputs, Object rig) {
+    List<byte[]> first = outputs.stream().map(Placed::bytesOf).toList();
+    for (int run = 1; run < 200; run++) {
+      if (run % 50 == 1) {
+        poison.run();
+      }
+      call.run();
+      for (int n = 0; n < outputs.size(); n++) {
+        int at = Arrays.mismatch(first.get(n), Placed.bytesOf(outputs.get(n)));
+        assertThat(at)
+            .as("the first changed byte of output %s in run %s of %s", n, run, rig)
+            .isEqualTo(-1);
       }
     }
   }

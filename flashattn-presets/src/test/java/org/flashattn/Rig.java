@@ -5,7 +5,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.IntToDoubleFunction;
-import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.flashattn.Problem.Form;
 import org.junit.jupiter.api.DynamicTest;
@@ -30,18 +29,30 @@ final class Rig {
 
   final Quantization valueQuantization;
 
+  /** Each null unless the problem has it. */
+  final Tensor bias;
+
+  final Tensor mask;
+
   /** The buffers of q, k and v. */
   final List<Placed> buffers;
 
   final AttentionInputs inputs;
   final AttentionResult result;
   final PreparedCall call;
+  final Workload workload;
+  final DeviceStream stream;
 
-  private final Workload workload;
   private final Problem problem;
-  private final DeviceStream stream;
+  private final List<Placed> outputs = new ArrayList<>();
   private final Placed out;
   private final Placed lse;
+
+  /** Each null unless the problem asks for it. */
+  private final Placed rowMax;
+
+  private final Placed rowSum;
+  private final Placed probabilities;
 
   Rig(DeviceStream stream, Problem problem) {
     this(stream, new Workload(problem));
@@ -66,41 +77,49 @@ final class Rig {
         problem.keys.form() == Form.DENSE
             ? null
             : ints(stream, problem.keys.isRagged() ? workload.k.starts : problem.keys.lengths());
+    bias = workload.bias == null ? null : workload.bias.upload(stream);
+    mask = workload.mask == null ? null : workload.mask.upload(stream);
     inputs = inputsWith(q, k, v);
 
     out = placeOutput(problem.type, problem.valueSize);
     lse = placeOutput(DataType.FP32, 1);
-    result =
-        problem.hasLse
-            ? AttentionResult.of(out.view(raggedQueries), lse.view(raggedQueries).select(-1, 0))
-            : AttentionResult.of(out.view(raggedQueries));
+    rowMax = problem.hasStatistics ? placeOutput(DataType.FP32, 1) : null;
+    rowSum = problem.hasStatistics ? placeOutput(DataType.FP32, 1) : null;
+    probabilities =
+        problem.probabilities == null
+            ? null
+            : placeOutput(problem.type, Table.fullShape(problem), problem.probabilities);
+    result = gatherOutputs();
     poison();
     call = problem.attention().prepare(stream, inputs, result);
   }
 
   /** A test for each problem on each target. A problem's targets share its data and reference. */
   static Stream<DynamicTest> tests(List<Target> targets, List<Problem> problems) {
-    Workload[] latest = {null};
+    Workloads workloads = new Workloads(problems);
     List<DynamicTest> tests = new ArrayList<>();
-    for (Problem problem : problems) {
-      Supplier<Workload> workload =
-          () -> {
-            if (latest[0] == null || latest[0].problem != problem) {
-              latest[0] = new Workload(problem);
-            }
-            return latest[0];
-          };
+    for (int n = 0; n < problems.size(); n++) {
+      int number = n;
       for (Target target : targets) {
         tests.add(
-            DynamicTest.dynamicTest(problem + " on " + target, () -> test(target, workload.get())));
+            DynamicTest.dynamicTest(
+                problems.get(n) + " on " + target, () -> test(target, workloads.get(number))));
       }
     }
     return tests.stream();
   }
 
-  private static void test(Target target, Workload workload) {
+  /** Runs and checks the forward call, and the backward one if any. Returns their plans. */
+  static List<Plan> test(Target target, Workload workload) {
     try (DeviceStream stream = target.open()) {
-      new Rig(stream, workload).runAndVerify();
+      Rig rig = new Rig(stream, workload);
+      rig.runAndVerify();
+      if (!workload.problem.hasBackward) {
+        return List.of(rig.call.plan());
+      }
+      BackwardRig backward = new BackwardRig(rig);
+      backward.runAndVerify();
+      return List.of(rig.call.plan(), backward.call.plan());
     } catch (RuntimeException e) {
       throw new AssertionError(workload.problem + " on " + target + ": " + e, e);
     }
@@ -111,8 +130,7 @@ final class Rig {
   }
 
   void poison() {
-    out.poison();
-    lse.poison();
+    outputs.forEach(Placed::poison);
   }
 
   void runAndVerify() {
@@ -120,7 +138,7 @@ final class Rig {
     verify();
   }
 
-  /** Waits for the stream, and checks both outputs and their guard zones. */
+  /** Waits for the stream, and checks all outputs and their guard zones. */
   void verify() {
     Comparison comparison = new Comparison(workload, toString());
     float[] output = output();
@@ -130,6 +148,16 @@ final class Rig {
       float[] sums = lse();
       comparison.coverage("lse", sums, 1);
       comparison.lse(sums);
+    }
+    if (problem.hasStatistics) {
+      float[] maxima = rowMax.read(this + ": row_max");
+      float[] sums = rowSum.read(this + ": row_sum");
+      comparison.coverage("row_max", maxima, 1);
+      comparison.coverage("row_sum", sums, 1);
+      comparison.statistics(maxima, sums);
+    }
+    if (probabilities != null) {
+      comparison.probabilities(probabilities.read(this + ": probs"));
     }
     if (problem.mustBeTuned) {
       assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
@@ -176,7 +204,25 @@ final class Rig {
 
   private Placed placeOutput(DataType type, int channels) {
     long[] shape = problem.queries.shape(problem.queryHeads, channels);
-    return new Placed(stream, type, shape, problem.arrangements.get(3));
+    return placeOutput(type, shape, problem.arrangements.get(3));
+  }
+
+  private Placed placeOutput(DataType type, long[] shape, Arrangement arrangement) {
+    Placed output = new Placed(stream, type, shape, arrangement);
+    outputs.add(output);
+    return output;
+  }
+
+  private AttentionResult gatherOutputs() {
+    Tensor output = out.view(problem.queries.isRagged());
+    AttentionResult all =
+        problem.hasLse ? AttentionResult.of(output, perRow(lse)) : AttentionResult.of(output);
+    all = rowMax == null ? all : all.withStatistics(perRow(rowMax), perRow(rowSum));
+    return probabilities == null ? all : all.withProbabilities(probabilities.view(false));
+  }
+
+  private Tensor perRow(Placed statistic) {
+    return statistic.view(problem.queries.isRagged()).select(-1, 0);
   }
 
   /** The call's inputs, with other tensors for q, k and v. */
@@ -187,6 +233,8 @@ final class Rig {
     all = valueQuantization == null ? all : all.valueQuantization(valueQuantization);
     all = problem.alibi ? all.alibi(perHead(problem::slope)) : all;
     all = problem.sinks == null ? all : all.sinks(perHead(problem::sink));
+    all = bias == null ? all : all.bias(bias);
+    all = mask == null ? all : all.mask(mask);
     return switch (problem.keys.form()) {
       case DENSE -> all;
       case PADDED -> all.keyLengths(keyExtents);

@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.UINT8;
@@ -18,7 +19,7 @@ import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.TestFactory;
 
-/** Windows, sinks, softcap and ALiBi, in each kind of call. */
+/** The options and the extra outputs of forward, in each kind of call. */
 @Tag("kernels")
 class ScoreOptionsTest {
   private static final float NO_SINK = Float.NEGATIVE_INFINITY;
@@ -32,6 +33,7 @@ class ScoreOptionsTest {
           () -> decoding(1, paged(16, 1100, 0, 40)),
           () -> decoding(3, paged(37, 300, 2)).type(FP16).size(128),
           () -> decoding(2, paged(16, 300, 0)).cache(UINT8, Per.CHANNEL),
+          () -> decoding(70, paged(16, 300, 9)).cache(DataType.E4M3, Per.TOKEN).size(128),
           () -> decoding(20, paged(16, 150, 7)).type(FP32).size(24));
 
   @TestFactory
@@ -61,10 +63,51 @@ class ScoreOptionsTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> chunks() {
+    return inEachCall(
+        List.of(
+            p -> p.chunk(100),
+            p -> p.causal(false).chunk(64),
+            p -> p.chunk(2).diagonal(-1),
+            p -> p.causal(false).chunk(1000).left(150)));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> biasAndMask() {
+    return inEachCall(
+        List.of(
+            p -> p.bias(Table.HOLES),
+            p -> p.bias(Table.NOISE.axes("1hqk").arranged(PACKED).fp32(true)).scale(-0.1),
+            p -> p.bias(Table.NOISE).scale(0),
+            p -> p.mask(Table.HOLES)));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> statistics() {
+    return inEachCall(
+        List.of(
+            Problem::statistics,
+            p -> p.statistics().sinks(NO_SINK, 9, -2, 2).scale(-0.1).withoutLse(),
+            p -> p.statistics().edit("rising scores", ScoreOptionsTest::growKeys)));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> probabilities() {
+    return inEachCall(List.of(p -> p.probabilities(PACKED)));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> dropout() {
+    return inEachCall(List.of(p -> p.dropout(0.3), p -> p.dropout(0.5).sinks(5, 6).withoutLse()));
+  }
+
+  @TestFactory
   Stream<DynamicTest> together() {
     return inEachCall(
         List.of(
             p -> p.softcap(5).alibi().sinks(1, NO_SINK, -2, 3).left(100),
+            p -> p.featured().chunk(200).left(150).statistics().probabilities(PACKED),
+            p -> p.featured().statistics().batchInvariant(),
             p -> p.alibi().sinks(0, 2).scale(0).withoutLse()));
   }
 
@@ -75,9 +118,29 @@ class ScoreOptionsTest {
       problems.add(dense(1, 140, 200).size(size).causal().softcap(5).alibi().sinks(1, 3));
       problems.add(decoding(2, paged(16, 300)).size(size).softcap(5).alibi().sinks(1, 3));
     }
-    problems.add(dense(2, 70, 0).sinks(1, NO_SINK));
-    problems.add(dense(2, 1, 0).sinks(1, NO_SINK));
+    for (int turn = 0; turn < 2; turn++) {
+      problems.addAll(Variants.bySize(turn, () -> dense(1, 200, 400).featured().statistics()));
+    }
+    problems.addAll(
+        Variants.bySize(0, () -> decoding(130, paged(48, 300)).featured().statistics()));
+    problems.addAll(Variants.bySize(1, () -> decoding(2, paged(16, 3000)).featured().statistics()));
+    for (DataType type : CacheFormat.TYPES) {
+      Problem mixed = new Problem(ragged(1, 70, 3), paged(16, 700, 140, 9)).heads(4, 1).causal();
+      problems.add(mixed.cache(type, Per.TOKEN).featured().statistics().probabilities(PACKED));
+    }
+    for (int queries : new int[] {70, 1}) {
+      problems.add(dense(2, queries, 0).sinks(1, NO_SINK));
+      problems.add(dense(2, queries, 0).featured().statistics().probabilities(PACKED));
+      problems.add(dense(2, queries, 0).statistics());
+    }
+    problems.add(new Problem(ragged(0, 0).withSpare(4), ragged(3, 9)).probabilities(PACKED));
     return Rig.tests(Target.all(), problems);
+  }
+
+  /** The largest score comes late, and outgrows a kernel's running maximum by only a little. */
+  private static void growKeys(Workload data) {
+    data.q.edit((q, at, query, head) -> q[at] = 2);
+    data.k.edit((k, at, key, head) -> k[at] = 8 * key / (key + 100f));
   }
 
   private static Stream<DynamicTest> inEachCall(List<UnaryOperator<Problem>> options) {

@@ -135,6 +135,18 @@ class ServingApiTest {
     nullArgument(() -> Append.plain().prepare(cpu, null), "inputs");
   }
 
+  @OnEveryDevice
+  void booleansAreBytesThatAreTrueUnlessZero(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Tensor flags = stream.tensor(DataType.BOOL, 2, 2);
+      flags.copyFrom(new boolean[] {true, true, false, true});
+      assertThat(bytes(flags.transpose(0, 1))).containsExactly(1, 0, 1, 1);
+      flags.copyFrom(Placed.littleEndian(new byte[] {0, -128, 2, 0}));
+      assertThat(flags.toBooleanArray()).containsExactly(false, true, true, false);
+      badArgument(() -> stream.tensor(UINT8, 1).copyFrom(new boolean[1]), "type");
+    }
+  }
+
   private void refusesReadOnly(Append append, AppendInputs with, String name) {
     badArgument(() -> append.run(cpu, with), name + " borrows a read-only buffer");
   }

@@ -20,12 +20,9 @@ import org.junit.jupiter.api.TestFactory;
 /** Types, head sizes, lengths, and the forms that a batch takes. */
 @Tag("kernels")
 class ShapesTest {
-  /** Each has a tuned GPU kernel of its own. */
-  private static final int[] TUNED_SIZES = {64, 128, 192, 256};
-
-  /** Around the multiples of 64, 80, 128 and 192 at which the GPU's tiles end. */
+  /** Around the multiples of 16, 32, 64, 80, 128 and 192 at which the GPU's tiles end. */
   private static final int[] EDGES = {
-    1, 63, 64, 65, 79, 80, 81, 127, 128, 129, 160, 161, 191, 192, 193, 256, 257, 385
+    1, 16, 31, 33, 63, 64, 65, 79, 80, 81, 127, 128, 129, 160, 161, 191, 192, 193, 256, 257, 385
   };
 
   private final List<Problem> problems = new ArrayList<>();
@@ -49,7 +46,7 @@ class ShapesTest {
 
   @TestFactory
   Stream<DynamicTest> lengthsAtTileEdges() {
-    for (int size : TUNED_SIZES) {
+    for (int size : Problem.BUILT_SIZES) {
       for (int i = 0; i < EDGES.length; i++) {
         int other = EDGES[(5 * i + size / 64) % EDGES.length];
         boolean even = i % 2 == 0;
@@ -80,7 +77,7 @@ class ShapesTest {
   Stream<DynamicTest> paddedAndRaggedBatchesAmongNaN() {
     Side queries = ragged(1, 200, 0, 129, 64, 0, 7).withSpare(3);
     int[] keys = {81, 200, 5, 257, 0, 0, 128};
-    for (int size : new int[] {64, 128, 192, 256, 72, 20}) {
+    for (int size : new int[] {32, 64, 128, 192, 256, 72, 20}) {
       for (boolean causal : new boolean[] {false, true}) {
         List<Problem> forms =
             List.of(
@@ -121,7 +118,7 @@ class ShapesTest {
   @TestFactory
   Stream<DynamicTest> manyTiles() {
     SplittableRandom random = new SplittableRandom(1);
-    for (int size : TUNED_SIZES) {
+    for (int size : Problem.BUILT_SIZES) {
       for (boolean causal : new boolean[] {false, true}) {
         // Causal calls with more queries than keys have tiles with no work between the others.
         Side queries = ragged(random.ints(64, -20, 210).map(n -> Math.max(n, 0)).toArray());

@@ -29,7 +29,7 @@ class StridesTest {
 
   @TestFactory
   Stream<DynamicTest> eachTensorInEachArrangement() {
-    for (Arrangement odd : EnumSet.complementOf(EnumSet.of(PACKED, BROADCAST))) {
+    for (Arrangement odd : EnumSet.range(HEADS_FIRST, Arrangement.SHIFTED_8_BYTES)) {
       problems.add(dense(2, 70, 131).arranged(odd, PACKED, PACKED, PACKED));
       problems.add(dense(2, 70, 131).arranged(PACKED, odd, PACKED, PACKED));
       problems.add(dense(2, 70, 131).arranged(PACKED, PACKED, odd, PACKED));

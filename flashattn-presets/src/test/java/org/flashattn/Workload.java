@@ -16,10 +16,18 @@ final class Workload {
   final Input k;
   final Input v;
 
+  /** Each null unless the problem has it. */
+  final Input dOut;
+
+  final Input dLse;
+  final TableData mask;
+  final TableData bias;
+
   /** Null unless the keys are paged. */
   final Paging paging;
 
   private Reference reference;
+  private GradientReference gradients;
 
   Workload(Problem problem) {
     this.problem = problem;
@@ -28,10 +36,19 @@ final class Workload {
     q = new Input(problem.queries, null, problem.queryHeads, problem.headSize, random);
     k = new Input(problem.keys, paging, problem.keyHeads, problem.headSize, random);
     v = new Input(problem.keys, paging, problem.keyHeads, problem.valueSize, random);
+    dOut = problem.hasBackward ? likeQueries(problem.valueSize, random) : null;
+    dLse = problem.hasLseGradient ? likeQueries(1, random) : null;
+    mask = TableData.mask(problem, random);
+    bias = TableData.bias(problem, mask, random);
     problem.edits.forEach(edit -> edit.accept(this));
     q.finish(problem, problem.arrangements.get(0), null, random);
     k.finish(problem, problem.arrangements.get(1), problem.keyFormat, random);
     v.finish(problem, problem.arrangements.get(2), problem.valueFormat, random);
+    for (Input gradient : new Input[] {dOut, dLse}) {
+      if (gradient != null) {
+        gradient.finish(problem, problem.gradientArrangements.get(0), null, random);
+      }
+    }
   }
 
   synchronized Reference reference() {
@@ -41,19 +58,30 @@ final class Workload {
     return reference;
   }
 
-  /** One of q, k and v. */
+  synchronized GradientReference gradients() {
+    if (gradients == null) {
+      gradients = new GradientReference(this);
+    }
+    return gradients;
+  }
+
+  private Input likeQueries(int channels, SplittableRandom random) {
+    return new Input(problem.queries, null, problem.queryHeads, channels, random);
+  }
+
+  /** One of q, k, v and the result's gradients. */
   static final class Input {
     final long[] shape;
     final int[] starts;
+    final int[] lengths;
+    final int heads;
+    final int channels;
     final float[] data;
 
     /** Null unless the input is quantised. */
     Quantised quantised;
 
     private final Paging paging;
-    private final int[] lengths;
-    private final int heads;
-    private final int channels;
 
     Input(Side side, Paging paging, int heads, int channels, SplittableRandom random) {
       this.paging = paging;
@@ -105,6 +133,9 @@ final class Workload {
         Problem problem, Arrangement arrangement, CacheFormat format, SplittableRandom random) {
       if (arrangement == Arrangement.BROADCAST) {
         edit((x, at, token, head) -> System.arraycopy(x, at(0, token, 0), x, at, channels));
+      }
+      if (arrangement == Arrangement.ONE_ELEMENT) {
+        Arrays.fill(data, 0.75f);
       }
       int spoiled = problem.spoiled;
       for (int token = 0; spoiled >= 0 && token < lengths[spoiled]; token++) {

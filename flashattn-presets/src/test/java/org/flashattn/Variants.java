@@ -1,0 +1,46 @@
+package org.flashattn;
+
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP16;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Supplier;
+
+/** Copies of a problem that take different kernels. */
+final class Variants {
+  private Variants() {}
+
+  /** For each tuned kernel: every built size in both types, plain and featured. */
+  static List<Problem> tuned(Supplier<Problem> problem) {
+    List<Problem> problems = new ArrayList<>();
+    for (int size : Problem.BUILT_SIZES) {
+      for (DataType type : List.of(FP16, BF16)) {
+        problems.add(problem.get().size(size).type(type).tuned());
+        problems.add(problem.get().size(size).type(type).featured().tuned());
+      }
+    }
+    return problems;
+  }
+
+  /** For the tuned kernel of each built size, with the types in turn, and for the general one. */
+  static List<Problem> bySize(int turn, Supplier<Problem> problem) {
+    List<Problem> problems = new ArrayList<>();
+    for (int size : Problem.BUILT_SIZES) {
+      problems.add(problem.get().size(size).type(sixteenBit(turn + problems.size())).tuned());
+    }
+    problems.add(problem.get().size(12).type(DataType.FP32));
+    return problems;
+  }
+
+  /** Two of {@link #bySize}'s tuned problems, which change with the turn, and the general one. */
+  static List<Problem> some(int turn, Supplier<Problem> problem) {
+    List<Problem> all = bySize(turn, problem);
+    int sizes = Problem.BUILT_SIZES.size();
+    return List.of(all.get(turn % sizes), all.get((turn + 3) % sizes), all.get(sizes));
+  }
+
+  static DataType sixteenBit(int turn) {
+    return turn % 2 == 0 ? BF16 : FP16;
+  }
+}
