@@ -36,8 +36,11 @@ std::string explain(Fault fault, int sequence) {
 flashattn_stream* open_stream(int32_t backend, int32_t device_id, bool borrowed, void* handle) {
   const Device device = probe_backend(backend, device_id);
   FA_REQUIRE(device != kCpu || handle == nullptr, "handle is set, but the CPU has no streams");
-  auto stream = std::make_unique<flashattn_stream>(
-      flashattn_stream{loaded_backend(backend), device, {device_id, borrowed, handle, nullptr, 0}});
+  auto stream =
+      std::make_unique<flashattn_stream>(flashattn_stream{loaded_backend(backend), device, {}});
+  stream->queue.device = device_id;
+  stream->queue.borrowed = borrowed;
+  stream->queue.handle = handle;
   stream->backend.open(stream->queue);
   return stream.release();
 }

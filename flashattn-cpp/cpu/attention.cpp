@@ -1,5 +1,6 @@
 // Sizes an attention call, and gives each of its sequences to one of the two kernels.
 #include <cstdio>
+#include <initializer_list>
 
 #include "cpu/backend.h"
 #include "cpu/operations.h"
@@ -15,17 +16,9 @@ bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
 
 // The kernels run one after the other, in the same memory.
 uint64_t share_bytes(const Attention& a) {
-  int64_t floats = only_decodes(a) ? decode_share(a) : forward_share(a);
+  int64_t floats = only_decodes(a) && a.probs.data == nullptr ? decode_share(a) : forward_share(a);
   if (may_decode(a)) floats = greater(floats, decode_share(a));
   return sizeof(float) * static_cast<uint64_t>(floats);
-}
-
-// No less than a call finds, whatever the lengths are.
-Load upper_bound(const Attention& a) {
-  const double rows = static_cast<double>(a.q_tokens) * a.group();
-  Load load;
-  load.add(a, a.batch, a.cu_q ? rows / a.batch : rows, a.k_tokens);
-  return load;
 }
 
 }  // namespace
@@ -51,16 +44,18 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
 
   Load forward;
   Load decode;
+  Load all;
   const int alike = a.has_lengths() ? 1 : a.batch;
   for (int b = 0; b < a.batch; b += alike) {
     const Sequence sequence = read_sequence(a, b);
     call.has_bad_pages |= !check_pages(a, b, sequence);
-    const int keys = lesser(sequence.k_len, sequence.band_end - sequence.band_begin);
-    (decodes(a, sequence.q_len) ? decode : forward)
-        .add(a, alike, static_cast<double>(rows_of(a, sequence)), keys);
+    for (Load* load : {decodes(a, sequence.q_len) ? &decode : &forward, &all}) {
+      load->add(a, alike, static_cast<double>(rows_of(a, sequence)), keys_per_query(sequence));
+    }
   }
   if (forward.rows > 0) run_forward(call, forward);
   if (decode.rows > 0) run_decode(call, decode);
+  if (a.probs.data != nullptr) run_probs(call, all);
 }
 
 }  // namespace flashattn::cpu

@@ -8,33 +8,17 @@ namespace {
 // What a block's queries and outputs may take of the L2 cache, which they share with a key tile.
 constexpr int kBlockBytes = 256 * 1024;
 
-// An odd number of cache lines, so that a column of a tile falls into every set of the cache.
-int pitch_of(int channels) { return (ceil_div(channels, kMaxLanes) | 1) * kMaxLanes; }
-
-ScratchLayout lay_out(const Attention& a) {
-  const int head_size = round_up(a.head_size, kMaxLanes);
-  const int value_size = round_up(a.value_size, kMaxLanes);
-  const int tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kSoftmaxStep);
-  const int cached_rows = kBlockBytes / static_cast<int>(sizeof(float)) / (head_size + value_size);
-  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), cached_rows);
-
-  ScratchLayout layout{};
-  const auto reserve = [&layout](int floats) {
-    layout.floats += floats;
-    return layout.floats - floats;
-  };
-  layout.head_size = head_size;
-  layout.value_size = value_size;
+ForwardLayout lay_out(const Attention& a) {
+  ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
+  const int64_t cached_rows =
+      kBlockBytes / int64_t{sizeof(float)} / (layout.head_size + layout.value_size);
+  const int64_t rows = lesser(int64_t{a.q_tokens} * a.group(), cached_rows);
   layout.block_rows = lesser(round_up(static_cast<int>(rows), kMaxPanelRows), kMaxBlockRows);
-  layout.key_pitch = pitch_of(head_size);
-  layout.value_pitch = pitch_of(value_size);
-  layout.queries = reserve(layout.block_rows * head_size);
-  layout.outputs = reserve(layout.block_rows * value_size);
-  layout.keys = reserve(tile_keys * layout.key_pitch);
-  layout.values = reserve(tile_keys * layout.value_pitch);
-  layout.scores = reserve(tile_keys * kMaxPanelRows);
-  layout.staging = reserve(kMaxLanes * greater(head_size, value_size));
-  layout.floats = round_up(layout.floats, 64);
+  layout.queries = reserve(layout, layout.block_rows * layout.head_size);
+  layout.outputs = reserve(layout, layout.block_rows * layout.value_size);
+  // Whole vectors of keys, as probabilities leave the lanes in squares.
+  const int64_t tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kMaxLanes);
+  layout.scores = reserve(layout, tile_keys * kMaxPanelRows);
   return layout;
 }
 
@@ -44,15 +28,17 @@ struct Schedule {
   int64_t blocks_per_draw;
   // Below this number, so many blocks are left that a thread may claim one ahead of time.
   int64_t early_blocks;
+  bool all_sequences;  // also those that take the decoding kernel
 };
 
-Schedule schedule_of(const Load& load, int seats, int most_rows, int panel_rows) {
+Schedule schedule_of(const Load& load, int seats, int most_rows, int panel_rows,
+                     bool all_sequences) {
   const int least_blocks = seats == 1 ? 1 : seats * kPiecesPerThread;
   const int block_rows = round_up(
       static_cast<int>(clamped<double>(load.rows / least_blocks, 1, most_rows)), panel_rows);
   const double blocks = greater(load.rows / block_rows, load.key_heads);
   return {block_rows, static_cast<int64_t>(clamped(kTicketWork * blocks / load.work, 1.0, 256.0)),
-          static_cast<int64_t>(load.rows / block_rows) - least_blocks};
+          static_cast<int64_t>(load.rows / block_rows) - least_blocks, all_sequences};
 }
 
 // Claims blocks for one thread. They are numbered by sequence, then by key head, then from the last
@@ -73,8 +59,8 @@ class BlockClaimer {
     while (blocks_per_head_ == 0 || number_ >= sequence_end_) {
       if (batch_ + 1 == a_.batch) return false;
       sequence_ = call_.sequence(++batch_);
-      blocks_per_head_ =
-          decodes(a_, sequence_.q_len) ? 0 : ceil_div(rows_of(a_, sequence_), schedule_.block_rows);
+      const bool is_taken = schedule_.all_sequences || !decodes(a_, sequence_.q_len);
+      blocks_per_head_ = is_taken ? ceil_div(rows_of(a_, sequence_), schedule_.block_rows) : 0;
       sequence_end_ += blocks_per_head_ * a_.k_heads;
     }
     const int64_t from_end = sequence_end_ - 1 - number_;
@@ -98,16 +84,13 @@ class BlockClaimer {
   int64_t sequence_end_ = 0;  // the number of the next sequence's first block
 };
 
-}  // namespace
-
-int64_t forward_share(const Attention& a) { return lay_out(a).floats; }
-
-void run_forward(const Call& call, const Load& load) {
-  const Attention& a = call.a;
-  const Kernels& simd = call.simd;
-  const ScratchLayout layout = lay_out(a);
+// Calls body(block, the next block or null, layout, scratch) for each block.
+template <class Body>
+void run_blocks(const Call& call, const Load& load, bool all_sequences, const Body& body) {
+  const ForwardLayout layout = lay_out(call.a);
   const auto seats = static_cast<int>(lesser<double>(load.useful_threads(call.seats), load.rows));
-  const Schedule schedule = schedule_of(load, seats, layout.block_rows, simd.panel_rows);
+  const Schedule schedule =
+      schedule_of(load, seats, layout.block_rows, call.simd.panel_rows, all_sequences);
 
   Tickets tickets;
   run_together(seats, [&](int seat) {
@@ -117,10 +100,43 @@ void run_forward(const Call& call, const Load& load) {
     for (bool more = claimer.claim(next); more;) {
       const Block block = next;
       const bool known = claimer.is_early() && claimer.claim(next);
-      simd.forward(a, block, known ? &next : nullptr, layout, scratch);
+      body(block, known ? &next : nullptr, layout, scratch);
       more = known || claimer.claim(next);
     }
   });
+}
+
+void clear_probs(const Call& call, int seats) {
+  const Attention& a = call.a;
+  const int64_t heads = int64_t{a.batch} * a.q_heads;
+  Tickets tickets;
+  run_together(static_cast<int>(lesser<int64_t>(seats, heads)), [&](int /*seat*/) {
+    for (int64_t i = tickets.draw(1); i < heads; i = tickets.draw(1)) {
+      const auto b = static_cast<int>(i / a.q_heads);
+      const auto head = static_cast<int>(i % a.q_heads);
+      for (int query = 0; query < a.probs_queries; ++query) {
+        clear(call.simd, row_of(a.probs, b, query, head, a.probs_keys));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+int64_t forward_share(const Attention& a) { return lay_out(a).floats; }
+
+void run_forward(const Call& call, const Load& load) {
+  run_blocks(call, load, false,
+             [&](const Block& block, const Block* next, const ForwardLayout& layout,
+                 float* scratch) { call.simd.forward(call.a, block, next, layout, scratch); });
+}
+
+void run_probs(const Call& call, const Load& load) {
+  clear_probs(call, load.useful_threads(call.seats));
+  if (load.rows == 0) return;
+  run_blocks(call, load, true,
+             [&](const Block& block, const Block* /*next*/, const ForwardLayout& layout,
+                 float* scratch) { call.simd.probs(call.a, block, layout, scratch); });
 }
 
 }  // namespace flashattn::cpu

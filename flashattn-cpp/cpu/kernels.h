@@ -1,6 +1,9 @@
 // What the kernels of one instruction set offer, and the memory that they work in.
 #pragma once
 
+#include <atomic>
+
+#include "common/backward.h"
 #include "common/sequence.h"
 
 namespace flashattn::cpu {
@@ -22,6 +25,26 @@ struct Block {
   int rows;
 };
 
+FA_INLINE Range overlap(Range a, Range b) {
+  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
+}
+
+// Widens `keys` to whole steps, which are counted from the start of `bounds` and stop at its end.
+FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
+  return {keys.begin - (keys.begin - bounds.begin) % step,
+          lesser(bounds.begin + round_up(keys.end - bounds.begin, step), bounds.end)};
+}
+
+FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
+  const auto query = [&](int row) { return static_cast<int>((block.first_row + row) / a.group()); };
+  return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
+}
+
+// Whether a bias or a mask gives each score a term of its own.
+FA_INLINE bool has_terms(const Attention& a) {
+  return a.bias.data != nullptr || a.mask.data != nullptr;
+}
+
 // The parts of a thread's scratch memory, in floats from its start. It is the same for every
 // instruction set, so that a plan outlives a change of kernels.
 struct ScratchLayout {
@@ -30,13 +53,49 @@ struct ScratchLayout {
   int block_rows;      // the most rows that a block may have
   int key_pitch;       // from one key of a tile to the next
   int value_pitch;     // from one value to the next
-  int queries;
-  int outputs;
   int keys;
   int values;
-  int scores;
+  int terms;
   int staging;  // a vector's worth of rows, on their way into or out of the lanes
   int floats;
+};
+
+struct ForwardLayout : ScratchLayout {
+  int queries;
+  int outputs;
+  int scores;
+};
+
+// Backward sums the gradients of keys and values over a slab of rows at once.
+inline constexpr int kSlabRows = 64;
+// Each of its panels has this many probabilities in each lane; the softmax's last step may pass the
+// tile's end.
+inline constexpr int kPanelEntries = kTileKeys + kSoftmaxStep;
+
+struct BackwardLayout : ScratchLayout {
+  int row_floats;  // of each row in `panels`
+  int panels;
+  int weights;  // a slab's probabilities
+  int d_scores;
+  int d_keys;  // a tile's, with the pitches of keys and values
+  int d_values;
+};
+
+// The blocks of a key head take turns to add to the gradients of each tile. The first starts the
+// sum, and the last writes it to dk and dv.
+struct alignas(64) BackwardBlock : Block {
+  Range keys;          // in whole tiles
+  Range earlier_keys;  // those of the block whose turn comes before
+  Range later_keys;    // and after
+  // The sums so far, from the sequence's first key on: head_size and value_size floats for each.
+  float* totals;
+  // Gets each row's share of d_sinks, if that is wanted.
+  Rows sink_shares;
+  const BackwardBlock* earlier;  // null if it is known to have ended
+  std::atomic<int> added;        // the key up to which this block has had its turns
+
+  void await_turn(Range tile) const;
+  void end_turn(Range tile);
 };
 
 // Decoding takes rows in quads, and keys in tiles of its own. One head's rows fall into few sets of
@@ -72,11 +131,31 @@ struct Strip {
   int count;
 };
 
+// The first `count` channels of a tensor's row.
+FA_INLINE Strip row_of(const Rows& rows, int batch, int token, int head, int count) {
+  const int64_t at = rows.offset(batch, token, head) * bytes_of(rows.type);
+  return {static_cast<char*>(rows.data) + at, rows.type, rows.channel_stride, count};
+}
+
+// What is left of a strip from element `first` on.
+FA_INLINE Strip from_element(Strip strip, int first) {
+  return {static_cast<char*>(strip.data) + first * strip.stride * bytes_of(strip.type), strip.type,
+          strip.stride, strip.count - first};
+}
+
+// The element of an fp32 tensor that has one for each row.
+FA_INLINE float& number_of(const Rows& rows, int batch, int token, int head) {
+  return static_cast<float*>(rows.data)[rows.offset(batch, token, head)];
+}
+
 struct Kernels {
   int panel_rows;
   // `next` is the thread's next block, to prefetch; null if it is not known.
-  void (*forward)(const Attention&, const Block& block, const Block* next, const ScratchLayout&,
+  void (*forward)(const Attention&, const Block& block, const Block* next, const ForwardLayout&,
                   float* scratch);
+  // Writes the probabilities of the keys that a block sees, from lse.
+  void (*probs)(const Attention&, const Block&, const ForwardLayout&, float* scratch);
+  void (*backward)(const Backward&, BackwardBlock&, const BackwardLayout&, float* scratch);
   // Computes a bundle's partial result over some of its keys, of which there may be none.
   void (*decode)(const Attention&, const Bundle&, Range keys, const DecodeLayout&, float* scratch,
                  float* partial);

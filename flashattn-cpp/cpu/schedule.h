@@ -1,4 +1,4 @@
-// What the schedules of the two attention kernels share.
+// What the schedules of the attention kernels share.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -46,6 +46,56 @@ struct Load {
   }
 };
 
+// No less than a call finds, whatever the lengths are.
+inline Load upper_bound(const Attention& a) {
+  const double rows = static_cast<double>(a.q_tokens) * a.group();
+  Load load;
+  load.add(a, a.batch, a.cu_q ? rows / a.batch : rows, a.k_tokens);
+  return load;
+}
+
+// The most keys that one query sees.
+inline int keys_per_query(const Sequence& sequence) {
+  const int keys = lesser(sequence.k_len, sequence.band_end - sequence.band_begin);
+  return sequence.chunk != 0 ? lesser(keys, static_cast<int>(sequence.chunk)) : keys;
+}
+
+// Adds a part to a layout, and returns where it starts. Threads' memory stays on cache lines of its
+// own.
+inline int reserve(ScratchLayout& layout, int64_t floats) {
+  const int start = layout.floats;
+  layout.floats += round_up(static_cast<int>(floats), 64);
+  return start;
+}
+
+// The parts that forward and backward have in common.
+inline ScratchLayout lay_out_tile(const Attention& a) {
+  // An odd number of cache lines, so that a column of a tile falls into every set of the cache.
+  const auto pitch_of = [](int channels) {
+    return (ceil_div(channels, kMaxLanes) | 1) * kMaxLanes;
+  };
+  const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
+  ScratchLayout layout{};
+  layout.head_size = round_up(a.head_size, kMaxLanes);
+  layout.value_size = round_up(a.value_size, kMaxLanes);
+  layout.key_pitch = pitch_of(a.head_size);
+  layout.value_pitch = pitch_of(a.value_size);
+  layout.keys = reserve(layout, tile_keys * layout.key_pitch);
+  layout.values = reserve(layout, tile_keys * layout.value_pitch);
+  layout.terms = reserve(layout, has_terms(a) ? kTileKeys * kMaxPanelRows : 0);
+  layout.staging = reserve(layout, kMaxLanes * greater(layout.head_size, layout.value_size));
+  return layout;
+}
+
+inline void clear(const Kernels& simd, Strip strip) {
+  static constexpr float kZeros[kMaxHeadSize] = {};
+  for (int i = 0; i < strip.count; i += kMaxHeadSize) {
+    Strip part = from_element(strip, i);
+    part.count = lesser(part.count, kMaxHeadSize);
+    simd.write(part, kZeros);
+  }
+}
+
 // A call whose pages have been checked.
 struct Call {
   const Attention& a;
@@ -65,6 +115,9 @@ struct Call {
 
 int64_t forward_share(const Attention& a);
 void run_forward(const Call& call, const Load& load);
+
+// Takes forward's share, and all sequences, once their lse is written.
+void run_probs(const Call& call, const Load& load);
 
 int64_t decode_share(const Attention& a);
 void run_decode(const Call& call, const Load& load);

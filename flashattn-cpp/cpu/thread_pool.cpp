@@ -179,6 +179,12 @@ void run_seats(int seats, SeatFunction function, const void* context) {
   }
 }
 
+void await_progress(const std::atomic<int>& progress, int goal) {
+  const auto reached = [&] { return progress.load(std::memory_order_acquire) >= goal; };
+  if (spin_until(reached)) return;
+  while (!reached()) std::this_thread::sleep_for(kSpinTime / 4);
+}
+
 void set_threads(int threads) {
   FA_REQUIRE(0 <= threads && threads <= kMaxThreads,
              "threads is %d; expected 1 to %d, or 0 for one on each core", threads, kMaxThreads);

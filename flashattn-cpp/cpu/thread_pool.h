@@ -21,6 +21,9 @@ void run_together(int seats, const Body& body) {
       &body);
 }
 
+// Waits until another thread of the same call, which is at work, has raised `progress` to `goal`.
+void await_progress(const std::atomic<int>& progress, int goal);
+
 // Hands out each number from 0 on once.
 class alignas(64) Tickets {
  public:

@@ -53,12 +53,6 @@ FA_INLINE Halves to_fp16(Floats x) {
 #endif
 }
 
-// The first `count` channels of a tensor's row.
-FA_INLINE Strip row_of(const Rows& rows, int batch, int token, int head, int count) {
-  const int64_t at = rows.offset(batch, token, head) * bytes_of(rows.type);
-  return {static_cast<char*>(rows.data) + at, rows.type, rows.channel_stride, count};
-}
-
 // How many of the strip's first elements can be moved as whole vectors.
 FA_INLINE int in_vectors(Strip strip) { return strip.stride == 1 ? strip.count & -kLanes : 0; }
 

@@ -2,6 +2,7 @@
 // schedule.
 #pragma once
 
+#include "cpu/kernel/dropout.h"
 #include "cpu/kernel/quad.h"
 #include "cpu/kernel/scores.h"
 #include "cpu/kernel/softmax.h"
@@ -36,6 +37,9 @@ struct Quad {
   Integers end;
   Floats distance;
   Floats alibi;
+  Dice dice;
+  int query[kQuadRows];
+  int head[kQuadRows];
   Floats scores[kScoreVectors];  // of the tile; they become its weights
 
   void open(const Attention& a, const Bundle& bundle, int quad, Range keys, Type key_type) {
@@ -45,12 +49,15 @@ struct Quad {
     const float sign = a.scale < 0 ? -1 : 1;
     for (int row = 0; row < kQuadRows; ++row) {
       const RowPlace place(a, bundle, quad, row);
+      query[row] = place.query;
+      head[row] = place.head;
       const Range seen = sequence.keys_of(place.query);
       for (int lane = row, key = keys.begin; lane < kLanes; lane += kQuadRows, ++key) {
         begin[lane] = seen.begin - key;
         end[lane] = lesser(seen.end, keys.end) - key;
         distance[lane] = static_cast<float>(diagonal + place.query - key);
         alibi[lane] = a.alibi ? a.alibi[place.head] : 0;
+        if (a.dropout) dice.assign(lane, a.dropout.nonce(bundle.batch, place.head), place.query);
       }
       float channels[kMaxHeadSize];
       store(channels + (chunks - 1) * kChunk, Chunk{});
@@ -62,7 +69,7 @@ struct Quad {
         queries[c].row[row] = to_order_of(key_type, chunk, EachLane{});
       }
     }
-    *partial = {broadcast(-kInfinity), Floats{}};
+    *partial = {broadcast(-kInfinity), broadcast(-kInfinity), Floats{}};
     for (int c = 0; c < ceil_div(a.value_size, kChunk); ++c) partial->outputs()[c] = {};
   }
 
@@ -81,6 +88,32 @@ struct Quad {
       scores[v] = (begin <= key) & (end > key) ? scores[v] : broadcast(-kInfinity);
     }
   }
+
+  // These two take the tile's keys as the sequence counts them.
+
+  __attribute__((noinline)) void add_terms(const Attention& a, int batch, Range keys) {
+    float terms[kQuadRows][kDecodeKeys] = {};
+    for (int row = 0; row < kQuadRows; ++row) {
+      read_terms(a, batch, query[row], head[row], keys, terms[row]);
+    }
+    for (int v = 0; v < kScoreVectors; ++v) {
+      Floats term{};
+      FA_UNROLL
+      for (int lane = 0; lane < kLanes; ++lane) {
+        term[lane] = terms[lane % kQuadRows][v * kVectorKeys + lane / kQuadRows];
+      }
+      scores[v] = with_term(scores[v], term);
+    }
+  }
+
+  // Clears the weights that dropout drops.
+  __attribute__((noinline)) void drop(const Dropout& dropout, int first_key) {
+    Words key{};
+    for (int lane = 0; lane < kLanes; ++lane) key[lane] = first_key + lane / kQuadRows;
+    for (int v = 0; v < kScoreVectors; ++v, key += kVectorKeys) {
+      scores[v] = cast<Floats>(cast<Words>(scores[v]) & ~dice.drops(dropout, key));
+    }
+  }
 };
 
 inline void decode(const Attention& a, const Bundle& bundle, Range split,
@@ -91,6 +124,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
                    staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
   const Products products(keys.type(), values.type());
   const ScoreRule rule(a);
+  const bool adjusted = adjusts_scores(a);
   const float slope = exponent_slope(softmax_scale(a));
   const Range unmasked = bundle.sequence.keys_of_all({0, bundle.sequence.q_len});
 
@@ -130,9 +164,13 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
         alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
     each_quad(keys, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
       products.score(keys, while_scoring, quad.queries, quad.scores);
-      if (adjusts_scores(a)) quad.adjust(rule, key - split.begin);
+      if (adjusted) {
+        quad.adjust(rule, key - split.begin);
+        if (has_terms(a)) quad.add_terms(a, bundle.batch, overlap({key, key + kDecodeKeys}, split));
+      }
       if (masked) quad.mask(key - split.begin);
       quad.partial->advance(quad.scores, slope, values.chunks());
+      if (a.dropout) quad.drop(a.dropout, key);
     });
 
     values.advance(tile);
@@ -156,7 +194,14 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
                                                quad * layout.quad_floats);
     };
     Floats max = part(0).max;
-    for (int i = 1; i < count; ++i) max = maximum(max, part(i).max);
+    Floats top = part(0).top;
+    for (int i = 1; i < count; ++i) {
+      max = maximum(max, part(i).max);
+      top = maximum(top, part(i).top);
+    }
+    top = row_maxima(top, EachLane{});
+    Floats lag[] = {(max - top) * slope};
+    powers_of_two(lag);
     Floats decays[kMaxSplits];
     Floats sums{};
     for (int i = 0; i < count; ++i) {
@@ -181,8 +226,10 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
         store(means + c * kChunk, from_order_of(value_type, mean));
       }
       const int token = bundle.sequence.q_start + place.query;
-      const float lse = sum == 0 ? -kInfinity : max[row] * softmax_scale(a) + __builtin_logf(sum);
-      conclude_row(a, bundle.batch, token, place.head, lse, means);
+      const float scale = softmax_scale(a);
+      const RowTotals totals{max[row] * scale + __builtin_logf(sum), top[row] * scale,
+                             sum * lag[0][row]};
+      conclude_row(a, bundle.batch, token, place.head, sum == 0 ? RowTotals{} : totals, means);
       write_row(row_of(a.out, bundle.batch, token, place.head, a.value_size), means);
     }
   }

@@ -4,13 +4,64 @@
 #include "cpu/kernel/key_tile.h"
 #include "cpu/kernel/operands.h"
 #include "cpu/kernel/panel.h"
+#include "cpu/kernel/softmax.h"
 
 namespace flashattn::cpu::FA_TARGET {
+
+struct ForwardPanel : Panel {
+  Softmax softmax;
+  Lanes* outputs;  // O^T, not yet normalised: an entry for each channel
+
+  // Makes this the panel that starts at the block's row `first`.
+  FA_INLINE void assign(const Attention& a, const Block& block, int first,
+                        const ForwardLayout& layout, float* scratch) {
+    Panel::assign(a, block, first, lanes_at(scratch + layout.queries + first * layout.head_size));
+    outputs = lanes_at(scratch + layout.outputs + first * layout.value_size);
+    softmax.reset(softmax_scale(a));
+  }
+
+  // Reads the queries and clears the outputs.
+  template <class Operands>
+  void open(const Attention& a, float* staging) {
+    read_queries<Operands>(a, staging);
+    for (int v = 0; v * kLanes < rows; ++v) {
+      for (int c = 0; c < a.value_size; ++c) outputs[c].vector[v] = Floats{};
+    }
+  }
+
+  // Writes the results.
+  void close(const Attention& a, float* staging) const {
+    const Rows out = a.out;
+    const int value_size = a.value_size;
+    const ptrdiff_t pitch = round_up(value_size, kLanes);
+    const bool concludes = concludes_rows(a);
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      softmax.normalise(outputs, value_size, v);
+      from_lanes(staging, pitch, outputs, v);
+      for (int row = first; row < lesser(first + kLanes, rows); ++row) {
+        float* const means = staging + (row - first) * pitch;
+        if (concludes) conclude_row(a, batch, token[row], head[row], softmax.totals(row), means);
+        write_row(row_in(out, row, value_size), means);
+      }
+    }
+  }
+
+  // Clears the weights that dropout drops.
+  template <class Operands>
+  __attribute__((noinline)) void drop(const Attention& a, Range keys, Lanes* weights) const {
+    for_each_drop(a, keys, [&](int i, int v, Words dropped) FA_INLINE_LAMBDA {
+      Floats& word = weights[i / Operands::kPerWord].vector[v];
+      word = cast<Floats>(cast<Words>(word) & ~(dropped & Operands::bits_of_weight(i)));
+    });
+  }
+};
 
 // Adds some keys of the tile to the first kVectors vectors of a panel.
 template <class Operands, int kVectors>
 __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands>& tile, Range keys,
-                                      Panel& panel, Lanes* scores, Prefetcher& prefetcher) {
+                                      ForwardPanel& panel, Lanes* scores, Lanes* terms,
+                                      Prefetcher& prefetcher) {
+  if (has_terms(a) && !panel.gather_terms(a, keys, terms)) return;
   const int count = keys.size();
 
   // S^T = K * Q^T
@@ -23,11 +74,12 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
                                });
   const bool adjusted = adjusts_scores(a);
   const bool masked = panel.mask.hides_some(keys);
-  if (adjusted) panel.adjust(a, keys, kVectors, scores);
+  if (adjusted) panel.adjust(a, keys, terms, scores);
   if (masked) panel.mask.apply<kVectors>(keys, scores);
   if (adjusted || masked) largest = largest_of<kVectors>(scores, count);
 
   const Lanes decay = panel.softmax.advance<Operands, kVectors>(scores, count, largest);
+  if (a.dropout) panel.drop<Operands>(a, keys, scores);
 
   // O^T = O^T * decay + V^T * P^T
   Lanes* const outputs = panel.outputs;
@@ -39,28 +91,14 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
                                });
 }
 
-FA_INLINE Range overlap(Range a, Range b) {
-  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
-}
-
-// Widens `keys` to whole steps, which are counted from the start of `bounds` and stop at its end.
-FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
-  return {keys.begin - (keys.begin - bounds.begin) % step,
-          lesser(bounds.begin + round_up(keys.end - bounds.begin, step), bounds.end)};
-}
-
-FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
-  const auto query = [&](int row) { return static_cast<int>((block.first_row + row) / a.group()); };
-  return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
-}
-
 template <class Operands>
 void forward_block(const Attention& a, const Block& block, const Block* next,
-                   const ScratchLayout& layout, float* scratch) {
-  Panel panels[kMaxBlockRows / kPanelRows];
+                   const ForwardLayout& layout, float* scratch) {
+  ForwardPanel panels[kMaxBlockRows / kPanelRows];
   const int count = ceil_div(block.rows, kPanelRows);
   for (int i = 0; i < count; ++i) panels[i].assign(a, block, i * kPanelRows, layout, scratch);
   Lanes* const scores = lanes_at(scratch + layout.scores);
+  Lanes* const terms = lanes_at(scratch + layout.terms);
   float* const staging = scratch + layout.staging;
 
   // Tiles and words are counted from the sequence's first visible key rather than the block's, so
@@ -89,7 +127,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
     }
     for (int i = 0; i < count; ++i) {
       // Panels open on the first tile and close on the last, so the products hide their traffic.
-      Panel& panel = panels[i];
+      ForwardPanel& panel = panels[i];
       if (key == start) panel.open<Operands>(a, staging);
       if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
@@ -98,9 +136,9 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
 
       const Range keys = overlap(keys_of(panel), fetched);
       if (keys.size() > 0 && panel.rows > kLanes) {
-        attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, prefetcher);
+        attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, terms, prefetcher);
       } else if (keys.size() > 0) {
-        attend<Operands, 1>(a, tile, keys, panel, scores, prefetcher);
+        attend<Operands, 1>(a, tile, keys, panel, scores, terms, prefetcher);
       }
       prefetcher.finish();
       if (last) panel.close(a, staging);
@@ -109,7 +147,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
 }
 
 inline void forward(const Attention& a, const Block& block, const Block* next,
-                    const ScratchLayout& layout, float* scratch) {
+                    const ForwardLayout& layout, float* scratch) {
 #if FA_BF16_DOT
   if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16) {
     forward_block<Bf16Operands>(a, block, next, layout, scratch);

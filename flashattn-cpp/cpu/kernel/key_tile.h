@@ -98,6 +98,10 @@ class KeyTile {
   // K from the given key on: a row for each key.
   FA_INLINE Matrix keys_from(int key) const { return {key_at(key), key_pitch_, 1}; }
 
+  // K^T and V likewise, if a word is one number.
+  FA_INLINE Matrix key_columns_from(int key) const { return {key_at(key), 1, key_pitch_}; }
+  FA_INLINE Matrix value_rows_from(int key) const { return {value_at(key), value_pitch_, 1}; }
+
   // V^T from the given key on, which starts a word: a row for each channel.
   FA_INLINE Matrix values_from(int key) const { return {value_at(key), 1, value_pitch_}; }
 

@@ -15,9 +15,9 @@ class Mask {
     all_ = sequence.keys_of_all(queries);
     for (int lane = 0; lane < kPanelRows; ++lane) begin_[lane] = end_[lane] = 0;
     for (int row = 0; row < rows; ++row) {
-      const int query = tokens[row] - sequence.q_start;
-      begin_[row] = query + sequence.band_begin;
-      end_[row] = query + sequence.band_end;
+      const Range keys = sequence.keys_of(tokens[row] - sequence.q_start);
+      begin_[row] = keys.begin;
+      end_[row] = keys.end;
     }
   }
 

@@ -25,6 +25,9 @@ struct Fp32Operands {
   }
 
   static FA_INLINE Floats pack_weights(const Floats* weights) { return weights[0]; }
+
+  // The bits that a key's weight has in its word.
+  static FA_INLINE uint32_t bits_of_weight(int /*key*/) { return 0xFFFFFFFFU; }
 };
 
 #if FA_BF16_DOT
@@ -66,6 +69,8 @@ struct Bf16Operands {
     const Words high = cast<Words>(weights[1]) + 0x8000U;
     return cast<Floats>((low >> 16) | (high & 0xFFFF0000U));
   }
+
+  static FA_INLINE uint32_t bits_of_weight(int key) { return 0xFFFFU << (key % 2 * 16); }
 };
 #endif
 

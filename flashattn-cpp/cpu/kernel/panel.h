@@ -1,52 +1,67 @@
-// The query rows that share the lanes, and their way in from q and out to `out` and `lse`.
+// The query rows that share the lanes: where they lie, and what decides their scores.
 #pragma once
 
 #include "cpu/kernel/convert.h"
+#include "cpu/kernel/dropout.h"
 #include "cpu/kernel/mask.h"
 #include "cpu/kernel/prefetcher.h"
 #include "cpu/kernel/scores.h"
-#include "cpu/kernel/softmax.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
 FA_INLINE Lanes* lanes_at(float* words) { return reinterpret_cast<Lanes*>(words); }
 FA_INLINE float* words_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
 
+// These two move kLanes packed rows, of whole vectors of words, to and from the lanes of vector v.
+
+FA_INLINE void to_lanes(Lanes* to, int v, const float* rows, ptrdiff_t words) {
+  for (ptrdiff_t c = 0; c < words; c += kLanes) {
+    transpose(words_of(to[c].vector[v]), kPanelRows, rows + c, words);
+  }
+}
+
+FA_INLINE void from_lanes(float* rows, ptrdiff_t words, Lanes* from, int v) {
+  for (ptrdiff_t c = 0; c < words; c += kLanes) {
+    transpose(rows + c, words, words_of(from[c].vector[v]), kPanelRows);
+  }
+}
+
 struct Panel {
-  Softmax softmax;
   Mask mask;
+  Dice dice[kPanelVectors];
   Lanes* queries;  // Q^T times the sign of the scale: an entry for each word of channels
-  Lanes* outputs;  // O^T, not yet normalised: an entry for each channel
   int rows;
   // Where each row lies in q, out and lse.
   int batch;
   int token[kPanelRows];
   int head[kPanelRows];
+  int first_token;         // of the sequence
   int64_t first_position;  // that token 0 would have
 
   // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
-                        const ScratchLayout& layout, float* scratch) {
-    queries = lanes_at(scratch + layout.queries) + first / kPanelRows * layout.head_size;
-    outputs = lanes_at(scratch + layout.outputs) + first / kPanelRows * layout.value_size;
+                        Lanes* room_for_queries) {
+    queries = room_for_queries;
     rows = lesser(kPanelRows, block.rows - first);
     batch = block.batch;
+    first_token = block.sequence.q_start;
     const int group = a.group();
     int query = static_cast<int>((block.first_row + first) / group);
     int member = static_cast<int>((block.first_row + first) % group);
     for (int row = 0; row < rows; ++row) {
-      token[row] = block.sequence.q_start + query;
+      token[row] = first_token + query;
       head[row] = block.k_head * group + member;
       if (++member == group) {
         member = 0;
         ++query;
       }
     }
-    first_position =
-        diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - block.sequence.q_start;
-    softmax.reset(softmax_scale(a));
+    first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - first_token;
     mask.reset(block.sequence, token, rows);
+    if (a.dropout) assign_dice(a.dropout);
   }
+
+  FA_INLINE int query_of(int row) const { return token[row] - first_token; }
 
   FA_INLINE Strip row_in(const Rows& tensor, int row, int channels) const {
     return row_of(tensor, batch, token[row], head[row], channels);
@@ -56,10 +71,9 @@ struct Panel {
     for (int row = 0; row < rows; ++row) prefetcher.add(row_in(tensor, row, channels));
   }
 
-  // Reads the queries and clears the outputs. Spare lanes get whatever `staging` holds, and what is
-  // computed from them is never stored.
+  // Spare lanes get whatever `staging` holds, and what is computed from them is never stored.
   template <class Operands>
-  void open(const Attention& a, float* staging) {
+  FA_INLINE void read_queries(const Attention& a, float* staging) {
     const Rows q = a.q;
     const int head_size = a.head_size;
     const ptrdiff_t words = round_up(ceil_div(head_size, Operands::kPerWord), kLanes);
@@ -67,24 +81,45 @@ struct Panel {
       for (int row = first; row < lesser(first + kLanes, rows); ++row) {
         Operands::pack_channels(row_in(q, row, head_size), staging + (row - first) * words);
       }
-      for (ptrdiff_t c = 0; c < words; c += kLanes) {
-        transpose(words_of(queries[c].vector[v]), kPanelRows, staging + c, words);
-      }
-      if (a.scale < 0) {
-        for (ptrdiff_t c = 0; c < words; ++c) {
-          Floats& query = queries[c].vector[v];
-          query = cast<Floats>(cast<Words>(query) ^ Operands::kSignBits);
-        }
-      }
-      for (int c = 0; c < a.value_size; ++c) outputs[c].vector[v] = Floats{};
+      take_queries<Operands>(a, v, staging, words);
     }
   }
 
-  // Applies softcap and ALiBi to the first `vectors` vectors of the keys' scores.
-  __attribute__((noinline)) void adjust(const Attention& a, Range keys, int vectors,
+  // Takes the packed rows of vector v.
+  template <class Operands>
+  FA_INLINE void take_queries(const Attention& a, int v, const float* packed, ptrdiff_t words) {
+    to_lanes(queries, v, packed, words);
+    if (a.scale >= 0) return;
+    for (ptrdiff_t c = 0; c < words; ++c) {
+      Floats& query = queries[c].vector[v];
+      query = cast<Floats>(cast<Words>(query) ^ Operands::kSignBits);
+    }
+  }
+
+  // Reads the terms of some keys of a tile. Returns false if they hide every key from every row.
+  __attribute__((noinline)) bool gather_terms(const Attention& a, Range keys, Lanes* terms) const {
+    const ptrdiff_t pitch = round_up(keys.size(), kLanes);
+    alignas(64) float by_row[kLanes * kTileKeys];
+    Integers shown{};
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      for (int row = first; row < first + kLanes; ++row) {
+        float* const to = by_row + (row - first) * pitch;
+        const ptrdiff_t unread = row < rows ? pitch - kLanes : 0;
+        for (ptrdiff_t i = unread; i < pitch; i += kLanes) store(to + i, broadcast(-kInfinity));
+        if (row < rows) read_terms(a, batch, query_of(row), head[row], keys, to);
+      }
+      to_lanes(terms, v, by_row, pitch);
+      for (int i = 0; i < keys.size(); ++i) shown |= terms[i].vector[v] != -kInfinity;
+    }
+    return any(shown);
+  }
+
+  // Turns the keys' products into scores, if the call adjusts_scores.
+  __attribute__((noinline)) void adjust(const Attention& a, Range keys, const Lanes* terms,
                                         Lanes* scores) const {
     const ScoreRule rule(a);
-    for (int v = 0; v < vectors; ++v) {
+    const bool adds_terms = has_terms(a);
+    for (int v = 0; v * kLanes < rows; ++v) {
       Floats slope{};
       Floats distance{};
       for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
@@ -92,29 +127,41 @@ struct Panel {
         distance[lane] = static_cast<float>(first_position + token[row] - keys.begin);
       }
       for (int i = 0; i < keys.size(); ++i) {
-        Floats& score = scores[i].vector[v];
-        score = rule.apply(score, slope, distance - static_cast<float>(i));
+        const Floats score =
+            rule.apply(scores[i].vector[v], slope, distance - static_cast<float>(i));
+        scores[i].vector[v] = adds_terms ? with_term(score, terms[i].vector[v]) : score;
       }
     }
   }
 
-  // Writes the results.
-  void close(const Attention& a, float* staging) const {
-    const Rows out = a.out;
-    const int value_size = a.value_size;
-    const ptrdiff_t pitch = round_up(value_size, kLanes);
-    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
-      softmax.normalise(outputs, value_size, v);
-      for (ptrdiff_t c = 0; c < pitch; c += kLanes) {
-        transpose(staging + c, pitch, words_of(outputs[c].vector[v]), kPanelRows);
-      }
-      for (int row = first; row < lesser(first + kLanes, rows); ++row) {
-        float* const means = staging + (row - first) * pitch;
-        if (a.sinks || a.lse.data != nullptr) {
-          conclude_row(a, batch, token[row], head[row], softmax.log_sum_exp(row), means);
+  // Calls visit(i, v, dropped) for the i-th of the keys and each vector v that has rows.
+  template <class Visit>
+  FA_INLINE void for_each_drop(const Attention& a, Range keys, const Visit& visit) const {
+    const Dropout dropout = a.dropout;
+    for (int v = 0; v * kLanes < rows; ++v) {
+      for (int first = keys.begin / 16 * 16; first < keys.end; first += 16) {
+        Words dropped[16];
+        dice[v].drops(dropout, first, dropped);
+        const Range part = overlap({first, first + 16}, keys);
+        for (int key = part.begin; key < part.end; ++key) {
+          visit(key - keys.begin, v, dropped[key - first]);
         }
-        write_row(row_in(out, row, value_size), means);
       }
+    }
+  }
+
+  // Sets the sign bits of the probabilities that dropout drops.
+  __attribute__((noinline)) void mark_dropped(const Attention& a, Range keys, Lanes* probs) const {
+    for_each_drop(a, keys, [&](int i, int v, Words dropped) FA_INLINE_LAMBDA {
+      probs[i].vector[v] = cast<Floats>(cast<Words>(probs[i].vector[v]) | (dropped << 31));
+    });
+  }
+
+ private:
+  __attribute__((noinline)) void assign_dice(const Dropout& dropout) {
+    for (Dice& vector : dice) vector = {};
+    for (int row = 0; row < rows; ++row) {
+      dice[row / kLanes].assign(row % kLanes, dropout.nonce(batch, head[row]), query_of(row));
     }
   }
 };

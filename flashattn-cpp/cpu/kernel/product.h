@@ -1,4 +1,4 @@
-// The matrix product that serves both K * Q^T and V^T * P^T.
+// The matrix product of the forward and backward kernels.
 #pragma once
 
 #include "cpu/kernel/prefetcher.h"
@@ -28,49 +28,71 @@ struct Matrix {
   ptrdiff_t column_stride;
 };
 
-template <class Operands, int kVectors, int kRows, class Consume>
-FA_INLINE void multiply_tile(Matrix left, int first_row, const Lanes* right, int depth,
-                             const Consume& consume) {
-  if (depth <= 0) __builtin_unreachable();
-  Floats sums[kRows][kVectors] = {};
-  const float* column = left.data + first_row * left.row_stride;
+// A part of a product, whose sums stay in registers.
+template <class Operands, int kVectors, int kRows>
+class RegisterTile {
+ public:
+  FA_INLINE explicit RegisterTile(int first_row) : first_row_(first_row) {}
+
+  // Adds its part of `left`, which has `depth` > 0 columns, times `right`.
+  FA_INLINE void add(Matrix left, const Lanes* right, int depth) {
+    if (depth <= 0) __builtin_unreachable();
+    const float* column = left.data + first_row_ * left.row_stride;
 #pragma GCC unroll 4
-  for (const Lanes* const end = right + depth; right != end; ++right) {
+    for (const Lanes* const end = right + depth; right != end; ++right) {
+      FA_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        const Floats word = broadcast(column[row * left.row_stride]);
+        FA_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums_[row][v] = Operands::accumulate(sums_[row][v], word, right->vector[v]);
+        }
+      }
+      column += left.column_stride;
+    }
+  }
+
+  template <class Consume>
+  FA_INLINE void hand_to(const Consume& consume) const {
     FA_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      const Floats word = broadcast(column[row * left.row_stride]);
       FA_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] = Operands::accumulate(sums[row][v], word, right->vector[v]);
-      }
+      for (int v = 0; v < kVectors; ++v) consume(first_row_ + row, v, sums_[row][v]);
     }
-    column += left.column_stride;
   }
-  FA_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    FA_UNROLL
-    for (int v = 0; v < kVectors; ++v) consume(first_row + row, v, sums[row][v]);
-  }
-}
 
-// Multiplies `left`, of `rows` by `depth` > 0 words, with the first kVectors vectors of `right`,
-// and calls consume(row, vector, sums) with each vector of the result. Steps the prefetcher
+ private:
+  Floats sums_[kRows][kVectors] = {};
+  int first_row_;
+};
+
+// Calls `body` with each RegisterTile of a product that has `rows` rows. Steps the prefetcher
 // meanwhile.
-template <class Operands, int kVectors, class Consume>
-FA_INLINE void multiply(Matrix left, int rows, const Lanes* right, int depth,
-                        Prefetcher& prefetcher, const Consume& consume) {
+template <class Operands, int kVectors, class Body>
+FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body) {
   // Fewer than four rows cannot hide the latency of a sum, so 6 + 2 rows are taken as 4 + 4.
   const int tiled = rows > kTileRows && rows % kTileRows == 2 && kTileRows == 6 ? rows - 8 : rows;
   int row = 0;
   for (; row + kTileRows <= tiled; row += kTileRows) {
     prefetcher.step();
-    multiply_tile<Operands, kVectors, kTileRows>(left, row, right, depth, consume);
+    body(RegisterTile<Operands, kVectors, kTileRows>(row));
   }
   for (; row + 4 <= rows; row += 4) {
     prefetcher.step();
-    multiply_tile<Operands, kVectors, 4>(left, row, right, depth, consume);
+    body(RegisterTile<Operands, kVectors, 4>(row));
   }
-  for (; row < rows; ++row) multiply_tile<Operands, kVectors, 1>(left, row, right, depth, consume);
+  for (; row < rows; ++row) body(RegisterTile<Operands, kVectors, 1>(row));
+}
+
+// Multiplies `left`, of `rows` by `depth` > 0 words, with the first kVectors vectors of `right`,
+// and calls consume(row, vector, sums) with each vector of the result.
+template <class Operands, int kVectors, class Consume>
+FA_INLINE void multiply(Matrix left, int rows, const Lanes* right, int depth,
+                        Prefetcher& prefetcher, const Consume& consume) {
+  for_each_tile<Operands, kVectors>(rows, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
+    tile.add(left, right, depth);
+    tile.hand_to(consume);
+  });
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

@@ -137,6 +137,7 @@ struct Products {
 // A quad's result over some keys. Its outputs, not yet normalised, follow it in memory.
 struct Partial {
   Floats max;  // of the lane's row, or a little less; before softmax_scale
+  Floats top;  // the largest of the lane's scores, or of its row's
   Floats sum;  // of the lane's share of its row's weights
 
   FA_INLINE QuadChunk* outputs() { return reinterpret_cast<QuadChunk*>(this + 1); }
@@ -153,9 +154,10 @@ struct Partial {
 
   // Replaces a tile's scores by weights. The outputs have `chunks` chunks.
   FA_INLINE void advance(Floats* scores, float slope, int chunks) {
-    Floats largest = max;
+    Floats largest = top;
     FA_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) largest = maximum(scores[v], largest);
+    top = largest;
     if (any((largest - max) * slope > kMostLag)) {
       raise_max(row_maxima(largest, EachLane{}), slope, chunks);
     }

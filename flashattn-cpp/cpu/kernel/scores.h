@@ -1,13 +1,13 @@
-// What softcap and ALiBi do before the softmax, and sinks after it, for both attention kernels.
+// What the options do to scores before the softmax, and to rows after it, for all kernels.
 #pragma once
 
-#include "cpu/kernel/convert.h"
+#include "cpu/kernel/dequantise.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
-FA_INLINE Floats absolute(Floats x) { return cast<Floats>(cast<Words>(x) & 0x7FFFFFFFU); }
-
-FA_INLINE bool adjusts_scores(const Attention& a) { return a.softcap != 0 || a.alibi; }
+FA_INLINE bool adjusts_scores(const Attention& a) {
+  return a.softcap != 0 || a.alibi || has_terms(a);
+}
 
 // What is left of the scale for the softmax to apply. Its sign is in the queries.
 FA_INLINE float softmax_scale(const Attention& a) {
@@ -24,6 +24,13 @@ class ScoreRule {
   FA_INLINE Floats apply(Floats product, Floats slope, Floats distance) const {
     const Floats score = product * scale_;
     return multiply_add(-slope, absolute(distance), cap_ != 0 ? capped(score) : score);
+  }
+
+  // The derivative of the softcap, which is set: 1 - tanh^2, in a form that keeps its digits.
+  FA_INLINE Floats cap_derivative(Floats product) const {
+    Floats e[] = {absolute(product * scale_ * inverse_cap_) * (-2 * kLog2E)};
+    powers_of_two(e);
+    return 4 * e[0] / ((1 + e[0]) * (1 + e[0]));
   }
 
  private:
@@ -45,18 +52,68 @@ class ScoreRule {
   float inverse_cap_;
 };
 
-// Takes a row's lse and mean values over its keys. Gives the sink its share, and writes the lse.
-inline void conclude_row(const Attention& a, int batch, int token, int head, float lse,
-                         float* means) {
-  if (a.sinks && lse == -kInfinity) {
-    lse = a.sinks[head];
-  } else if (a.sinks) {
-    const float excess = a.sinks[head] - lse;
-    const float share = 1 / (1 + __builtin_expf(excess));
-    for (int c = 0; c < a.value_size; ++c) means[c] *= share;
-    lse = greater(lse, a.sinks[head]) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(excess)));
+// A score's term is its bias, or 0; and minus infinity where the mask is false. This reads those of
+// one row, if the call has_terms.
+inline void read_terms(const Attention& a, int batch, int query, int head, Range keys, float* to) {
+  const auto part_of = [&](const Rows& t) FA_INLINE_LAMBDA {
+    return from_element(row_of(t, batch, query, head, keys.end), keys.begin);
+  };
+  if (a.bias.data != nullptr) {
+    read_row(part_of(a.bias), to);
+  } else {
+    for (int i = 0; i < keys.size(); ++i) to[i] = 0;
   }
-  if (a.lse.data != nullptr) *static_cast<float*>(row_of(a.lse, batch, token, head, 1).data) = lse;
+  if (a.mask.data == nullptr) return;
+  const Strip mask = part_of(a.mask);
+  const auto* bytes = static_cast<const char*>(mask.data);
+  const int whole = in_vectors(mask);
+  for (int i = 0; i < whole; i += kLanes) {
+    store(to + i,
+          widen_bytes<false>(bytes + i) != 0 ? load<Floats>(to + i) : broadcast(-kInfinity));
+  }
+  for (int i = whole; i < mask.count; ++i) to[i] = bytes[i * mask.stride] != 0 ? to[i] : -kInfinity;
+}
+
+FA_INLINE Floats with_term(Floats score, Floats term) {
+  return term == -kInfinity ? term : score + term;
+}
+
+// What a row's softmax has found among its keys. The defaults are for none.
+struct RowTotals {
+  float lse = -kInfinity;
+  float max = -kInfinity;
+  float sum = 0;  // of e^(score - max)
+};
+
+// Whether conclude_row has anything to do.
+FA_INLINE bool concludes_rows(const Attention& a) {
+  return a.sinks || a.dropout || a.lse.data != nullptr || a.row_max.data != nullptr;
+}
+
+// Takes a row's mean values over its keys. Gives the sink its share and what dropout has kept its
+// gain, and writes lse and the statistics.
+inline void conclude_row(const Attention& a, int batch, int token, int head, RowTotals row,
+                         float* means) {
+  float factor = a.dropout.gain;
+  const float sink = a.sinks ? a.sinks[head] : -kInfinity;
+  if (sink != -kInfinity && row.lse == -kInfinity) {
+    row = {sink, sink, 1};
+  } else if (sink != -kInfinity) {
+    const float excess = sink - row.lse;
+    factor /= 1 + __builtin_expf(excess);
+    const float lesser_weight = __builtin_expf(-__builtin_fabsf(sink - row.max));
+    row = {greater(row.lse, sink) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(excess))),
+           greater(row.max, sink),
+           sink > row.max ? row.sum * lesser_weight + 1 : row.sum + lesser_weight};
+  }
+  if (factor != 1) {
+    for (int c = 0; c < a.value_size; ++c) means[c] *= factor;
+  }
+  if (a.lse.data != nullptr) number_of(a.lse, batch, token, head) = row.lse;
+  if (a.row_max.data != nullptr) {
+    number_of(a.row_max, batch, token, head) = row.max;
+    number_of(a.row_sum, batch, token, head) = row.sum;
+  }
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

@@ -4,7 +4,7 @@
 #include <cfloat>
 
 #include "cpu/kernel/product.h"
-#include "cpu/kernels.h"
+#include "cpu/kernel/scores.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -72,10 +72,11 @@ class Softmax {
     }
   }
 
-  FA_INLINE float log_sum_exp(int row) const {
+  FA_INLINE RowTotals totals(int row) const {
     const float sum = sum_.vector[row / kLanes][row % kLanes];
-    if (sum == 0) return -kInfinity;
-    return max_.vector[row / kLanes][row % kLanes] * scale_ + __builtin_logf(sum);
+    if (sum == 0) return {};
+    const float max = max_.vector[row / kLanes][row % kLanes];
+    return {max * scale_ + __builtin_logf(sum), max * scale_, sum};
   }
 
  private:
@@ -104,6 +105,44 @@ class Softmax {
 
   Lanes max_;
   Lanes sum_;
+  float scale_;
+};
+
+// The softmax of a panel whose lse is known. Rows have probabilities of 0 until they are set.
+class KnownSoftmax {
+ public:
+  // `scale` is not negative.
+  FA_INLINE void reset(float scale) {
+    minus_lse_ = lowest_lanes();
+    scale_ = greater(scale, FLT_MIN);  // 0 would turn a hidden score into NaN
+  }
+
+  FA_INLINE void set(int row, float lse) {
+    if (lse != -kInfinity) minus_lse_.vector[row / kLanes][row % kLanes] = -lse;
+  }
+
+  // Replaces scores by probabilities, in whole steps. Rounding can put a large score far above its
+  // lse, so they are held to 1.
+  FA_INLINE void apply(Lanes* scores, int keys) const {
+    const Floats scale = broadcast(scale_);
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Floats minus_lse = minus_lse_.vector[v];
+      for (int key = 0; key < keys; key += kSoftmaxStep) {
+        Floats x[kSoftmaxStep];
+        FA_UNROLL
+        for (int i = 0; i < kSoftmaxStep; ++i) {
+          x[i] =
+              minimum(Floats{}, multiply_add(scores[key + i].vector[v], scale, minus_lse)) * kLog2E;
+        }
+        powers_of_two(x);
+        FA_UNROLL
+        for (int i = 0; i < kSoftmaxStep; ++i) scores[key + i].vector[v] = x[i];
+      }
+    }
+  }
+
+ private:
+  Lanes minus_lse_;
   float scale_;
 };
 

@@ -1,8 +1,10 @@
 // Gathers the kernels of the target that is being compiled.
 #pragma once
 
+#include "cpu/kernel/backward.h"
 #include "cpu/kernel/decode.h"
 #include "cpu/kernel/forward.h"
+#include "cpu/kernel/probs.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -12,6 +14,8 @@ static_assert(kLanes <= kMaxLanes && kPanelRows <= kMaxPanelRows);
 constexpr Kernels table() noexcept {
   return {kPanelRows,
           forward,
+          probs,
+          backward,
           decode,
           merge,
           [](const Strip& from, float* to) { read_row(from, to); },

@@ -87,6 +87,19 @@ FA_INLINE Floats maximum(Floats a, Floats b) {
 #endif
 }
 
+// Likewise.
+FA_INLINE Floats minimum(Floats a, Floats b) {
+#if FA_LANES == 16
+  return _mm512_maskz_min_ps(kAllLanes, a, b);
+#elif FA_LANES == 8
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+FA_INLINE Floats absolute(Floats x) { return cast<Floats>(cast<Words>(x) & 0x7FFFFFFFU); }
+
 // Whether a comparison holds in some lane.
 FA_INLINE bool any(Integers holds) {
 #if FA_LANES == 16

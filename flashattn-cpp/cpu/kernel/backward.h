@@ -1,0 +1,178 @@
+// Backward for one block of query rows. docs/cpu.md explains the schedule.
+#pragma once
+
+#include "cpu/kernel/key_gradients.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// Takes some keys of the tile through one panel, and adds their share of dQ. Leaves their
+// probabilities after dropout in `weights`, and the gradients of their products in `d_scores`;
+// neither has its factor yet, which is dropout's gain and the scale.
+__attribute__((noinline)) inline void differentiate(const Attention& a,
+                                                    const KeyTile<Fp32Operands>& tile, Range keys,
+                                                    const BackwardPanel& panel, const Lanes* terms,
+                                                    Lanes* weights, Lanes* d_scores,
+                                                    Prefetcher& prefetcher) {
+  const int count = keys.size();
+
+  // P^T = e^(K * Q^T - lse)
+  multiply_keys(a, tile, keys, panel, weights, prefetcher);
+  const bool capped = a.softcap != 0;
+  if (capped) {
+    const ScoreRule rule(a);
+    for (int key = 0; key < count; ++key) {
+      for (int v = 0; v < kPanelVectors; ++v) {
+        d_scores[key].vector[v] = rule.cap_derivative(weights[key].vector[v]);
+      }
+    }
+  }
+  panel.score(a, keys, terms, weights);
+  panel.softmax.apply(weights, count);
+  if (a.dropout) panel.mark_dropped(a, keys, weights);
+
+  // dS^T = P^T . (V * dO^T - delta)
+  const auto multiply_values = [&](const auto& consume) FA_INLINE_LAMBDA {
+    multiply<Fp32Operands, kPanelVectors>(tile.value_rows_from(keys.begin), count, panel.d_outputs,
+                                          a.value_size, prefetcher, consume);
+  };
+  if (capped || a.dropout) {
+    multiply_values([&](int key, int v, Floats d_weight) FA_INLINE_LAMBDA {
+      Floats& weight = weights[key].vector[v];
+      Floats& d_score = d_scores[key].vector[v];
+      const Integers dropped = cast<Integers>(weight) < 0;
+      const Floats d_kept = dropped ? Floats{} : d_weight * a.dropout.gain;
+      const Floats d_capped = absolute(weight) * (d_kept - panel.delta.vector[v]);
+      d_score = capped ? d_score * d_capped : d_capped;
+      weight = dropped ? Floats{} : weight;
+    });
+  } else {
+    multiply_values([&](int key, int v, Floats d_weight) FA_INLINE_LAMBDA {
+      d_scores[key].vector[v] = weights[key].vector[v] * (d_weight - panel.delta.vector[v]);
+    });
+  }
+
+  // dQ^T += K^T * dS^T
+  Lanes* const d_queries = panel.d_queries;
+  multiply<Fp32Operands, kPanelVectors>(
+      tile.key_columns_from(keys.begin), a.head_size, d_scores, count, prefetcher,
+      [&](int channel, int v, Floats sum)
+          FA_INLINE_LAMBDA { d_queries[channel].vector[v] += sum; });
+}
+
+class BackwardPass {
+ public:
+  BackwardPass(const Backward& b, BackwardBlock& block, const BackwardLayout& layout,
+               float* scratch)
+      : b_(b),
+        a_(b.a),
+        block_(block),
+        count_(ceil_div(block.rows, kPanelRows)),
+        wanted_(keys_of_block(a_, block)),
+        source_(a_, block),
+        tile_(layout, scratch),
+        dk_(b.dk, a_.head_size, a_.scale, scratch + layout.d_keys, layout.key_pitch, 0, layout,
+            block),
+        dv_(b.dv, a_.value_size, a_.dropout.gain, scratch + layout.d_values, layout.value_pitch,
+            layout.head_size, layout, block),
+        weights_(lanes_at(scratch + layout.weights)),
+        d_scores_(lanes_at(scratch + layout.d_scores)),
+        terms_(lanes_at(scratch + layout.terms)),
+        staging_(scratch + layout.staging) {
+    for (int i = 0; i < count_; ++i) panels_[i].assign(a_, block, i * kPanelRows, layout, scratch);
+  }
+
+  // A block without keys takes one empty tile, on which its panels open and close.
+  void run() {
+    int key = block_.keys.begin;
+    do {
+      const Range tile = overlap({key, key + kTileKeys}, block_.keys);
+      tile_.fetch(source_, overlap(tile, wanted_));
+      dk_.start(tile);
+      dv_.start(tile);
+      for (int i = 0; i < count_; i += kSlabPanels) {
+        add_slab(tile, {i, lesser(i + kSlabPanels, count_)});
+      }
+      block_.await_turn(tile);
+      dk_.finish();
+      dv_.finish();
+      block_.end_turn(tile);
+      key += kTileKeys;
+    } while (key < block_.keys.end);
+  }
+
+ private:
+  static constexpr int kSlabPanels = kSlabRows / kPanelRows;
+
+  void add_slab(Range tile, Range slab) {
+    const BackwardPanel& first = panels_[slab.begin];
+    const Range keys =
+        overlap({first.mask.keys().begin, panels_[slab.end - 1].mask.keys().end}, tile);
+    bool is_seen = false;
+    for (int i = slab.begin; i < slab.end; ++i) {
+      // Panels open on the first tile and close on the last, so the products hide their traffic.
+      BackwardPanel& panel = panels_[i];
+      if (tile.begin == block_.keys.begin) panel.open(b_, block_.sink_shares, staging_);
+      prefetch(tile, i);
+      is_seen |= add_panel(panel, keys, ptrdiff_t{i - slab.begin} * kPanelEntries);
+      prefetcher_.finish();
+      if (tile.end == block_.keys.end) panel.close(b_, staging_);
+    }
+    if (!is_seen) return;
+    // dV += P^T * dO and dK += dS^T * Q
+    dv_.add(weights_, keys, first.d_output_rows, slab.size(), prefetcher_);
+    dk_.add(d_scores_, keys, first.query_rows, slab.size(), prefetcher_);
+  }
+
+  // Fills in the panel's entries for all of its slab's keys. Returns whether it sees any of them.
+  bool add_panel(const BackwardPanel& panel, Range slab_keys, ptrdiff_t first_entry) {
+    Lanes* const weights = weights_ + first_entry;
+    Lanes* const d_scores = d_scores_ + first_entry;
+    const Range keys = overlap(panel.mask.keys(), slab_keys);
+    const bool sees = keys.size() > 0 && (!has_terms(a_) || panel.gather_terms(a_, keys, terms_));
+    Range seen{0, 0};
+    if (sees) {
+      seen = {keys.begin - slab_keys.begin, keys.end - slab_keys.begin};
+      differentiate(a_, tile_, keys, panel, terms_, weights + seen.begin, d_scores + seen.begin,
+                    prefetcher_);
+    }
+    for (int i = 0; i < seen.begin; ++i) weights[i] = d_scores[i] = {};
+    for (int i = seen.end; i < slab_keys.size(); ++i) weights[i] = d_scores[i] = {};
+    return sees;
+  }
+
+  // Panel i asks for the rows that come next, and for its share of the keys that do.
+  void prefetch(Range tile, int i) {
+    if (tile.begin == block_.keys.begin && i + 1 < count_) {
+      panels_[i + 1].prefetch_inputs(b_, prefetcher_);
+    }
+    if (tile.end == block_.keys.end) panels_[i].prefetch(b_.dq, a_.head_size, prefetcher_);
+    const int share = ceil_div(kTileKeys, count_);
+    const Range part = overlap({tile.begin + i * share, tile.begin + (i + 1) * share}, tile);
+    source_.prefetch(overlap({part.begin + kTileKeys, part.end + kTileKeys}, wanted_), prefetcher_);
+    dk_.prefetch(part, prefetcher_);
+    dv_.prefetch(part, prefetcher_);
+  }
+
+  BackwardPanel panels_[kMaxBlockRows / kPanelRows];
+  const Backward& b_;
+  const Attention& a_;
+  BackwardBlock& block_;
+  int count_;     // of panels
+  Range wanted_;  // the keys that some row sees
+  KeySource source_;
+  KeyTile<Fp32Operands> tile_;
+  KeyGradient dk_;
+  KeyGradient dv_;
+  Lanes* weights_;
+  Lanes* d_scores_;
+  Lanes* terms_;
+  float* staging_;
+  Prefetcher prefetcher_;
+};
+
+inline void backward(const Backward& b, BackwardBlock& block, const BackwardLayout& layout,
+                     float* scratch) {
+  BackwardPass(b, block, layout, scratch).run();
+}
+
+}  // namespace flashattn::cpu::FA_TARGET
