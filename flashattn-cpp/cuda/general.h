@@ -1,4 +1,4 @@
-// The kernel that takes any valid call: every type, head size, stride and alignment.
+// The kernels that take any valid call: every type, head size, stride and alignment.
 #pragma once
 
 #include "cuda/runtime.h"
@@ -9,7 +9,7 @@ void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan);
 
 void run_general(const Queue& queue, const Attention& a, Workspace workspace);
 
-// After any forward kernel has written lse.
+// After any forward kernel has written lse. probs is not empty.
 void write_probs(const Queue& queue, const Attention& a);
 
 void plan_general_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);

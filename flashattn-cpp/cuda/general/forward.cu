@@ -1,0 +1,149 @@
+// The general forward kernel. A block takes a tile of queries of one head through the keys.
+#include "cuda/general.h"
+#include "cuda/general/panels.cuh"
+#include "cuda/general/scoring.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/obstacle.h"
+#include "cuda/schedule.h"
+
+namespace flashattn::cuda {
+namespace general {
+namespace {
+
+// Like Tokens, for a cache of any kind.
+struct CachedTokens {
+  const Rows& tensor;
+  const Quantisation& quantisation;
+  const Slot* slots;
+  int count;
+  int head;
+  int channels;
+
+  FA_DEVICE float read(int token, int channel) const {
+    return load_cached(tensor, quantisation, slots[token], head, channel);
+  }
+};
+
+// The softmax of one query so far.
+struct RunningRow {
+  float top = -kInfinity;
+  float sum = 0;
+
+  // Turns a lane's scores into weights, and returns the factor for what was summed before.
+  FA_DEVICE float absorb(float (&x)[kLaneSpan]) {
+    const float old_top = top;
+    for (int c = 0; c < kLaneSpan; ++c) top = fmaxf(top, x[c]);
+    top = max_across<kLanes>(top);
+    float added = 0;
+    for (int c = 0; c < kLaneSpan; ++c) added += x[c] = expf(x[c] - subtrahend(top));
+    const float factor = expf(old_top - subtrahend(top));
+    sum = sum * factor + sum_across<kLanes>(added);
+    return factor;
+  }
+
+  FA_DEVICE void store(const Attention& a, int b, int token, int head) const {
+    if (a.lse.data != nullptr) row_value(a.lse, b, token, head) = top + logf(sum);
+    if (a.row_max.data == nullptr) return;
+    row_value(a.row_max, b, token, head) = top;
+    row_value(a.row_sum, b, token, head) = sum;
+  }
+};
+
+template <int kSpans>
+FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId id) {
+  __shared__ Panels panels;
+  __shared__ Slot slots[kSpan];
+  const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
+  const Range keys = sequence.keys_of_any(queries);
+  const int first_token = sequence.q_start + queries.begin;
+  const int k_head = id.head / a.group();
+  const Tokens q(a.q, id.batch, first_token, queries.size(), id.head, a.head_size);
+  const Scoring scoring(a, sequence, id.batch, id.head);
+  RunningRow softmax[kOwnRows];
+  Share sums[kSpans] = {};
+  if (a.sinks && a.sinks[id.head] != -kInfinity) {
+    for (int r = 0; r < kOwnRows; ++r) softmax[r] = {a.sinks[id.head], 1};
+  }
+
+  for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
+    const int count = lesser(kSpan, keys.end - first_key);
+    if (const int i = static_cast<int>(threadIdx.x); i < count) {
+      slots[i] = a.pages.slot(id.batch, sequence.k_start + first_key + i);
+    }
+    __syncthreads();
+    Share x = {};
+    panels.add_products(x, q,
+                        CachedTokens{a.k, a.k_quantisation, slots, count, k_head, a.head_size});
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) {
+      const int query = queries.begin + own_row(r);
+      const Range visible = query < queries.end ? sequence.keys_of(query) : Range{0, 0};
+#pragma unroll
+      for (int c = 0; c < kLaneSpan; ++c) {
+        const int key = first_key + own_column(c);
+        x[r][c] = visible.contains(key) ? scoring.score(query, key, x[r][c]).value : -kInfinity;
+      }
+      const float factor = softmax[r].absorb(x[r]);
+#pragma unroll
+      for (int c = 0; c < kLaneSpan; ++c) {
+        if (scoring.drops(query, first_key + own_column(c))) x[r][c] = 0;
+#pragma unroll
+        for (int span = 0; span < kSpans; ++span) sums[span][r][c] *= factor;
+      }
+    }
+    panels.add_weighted(sums, x,
+                        CachedTokens{a.v, a.v_quantisation, slots, count, k_head, a.value_size});
+  }
+
+  const Tokens out(a.out, id.batch, first_token, queries.size(), id.head, a.value_size);
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) {
+    const float sum = softmax[r].sum;
+    const float factor = a.dropout.gain / sum;
+    out.write(sums, r, [&](float x) { return sum == 0 ? 0.0F : x * factor; });
+    if (own_row(r) < queries.size() && own_column(0) == 0) {
+      softmax[r].store(a, id.batch, first_token + own_row(r), id.head);
+    }
+  }
+}
+
+template <int kSpans>
+__global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMultiprocessor : 1)
+    general_kernel(const __grid_constant__ Attention a, const Schedule schedule) {
+  __shared__ int next;
+  await_predecessor();
+  const int tiles = schedule.tiling.count(a);
+  for (int position = static_cast<int>(blockIdx.x); position < tiles; position = next) {
+    const TileId id = schedule.tiling.locate(a, position);
+    attend_tile<kSpans>(a, schedule.tiling.sequence(a, id.batch), id);
+    __syncthreads();
+    if (threadIdx.x == 0) next = schedule.position_after(position);
+    __syncthreads();
+  }
+}
+
+SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
+  return {a, kRows, kBlocksPerMultiprocessor * queue.multiprocessors};
+}
+
+}  // namespace
+}  // namespace general
+
+void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  using namespace general;
+  add_kernel(plan, plan_schedule(queue, a).workspace_bytes(), "general GPU kernel, %s, tile %dx%d",
+             name_of(a.q.type), kRows, kSpan);
+}
+
+void run_general(const Queue& queue, const Attention& a, Workspace workspace) {
+  using namespace general;
+  const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
+  const Grid grid{schedule.blocks, kThreads};
+  if (a.value_size <= kFewSpans * kSpan) {
+    launch<general_kernel<kFewSpans>>(queue, grid, a, schedule);
+  } else {
+    launch<general_kernel<kMostSpans>>(queue, grid, a, schedule);
+  }
+}
+
+}  // namespace flashattn::cuda
