@@ -31,6 +31,8 @@ class Entry {
   int32_t (*function_)(flashattn_error*, Args...) = nullptr;
 };
 
+inline constexpr int kReservedSharedBytes = 1024;
+
 // A back end's side of a stream.
 struct Queue {
   int device;
@@ -38,6 +40,10 @@ struct Queue {
   void* handle;
   Faults* faults;
   int multiprocessors;
+  // The bytes of shared memory that a block may ask for, and that a multiprocessor has. Each
+  // resident block takes kReservedSharedBytes of the latter beyond what it asks for.
+  int block_shared_bytes;
+  int multiprocessor_shared_bytes;
 };
 
 struct Workspace {

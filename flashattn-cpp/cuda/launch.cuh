@@ -32,11 +32,16 @@ struct Grid {
   int shared_bytes = 0;
 };
 
+// Only code for compute capability 9.0 or later can wait for its predecessor. nvcc lists the
+// targets in ascending order.
+inline constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
+inline constexpr bool kAwaitsPredecessor = kTargets[0] >= 900;
+
 // Graphs can capture overlapping launches from CUDA 12.3 on.
 inline bool launches_overlap() {
   static const bool overlap = [] {
     int version = 0;
-    return cudaDriverGetVersion(&version) == cudaSuccess && version >= 12030;
+    return kAwaitsPredecessor && cudaDriverGetVersion(&version) == cudaSuccess && version >= 12030;
   }();
   return overlap;
 }

@@ -1,4 +1,5 @@
 #include <cinttypes>
+#include <cstdlib>
 #include <cstring>
 
 #include "cuda/runtime.h"
@@ -41,11 +42,33 @@ void refuse_during_capture(const Queue& queue, const char* action) {
   }
 }
 
+int attribute_of(const Queue& queue, cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, queue.device), "asking about the device");
+  return value;
+}
+
+// FLASHATTN_SHARED_MEMORY_KIB makes the card act like one that gives a block only so much.
+void cap_shared_memory(Queue& queue) {
+  const char* text = std::getenv("FLASHATTN_SHARED_MEMORY_KIB");
+  if (text == nullptr || *text == 0) return;
+  char* end = nullptr;
+  const long kib = std::strtol(text, &end, 10);
+  FA_REQUIRE(*end == 0 && kib >= kLeastSharedKib,
+             "FLASHATTN_SHARED_MEMORY_KIB is '%.40s'; expected a whole number from %d on", text,
+             kLeastSharedKib);
+  if (kib >= queue.block_shared_bytes / 1024) return;
+  queue.block_shared_bytes = static_cast<int>(kib) * 1024;
+  queue.multiprocessor_shared_bytes = queue.block_shared_bytes + kReservedSharedBytes;
+}
+
 void open(Queue& queue) {
   const OutsideGraphs scope(queue);
-  check(
-      cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount, queue.device),
-      "counting multiprocessors");
+  queue.multiprocessors = attribute_of(queue, cudaDevAttrMultiProcessorCount);
+  queue.block_shared_bytes = attribute_of(queue, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  queue.multiprocessor_shared_bytes =
+      attribute_of(queue, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+  cap_shared_memory(queue);
   check(cudaHostAlloc(&queue.faults, sizeof(Faults), cudaHostAllocMapped | cudaHostAllocPortable),
         "allocating a stream's fault flags");
   new (queue.faults) Faults{};

@@ -8,6 +8,14 @@
 
 namespace flashattn::cuda {
 
+// Every supported card gives a block at least this much shared memory.
+inline constexpr int kLeastSharedKib = 99;
+
+// How many blocks that each ask for `shared_bytes` fit a multiprocessor, up to `most`.
+inline int blocks_that_fit(const Queue& queue, int shared_bytes, int most) {
+  return lesser(queue.multiprocessor_shared_bytes / (shared_bytes + kReservedSharedBytes), most);
+}
+
 // Throws, saying what was being done, unless `status` is success.
 void check(cudaError_t status, const char* doing);
 
