@@ -30,7 +30,7 @@ class BackwardOptionsTest {
     add(() -> single(1, 1500).causal().left(200));
     add(() -> new Problem(ragged(150, 0, 3), ragged(400, 9, 290)).causal().left(100));
     add(() -> new Problem(Side.dense(2, 70), padded(30, 333, 20)).left(33).right(2));
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -42,7 +42,7 @@ class BackwardOptionsTest {
     add(() -> single(200, 260).diagonal(1L << 40).left((1L << 40) - 50));
     add(() -> single(200, 260).diagonal(-(1L << 33)).right((1L << 33) + 9));
     add(() -> single(300, 2).causal());
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -57,7 +57,7 @@ class BackwardOptionsTest {
     add(() -> single(70, 90).chunk(Integer.MAX_VALUE).diagonal(Integer.MAX_VALUE - 30));
     add(() -> single(70, 90).chunk(64).diagonal(1L << 32));
     add(() -> new Problem(ragged(150, 0, 3), ragged(200, 9, 290)).causal().chunk(70));
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -66,7 +66,7 @@ class BackwardOptionsTest {
       add(() -> single(140, 150).scale(scale).causal());
       add(() -> single(70, 150).scale(scale).softcap(3).alibi());
     }
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -76,7 +76,7 @@ class BackwardOptionsTest {
     add(() -> dense(1, 140, 200).heads(4, 2).alibi().causal());
     add(() -> dense(2, 70, 90).heads(3, 1).alibi().diagonal(-20));
     add(() -> dense(1, 140, 140).heads(4, 1).softcap(30).alibi().causal());
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -87,7 +87,7 @@ class BackwardOptionsTest {
     add(() -> single(70, 140).lseGradient().edit("no d_out", data -> data.dOut.fill(0)));
     add(() -> new Problem(ragged(140, 9).withSpare(5), ragged(70, 0)).sinks(1, 3).lseGradient());
     add(() -> dense(2, 70, 90).sinks(2, 3).dropout(0.3).lseGradient().deterministic());
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   /**
@@ -104,10 +104,10 @@ class BackwardOptionsTest {
               data.q.edit((q, at, query, head) -> q[at] = 35);
               data.k.edit((k, at, key, head) -> k[at] = 16 * sign);
             });
-        problems.add(problem.backward());
+        problems.add(problem);
       }
     }
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   private static Problem single(int queries, int keys) {
@@ -115,6 +115,6 @@ class BackwardOptionsTest {
   }
 
   private void add(Supplier<Problem> problem) {
-    Variants.some(problems.size(), problem).forEach(variant -> problems.add(variant.backward()));
+    problems.addAll(Variants.some(problems.size(), problem));
   }
 }

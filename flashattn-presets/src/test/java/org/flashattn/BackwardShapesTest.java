@@ -150,10 +150,10 @@ class BackwardShapesTest {
     SplittableRandom random = new SplittableRandom(2);
     int turn = 0;
     for (int size : Problem.BUILT_SIZES) {
-      Side queries = ragged(random.ints(48, -20, 170).map(n -> Math.max(n, 0)).toArray());
-      Side keys = ragged(random.ints(48, -40, 200).map(n -> Math.max(n, 0)).toArray());
-      Problem even = dense(13, 135, 140).heads(11, 11).causal(turn % 2 == 0);
-      Problem uneven = new Problem(queries, keys).heads(8, 4).causal(turn % 2 == 1);
+      Side queries = ragged(random.ints(48, -20, 100).map(n -> Math.max(n, 0)).toArray());
+      Side keys = ragged(random.ints(48, -30, 170).map(n -> Math.max(n, 0)).toArray());
+      Problem even = dense(13, 70, 132).heads(11, 11).causal(turn % 2 == 0);
+      Problem uneven = new Problem(queries, keys).heads(6, 6).causal(turn % 2 == 1);
       (turn % 2 == 0 ? even : uneven).bias(Table.NOISE.axes("11qk")).dropout(0.1);
       problems.add(even.size(size).type(Variants.sixteenBit(turn++)));
       problems.add(uneven.size(size).type(Variants.sixteenBit(turn)));
@@ -162,6 +162,10 @@ class BackwardShapesTest {
     // More tiles of keys than blocks, all of which add to the same rows of dq.
     problems.add(dense(1, 20, 40_000).heads(1, 1).size(32).deterministic());
     problems.add(dense(1, 40_000, 20).heads(1, 1).size(32));
+    // Batches from too small to fill the GPU to large enough, which share a group out differently.
+    for (int batch : new int[] {5, 12, 30, 70}) {
+      problems.add(dense(batch, 20, 140).heads(24, 2).size(32).causal());
+    }
     problems.forEach(Problem::tuned);
     return tests(Target.devices());
   }
@@ -178,7 +182,6 @@ class BackwardShapesTest {
   }
 
   private Stream<DynamicTest> tests(List<Target> targets) {
-    problems.forEach(Problem::backward);
-    return Rig.tests(targets, problems);
+    return Rig.tests(targets, Variants.backward(problems));
   }
 }

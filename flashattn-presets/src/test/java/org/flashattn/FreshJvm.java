@@ -111,7 +111,7 @@ final class FreshJvm {
     Problem.Side pages = Problem.Side.paged(16, 300, 9);
     List<Problem> problems = new ArrayList<>();
     problems.addAll(
-        Variants.tuned(() -> Problem.dense(1, 200, 270).heads(2, 1).causal().backward()));
+        Variants.backward(Variants.tuned(() -> Problem.dense(1, 200, 270).heads(2, 1).causal())));
     problems.addAll(Variants.tuned(() -> Problem.decoding(2, pages).heads(8, 1)));
     for (int size : new int[] {128, 256}) {
       problems.add(Problem.decoding(70, pages).size(size).bias(Table.NOISE.fp32(true)));

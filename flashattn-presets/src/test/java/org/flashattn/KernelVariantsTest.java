@@ -23,10 +23,11 @@ class KernelVariantsTest {
     List<Problem> problems = Variants.tuned(() -> dense(1, 200, 270).heads(1, 1).causal());
     problems.add(dense(1, 200, 270).heads(1, 1).size(16).tuned());
     problems.add(dense(1, 70, 140).heads(4, 1).size(16).type(DataType.FP16).featured().tuned());
+    problems.add(dense(1, 70, 140).heads(4, 1).size(256).tuned());
     problems.add(new Problem(ragged(70, 0, 9).withSpare(2), ragged(140, 3, 0)).heads(2, 1).tuned());
     problems.add(dense(1, 40, 70).heads(2, 1).type(DataType.FP32).size(20).featured());
-    problems.forEach(problem -> problem.backward().lseGradient());
-    return Rig.tests(Target.devices(), problems);
+    problems.forEach(Problem::lseGradient);
+    return Rig.tests(Target.devices(), Variants.backward(problems));
   }
 
   @TestFactory

@@ -121,7 +121,7 @@ class RepeatabilityTest {
     Tensor x = stream.tensor(problem.type, shape).copyFrom(nan.broadcast(shape));
     AttentionInputs inputs = AttentionInputs.of(x, x, x.slice(3, 0, problem.valueSize));
     if (problem.bias != null) {
-      inputs = inputs.bias(x.strided(new long[] {1, 1, 256, 256}, new long[] {0, 0, 256, 1}));
+      inputs = inputs.bias(x.strided(new long[] {1, 1, 256, 256}, new long[] {0, 0, 8, 1}));
     }
     AttentionResult result = problem.attention().forward(stream, inputs);
     Tensor dv = problem.attention().backward(stream, inputs, result, result).v();

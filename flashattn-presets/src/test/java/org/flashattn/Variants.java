@@ -40,6 +40,17 @@ final class Variants {
     return List.of(all.get(turn % sizes), all.get((turn + 3) % sizes), all.get(sizes));
   }
 
+  /**
+   * Asks for the gradients of all, and for those of half to be deterministic, in a pattern that has
+   * no period and so follows no other choice that a list makes in turn.
+   */
+  static List<Problem> backward(List<Problem> problems) {
+    for (int n = 0; n < problems.size(); n++) {
+      problems.get(n).backward().deterministic |= Integer.bitCount(n) % 2 == 1;
+    }
+    return problems;
+  }
+
   static DataType sixteenBit(int turn) {
     return turn % 2 == 0 ? BF16 : FP16;
   }

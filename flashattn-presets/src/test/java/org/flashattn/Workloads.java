@@ -7,7 +7,7 @@ import java.util.concurrent.ForkJoinTask;
 
 /** Draws and solves a list's problems on spare cores, a little ahead of the tests that use them. */
 final class Workloads {
-  private static final int AHEAD = Math.min(Runtime.getRuntime().availableProcessors(), 12);
+  private static final int AHEAD = Math.min(Runtime.getRuntime().availableProcessors(), 8);
 
   private final List<Problem> problems;
   private final Map<Integer, ForkJoinTask<Workload>> started = new HashMap<>();
