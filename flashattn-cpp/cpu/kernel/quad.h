@@ -111,6 +111,8 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
           const Floats weight = broadcast(weights[(first + turn) * kQuadRows + row]);
           sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
           sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
+          settle(sums[row][0]);
+          settle(sums[row][1]);
         }
       }
     }

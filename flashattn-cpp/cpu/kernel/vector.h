@@ -76,6 +76,13 @@ FA_INLINE Floats in_register(Floats x) {
   return x;
 }
 
+// Has x computed by now. GCC may otherwise put off a whole chain of sums, and spill its operands.
+FA_INLINE void settle([[maybe_unused]] Floats& x) {
+#if FA_LANES > 4
+  asm volatile("" : "+v"(x));
+#endif
+}
+
 // Gives b if either is NaN.
 FA_INLINE Floats maximum(Floats a, Floats b) {
 #if FA_LANES == 16
