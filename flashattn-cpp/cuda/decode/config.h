@@ -8,7 +8,7 @@ namespace flashattn::cuda {
 // plugin.cmake builds each of these for every cache type but int8, which shares uint8's kernel.
 inline constexpr int kDecodeHeadSizes[] = {64, 128, 256};
 
-inline constexpr int kDecodeWarps = 4;  // in a block; each is a worker on its own
+inline constexpr int kDecodeWarps = 4;  // in a block at most; each is a worker on its own
 
 struct DecodeShape {
   Type cache;
@@ -21,10 +21,16 @@ struct DecodeShape {
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
   constexpr bool queries_in_registers() const { return head_size <= 128; }
   constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
+  // Of shared memory.
+  constexpr int worker_bytes() const {
+    const int queries = queries_in_registers() ? 0 : kDecodeRows * head_size * 2;
+    return queries + stages() * (stage_bytes() + 2 * step_keys() * static_cast<int>(sizeof(float)));
+  }
+  // Of kDecodeWarps each, where shared memory allows.
   constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
 };
 
-// The kernel's one template parameter.
+// A shape as a template parameter.
 template <Type kCacheType, int kSize>
 struct DecodeConfig {
   static constexpr DecodeShape kShape{kCacheType, kSize};

@@ -1,4 +1,5 @@
 #include "cuda/decode/decode.h"
+#include "cuda/row_offsets.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -39,19 +40,36 @@ DecodeShape choose_shape(const Attention& a) {
 
 int tile_tokens(const Attention& a) { return greater(kDecodeRows / a.group(), 1); }
 
+// How a shape's workers fill a multiprocessor.
+struct Residency {
+  int block_warps;
+  int warps;
+};
+
+// Smaller blocks waste less of a small shared memory.
+Residency choose_residency(const Queue& queue, DecodeShape shape) {
+  const int most_warps = shape.blocks_per_multiprocessor() * kDecodeWarps;
+  Residency best{};
+  for (int each = kDecodeWarps; each > 0; each /= 2) {
+    const int warps = each * blocks_that_fit(queue, each * shape.worker_bytes(), most_warps / each);
+    if (warps > best.warps) best = {each, warps};
+  }
+  return best;
+}
+
 // One launch of the kernel, and of the merge if tiles may be cut.
 class Pass {
  public:
   Pass(const Queue& queue, const Attention& a, Split::Mode mode, Range query_counts)
-      : shape_(choose_shape(a)),
-        params_{a,
-                {},
-                {},
-                scaled_by_token(a, a.k_quantisation.scales),
-                scaled_by_token(a, a.v_quantisation.scales)} {
+      : shape_(choose_shape(a)) {
+    const Residency residency = choose_residency(queue, shape_);
+    params_.a = a;
+    params_.k_by_token = scaled_by_token(a, a.k_quantisation.scales);
+    params_.v_by_token = scaled_by_token(a, a.v_quantisation.scales);
+    params_.block_warps = residency.block_warps;
     const int head_parts = ceil_div(a.group(), kDecodeRows);
     const int columns = a.k_heads * head_parts;
-    const int resident = queue.multiprocessors * shape_.blocks_per_multiprocessor() * kDecodeWarps;
+    const int resident = queue.multiprocessors * residency.warps;
     const int fixed_parts = Split::fixed_parts(a.k_tokens);
     const int64_t slots =
         mode == Split::kFixed ? int64_t{a.batch} * fixed_parts : greater(resident / columns, 1);
@@ -68,7 +86,8 @@ class Pass {
 
   uint64_t workspace_bytes() const {
     if (partial_rows() == 0) return 0;
-    return partial_rows() * (params_.a.value_size + 1) * sizeof(float) + workers() * sizeof(Share);
+    const uint64_t floats = partial_rows() * (params_.a.value_size + 1) + maxima();
+    return floats * sizeof(float) + workers() * sizeof(Share);
   }
 
   void run(const Queue& queue, Workspace workspace) {
@@ -77,7 +96,8 @@ class Pass {
     if (partial_rows() > 0) {
       partials.outputs = static_cast<float*>(workspace.data);
       partials.log2_sums = partials.outputs + partial_rows() * params_.a.value_size;
-      partials.shares = reinterpret_cast<Share*>(partials.log2_sums + partial_rows());
+      params_.partial_maxima = partials.log2_sums + partial_rows();
+      partials.shares = reinterpret_cast<Share*>(params_.partial_maxima + maxima());
     }
     launcher(shape_)(queue, params_);
     if (partial_rows() > 0) launch_merge(queue, params_);
@@ -88,9 +108,10 @@ class Pass {
   uint64_t partial_rows() const {
     return workers() * params_.partials.per_worker * params_.partials.rows;
   }
+  uint64_t maxima() const { return params_.a.row_max.data != nullptr ? partial_rows() : 0; }
 
   DecodeShape shape_;
-  DecodeParams params_;
+  DecodeParams params_{};
 };
 
 template <class Use>
@@ -107,8 +128,8 @@ void for_each_pass(const Queue& queue, const Attention& a, int most_queries, con
   }
 }
 
-const char* cache_obstacle(const Attention& a, const Rows& rows, const Quantisation& quantisation,
-                           int channels) {
+const char* rows_obstacle(const Attention& a, const Rows& rows, const Quantisation& quantisation,
+                          int channels) {
   if (channels * bytes_of(rows.type) % (16 * channels_per_element(rows.type)) != 0) {
     return "has rows that are not a multiple of 16 bytes";
   }
@@ -116,22 +137,23 @@ const char* cache_obstacle(const Attention& a, const Rows& rows, const Quantisat
   if (scaled_by_token(a, quantisation.scales) && quantisation.scales.channel_stride != 0) {
     return "has scales that vary by both token and channel";
   }
-  // The kernel counts a row's offset in 32 bits, and in units of 16 bytes.
-  const int64_t last = a.pages ? rows.offset(a.pages.count - 1, a.pages.size - 1, 0)
-                               : rows.offset(a.batch - 1, a.k_tokens - 1, 0);
-  if (last * bytes_of(rows.type) / 16 >= UINT32_MAX) return "spans 64 GiB or more";
+  if (!row_offsets_fit(a, rows)) return "spans 64 GiB or more";
   return alignment_obstacle(rows);
 }
 
 }  // namespace
 
-Obstacle decode_obstacle(const Attention& a) {
+Obstacle cache_obstacle(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
   if (a.k.type != a.v.type) return {"k and v", "differ in type"};
-  if (const char* why = cache_obstacle(a, a.k, a.k_quantisation, a.head_size)) return {"k", why};
-  if (const char* why = cache_obstacle(a, a.v, a.v_quantisation, a.value_size)) return {"v", why};
+  if (const char* why = rows_obstacle(a, a.k, a.k_quantisation, a.head_size)) return {"k", why};
+  if (const char* why = rows_obstacle(a, a.v, a.v_quantisation, a.value_size)) return {"v", why};
   if (const char* why = alignment_obstacle(a.q)) return {"q", why};
   return {"out", alignment_obstacle(a.out)};
+}
+
+Obstacle decode_obstacle(const Attention& a) {
+  return a.dropout ? Obstacle{"dropout", "is set"} : cache_obstacle(a);
 }
 
 // Each tile reads the keys anew, so a few tiles are the limit.
@@ -141,8 +163,10 @@ void plan_decode(const Queue& queue, const Attention& a, int most_queries, flash
   uint64_t bytes = 0;
   for_each_pass(queue, a, most_queries,
                 [&](Pass pass) { bytes = greater(bytes, pass.workspace_bytes()); });
-  add_kernel(plan, bytes, "mma.sync decode, %s cache, heads %d", name_of(a.k.type),
-             choose_shape(a).head_size);
+  const DecodeShape shape = choose_shape(a);
+  const int shared_bytes = choose_residency(queue, shape).block_warps * shape.worker_bytes();
+  add_kernel(plan, bytes, "mma.sync decode, %s cache, heads %d, %d KiB", name_of(a.k.type),
+             shape.head_size, ceil_div(shared_bytes, 1024));
 }
 
 void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace) {

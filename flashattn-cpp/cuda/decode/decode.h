@@ -23,18 +23,27 @@ struct Partials {
 };
 
 struct DecodeParams {
-  Attention a;
   Split split;
   Partials partials;
   // Whether scales are read for each token. Otherwise they are read once for each channel.
   bool k_by_token;
   bool v_by_token;
+  int block_warps;
+  // What only options need comes last, where plain calls do not prefetch it.
+  Attention a;
+  float* partial_maxima;  // [partial, row]: the largest scores, if statistics are wanted
+
+  // Whether the call needs more than scale, windows and sinks.
+  bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }
 };
 
 template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params);
 
 void launch_merge(const Queue& queue, const DecodeParams& params);
+
+// What decoding asks of the tensors, whatever the options.
+Obstacle cache_obstacle(const Attention& a);
 
 Obstacle decode_obstacle(const Attention& a);
 

@@ -7,7 +7,9 @@
 
 namespace flashattn::cuda {
 
-template <class Config>
+// Calls without options have a kernel of their own, since a short one's time is its count of
+// instructions.
+template <class Config, bool kOptions>
 __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultiprocessor)
     decode_kernel(const __grid_constant__ DecodeParams params) {
   extern __shared__ __align__(128) uint8_t memory[];
@@ -16,22 +18,22 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
   const Partials& partials = params.partials;
   auto& shared = reinterpret_cast<WorkerShared<Config>*>(memory)[warp_index()];
   // Neighbouring warps take the heads of the same tokens, which lie side by side in most caches.
-  const int index = static_cast<int>(blockIdx.x) * kDecodeWarps + warp_index();
+  const int index = static_cast<int>(blockIdx.x) * params.block_warps + warp_index();
   const int slot = index / split.columns;
   const int column = index % split.columns;
-  prefetch_parameters(params);
+  prefetch_plain_parameters(params);
   await_predecessor();
   if (slot >= split.slots) return;
 
   if (partials.shares != nullptr && lane_index() == 0) partials.shares[index].parts.count = 0;
-  Segments segments(a, split, slot);
+  Segments<kOptions> segments(a, split, slot);
   for (Segment s; segments.next(s);) {
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
     const int part = slot - s.parts.first_slot;
     if (part > 0 && lane_index() == 0) partials.shares[index] = {rows, s.parts};
     const int64_t partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
 
-    Worker<Config> worker(params, shared, s.batch, split.key_head(column));
+    Worker<Config, kOptions> worker(params, shared, s.batch, split.key_head(column));
     bool good = worker.attend(s.sequence, rows, split.keys(s.sequence, s.tile, s.steps));
     if (!good) a.faults->raise(Fault::kPageTable, s.batch);
     // A bad page that only another tile of the sequence reads empties this one too.
@@ -44,14 +46,28 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
       *reinterpret_cast<float4*>(partials.outputs + (partial + row) * a.value_size + channel) = x;
       if (channel == 0) partials.log2_sums[partial + row] = log2_sum;
     });
+    if (kOptions && a.row_max.data != nullptr) {
+      worker.for_each_row(rows.count, [&](int row, float largest, float log2_sum) {
+        if (partial < 0) return store_statistics(a, rows, row, largest, good ? log2_sum : kSpoiled);
+        params.partial_maxima[partial + row] = largest;
+      });
+    }
   }
 }
 
 template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params) {
-  const int blocks = ceil_div(params.split.slots * params.split.columns, kDecodeWarps);
-  launch<decode_kernel<Config>>(
-      queue, {blocks, kDecodeWarps * kLanes, kDecodeWarps * sizeof(WorkerShared<Config>)}, params);
+  constexpr int kWorkerBytes = Config::kShape.worker_bytes();
+  static_assert(kWorkerBytes == sizeof(WorkerShared<Config>));
+  static_assert(kWorkerBytes <= kLeastSharedKib * 1024);
+  const int warps = params.block_warps;
+  const Grid grid{ceil_div(params.split.slots * params.split.columns, warps), warps * kLanes,
+                  warps * kWorkerBytes};
+  if (params.has_options()) {
+    launch<decode_kernel<Config, true>>(queue, grid, params);
+  } else {
+    launch<decode_kernel<Config, false>>(queue, grid, params);
+  }
 }
 
 }  // namespace flashattn::cuda

@@ -3,6 +3,7 @@
 
 #include "cuda/decode/decode.h"
 #include "cuda/mma.cuh"
+#include "cuda/row_offsets.h"
 
 namespace flashattn::cuda {
 
@@ -80,7 +81,6 @@ class Loader {
 
  private:
   using Tile = typename Stage<Config>::Tile;
-  static constexpr uint32_t kNoRow = 0xFFFFFFFFU;
   static constexpr int kRowLanes = lesser(Tile::kChunks, 8);
   static constexpr int kChunkElements = 16 / bytes_of(Config::kCache);
 

@@ -53,13 +53,24 @@ struct Sum {
   }
 };
 
+// The largest of a row's scores in all parts.
+FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, int column, int row) {
+  float largest = -kInfinity;
+#pragma unroll 8
+  for (int part = 0; part < parts.count; ++part) {
+    largest = fmaxf(largest, params.partial_maxima[partial_row(params, parts, part, column) + row]);
+  }
+  return largest;
+}
+
+template <bool kStatistics>
 __global__ void __launch_bounds__(kThreads, 8)
-    merge_kernel(const __grid_constant__ DecodeParams params, const Divisor row_quads) {
+    merge_kernel(const Divisor row_quads, const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
   const Partials& partials = params.partials;
   const int slot = static_cast<int>(blockIdx.x) / params.split.columns;
   const int column = static_cast<int>(blockIdx.x) % params.split.columns;
-  prefetch_parameters(params);
+  prefetch_plain_parameters(params);
   await_predecessor();
   const Share share = partials.shares[blockIdx.x];
   const Parts parts = share.parts;
@@ -99,17 +110,27 @@ __global__ void __launch_bounds__(kThreads, 8)
     sum.add_across(team);
     if (quad >= end || member != 0) continue;
     const float inverse = sum.weight == 0 ? 0.0F : __fdividef(1.0F, sum.weight);
+    const float log2_sum =
+        sum.reference == kSpoiled ? kSpoiled : sum.reference + __log2f(sum.weight);
     store_result(a, share.rows, row, channel,
                  {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse},
-                 sum.reference == kSpoiled ? kSpoiled : sum.reference + __log2f(sum.weight));
+                 log2_sum);
+    if (kStatistics && channel == 0) {
+      store_statistics(a, share.rows, row, largest_score(params, parts, column, row), log2_sum);
+    }
   }
 }
 
 }  // namespace
 
 void launch_merge(const Queue& queue, const DecodeParams& params) {
-  launch<merge_kernel>(queue, {params.split.slots * params.split.columns, kThreads}, params,
-                       Divisor(params.a.value_size / 4));
+  const Grid grid{params.split.slots * params.split.columns, kThreads};
+  const Divisor row_quads(params.a.value_size / 4);
+  if (params.a.row_max.data != nullptr) {
+    launch<merge_kernel<true>>(queue, grid, row_quads, params);
+  } else {
+    launch<merge_kernel<false>>(queue, grid, row_quads, params);
+  }
 }
 
 }  // namespace flashattn::cuda

@@ -1,13 +1,21 @@
 // Where a tile's rows go: to the output, or to the partial results of a tile that was cut.
 #pragma once
 
+#include <cstddef>
+
 #include "cuda/decode/decode.h"
+#include "cuda/launch.cuh"
 #include "cuda/scores.cuh"
 
 namespace flashattn::cuda {
 
 // In place of a log2 sum, which is never this: the row met a bad page, and so counts as empty.
 inline constexpr float kSpoiled = kInfinity;
+
+FA_DEVICE void prefetch_plain_parameters(const DecodeParams& params) {
+  constexpr size_t kBytes = offsetof(DecodeParams, a) + offsetof(Attention, faults);
+  prefetch_parameters(reinterpret_cast<const uint32_t (&)[kBytes / 4]>(params));
+}
 
 // The index of row 0 of a part's result.
 FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int column) {
@@ -35,6 +43,14 @@ FA_DEVICE void store_result(const Attention& a, const TileRows& rows, int row, i
   if (channel == 0 && a.lse.data != nullptr) {
     static_cast<float*>(a.lse.data)[a.lse.offset(rows.batch, token, head)] = softmax.lse;
   }
+}
+
+// Writes a finished row's row_max and row_sum, from the largest of its scores.
+FA_DEVICE void store_statistics(const Attention& a, const TileRows& rows, int row, float largest,
+                                float log2_sum) {
+  if (log2_sum == kSpoiled) largest = log2_sum = -kInfinity;
+  store_statistics(true, a, rows.batch, rows.token(row), rows.head(row), largest,
+                   fast_exp2(log2_sum - subtrahend(largest)));
 }
 
 }  // namespace flashattn::cuda

@@ -7,6 +7,7 @@
 
 namespace flashattn::cuda {
 
+template <bool kOptions>
 class Segments {
  public:
   FA_DEVICE Segments(const Attention& a, const Split& split, int slot)
@@ -19,7 +20,7 @@ class Segments {
       int64_t own = 0;
 #pragma unroll 1
       for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
-        own += split.cost(read_sequence(a, b)).total();
+        own += split.cost(read(b)).total();
       }
       const int64_t through = before_ + running_sum(own);
       if (round == 0) {
@@ -41,9 +42,15 @@ class Segments {
   }
 
  private:
+  FA_DEVICE Sequence read(int b) const {
+    Sequence sequence = read_sequence(a_, b);
+    if (!kOptions) sequence.chunk = 0;  // as it is, but this spares every use the code for chunks
+    return sequence;
+  }
+
   FA_DEVICE bool next_even(Segment& segment) {
     while (position_ < end_ && batch_ < a_.batch) {
-      const Sequence sequence = read_sequence(a_, batch_);
+      const Sequence sequence = read(batch_);
       const Cost cost = split_.cost(sequence);
       if (position_ >= before_ + cost.total()) {
         before_ += cost.total();
@@ -76,7 +83,7 @@ class Segments {
     const int most_parts = split_.slots / a_.batch;
     const int b = slot_ / most_parts;
     const int part = slot_ % most_parts;
-    const Sequence sequence = read_sequence(a_, b);
+    const Sequence sequence = read(b);
     const Cost cost = split_.cost(sequence);
     const int steps = cost.steps - Cost::kSpareSteps;
     const int parts = Split::fixed_parts(steps * split_.step_keys);

@@ -7,7 +7,7 @@
 
 namespace flashattn::cuda {
 
-template <class Config>
+template <class Config, bool kOptions>
 class Worker {
  public:
   FA_DEVICE Worker(const DecodeParams& params, WorkerShared<Config>& shared, int batch,
@@ -35,8 +35,10 @@ class Worker {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = lesser(fragment_row(r), rows.count - 1);
-      visible_[r] = sequence.keys_of(rows.token(row) - sequence.q_start);
-      slopes_[r] = Slope::of(a_, sequence, rows.token(row) - sequence.q_start, rows.head(row));
+      queries_[r] = rows.token(row) - sequence.q_start;
+      heads_[r] = rows.head(row);
+      visible_[r] = sequence.keys_of(queries_[r]);
+      if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, queries_[r], heads_[r]);
     }
 
     for (int key = keys.begin, stage = 0; key < keys.end; key += kStepKeys) {
@@ -97,6 +99,18 @@ class Worker {
     __syncwarp();
   }
 
+  // Calls use(row, its largest score, its log2 sum) in one lane for each row.
+  template <class Use>
+  FA_DEVICE void for_each_row(int rows, const Use& use) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float log2_sum = softmax_.reference[r] + __log2f(sum_across<4>(softmax_.sum[r]));
+      if (fragment_row(r) < rows && lane_ % 4 == 0) {
+        use(fragment_row(r), softmax_.reference[r], log2_sum);
+      }
+    }
+  }
+
  private:
   static constexpr Type kOperand = Config::kOperand;
   static constexpr int kStages = Config::kStages;
@@ -141,16 +155,17 @@ class Worker {
     if (Config::kQuantised && params_.k_by_token) scale_columns(scores, shared_.k_scales[stage], 1);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      if (a_.softcap > 0) {
+      if (kOptions && a_.softcap > 0) {
         scale_and_cap(scores, r, queries.factor[r], a_.softcap);
       } else {
         scores.scale_row(r, queries.factor[r] * kLog2E);
       }
-      if (a_.alibi) slopes_[r].apply(scores, r, key);
+      if (kOptions && a_.alibi) slopes_[r].apply(scores, r, key);
       if (key < unmasked_.begin || key + kStepKeys > unmasked_.end) {
         scores.keep_columns(r, {visible_[r].begin - key, visible_[r].end - key});
       }
     }
+    if constexpr (kOptions) apply_tables<kRows>(scores, key);
     Rescale rescale = softmax_.absorb<kRows>(scores);
     if (Config::kQuantised && params_.v_by_token) {
       // The values' scales go into the weights, in units of the largest so far to stay within fp16.
@@ -169,6 +184,22 @@ class Worker {
     Weights weights;
     scores.template round_into<kOperand>(weights);
     return weights;
+  }
+
+  // Neither is read where the band hides a key, so its score stays -inf.
+  template <int kRows>
+  FA_DEVICE void apply_tables(Scores& scores, int key) const {
+    const auto place = [&](int r) {
+      return RowPlace{batch_, heads_[r], queries_[r], key, visible_[r]};
+    };
+    if (a_.bias.data != nullptr) {
+      if (Config::kQuantised && a_.bias.type == Type::kBf16) {
+        add_bias<Type::kBf16, Across::kKeys, kRows>(scores, a_.bias, place);
+      } else {
+        add_bias<kOperand, Across::kKeys, kRows>(scores, a_.bias, place);
+      }
+    }
+    if (a_.mask.data != nullptr) apply_mask<Across::kKeys, kRows>(scores, a_.mask, place);
   }
 
   FA_DEVICE void add_values(const Weights& weights, int stage) {
@@ -213,6 +244,8 @@ class Worker {
 
   Range unmasked_;    // the keys that all rows see
   Range visible_[2];  // those that the lane's rows see
+  int queries_[2];    // the lane's rows, in their sequence
+  int heads_[2];
   Slope slopes_[2];
   Softmax softmax_;
   Fragment<Config::kHeadSize> out_{};

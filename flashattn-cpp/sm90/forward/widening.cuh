@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cuda/mma.cuh"
+#include "cuda/row_offsets.h"
 #include "cuda/widen.cuh"
 #include "sm90/forward/producer.cuh"
 
@@ -36,7 +37,7 @@ class HalfBlock {
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
       const int key = first_key + g * cuda::kLanes + lane_;
-      offsets_[g] = kNoRow;
+      offsets_[g] = cuda::kNoRow;
       token_scales_[g] = 0;
       if (!seen.contains(key)) continue;
       const Slot slot = a.pages.slot(job.batch, job.sequence.k_start + key);
@@ -64,7 +65,7 @@ class HalfBlock {
       for (int r = lane_ / kChunks, pass = 0; pass < kChunks; ++pass, r += kRowsAtOnce) {
         const uint32_t offset = __shfl_sync(cuda::kAllLanes, offsets_[g], r);
         cuda::copy_async<16 / kPacking>(&place(tile, g, r), source_ + uint64_t{offset} * 16,
-                                        offset != kNoRow && has_channels_);
+                                        offset != cuda::kNoRow && has_channels_);
       }
     }
     cuda::commit_copies();
@@ -90,7 +91,6 @@ class HalfBlock {
   }
 
  private:
-  static constexpr uint32_t kNoRow = 0xFFFFFFFFU;
   static constexpr int kChunks = Config::kHeadSize / 8;
   static constexpr int kRowsAtOnce = cuda::kLanes / kChunks;
   static constexpr int kGroups = Config::kBlockKeys / 2 / cuda::kLanes;
