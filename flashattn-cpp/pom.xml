@@ -39,6 +39,21 @@
               </arguments>
             </configuration>
           </execution>
+          <execution>
+            <id>ctest</id>
+            <phase>test</phase>
+            <goals>
+              <goal>exec</goal>
+            </goals>
+            <configuration>
+              <skip>${skipTests}</skip>
+              <executable>cmake</executable>
+              <arguments>
+                <argument>-P</argument>
+                <argument>${project.basedir}/../scripts/cmake/test-native.cmake</argument>
+              </arguments>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
     </plugins>

@@ -1,0 +1,72 @@
+#include "common/split.h"
+
+#include <set>
+
+#include "test/check.h"
+
+namespace flashattn::test {
+namespace {
+
+Split random_split(Random& random, int k_heads) {
+  const int group = random.between(1, 40);
+  const int head_parts = ceil_div(group, kDecodeRows);
+  const int tile_heads = lesser(group, kDecodeRows);
+  return {Split::kEven,
+          {1, kMaxTokens},
+          1,
+          group,
+          head_parts,
+          k_heads * head_parts,
+          kDecodeRows / tile_heads,
+          tile_heads,
+          16 << random.between(0, 2)};
+}
+
+void tiles_and_columns_hold_each_row_once(Random& random) {
+  const int k_heads = random.between(1, 3);
+  const Split split = random_split(random, k_heads);
+  Sequence s = read_sequence(random_call(random, random.between(1, 40), 10), 0);
+  s.q_start = random.between(0, 100);
+  std::set<std::pair<int, int>> found;
+  for (int tile = 0; tile < split.cost(s).tiles; ++tile) {
+    for (int column = 0; column < split.columns; ++column) {
+      const TileRows rows = split.rows(0, s, tile, column);
+      FA_CHECK(0 < rows.count && rows.count <= kDecodeRows);
+      for (int row = 0; row < rows.count; ++row) {
+        FA_CHECK(split.queries(s, tile).contains(rows.token(row) - s.q_start));
+        FA_CHECK(rows.head(row) / split.group == split.key_head(column));
+        FA_CHECK(found.insert({rows.token(row), rows.head(row)}).second);
+      }
+    }
+  }
+  FA_CHECK(static_cast<int>(found.size()) == s.q_len * k_heads * split.group);
+}
+
+void steps_hold_each_visible_key_once(Random& random) {
+  const Split split = random_split(random, 1);
+  const Attention a = random_call(random, random.between(1, 20), random.between(1, 300));
+  const Sequence s = read_sequence(a, 0);
+  const Cost cost = split.cost(s);
+  for (int tile = 0; tile < cost.tiles; ++tile) {
+    const int cut = random.between(0, cost.steps);
+    const Range first = split.keys(s, tile, {0, cut});
+    const Range second = split.keys(s, tile, {cut, cost.steps});
+    const Range spare = split.keys(s, tile, {cost.steps - Cost::kSpareSteps, cost.steps});
+    FA_CHECK(spare.size() == 0);
+    const Range queries = split.queries(s, tile);
+    for (int key = 0; key < s.k_len; ++key) {
+      bool is_seen = false;
+      for (int query = queries.begin; query < queries.end; ++query) is_seen |= sees(a, query, key);
+      FA_CHECK(first.contains(key) + second.contains(key) == (is_seen ? 1 : 0));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Test> split_tests() {
+  return {{"tiles and columns hold each row once", 300, tiles_and_columns_hold_each_row_once},
+          {"steps hold each visible key once", 5000, steps_hold_each_visible_key_once}};
+}
+
+}  // namespace flashattn::test
