@@ -20,11 +20,11 @@ GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
-# A kernel is plain if the last template argument of its configuration is false. Decoding at head
-# size 256 needs every register, and spills a few.
+# A kernel is plain if its last template argument, or its configuration's, is false. Decoding at
+# head size 256 needs every register, and spills a few.
 FORWARD = r"\dforward_kernel.*Lb0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
-DECODE = r"decode_kernel.*Li(64|128)E"
+DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 TUNED_KERNELS = {
     "sm80": {FORWARD: "HMMA", BACKWARD: "HMMA", DECODE: "HMMA"},
     "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA"},
