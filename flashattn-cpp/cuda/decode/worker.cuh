@@ -31,13 +31,14 @@ class Worker {
     __syncwarp();
     queries.prepare(a_, rows.count, shared_);
     const int first_query = rows.first_token - sequence.q_start;
-    unmasked_ = sequence.keys_of_all({first_query, first_query + ceil_div(rows.count, rows.heads)});
+    unmasked_ = shared_from(
+        0, sequence.keys_of_all({first_query, first_query + ceil_div(rows.count, rows.heads)}));
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = lesser(fragment_row(r), rows.count - 1);
       queries_[r] = rows.token(row) - sequence.q_start;
       heads_[r] = rows.head(row);
-      visible_[r] = sequence.keys_of(queries_[r]);
+      visible_[r] = shared_from(lane_ & ~3, sequence.keys_of(queries_[r]));
       if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, queries_[r], heads_[r]);
     }
 
@@ -119,6 +120,12 @@ class Worker {
   static constexpr int kChunks = Config::kRowBytes / 16;
   using Scores = Fragment<kStepKeys>;
   using Weights = PackedFragment<kStepKeys>;
+
+  // The lane already has this range. But ptxas keeps what a shuffle gave, and would otherwise
+  // compute it anew at each step.
+  FA_DEVICE static Range shared_from(int lane, Range keys) {
+    return {__shfl_sync(kAllLanes, keys.begin, lane), __shfl_sync(kAllLanes, keys.end, lane)};
+  }
 
   FA_DEVICE Scores multiply_keys(const Queries<Config>& queries, int stage) const {
     Scores scores;
