@@ -27,7 +27,9 @@ class BackwardShapesTest {
 
   @TestFactory
   Stream<DynamicTest> eachTunedKernel() {
-    problems.addAll(Variants.tuned(() -> dense(1, 200, 270).heads(2, 1).causal().lseGradient()));
+    problems.addAll(
+        Variants.tuned(
+            Problem::featured, () -> dense(1, 200, 270).heads(2, 1).causal().lseGradient()));
     return tests(Target.all());
   }
 

@@ -104,9 +104,9 @@ class BiasAndMaskTest {
     problems.add(dense(1, 70, 200).bias(FAR_ROWS.fp32(false)));
     problems.add(decoding(4, padded(0, 700, 140)).type(FP16).bias(FAR_ROWS));
     for (Problem problem : problems) {
-      problem.backward().edit("zeros in the far rows", BiasAndMaskTest::zeroStruckRows);
+      problem.edit("zeros in the far rows", BiasAndMaskTest::zeroStruckRows);
     }
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.all(), Variants.backward(problems));
   }
 
   @OnEveryDevice

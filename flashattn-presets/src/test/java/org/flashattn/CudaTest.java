@@ -109,7 +109,7 @@ class CudaTest {
         List.of(
             Problem.decoding(1, keys),
             Problem.decoding(1, keys).batchInvariant(),
-            Problem.decoding(1, keys).featured().statistics(),
+            Problem.decoding(1, keys).scoreOptions().statistics(),
             Problem.decoding(2, keys).cache(DataType.UINT4X2, CacheFormat.Per.CHANNEL),
             Problem.decoding(1, keys).type(FP32))) {
       replay(target, problem.heads(8, 2).size(128), new int[] {1, 1});

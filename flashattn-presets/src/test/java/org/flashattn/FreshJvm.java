@@ -111,9 +111,15 @@ final class FreshJvm {
     Problem.Side pages = Problem.Side.paged(16, 300, 9);
     List<Problem> problems = new ArrayList<>();
     problems.addAll(
-        Variants.backward(Variants.tuned(() -> Problem.dense(1, 200, 270).heads(2, 1).causal())));
-    problems.addAll(Variants.tuned(() -> Problem.decoding(2, pages).heads(8, 1)));
+        Variants.backward(
+            Variants.tuned(
+                Problem::featured, () -> Problem.dense(1, 200, 270).heads(2, 1).causal())));
+    problems.addAll(
+        Variants.tuned(Problem::scoreOptions, () -> Problem.decoding(2, pages).heads(8, 1)));
     for (int size : new int[] {128, 256}) {
+      Problem.Side tokens = Problem.Side.ragged(129, 0, 17, 300).withSpare(3);
+      problems.add(new Problem(tokens, tokens).size(size - 8).left(100).heads(4, 1).backward());
+      problems.add(Problem.dense(13, 70, 132).heads(11, 11).size(size).backward());
       problems.add(Problem.decoding(70, pages).size(size).bias(Table.NOISE.fp32(true)));
       for (DataType type : CacheFormat.TYPES) {
         problems.add(Problem.decoding(4, pages).heads(16, 1).size(size).cache(type, Per.TOKEN));

@@ -9,8 +9,9 @@ import java.util.stream.IntStream;
  * key head with its query heads; of a large problem only a sample of the groups is solved.
  */
 final class GradientReference {
-  /** Multiply-adds of the forward pass beyond which groups are sampled. */
-  private static final double BUDGET = 1.5e8;
+  /** Multiply-adds of the forward pass beyond which groups are sampled: more on more cores. */
+  private static final double BUDGET =
+      3e7 * Math.min(Runtime.getRuntime().availableProcessors(), 12);
 
   /** A gradient's rows of channels. A row that is null is 0, unless its group is not solved. */
   static final class Gradient {

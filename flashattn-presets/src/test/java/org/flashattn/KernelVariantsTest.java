@@ -13,14 +13,18 @@ import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.TestFactory;
 
-/** A small call for each GPU kernel: few enough to run under compute-sanitizer's racecheck. */
+/**
+ * A small call for each GPU kernel: few enough to run under compute-sanitizer's racecheck. With
+ * FLASHATTN_SHARED_MEMORY_KIB=99 they take the kernels of cards with less shared memory.
+ */
 @Tag("kernels")
 @Tag("racecheck")
 class KernelVariantsTest {
   /** Three tiles or more each way, so that buffers are used again. */
   @TestFactory
   Stream<DynamicTest> forwardAndBackward() {
-    List<Problem> problems = Variants.tuned(() -> dense(1, 200, 270).heads(1, 1).causal());
+    List<Problem> problems =
+        Variants.tuned(Problem::featured, () -> dense(1, 200, 270).heads(1, 1).causal());
     problems.add(dense(1, 200, 270).heads(1, 1).size(16).tuned());
     problems.add(dense(1, 70, 140).heads(4, 1).size(16).type(DataType.FP16).featured().tuned());
     problems.add(dense(1, 70, 140).heads(4, 1).size(256).tuned());
@@ -33,7 +37,8 @@ class KernelVariantsTest {
   @TestFactory
   Stream<DynamicTest> overCaches() {
     List<Problem> problems = new ArrayList<>();
-    problems.addAll(Variants.tuned(() -> decoding(2, paged(16, 600, 9)).heads(4, 1)));
+    problems.addAll(
+        Variants.tuned(Problem::scoreOptions, () -> decoding(2, paged(16, 600, 9)).heads(4, 1)));
     problems.addAll(Variants.bySize(0, () -> decoding(40, paged(16, 270)).heads(1, 1)));
     for (DataType type : CacheFormat.TYPES) {
       problems.add(new Problem(ragged(1, 40), paged(16, 300, 140)).cache(type, Per.TOKEN));

@@ -253,9 +253,13 @@ final class Problem {
     return dropout(share, 0x9876_5432_10FE_DCBAL, 0x1_8000_0003L);
   }
 
-  /** Every option that changes the scores or the weights, but not which tiles are visited. */
+  /** Every option that changes the scores. A GPU's decoding kernel takes these, but no dropout. */
+  Problem scoreOptions() {
+    return softcap(5).alibi().sinks(1, -2).bias(Table.NOISE).mask(Table.HOLES);
+  }
+
   Problem featured() {
-    return softcap(5).alibi().sinks(1, -2).bias(Table.NOISE).mask(Table.HOLES).dropout(0.2);
+    return scoreOptions().dropout(0.2);
   }
 
   Problem statistics() {

@@ -107,7 +107,7 @@ class ScoreOptionsTest {
         List.of(
             p -> p.softcap(5).alibi().sinks(1, NO_SINK, -2, 3).left(100),
             p -> p.featured().chunk(200).left(150).statistics().probabilities(PACKED),
-            p -> p.featured().statistics().batchInvariant(),
+            p -> p.scoreOptions().statistics().batchInvariant(),
             p -> p.alibi().sinks(0, 2).scale(0).withoutLse()));
   }
 
@@ -123,14 +123,15 @@ class ScoreOptionsTest {
     }
     problems.addAll(
         Variants.bySize(0, () -> decoding(130, paged(48, 300)).featured().statistics()));
-    problems.addAll(Variants.bySize(1, () -> decoding(2, paged(16, 3000)).featured().statistics()));
+    problems.addAll(
+        Variants.bySize(1, () -> decoding(2, paged(16, 3000)).scoreOptions().statistics()));
     for (DataType type : CacheFormat.TYPES) {
       Problem mixed = new Problem(ragged(1, 70, 3), paged(16, 700, 140, 9)).heads(4, 1).causal();
-      problems.add(mixed.cache(type, Per.TOKEN).featured().statistics().probabilities(PACKED));
+      problems.add(mixed.cache(type, Per.TOKEN).scoreOptions().statistics().probabilities(PACKED));
     }
     for (int queries : new int[] {70, 1}) {
       problems.add(dense(2, queries, 0).sinks(1, NO_SINK));
-      problems.add(dense(2, queries, 0).featured().statistics().probabilities(PACKED));
+      problems.add(dense(2, queries, 0).scoreOptions().statistics().probabilities(PACKED));
       problems.add(dense(2, queries, 0).statistics());
     }
     problems.add(new Problem(ragged(0, 0).withSpare(4), ragged(3, 9)).probabilities(PACKED));

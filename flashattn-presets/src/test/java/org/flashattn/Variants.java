@@ -6,18 +6,19 @@ import static org.flashattn.DataType.FP16;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
 
 /** Copies of a problem that take different kernels. */
 final class Variants {
   private Variants() {}
 
-  /** For each tuned kernel: every built size in both types, plain and featured. */
-  static List<Problem> tuned(Supplier<Problem> problem) {
+  /** For each tuned kernel: every built size in both types, plain and with features. */
+  static List<Problem> tuned(UnaryOperator<Problem> features, Supplier<Problem> problem) {
     List<Problem> problems = new ArrayList<>();
     for (int size : Problem.BUILT_SIZES) {
       for (DataType type : List.of(FP16, BF16)) {
         problems.add(problem.get().size(size).type(type).tuned());
-        problems.add(problem.get().size(size).type(type).featured().tuned());
+        problems.add(features.apply(problem.get().size(size).type(type).tuned()));
       }
     }
     return problems;
