@@ -157,15 +157,8 @@ class BackwardStridesTest {
   private static void sideBySide(
       DeviceStream stream, Tensor memory, Problem problem, long batchStride, long tokenStride) {
     Workload data = new Workload(problem.backward());
-    long[] strides = {batchStride, tokenStride, problem.headSize, 1};
-    List<Tensor> views = new ArrayList<>();
-    for (long slot = 0; slot < SLOTS; slot++) {
-      Tensor rest = memory.slice(0, slot * 2 * problem.headSize, memory.elements());
-      views.add(rest.strided(data.q.shape, strides).copyFrom(data.q.data));
-    }
-    AttentionInputs inputs =
-        AttentionInputs.of(
-            views.get(0), views.get(1).copyFrom(data.k.data), views.get(2).copyFrom(data.v.data));
+    List<Tensor> views = data.sideBySide(memory, SLOTS, batchStride, tokenStride);
+    AttentionInputs inputs = AttentionInputs.of(views.get(0), views.get(1), views.get(2));
     AttentionResult result =
         AttentionResult.of(views.get(3), stream.tensor(FP32, data.q.shape[0], data.q.shape[1], 2));
     AttentionResult gradient = AttentionResult.of(views.get(4).copyFrom(data.dOut.data));

@@ -1,6 +1,8 @@
 package org.flashattn;
 
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.List;
 import java.util.SplittableRandom;
 import org.flashattn.Problem.Side;
 
@@ -63,6 +65,17 @@ final class Workload {
       gradients = new GradientReference(this);
     }
     return gradients;
+  }
+
+  /** Views of q's shape that interleave in each token. They hold q, k, v and then copies of q. */
+  List<Tensor> sideBySide(Tensor memory, int count, long batchStride, long tokenStride) {
+    long[] strides = {batchStride, tokenStride, q.channels, 1};
+    List<Tensor> views = new ArrayList<>();
+    for (int slot = 0; slot < count; slot++) {
+      Tensor rest = memory.slice(0, (long) slot * q.heads * q.channels, memory.elements());
+      views.add(rest.strided(q.shape, strides).copyFrom((slot == 1 ? k : slot == 2 ? v : q).data));
+    }
+    return views;
   }
 
   private Input likeQueries(int channels, SplittableRandom random) {
