@@ -23,6 +23,7 @@ FA_DEVICE void mma(Fragment<kColumns>& sum, int group, const PackedFragment<kInn
 // Rows of 16-byte chunks, swizzled so that eight rows of one chunk fall into different banks.
 template <int kRows, int kRowBytes>
 struct alignas(128) SwizzledTile {
+  static constexpr int kHeight = kRows;
   static constexpr int kChunks = kRowBytes / 16;
 
   cute::uint128_t chunks[kRows * kChunks];

@@ -1,0 +1,20 @@
+# The entries of kForwardShapes and of kBackwardShapes: all, and those that have featured kernels.
+set(Forward_false 0 1 2 3 4 5)
+set(Forward_true 1 3 5)
+set(Backward_false 0 1 2 3 4 5)
+set(Backward_true 1 3 4 5)
+
+set(kernels)
+foreach(kernel Forward Backward)
+  string(TOLOWER ${kernel} folder)
+  foreach(featured false true)
+    foreach(shape IN LISTS ${kernel}_${featured})
+      flashattn_instantiate(kernels ${shape}_${featured} sm80/${folder}/kernel.cuh ${kernel}
+        "Type::kBf16, ${shape}, ${featured}" "Type::kFp16, ${shape}, ${featured}")
+    endforeach()
+  endforeach()
+endforeach()
+
+# Machine code for 8.x and for 9.0. Newer cards compile the PTX when they first load it.
+flashattn_cuda_plugin(flashattn_sm80 GENCODE "arch=compute_80,code=[sm_80,sm_90,compute_80]"
+  SOURCES plugin.cu forward/forward.cu backward/backward.cu ${kernels})

@@ -1,0 +1,62 @@
+#include <climits>
+
+#include "sm80/choice.h"
+#include "sm80/forward/forward.h"
+
+namespace flashattn::sm80 {
+namespace {
+
+// With fewer on a multiprocessor, its tensor cores idle during every softmax.
+constexpr int kLeastWarps = 8;
+
+int resident_blocks(const Queue& queue, const ForwardShape& shape) {
+  return cuda::blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
+}
+
+int choose_shape(const Queue& queue, const Attention& a) {
+  return first_shape(a, kForwardShapes, [&](const ForwardShape& shape) {
+    return a.head_size <= shape.head_size && a.value_size <= shape.value_size &&
+           resident_blocks(queue, shape) * shape.warps >= kLeastWarps;
+  });
+}
+
+// Every tile gets a block, and the chip hands them out in order.
+cuda::SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
+  return {a, shape.tile_rows(), INT_MAX};
+}
+
+}  // namespace
+
+cuda::Obstacle forward_obstacle(const Attention& a) {
+  if (const cuda::Obstacle obstacle = cuda::size_obstacle(a)) return obstacle;
+  if (is_quantised(a.k.type) || is_quantised(a.v.type)) return {"the cache", "is quantised"};
+  if (const cuda::Obstacle obstacle = input_obstacle(a)) return obstacle;
+  return {"out", a.out.data != nullptr ? cuda::alignment_obstacle(a.out) : nullptr};
+}
+
+uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+  return plan_schedule(a, kForwardShapes[choose_shape(queue, a)]).workspace_bytes();
+}
+
+void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  const ForwardShape& shape = kForwardShapes[choose_shape(queue, a)];
+  cuda::add_kernel(plan, forward_workspace(queue, a),
+                   "sm80 mma.sync forward, %s, heads %d/%d, tile %dx%d%s, %d KiB",
+                   name_of(a.q.type), shape.head_size, shape.value_size, shape.tile_rows(),
+                   shape.block_keys, a.is_featured() ? ", featured" : "",
+                   ceil_div(shape.shared_bytes(), 1024));
+}
+
+void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+  const int index = choose_shape(queue, a);
+  const ForwardShape& shape = kForwardShapes[index];
+  ForwardParams params{a, plan_schedule(a, shape).start(queue, a, workspace, least_queries),
+                       a.scale * kLog2E};
+  // A section is measured by the blocks that run at once, not by those that are launched.
+  params.schedule.tiling.section_tiles =
+      a.is_banded() ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
+  with_config<ForwardConfig, kForwardShapeCount>(
+      a, index, [&](auto config) { launch_forward<decltype(config)>(queue, params); });
+}
+
+}  // namespace flashattn::sm80

@@ -1,0 +1,289 @@
+// The forward kernel's main loop: a warp takes its queries of a tile through the keys.
+// docs/sm80.md explains the schedule.
+#pragma once
+
+#include "cuda/dropout.cuh"
+#include "cuda/softmax.cuh"
+#include "sm80/forward/shared.cuh"
+
+namespace flashattn::sm80 {
+
+template <class Config>
+class ForwardWorker {
+ public:
+  FA_DEVICE ForwardWorker(const ForwardParams& params, ForwardShared<Config>& shared)
+      : params_(params),
+        a_(params.a),
+        shared_(shared),
+        job_(shared.job),
+        first_row_(cuda::warp_index() * kSlabs * kWarpRows) {}
+
+  FA_DEVICE void run() {
+    for (int quick_end = Config::kFeatured ? 0 : cuda::uniform(job_.quick.end);; quick_end = 0) {
+      attend(quick_end);
+      if (quick_end == 0 || !any_overflowed()) break;
+    }
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) store(slab);
+  }
+
+ private:
+  static constexpr Type kType = Config::kType;
+  static constexpr int kSlabs = Config::kSlabs;
+  static constexpr int kBlockKeys = Config::kBlockKeys;
+  static constexpr int kHeadSize = Config::kHeadSize;
+  using Scores = Fragment<kBlockKeys>;
+
+  FA_DEVICE void attend(int quick_end) {
+    clear(out_);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) softmax_[slab] = {};
+    if (cuda::uniform(job_.keys.size()) == 0) return;
+    key_ = cuda::uniform(job_.keys.begin) / kBlockKeys * kBlockKeys;
+    end_ = cuda::uniform(job_.keys.end);
+    stage_ = 0;
+    load_first();
+    do {
+      careful_step();
+      if constexpr (!Config::kFeatured) {
+        if (key_ == cuda::uniform(job_.quick.begin)) {
+#pragma unroll 1
+          while (key_ < quick_end) quick_step();
+        }
+      }
+    } while (key_ < end_);
+  }
+
+  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  FA_DEVICE void careful_step() {
+    const Range queries = job_.queries(first_row_, kSlabs * kWarpRows);
+    const Range any = job_.sequence.keys_of_any(queries);
+    const Range all = job_.sequence.keys_of_all(queries);
+    const bool seen = cuda::uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
+    const bool masked = cuda::uniform(key_ < all.begin || all.end < key_ + kBlockKeys) != 0;
+    Scores scores[kSlabs];
+    await_keys();
+    if (seen) multiply_keys(scores);
+    await_values();
+    if (seen) {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        make_scores(scores[slab], first_row_ + slab * kWarpRows, masked);
+        softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
+        if (Config::kFeatured && a_.dropout) {
+          cuda::drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.batch, job_.head),
+                             job_.first_query + first_row_ + slab * kWarpRows, key_);
+        }
+      }
+      multiply_values(scores);
+    }
+    advance();
+  }
+
+  // Keeps the reference that the careful steps found. any_overflowed tells if that was not enough.
+  FA_DEVICE void quick_step() {
+    Scores scores[kSlabs];
+    await_keys();
+    multiply_keys(scores);
+    await_values();
+    float added[kSlabs][2];
+    float most = 0;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      softmax_[slab].shift(scores[slab], params_.scale_log2);
+      cuda::Softmax::exponentiate(scores[slab], added[slab]);
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        softmax_[slab].sum[r] += added[slab][r];
+        most = fmaxf(most, added[slab][r]);
+      }
+    }
+    if (kType == Type::kFp16 && __any_sync(cuda::kAllLanes, most > cuda::kLargestFp16Weight)) {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        softmax_[slab]
+            .lower_weights(scores[slab], added[slab], cuda::kLargestFp16Weight)
+            .apply(out_[slab]);
+      }
+    }
+    multiply_values(scores);
+    advance();
+  }
+
+  // Turns the products of the 16 queries from `row` on into scores.
+  FA_DEVICE void make_scores(Scores& scores, int row, bool masked) const {
+    const auto place = [&](int r) {
+      const int own = row + cuda::fragment_row(r);
+      return cuda::RowPlace{job_.batch, job_.head, job_.queries(own, 1).begin, key_,
+                            job_.keys_of_row(own)};
+    };
+    if (Config::kFeatured && a_.softcap > 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores, r, a_.scale, a_.softcap);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
+    }
+    if constexpr (Config::kFeatured) {
+      if (a_.alibi) {
+        const int query = job_.first_query + row + cuda::fragment_row(0);
+        const auto slope = cuda::Slope::of(a_, job_.sequence, query, job_.head);
+#pragma unroll
+        for (int r = 0; r < 2; ++r) slope.apply(scores, r, key_ - 8 * r);
+      }
+      if (a_.bias.data != nullptr)
+        cuda::add_bias<kType, cuda::Across::kKeys>(scores, a_.bias, place);
+      if (a_.mask.data != nullptr) cuda::apply_mask<cuda::Across::kKeys>(scores, a_.mask, place);
+    }
+    if (!masked) return;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Range keys = place(r).visible;
+      scores.keep_columns(r, {keys.begin - key_, keys.end - key_});
+    }
+  }
+
+  FA_DEVICE void multiply_keys(Scores (&scores)[kSlabs]) const {
+    const auto keys = right<Over::kColumns>(shared_.stages[stage_].k, lane());
+    clear(scores);
+    if constexpr (Config::kQueriesInRegisters) {
+      multiply<kType, kHeadSize>(scores, [&](int slab, int i) { return queries_[slab][i]; }, keys);
+    } else {
+      multiply<kType, kHeadSize>(scores, query_operand(), keys);
+    }
+  }
+
+  FA_DEVICE void multiply_values(const Scores (&weights)[kSlabs]) {
+    multiply<kType, kBlockKeys>(
+        out_, [&](int slab, int step) { return round_square<kType>(weights[slab], step); },
+        right<Over::kRows>(shared_.stages[stage_].v, lane()));
+  }
+
+  FA_DEVICE void load_first() {
+    const Sequence& sequence = job_.sequence;
+    loader_of<Config::kThreads>(shared_.queries.tile, cuda::thread_index(), a_.head_size)
+        .load(row_of(a_.q, job_.batch, sequence.q_start + job_.first_query, job_.head),
+              a_.q.token_stride, sequence.q_len - job_.first_query);
+    load_keys(0, key_);
+    if constexpr (Config::kStages == 2) load_values(0, key_);
+    if constexpr (Config::kQueriesInRegisters) {
+      await_tiles();
+      const auto queries = query_operand();
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+        for (int i = 0; i < kHeadSize / 16; ++i) queries_[slab][i] = queries(slab, i);
+      }
+    }
+  }
+
+  // Each wait also frees the buffers that were read before it, and starts to fill them.
+  FA_DEVICE void await_keys() {
+    await_tiles();
+    if constexpr (Config::kStages == 1) {
+      load_values(0, key_);
+    } else if (key_ + kBlockKeys < end_) {
+      load_keys(stage_ ^ 1, key_ + kBlockKeys);
+      load_values(stage_ ^ 1, key_ + kBlockKeys);
+    }
+  }
+
+  FA_DEVICE void await_values() {
+    if constexpr (Config::kStages == 1) {
+      await_tiles();
+      if (key_ + kBlockKeys < end_) load_keys(0, key_ + kBlockKeys);
+    }
+  }
+
+  FA_DEVICE void advance() {
+    key_ += kBlockKeys;
+    stage_ ^= Config::kStages - 1;
+  }
+
+  FA_DEVICE void load_keys(int stage, int key) {
+    load_block(shared_.stages[stage].k, a_.k, job_.k, a_.head_size, key);
+  }
+
+  FA_DEVICE void load_values(int stage, int key) {
+    load_block(shared_.stages[stage].v, a_.v, job_.v, a_.value_size, key);
+  }
+
+  // Only the pages of keys that some query sees have been checked.
+  template <class Target>
+  FA_DEVICE void load_block(Target& tile, const Rows& t, const uint16_t* head, int columns,
+                            int key) const {
+    const auto loader = loader_of<Config::kThreads>(tile, cuda::thread_index(), columns);
+    if (!a_.pages) return loader.load(head + key * t.token_stride, t.token_stride, end_ - key);
+    loader.gather({job_.keys.begin - key, end_ - key}, [&](int row) {
+      const Slot slot = a_.pages.slot(job_.batch, key + row);
+      return head + t.offset(slot.page, slot.token, 0);
+    });
+  }
+
+  // Whether one of the tile's rows needs careful steps throughout. Only a NaN or an infinity
+  // survives a product with 0.
+  FA_DEVICE bool any_overflowed() const {
+    float residue[4] = {};
+    bool sound = true;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int i = 0; i < Config::kValueSize / 2; ++i) {
+        residue[i % 4] = fmaf(out_[slab].x[i], 0, residue[i % 4]);
+      }
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        sound &= softmax_[slab].sum[r] < cuda::kLargestSum &&
+                 fabsf(softmax_[slab].reference[r]) < cuda::kLargestReference;
+      }
+    }
+    sound &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
+    return cuda::uniform(__syncthreads_or(!sound)) != 0;
+  }
+
+  FA_DEVICE void store(int slab) {
+    const int query = job_.first_query + first_row_ + slab * kWarpRows;
+    const int token = job_.sequence.q_start + query;
+    const int rows = job_.sequence.q_len - query;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = cuda::fragment_row(r);
+      const bool reports = row < rows && lane() % 4 == 0;
+      const float sum = cuda::sum_across<4>(softmax_[slab].sum[r]);
+      const float reference = softmax_[slab].reference[r];
+      const cuda::WithSink total(a_, job_.head, reference + __log2f(sum));
+      out_[slab].scale_row(r, sum == 0 ? 0.0F : __fdividef(total.share * a_.dropout.gain, sum));
+      cuda::store_if(
+          reports && a_.lse.data != nullptr,
+          static_cast<float*>(a_.lse.data) + a_.lse.offset(job_.batch, token + row, job_.head),
+          total.lse);
+      if (a_.row_max.data != nullptr) {
+        cuda::store_statistics(reports, a_, job_.batch, token + row, job_.head, reference, sum);
+      }
+    }
+    cuda::store_fragment<kType>(out_[slab], 1, row_of(a_.out, job_.batch, token, job_.head),
+                                a_.out.token_stride, rows, a_.value_size);
+  }
+
+  FA_DEVICE auto query_operand() const {
+    return left<Over::kColumns>(shared_.queries.tile, lane(), first_row_);
+  }
+
+  // Unlike lane_index, it lets addresses be made once, ahead of the loop.
+  FA_DEVICE static int lane() { return static_cast<int>(threadIdx.x % cuda::kLanes); }
+
+  const ForwardParams& params_;
+  const Attention& a_;
+  ForwardShared<Config>& shared_;
+  const QueryJob& job_;
+  const int first_row_;  // of the tile
+
+  int key_;  // the first of the current block
+  int end_;  // of the keys that the tile sees
+  int stage_;
+  cuda::Softmax softmax_[kSlabs];
+  Square queries_[kSlabs][kHeadSize / 16];
+  Fragment<Config::kValueSize> out_[kSlabs];
+};
+
+}  // namespace flashattn::sm80

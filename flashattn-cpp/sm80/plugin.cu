@@ -1,0 +1,16 @@
+// The sm80 plug-in's kernels and its one export.
+#include "cuda/routing.h"
+#include "sm80/backward/backward.h"
+#include "sm80/forward/forward.h"
+
+const flashattn::cuda::TunedKernels& flashattn::cuda::tuned_kernels() {
+  static constexpr TunedKernels kKernels{
+      sm80::forward_obstacle,  sm80::forward_workspace, sm80::plan_forward, sm80::run_forward,
+      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward};
+  return kKernels;
+}
+
+extern "C" __attribute__((visibility("default"))) const flashattn::Backend*
+flashattn_plugin_sm80() {
+  return flashattn::cuda::plugin_backend();
+}
