@@ -215,6 +215,14 @@
       </build>
     </profile>
 
+    <!-- The PyTorch sample, whose libraries are a large download. See docs/pytorch.md. -->
+    <profile>
+      <id>training</id>
+      <modules>
+        <module>training</module>
+      </modules>
+    </profile>
+
     <!-- Run by scripts/pack-tests: fetches what runs the tests without Maven. -->
     <profile>
       <id>pack-tests</id>
