@@ -72,12 +72,15 @@ class Widener {
           : "=r"(operands[0]), "=r"(operands[1])
           : "r"(__byte_perm(x, 0, 0x3120)));
 #else
-      // With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller.
+      // With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller. Only NaN,
+      // which has every bit set, carries into the place above and so stays one.
+      uint32_t magnitudes = x & 0x7F7F7F7FU;
+      magnitudes |= (magnitudes + 0x01010101U) & 0x80808080U;
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
-        const uint32_t high = j == 0 ? x << 8 : x;
-        operands[j] = packed_fma<Type::kFp16>((high & 0x80008000U) | (high >> 1 & 0x3F803F80U),
-                                              0x5C005C00U, 0);
+        const uint32_t signs = (j == 0 ? x << 8 : x) & 0x80008000U;
+        const uint32_t rest = (j == 0 ? magnitudes << 7 : magnitudes >> 1) & 0x7F807F80U;
+        operands[j] = packed_fma<Type::kFp16>(signs | rest, 0x5C005C00U, 0);
       }
 #endif
     } else if constexpr (kCache == Type::kE5m2) {
