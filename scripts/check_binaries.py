@@ -20,9 +20,9 @@ GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
-# A kernel is plain if its last template argument, or its configuration's, is false. Decoding at
-# head size 256 needs every register, and spills a few.
-FORWARD = r"\dforward_kernel.*Lb0EE"
+# A kernel is plain if its last template argument, or its configuration's, is false or none.
+# Decoding at head size 256 needs every register, and spills a few.
+FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 TUNED_KERNELS = {

@@ -20,8 +20,8 @@ struct Philox {
   FA_INLINE Philox scrambled(uint64_t key) const {
     Philox x = *this;
     for (uint32_t round = 0; round < kRounds; ++round) {
-      const uint64_t first = uint64_t{kMultiplier0} * x.words[0];
-      const uint64_t second = uint64_t{kMultiplier1} * x.words[2];
+      const uint64_t first = wide_product(kMultiplier0, x.words[0]);
+      const uint64_t second = wide_product(kMultiplier1, x.words[2]);
       x = {{high(second) ^ x.words[1] ^ (low(key) + round * kKeyStep0), low(second),
             high(first) ^ x.words[3] ^ (high(key) + round * kKeyStep1), low(first)}};
     }
@@ -58,8 +58,8 @@ struct Dropout {
 
   // The draw that holds the number of a query and a key, both counted from their sequence's first.
   FA_INLINE Philox draw(Nonce nonce, uint32_t query, uint32_t key) const {
-    return Philox{{query / 16 * 8 + query % 8, nonce.words[0], key / 16 * 4 + key % 8 / 2,
-                   nonce.words[1]}}
+    return Philox{
+        {query / 16 * 8 + query % 8, nonce.words[0], key / 16 * 4 + key % 8 / 2, nonce.words[1]}}
         .scrambled(seed);
   }
 

@@ -5,9 +5,16 @@
 
 namespace flashattn {
 
-enum class Fault : int32_t { kCuQ, kCuK, kKLen, kPageTable, kCapacity, kPositions,
+enum class Fault : int32_t {
+  kCuQ,
+  kCuK,
+  kKLen,
+  kPageTable,
+  kCapacity,
+  kPositions,
   kTooLong,  // for bias, mask or probs
- kCount };
+  kCount
+};
 
 // Belongs to a stream, in memory that the host and the device can both reach. Each kind of fault
 // has a word of its own, so that a plain store raises it.

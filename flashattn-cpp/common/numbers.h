@@ -6,7 +6,18 @@
 namespace flashattn {
 
 // The floating-point types that sums are made of come first, and the quantised ones last.
-enum class Type : int32_t { kFp32, kFp16, kBf16, kInt32, kBool, kInt8, kUint8, kUint4x2, kE4m3, kE5m2 };
+enum class Type : int32_t {
+  kFp32,
+  kFp16,
+  kBf16,
+  kInt32,
+  kBool,
+  kInt8,
+  kUint8,
+  kUint4x2,
+  kE4m3,
+  kE5m2
+};
 
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634F;
@@ -24,8 +35,8 @@ FA_INLINE constexpr int bytes_of(Type type) {
 FA_INLINE constexpr int channels_per_element(Type type) { return type == Type::kUint4x2 ? 2 : 1; }
 
 inline const char* name_of(Type type) {
-  static constexpr const char* kNames[] = {"fp32",  "fp16",    "bf16", "int32", "bool", "int8",
-                                           "uint8", "uint4x2", "e4m3", "e5m2"};
+  static constexpr const char* kNames[] = {"fp32", "fp16",  "bf16",    "int32", "bool",
+                                           "int8", "uint8", "uint4x2", "e4m3",  "e5m2"};
   return kNames[static_cast<int>(type)];
 }
 

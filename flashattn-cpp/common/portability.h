@@ -37,6 +37,17 @@ FA_INLINE constexpr T round_up(T a, T b) {
   return ceil_div(a, b) * b;
 }
 
+FA_INLINE uint64_t wide_product(uint32_t a, uint32_t b) {
+#if defined(__CUDA_ARCH__)
+  // Left to itself, the compiler adds a needless 0 to the high half.
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+#else
+  return uint64_t{a} * b;
+#endif
+}
+
 // Bisects for the last of 0 to count - 1 that passes a test, which those before it pass too; else
 // 0.
 template <class Test>

@@ -40,7 +40,8 @@ struct Sequence {
 
   // The queries that see a key, which exists. Neither end ever falls as the key rises.
   FA_INLINE Range queries_of(int key) const {
-    const Range band{clamped(key + 1 - band_end, 0, q_len), clamped(key + 1 - band_begin, 0, q_len)};
+    const Range band{clamped(key + 1 - band_end, 0, q_len),
+                     clamped(key + 1 - band_begin, 0, q_len)};
     if (chunk == 0) return band;
     return within_chunk(band, int64_t{key} - key % chunk + q_len - end_position, q_len);
   }

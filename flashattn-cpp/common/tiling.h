@@ -40,6 +40,8 @@ struct Tiling {
   // for the end the number of one head's tiles before it. Otherwise they are null.
   Sequence* sequences;
   int* tiles_before;
+  // Whether a dense batch is ordered by head first, so that a bias that it shares stays in L2.
+  bool heads_outer;
 
   // At least one head's tiles of all sequences, as far as the host can tell.
   FA_INLINE int64_t most_per_head(const Attention& a) const {
@@ -55,6 +57,7 @@ struct Tiling {
     if (!a.cu_q) {
       const TileId id =
           order_tiles(position, a.batch * a.q_heads, ceil_div(a.q_tokens, rows), section_tiles);
+      if (heads_outer) return {id.head % a.batch, id.head / a.batch, id.index};
       return {id.head / a.q_heads, id.head % a.q_heads, id.index};
     }
     const int tile = position / a.q_heads;

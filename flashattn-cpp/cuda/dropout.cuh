@@ -10,7 +10,7 @@ namespace flashattn::cuda {
 template <Across kAcross, int kColumns, class Use>
 FA_DEVICE void for_each_draw(const Dropout& dropout, Nonce nonce, int first_row, int first_column,
                              const Use& use) {
-  const uint32_t thresholds = dropout.threshold * 0x10001;
+  const uint32_t threshold = dropout.threshold << 16;
   const uint32_t lane = lane_index();
 #pragma unroll
   for (int square = 0; square < kColumns / 16; ++square) {
@@ -27,11 +27,8 @@ FA_DEVICE void for_each_draw(const Dropout& dropout, Nonce nonce, int first_row,
                      : "=r"(numbers)
                      : "r"(draw.words[pair % 2 * 2 + pair / 2]));
       }
-      bool high = false;
-      bool low = false;
-      __vibmax_u16x2(numbers, thresholds, &high, &low);
-      use(8 * square + 2 * pair, low);
-      use(8 * square + 2 * pair + 1, high);
+      use(8 * square + 2 * pair, numbers << 16 >= threshold);
+      use(8 * square + 2 * pair + 1, numbers >= threshold);
     }
   }
 }

@@ -65,6 +65,10 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
   sequences_ = a.has_lengths() ? a.batch : 0;
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);
   schedule_.tiling.section_tiles = costs_differ ? most_blocks : 1;
+  const auto per_head_only = [](const Rows& t) {
+    return t.batch_stride == 0 && t.head_stride != 0;
+  };
+  schedule_.tiling.heads_outer = per_head_only(a.bias) || per_head_only(a.mask);
 }
 
 uint64_t SchedulePlan::workspace_bytes() const {

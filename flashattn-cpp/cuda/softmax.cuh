@@ -5,6 +5,15 @@
 
 namespace flashattn::cuda {
 
+// The bounds within which a kernel may keep a reference that is not the maximum.
+// Weights are rounded to the input type for the second product. bf16 has the range of fp32.
+inline constexpr float kLargestFp16Weight = 0x1p15F;
+// Beyond this sum its inverse would underflow.
+inline constexpr float kLargestSum = 0x1p120F;
+// Beyond this reference, rounding a score before the subtraction or after it gives visibly
+// different weights, and only careful steps all round alike.
+inline constexpr float kLargestReference = 1024;
+
 // What a row's earlier weights, and so its output, have to be multiplied by.
 struct Rescale {
   float factor[2];

@@ -11,11 +11,13 @@ inline constexpr int kLanes = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
 // Volatile, so that addresses made from it are not hoisted out of loops to sit in scarce registers.
-FA_DEVICE int lane_index() {
+FA_DEVICE unsigned thread_index() {
   unsigned thread;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-  return static_cast<int>(thread % kLanes);
+  return thread;
 }
+
+FA_DEVICE int lane_index() { return static_cast<int>(thread_index() % kLanes); }
 
 // Tells the compiler that all lanes hold the same value, so that it can use uniform registers.
 FA_DEVICE int uniform(int x) { return __shfl_sync(kAllLanes, x, 0); }

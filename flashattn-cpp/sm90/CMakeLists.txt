@@ -2,10 +2,17 @@ set(kernels)
 foreach(type Bf16 Fp16)
   foreach(shape RANGE 3)  # the entries of kForwardShapes that do not widen
     flashattn_instantiate(kernels ${type}_${shape} sm90/forward/kernel.cuh Forward
-      "Type::k${type}, ${shape}, false" "Type::k${type}, ${shape}, true")
+      "Type::k${type}, ${shape}, Features::kNone"
+      "Type::k${type}, ${shape}, Features::kSoftcapAndAlibi" "Type::k${type}, ${shape}, Features::kAll")
+  endforeach()
+  foreach(pass "64, Pass::kWhole" "128, Pass::kWhole" "256, Pass::kValues" "256, Pass::kKeysAndQueries")
+    string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
+    flashattn_instantiate(kernels ${name} sm90/backward/kernel.cuh Backward
+      "Type::k${type}, ${pass}, false" "Type::k${type}, ${pass}, true")
   endforeach()
 endforeach()
-flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward "Type::kBf16, 4, true")
+flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
+  "Type::kBf16, 4, Features::kSoftcapAndAlibi" "Type::kBf16, 4, Features::kAll")
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu tensor_map.cu forward/forward.cu ${kernels})
+  SOURCES plugin.cu tensor_map.cu backward/backward.cu forward/forward.cu ${kernels})

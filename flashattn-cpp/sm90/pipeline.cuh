@@ -20,6 +20,16 @@ FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
       : "memory");
 }
 
+// The warp arrives as one. A predicate in place of a branch lets the compiler see that it stays
+// converged.
+FA_DEVICE void arrive_once(Barrier& barrier) {
+  asm volatile(
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+      :
+      : "r"(cute::cast_smem_ptr_to_uint(&barrier))
+      : "memory");
+}
+
 // Guards kStages buffers that some warps fill and others read. Both sides count the items that have
 // gone through, and item n lives in buffer n % kStages.
 template <int kStages>
@@ -42,14 +52,7 @@ struct Ring {
 
   // Each reading warp waits for item n, and releases it when all of its lanes are done with it.
   FA_DEVICE void await(uint32_t n) { await_phase(full[stage(n)], phase(n)); }
-  FA_DEVICE void release(uint32_t n) {
-    // A predicate in place of a branch lets the compiler see that the warp stays converged.
-    asm volatile(
-        "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
-        :
-        : "r"(cute::cast_smem_ptr_to_uint(&empty[stage(n)]))
-        : "memory");
-  }
+  FA_DEVICE void release(uint32_t n) { arrive_once(empty[stage(n)]); }
 
  private:
   FA_DEVICE static uint32_t phase(uint32_t n) { return n / kStages % 2; }

@@ -37,14 +37,14 @@ struct alignas(1024) SharedTile {
     }
   }
 
-  // The warp writes a fragment to the first 16 rows, from a column on.
+  // The warp writes a fragment to 16 rows, from a row and a column on.
   template <int kWidth>
-  FA_DEVICE void write(int column, const cuda::PackedFragment<kWidth>& f) {
+  FA_DEVICE void write(int first_row, int column, const cuda::PackedFragment<kWidth>& f) {
     const int lane = cuda::lane_index();
 #pragma unroll
     for (int g = 0; g < kWidth / 8; g += 2) {
       cute::SM90_U32x4_STSM_N::copy(f.at(0, g), f.at(1, g), f.at(0, g + 1), f.at(1, g + 1),
-                                    at(lane % 16, column / 8 + g + lane / 16));
+                                    at(first_row + lane % 16, column / 8 + g + lane / 16));
     }
   }
 

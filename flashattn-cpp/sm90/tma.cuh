@@ -6,14 +6,16 @@
 
 namespace flashattn::sm90 {
 
-// The first row of a box, in the coordinates of make_tensor_map.
+// The first element of a box, in the coordinates of make_tensor_map.
 struct Corner {
+  int channel;
   int token;
   int head;
   int batch;
 
-  FA_DEVICE Corner(const Rows& rows, int b, int first_token, int h)
-      : token(first_token),
+  FA_DEVICE Corner(const Rows& rows, int b, int first_token, int h, int first_channel = 0)
+      : channel(first_channel),
+        token(first_token),
         head(rows.head_stride != 0 ? h : 0),
         batch(rows.batch_stride != 0 ? b : 0) {}
 };
@@ -26,9 +28,10 @@ FA_DEVICE void load_rows(Tile& tile, int row, const CUtensorMap& map, Corner at,
                          CacheHint hint) {
 #pragma unroll
   for (int p = 0; p < Tile::kPanels; ++p) {
-    cute::SM90_TMA_LOAD_4D::copy(
-        &map, reinterpret_cast<uint64_t*>(&barrier), static_cast<uint64_t>(hint),
-        &tile.panels[p][row * Tile::kRowBytes], p * kPanelColumns, at.token, at.head, at.batch);
+    cute::SM90_TMA_LOAD_4D::copy(&map, reinterpret_cast<uint64_t*>(&barrier),
+                                 static_cast<uint64_t>(hint),
+                                 &tile.panels[p][row * Tile::kRowBytes],
+                                 at.channel + p * kPanelColumns, at.token, at.head, at.batch);
   }
 }
 
@@ -40,12 +43,36 @@ FA_DEVICE void load_tile(Tile& tile, const CUtensorMap& map, Corner at, Barrier&
   load_rows(tile, 0, map, at, barrier, hint);
 }
 
+// Loads tiles whose last rows may lie past their sequence's end, and then hold anything, NaN
+// included. One warp has it to itself.
+class CleanLoader {
+ public:
+  FA_DEVICE explicit CleanLoader(Barrier& own) : own_(own) {}
+
+  // Calls start(barrier) in all lanes to load the tile. If `unclean`, the rows from `rows` on are
+  // zeroed before `full` completes.
+  template <class Tile, class Start>
+  FA_DEVICE void load(Tile& tile, bool unclean, int rows, Barrier& full, const Start& start) {
+    start(unclean ? own_ : full);
+    if (!unclean) return;
+    await_phase(own_, cleaned_++ % 2);
+    tile.clear_from(rows);
+    publish_shared_writes();
+    if (cuda::lane_index() == 0) full.arrive();
+  }
+
+ private:
+  Barrier& own_;
+  uint32_t cleaned_ = 0;
+};
+
 // Brings a tile into the L2 cache.
 template <class Tile>
 FA_DEVICE void prefetch_tile(const CUtensorMap& map, Corner at) {
 #pragma unroll
   for (int p = 0; p < Tile::kPanels; ++p) {
-    cute::SM90_TMA_LOAD_4D::PREFETCH::copy(&map, p * kPanelColumns, at.token, at.head, at.batch);
+    cute::SM90_TMA_LOAD_4D::PREFETCH::copy(&map, at.channel + p * kPanelColumns, at.token, at.head,
+                                           at.batch);
   }
 }
 
@@ -53,8 +80,8 @@ template <class Tile>
 FA_DEVICE void store_tile(const Tile& tile, const CUtensorMap& map, Corner at) {
 #pragma unroll
   for (int p = 0; p < Tile::kPanels; ++p) {
-    cute::SM90_TMA_STORE_4D::copy(&map, tile.panels[p], p * kPanelColumns, at.token, at.head,
-                                  at.batch);
+    cute::SM90_TMA_STORE_4D::copy(&map, tile.panels[p], at.channel + p * kPanelColumns, at.token,
+                                  at.head, at.batch);
   }
   cute::tma_store_arrive();
 }

@@ -20,19 +20,19 @@ using gmma::Major;
 
 inline constexpr int kDepth = 16;  // of one instruction
 
-template <Type kType, int kColumns, Major kMajorB>
+template <Type kType, int kColumns, Major kA, Major kB>
 struct Atoms;
 
-#define FA_ATOMS(N)                                                            \
-  template <Major kMajorB>                                                     \
-  struct Atoms<Type::kBf16, N, kMajorB> {                                      \
-    using Shared = gmma::MMA_64x##N##x16_F32BF16BF16_SS<Major::K, kMajorB>;    \
-    using Registers = gmma::MMA_64x##N##x16_F32BF16BF16_RS<Major::K, kMajorB>; \
-  };                                                                           \
-  template <Major kMajorB>                                                     \
-  struct Atoms<Type::kFp16, N, kMajorB> {                                      \
-    using Shared = gmma::MMA_64x##N##x16_F32F16F16_SS<Major::K, kMajorB>;      \
-    using Registers = gmma::MMA_64x##N##x16_F32F16F16_RS<Major::K, kMajorB>;   \
+#define FA_ATOMS(N)                                                 \
+  template <Major kA, Major kB>                                     \
+  struct Atoms<Type::kBf16, N, kA, kB> {                            \
+    using Shared = gmma::MMA_64x##N##x16_F32BF16BF16_SS<kA, kB>;    \
+    using Registers = gmma::MMA_64x##N##x16_F32BF16BF16_RS<kA, kB>; \
+  };                                                                \
+  template <Major kA, Major kB>                                     \
+  struct Atoms<Type::kFp16, N, kA, kB> {                            \
+    using Shared = gmma::MMA_64x##N##x16_F32F16F16_SS<kA, kB>;      \
+    using Registers = gmma::MMA_64x##N##x16_F32F16F16_RS<kA, kB>;   \
   };
 FA_ATOMS(64)
 FA_ATOMS(128)
@@ -40,14 +40,20 @@ FA_ATOMS(256)
 #undef FA_ATOMS
 
 // A shared tile as an operand that is summed over its columns (Major::K) or rows (Major::MN).
-template <Major kMajor, class Tile>
+template <Major kOrder, int kRows, int kColumns>
 class Operand {
  public:
-  FA_DEVICE explicit Operand(const Tile& tile) {
+  using Tile = SharedTile<kRows, kColumns>;
+  static constexpr Major kMajor = kOrder;
+  static constexpr int kSteps = (kMajor == Major::K ? kColumns : kRows) / kDepth;
+
+  // On the other axis it begins at `first`, a multiple of 64.
+  FA_DEVICE Operand(const Tile& tile, int first) {
+    const int skipped = first * (kMajor == Major::K ? Tile::kRowBytes : 2 * kRows);
     first_.bitfield.layout_type_ = static_cast<uint8_t>(gmma::LayoutType::B128);
     first_.bitfield.stride_byte_offset_ = 8 * Tile::kRowBytes / 16;
     first_.bitfield.leading_byte_offset_ = kMajor == Major::K ? 1 : Tile::kPanelBytes / 16;
-    first_.reg32_[0] += cute::cast_smem_ptr_to_uint(&tile) / 16;
+    first_.reg32_[0] += (cute::cast_smem_ptr_to_uint(&tile) + skipped) / 16;
     // Otherwise every step's descriptor is hoisted out of the main loop, into a register of its
     // own.
     cute::warpgroup_fence_operand(first_.reg32_[0]);
@@ -67,6 +73,17 @@ class Operand {
   cute::GmmaDescriptor first_;
 };
 
+// The tile's rows, or its columns, as the rows of a left operand or the columns of a right one.
+template <int kRows, int kColumns>
+FA_DEVICE auto rows_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
+  return Operand<Major::K, kRows, kColumns>(tile, first);
+}
+
+template <int kRows, int kColumns>
+FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
+  return Operand<Major::MN, kRows, kColumns>(tile, first);
+}
+
 template <class Atom, size_t... kIndex, class... Operands>
 FA_DEVICE void issue(float* sum, std::index_sequence<kIndex...>, bool accumulate,
                      Operands... operands) {
@@ -80,46 +97,36 @@ FA_DEVICE void pin(Registers& registers) {
   for (size_t i = 0; i < sizeof registers.x / 4; ++i) cute::warpgroup_fence_operand(registers.x[i]);
 }
 
-template <Type kType, Major kMajorB, int kSteps, int kColumns, class A, class B>
-FA_DEVICE void start(cuda::Fragment<kColumns>& sum, A& a, const B& b, bool accumulate) {
-  using Atom = Atoms<kType, kColumns, kMajorB>;
-  constexpr bool kInRegisters = std::is_same_v<A, cuda::PackedFragment<kSteps * kDepth>>;
-  constexpr std::make_index_sequence<kColumns / 2> kAll;
-  const Operand<kMajorB, B> right(b);
+// Both start sum = a * b, or sum += a * b.
+template <Type kType, int kColumns, class B>
+FA_DEVICE void start(cuda::Fragment<kColumns>& sum, cuda::PackedFragment<B::kSteps * kDepth>& a,
+                     const B& b, bool accumulate = false) {
+  using Atom = typename Atoms<kType, kColumns, Major::K, B::kMajor>::Registers;
   pin(sum);
-  if constexpr (kInRegisters) {
-    pin(a);
-    cute::warpgroup_arrive();
+  pin(a);
+  cute::warpgroup_arrive();
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint32_t* x = &a.x[4 * step];
-      issue<typename Atom::Registers>(sum.x, kAll, accumulate || step > 0, x[0], x[1], x[2], x[3],
-                                      right.descriptor(step));
-    }
-  } else {
-    const Operand<Major::K, A> left(a);
-    cute::warpgroup_arrive();
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      issue<typename Atom::Shared>(sum.x, kAll, accumulate || step > 0, left.descriptor(step),
-                                   right.descriptor(step));
-    }
+  for (int step = 0; step < B::kSteps; ++step) {
+    const uint32_t* x = &a.x[4 * step];
+    issue<Atom>(sum.x, std::make_index_sequence<kColumns / 2>(), accumulate || step > 0, x[0], x[1],
+                x[2], x[3], b.descriptor(step));
   }
   cute::warpgroup_commit_batch();
 }
 
-// Starts product = a * b^T, where a is a shared tile or a packed fragment.
-template <Type kType, int kColumns, int kInner, class A>
-FA_DEVICE void start_transposed(cuda::Fragment<kColumns>& product, A& a,
-                                const SharedTile<kColumns, kInner>& b) {
-  start<kType, Major::K, kInner / kDepth>(product, a, b, false);
-}
-
-// Starts sum += a * b, or sum = a * b.
-template <Type kType, int kColumns, int kInner>
-FA_DEVICE void start_adding(cuda::Fragment<kColumns>& sum, cuda::PackedFragment<kInner>& a,
-                            const SharedTile<kInner, kColumns>& b, bool accumulate) {
-  start<kType, Major::MN, kInner / kDepth>(sum, a, b, accumulate);
+template <Type kType, int kColumns, class A, class B, Major kMajorA = A::kMajor>
+FA_DEVICE void start(cuda::Fragment<kColumns>& sum, const A& a, const B& b,
+                     bool accumulate = false) {
+  static_assert(A::kSteps == B::kSteps);
+  using Atom = typename Atoms<kType, kColumns, kMajorA, B::kMajor>::Shared;
+  pin(sum);
+  cute::warpgroup_arrive();
+#pragma unroll
+  for (int step = 0; step < B::kSteps; ++step) {
+    issue<Atom>(sum.x, std::make_index_sequence<kColumns / 2>(), accumulate || step > 0,
+                a.descriptor(step), b.descriptor(step));
+  }
+  cute::warpgroup_commit_batch();
 }
 
 // Waits for the product into `result`, after which kLater more have been started.

@@ -1,5 +1,6 @@
 // Backward's arithmetic between the products, for a warp's 16 keys. Fragments have those keys in
-// their rows and queries in their columns. Rows of q, d_out, k and v that do not exist have to be 0.
+// their rows and queries in their columns. Rows of q, d_out, k and v that do not exist have to be
+// 0.
 #pragma once
 
 #include "cuda/backward/work.h"
@@ -10,8 +11,8 @@ namespace flashattn::cuda {
 // Where a fragment's columns lie.
 struct QueryColumns {
   int head;
-  int first;            // a multiple of 16
-  const float* lse;     // their row terms, in shared memory
+  int first;         // a multiple of 16
+  const float* lse;  // their row terms, in shared memory
   const float* deltas;
 };
 
@@ -22,16 +23,9 @@ class KeyRows {
   FA_DEVICE KeyRows(const BackwardWork& work, const KeyJob& job, int first_key)
       : work_(work), job_(job), first_key_(first_key) {
     const Sequence sequence = job.sequence;
-    const Range all = first_key + kWarpRows <= sequence.k_len
-                          ? sequence.queries_of_all({first_key, first_key + kWarpRows})
-                          : Range{0, 0};
-    unmasked_ = {uniform(all.begin), uniform(all.end)};
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int key = first_key + fragment_row(r);
-      const Range queries = sequence.queries_of(key);
-      visible_[r] = {queries.begin, key < sequence.k_len ? queries.end : 0};
-    }
+    const int key = first_key + lane_index() % kWarpRows;
+    const Range queries = sequence.queries_of(key);
+    bound_ = lane_index() < kWarpRows ? queries.begin : key < sequence.k_len ? queries.end : 0;
   }
 
   // Does what needs only k * q^T, so that it can overlap the product v * d_out^T.
@@ -56,10 +50,12 @@ class KeyRows {
       differentiate(scores, gradients, at.deltas);
     } else {
       // Options need further registers, and so go a piece at a time.
+      constexpr int kPieceColumns = lesser(kColumns, 32);
+      constexpr int kPieceSize = kPieceColumns / 2;
 #pragma unroll
       for (int column = 0; column < kColumns; column += kPieceColumns) {
-        Piece x;
-        Piece dx;
+        Fragment<kPieceColumns> x;
+        Fragment<kPieceColumns> dx;
 #pragma unroll
         for (int i = 0; i < kPieceSize; ++i) {
           x.x[i] = scores.x[column / 2 + i];
@@ -76,13 +72,12 @@ class KeyRows {
   }
 
  private:
-  static constexpr int kPieceColumns = 32;
-  static constexpr int kPieceSize = kPieceColumns / 2;
-  using Piece = Fragment<kPieceColumns>;
-
-  FA_DEVICE void finish_piece(Piece& x, Piece& dx, QueryColumns at) const {
+  template <int kPieceColumns>
+  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
+                              QueryColumns at) const {
+    constexpr int kPieceSize = kPieceColumns / 2;
     const Attention& a = work_.call.a;
-    Piece slope;  // of the softcap
+    Fragment<kPieceColumns> slope;  // of the softcap
     if (a.softcap > 0) {
       const float inner = softcap_argument(a.scale, a.softcap);
 #pragma unroll
@@ -99,7 +94,7 @@ class KeyRows {
       }
     }
     const auto place = [&](int r) {
-      return RowPlace{job_.batch, at.head, first_key_ + fragment_row(r), at.first, visible_[r]};
+      return RowPlace{job_.batch, at.head, first_key_ + fragment_row(r), at.first, visible(r)};
     };
     if (a.alibi) {
       const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
@@ -148,18 +143,26 @@ class KeyRows {
 
   template <int kColumns>
   FA_DEVICE void mask(Fragment<kColumns>& scores, int first) const {
-    if (unmasked_.begin <= first && first + kColumns <= unmasked_.end) return;
+    const bool inside = lane_index() < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
+    if (__all_sync(kAllLanes, inside)) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      scores.keep_columns(r, {visible_[r].begin - first, visible_[r].end - first});
+      const Range queries = visible(r);
+      scores.keep_columns(r, {queries.begin - first, queries.end - first});
     }
+  }
+
+  // The queries that see the key in the lane's row r.
+  FA_DEVICE Range visible(int r) const {
+    const int row = fragment_row(r);
+    return {__shfl_sync(kAllLanes, bound_, row), __shfl_sync(kAllLanes, bound_, kWarpRows + row)};
   }
 
   const BackwardWork& work_;
   const KeyJob& job_;
   const int first_key_;
-  Range unmasked_;    // the queries that see all 16 keys
-  Range visible_[2];  // those that see the lane's two
+  // Where the queries that see a key begin, in the first 16 lanes, or end, in the others.
+  int bound_;
 };
 
 }  // namespace flashattn::cuda

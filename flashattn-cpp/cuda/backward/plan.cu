@@ -1,5 +1,4 @@
 #include <cinttypes>
-#include <cstdlib>
 #include <type_traits>
 
 #include "cuda/backward/work.h"
@@ -15,7 +14,8 @@ Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Atten
   const int each = ceil_div(tokens, size);
   const int64_t most = ragged ? int64_t{tokens} / size + a.batch : int64_t{a.batch} * each;
   FA_REQUIRE(most <= kMostPieces / a.q_heads,
-             "%s has %" PRId64 " blocks of %d tokens for each of %d heads; expected 2^30 in all at most",
+             "%s has %" PRId64
+             " blocks of %d tokens for each of %d heads; expected 2^30 in all at most",
              name, most, size, a.q_heads);
   return {size, each, nullptr, static_cast<int>(most)};
 }
@@ -26,9 +26,6 @@ int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_
   const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
   const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
   int parts = 1;
-#ifdef FA_TUNE
-  if (const char* e = getenv("FA_PARTS")) if (*e) return lesser(atoi(e), a.group());
-#endif
   while (parts < a.group() && (a.group() % parts != 0 || whole_jobs * parts < resident_blocks ||
                                blocks * (a.group() / parts) > kPreferredSteps)) {
     ++parts;
@@ -54,10 +51,8 @@ BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(
   tiling.blocks = cut_into("q", cut.block_queries, static_cast<bool>(a.cu_q), a.q_tokens, a);
   tiling.parts = cut.head_size > 0 ? choose_parts(a, tiling, cut.resident_blocks) : 1;
   tiling.ordered = call.deterministic;
-  tiling.section_tiles = a.is_banded() || tiling.ordered ? cut.resident_blocks : 1;
-#ifdef FA_TUNE
-  if (const char* e = getenv("FA_SECTION")) if (*e) tiling.section_tiles = atoi(e);
-#endif
+  // Jobs that take turns in order wait less if other heads' jobs start between them.
+  tiling.section_tiles = a.is_banded() || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
   work_.call = call;
   work_.scale_log2 = a.scale * kLog2E;
   work_.blocks = lesser(tiling.tiles.most * a.k_heads * tiling.parts, cut.resident_blocks);
@@ -85,7 +80,7 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
   }
   if (tiling.parts > 1) {
     const int64_t keys = int64_t{tiling.tiles.most} * a.k_heads * cut_.tile_keys;
-    take(work.keys.counters, keys / 16 * 2);
+    take(work.keys.counters, keys / 16 * kKeyCounters);
     take(work.keys.values, keys * (cut_.head_size + cut_.value_size));
   }
   // A framework's gradient is often a broadcast scalar, which must not cost the tuned kernel.
@@ -108,7 +103,8 @@ BackwardWork BackwardPlan::start(const Queue& queue, Workspace workspace) const 
   BackwardWork work = work_;
   require_workspace(workspace, lay_out(reinterpret_cast<uintptr_t>(workspace.data), work));
   const int64_t keys = int64_t{work.tiling.tiles.most} * work.call.a.k_heads * cut_.tile_keys;
-  launch_preparation(queue, work, work_.call.d_out, work.tiling.parts > 1 ? keys / 16 * 2 : 0);
+  launch_preparation(queue, work, work_.call.d_out,
+                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0);
   return work;
 }
 

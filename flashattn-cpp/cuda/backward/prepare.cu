@@ -59,7 +59,8 @@ FA_DEVICE float dot(const uint4& left, const uint4& right) {
   float sum = 0;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    sum = fmaf(unpack<kType>(x[i / 2] >> (i % 2 * 16)), unpack<kType>(y[i / 2] >> (i % 2 * 16)), sum);
+    sum =
+        fmaf(unpack<kType>(x[i / 2] >> (i % 2 * 16)), unpack<kType>(y[i / 2] >> (i % 2 * 16)), sum);
   }
   return sum;
 }
@@ -150,7 +151,8 @@ __global__ void __launch_bounds__(kThreads, 6)
 }
 
 // A block of threads takes a head.
-__global__ void __launch_bounds__(kThreads) sinks_kernel(const __grid_constant__ BackwardWork work) {
+__global__ void __launch_bounds__(kThreads)
+    sinks_kernel(const __grid_constant__ BackwardWork work) {
   const Attention& a = work.call.a;
   const int head = static_cast<int>(blockIdx.x);
   const int size = work.tiling.blocks.size;

@@ -17,19 +17,24 @@ struct Turn {
   bool last;
 };
 
-// One thread waits for a turn among `count`. A barrier passes it on to those that add.
+// One thread waits for a turn among `count`. A barrier passes it on to those that add. With kWarp
+// a whole warp waits as one: after a loop that one lane spins in, ptxas doubts that the warp is
+// converged, and gives up uniform registers.
+template <bool kWarp = false>
 FA_DEVICE Turn await_turn(TurnCounter* counter, bool ordered, int rank, int count) {
-  if (count == 1) return {true, true};
+  const auto agreed = [](int x) { return kWarp ? uniform(x) : x; };
+  if (agreed(count) == 1) return {true, true};
   TurnCounter seen = 0;
-  if (!ordered) {
+  if (!ordered && (!kWarp || lane_index() == 0)) {
     asm volatile("atom.acquire.gpu.global.add.u64 %0, [%1], 1;"
                  : "=l"(seen)
                  : "l"(counter)
                  : "memory");
     rank = static_cast<int>(seen);
   }
+  rank = agreed(rank);
   const int needed = ordered || rank == count - 1 ? rank : lesser(rank, 1);
-  while (static_cast<int>(seen >> 32) < needed) {
+  while (agreed(static_cast<int>(seen >> 32) < needed) != 0) {
     asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(counter) : "memory");
   }
   return {rank == 0, rank == count - 1};
@@ -78,10 +83,10 @@ struct SumPiece {
 template <int kColumns>
 FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int columns) {
   float* own = sums + SumPiece::kSize * lane_index();
-  const auto for_each = [&](const auto& use) {
+  const auto for_each = [&](int end, const auto& use) {
 #pragma unroll
     for (int column = 0; column < kColumns; column += 32) {
-      if (column >= columns) break;
+      if (column >= end) break;
 #pragma unroll
       for (int i = column / 2; i < column / 2 + 16; i += SumPiece::kSize) {
         use(own + i * kLanes, &term.x[i]);
@@ -89,11 +94,12 @@ FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int 
     }
   };
   if (!turn.first && !turn.last) {
-    for_each([](float* sum, float* x) { SumPiece::add(sum, x); });
+    for_each(columns, [](float* sum, float* x) { SumPiece::add(sum, x); });
   } else if (!turn.last) {
-    for_each([](float* sum, float* x) { SumPiece::store(sum, x); });
+    for_each(columns, [](float* sum, float* x) { SumPiece::store(sum, x); });
   } else if (!turn.first) {
-    for_each([](float* sum, float* x) { SumPiece::collect(sum, x); });
+    // Without branches, so that all reads are in flight together.
+    for_each(kColumns, [](float* sum, float* x) { SumPiece::collect(sum, x); });
   }
 }
 
@@ -105,8 +111,8 @@ struct QueryTurn {
   int rows;            // that exist, from there on
   Turn turn;
 
-  // One thread waits for it. The cut has kValues for each unit.
-  template <int kValues>
+  // One thread waits for it, or one warp. The cut has kValues for each unit.
+  template <int kValues, bool kWarp = false>
   FA_DEVICE static QueryTurn await(const BackwardWork& work, const KeyJob& job, int head,
                                    int block) {
     const int64_t unit = work.unit(job.first_block + block, head);
@@ -114,10 +120,11 @@ struct QueryTurn {
     const int query = block * work.tiling.blocks.size;
     const Rows& dq = work.call.dq;
     TurnCounter* counter = work.queries.counters + unit;
-    return {counter, work.queries.values + unit * kValues,
-            static_cast<uint16_t*>(dq.data) + dq.offset(job.batch, job.sequence.q_start + query, head),
-            job.sequence.q_len - query,
-            await_turn(counter, work.tiling.ordered, tiles.end - 1 - job.tile, tiles.size())};
+    return {
+        counter, work.queries.values + unit * kValues,
+        static_cast<uint16_t*>(dq.data) + dq.offset(job.batch, job.sequence.q_start + query, head),
+        job.sequence.q_len - query,
+        await_turn<kWarp>(counter, work.tiling.ordered, tiles.end - 1 - job.tile, tiles.size())};
   }
 
   // A warp adds its 16 rows of some columns of dS * K. A block has kHeadSize columns in all.
@@ -133,22 +140,23 @@ struct QueryTurn {
 };
 
 // A warp ends a job's dS^T * Q, or with kOfValues its P^T * dO, for 16 keys from `row` of the tile
-// on. It has all kColumns of them, of the cut's kBothSizes = head size + value size.
-template <Type kType, bool kOfValues, int kBothSizes, int kColumns>
+// on. It has all or half of their kSize columns, from `column` on. The cut's kBothSizes is the head
+// size + the value size.
+template <Type kType, bool kOfValues, int kBothSizes, int kColumns, int kSize = kColumns>
 FA_DEVICE void finish_keys(const BackwardWork& work, const KeyJob& job, Fragment<kColumns>& term,
-                           int row) {
+                           int row, int column = 0) {
+  static_assert(kSize == kColumns || kSize == 2 * kColumns);
   const Attention& a = work.call.a;
   const BackwardTiling& tiling = work.tiling;
-  const int columns = kOfValues ? a.value_size : a.head_size;
+  const int columns = (kOfValues ? a.value_size : a.head_size) - column;
   if (tiling.parts > 1) {
     const int64_t tile = int64_t{job.first_tile + job.tile} * a.k_heads + job.key_head;
     const int64_t first = tile * tiling.tiles.size + row;
-    TurnCounter* counter = work.keys.counters + first / kWarpRows * 2 + kOfValues;
-    Turn turn{};
-    if (lane_index() == 0) turn = await_turn(counter, tiling.ordered, job.part, tiling.parts);
+    TurnCounter* counter =
+        work.keys.counters + first / kWarpRows * kKeyCounters + 2 * kOfValues + column / kColumns;
+    const Turn turn = await_turn<true>(counter, tiling.ordered, job.part, tiling.parts);
     __syncwarp();
-    turn = {uniform(turn.first) != 0, uniform(turn.last) != 0};
-    const int before = kOfValues ? kWarpRows * (kBothSizes - kColumns) : 0;
+    const int before = kWarpRows * ((kOfValues ? kBothSizes - kSize : 0) + column);
     contribute(term, work.keys.values + first * kBothSizes + before, turn, columns);
     __syncwarp();
     if (lane_index() == 0) end_turn(counter, turn);
@@ -157,10 +165,10 @@ FA_DEVICE void finish_keys(const BackwardWork& work, const KeyJob& job, Fragment
   }
   const Rows& t = kOfValues ? work.call.dv : work.call.dk;
   const int key = job.tile * tiling.tiles.size + row;
-  store_fragment<kType>(
-      term, kOfValues ? a.dropout.gain : a.scale,
-      static_cast<uint16_t*>(t.data) + t.offset(job.batch, job.sequence.k_start + key, job.key_head),
-      t.token_stride, (a.cu_k ? job.sequence.k_len : a.k_tokens) - key, columns);
+  store_fragment<kType>(term, kOfValues ? a.dropout.gain : a.scale,
+                        static_cast<uint16_t*>(t.data) + column +
+                            t.offset(job.batch, job.sequence.k_start + key, job.key_head),
+                        t.token_stride, (a.cu_k ? job.sequence.k_len : a.k_tokens) - key, columns);
 }
 
 }  // namespace flashattn::cuda

@@ -16,6 +16,9 @@ struct SharedSums {
   float* values;
 };
 
+// 16 keys have a counter for each half of the columns of dk, and of dv.
+inline constexpr int kKeyCounters = 4;
+
 // Kernels cut the work in these sizes.
 struct BackwardCut {
   int tile_keys;
@@ -34,7 +37,7 @@ struct BackwardWork {
   // query that sees nothing, or does not exist, has +inf and 0.
   float* row_terms;
   SharedSums queries;  // a counter and block_queries * head_size values for each unit
-  SharedSums keys;     // for dk and then dv, a counter and values for every 16 keys of a tile's head
+  SharedSums keys;     // for dk and then dv, counters and values for every 16 keys of a tile's head
   float scale_log2;
   int blocks;  // to launch
 

@@ -17,10 +17,13 @@ struct ForwardShape {
   bool widens = false;  // whether it reads a quantised cache, with a warpgroup more
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
+  // Whether a warp's buffer for the output can instead take its share of a 16-bit bias.
+  constexpr bool has_room_for_bias() const { return staged_output && value_size == block_keys; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types, plain and featured, but those
-// that widen only featured and for bf16: fp16 has not the range for whatever a scale may be.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types, at each level of features,
+// but those that widen never plain and only for bf16: fp16 has not the range for whatever a scale
+// may be.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
     {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, false},
@@ -28,13 +31,17 @@ inline constexpr ForwardShape kForwardShapes[] = {
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
+// What a kernel does beyond a scale, a band and sinks. The code for the last level would cost the
+// one before a tenth of its speed.
+enum class Features { kNone, kSoftcapAndAlibi, kAll };
+
 // The kernel's one template parameter.
-template <Type kElementType, int kShapeIndex, bool kHasFeatures>
+template <Type kElementType, int kShapeIndex, Features kLevel>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
-  // Whether scores may be changed by more than a scale and a mask.
-  static constexpr bool kFeatured = kHasFeatures;
+  static constexpr bool kFeatured = kLevel != Features::kNone;
+  static constexpr bool kAllFeatures = kLevel == Features::kAll;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kValueSize = kShape.value_size;
   static constexpr int kWarpgroups = kShape.warpgroups;
@@ -44,6 +51,7 @@ struct ForwardConfig {
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr bool kWidens = kShape.widens;
+  static constexpr bool kMayStageBias = kAllFeatures && kShape.has_room_for_bias();
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1 + kWidens);

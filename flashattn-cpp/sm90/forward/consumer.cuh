@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sm90/forward/epilogue.cuh"
+#include "sm90/forward/options.cuh"
 
 namespace flashattn::sm90 {
 
@@ -11,7 +12,11 @@ class Consumer {
  public:
   // `warp` counts the block's consumer warps.
   FA_DEVICE Consumer(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
-      : params_(params), shared_(shared), warp_(warp), turns_(warp / 4) {}
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        turns_(warp / 4),
+        options_(params, shared, warp) {}
 
   FA_DEVICE void run() {
     for (;;) {
@@ -30,8 +35,6 @@ class Consumer {
  private:
   static constexpr Type kType = Config::kType;
   static constexpr int kBlockKeys = Config::kBlockKeys;
-  // Weights are rounded to the input type for the second product. bf16 has the range of fp32.
-  static constexpr float kLargestFp16Weight = 0x1p15F;
 
   // The warpgroup's way through a tile's blocks: careful steps, then plain ones, then masked ones.
   struct Walk {
@@ -39,10 +42,9 @@ class Consumer {
     int careful_end;
     int plain_end;
     int end;
-    int skipped;        // further blocks, which only later warpgroups see
-    Range unmasked;     // the keys that all of its queries see
-    Range keys[2];      // those that the lane's two queries see
-    cuda::Slope slope;  // of its first query; the second stands 8 further on
+    int skipped;     // further blocks, which only later warpgroups see
+    Range unmasked;  // the keys that all of its queries see
+    Range keys[2];   // those that the lane's two queries see
   };
 
   // Runs tiles back to back: the first scores of one overlap the last product of the one before.
@@ -103,8 +105,8 @@ class Consumer {
     await_next_keys();
     finish_output();
     if constexpr (kType == Type::kFp16) {
-      if (__any_sync(cuda::kAllLanes, fmaxf(added[0], added[1]) > kLargestFp16Weight)) {
-        softmax_.lower_weights(scores_, added, kLargestFp16Weight).apply(out_);
+      if (__any_sync(cuda::kAllLanes, fmaxf(added[0], added[1]) > cuda::kLargestFp16Weight)) {
+        softmax_.lower_weights(scores_, added, cuda::kLargestFp16Weight).apply(out_);
       }
     }
     keep_weights();
@@ -157,9 +159,8 @@ class Consumer {
     for (int r = 0; r < 2; ++r) {
       const int query = job.first_query + warp_ * cuda::kWarpRows + cuda::fragment_row(r);
       walk_.keys[r] = sequence.keys_of(lesser(query, last_query));
-      if (Config::kFeatured && r == 0)
-        walk_.slope = cuda::Slope::of(params_.a, sequence, query, job.head);
     }
+    if constexpr (Config::kFeatured) options_.begin_tile(job, walk_.block * kBlockKeys);
 
     query_ring().await(tiles_++);
     if constexpr (Config::kQueriesInRegisters) {
@@ -193,11 +194,11 @@ class Consumer {
   }
 
   FA_DEVICE void start_scores() {
-    const auto& keys = shared_.k[shared_.k_ring.stage(blocks_)];
+    const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
     if constexpr (Config::kQueriesInRegisters) {
-      wgmma::start_transposed<kType>(scores_, queries_, keys);
+      wgmma::start<kType>(scores_, queries_, keys);
     } else {
-      wgmma::start_transposed<kType>(scores_, query_tile(), keys);
+      wgmma::start<kType>(scores_, wgmma::rows_of(query_tile()), keys);
     }
   }
 
@@ -214,7 +215,7 @@ class Consumer {
   FA_DEVICE void start_output() {
     shared_.v_ring.await(blocks_ - 1);
     const auto& values = shared_.v[shared_.v_ring.stage(blocks_ - 1)];
-    wgmma::start_adding<kType>(out_, weights_, values, has_output_);
+    wgmma::start<kType>(out_, weights_, wgmma::columns_of(values), has_output_);
     has_output_ = true;
   }
 
@@ -226,20 +227,16 @@ class Consumer {
 
   FA_DEVICE cuda::Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
-    const Attention& a = params_.a;
-    if (Config::kFeatured && a.softcap > 0) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores_, r, a.scale, a.softcap);
+    if constexpr (Config::kFeatured) {
+      options_.make_scores(scores_, key, walk_.keys, walk_.block + 1 < walk_.end);
     } else {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
     }
-    if (Config::kFeatured && a.alibi) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) walk_.slope.apply(scores_, r, key - 8 * r);
-    }
     if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
-    return softmax_.absorb(scores_);
+    const cuda::Rescale rescale = softmax_.absorb(scores_);
+    if constexpr (Config::kFeatured) options_.drop(scores_, key);
+    return rescale;
   }
 
   FA_DEVICE void mask() {
@@ -264,6 +261,7 @@ class Consumer {
   ForwardShared<Config>& shared_;
   const int warp_;
   const Turns<Config::kWarpgroups> turns_;
+  Options<Config> options_;
 
   // Positions in the rings: the current job, the tiles begun, and the current block.
   uint32_t jobs_ = 0;

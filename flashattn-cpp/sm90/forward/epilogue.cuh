@@ -7,12 +7,6 @@
 
 namespace flashattn::sm90 {
 
-// Beyond this sum its inverse would underflow.
-inline constexpr float kLargestSum = 0x1p120F;
-// Beyond this reference, rounding a score before the subtraction or after it gives visibly
-// different weights, and only careful steps all round alike.
-inline constexpr float kLargestReference = 1024;
-
 // Scales and rounds the output, and hands it to store(column, piece) in pieces of 32 columns. A
 // row's residue stays 0 unless it has a NaN or an infinity: only those survive a product with 0.
 template <Type kType, int kColumns, class Store>
@@ -54,20 +48,31 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
     const float reference = softmax.reference[r];
     const cuda::WithSink total(a, job.head, reference + __log2f(sum));
     inverse[r] = sum == 0 ? 0.0F : __fdividef(total.share, sum);
+    if constexpr (Config::kAllFeatures) {
+      inverse[r] *= a.dropout.gain;
+      if (a.row_max.data != nullptr) {
+        cuda::store_statistics(exists[r] && cuda::lane_index() % 4 == 0, a, job.batch,
+                               first_token + row + 8 * r, job.head, reference, sum);
+      }
+    }
     residue[r] =
-        sum < kLargestSum && fabsf(cuda::subtrahend(reference)) < kLargestReference ? 0 : 0x7FFF;
+        sum < cuda::kLargestSum && fabsf(cuda::subtrahend(reference)) < cuda::kLargestReference
+            ? 0
+            : 0x7FFF;
     cuda::store_if(exists[r] && a.lse.data != nullptr && cuda::lane_index() % 4 == 0,
                    lse + 8 * r * a.lse.token_stride, total.lse);
   }
 
-  if (Config::kStagedOutput && rows >= cuda::kWarpRows) {
+  const bool buffer_is_free =
+      Config::kStagedOutput && !(Config::kMayStageBias && params.stages_bias);
+  if (buffer_is_free && rows >= cuda::kWarpRows) {
     if constexpr (Config::kStagedOutput) {
       cute::tma_store_wait<0>();
       if (careful && !Config::kFeatured)
         await_stores();  // a tile's second result has to land after its first
       __syncwarp();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
-        shared.out[warp].write(column, piece);
+        shared.out[warp].write(0, column, piece);
       });
       publish_shared_writes();
       if (cute::elect_one_sync()) {

@@ -19,9 +19,25 @@ int choose_shape(const Attention& a) {
                           kForwardShapes);
 }
 
-bool is_featured(const Attention& a) { return a.softcap > 0 || a.alibi; }
+Features features_of(const Attention& a) {
+  if (a.bias.data != nullptr || a.mask.data != nullptr || a.dropout || a.row_max.data != nullptr) {
+    return Features::kAll;
+  }
+  return a.is_featured() ? Features::kSoftcapAndAlibi : Features::kNone;
+}
 
 using Launcher = void (*)(const Queue&, const ForwardParams&);
+
+template <Type kType, int kShape>
+Launcher launcher_with(Features features) {
+  if constexpr (!kForwardShapes[kShape].widens) {
+    if (features == Features::kNone)
+      return launch_forward<ForwardConfig<kType, kShape, Features::kNone>>;
+  }
+  return features == Features::kAll
+             ? launch_forward<ForwardConfig<kType, kShape, Features::kAll>>
+             : launch_forward<ForwardConfig<kType, kShape, Features::kSoftcapAndAlibi>>;
+}
 
 template <int kShape = 0>
 Launcher launcher(const Attention& a, int shape) {
@@ -29,13 +45,9 @@ Launcher launcher(const Attention& a, int shape) {
     if (shape != kShape) return launcher<kShape + 1>(a, shape);
   }
   if constexpr (!kForwardShapes[kShape].widens) {
-    if (a.q.type == Type::kFp16) {
-      return is_featured(a) ? launch_forward<ForwardConfig<Type::kFp16, kShape, true>>
-                            : launch_forward<ForwardConfig<Type::kFp16, kShape, false>>;
-    }
-    if (!is_featured(a)) return launch_forward<ForwardConfig<Type::kBf16, kShape, false>>;
+    if (a.q.type == Type::kFp16) return launcher_with<Type::kFp16, kShape>(features_of(a));
   }
-  return launch_forward<ForwardConfig<Type::kBf16, kShape, true>>;
+  return launcher_with<Type::kBf16, kShape>(features_of(a));
 }
 
 cuda::SchedulePlan plan_schedule(const Queue& queue, const Attention& a,
@@ -55,7 +67,7 @@ cuda::Obstacle forward_obstacle(const Attention& a) {
   if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
   if (is_quantised(a.k.type) || is_quantised(a.v.type)) {
     if (a.q.type != Type::kBf16) return {"q", "is not bf16, and the cache is quantised"};
-    if (const cuda::Obstacle obstacle = cuda::decode_obstacle(a)) return obstacle;
+    if (const cuda::Obstacle obstacle = cuda::cache_obstacle(a)) return obstacle;
     if (choose_shape(a) == kForwardShapeCount) return {"the head size", "is over 128"};
   } else {
     const int k_tokens = cache_extents(a, 0).tokens;
@@ -74,9 +86,9 @@ void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) 
   cuda::add_kernel(plan, forward_workspace(queue, a),
                    "sm90 wgmma forward, %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type),
                    shape.head_size, shape.value_size, shape.tile_rows(), shape.block_keys,
-                   shape.widens     ? ", widening"
-                   : is_featured(a) ? ", featured"
-                                    : "");
+                   shape.widens                        ? ", widening"
+                   : features_of(a) != Features::kNone ? ", featured"
+                                                       : "");
 }
 
 void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
@@ -87,15 +99,22 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
     return shape.widens ? CUtensorMap{}
                         : make_tensor_map(rows, cache_extents(a, channels), piece_rows);
   };
+  const Extents pairs{a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads,
+                      lesser(a.k_tokens, a.most_keys)};
+  const bool stages_bias = a.bias.data != nullptr && a.bias.type == a.q.type &&
+                           shape.has_room_for_bias() && pairs.tokens > 0 && pairs.channels > 0 &&
+                           tma_obstacle(a.bias, pairs.tokens) == nullptr;
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       cache_map(a.k, a.head_size),
       cache_map(a.v, a.value_size),
       make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
+      stages_bias ? make_tensor_map(a.bias, pairs, 16) : CUtensorMap{},
       a,
       plan_schedule(queue, a, shape).start(queue, a, workspace, least_queries),
       a.scale * kLog2E,
-      piece_rows};
+      piece_rows,
+      stages_bias};
   launcher(a, index)(queue, params);
 }
 

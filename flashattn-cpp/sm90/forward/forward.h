@@ -8,11 +8,12 @@
 namespace flashattn::sm90 {
 
 struct ForwardParams {
-  CUtensorMap q, k, v, out;
+  CUtensorMap q, k, v, out, bias;
   Attention a;
   cuda::Schedule schedule;
   float scale_log2;
   int piece_rows;  // of the boxes of k and v, which divide both a block and a page
+  bool stages_bias;
 };
 
 template <class Config>
@@ -22,10 +23,8 @@ cuda::Obstacle forward_obstacle(const Attention& a);
 
 uint64_t forward_workspace(const Queue& queue, const Attention& a);
 
-// Adds to the plan.
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
 
-// Leaves out ragged sequences with fewer than `least_queries` queries.
 void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace);
 
 }  // namespace flashattn::sm90

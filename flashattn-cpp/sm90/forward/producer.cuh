@@ -137,7 +137,7 @@ FA_DEVICE void load_keys(const ForwardParams& params, ForwardShared<Config>& sha
 // dispose of such values, so they are cleared, unless TMA has done so at the end of the tensor.
 template <class Config>
 FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
-  uint32_t cleaned = 0;
+  CleanLoader loader(shared.last_values);
   for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
     auto& ring = shared.v_ring;
     auto& tile = shared.v[ring.stage(n)];
@@ -145,13 +145,9 @@ FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& s
     const int rows = sequence.k_len - key;
     const bool unclean = rows < Config::kBlockKeys &&
                          (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
-    load_block<Config>(params, job, head, key, params.a.v, params.v, ring, n, tile,
-                       unclean ? shared.last_values : ring.barrier(n));
-    if (!unclean) return;
-    await_phase(shared.last_values, cleaned++ % 2);
-    tile.clear_from(rows);
-    publish_shared_writes();
-    if (cuda::lane_index() == 0) ring.barrier(n).arrive();
+    loader.load(tile, unclean, rows, ring.barrier(n), [&](Barrier& barrier) {
+      load_block<Config>(params, job, head, key, params.a.v, params.v, ring, n, tile, barrier);
+    });
   });
 }
 

@@ -40,6 +40,7 @@ struct ForwardShared {
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;
   Barrier last_values;  // for a block of values that needs cleaning before consumers see it
+  Barrier bias_loaded[Config::kConsumerWarps];
 
   FA_DEVICE void init() {
     job_ring.init(Config::kConsumerWarps + 2 * Config::kWarpsPerLoad);
@@ -47,6 +48,9 @@ struct ForwardShared {
     k_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
     v_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
     last_values.init(1);
+    if constexpr (Config::kMayStageBias) {
+      for (Barrier& barrier : bias_loaded) barrier.init(1);
+    }
     for (Job& job : jobs) job.overflowed = false;
     cutlass::arch::fence_barrier_init();
   }

@@ -1,0 +1,96 @@
+// What the featured forward kernel does to a warp's scores and weights.
+#pragma once
+
+#include "cuda/dropout.cuh"
+#include "sm90/forward/shared.cuh"
+
+namespace flashattn::sm90 {
+
+template <class Config>
+class Options {
+ public:
+  using Scores = cuda::Fragment<Config::kBlockKeys>;
+
+  // `warp` counts the block's consumer warps.
+  FA_DEVICE Options(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+      : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
+
+  FA_DEVICE void begin_tile(const Job& job, int first_key) {
+    job_ = &job;
+    slope_ = cuda::Slope::of(a_, job.sequence, first_query() + cuda::fragment_row(0), job.head);
+    if (stages_bias()) request_bias(first_key);
+  }
+
+  // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
+  // two queries, and `more` says whether the tile has another block.
+  FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], bool more) {
+    if (a_.softcap > 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores, r, a_.scale, a_.softcap);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
+    }
+    if (a_.alibi) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) slope_.apply(scores, r, key - 8 * r);
+    }
+    if (!Config::kAllFeatures) return;
+    const auto place = [&](int r) {
+      const int query = lesser(first_query() + cuda::fragment_row(r), job_->sequence.q_len - 1);
+      return cuda::RowPlace{job_->batch, job_->head, query, key, visible[r]};
+    };
+    if (stages_bias()) {
+      add_staged_bias(scores);
+      if (more) request_bias(key + Config::kBlockKeys);
+    } else if (a_.bias.data != nullptr) {
+      cuda::add_bias<Config::kType, cuda::Across::kKeys>(scores, a_.bias, place);
+    }
+    if (a_.mask.data != nullptr) cuda::apply_mask<cuda::Across::kKeys>(scores, a_.mask, place);
+  }
+
+  FA_DEVICE void drop(Scores& weights, int key) const {
+    if (!Config::kAllFeatures || !a_.dropout) return;
+    cuda::drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, job_->head),
+                       first_query(), key);
+  }
+
+ private:
+  FA_DEVICE int first_query() const { return job_->first_query + warp_ * cuda::kWarpRows; }
+
+  FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
+
+  // Each warp loads its own share, a block ahead.
+  FA_DEVICE void request_bias(int key) {
+    if constexpr (Config::kMayStageBias) {
+      const Corner corner(a_.bias, job_->batch, first_query(), job_->head, key);
+      if (cute::elect_one_sync()) {
+        load_tile(shared_.out[warp_], params_.bias, corner, shared_.bias_loaded[warp_],
+                  CacheHint::EVICT_NORMAL);
+      }
+      __syncwarp();
+    }
+  }
+
+  FA_DEVICE void add_staged_bias(Scores& scores) {
+    if constexpr (Config::kMayStageBias) {
+      await_phase(shared_.bias_loaded[warp_], biases_++ % 2);
+      cuda::PackedFragment<Config::kBlockKeys> bias;
+      shared_.out[warp_].read(0, bias);
+      cuda::add_bias<Config::kType>(scores, bias);
+      wgmma::pin(scores);
+      __syncwarp();
+    }
+  }
+
+  const ForwardParams& params_;
+  const Attention& a_;
+  ForwardShared<Config>& shared_;
+  const int warp_;
+
+  const Job* job_ = nullptr;
+  cuda::Slope slope_;    // of the lane's first query; the second stands 8 further on
+  uint32_t biases_ = 0;  // read so far
+};
+
+}  // namespace flashattn::sm90
