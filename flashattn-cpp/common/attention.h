@@ -15,6 +15,21 @@ inline constexpr int64_t kMaxDiagonal = int64_t{1} << 40;
 // A window this wide hides nothing, whatever the diagonal.
 inline constexpr int64_t kUnbounded = 2 * kMaxDiagonal;
 
+enum class Precision : int32_t { kExact, kFp16, kInt8, kFp8 };
+
+// The scales of a tensor in 8-bit attention.
+struct BlockScales {
+  Rows factors;  // optional, fp32, indexed by (sequence, block, head, channel); only v's by channel
+  Divisor block;  // the tokens that share one
+
+  // `token` counts from its sequence's first.
+  FA_INLINE float at(int b, int token, int head, int channel = 0) const {
+    if (factors.data == nullptr) return 1;
+    return static_cast<const float*>(
+        factors.data)[factors.offset(b, token / block, head) + channel * factors.channel_stride];
+  }
+};
+
 // Back ends get no call without a query row: batch, q_tokens and q_heads are positive.
 struct Attention {
   Rows q, k, v, out;
@@ -38,7 +53,8 @@ struct Attention {
   int64_t window_left;   // kUnbounded if not set
   int64_t window_right;  // 0 if causal
   uint32_t chunk;        // 0 if not set
-  // The longest sequence that bias, mask and probs have room for; kMaxTokens without them.
+  // The longest sequence that bias, mask, probs and block scales have room for; kMaxTokens without
+  // them.
   int most_queries;
   int most_keys;
   Faults* faults;
@@ -51,6 +67,14 @@ struct Attention {
   int probs_queries;  // its extents
   int probs_keys;
   Rows row_max, row_sum;  // both or neither
+
+  Precision precision;  // other than exact only if q has a 16-bit type
+  // If q is quantised, these take the place of k_quantisation and v_quantisation, and out's type
+  // that of q's. k's block is a multiple of 64.
+  BlockScales q_scales, k_scales, v_scales;
+  // Set only by a back end that has centred the keys itself: fp32 like lse, and what that took off
+  // each of a query's products.
+  Rows product_offsets;
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.

@@ -205,7 +205,20 @@ enum {
   /** Covers `dropout`, `seed` and `offset`. */
   FLASHATTN_DROPOUT = 2048,
   /** The same call gives the same bits in every gradient. */
-  FLASHATTN_DETERMINISTIC = 4096
+  FLASHATTN_DETERMINISTIC = 4096,
+  FLASHATTN_SCALE_BLOCK = 8192,
+  FLASHATTN_PRECISION = 16384
+};
+
+/** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
+ * kernel for that, it is exact; the plan says which it is. */
+enum {
+  /** Sums products in fp16. */
+  FLASHATTN_PRECISION_FP16 = 1,
+  /** Quantises q and k to int8, and v to e4m3. */
+  FLASHATTN_PRECISION_INT8 = 2,
+  /** Quantises all three to e4m3. */
+  FLASHATTN_PRECISION_FP8 = 3
 };
 
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
@@ -216,7 +229,12 @@ enum {
  * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
  *
  * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
- * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds. */
+ * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds.
+ *
+ * In 8-bit attention q and k are both int8, or each e4m3 or e5m2, and v is any of the three. The
+ * output is fp16 or bf16, and its type stands in for q's below. There are no zero points, and
+ * scales belong to sequences, even of ragged or paged tensors: they are [B, blocks, H, 1] for q and
+ * k and [B, 1, H, Dv] for v, with 1 on any axis. */
 typedef struct flashattn_attention_args {
   uint64_t size;
   uint64_t options;
@@ -235,8 +253,12 @@ typedef struct flashattn_attention_args {
   double dropout;
   uint64_t seed;
   uint64_t offset;
+  /** In 8-bit attention, the tokens that share a scale of q or k: a multiple of 64. */
+  int64_t scale_block;
+  /** A FLASHATTN_PRECISION_*. */
+  int64_t precision;
 
-  /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
+  /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   const flashattn_tensor* q;
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
    * type or a quantised one. */
@@ -258,6 +280,8 @@ typedef struct flashattn_attention_args {
   const flashattn_tensor* k_zero;
   const flashattn_tensor* v_scale;
   const flashattn_tensor* v_zero;
+  /** Optional fp32, in 8-bit attention. */
+  const flashattn_tensor* q_scale;
   /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
   const flashattn_tensor* alibi;
   /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
@@ -371,6 +395,155 @@ FLASHATTN_API int32_t flashattn_append_plan(flashattn_stream* stream,
 FLASHATTN_API int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
                                        void* workspace, uint64_t workspace_bytes,
                                        flashattn_error* error);
+
+/** Quantize: makes the codes and scales of a tensor for 8-bit attention.
+ *
+ * The numbers that share a scale are divided by it and rounded to nearest. It is their largest
+ * magnitude over the type's, or 1 if that is 0 or there are none. Tokens that are part of no
+ * sequence are neither read nor written. */
+typedef struct flashattn_quantize_args {
+  uint64_t size;
+  /** FLASHATTN_SCALE_BLOCK or 0. */
+  uint64_t options;
+  int64_t scale_block;
+
+  /** [B, S, H, D], or [tokens, H, D] with offsets; fp16, bf16 or fp32. */
+  const flashattn_tensor* input;
+  /** Optional int32 [B + 1], as cu_k. */
+  const flashattn_tensor* offsets;
+  /** Optional int32 [B], as k_len. */
+  const flashattn_tensor* lengths;
+
+  /** Output of the input's shape: int8, e4m3 or e5m2. */
+  const flashattn_tensor* codes;
+  /** fp32 output, whose shape says what shares a scale: [B, blocks, H, 1] with scale_block, and
+   * otherwise [B, 1, H, D] with 1 on any axis. */
+  const flashattn_tensor* scale;
+  /** Optional fp32 [B, 1, H, D] output: each channel's mean over its sequence, which is then
+   * subtracted first. Doing so to keys changes attention's lse, by scale * q * mean, but not out.
+   */
+  const flashattn_tensor* mean;
+} flashattn_quantize_args;
+
+FLASHATTN_API int32_t flashattn_quantize_plan(flashattn_stream* stream,
+                                              const flashattn_quantize_args* args,
+                                              flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_quantize(flashattn_stream* stream,
+                                         const flashattn_quantize_args* args, void* workspace,
+                                         uint64_t workspace_bytes, flashattn_error* error);
+
+/* ---- Online softmax ----
+ *
+ * Over the last axis of scale * scores, in fp32, fp16 or bf16. With FLASHATTN_CAUSAL, row i of the
+ * last but one axis sees the columns up to i + diagonal. A row that sees nothing, or only
+ * -infinity, has probabilities of 0 and lse = -infinity. */
+
+typedef struct flashattn_softmax_args {
+  uint64_t size;
+  /** FLASHATTN_CAUSAL, FLASHATTN_SCALE and FLASHATTN_DIAGONAL. */
+  uint64_t options;
+  /** 1 by default. */
+  double scale;
+  /** By default the columns less the rows. */
+  int64_t diagonal;
+
+  /** [..., columns]. */
+  const flashattn_tensor* scores;
+  /** Output of the same type and shape. It may be the very view that scores is. */
+  const flashattn_tensor* probs;
+  /** Optional fp32 [...] output. */
+  const flashattn_tensor* lse;
+} flashattn_softmax_args;
+
+FLASHATTN_API int32_t flashattn_softmax_plan(flashattn_stream* stream,
+                                             const flashattn_softmax_args* args,
+                                             flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_softmax(flashattn_stream* stream,
+                                        const flashattn_softmax_args* args, void* workspace,
+                                        uint64_t workspace_bytes, flashattn_error* error);
+
+/** Extends the rows of a softmax by further columns. */
+typedef struct flashattn_softmax_extend_args {
+  uint64_t size;
+  /** As for softmax. The diagonal counts the old columns too, but hides none of them. */
+  uint64_t options;
+  double scale;
+  int64_t diagonal;
+
+  /** [..., old columns], and fp32 [...]. */
+  const flashattn_tensor* old_probs;
+  const flashattn_tensor* old_lse;
+  /** [..., new columns], of old_probs' type. */
+  const flashattn_tensor* scores;
+  /** Output [..., old columns + new columns]. To work in place, old_probs may be the view of its
+   * first columns, and scores that of the rest. */
+  const flashattn_tensor* probs;
+  /** Optional fp32 [...] output. It may be the very view that old_lse is. */
+  const flashattn_tensor* lse;
+} flashattn_softmax_extend_args;
+
+FLASHATTN_API int32_t flashattn_softmax_extend_plan(flashattn_stream* stream,
+                                                    const flashattn_softmax_extend_args* args,
+                                                    flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_softmax_extend(flashattn_stream* stream,
+                                               const flashattn_softmax_extend_args* args,
+                                               void* workspace, uint64_t workspace_bytes,
+                                               flashattn_error* error);
+
+/** The product of a softmax with values, without storing the softmax. */
+typedef struct flashattn_softmax_matmul_args {
+  uint64_t size;
+  /** As for softmax. */
+  uint64_t options;
+  double scale;
+  int64_t diagonal;
+
+  /** [B, Hq, Sq, Sk]. */
+  const flashattn_tensor* scores;
+  /** [B, Sk, Hk, Dv]; fp16, bf16 or fp32. */
+  const flashattn_tensor* v;
+  /** Output [B, Sq, Hq, Dv] of v's type. */
+  const flashattn_tensor* out;
+  /** Optional fp32 [B, Sq, Hq] output. */
+  const flashattn_tensor* lse;
+} flashattn_softmax_matmul_args;
+
+FLASHATTN_API int32_t flashattn_softmax_matmul_plan(flashattn_stream* stream,
+                                                    const flashattn_softmax_matmul_args* args,
+                                                    flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_softmax_matmul(flashattn_stream* stream,
+                                               const flashattn_softmax_matmul_args* args,
+                                               void* workspace, uint64_t workspace_bytes,
+                                               flashattn_error* error);
+
+/** Merges the results of attention over disjoint keys into the result over all of them. A part
+ * whose lse is -infinity is left out, whatever its output holds. */
+typedef struct flashattn_merge_args {
+  uint64_t size;
+  /** 0. */
+  uint64_t options;
+
+  /** [N, ..., Dv]; fp16, bf16 or fp32. */
+  const flashattn_tensor* outs;
+  /** fp32 [N, ...]. */
+  const flashattn_tensor* lses;
+  /** Output [..., Dv] of outs' type. It may be the very view that one of the parts is. */
+  const flashattn_tensor* out;
+  /** Optional fp32 [...] output; likewise. */
+  const flashattn_tensor* lse;
+} flashattn_merge_args;
+
+FLASHATTN_API int32_t flashattn_merge_plan(flashattn_stream* stream,
+                                           const flashattn_merge_args* args, flashattn_plan* plan,
+                                           flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_merge(flashattn_stream* stream, const flashattn_merge_args* args,
+                                      void* workspace, uint64_t workspace_bytes,
+                                      flashattn_error* error);
 
 #ifdef __cplusplus
 }
