@@ -23,7 +23,8 @@ struct Turn {
 template <bool kWarp = false>
 FA_DEVICE Turn await_turn(TurnCounter* counter, bool ordered, int rank, int count) {
   const auto agreed = [](int x) { return kWarp ? uniform(x) : x; };
-  if (agreed(count) == 1) return {true, true};
+  count = agreed(count);
+  if (count == 1) return {true, true};
   TurnCounter seen = 0;
   if (!ordered && (!kWarp || lane_index() == 0)) {
     asm volatile("atom.acquire.gpu.global.add.u64 %0, [%1], 1;"

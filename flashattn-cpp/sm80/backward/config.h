@@ -14,23 +14,22 @@ struct BackwardShape {
   int warps;
   int tile_keys;
   int block_queries;
-  int stages;  // of q and d_out
   int blocks;  // that share a multiprocessor's registers
   bool has_featured = false;
 
   constexpr int shared_bytes() const {
     const int k_and_v = 4 * tile_keys * head_size;
     const int p_and_ds = 4 * tile_keys * block_queries;
-    const int stage = 4 * block_queries * head_size + 8 * block_queries;
-    return k_and_v + p_and_ds + stages * stage + kBackwardAgendaBytes;
+    const int queries = 4 * block_queries * head_size + 8 * block_queries;
+    return k_and_v + p_and_ds + queries + kBackwardAgendaBytes;
   }
 };
 
 // A call takes the first that suits it and the card. CMakeLists.txt builds each for both 16-bit
 // types.
 inline constexpr BackwardShape kBackwardShapes[] = {
-    {32, 4, 128, 64, 2, 3},        {64, 4, 128, 64, 1, 2, true}, {128, 8, 128, 64, 2, 1},
-    {128, 8, 128, 32, 1, 1, true}, {256, 8, 64, 64, 1, 1, true}, {256, 8, 64, 16, 1, 1, true},
+    {32, 4, 128, 64, 3},        {64, 4, 128, 64, 2, true}, {128, 8, 128, 64, 1},
+    {128, 8, 128, 32, 1, true}, {256, 8, 64, 64, 1, true}, {256, 8, 64, 16, 1, true},
 };
 inline constexpr int kBackwardShapeCount = sizeof kBackwardShapes / sizeof(BackwardShape);
 
@@ -45,13 +44,13 @@ struct BackwardConfig {
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kTileKeys = kShape.tile_keys;
   static constexpr int kBlockQueries = kShape.block_queries;
-  static constexpr int kStages = kShape.stages;
   static constexpr int kBlocks = kShape.blocks;
 
   // A warp's piece of each product, in slabs of 16 rows: the squarer, the less it reads.
-  // Of the scores, with keys in the rows. Options need the registers of a wider one.
+  // Of the scores, with keys in the rows. Options, or a third block, leave fewer registers.
   static constexpr int kScoreSlabs = kTileKeys * kBlockQueries / kWarps >= 32 * 32 ? 2 : 1;
-  static constexpr int kScoreColumns = lesser(kFeatured ? 32 / kScoreSlabs : 32, kBlockQueries);
+  static constexpr int kScoreColumns =
+      lesser(kFeatured || kBlocks > 2 ? 32 / kScoreSlabs : 32, kBlockQueries);
   // Of dk, in one half of the warps, or of dv in the other.
   static constexpr int kKeyColumns = lesser(kHeadSize, 128);
   static constexpr int kKeySlabs = kTileKeys * kHeadSize / (kWarps / 2) / kKeyColumns / 16;

@@ -38,17 +38,13 @@ struct BackwardShared {
   using QueryTile = Tile<kQueries, Config::kHeadSize>;
   using ScoreTile = Tile<Config::kTileKeys, kQueries>;
 
-  struct Stage {
-    QueryTile q;
-    QueryTile d_out;
-    float terms[2 * kQueries];  // lse, then deltas
-  };
-
   KeyTile k;
   KeyTile v;
   ScoreTile weights;    // P
   ScoreTile gradients;  // dS
-  Stage stages[Config::kStages];
+  QueryTile q;
+  QueryTile d_out;
+  alignas(128) float terms[2 * kQueries];  // lse, then deltas
   Agenda agenda;
 
   FA_DEVICE void load_keys(const Attention& a, const KeyJob& job) {
@@ -62,24 +58,23 @@ struct BackwardShared {
         .load(row_of(a.v, job.batch, token, job.key_head), a.v.token_stride, rows);
   }
 
-  // Returns a function that starts to load the step into a stage, so that the addresses can be made
+  // Returns a function that starts to load the step, so that the addresses can be made
   // while other work runs. Past the job's end it reads nothing.
-  FA_DEVICE auto query_loader(const BackwardParams& work, const KeyJob& job, Step step, int stage) {
+  FA_DEVICE auto query_loader(const BackwardParams& work, const KeyJob& job, Step step) {
     const Attention& a = work.call.a;
     const int query = step.block * kQueries;
     const int token = job.sequence.q_start + query;
     const int rows = step.head < job.heads.end ? job.sequence.q_len - query : 0;
     const unsigned thread = cuda::thread_index();
-    const uint16_t* q = row_of(a.q, job.batch, token, step.head);
-    const uint16_t* d_out = row_of(work.call.d_out, job.batch, token, step.head);
-    const float* terms =
+    const uint16_t* first_q = row_of(a.q, job.batch, token, step.head);
+    const uint16_t* first_d_out = row_of(work.call.d_out, job.batch, token, step.head);
+    const float* first_term =
         work.row_terms + work.unit(job.first_block + step.block, step.head) * 2 * kQueries;
-    Stage& to = stages[stage];
-    return [=, &a, &work, &to] {
-      loader_of<kThreads>(to.q, thread, a.head_size).load(q, a.q.token_stride, rows);
-      loader_of<kThreads>(to.d_out, thread, a.value_size)
-          .load(d_out, work.call.d_out.token_stride, rows);
-      if (thread < 2 * kQueries) cuda::copy_async<4>(&to.terms[thread], terms + thread, rows > 0);
+    return [=, &a, &work] {
+      loader_of<kThreads>(q, thread, a.head_size).load(first_q, a.q.token_stride, rows);
+      loader_of<kThreads>(d_out, thread, a.value_size)
+          .load(first_d_out, work.call.d_out.token_stride, rows);
+      if (thread < 2 * kQueries) cuda::copy_async<4>(&terms[thread], first_term + thread, rows > 0);
     };
   }
 };

@@ -69,7 +69,8 @@ class BackwardWorker {
     const KeyJob& next = agenda_.next;
     if (cuda::uniform(next.blocks.size()) > 0) {
       shared_.load_keys(work_.call.a, next);
-      shared_.query_loader(work_, next, first_step(next), stage())();
+      const auto load_queries = shared_.query_loader(work_, next, first_step(next));
+      load_queries();
     }
     return true;
   }
@@ -86,24 +87,15 @@ class BackwardWorker {
     Step step = first_step(job());
     do {
       await_tiles();
-      if constexpr (Config::kStages == 2) {
-        do_chores(step);
-        differentiate(rows, step,
-                      shared_.query_loader(work_, job(), step_after(job(), step), stage() ^ 1));
-        __syncthreads();
-        add_to_queries();
-        add_to_keys();
-      } else {
-        differentiate(rows, step, [] {});
-        __syncthreads();
-        do_chores(step);
-        const auto load_queries = shared_.query_loader(work_, job(), step_after(job(), step), 0);
-        add_to_keys();
-        __syncthreads();
-        load_queries();
-        add_to_queries();
-      }
+      differentiate(rows, step);
+      __syncthreads();
+      do_chores(step);
       step = step_after(job(), step);
+      const auto load_queries = shared_.query_loader(work_, job(), step);
+      add_to_keys();
+      __syncthreads();
+      load_queries();
+      add_to_queries();
       parity_ ^= 1;
     } while (cuda::uniform(job().heads.end - step.head) > 0);
     await_tiles();
@@ -130,28 +122,24 @@ class BackwardWorker {
     cuda::end_turn(previous.counter, previous.turn);
   }
 
-  // Makes the tiles of P and dS, of k * q^T and v * d_out^T. Calls `meanwhile` once, when the
-  // tensor cores have work.
-  template <class Meanwhile>
-  FA_DEVICE void differentiate(const KeyRows (&rows)[2], Step step, const Meanwhile& meanwhile) {
+  // Makes the tiles of P and dS, of k * q^T and v * d_out^T.
+  FA_DEVICE void differentiate(const KeyRows (&rows)[2], Step step) {
     constexpr int kStride = Config::kWarps / kScoreWarpsDown * kScoreColumns;
-    const auto& from = shared_.stages[stage()];
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
-    if (kStride > kBlockQueries && column >= kBlockQueries) return meanwhile();
+    if (kStride > kBlockQueries && column >= kBlockQueries) return;
 #pragma unroll 1
     for (int pass = 0; pass < ceil_div(kBlockQueries, kStride); ++pass, column += kStride) {
       const int lane = cuda::lane_index();
       const cuda::QueryColumns at{step.head, step.block * kBlockQueries + column,
-                                  from.terms + column, from.terms + kBlockQueries + column};
+                                  shared_.terms + column, shared_.terms + kBlockQueries + column};
       Fragment<kScoreColumns> scores[kScoreSlabs] = {};
       Fragment<kScoreColumns> gradients[kScoreSlabs] = {};
       multiply<kType, kHeadSize>(scores, left<Over::kColumns>(shared_.k, lane, score_row()),
-                                 right<Over::kColumns>(from.q, lane, column));
-      if (pass == 0) meanwhile();
+                                 right<Over::kColumns>(shared_.q, lane, column));
 #pragma unroll
       for (int slab = 0; slab < kScoreSlabs; ++slab) rows[slab].begin(scores[slab], at);
       multiply<kType, kHeadSize>(gradients, left<Over::kColumns>(shared_.v, lane, score_row()),
-                                 right<Over::kColumns>(from.d_out, lane, column));
+                                 right<Over::kColumns>(shared_.d_out, lane, column));
 #pragma unroll
       for (int slab = 0; slab < kScoreSlabs; ++slab) {
         rows[slab].finish(scores[slab], gradients[slab], at);
@@ -167,12 +155,11 @@ class BackwardWorker {
 
   // dv += P^T * d_out, or dk += dS^T * q.
   FA_DEVICE void add_to_keys() {
-    const auto& from = shared_.stages[stage()];
     const int lane = cuda::lane_index();
     multiply<kType, kBlockQueries>(
         key_sums_,
         left<Over::kColumns>(sums_values() ? shared_.weights : shared_.gradients, lane, key_row()),
-        right<Over::kRows>(sums_values() ? from.d_out : from.q, lane, key_column()));
+        right<Over::kRows>(sums_values() ? shared_.d_out : shared_.q, lane, key_column()));
   }
 
   // dq += dS * k.
@@ -203,12 +190,17 @@ class BackwardWorker {
     }
   }
 
-  FA_DEVICE int stage() const { return Config::kStages == 2 ? parity_ : 0; }
+  // Unlike warp_, it leaves nothing that is made from it to wait in a register between uses.
+  FA_DEVICE static unsigned fresh_warp() { return cuda::thread_index() / cuda::kLanes; }
 
   // Where the warp's pieces start.
-  FA_DEVICE int score_row() const { return warp_ % kScoreWarpsDown * kScoreSlabs * kWarpRows; }
+  FA_DEVICE int score_row() const {
+    return fresh_warp() % kScoreWarpsDown * kScoreSlabs * kWarpRows;
+  }
   FA_DEVICE bool sums_values() const { return warp_ >= Config::kWarps / 2; }
-  FA_DEVICE int key_row() const { return warp_ % kKeyWarpsDown * Config::kKeySlabs * kWarpRows; }
+  FA_DEVICE int key_row() const {
+    return fresh_warp() % kKeyWarpsDown * Config::kKeySlabs * kWarpRows;
+  }
   FA_DEVICE int key_column() const {
     return warp_ % (Config::kWarps / 2) / kKeyWarpsDown * Config::kKeyColumns;
   }
