@@ -197,7 +197,20 @@ public static final int
   /** Covers {@code dropout}, {@code seed} and {@code offset}. */
   FLASHATTN_DROPOUT = 2048,
   /** The same call gives the same bits in every gradient. */
-  FLASHATTN_DETERMINISTIC = 4096;
+  FLASHATTN_DETERMINISTIC = 4096,
+  FLASHATTN_SCALE_BLOCK = 8192,
+  FLASHATTN_PRECISION = 16384;
+
+/** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
+ * kernel for that, it is exact; the plan says which it is. */
+/** enum  */
+public static final int
+  /** Sums products in fp16. */
+  FLASHATTN_PRECISION_FP16 = 1,
+  /** Quantises q and k to int8, and v to e4m3. */
+  FLASHATTN_PRECISION_INT8 = 2,
+  /** Quantises all three to e4m3. */
+  FLASHATTN_PRECISION_FP8 = 3;
 // Targeting flashattn_attention_args.java
 
 
@@ -235,6 +248,63 @@ public static native int flashattn_append_plan(flashattn_stream stream,
 public static native int flashattn_append(flashattn_stream stream, @Const flashattn_append_args args,
                                        Pointer workspace, @Cast("uint64_t") long workspace_bytes,
                                        flashattn_error error);
+// Targeting flashattn_quantize_args.java
+
+
+
+public static native int flashattn_quantize_plan(flashattn_stream stream,
+                                              @Const flashattn_quantize_args args,
+                                              flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_quantize(flashattn_stream stream,
+                                         @Const flashattn_quantize_args args, Pointer workspace,
+                                         @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_softmax_args.java
+
+
+
+public static native int flashattn_softmax_plan(flashattn_stream stream,
+                                             @Const flashattn_softmax_args args,
+                                             flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_softmax(flashattn_stream stream,
+                                        @Const flashattn_softmax_args args, Pointer workspace,
+                                        @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_softmax_extend_args.java
+
+
+
+public static native int flashattn_softmax_extend_plan(flashattn_stream stream,
+                                                    @Const flashattn_softmax_extend_args args,
+                                                    flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_softmax_extend(flashattn_stream stream,
+                                               @Const flashattn_softmax_extend_args args,
+                                               Pointer workspace, @Cast("uint64_t") long workspace_bytes,
+                                               flashattn_error error);
+// Targeting flashattn_softmax_matmul_args.java
+
+
+
+public static native int flashattn_softmax_matmul_plan(flashattn_stream stream,
+                                                    @Const flashattn_softmax_matmul_args args,
+                                                    flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_softmax_matmul(flashattn_stream stream,
+                                               @Const flashattn_softmax_matmul_args args,
+                                               Pointer workspace, @Cast("uint64_t") long workspace_bytes,
+                                               flashattn_error error);
+// Targeting flashattn_merge_args.java
+
+
+
+public static native int flashattn_merge_plan(flashattn_stream stream,
+                                           @Const flashattn_merge_args args, flashattn_plan plan,
+                                           flashattn_error error);
+
+public static native int flashattn_merge(flashattn_stream stream, @Const flashattn_merge_args args,
+                                      Pointer workspace, @Cast("uint64_t") long workspace_bytes,
+                                      flashattn_error error);
 
 // #ifdef __cplusplus
 // #endif

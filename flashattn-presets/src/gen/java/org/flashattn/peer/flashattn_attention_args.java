@@ -17,7 +17,12 @@ import static org.flashattn.peer.FlashAttn.*;
  * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
  *
  * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
- * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds. */
+ * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds.
+ *
+ * In 8-bit attention q and k are both int8, or each e4m3 or e5m2, and v is any of the three. The
+ * output is fp16 or bf16, and its type stands in for q's below. There are no zero points, and
+ * scales belong to sequences, even of ragged or paged tensors: they are [B, blocks, H, 1] for q and
+ * k and [B, 1, H, Dv] for v, with 1 on any axis. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_attention_args extends Pointer {
     static { Loader.load(); }
@@ -53,8 +58,12 @@ public class flashattn_attention_args extends Pointer {
   public native double dropout(); public native flashattn_attention_args dropout(double setter);
   public native @Cast("uint64_t") long seed(); public native flashattn_attention_args seed(long setter);
   public native @Cast("uint64_t") long offset(); public native flashattn_attention_args offset(long setter);
+  /** In 8-bit attention, the tokens that share a scale of q or k: a multiple of 64. */
+  public native @Cast("int64_t") long scale_block(); public native flashattn_attention_args scale_block(long setter);
+  /** A FLASHATTN_PRECISION_*. */
+  public native @Cast("int64_t") long precision(); public native flashattn_attention_args precision(long setter);
 
-  /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16 or fp32. */
+  /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   public native @Const flashattn_tensor q(); public native flashattn_attention_args q(flashattn_tensor setter);
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
    * type or a quantised one. */
@@ -76,6 +85,8 @@ public class flashattn_attention_args extends Pointer {
   public native @Const flashattn_tensor k_zero(); public native flashattn_attention_args k_zero(flashattn_tensor setter);
   public native @Const flashattn_tensor v_scale(); public native flashattn_attention_args v_scale(flashattn_tensor setter);
   public native @Const flashattn_tensor v_zero(); public native flashattn_attention_args v_zero(flashattn_tensor setter);
+  /** Optional fp32, in 8-bit attention. */
+  public native @Const flashattn_tensor q_scale(); public native flashattn_attention_args q_scale(flashattn_tensor setter);
   /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
   public native @Const flashattn_tensor alibi(); public native flashattn_attention_args alibi(flashattn_tensor setter);
   /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
