@@ -6,6 +6,7 @@
 #include "common/backward.h"
 #include "common/copy.h"
 #include "common/error.h"
+#include "common/softmax.h"
 
 namespace flashattn {
 
@@ -52,7 +53,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 3;
+inline constexpr int32_t kBackendVersion = 4;
 
 struct Backend {
   int32_t version = kBackendVersion;
@@ -80,6 +81,12 @@ struct Backend {
   Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;
   Entry<const Queue&, const Backward&, Workspace> backward;
   Entry<const Queue&, const Append&> append;
+  Entry<const Queue&, const RowSoftmax&, flashattn_plan&> plan_softmax;
+  Entry<const Queue&, const RowSoftmax&, Workspace> softmax;
+  Entry<const Queue&, const SoftmaxMatmul&, flashattn_plan&> plan_softmax_matmul;
+  Entry<const Queue&, const SoftmaxMatmul&, Workspace> softmax_matmul;
+  Entry<const Queue&, const Merge&, flashattn_plan&> plan_merge;
+  Entry<const Queue&, const Merge&, Workspace> merge;
 };
 
 inline void require_workspace(Workspace workspace, uint64_t bytes) {
