@@ -101,7 +101,7 @@ final class Comparison {
     int keys = (int) shape[3];
     double[] expected = new double[actual.length];
     for (Row row : workload.reference().rows) {
-      Softmax softmax = row.softmax;
+      ExactRow softmax = row.softmax;
       int first = ((row.sequence * problem.queryHeads + row.head) * queries + row.query) * keys;
       for (int n = 0; n < softmax.band.size(); n++) {
         double sign = softmax.gain[n] == 0 ? -1 : 1;

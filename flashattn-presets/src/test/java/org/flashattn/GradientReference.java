@@ -105,7 +105,7 @@ final class GradientReference {
   }
 
   private void solveRow(int b, int query, int head) {
-    Softmax softmax = new Softmax(data, b, query, head);
+    ExactRow softmax = new ExactRow(data, b, query, head);
     int keyHead = problem.keyHeadOf(head);
     int queryAt = data.q.at(b, query, head);
     int outAt = data.dOut.at(b, query, head);
@@ -126,7 +126,7 @@ final class GradientReference {
         int keyAt = data.k.at(b, softmax.band.first() + n, keyHead);
         int valueAt = data.v.at(b, softmax.band.first() + n, keyHead);
         double gain = softmax.gain[n];
-        double dP = gain * Softmax.dot(dOut, outAt, data.v.data, valueAt, out.length);
+        double dP = gain * ExactRow.dot(dOut, outAt, data.v.data, valueAt, out.length);
         double dS = p * (dP - delta) * softmax.slope[n];
         double dSMagnitude = p * (Math.abs(dP) + deltaMagnitude) * Math.abs(softmax.slope[n]);
         dq.add(queryAt, dS, dSMagnitude, data.k.data, keyAt);
@@ -135,7 +135,7 @@ final class GradientReference {
       }
     }
     if (problem.sinks != null) {
-      double share = Softmax.exp(problem.sink(head), softmax.lse);
+      double share = ExactRow.exp(problem.sink(head), softmax.lse);
       synchronized (dSinks) {
         dSinks.add(head, -share * delta, share * deltaMagnitude, new float[] {1}, 0);
       }

@@ -28,9 +28,9 @@ final class Reference {
     final boolean seesKeys;
 
     /** Null unless the problem asks for the probabilities. */
-    final Softmax softmax;
+    final ExactRow softmax;
 
-    Row(Workload data, int sequence, int query, int head, Softmax softmax) {
+    Row(Workload data, int sequence, int query, int head, ExactRow softmax) {
       this.sequence = sequence;
       this.query = query;
       this.head = head;
@@ -92,6 +92,6 @@ final class Reference {
   }
 
   private static Row solve(Workload data, int sequence, int query, int head) {
-    return new Row(data, sequence, query, head, new Softmax(data, sequence, query, head));
+    return new Row(data, sequence, query, head, new ExactRow(data, sequence, query, head));
   }
 }

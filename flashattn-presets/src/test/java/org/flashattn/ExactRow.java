@@ -3,7 +3,7 @@ package org.flashattn;
 import java.util.function.IntPredicate;
 
 /** One query's one head by the definition, in fp64. The arrays are over the keys of its band. */
-final class Softmax {
+final class ExactRow {
   final Band band;
   final double[] probability;
 
@@ -21,7 +21,7 @@ final class Softmax {
   final double sum;
   final double lse;
 
-  Softmax(Workload data, int sequence, int query, int head) {
+  ExactRow(Workload data, int sequence, int query, int head) {
     Problem problem = data.problem;
     band = Band.of(problem, sequence, query);
     slope = new double[band.size()];
