@@ -28,6 +28,13 @@ struct BlockScales {
     return static_cast<const float*>(
         factors.data)[factors.offset(b, token / block, head) + channel * factors.channel_stride];
   }
+
+  // Those of one token, as if it were in a cache whose slots all share them.
+  FA_INLINE Quantisation of(int b, int token) const {
+    if (factors.data == nullptr) return {};
+    float* const first = static_cast<float*>(factors.data) + factors.offset(b, token / block, 0);
+    return {{first, Type::kFp32, 0, 0, factors.head_stride, factors.channel_stride}, {}};
+  }
 };
 
 // Back ends get no call without a query row: batch, q_tokens and q_heads are positive.

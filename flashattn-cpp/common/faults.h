@@ -12,7 +12,9 @@ enum class Fault : int32_t {
   kPageTable,
   kCapacity,
   kPositions,
-  kTooLong,  // for bias, mask or probs
+  kTooLong,  // for bias, mask, probs or blocks of scales
+  kOffsets,  // these two are the quantiser's
+  kLengths,
   kCount
 };
 

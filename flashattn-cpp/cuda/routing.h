@@ -17,6 +17,12 @@ struct TunedKernels {
   Obstacle (*backward_obstacle)(const Backward& call);
   void (*plan_backward)(const Queue& queue, const Backward& call, flashattn_plan& plan);
   void (*run_backward)(const Queue& queue, const Backward& call, Workspace workspace);
+
+  // Forward with an 8-bit q, which does not write probs. All are null if there is no such kernel.
+  Obstacle (*eight_bit_obstacle)(const Attention& a) = nullptr;
+  uint64_t (*eight_bit_workspace)(const Queue& queue, const Attention& a) = nullptr;
+  void (*plan_eight_bit)(const Queue& queue, const Attention& a, flashattn_plan& plan) = nullptr;
+  void (*run_eight_bit)(const Queue& queue, const Attention& a, Workspace workspace) = nullptr;
 };
 
 // Each plug-in defines this.

@@ -1,0 +1,54 @@
+// A validated call of the quantiser, and the arithmetic that all back ends share.
+#pragma once
+
+#include "common/sequence.h"
+
+namespace flashattn {
+
+// Back ends get no call with a batch of 0.
+struct Quantize {
+  Rows input, codes;
+  Ints offsets, lengths;
+  Rows scales;  // fp32, indexed by (sequence, block, head, channel)
+  Rows means;   // optional; likewise, with one block
+  int batch;
+  int tokens;  // the extent of the token axis
+  int heads;
+  int channels;
+  int block;  // the tokens that share a scale; 0 if whole sequences do
+  // The extents of `scales`. Numbers share a scale along an axis of 1.
+  int scale_batch;
+  int scale_blocks;
+  int scale_heads;
+  int scale_channels;
+  Faults* faults;
+};
+
+// The tokens of sequence b. Bad lengths raise a fault and count as 0.
+FA_INLINE Range read_tokens(const Quantize& z, int b) {
+  Range tokens = checked_tokens(z.offsets, b, z.tokens, z.faults, Fault::kOffsets);
+  if (z.lengths) {
+    tokens.end = z.lengths[b];
+    if (tokens.end < 0 || tokens.end > z.tokens) {
+      z.faults->raise(Fault::kLengths, b);
+      return {0, 0};
+    }
+  }
+  if (z.block == 0 || tokens.size() <= int64_t{z.block} * z.scale_blocks) return tokens;
+  z.faults->raise(Fault::kTooLong, b);
+  return {0, 0};
+}
+
+// The scale of numbers whose largest magnitude, NaN aside, is `largest`. It is never subnormal, so
+// they can be multiplied by its reciprocal.
+FA_INLINE float scale_for(Type codes, float largest) {
+  constexpr float kLeastNormal = 0x1p-126F;
+  return largest < kLeastNormal ? 1 : greater(largest / highest_of(codes), kLeastNormal);
+}
+
+// An element of `scales` or `means`.
+FA_INLINE float& factor_of(const Rows& t, int b, int block, int head, int channel) {
+  return static_cast<float*>(t.data)[t.offset(b, block, head) + channel * t.channel_stride];
+}
+
+}  // namespace flashattn
