@@ -6,6 +6,7 @@
 #include "common/backward.h"
 #include "common/copy.h"
 #include "common/error.h"
+#include "common/quantize.h"
 #include "common/softmax.h"
 
 namespace flashattn {
@@ -81,6 +82,8 @@ struct Backend {
   Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;
   Entry<const Queue&, const Backward&, Workspace> backward;
   Entry<const Queue&, const Append&> append;
+  Entry<const Queue&, const Quantize&, flashattn_plan&> plan_quantize;
+  Entry<const Queue&, const Quantize&, Workspace> quantize;
   Entry<const Queue&, const RowSoftmax&, flashattn_plan&> plan_softmax;
   Entry<const Queue&, const RowSoftmax&, Workspace> softmax;
   Entry<const Queue&, const SoftmaxMatmul&, flashattn_plan&> plan_softmax_matmul;

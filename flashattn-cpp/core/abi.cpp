@@ -4,6 +4,7 @@
 #include "core/backends.h"
 #include "core/backward.h"
 #include "core/copy.h"
+#include "core/quantize.h"
 #include "core/sized.h"
 #include "cpu/backend.h"
 
@@ -174,5 +175,21 @@ int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* 
   return fa::guarded(error, [&] {
     checked_workspace(workspace, workspace_bytes);
     fa::run_append(required("stream", stream), fa::read_sized("args", args));
+  });
+}
+
+int32_t flashattn_quantize_plan(flashattn_stream* stream, const flashattn_quantize_args* args,
+                                flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_quantize(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_quantize(flashattn_stream* stream, const flashattn_quantize_args* args,
+                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_quantize(required("stream", stream), fa::read_sized("args", args),
+                     checked_workspace(workspace, workspace_bytes));
   });
 }

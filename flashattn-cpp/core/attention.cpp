@@ -14,7 +14,7 @@ void read_outputs(const flashattn_attention_args& args, const AttentionInputs& i
   const Tensor row_sum("row_sum", args.row_sum);
   const Tensor probs("probs", args.probs);
 
-  a.out = out ? in.read_like_out(out, device, a) : Rows{nullptr, in.q.type(), 0, 0, 0, 1};
+  a.out = out ? in.read_like_out(out, device, a) : Rows{nullptr, in.result_type(), 0, 0, 0, 1};
   if (lse) a.lse = in.read_like_lse(lse, device);
   if (row_max || row_sum) {
     FA_REQUIRE(row_max && row_sum,
@@ -25,7 +25,7 @@ void read_outputs(const flashattn_attention_args& args, const AttentionInputs& i
   }
   if (probs) {
     FA_REQUIRE(lse, "lse is missing; expected it with probs");
-    probs.require_type(in.q.type(), ", the type of q");
+    probs.require_type(in.result_type(), in.result_type_source());
     a.probs = in.read_by_score(probs, false, device, a);
     a.probs_queries = static_cast<int>(probs.size(2));
     a.probs_keys = static_cast<int>(probs.size(3));

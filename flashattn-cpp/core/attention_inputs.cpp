@@ -4,7 +4,7 @@
 #include <cinttypes>
 #include <cmath>
 
-#include "core/arguments.h"
+#include "core/eight_bit.h"
 
 namespace flashattn {
 namespace {
@@ -12,22 +12,31 @@ namespace {
 constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL |
                                    FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
                                    FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
-                                   FLASHATTN_DROPOUT;
+                                   FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION;
 
-void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
-  in.q.require_floating();
-  in.q.require_on(device);
+void check_types(const AttentionInputs& in) {
+  in.q.require_present();
+  if (!is_floating(in.q.type())) return check_eight_bit_types(in);
+  FA_REQUIRE(!in.q_scale, "q_scale is set, but q has type %s; expected it only with an 8-bit q",
+             name_of(in.q.type()));
   for (const Tensor* t : {&in.cache.k.stored, &in.cache.v.stored}) {
     t->require_present();
     if (!is_quantised(t->type()))
       t->require_type(in.q.type(), ", the type of q, or a quantised one");
   }
+}
+
+void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
+  check_types(in);
+  in.q.require_on(device);
   a.batch = count_sequences(in.q, in.cu_q, device);
   a.q_tokens = bounded(in.q, -3, "number of tokens", 0, kMaxTokens);
   a.q_heads = bounded(in.q, -2, "number of heads", 1, kMaxHeads);
   a.head_size = bounded(in.q, -1, "head size", 1, kMaxHeadSize);
 
-  const Cache cache = in.cache.read(device, a.batch, in.cu_q ? "cu_q" : "q");
+  // The scales of 8-bit attention are not a cache's.
+  const CacheTensors tensors = is_quantised(in.q.type()) ? in.cache.without_scales() : in.cache;
+  const Cache cache = tensors.read(device, a.batch, in.cu_q ? "cu_q" : "q");
   FA_REQUIRE(a.q_heads % cache.heads == 0, "q has %d heads; expected a multiple of k's %d heads",
              a.q_heads, cache.heads);
   in.cache.k.require_channels(a.head_size, "with q's head size");
@@ -54,8 +63,11 @@ void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
 void read_bias_and_mask(const AttentionInputs& in, Device device, Attention& a) {
   a.most_queries = a.most_keys = kMaxTokens;
   if (in.bias) {
-    if (in.bias.type() != Type::kFp32)
-      in.bias.require_type(in.q.type(), ", the type of q, or fp32");
+    if (in.bias.type() != Type::kFp32) {
+      in.bias.require_type(in.result_type(), is_quantised(in.q.type())
+                                                 ? ", the type of out, or fp32"
+                                                 : ", the type of q, or fp32");
+    }
     a.bias = in.read_by_score(in.bias, true, device, a);
   }
   if (in.mask) {
@@ -79,9 +91,15 @@ Dropout read_dropout(const flashattn_attention_args& args) {
           static_cast<float>(1 / (1 - args.dropout))};
 }
 
-void read_options(const flashattn_attention_args& args, Attention& a) {
-  const Options options("attention", args.options, kKnownOptions);
+Precision read_precision(int64_t precision, Type q) {
+  FA_REQUIRE(FLASHATTN_PRECISION_FP16 <= precision && precision <= FLASHATTN_PRECISION_FP8,
+             "precision is %" PRId64 "; expected 1 (fp16), 2 (int8) or 3 (fp8)", precision);
+  FA_REQUIRE(bytes_of(q) == 2,
+             "precision is set, but q has type %s; expected it only with fp16 or bf16", name_of(q));
+  return static_cast<Precision>(precision);
+}
 
+void read_options(const flashattn_attention_args& args, const Options& options, Attention& a) {
   // Kernels work with scale * log2(e), which has to be finite as well.
   const double scale = options.has(FLASHATTN_SCALE) ? args.scale : 1 / std::sqrt(a.head_size);
   FA_REQUIRE(std::abs(scale) <= FLT_MAX / 2, "scale is %g; expected a finite number within +-%g",
@@ -111,6 +129,7 @@ void read_options(const flashattn_attention_args& args, Attention& a) {
     a.chunk = static_cast<uint32_t>(args.chunk);
   }
   a.dropout = options.has(FLASHATTN_DROPOUT) ? read_dropout(args) : Dropout{0, 0, 0, 1};
+  if (options.has(FLASHATTN_PRECISION)) a.precision = read_precision(args.precision, a.q.type);
 }
 
 }  // namespace
@@ -120,13 +139,33 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   Attention a{};
   read_tokens(*this, stream.device, a);
   read_bias_and_mask(*this, stream.device, a);
-  read_options(args, a);
+  const Options options("attention", args.options, kKnownOptions);
+  read_options(args, options, a);
+  const int block = read_scale_block(options, args.scale_block);
+  if (is_quantised(q.type())) {
+    read_block_scales(*this, block, stream.device, a);
+  } else {
+    FA_REQUIRE(block == 0,
+               "scale_block is set, but q has type %s; expected it only with an 8-bit q",
+               name_of(q.type()));
+  }
   a.faults = stream.queue.faults;
   return a;
 }
 
+Type AttentionInputs::result_type() const {
+  if (!is_quantised(q.type())) return q.type();
+  if (!out_) return Type::kBf16;
+  if (out_.type() != Type::kFp16) out_.require_type(Type::kBf16, " or fp16, as q has 8 bits");
+  return out_.type();
+}
+
+const char* AttentionInputs::result_type_source() const {
+  return is_quantised(q.type()) ? ", the type of out" : ", the type of q";
+}
+
 Rows AttentionInputs::read_like_out(const Tensor& t, Device device, const Attention& a) const {
-  t.require_type(q.type(), ", the type of q");
+  t.require_type(result_type(), result_type_source());
   t.require_shape(q.rank(), shape_ending_in(q, a.value_size).data(), "as q but with v's head size");
   t.require_on(device);
   return t.rows(!cu_q);
@@ -166,7 +205,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
-  output.require_writable({&q, &cu_q, &alibi, &sinks, &bias, &mask});
+  output.require_writable({&q, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

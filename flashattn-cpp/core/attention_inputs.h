@@ -9,12 +9,18 @@ namespace flashattn {
 struct AttentionInputs {
   explicit AttentionInputs(const flashattn_attention_args& args)
       : q("q", args.q),
+        q_scale("q_scale", args.q_scale),
         cu_q("cu_q", args.cu_q),
         alibi("alibi", args.alibi),
         sinks("sinks", args.sinks),
         bias("bias", args.bias),
         mask("mask", args.mask),
-        cache(args, args.cu_k) {}
+        cache(args, args.cu_k),
+        out_("out", args.out) {}
+
+  // The type of out, probs and bias, and what a message says of it.
+  Type result_type() const;
+  const char* result_type_source() const;
 
   // The call without its outputs. It comes before the functions below.
   Attention read(const flashattn_stream& stream, const flashattn_attention_args& args) const;
@@ -28,8 +34,11 @@ struct AttentionInputs {
   // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
-  Tensor q, cu_q, alibi, sinks, bias, mask;
+  Tensor q, q_scale, cu_q, alibi, sinks, bias, mask;
   CacheTensors cache;
+
+ private:
+  Tensor out_;
 };
 
 inline uint64_t offset_advance(const Attention& a) {

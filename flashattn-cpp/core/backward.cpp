@@ -32,6 +32,9 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
   const Options options("backward", args.options, FLASHATTN_DETERMINISTIC);
   const flashattn_attention_args forward = read_sized("forward", args.forward);
   const AttentionInputs in(forward);
+  in.q.require_floating();
+  FA_REQUIRE((forward.options & FLASHATTN_PRECISION) == 0,
+             "precision is set; expected none for backward, which is exact");
   refuse_caches(in.cache);
   const Device device = stream.device;
   Backward b{};

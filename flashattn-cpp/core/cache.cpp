@@ -97,6 +97,13 @@ Cache CacheTensors::read(Device device, int batch, const char* batch_source) con
   return cache;
 }
 
+CacheTensors CacheTensors::without_scales() const {
+  CacheTensors rest = *this;
+  rest.k.scale = {k.scale.name(), nullptr};
+  rest.v.scale = {v.scale.name(), nullptr};
+  return rest;
+}
+
 void CacheTensors::require_apart_from(const Tensor& output) const {
   output.require_apart_from(
       {&k.stored, &v.stored, &k.scale, &v.scale, &k.zero, &v.zero, &cu_k, &k_len, &page_table});

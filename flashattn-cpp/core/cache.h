@@ -41,6 +41,8 @@ struct CacheTensors {
   // `batch_source`, which has `batch`.
   Cache read(Device device, int batch, const char* batch_source) const;
 
+  CacheTensors without_scales() const;
+
   // That `output`, which may be one of these tensors, shares no memory with the others.
   void require_apart_from(const Tensor& output) const;
 

@@ -24,8 +24,12 @@ std::string explain(Fault fault, int sequence) {
       return "positions (by default, places in the cache) are out of range" + which +
              "; expected rows of cos and sin";
     case Fault::kTooLong:
-      return "bias, mask or probs is too short" + which +
+      return "bias, mask or probs is too short, or a scale has too few blocks," + which +
              "; expected room for all of its queries and keys";
+    case Fault::kOffsets:
+      return "offsets are bad" + which + "; expected 0 <= start <= end <= the tokens";
+    case Fault::kLengths:
+      return "lengths is out of range" + which + "; expected 0 up to the tokens of input";
     default:
       return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
   }

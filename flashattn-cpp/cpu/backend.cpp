@@ -73,6 +73,8 @@ Backend make_backend() {
   table.plan_backward.bind<plan_backward>();
   table.backward.bind<backward>();
   table.append.bind<append>();
+  table.plan_quantize.bind<plan_quantize>();
+  table.quantize.bind<quantize>();
   return table;
 }
 

@@ -165,6 +165,9 @@ struct Kernels {
   // Convert floating-point numbers to and from packed fp32.
   void (*read)(const Strip& from, float* to);
   void (*write)(const Strip& to, const float* from);
+  // The quantiser's work on a row less `means`. The arrays hold whole vectors.
+  void (*measure)(const Strip& row, const float* means, float* largest_magnitudes);
+  void (*encode)(const Strip& row, const float* means, const float* factors, const Strip& codes);
 };
 
 extern const Kernels kPortableKernels;

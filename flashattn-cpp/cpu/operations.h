@@ -15,4 +15,7 @@ void backward(const Queue& queue, const Backward& b, Workspace workspace);
 
 void append(const Queue& queue, const Append& a);
 
+void plan_quantize(const Queue& queue, const Quantize& z, flashattn_plan& plan);
+void quantize(const Queue& queue, const Quantize& z, Workspace workspace);
+
 }  // namespace flashattn::cpu

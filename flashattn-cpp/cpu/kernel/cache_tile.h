@@ -9,10 +9,14 @@ namespace flashattn::cpu::FA_TARGET {
 struct TileSlots {
   Slot slots[kDecodeKeys];
   int count;
+  int batch;
+  int first_key;  // as its sequence counts it
 
   FA_INLINE void assign(const Attention& a, const Bundle& bundle, Range keys) {
     count = lesser(keys.size(), kDecodeKeys);
     if (count == 0) return;
+    batch = bundle.batch;
+    first_key = keys.begin;
     const int first = bundle.sequence.k_start + keys.begin;
     Slot slot = a.pages.slot(bundle.batch, first);
     for (int i = 0; i < kDecodeKeys; ++i) {
@@ -79,14 +83,16 @@ class Lookahead {
 };
 
 // One head's rows of a tile, which are widened in registers as the products read them. Rows that
-// are not made of whole chunks pass through `staging` as fp32.
+// are not made of whole chunks, or have the scales of 8-bit attention, pass through `staging` as
+// fp32.
 class CacheTile {
  public:
-  FA_INLINE CacheTile(const Rows& cache, const Quantisation& quantisation, int channels,
-                      float* staging)
+  FA_INLINE CacheTile(const Rows& cache, const Quantisation& quantisation,
+                      const BlockScales& scales, int channels, float* staging)
       : cache_(cache),
         quantisation_(quantisation),
-        staging_(reads_in_place(cache, quantisation, channels) ? nullptr : staging),
+        scales_(scales),
+        staging_(reads_in_place(cache, quantisation, scales, channels) ? nullptr : staging),
         channels_(channels),
         key_mask_(varies_by_token(quantisation.scales) || varies_by_token(quantisation.zeros) ? -1
                                                                                               : 0) {
@@ -94,11 +100,11 @@ class CacheTile {
 
   // The type that `chunk` has to be called with.
   static FA_INLINE Type type_read(const Rows& cache, const Quantisation& quantisation,
-                                  int channels) {
-    return reads_in_place(cache, quantisation, channels) ? cache.type : Type::kFp32;
+                                  const BlockScales& scales, int channels) {
+    return reads_in_place(cache, quantisation, scales, channels) ? cache.type : Type::kFp32;
   }
 
-  FA_INLINE Type type() const { return type_read(cache_, quantisation_, channels_); }
+  FA_INLINE Type type() const { return type_read(cache_, quantisation_, scales_, channels_); }
   FA_INLINE int chunks() const { return ceil_div(channels_, kChunk); }
 
   FA_INLINE void advance(const TileSlots& tile) {
@@ -135,8 +141,9 @@ class CacheTile {
 
  private:
   static FA_INLINE bool reads_in_place(const Rows& cache, const Quantisation& quantisation,
-                                       int channels) {
-    return has_chunks(cache, quantisation) && channels % kChunk == 0;
+                                       const BlockScales& scales, int channels) {
+    return has_chunks(cache, quantisation) && scales.factors.data == nullptr &&
+           channels % kChunk == 0;
   }
 
   __attribute__((noinline)) void stage(const TileSlots& tile, int head) {
@@ -144,13 +151,19 @@ class CacheTile {
     for (int i = 0; i < kDecodeKeys; ++i) {
       float* const row = staging_ + i * pitch;
       store(row + pitch - kChunk, Chunk{});
-      read_cached(cache_, quantisation_, tile.slots[i], head, channels_, row);
+      if (scales_.factors.data == nullptr) {
+        read_cached(cache_, quantisation_, tile.slots[i], head, channels_, row);
+      } else {
+        const int key = tile.first_key + lesser(i, tile.count - 1);
+        read_cached(cache_, scales_.of(tile.batch, key), tile.slots[i], head, channels_, row);
+      }
       rows_[i] = reinterpret_cast<const char*>(row);
     }
   }
 
   const Rows& cache_;
   const Quantisation& quantisation_;
+  const BlockScales& scales_;
   float* staging_;
   int channels_;
   int key_mask_;  // 0 if the first key's factors serve all

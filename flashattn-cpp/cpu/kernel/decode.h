@@ -61,8 +61,7 @@ struct Quad {
       }
       float channels[kMaxHeadSize];
       store(channels + (chunks - 1) * kChunk, Chunk{});
-      read_row(row_of(a.q, bundle.batch, sequence.q_start + place.query, place.head, a.head_size),
-               channels);
+      read_query(a, bundle.batch, sequence.q_start, place.query, place.head, channels);
       for (ptrdiff_t c = 0; c < chunks; ++c) {
         const float* const from = channels + c * kChunk;
         const Chunk chunk{{load<Floats>(from) * sign, load<Floats>(from + kLanes) * sign}};
@@ -119,8 +118,8 @@ struct Quad {
 inline void decode(const Attention& a, const Bundle& bundle, Range split,
                    const DecodeLayout& layout, float* scratch, float* partial) {
   float* const staging = scratch + layout.staging;
-  CacheTile keys(a.k, a.k_quantisation, a.head_size, staging);
-  CacheTile values(a.v, a.v_quantisation, a.value_size,
+  CacheTile keys(a.k, a.k_quantisation, a.k_scales, a.head_size, staging);
+  CacheTile values(a.v, a.v_quantisation, a.v_scales, a.value_size,
                    staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
   const Products products(keys.type(), values.type());
   const ScoreRule rule(a);
@@ -186,7 +185,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
 inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& layout,
                   const float* partials, int count) {
   const float slope = exponent_slope(softmax_scale(a));
-  const Type value_type = CacheTile::type_read(a.v, a.v_quantisation, a.value_size);
+  const Type value_type = CacheTile::type_read(a.v, a.v_quantisation, a.v_scales, a.value_size);
   const ptrdiff_t chunks = ceil_div(a.value_size, kChunk);
   for (int quad = 0; quad < quads_of(bundle); ++quad) {
     const auto part = [&](int i) -> const Partial& {

@@ -175,4 +175,10 @@ __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisat
   for (int c = whole; c < channels; ++c) to[c] = load_cached(t, quantisation, slot, head, c);
 }
 
+// Reads a sequence's query, of any type. The sequence starts at `first_token`.
+FA_INLINE void read_query(const Attention& a, int b, int first_token, int query, int head,
+                          float* to) {
+  read_cached(a.q, a.q_scales.of(b, query), {b, first_token + query}, head, a.head_size, to);
+}
+
 }  // namespace flashattn::cpu::FA_TARGET

@@ -27,9 +27,18 @@ class KeySource {
   }
 
   // Reads a key and its value, of any types, as fp32.
-  FA_INLINE void widen(Slot slot, float* key, float* value) const {
-    read_cached(a_->k, a_->k_quantisation, slot, head_, a_->head_size, key);
-    read_cached(a_->v, a_->v_quantisation, slot, head_, a_->value_size, value);
+  FA_INLINE void widen(int index, float* key, float* value) const {
+    const Slot at = slot(index);
+    const auto read = [&](const Quantisation& of_key, const Quantisation& of_value)
+                          FA_INLINE_LAMBDA {
+                            read_cached(a_->k, of_key, at, head_, a_->head_size, key);
+                            read_cached(a_->v, of_value, at, head_, a_->value_size, value);
+                          };
+    if (flashattn::is_quantised(a_->q.type)) {
+      read(a_->k_scales.of(batch_, index), a_->v_scales.of(batch_, index));
+    } else {
+      read(a_->k_quantisation, a_->v_quantisation);
+    }
   }
 
   FA_INLINE void prefetch(Range keys, Prefetcher& prefetcher) const {
@@ -79,7 +88,7 @@ class KeyTile {
     first_ = keys.begin;
     if (Operands::kPerWord == 1 && source.is_quantised()) {
       for (int key = keys.begin; key < keys.end; ++key) {
-        source.widen(source.slot(key), key_at(key), value_at(key));
+        source.widen(key, key_at(key), value_at(key));
       }
       return;
     }

@@ -1,7 +1,7 @@
 // The query rows that share the lanes: where they lie, and what decides their scores.
 #pragma once
 
-#include "cpu/kernel/convert.h"
+#include "cpu/kernel/dequantise.h"
 #include "cpu/kernel/dropout.h"
 #include "cpu/kernel/mask.h"
 #include "cpu/kernel/prefetcher.h"
@@ -79,7 +79,12 @@ struct Panel {
     const ptrdiff_t words = round_up(ceil_div(head_size, Operands::kPerWord), kLanes);
     for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
       for (int row = first; row < lesser(first + kLanes, rows); ++row) {
-        Operands::pack_channels(row_in(q, row, head_size), staging + (row - first) * words);
+        float* const to = staging + (row - first) * words;
+        if (Operands::kPerWord == 1 && is_quantised(q.type)) {
+          read_query(a, batch, first_token, query_of(row), head[row], to);
+        } else {
+          Operands::pack_channels(row_in(q, row, head_size), to);
+        }
       }
       take_queries<Operands>(a, v, staging, words);
     }

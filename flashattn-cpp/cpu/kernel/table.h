@@ -5,6 +5,7 @@
 #include "cpu/kernel/decode.h"
 #include "cpu/kernel/forward.h"
 #include "cpu/kernel/probs.h"
+#include "cpu/kernel/quantize.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -19,7 +20,9 @@ constexpr Kernels table() noexcept {
           decode,
           merge,
           [](const Strip& from, float* to) { read_row(from, to); },
-          [](const Strip& to, const float* from) { write_row(to, from); }};
+          [](const Strip& to, const float* from) { write_row(to, from); },
+          measure,
+          encode};
 }
 
 }  // namespace flashattn::cpu::FA_TARGET
