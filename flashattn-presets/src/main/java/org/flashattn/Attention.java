@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import static java.util.Objects.requireNonNull;
+
 import java.util.EnumMap;
 import java.util.Locale;
 import java.util.Map;
@@ -23,8 +25,8 @@ import org.flashattn.peer.flashattn_backward_args;
  * <p>Query i of a sequence stands at position p = i + {@linkplain #diagonal diagonal}. It sees key
  * j if every option that is set agrees: j &lt;= p ({@link #causal}), j &gt;= p - left ({@link
  * #windowLeft}), j &lt;= p + right ({@link #windowRight}), j and p lie in one {@link #chunk}, and
- * the {@linkplain AttentionInputs#mask mask} is true. Sums are in fp32, and forward gives the same
- * bits each time.
+ * the {@linkplain AttentionInputs#mask mask} is true. Sums are in fp32 unless {@link #precision}
+ * allows less, and forward gives the same bits each time.
  *
  * <p>Options are checked with the tensors, before anything runs. Messages use the C names, such as
  * {@code window_left}.
@@ -41,6 +43,8 @@ public final class Attention {
     DROPOUT(FlashAttn.FLASHATTN_DROPOUT),
     SEED(FlashAttn.FLASHATTN_DROPOUT),
     OFFSET(FlashAttn.FLASHATTN_DROPOUT),
+    SCALE_BLOCK(FlashAttn.FLASHATTN_SCALE_BLOCK),
+    PRECISION(FlashAttn.FLASHATTN_PRECISION),
     BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
     // Its bit belongs in backward's struct, and not in forward's.
     DETERMINISTIC(0);
@@ -62,6 +66,8 @@ public final class Attention {
         case DROPOUT -> args.dropout((Double) value);
         case SEED -> args.seed((Long) value);
         case OFFSET -> args.offset((Long) value);
+        case SCALE_BLOCK -> args.scale_block((Integer) value);
+        case PRECISION -> args.precision(((Precision) value).code());
         case BATCH_INVARIANT, DETERMINISTIC -> args;
       };
     }
@@ -167,6 +173,32 @@ public final class Attention {
     return with(Option.DROPOUT, share).with(Option.SEED, seed).with(Option.OFFSET, offset);
   }
 
+  /**
+   * {@return this attention with leave to trade accuracy for speed} The inputs and the output stay
+   * 16-bit; any quantised copies are made in the stream's workspace.
+   *
+   * <p>Where the back end has no such kernel, or that kernel does not take the call, attention is
+   * exact. {@link #explain} names the kernel.
+   *
+   * @param precision any but {@link Precision#EXACT} needs an FP16 or BF16 q, and is refused by
+   *     backward
+   */
+  public Attention precision(Precision precision) {
+    boolean exact = requireNonNull(precision, "precision is null") == Precision.EXACT;
+    return with(Option.PRECISION, exact ? null : precision);
+  }
+
+  /**
+   * {@return this attention with a scale for each block of an 8-bit q's and k's tokens}
+   *
+   * @param tokens a positive multiple of 64. Blocks count from each sequence's first token, and
+   *     must cover the longest
+   * @see AttentionInputs#queryQuantization
+   */
+  public Attention scaleBlock(int tokens) {
+    return with(Option.SCALE_BLOCK, tokens);
+  }
+
   /** {@return this attention with backward giving the same bits each time} Forward always does. */
   public Attention deterministic() {
     return with(Option.DETERMINISTIC, true);
@@ -200,7 +232,7 @@ public final class Attention {
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read
-   * @return packed tensors, freed when the result or the stream is closed
+   * @return packed tensors, freed when the result or the stream is closed. An 8-bit q gives BF16
    * @throws DeviceOutOfMemoryException if there is no room for the outputs
    */
   public AttentionResult forward(DeviceStream stream, AttentionInputs inputs) {
@@ -346,9 +378,10 @@ public final class Attention {
     args.options(options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0);
   }
 
+  /** A null value unsets the option. */
   private Attention with(Option option, Object value) {
     Map<Option, Object> more = new EnumMap<>(options);
-    more.put(option, value);
+    more.compute(option, (same, old) -> value);
     return new Attention(causal, more);
   }
 }

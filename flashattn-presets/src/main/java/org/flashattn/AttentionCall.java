@@ -62,7 +62,7 @@ final class AttentionCall {
     shape[shape.length - 1] = inputs.valueSize();
     AttentionResult result =
         AttentionResult.of(
-            allocations.tensor(q.type(), shape),
+            allocations.tensor(q.type().isEightBitOperand() ? DataType.BF16 : q.type(), shape),
             allocations.tensor(DataType.FP32, q.layout().select(-1, 0).shape()));
     into(result).run(plan);
     return result;

@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import static java.util.Objects.requireNonNull;
+
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.flashattn_attention_args;
 
@@ -24,7 +26,11 @@ public final class AttentionInputs {
    * <p>D and Dv are 1 to 576. Hq is a multiple of Hk, and query head h reads key head h / (Hq /
    * Hk).
    *
-   * @param q [B, Sq, Hq, D], or [tokens, Hq, D] with {@link #queryOffsets}; FP16, BF16 or FP32
+   * <p>In 8-bit attention q and k are both INT8, or each E4M3 or E5M2, and v is any of the three.
+   * The output is FP16 or BF16, and there is no backward.
+   *
+   * @param q [B, Sq, Hq, D], or [tokens, Hq, D] with {@link #queryOffsets}; FP16, BF16, FP32 or
+   *     8-bit
    * @param k [B, Sk, Hk, D]; [tokens, Hk, D] with {@link #keyOffsets}; or [pages, page size, Hk, D]
    *     with {@link #pageTable}. Of q's type or an 8-bit one
    * @param v as k, with Dv last
@@ -73,6 +79,24 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with a scale for an 8-bit q other than 1}
+   *
+   * <p>With an 8-bit q there are no zero points, and the scales of all three tensors belong to
+   * sequences, even if the tensors are ragged or paged. They are [B, blocks, H, 1] for q and k, and
+   * [B, 1, H, Dv] for v, with 1 on any axis. More than one block takes {@link
+   * Attention#scaleBlock}.
+   *
+   * @param quantization what the stored queries stand for, as a {@link Quantizer} gives it
+   */
+  public AttentionInputs queryQuantization(Quantization quantization) {
+    if (requireNonNull(quantization, "quantization is null").zero().isPresent()) {
+      throw new IllegalArgumentException(
+          "q's quantization has a zero point; expected only q_scale");
+    }
+    return with(Slot.Q_SCALE, quantization.scale());
+  }
+
+  /**
    * {@return these inputs with a scale for a quantised k other than 1}
    *
    * @param quantization what the stored keys stand for
@@ -113,9 +137,9 @@ public final class AttentionInputs {
   /**
    * {@return these inputs with a number added to each score, after the softcap} It has no gradient.
    *
-   * @param bias [B, Hq, Sq, Sk], of q's type or {@link DataType#FP32}; an axis of 1 is broadcast.
-   *     Queries and keys count from their sequence's first. Where lengths are on the device, Sq or
-   *     Sk is any number that no sequence exceeds. Negative infinity hides a key
+   * @param bias [B, Hq, Sq, Sk], of the output's type or {@link DataType#FP32}; an axis of 1 is
+   *     broadcast. Queries and keys count from their sequence's first. Where lengths are on the
+   *     device, Sq or Sk is any number that no sequence exceeds. Negative infinity hides a key
    */
   public AttentionInputs bias(Tensor bias) {
     return with(Slot.BIAS, bias);
@@ -159,6 +183,7 @@ public final class AttentionInputs {
         .cu_k(slots.input(Slot.CU_K, operands))
         .k_len(slots.input(Slot.K_LEN, operands))
         .page_table(slots.input(Slot.PAGE_TABLE, operands))
+        .q_scale(slots.input(Slot.Q_SCALE, operands))
         .k_scale(slots.input(Slot.K_SCALE, operands))
         .k_zero(slots.input(Slot.K_ZERO, operands))
         .v_scale(slots.input(Slot.V_SCALE, operands))

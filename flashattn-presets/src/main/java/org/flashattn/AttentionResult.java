@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.flashattn_attention_args;
 import org.flashattn.peer.flashattn_backward_args;
+import org.flashattn.peer.flashattn_merge_args;
 
 /**
  * The tensors that attention writes, or their gradients. A call writes an optional one if there is
@@ -23,7 +24,7 @@ public final class AttentionResult implements AutoCloseable {
   /**
    * {@return a result without the log-sum-exp}
    *
-   * @param output of q's type and shape, but with Dv last
+   * @param output of q's shape, but with Dv last; of q's type, or FP16 or BF16 if that has 8 bits
    */
   public static AttentionResult of(Tensor output) {
     return new AttentionResult(
@@ -33,7 +34,7 @@ public final class AttentionResult implements AutoCloseable {
   /**
    * {@return a result with the log-sum-exp, which backward needs}
    *
-   * @param output of q's type and shape, but with Dv last
+   * @param output as for {@link #of(Tensor)}
    * @param lse {@link DataType#FP32}, of q's shape without the last axis
    */
   public static AttentionResult of(Tensor output, Tensor lse) {
@@ -53,8 +54,8 @@ public final class AttentionResult implements AutoCloseable {
   /**
    * {@return this result with room for every probability} It needs the log-sum-exp too.
    *
-   * @param probs [B, Hq, Sq, Sk] of q's type. Where lengths are on the device, Sq or Sk is any
-   *     number that no sequence exceeds
+   * @param probs [B, Hq, Sq, Sk] of the output's type. Where lengths are on the device, Sq or Sk is
+   *     any number that no sequence exceeds
    */
   public AttentionResult withProbabilities(Tensor probs) {
     return new AttentionResult(slots.with(Slot.PROBS, probs));
@@ -121,6 +122,21 @@ public final class AttentionResult implements AutoCloseable {
   /** As what backward reads of forward's work. */
   void describeAsInput(flashattn_attention_args args, Operands operands) {
     args.out(slots.input(Slot.OUT, operands)).lse(slots.input(Slot.LSE, operands));
+  }
+
+  /** Returns the tensors, for an operation that writes only the output and the log-sum-exp. */
+  Slots withoutExtras(String operation) {
+    if (slots.has(Slot.ROW_MAX) || slots.has(Slot.PROBS)) {
+      throw new IllegalArgumentException(
+          "into has room for %s, which %s does not write; expected only out and lse"
+              .formatted(slots.has(Slot.PROBS) ? "probs" : "row_max and row_sum", operation));
+    }
+    return slots;
+  }
+
+  /** As what a merge reads. */
+  void describeAsParts(flashattn_merge_args args, Operands operands) {
+    args.outs(operands.input("outs", output())).lses(operands.input("lses", slots.get(Slot.LSE)));
   }
 
   /** As the gradient that backward starts from. */

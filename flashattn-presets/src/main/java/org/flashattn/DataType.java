@@ -5,8 +5,8 @@ import org.flashattn.peer.FlashAttn;
 /**
  * The type of a tensor's elements.
  *
- * <p>The 8-bit numbers are for caches, with a {@link Quantization}. {@link Append} converts to
- * them; a copy takes them only to their own type.
+ * <p>The 8-bit numbers are for caches and 8-bit attention, with a {@link Quantization}. {@link
+ * Append} and {@link Quantizer} convert to them; a copy takes them only to their own type.
  */
 public enum DataType {
   /** IEEE 754 single precision. */
@@ -65,6 +65,11 @@ public enum DataType {
   /** Whether attention computes in this type. */
   boolean isFloating() {
     return this == FP32 || this == FP16 || this == BF16;
+  }
+
+  /** Whether 8-bit attention takes this type. */
+  boolean isEightBitOperand() {
+    return this == INT8 || this == E4M3 || this == E5M2;
   }
 
   boolean isQuantized() {

@@ -9,6 +9,8 @@ package org.flashattn;
  * @see Attention#prepare
  * @see Attention#prepareBackward
  * @see Append#prepare
+ * @see Quantizer#prepare
+ * @see Softmax#prepare
  */
 public final class PreparedCall implements AutoCloseable {
   private final Operands operands;

@@ -5,13 +5,15 @@ import static java.util.Objects.requireNonNull;
 import java.util.Optional;
 
 /**
- * What the numbers in a quantised cache mean: a stored u stands for (u - zero) * scale. Immutable.
+ * What the numbers in a quantised tensor mean: a stored u stands for (u - zero) * scale. Immutable.
  *
  * <p>The scale and the zero point are {@link DataType#FP32} tensors of the cache's rank, on its
  * device. Each axis is 1 or as long as the cache's, the last one counted in channels: [1, 1, 1, 1]
  * for the whole tensor, [1, 1, H, 1] for each head, [1, 1, H, D] for each head and channel, or the
  * cache's shape with 1 last for each token and head. Messages call them {@code k_scale}, {@code
  * k_zero}, {@code v_scale} and {@code v_zero}.
+ *
+ * <p>8-bit attention has other shapes: see {@link AttentionInputs#queryQuantization}.
  */
 public final class Quantization {
   private final Tensor scale;
