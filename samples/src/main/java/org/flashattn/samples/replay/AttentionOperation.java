@@ -4,10 +4,13 @@ import static org.flashattn.samples.replay.Request.BOOLEANS;
 import static org.flashattn.samples.replay.Request.FLOATS;
 import static org.flashattn.samples.replay.Request.FP32;
 import static org.flashattn.samples.replay.Request.INTEGERS;
+import static org.flashattn.samples.replay.Request.QUERIES;
 
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.HashMap;
+import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import org.flashattn.Attention;
@@ -16,6 +19,8 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
+import org.flashattn.Quantization;
 import org.flashattn.Tensor;
 import org.flashattn.samples.replay.Request.Input;
 
@@ -34,7 +39,7 @@ final class AttentionOperation implements Operation {
   private final Layout layout;
 
   AttentionOperation(Request request) {
-    q = request.tensor("q", FLOATS);
+    q = request.tensor("q", QUERIES);
     cache = Cache.of(request);
     extras = new Extras<>(request);
     sequences =
@@ -43,6 +48,8 @@ final class AttentionOperation implements Operation {
             extras.take("cu_k", INTEGERS, AttentionInputs::keyOffsets),
             extras.take("k_len", INTEGERS, AttentionInputs::keyLengths),
             extras.take("page_table", INTEGERS, AttentionInputs::pageTable));
+    extras.take(
+        "q_scale", FP32, (inputs, scale) -> inputs.queryQuantization(Quantization.of(scale)));
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
     extras.take("alibi", FP32, AttentionInputs::alibi);
@@ -66,9 +73,17 @@ final class AttentionOperation implements Operation {
     attention = request.integer("window_right").map(attention::windowRight).orElse(attention);
     attention = request.smallInteger("chunk").map(attention::chunk).orElse(attention);
     attention = request.number("softcap").map(attention::softcap).orElse(attention);
+    attention = request.smallInteger("scale_block").map(attention::scaleBlock).orElse(attention);
+    attention = attention.precision(takePrecision(request));
     attention = takeDropout(request, attention);
     attention = request.flag("deterministic") ? attention.deterministic() : attention;
     return request.flag("batch_invariant") ? attention.batchInvariant() : attention;
+  }
+
+  private static Precision takePrecision(Request request) {
+    String name =
+        request.choice("precision", List.of("exact", "fp16", "int8", "fp8")).orElse("exact");
+    return Precision.valueOf(name.toUpperCase(Locale.ROOT));
   }
 
   private static Attention takeDropout(Request request, Attention attention) {
@@ -111,9 +126,9 @@ final class AttentionOperation implements Operation {
     long[] shape = queries.shape();
     long[] rows = Arrays.copyOf(shape, shape.length - 1);
     shape[rows.length] = values.size(-1) * (values.type() == DataType.UINT4X2 ? 2 : 1);
+    DataType type = queries.type().bits() == Byte.SIZE ? DataType.BF16 : queries.type();
     AttentionResult result =
-        AttentionResult.of(
-            stream.tensor(queries.type(), shape), stream.tensor(DataType.FP32, rows));
+        AttentionResult.of(stream.tensor(type, shape), stream.tensor(DataType.FP32, rows));
     if (statistics) {
       result =
           result.withStatistics(
@@ -121,7 +136,7 @@ final class AttentionOperation implements Operation {
     }
     if (probabilities) {
       long[] scores = sequences.shapeOfScores(stream, queries, keys);
-      result = result.withProbabilities(stream.tensor(queries.type(), scores));
+      result = result.withProbabilities(stream.tensor(type, scores));
     }
     return result;
   }

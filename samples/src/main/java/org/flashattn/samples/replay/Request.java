@@ -25,6 +25,14 @@ final class Request {
   static final List<ElementType> FLOATS =
       List.of(ElementType.F16, ElementType.BF16, ElementType.F32);
   static final List<ElementType> FP32 = List.of(ElementType.F32);
+  static final List<ElementType> QUERIES =
+      List.of(
+          ElementType.F16,
+          ElementType.BF16,
+          ElementType.F32,
+          ElementType.I8,
+          ElementType.F8_E4M3,
+          ElementType.F8_E5M2);
   static final List<ElementType> CACHED =
       List.of(
           ElementType.F16,
