@@ -35,6 +35,7 @@ GPU_ROUNDS, PAUSE_SECONDS, BURST_MS = 3, 0.1, 20
 CPU_ROUNDS, CPU_ROUND_SECONDS = 5, 0.4
 GEMM, GEMM_SIZE = "cpu gemm", 1024
 READ, READ_FLOATS = "cpu read", 2**25
+INEXACT = r"(?:precision-\w+|fp8|int8) "  # How the name of a row with less precision starts.
 GPU_PEERS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
 UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of it does in 1 ms.
 
@@ -198,6 +199,11 @@ def gpu_rows() -> Iterator[Row]:
         calls = partial(backward_calls, shape, "bfloat16", **GPU_PEERS)
         yield Row(f"bwd {shape}", BACKWARD_WORK * shape.flops, calls, calls_per_graph=NO_GRAPH)
 
+    for shape in grid:
+        if shape.length == 4096 and shape.head_size < 256:
+            calls = partial(dense_calls, shape, "float16", **GPU_PEERS)
+            yield Row(f"fwd {shape} fp16", shape.flops, calls)
+
     for option, causal, graphed in (("bias", False, CALLS_PER_GRAPH), ("dropout", True, NO_GRAPH)):
         shape = Shape(8, 4096, 16, 16, 128, causal)
         calls = partial(option_calls, shape, option)
@@ -346,8 +352,8 @@ def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:
 def compare(ours: Path, theirs: Path) -> None:
     """Prints our speed over each peer's, and on the CPU over the chip's limit.
 
-    Where the peers lack an option or a type of cache, their plain bf16 row stands in. The
-    means keep backward and the sm80 back end apart.
+    Where the peers lack an option, a precision or a type of cache, their plain row stands in. The
+    means keep backward, each precision and the sm80 back end apart.
     """
     our_rows = read_rows(ours, {"flops", "bytes"}, "bench --json")
     peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
@@ -355,7 +361,8 @@ def compare(ours: Path, theirs: Path) -> None:
     for row in our_rows:
         same = row["name"].removeprefix("sm80 ")
         plain = re.sub(r" (softcap|alibi|deterministic|paged16|e4m3|uint8|uint4)(?= )", "", same)
-        family = "".join(re.findall(r"sm80 |bwd ", row["name"]))
+        plain = re.sub(f"^{INEXACT}", "fwd ", plain)
+        family = "".join(re.findall(f"sm80 |bwd |{INEXACT}", row["name"]))
         peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
         limit, work = (GEMM, row["flops"]) if "flops" in row else (READ, row["bytes"])
         if limit in peers and plain.startswith("cpu "):

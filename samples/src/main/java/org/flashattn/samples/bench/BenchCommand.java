@@ -52,7 +52,8 @@ public final class BenchCommand implements Callable<Integer> {
   @Option(
       names = "--recorded",
       paramLabel = "FILE",
-      description = "A safetensors file with a model's q, k and v, for the 'recorded' row.")
+      description =
+          "A safetensors file with a model's q, k and v, for the 'recorded' and 'recorded-precision' rows.")
   private Path recorded;
 
   @Option(names = "--list", description = "List the rows of every device, and time nothing.")
@@ -99,11 +100,15 @@ public final class BenchCommand implements Callable<Integer> {
     rows.addAll(BackwardRows.grid());
     rows.add(BackwardRows.deterministic());
     rows.addAll(CacheRows.gpu());
+    rows.addAll(PrecisionRows.eightBit());
+    rows.addAll(PrecisionRows.fp16());
     rows.add(RecordedRow.of(recorded));
+    rows.addAll(RecordedRow.precisions(recorded));
     rows.add(LaunchRow.row());
     rows.add(LongPromptRow.row());
     ForwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
     BackwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
+    PrecisionRows.fp16().forEach(row -> rows.add(row.on(Backend.SM80)));
     rows.addAll(ForwardRows.cpu());
     rows.addAll(BackwardRows.cpu());
     rows.addAll(CacheRows.cpu());
@@ -119,16 +124,13 @@ public final class BenchCommand implements Callable<Integer> {
               ? "those rows need a GPU, and the device is the CPU; 'info' lists the devices"
               : "those rows are for the CPU; add --device cpu");
     }
-    if (recorded != null && rows.stream().noneMatch(row -> row.group().equals(RecordedRow.GROUP))) {
+    if (recorded != null && rows.stream().noneMatch(RecordedRow::needsFile)) {
       throw new IllegalArgumentException(
-          "--recorded is only for the recorded row, which "
-              + (device.isCpu() ? "needs a GPU" : "no filter matches"));
+          "--recorded is only for the recorded rows, and "
+              + (device.isCpu() ? "each needs a GPU" : "no filter matches them"));
     }
     if (recorded == null) {
-      skip(
-          rows,
-          row -> row.group().equals(RecordedRow.GROUP),
-          "the recorded row needs --recorded FILE");
+      skip(rows, RecordedRow::needsFile, "a recorded row needs --recorded FILE");
     }
     for (Backend backend :
         rows.stream().flatMap(row -> row.backend().stream()).distinct().toList()) {

@@ -2,11 +2,14 @@ package org.flashattn.samples.bench;
 
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
 import org.flashattn.Tensor;
 import org.flashattn.samples.cli.Text;
+import org.flashattn.samples.layer.Deviation;
 import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
@@ -17,7 +20,7 @@ import org.flashattn.samples.safetensors.SafetensorsReader;
  * logits have a wider range than random ones, which must not slow a kernel down.
  */
 final class RecordedRow {
-  static final String GROUP = "recorded";
+  private static final String GROUP = "recorded";
 
   /** The recording of the published figures, which names the row when there is no file. */
   private static final LayerShape PUBLISHED = LayerShape.dense(1, 1024, 3, 1, 64, Mask.CAUSAL);
@@ -30,7 +33,42 @@ final class RecordedRow {
     return Row.gpu(
         GROUP,
         "fwd recorded " + shape.label(),
-        trial -> trial.forward(load(file, shape, trial.stream())));
+        trial -> trial.forward(load(file, shape, DataType.BF16, trial.stream())));
+  }
+
+  /** Rows that report each precision's error on the recording, however large it is. */
+  static List<Row> precisions(Path file) {
+    LayerShape one = file == null ? PUBLISHED : shapeOf(file);
+    List<Row> rows = new ArrayList<>();
+    for (Precision precision : Precision.values()) {
+      DataType type = precision == Precision.FP16 ? DataType.FP16 : DataType.BF16;
+      String name = "precision-" + Text.name(precision) + " recorded " + repeated(one).label();
+      rows.add(
+          Row.gpu(
+              GROUP + "-precision",
+              type == DataType.FP16 ? name + " fp16" : name,
+              trial -> {
+                Layer layer = load(file, repeated(one), type, trial.stream());
+                return trial.forward(
+                    layer,
+                    layer.prepare(precision),
+                    () -> report(trial, layer.deviation(one.queryHeads())));
+              }));
+    }
+    return rows;
+  }
+
+  static boolean needsFile(Row row) {
+    return row.group().startsWith(GROUP);
+  }
+
+  private static double report(Trial trial, Deviation deviation) {
+    trial.note("worst_head_error", deviation.worstHead());
+    trial.remark(
+        Text.format(
+            "error %.3f%%, worst head %.3f%%",
+            100 * deviation.overall(), 100 * deviation.worstHead()));
+    return deviation.overall();
   }
 
   private static LayerShape shapeOf(Path path) {
@@ -70,8 +108,9 @@ final class RecordedRow {
         one.mask());
   }
 
-  static Layer load(Path path, LayerShape shape, DeviceStream stream) throws IOException {
-    Layer layer = Layer.allocate(stream, shape, DataType.BF16);
+  static Layer load(Path path, LayerShape shape, DataType type, DeviceStream stream)
+      throws IOException {
+    Layer layer = Layer.allocate(stream, shape, type);
     try (SafetensorsReader file = SafetensorsReader.open(path)) {
       tile(layer.q(), file.load("q", stream));
       tile(layer.k(), file.load("k", stream));

@@ -59,13 +59,17 @@ final class Trial implements AutoCloseable {
     call.run();
     note("kernel", call.plan().kernel());
     note("error", layerCheck.getAsDouble());
-    call.plan().fallbackReason().ifPresent(reason -> remark = "not tuned: " + reason);
+    call.plan().fallbackReason().ifPresent(reason -> remark("not tuned: " + reason));
   }
 
   /** Checks a layer, and returns the usual timer for it. */
   DoubleSupplier forward(Layer layer) {
-    PreparedCall call = layer.prepare();
-    check(layer::check, call);
+    return forward(layer, layer.prepare(), layer::check);
+  }
+
+  /** As {@link #forward(Layer)}, with another call on the layer and another check. */
+  DoubleSupplier forward(Layer layer, PreparedCall call, DoubleSupplier layerCheck) {
+    check(layerCheck, call);
     return timer(List.of(call), Work.flops(layer.shape().flops()), CALLS_PER_GRAPH);
   }
 
@@ -118,9 +122,9 @@ final class Trial implements AutoCloseable {
     figures.put(field, value);
   }
 
-  /** Sets the words at the end of the row's line in the table. */
+  /** Adds words to the end of the row's line in the table. */
   void remark(String text) {
-    remark = text;
+    remark = remark.isEmpty() ? text : remark + "; " + text;
   }
 
   void onClose(Runnable release) {

@@ -7,7 +7,10 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
 import org.flashattn.PreparedCall;
+import org.flashattn.Quantizer;
+import org.flashattn.QuantizerResult;
 import org.flashattn.Tensor;
 
 /**
@@ -71,7 +74,30 @@ public record Layer(
 
   /** Prepares the forward call, which writes {@link #out}. */
   public PreparedCall prepare() {
-    return attention().prepare(stream, inputs(), AttentionResult.of(out));
+    return prepare(Precision.EXACT);
+  }
+
+  /** As {@link #prepare()}, with leave to be less accurate. */
+  public PreparedCall prepare(Precision precision) {
+    return attention().precision(precision).prepare(stream, inputs(), AttentionResult.of(out));
+  }
+
+  /**
+   * Quantises a dense layer's inputs now, to the types of an 8-bit precision and with a scale for
+   * each sequence and head. Prepares the forward call on the codes.
+   */
+  public PreparedCall prepareQuantised(Precision precision) {
+    Quantizer fp8 = Quantizer.perHead(DataType.E4M3);
+    Quantizer forScores = precision == Precision.INT8 ? Quantizer.perHead(DataType.INT8) : fp8;
+    QuantizerResult queries = forScores.quantize(stream, q);
+    QuantizerResult keys = forScores.quantize(stream, k);
+    QuantizerResult values = fp8.quantize(stream, v);
+    AttentionInputs inputs =
+        inputs(queries.codes(), keys.codes(), values.codes())
+            .queryQuantization(queries.quantization())
+            .keyQuantization(keys.quantization())
+            .valueQuantization(values.quantization());
+    return attention().prepare(stream, inputs, AttentionResult.of(out));
   }
 
   Attention attention() {
@@ -79,7 +105,12 @@ public record Layer(
   }
 
   AttentionInputs inputs() {
-    AttentionInputs inputs = scoring.addTo(AttentionInputs.of(q, k, v), stream, shape.queryHeads());
+    return inputs(q, k, v);
+  }
+
+  private AttentionInputs inputs(Tensor queries, Tensor keys, Tensor values) {
+    AttentionInputs inputs =
+        scoring.addTo(AttentionInputs.of(queries, keys, values), stream, shape.queryHeads());
     if (shape.isRagged()) {
       int[] starts = shape.offsets();
       Tensor offsets = stream.tensor(DataType.INT32, starts.length).copyFrom(starts);
@@ -95,8 +126,22 @@ public record Layer(
    * @throws IllegalStateException if that is more than rounding explains
    */
   public double check() {
+    return check(Precision.EXACT);
+  }
+
+  /** As {@link #check()}, allowing what a precision loses on random inputs. */
+  public double check(Precision precision) {
+    return sampledCheck().largestError(precision);
+  }
+
+  /** Measures the output of the first sequence's first heads against plain attention in fp64. */
+  public Deviation deviation(int heads) {
+    return sampledCheck().deviation(heads);
+  }
+
+  private SampledCheck sampledCheck() {
     stream.synchronize();
-    return new SampledCheck(shape, scoring, bias, q, out, this::head).largestError();
+    return new SampledCheck(shape, scoring, bias, q, out, this::head);
   }
 
   private SampledCheck.Head head(int sequence, int keyHead) {

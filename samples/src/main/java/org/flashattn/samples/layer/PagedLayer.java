@@ -10,6 +10,7 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
 import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
 
@@ -68,7 +69,7 @@ public final class PagedLayer {
   public double check() {
     stream.synchronize();
     return new SampledCheck(shape, Scoring.PLAIN, Optional.empty(), q, out, this::head)
-        .largestError();
+        .largestError(Precision.EXACT);
   }
 
   private SampledCheck.Head head(int sequence, int keyHead) {

@@ -4,6 +4,7 @@ import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
+import org.flashattn.Precision;
 import org.flashattn.Tensor;
 
 /** Holds a few rows of a layer's output against the definition of attention, computed in fp64. */
@@ -16,6 +17,9 @@ final class SampledCheck {
   interface Heads {
     Head read(int sequence, int keyHead);
   }
+
+  /** Multiply-adds beyond which {@link #deviation} samples the queries. */
+  private static final double MEASURING_BUDGET = 2e9;
 
   private final LayerShape shape;
   private final Scoring scoring;
@@ -41,15 +45,47 @@ final class SampledCheck {
   }
 
   /** Checks the batch's first head, its last, and one at random. */
-  double largestError() {
+  double largestError(Precision precision) {
     int sequences = shape.lengths().size();
     int heads = shape.queryHeads();
-    double ends = Math.max(checkHead(0, 0), checkHead(sequences - 1, heads - 1));
-    return Math.max(ends, checkHead(random.nextInt(sequences), random.nextInt(heads)));
+    double ends =
+        Math.max(checkHead(0, 0, precision), checkHead(sequences - 1, heads - 1, precision));
+    return Math.max(ends, checkHead(random.nextInt(sequences), random.nextInt(heads), precision));
+  }
+
+  /** Measures the first sequence's first heads, on evenly spaced queries if it is long. */
+  Deviation deviation(int heads) {
+    int length = shape.lengths().get(0);
+    double work = (double) length * length * heads * shape.headSize();
+    int step = (int) Math.min(Math.ceil(work / MEASURING_BUDGET), length);
+    double errors = 0;
+    double values = Double.MIN_NORMAL;
+    double worst = 0;
+    for (int head = 0; head < heads; head++) {
+      Head keyHead = keyHeads.read(0, head / (shape.queryHeads() / shape.keyHeads()));
+      double headErrors = 0;
+      double headValues = Double.MIN_NORMAL;
+      for (int row = step / 2; row < length; row += step) {
+        float[] query = shape.headOf(q, 0, head).select(0, row).toFloatArray();
+        float[] actual = shape.headOf(out, 0, head).select(0, row).toFloatArray();
+        double[] expected = attend(query, 0, head, row, keyHead);
+        for (int d = 0; d < expected.length; d++) {
+          headErrors += (actual[d] - expected[d]) * (actual[d] - expected[d]);
+          headValues += expected[d] * expected[d];
+        }
+      }
+      worst = Math.max(worst, Math.sqrt(headErrors / headValues));
+      errors += headErrors;
+      values += headValues;
+    }
+    if (!Double.isFinite(worst)) {
+      throw new IllegalStateException("the output, or an input in " + q.type() + ", is not finite");
+    }
+    return new Deviation(Math.sqrt(errors / values), worst);
   }
 
   /** Checks a head's first query, its last, and two at random. */
-  private double checkHead(int sequence, int head) {
+  private double checkHead(int sequence, int head, Precision precision) {
     Head keyHead = keyHeads.read(sequence, head / (shape.queryHeads() / shape.keyHeads()));
     Tensor queries = shape.headOf(q, sequence, head);
     Tensor outputs = shape.headOf(out, sequence, head);
@@ -61,7 +97,7 @@ final class SampledCheck {
       float[] query = queries.select(0, row).toFloatArray();
       double[] expected = attend(query, sequence, head, length - rows + row, keyHead);
       String name = "query " + row + " of head " + head + " of sequence " + sequence;
-      double error = Tolerance.check(name, outputs.select(0, row), expected, 0);
+      double error = Tolerance.check(name, outputs.select(0, row), expected, 0, precision);
       largest = Math.max(largest, error);
     }
     return largest;

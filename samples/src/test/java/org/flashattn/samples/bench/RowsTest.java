@@ -9,6 +9,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.Run;
@@ -83,7 +84,9 @@ class RowsTest {
             .floats("v", new float[] {7, 8}, 1, 2, 1, 1)
             .save(folder.resolve("recording"));
     try (DeviceStream stream = device.newStream()) {
-      Layer layer = RecordedRow.load(file, LayerShape.dense(2, 2, 4, 2, 1, Mask.CAUSAL), stream);
+      Layer layer =
+          RecordedRow.load(
+              file, LayerShape.dense(2, 2, 4, 2, 1, Mask.CAUSAL), DataType.BF16, stream);
       assertThat(layer.q().select(0, 1).toFloatArray()).containsExactly(1, 2, 1, 2, 3, 4, 3, 4);
       assertThat(layer.v().toFloatArray()).containsExactly(7, 7, 8, 8, 7, 7, 8, 8);
     }
