@@ -6,6 +6,7 @@
 #include "core/copy.h"
 #include "core/quantize.h"
 #include "core/sized.h"
+#include "core/softmax.h"
 #include "cpu/backend.h"
 
 namespace fa = flashattn;
@@ -191,5 +192,73 @@ int32_t flashattn_quantize(flashattn_stream* stream, const flashattn_quantize_ar
   return fa::guarded(error, [&] {
     fa::run_quantize(required("stream", stream), fa::read_sized("args", args),
                      checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_softmax_plan(flashattn_stream* stream, const flashattn_softmax_args* args,
+                               flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_softmax(flashattn_stream* stream, const flashattn_softmax_args* args,
+                          void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
+                    checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_softmax_extend_plan(flashattn_stream* stream,
+                                      const flashattn_softmax_extend_args* args,
+                                      flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_softmax_extend(flashattn_stream* stream,
+                                 const flashattn_softmax_extend_args* args, void* workspace,
+                                 uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
+                    checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_softmax_matmul_plan(flashattn_stream* stream,
+                                      const flashattn_softmax_matmul_args* args,
+                                      flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_softmax_matmul(flashattn_stream* stream,
+                                 const flashattn_softmax_matmul_args* args, void* workspace,
+                                 uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
+                    checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_merge_plan(flashattn_stream* stream, const flashattn_merge_args* args,
+                             flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_merge(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_merge(flashattn_stream* stream, const flashattn_merge_args* args, void* workspace,
+                        uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_merge(required("stream", stream), fa::read_sized("args", args),
+                  checked_workspace(workspace, workspace_bytes));
   });
 }

@@ -1,6 +1,8 @@
 #include "core/arguments.h"
 
+#include <cfloat>
 #include <cinttypes>
+#include <cmath>
 
 #include "common/error.h"
 
@@ -40,6 +42,19 @@ void check_vector(const Tensor& t, Device device, Type type, int64_t length, con
   t.require_on(device);
   t.require_type(type);
   t.require_shape(1, &length, why);
+}
+
+// Kernels work with scale * log2(e), which has to be finite as well.
+float checked_scale(double scale) {
+  FA_REQUIRE(std::abs(scale) <= FLT_MAX / 2, "scale is %g; expected a finite number within +-%g",
+             scale, FLT_MAX / 2);
+  return static_cast<float>(scale);
+}
+
+int64_t checked_diagonal(int64_t diagonal) {
+  FA_REQUIRE(-kMaxDiagonal <= diagonal && diagonal <= kMaxDiagonal,
+             "diagonal is %" PRId64 "; expected a number within +-2^40", diagonal);
+  return diagonal;
 }
 
 Options::Options(const char* operation, uint64_t bits, uint64_t known) : bits_(bits) {

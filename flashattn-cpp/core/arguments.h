@@ -19,6 +19,10 @@ std::array<int64_t, 4> shape_ending_in(const Tensor& t, int64_t last);
 // Checks a vector, if it is present.
 void check_vector(const Tensor& t, Device device, Type type, int64_t length, const char* why);
 
+// These return an option's value if it is within its limits.
+float checked_scale(double scale);
+int64_t checked_diagonal(int64_t diagonal);
+
 // An operation's option bits, of which it knows each one that is set.
 class Options {
  public:

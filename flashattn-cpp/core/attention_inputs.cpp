@@ -100,11 +100,7 @@ Precision read_precision(int64_t precision, Type q) {
 }
 
 void read_options(const flashattn_attention_args& args, const Options& options, Attention& a) {
-  // Kernels work with scale * log2(e), which has to be finite as well.
-  const double scale = options.has(FLASHATTN_SCALE) ? args.scale : 1 / std::sqrt(a.head_size);
-  FA_REQUIRE(std::abs(scale) <= FLT_MAX / 2, "scale is %g; expected a finite number within +-%g",
-             scale, FLT_MAX / 2);
-  a.scale = static_cast<float>(scale);
+  a.scale = checked_scale(options.has(FLASHATTN_SCALE) ? args.scale : 1 / std::sqrt(a.head_size));
 
   if (options.has(FLASHATTN_SOFTCAP)) {
     FA_REQUIRE(FLT_MIN <= args.softcap && args.softcap <= FLT_MAX / 2,
@@ -115,9 +111,7 @@ void read_options(const flashattn_attention_args& args, const Options& options, 
   a.batch_invariant = options.has(FLASHATTN_BATCH_INVARIANT);
 
   a.has_diagonal = options.has(FLASHATTN_DIAGONAL);
-  a.diagonal = a.has_diagonal ? args.diagonal : 0;
-  FA_REQUIRE(-kMaxDiagonal <= a.diagonal && a.diagonal <= kMaxDiagonal,
-             "diagonal is %" PRId64 "; expected a number within +-2^40", a.diagonal);
+  a.diagonal = a.has_diagonal ? checked_diagonal(args.diagonal) : 0;
   a.window_left = read_window("window_left", options.has(FLASHATTN_WINDOW_LEFT), args.window_left);
   a.window_right =
       read_window("window_right", options.has(FLASHATTN_WINDOW_RIGHT), args.window_right);

@@ -75,6 +75,12 @@ Backend make_backend() {
   table.append.bind<append>();
   table.plan_quantize.bind<plan_quantize>();
   table.quantize.bind<quantize>();
+  table.plan_softmax.bind<plan_softmax>();
+  table.softmax.bind<softmax>();
+  table.plan_softmax_matmul.bind<plan_softmax_matmul>();
+  table.softmax_matmul.bind<softmax_matmul>();
+  table.plan_merge.bind<plan_merge>();
+  table.merge.bind<merge>();
   return table;
 }
 

@@ -5,6 +5,7 @@
 
 #include "common/backward.h"
 #include "common/sequence.h"
+#include "common/softmax.h"
 
 namespace flashattn::cpu {
 
@@ -44,6 +45,9 @@ FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
 FA_INLINE bool has_terms(const Attention& a) {
   return a.bias.data != nullptr || a.mask.data != nullptr;
 }
+
+// An odd number of cache lines, so that a column of a tile falls into every set of the cache.
+FA_INLINE int pitch_of(int channels) { return (ceil_div(channels, kMaxLanes) | 1) * kMaxLanes; }
 
 // The parts of a thread's scratch memory, in floats from its start. It is the same for every
 // instruction set, so that a plan outlives a change of kernels.
@@ -148,6 +152,25 @@ FA_INLINE float& number_of(const Rows& rows, int batch, int token, int head) {
   return static_cast<float*>(rows.data)[rows.offset(batch, token, head)];
 }
 
+// The fp32 memory for a piece of a softmax's row is a multiple of this many floats.
+inline constexpr int kPieceStep = 4 * kMaxLanes;
+
+struct PieceTotals {
+  float max;  // of the scores times the sign of the scale
+  float sum;  // of the weights, which are 1 at the maximum
+};
+
+// As Block, for the product of a softmax with values. Its scratch memory holds a tile of values and
+// then the rows' outputs.
+struct ScoreBlock {
+  static constexpr int kMaxRows = 256;
+
+  int batch;
+  int k_head;
+  int64_t first_row;
+  int rows;
+};
+
 struct Kernels {
   int panel_rows;
   // `next` is the thread's next block, to prefetch; null if it is not known.
@@ -162,6 +185,11 @@ struct Kernels {
   // Merges `count` partial results that follow each other, in order, and writes out and lse.
   void (*merge)(const Attention&, const Bundle&, const DecodeLayout&, const float* partials,
                 int count);
+  void (*softmax_matmul)(const SoftmaxMatmul&, const ScoreBlock&, float* scratch);
+  PieceTotals (*weigh_piece)(const Strip& scores, float scale, float* weights);
+  // These two work on whole vectors of their fp32 arrays, and the first overwrites `from`.
+  void (*write_scaled)(const Strip& to, float* from, float factor);
+  void (*add_scaled)(float* sums, const float* from, int count, float factor);
   // Convert floating-point numbers to and from packed fp32.
   void (*read)(const Strip& from, float* to);
   void (*write)(const Strip& to, const float* from);

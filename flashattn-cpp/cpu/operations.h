@@ -18,4 +18,13 @@ void append(const Queue& queue, const Append& a);
 void plan_quantize(const Queue& queue, const Quantize& z, flashattn_plan& plan);
 void quantize(const Queue& queue, const Quantize& z, Workspace workspace);
 
+void plan_softmax(const Queue& queue, const RowSoftmax& s, flashattn_plan& plan);
+void softmax(const Queue& queue, const RowSoftmax& s, Workspace workspace);
+
+void plan_softmax_matmul(const Queue& queue, const SoftmaxMatmul& m, flashattn_plan& plan);
+void softmax_matmul(const Queue& queue, const SoftmaxMatmul& m, Workspace workspace);
+
+void plan_merge(const Queue& queue, const Merge& m, flashattn_plan& plan);
+void merge(const Queue& queue, const Merge& m, Workspace workspace);
+
 }  // namespace flashattn::cpu

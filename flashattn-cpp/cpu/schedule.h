@@ -70,10 +70,6 @@ inline int reserve(ScratchLayout& layout, int64_t floats) {
 
 // The parts that forward and backward have in common.
 inline ScratchLayout lay_out_tile(const Attention& a) {
-  // An odd number of cache lines, so that a column of a tile falls into every set of the cache.
-  const auto pitch_of = [](int channels) {
-    return (ceil_div(channels, kMaxLanes) | 1) * kMaxLanes;
-  };
   const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
   ScratchLayout layout{};
   layout.head_size = round_up(a.head_size, kMaxLanes);

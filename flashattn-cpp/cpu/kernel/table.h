@@ -6,6 +6,7 @@
 #include "cpu/kernel/forward.h"
 #include "cpu/kernel/probs.h"
 #include "cpu/kernel/quantize.h"
+#include "cpu/kernel/softmax_matmul.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -19,6 +20,10 @@ constexpr Kernels table() noexcept {
           backward,
           decode,
           merge,
+          softmax_matmul,
+          weigh_piece,
+          write_scaled,
+          add_scaled,
           [](const Strip& from, float* to) { read_row(from, to); },
           [](const Strip& to, const float* from) { write_row(to, from); },
           measure,
