@@ -1,6 +1,6 @@
 # The entries of kForwardShapes and of kBackwardShapes: all, and those that have featured kernels.
-set(Forward_false 0 1 2 3 4 5 6)
-set(Forward_true 1 4 6)
+set(Forward_false 0 1 2 3 4 5)
+set(Forward_true 1 3 5)
 set(Backward_false 0 1 2 3 4 5)
 set(Backward_true 1 3 4 5)
 

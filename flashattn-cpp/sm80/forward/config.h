@@ -38,10 +38,9 @@ struct ForwardShape {
 // A call takes the first that suits it and the card. CMakeLists.txt builds each for both 16-bit
 // types.
 inline constexpr ForwardShape kForwardShapes[] = {
-    {32, 32, 4, 32, 64, 2, true, 3},          {64, 64, 4, 32, 64, 2, true, 2, true},
-    {128, 128, 4, 32, 64, 2, false, 2},       {128, 128, 4, 32, 64, 1, false, 2},
-    {128, 128, 4, 32, 32, 1, false, 2, true}, {192, 128, 8, 16, 64, 2, true, 1},
-    {256, 256, 8, 16, 32, 2, true, 1, true},
+    {32, 32, 4, 32, 64, 2, true, 3},    {64, 64, 4, 32, 64, 2, true, 2, true},
+    {128, 128, 4, 32, 64, 1, false, 2}, {128, 128, 4, 32, 32, 1, false, 2, true},
+    {192, 128, 8, 16, 64, 2, true, 1},  {256, 256, 8, 16, 32, 2, true, 1, true},
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 

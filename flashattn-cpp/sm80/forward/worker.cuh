@@ -12,11 +12,7 @@ template <class Config>
 class ForwardWorker {
  public:
   FA_DEVICE ForwardWorker(const ForwardParams& params, ForwardShared<Config>& shared)
-      : params_(params),
-        a_(params.a),
-        shared_(shared),
-        job_(shared.job),
-        first_row_(cuda::warp_index() * kSlabs * kWarpRows) {}
+      : params_(params), a_(params.a), shared_(shared), job_(shared.job) {}
 
   FA_DEVICE void run() {
     for (int quick_end = Config::kFeatured ? 0 : cuda::uniform(job_.quick.end);; quick_end = 0) {
@@ -56,7 +52,7 @@ class ForwardWorker {
 
   // Updates the softmax's reference and rescales the output, so that nothing can overflow.
   FA_DEVICE void careful_step() {
-    const Range queries = job_.queries(first_row_, kSlabs * kWarpRows);
+    const Range queries = job_.queries(first_row(), kSlabs * kWarpRows);
     const Range any = job_.sequence.keys_of_any(queries);
     const Range all = job_.sequence.keys_of_all(queries);
     const bool seen = cuda::uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
@@ -68,11 +64,11 @@ class ForwardWorker {
     if (seen) {
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        make_scores(scores[slab], first_row_ + slab * kWarpRows, masked);
+        make_scores(scores[slab], first_row() + slab * kWarpRows, masked);
         softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
         if (Config::kFeatured && a_.dropout) {
           cuda::drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.batch, job_.head),
-                             job_.first_query + first_row_ + slab * kWarpRows, key_);
+                             job_.first_query + first_row() + slab * kWarpRows, key_);
         }
       }
       multiply_values(scores);
@@ -86,28 +82,48 @@ class ForwardWorker {
     await_keys();
     multiply_keys(scores);
     await_values();
+    if constexpr (kType == Type::kFp16) {
+      weigh_within_fp16(scores);
+      multiply_values(scores);
+    } else {
+      // A square at a time, so that few weights wait for their sum in fp32.
+      const auto weights = [&](int slab, int step) {
+        Fragment<16> square;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) square.x[i] = scores[slab].x[8 * step + i];
+        float added[2];
+        weigh(slab, square, added);
+        return round_square<kType>(square, 0);
+      };
+      multiply<kType, kBlockKeys>(out_, weights, value_operand());
+    }
+    advance();
+  }
+
+  // Turns products into weights, and adds them to their rows' sums.
+  template <int kColumns>
+  FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
+    softmax_[slab].shift(products, params_.scale_log2);
+    cuda::Softmax::exponentiate(products, added);
+    softmax_[slab].sum[0] += added[0];
+    softmax_[slab].sum[1] += added[1];
+  }
+
+  FA_DEVICE void weigh_within_fp16(Scores (&scores)[kSlabs]) {
     float added[kSlabs][2];
     float most = 0;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      softmax_[slab].shift(scores[slab], params_.scale_log2);
-      cuda::Softmax::exponentiate(scores[slab], added[slab]);
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        softmax_[slab].sum[r] += added[slab][r];
-        most = fmaxf(most, added[slab][r]);
-      }
+      weigh(slab, scores[slab], added[slab]);
+      most = fmaxf(most, fmaxf(added[slab][0], added[slab][1]));
     }
-    if (kType == Type::kFp16 && __any_sync(cuda::kAllLanes, most > cuda::kLargestFp16Weight)) {
+    if (!__any_sync(cuda::kAllLanes, most > cuda::kLargestFp16Weight)) return;
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        softmax_[slab]
-            .lower_weights(scores[slab], added[slab], cuda::kLargestFp16Weight)
-            .apply(out_[slab]);
-      }
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      softmax_[slab]
+          .lower_weights(scores[slab], added[slab], cuda::kLargestFp16Weight)
+          .apply(out_[slab]);
     }
-    multiply_values(scores);
-    advance();
   }
 
   // Turns the products of the 16 queries from `row` on into scores.
@@ -156,7 +172,7 @@ class ForwardWorker {
   FA_DEVICE void multiply_values(const Scores (&weights)[kSlabs]) {
     multiply<kType, kBlockKeys>(
         out_, [&](int slab, int step) { return round_square<kType>(weights[slab], step); },
-        right<Over::kRows>(shared_.stages[stage_].v, lane()));
+        value_operand());
   }
 
   FA_DEVICE void load_first() {
@@ -242,7 +258,7 @@ class ForwardWorker {
   }
 
   FA_DEVICE void store(int slab) {
-    const int query = job_.first_query + first_row_ + slab * kWarpRows;
+    const int query = job_.first_query + first_row() + slab * kWarpRows;
     const int token = job_.sequence.q_start + query;
     const int rows = job_.sequence.q_len - query;
 #pragma unroll
@@ -265,18 +281,28 @@ class ForwardWorker {
                                 a_.out.token_stride, rows, a_.value_size);
   }
 
-  FA_DEVICE auto query_operand() const {
-    return left<Over::kColumns>(shared_.queries.tile, lane(), first_row_);
+  FA_DEVICE auto value_operand() const {
+    return right<Over::kRows>(shared_.stages[stage_].v, lane());
   }
 
-  // Unlike lane_index, it lets addresses be made once, ahead of the loop.
-  FA_DEVICE static int lane() { return static_cast<int>(threadIdx.x % cuda::kLanes); }
+  FA_DEVICE auto query_operand() const {
+    return left<Over::kColumns>(shared_.queries.tile, lane(), first_row());
+  }
+
+  // The warp's, in the tile. It is made afresh, so as not to wait in a register.
+  FA_DEVICE static int first_row() {
+    return static_cast<int>(cuda::thread_index() / cuda::kLanes * kSlabs * kWarpRows);
+  }
+
+  // Heads up to 128 leave the registers to make addresses once, ahead of the loop.
+  FA_DEVICE static int lane() {
+    return kHeadSize <= 128 ? static_cast<int>(threadIdx.x % cuda::kLanes) : cuda::lane_index();
+  }
 
   const ForwardParams& params_;
   const Attention& a_;
   ForwardShared<Config>& shared_;
   const QueryJob& job_;
-  const int first_row_;  // of the tile
 
   int key_;  // the first of the current block
   int end_;  // of the keys that the tile sees
