@@ -51,7 +51,7 @@ class BadCacheArgumentsTest {
       }
       refused(stream, rig.inputsWith(rig.q, stream.tensor(BF16, rig.k.shape()), rig.v), "k_scale");
       refused(stream, rig.inputsWith(rig.q, stream.tensor(UINT4X2, rig.k.shape()), rig.v), "128");
-      refused(stream, rig.inputsWith(stream.tensor(INT8, rig.q.shape()), rig.k, rig.v), "q ");
+      refused(stream, rig.inputsWith(stream.tensor(UINT8, rig.q.shape()), rig.k, rig.v), "q ");
       rig.runAndVerify();
     }
   }

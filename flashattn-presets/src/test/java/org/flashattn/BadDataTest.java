@@ -186,25 +186,35 @@ class BadDataTest {
       Function<Rig, Tensor> entryOf,
       int... nearMisses) {
     for (DataType type : TYPES) {
-      try (DeviceStream stream = target.open()) {
-        Rig rig = new Rig(stream, problem.type(type));
-        Tensor entry = entryOf.apply(rig);
-        int[] right = entry.toIntArray();
-        for (int[] values :
-            List.of(nearMisses, new int[] {-1, Integer.MIN_VALUE, Integer.MAX_VALUE})) {
-          for (int value : values) {
-            rig.poison();
-            entry.copyFrom(new int[] {value});
-            rig.call.run();
-            badArgument(stream::synchronize, name);
-            stream.check();
-            rig.verify();
-          }
+      corruptOnce(target, problem.type(type), name, entryOf, nearMisses);
+    }
+  }
+
+  /** As {@link #corrupt}, in the problem's own type. */
+  static void corruptOnce(
+      Target target,
+      Problem problem,
+      String name,
+      Function<Rig, Tensor> entryOf,
+      int... nearMisses) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, problem);
+      Tensor entry = entryOf.apply(rig);
+      int[] right = entry.toIntArray();
+      for (int[] values :
+          List.of(nearMisses, new int[] {-1, Integer.MIN_VALUE, Integer.MAX_VALUE})) {
+        for (int value : values) {
+          rig.poison();
+          entry.copyFrom(new int[] {value});
+          rig.call.run();
+          badArgument(stream::synchronize, name);
+          stream.check();
+          rig.verify();
         }
-        entry.copyFrom(right);
-        rig.poison();
-        rig.runAndVerify();
       }
+      entry.copyFrom(right);
+      rig.poison();
+      rig.runAndVerify();
     }
   }
 }

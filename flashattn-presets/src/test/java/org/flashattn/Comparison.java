@@ -27,9 +27,18 @@ final class Comparison {
   private final double elementRoundings;
   private final double vectorRoundings;
   private final double lseSlack;
+  private final double scoreError;
+
+  /** Null for an exact kernel. */
+  private final Approximation approximation;
 
   /** The context begins each failure's message. */
   Comparison(Workload workload, String context) {
+    this(workload, context, null);
+  }
+
+  Comparison(Workload workload, String context, Approximation approximation) {
+    this.approximation = approximation;
     this.workload = workload;
     this.context = context;
     problem = workload.problem;
@@ -40,7 +49,9 @@ final class Comparison {
     vectorRoundings = quantised ? 3 : 1.5;
     // A GPU's tanh is approximate.
     double tanhSlack = problem.softcap == null ? 0 : 1e-3 * problem.softcap;
-    lseSlack = quantised ? 12 * roundoff : 3e-4 + tanhSlack;
+    double exactSlack = quantised ? 12 * roundoff : 3e-4 + tanhSlack;
+    lseSlack = approximation == null ? exactSlack : approximation.lseSlack();
+    scoreError = approximation == null ? 4e-6 : Approximation.SCORE_ERROR;
   }
 
   /** Checks a result that holds both tensors. */
@@ -51,6 +62,10 @@ final class Comparison {
   }
 
   void output(float[] out) {
+    if (approximation != null) {
+      approximation.output(workload, out, context);
+      return;
+    }
     Reference reference = workload.reference();
     double floor = 1e-3 * reference.largestMagnitude;
     Mismatches wrong = new Mismatches("out", "sequence", "query", "head", "channel");
@@ -86,11 +101,11 @@ final class Comparison {
   }
 
   void lse(float[] lse) {
-    statistic("lse", lse, row -> row.lse, 4e-6);
+    statistic("lse", lse, row -> row.lse, scoreError);
   }
 
   void statistics(float[] rowMax, float[] rowSum) {
-    statistic("row_max", rowMax, row -> row.max, 4e-6);
+    statistic("row_max", rowMax, row -> row.max, scoreError);
     statistic("row_sum", rowSum, row -> row.sum, lseSlack);
   }
 

@@ -121,6 +121,15 @@ final class Problem {
   CacheFormat keyFormat;
 
   CacheFormat valueFormat;
+
+  /** Null unless q has 8 bits. {@link #type} is then the output's. */
+  EightBit eightBit;
+
+  Precision precision = Precision.EXACT;
+
+  /** A tighter bound than the usual on each row of an inexact kernel; or null. */
+  Double rowError;
+
   boolean batchInvariant;
   boolean hasLse = true;
   boolean hasStatistics;
@@ -304,6 +313,21 @@ final class Problem {
     return cache(CacheFormat.of(type, scales), CacheFormat.of(type, scales));
   }
 
+  Problem eightBit(EightBit format) {
+    eightBit = format;
+    return note(format.toString());
+  }
+
+  Problem precision(Precision precision) {
+    this.precision = precision;
+    return this;
+  }
+
+  Problem rowError(double relative) {
+    rowError = relative;
+    return this;
+  }
+
   Problem withoutLse() {
     hasLse = false;
     return note("no lse");
@@ -385,6 +409,10 @@ final class Problem {
     if (dropout != null) {
       attention = attention.dropout(dropout.share(), dropout.seed(), dropout.offset());
     }
+    if (eightBit != null && eightBit.block() > 0) {
+      attention = attention.scaleBlock(eightBit.block());
+    }
+    attention = attention.precision(precision);
     attention = deterministic ? attention.deterministic() : attention;
     attention = batchInvariant ? attention.batchInvariant() : attention;
     return right == null ? attention : attention.windowRight(right);

@@ -25,8 +25,9 @@ final class Rig {
   final Tensor pageTable;
 
   /** Null without scales. */
-  final Quantization keyQuantization;
+  final Quantization queryQuantization;
 
+  final Quantization keyQuantization;
   final Quantization valueQuantization;
 
   /** Each null unless the problem has it. */
@@ -67,6 +68,7 @@ final class Rig {
     q = buffers.get(0).view(raggedQueries);
     k = buffers.get(1).view(problem.keys.isRagged());
     v = buffers.get(2).view(problem.keys.isRagged());
+    queryQuantization = quantization(workload.q);
     keyQuantization = quantization(workload.k);
     valueQuantization = quantization(workload.v);
     Paging paging = workload.paging;
@@ -140,7 +142,7 @@ final class Rig {
 
   /** Waits for the stream, and checks all outputs and their guard zones. */
   void verify() {
-    Comparison comparison = new Comparison(workload, toString());
+    Comparison comparison = new Comparison(workload, toString(), Approximation.of(this));
     float[] output = output();
     comparison.coverage("out", output, problem.valueSize);
     comparison.output(output);
@@ -160,6 +162,15 @@ final class Rig {
       comparison.probabilities(probabilities.read(this + ": probs"));
     }
     if (problem.mustBeTuned) {
+      requireTuned();
+    }
+  }
+
+  private void requireTuned() {
+    boolean quantises = problem.precision == Precision.INT8 || problem.precision == Precision.FP8;
+    if (stream.device().backend() == Backend.SM90 && (quantises || problem.eightBit != null)) {
+      assertThat(call.plan().kernel()).as("%s", this).contains(Approximation.KERNEL);
+    } else if (problem.eightBit == null) {
       assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
     }
   }
@@ -181,6 +192,9 @@ final class Rig {
 
   private Placed place(Workload.Input input, int number) {
     Arrangement arrangement = problem.arrangements.get(number);
+    if (input.codes != null) {
+      return new Placed(stream, input.codes.type, input.shape, arrangement).fill(input.codes.bytes);
+    }
     if (input.quantised == null) {
       return new Placed(stream, problem.type, input.shape, arrangement).fill(input.data);
     }
@@ -191,6 +205,9 @@ final class Rig {
   }
 
   private Quantization quantization(Workload.Input input) {
+    if (input.codes != null) {
+      return input.codes.upload(stream);
+    }
     return input.quantised == null ? null : input.quantised.upload(stream, problem.keys.isRagged());
   }
 
@@ -229,6 +246,7 @@ final class Rig {
   AttentionInputs inputsWith(Tensor queries, Tensor keys, Tensor values) {
     AttentionInputs all = AttentionInputs.of(queries, keys, values);
     all = queryOffsets == null ? all : all.queryOffsets(queryOffsets);
+    all = queryQuantization == null ? all : all.queryQuantization(queryQuantization);
     all = keyQuantization == null ? all : all.keyQuantization(keyQuantization);
     all = valueQuantization == null ? all : all.valueQuantization(valueQuantization);
     all = problem.alibi ? all.alibi(perHead(problem::slope)) : all;

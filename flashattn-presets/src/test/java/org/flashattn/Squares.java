@@ -25,12 +25,23 @@ final class Squares {
 
   /** Nothing if the relative error is within the limit. */
   Optional<String> report(String name, double limit, double negligible) {
-    double length = Math.max(Math.sqrt(values), 0.05 * Math.sqrt(magnitudes));
-    double error = Math.sqrt(errors);
-    return error > limit * length + negligible * Math.sqrt(count)
+    return exceeds(limit, negligible)
         ? Optional.of(
             "%s has a relative error of %.3g; expected at most %.3g"
-                .formatted(name, error / length, limit))
+                .formatted(name, relativeError(), limit))
         : Optional.empty();
+  }
+
+  boolean exceeds(double limit, double negligible) {
+    return Double.isNaN(errors)
+        || Math.sqrt(errors) > limit * length() + negligible * Math.sqrt(count);
+  }
+
+  double relativeError() {
+    return Math.sqrt(errors) / length();
+  }
+
+  private double length() {
+    return Math.max(Math.sqrt(values), 0.05 * Math.sqrt(magnitudes));
   }
 }

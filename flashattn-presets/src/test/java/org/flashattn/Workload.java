@@ -46,6 +46,10 @@ final class Workload {
     q.finish(problem, problem.arrangements.get(0), null, random);
     k.finish(problem, problem.arrangements.get(1), problem.keyFormat, random);
     v.finish(problem, problem.arrangements.get(2), problem.valueFormat, random);
+    for (int which = 0; problem.eightBit != null && which < 3; which++) {
+      Input input = List.of(q, k, v).get(which);
+      input.codes = new EightBitCodes(problem.eightBit, which, input, random);
+    }
     for (Input gradient : new Input[] {dOut, dLse}) {
       if (gradient != null) {
         gradient.finish(problem, problem.gradientArrangements.get(0), null, random);
@@ -93,6 +97,9 @@ final class Workload {
 
     /** Null unless the input is quantised. */
     Quantised quantised;
+
+    /** Null unless q has 8 bits. */
+    EightBitCodes codes;
 
     private final Paging paging;
 

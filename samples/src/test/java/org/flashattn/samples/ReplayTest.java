@@ -56,6 +56,23 @@ class ReplayTest {
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
+  void takesEightBitQueriesAndAPrecision(Device device) throws IOException {
+    byte[] ones = {1, 1};
+    FileBuilder file =
+        new FileBuilder()
+            .tensor("q", "I8", ones, 1, 2, 1, 1)
+            .tensor("k", "I8", new byte[] {0, 1}, 1, 2, 1, 1)
+            .tensor("v", "I8", new byte[] {1, 5}, 1, 2, 1, 1)
+            .floats("q_scale", new float[] {(float) Math.log(3)}, 1, 1, 1, 1)
+            .option("scale_block", "64");
+    assertOutput(device, file, 4, 4);
+    Path refused = dense().option("precision", "fp8").save(folder.resolve("fp32"));
+    Run.of("replay", "--device", device, "--out", folder.resolve("refused"), refused)
+        .assertFailed(1, "precision", "fp32");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
   void hidesKeysByChunkMaskAndBias(Device device) throws IOException {
     assertOutput(device, dense().option("chunk", "2"), 2, 2, 6, 6);
     FileBuilder masked = dense().tensor("mask", "BOOL", new byte[] {1, 1, 1, 0}, 1, 1, 1, 4);

@@ -9,6 +9,7 @@ import org.flashattn.AttentionGradients;
 import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
@@ -18,6 +19,25 @@ class LayerTest {
           LayerShape.dense(2, 70, 4, 2, 64, Mask.FULL),
           LayerShape.dense(2, 70, 2, 2, 64, Mask.sliding(9)),
           new LayerShape(List.of(5, 90, 33), 4, 1, 64, Mask.CAUSAL));
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void measuresWhatQuantisationLoses(Device device) {
+    try (RandomPool pool = new RandomPool(device);
+        DeviceStream stream = device.newStream()) {
+      LayerShape shape = LayerShape.dense(2, 200, 4, 2, 64, Mask.CAUSAL);
+      Layer layer = Layer.random(stream, shape, DataType.BF16, pool);
+      layer.prepare().run();
+      assertThat(layer.deviation(4).overall()).isBetween(1e-4, 0x1p-8);
+      for (Precision precision : new Precision[] {Precision.INT8, Precision.FP8}) {
+        layer.prepareQuantised(precision).run();
+        assertThat(layer.check(precision)).isPositive();
+        assertThatIllegalStateException().isThrownBy(layer::check);
+        Deviation deviation = layer.deviation(4);
+        assertThat(deviation.overall()).isBetween(0.02, 0.08).isLessThan(deviation.worstHead());
+      }
+    }
+  }
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
