@@ -37,6 +37,7 @@ GEMM, GEMM_SIZE = "cpu gemm", 1024
 READ, READ_FLOATS = "cpu read", 2**25
 INEXACT = r"(?:precision-\w+|fp8|int8) "  # How the name of a row with less precision starts.
 GPU_PEERS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
+FLOAT_TYPES = (("fp32", "float32", 4), ("bf16", "bfloat16", 2))
 UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of it does in 1 ms.
 
 
@@ -170,6 +171,31 @@ def packed_calls(sequences: list[Shape], window: int | None = None) -> dict[str,
     return {"fa2": [call]}
 
 
+def softmax_calls(rows: int, columns: int, dtype: str) -> dict[str, list[Call]]:
+    import torch
+
+    return {"torch": [partial(torch.randn(rows, columns, dtype=getattr(torch, dtype)).softmax, -1)]}
+
+
+def softmax_matmul_calls(shape: Shape) -> dict[str, list[Call]]:
+    """Two kernels, with the probabilities stored between them."""
+    import torch
+
+    sizes = (shape.batch, shape.query_heads, shape.length)
+    scores = torch.randn(*sizes, shape.length, dtype=torch.bfloat16)
+    v = torch.randn(*sizes, shape.head_size, dtype=torch.bfloat16)
+    return {"torch": [lambda: scores.softmax(-1) @ v]}
+
+
+def softmax_rows(prefix: str, sizes: list[tuple[int, int]], product: Shape) -> Iterator[Row]:
+    for word, dtype, element_bytes in FLOAT_TYPES:
+        for rows, columns in sizes:
+            name, moved = f"{prefix} {rows}x{columns} {word}", 2 * rows * columns * element_bytes
+            yield Row(name, moved, partial(softmax_calls, rows, columns, dtype), "GB")
+    read = 2 * product.batch * product.query_heads * product.length**2
+    yield Row(f"{prefix} matmul {product}", read, partial(softmax_matmul_calls, product), "GB")
+
+
 def gemm_calls() -> dict[str, list[Call]]:
     """Whether BLAS or oneDNN is the faster depends on the chip."""
     import torch
@@ -225,11 +251,14 @@ def gpu_rows() -> Iterator[Row]:
         calls = partial(decoding_calls, shape, "bfloat16", caches, **GPU_PEERS)
         yield Row(f"decode {shape.sizes}", size, calls, "GB", DECODING_CALLS_PER_GRAPH)
 
+    sizes = [(262144, 1024), (32768, 8192), (2048, 131072), (8, 131072)]
+    yield from softmax_rows("softmax", sizes, Shape(2, 4096, 16, 16, 128, False))
+
 
 def cpu_rows() -> Iterator[Row]:
     yield Row(GEMM, 2 * GEMM_SIZE**3, gemm_calls)
     yield Row(READ, 4 * READ_FLOATS, read_calls, "GB")
-    for word, dtype, element_bytes in (("fp32", "float32", 4), ("bf16", "bfloat16", 2)):
+    for word, dtype, element_bytes in FLOAT_TYPES:
         for shape in (
             Shape(1, 2048, 8, 8, 64, True),
             Shape(1, 2048, 8, 2, 128, True),
@@ -242,6 +271,8 @@ def cpu_rows() -> Iterator[Row]:
         shape = Shape(1, 16384, 32, 8, 128, True)
         calls = partial(decoding_calls, shape, dtype, 1, torch="FLASH_ATTENTION")
         yield Row(f"cpu decode {shape.sizes} {word}", shape.cache_bytes(element_bytes), calls, "GB")
+    sizes = [(8192, 1024), (2, 2**22)]
+    yield from softmax_rows("cpu softmax", sizes, Shape(1, 1024, 8, 8, 128, False))
 
 
 class Timer:

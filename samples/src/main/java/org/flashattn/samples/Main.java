@@ -31,7 +31,8 @@ import picocli.CommandLine.UnmatchedArgumentException;
       ReplayCommand.class,
       BenchCommand.class,
       BatchingCommand.class,
-      GenerateCommand.class
+      GenerateCommand.class,
+      ShardsCommand.class
     },
     footer = {"", "Run as 'java -jar flashattn-samples.jar COMMAND'. Each command has a --help."})
 public final class Main {

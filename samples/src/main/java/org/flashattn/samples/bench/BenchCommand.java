@@ -100,6 +100,7 @@ public final class BenchCommand implements Callable<Integer> {
     rows.addAll(BackwardRows.grid());
     rows.add(BackwardRows.deterministic());
     rows.addAll(CacheRows.gpu());
+    rows.addAll(SoftmaxRows.gpu());
     rows.addAll(PrecisionRows.eightBit());
     rows.addAll(PrecisionRows.fp16());
     rows.add(RecordedRow.of(recorded));
@@ -112,6 +113,7 @@ public final class BenchCommand implements Callable<Integer> {
     rows.addAll(ForwardRows.cpu());
     rows.addAll(BackwardRows.cpu());
     rows.addAll(CacheRows.cpu());
+    rows.addAll(SoftmaxRows.cpu());
     return rows;
   }
 

@@ -38,6 +38,10 @@ final class Trial implements AutoCloseable {
     return stream;
   }
 
+  RandomPool numbers() {
+    return numbers;
+  }
+
   Layer randomLayer(LayerShape shape, DataType type) {
     return Layer.random(stream, shape, type, numbers);
   }

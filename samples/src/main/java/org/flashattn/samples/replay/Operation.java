@@ -14,7 +14,19 @@ interface Operation {
   /** Returns the operation that a file asks for, if that uses everything in the file. */
   static Operation of(Request request) {
     Map<String, Function<Request, Operation>> operations =
-        Map.of("attention", AttentionOperation::new, "append", AppendOperation::new);
+        Map.of(
+            "attention",
+            AttentionOperation::new,
+            "append",
+            AppendOperation::new,
+            "softmax",
+            SoftmaxOperations::softmax,
+            "softmax_extend",
+            SoftmaxOperations::extend,
+            "softmax_matmul",
+            SoftmaxOperations::matmul,
+            "merge",
+            SoftmaxOperations::merge);
     String name = request.choice("op", operations.keySet()).orElse("attention");
     Operation operation = operations.get(name).apply(request);
     request.refuseLeftovers(name);

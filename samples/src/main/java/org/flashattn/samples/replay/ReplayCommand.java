@@ -51,6 +51,12 @@ import picocli.CommandLine.Spec;
       "Metadata: rotary=interleaved|halves, rotary_start, dynamic_scales, cache",
       "Results:  q, k, v, k_len, and the scales if they are dynamic",
       "",
+      "Online softmax; all but merge take causal, scale and diagonal:",
+      "op=softmax         scores -> probs, lse",
+      "op=softmax_extend  old_probs, old_lse, scores -> probs, lse",
+      "op=softmax_matmul  scores, v -> out, lse",
+      "op=merge           outs, lses -> out, lse",
+      "",
       "To save a file:",
       "  safetensors.torch.save_file({'q': q, 'k': k, 'v': v}, 'layer.safetensors',",
       "                              metadata={'causal': 'True', 'layout': 'bhsd'})"
