@@ -1,0 +1,94 @@
+package org.flashattn;
+
+import static org.flashattn.Arrangement.PACKED;
+import static org.flashattn.DataType.FP32;
+import static org.flashattn.RowOutputs.input;
+import static org.flashattn.RowOutputs.withColumns;
+
+/** Runs a softmax, or extends one, and checks every number against fp64. */
+final class SoftmaxRig {
+  private final Scores scores;
+  private Arrangement from = PACKED;
+  private Arrangement to = PACKED;
+  private boolean inPlace;
+  private boolean extending;
+  private int old;
+
+  SoftmaxRig(Scores scores) {
+    this.scores = scores;
+  }
+
+  SoftmaxRig arranged(Arrangement inputs, Arrangement outputs) {
+    from = inputs;
+    to = outputs;
+    return this;
+  }
+
+  SoftmaxRig inPlace(boolean inPlace) {
+    this.inPlace = inPlace;
+    return this;
+  }
+
+  /** Every third of the old rows has seen nothing, and holds NaN. */
+  SoftmaxRig extending(int oldColumns) {
+    extending = true;
+    old = oldColumns;
+    return this;
+  }
+
+  void check(Target target) {
+    float[] oldLse = Scores.normal(1, scores.rows(), 3, FP32);
+    float[] oldProbs = Scores.normal(2, scores.rows() * old, 0.125f, scores.type);
+    for (int row = 0; row < oldLse.length; row++) {
+      boolean empty = !extending || row % 3 == 2;
+      oldLse[row] = empty ? Float.NEGATIVE_INFINITY : oldLse[row];
+      for (int i = row * old; i < (row + 1) * old; i++) {
+        oldProbs[i] = empty ? Float.NaN : Math.abs(oldProbs[i]);
+      }
+    }
+    try (DeviceStream stream = target.open()) {
+      RowOutputs outputs =
+          new RowOutputs(stream, scores.type, withColumns(scores.shape, old + scores.columns), to);
+      PreparedCall call = prepare(stream, oldProbs, oldLse, outputs);
+      call.run();
+      String context =
+          "%s after %s old columns, %s to %s, by %s"
+              .formatted(scores, old, inPlace ? "in place" : from, to, call.plan().kernel());
+      outputs.read(context);
+      for (int row = 0; row < oldLse.length; row++) {
+        double[] fresh = scores.logits(row, old);
+        double lse = Scores.normalise(fresh, oldLse[row]);
+        double[] expected = new double[old + fresh.length];
+        double share = Math.exp(oldLse[row] - lse);
+        for (int c = 0; c < old && oldLse[row] != Float.NEGATIVE_INFINITY; c++) {
+          expected[c] = oldProbs[row * old + c] * share;
+        }
+        System.arraycopy(fresh, 0, expected, old, fresh.length);
+        outputs.expect(row, expected, expected, 1, lse);
+      }
+      outputs.requireRight(context);
+    }
+  }
+
+  private PreparedCall prepare(
+      DeviceStream stream, float[] oldProbs, float[] oldLse, RowOutputs outputs) {
+    Tensor probs = outputs.numbers();
+    SoftmaxResult into = SoftmaxResult.of(probs, outputs.lse());
+    Tensor fresh = place(stream, probs.slice(-1, old, probs.size(-1)), scores.withNanHidden(old));
+    if (!extending) {
+      return scores.options().prepare(stream, fresh, into);
+    }
+    Tensor lse =
+        inPlace
+            ? outputs.lse().copyFrom(oldLse)
+            : input(stream, FP32, withColumns(scores.shape, 1), from, oldLse).select(-1, 0);
+    SoftmaxResult before = SoftmaxResult.of(place(stream, probs.slice(-1, 0, old), oldProbs), lse);
+    return scores.options().prepareExtend(stream, before, fresh, into);
+  }
+
+  private Tensor place(DeviceStream stream, Tensor output, float[] values) {
+    return inPlace
+        ? output.copyFrom(values)
+        : input(stream, scores.type, output.shape(), from, values);
+  }
+}
