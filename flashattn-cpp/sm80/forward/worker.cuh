@@ -294,9 +294,10 @@ class ForwardWorker {
     return static_cast<int>(cuda::thread_index() / cuda::kLanes * kSlabs * kWarpRows);
   }
 
-  // Heads up to 128 leave the registers to make addresses once, ahead of the loop.
+  // Addresses are made once, ahead of the loop, in the shapes where that spills no register.
   FA_DEVICE static int lane() {
-    return kHeadSize <= 128 ? static_cast<int>(threadIdx.x % cuda::kLanes) : cuda::lane_index();
+    constexpr bool kHoisted = kHeadSize <= 128 && kBlockKeys == 64;
+    return kHoisted ? static_cast<int>(threadIdx.x % cuda::kLanes) : cuda::lane_index();
   }
 
   const ForwardParams& params_;
