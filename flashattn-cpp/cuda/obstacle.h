@@ -22,6 +22,7 @@ inline constexpr int kLargestTunedHead = 256;
 // What all tuned kernels ask of the type and the head sizes.
 inline Obstacle size_obstacle(const Attention& a) {
   if (a.q.type == Type::kFp32) return {"the type", "is fp32, not fp16 or bf16"};
+  if (is_quantised(a.q.type)) return {"q", "has 8 bits, which no tuned kernel of this GPU takes"};
   if (greater(a.head_size, a.value_size) > kLargestTunedHead)
     return {"the head size", "is over 256"};
   if (a.head_size % 8 != 0 || a.value_size % 8 != 0) {

@@ -1,5 +1,7 @@
 #include "cuda/decode/decode.h"
 #include "cuda/general.h"
+#include "cuda/precision.h"
+#include "cuda/quantize/quantize.h"
 #include "cuda/routing.h"
 
 namespace flashattn::cuda {
@@ -11,15 +13,21 @@ struct Route {
   Obstacle obstacle;     // if there is one, the general kernel takes all
   int decoded = 0;       // the sequences with up to this many queries are decoded
   bool forward = false;  // whether there may be longer ones
+  // Whether the 8-bit kernel takes all instead, after the quantisation that `precision` allows.
+  bool eight_bit = false;
 };
 
 Route route(const Attention& a) {
+  if (is_quantised(a.q.type) && tuned_kernels().eight_bit_obstacle != nullptr) {
+    return {tuned_kernels().eight_bit_obstacle(a), 0, false, true};
+  }
   const Obstacle not_decoded = decode_obstacle(a);
   const int few = most_decoded_queries(a);
   const bool quantised = is_quantised(a.k.type) || is_quantised(a.v.type);
   // Without a cache, ragged sequences are prompts, and short ones are not worth two more launches.
   const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
   if (decodes && a.q_tokens <= few) return {{}, few};
+  if (!decodes && quantizes_first(a)) return {{}, 0, false, true};
   const Obstacle not_forward = tuned_kernels().forward_obstacle(a);
   if (not_forward && quantised) return {not_decoded, kMaxTokens};
   return {not_forward, decodes ? few : 0, true};
@@ -36,6 +44,10 @@ void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan
     explain(taken.obstacle, plan);
     return plan_general(queue, a, plan);
   }
+  if (taken.eight_bit) {
+    if (is_quantised(a.q.type)) return tuned_kernels().plan_eight_bit(queue, a, plan);
+    return plan_quantized(queue, a, plan);
+  }
   if (taken.forward) tuned_kernels().plan_forward(queue, a, plan);
   if (taken.decoded > 0) plan_decode(queue, a, taken.decoded, plan);
 }
@@ -46,6 +58,8 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   const Route taken = route(a);
   if (taken.obstacle) {
     run_general(queue, a, workspace);
+  } else if (taken.eight_bit) {
+    (is_quantised(a.q.type) ? tuned.run_eight_bit : run_quantized)(queue, a, workspace);
   } else {
     if (taken.forward && taken.decoded > 0) {
       require_workspace(workspace, tuned.forward_workspace(queue, a));
@@ -78,6 +92,8 @@ const Backend* plugin_backend() {
     backend.attention.bind<attention>();
     backend.plan_backward.bind<plan_backward>();
     backend.backward.bind<backward>();
+    backend.plan_quantize.bind<plan_quantize>();
+    backend.quantize.bind<quantize>();
     return backend;
   }();
   return &table;

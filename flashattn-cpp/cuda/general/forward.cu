@@ -24,6 +24,34 @@ struct CachedTokens {
   }
 };
 
+// Likewise with the scales of 8-bit attention, if any. `first` counts from the sequence's first
+// token.
+struct ScaledTokens : CachedTokens {
+  const BlockScales& scales;
+  int batch;
+  int first;
+
+  FA_DEVICE float read(int token, int channel) const {
+    return CachedTokens::read(token, channel) * scales.at(batch, first + token, head, channel);
+  }
+};
+
+// Like Tokens, for queries of any type.
+struct Queries {
+  const Attention& a;
+  int batch;
+  int start;  // of the sequence
+  int first;
+  int count;
+  int head;
+  int channels;
+
+  FA_DEVICE float read(int token, int channel) const {
+    return load_cached(a.q, {}, {batch, start + first + token}, head, channel) *
+           a.q_scales.at(batch, first + token, head);
+  }
+};
+
 // The softmax of one query so far.
 struct RunningRow {
   float top = -kInfinity;
@@ -57,7 +85,8 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   const Range keys = sequence.keys_of_any(queries);
   const int first_token = sequence.q_start + queries.begin;
   const int k_head = id.head / a.group();
-  const Tokens q(a.q, id.batch, first_token, queries.size(), id.head, a.head_size);
+  const Queries q{a,       id.batch,   sequence.q_start, queries.begin, queries.size(),
+                  id.head, a.head_size};
   const Scoring scoring(a, sequence, id.batch, id.head);
   RunningRow softmax[kOwnRows];
   Share sums[kSpans] = {};
@@ -73,7 +102,10 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
     __syncthreads();
     Share x = {};
     panels.add_products(x, q,
-                        CachedTokens{a.k, a.k_quantisation, slots, count, k_head, a.head_size});
+                        ScaledTokens{{a.k, a.k_quantisation, slots, count, k_head, a.head_size},
+                                     a.k_scales,
+                                     id.batch,
+                                     first_key});
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       const int query = queries.begin + own_row(r);
@@ -92,7 +124,10 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
       }
     }
     panels.add_weighted(sums, x,
-                        CachedTokens{a.v, a.v_quantisation, slots, count, k_head, a.value_size});
+                        ScaledTokens{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
+                                     a.v_scales,
+                                     id.batch,
+                                     first_key});
   }
 
   const Tokens out(a.out, id.batch, first_token, queries.size(), id.head, a.value_size);

@@ -45,8 +45,11 @@ FA_DEVICE void multiply_scalars(const Attention& a, const Operands& at, Products
 #pragma unroll
     for (int row = 0; row < kWarpRows; ++row) {
       if (row >= at.queries) break;
-      sums[row] =
-          fmaf(load_float(a.q.data, a.q.type, first + row * a.q.token_stride), k, sums[row]);
+      const int64_t index = first + row * a.q.token_stride;
+      const float q = is_quantised(a.q.type)
+                          ? from_code(a.q.type, static_cast<const uint8_t*>(a.q.data)[index])
+                          : load_float(a.q.data, a.q.type, index);
+      sums[row] = fmaf(q, k, sums[row]);
     }
   }
 #pragma unroll
@@ -127,10 +130,12 @@ FA_DEVICE void write_part(const Attention& a, bool tensor_cores, int b, int head
   const bool has_row = lane < queries.size();
   const Range own_keys = has_row ? sequence.keys_of(queries.begin + lane) : Range{0, 0};
   const float own_lse = has_row ? row_value(a.lse, b, first_token + lane, head) : 0.0F;
+  const float own_scale = has_row ? a.q_scales.at(b, queries.begin + lane, head) : 0.0F;
 
   for (int first_key = columns.begin; first_key < columns.end; first_key += kLanes) {
     const int key = first_key + lane;
     const bool wanted = keys.contains(key);
+    const float key_scale = wanted ? a.k_scales.at(b, key, head / a.group()) : 0.0F;
     if (__any_sync(kAllLanes, wanted)) {
       const Slot slot = wanted ? a.pages.slot(b, sequence.k_start + key) : Slot{};
       multiply(a, tensor_cores,
@@ -143,8 +148,9 @@ FA_DEVICE void write_part(const Attention& a, bool tensor_cores, int b, int head
       const Range visible{__shfl_sync(kAllLanes, own_keys.begin, row),
                           __shfl_sync(kAllLanes, own_keys.end, row)};
       const float lse = __shfl_sync(kAllLanes, own_lse, row);
+      const float scale = __shfl_sync(kAllLanes, own_scale, row) * key_scale;
       const Score x =
-          visible.contains(key) ? scoring.score(query, key, products[row][lane]) : Score{};
+          visible.contains(key) ? scoring.score(query, key, products[row][lane] * scale) : Score{};
       float p = 0;
       if (!x.hidden()) p = copysignf(x.probability(lse), scoring.drops(query, key) ? -1.0F : 1.0F);
       if (key < columns.end) {
@@ -173,7 +179,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, kBlocksPerMultiprocessor)
 }
 
 bool suits_tensor_cores(const Attention& a) {
-  return a.q.type != Type::kFp32 && a.k.type == a.q.type && a.head_size % 8 == 0 &&
+  return bytes_of(a.q.type) == 2 && a.k.type == a.q.type && a.head_size % 8 == 0 &&
          alignment_obstacle(a.q) == nullptr && alignment_obstacle(a.k) == nullptr;
 }
 
