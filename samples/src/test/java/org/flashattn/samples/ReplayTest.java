@@ -153,6 +153,33 @@ class ReplayTest {
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
+  void runsEachOperationOfOnlineSoftmax(Device device) throws IOException {
+    float[] scores = {0, 1};
+    float ln3 = (float) Math.log(3);
+    FileBuilder product =
+        new FileBuilder()
+            .option("op", "softmax_matmul")
+            .option("scale", String.valueOf(ln3))
+            .floats("scores", scores, 1, 1, 1, 2)
+            .floats("v", new float[] {1, 5}, 1, 2, 1, 1);
+    assertOutput(device, product, 4);
+    FileBuilder merge =
+        new FileBuilder()
+            .option("op", "merge")
+            .floats("outs", new float[] {1, 5}, 2, 1)
+            .floats("lses", new float[] {0, ln3}, 2);
+    assertOutput(device, merge, 4);
+
+    FileBuilder rows = new FileBuilder().floats("scores", scores, 1, 2).option("causal", "True");
+    replay(device, rows.option("op", "softmax").option("diagonal", "0"));
+    assertResult("probs", 1, 0);
+    rows.floats("old_probs", new float[] {1}, 1, 1).floats("old_lse", new float[] {ln3}, 1);
+    replay(device, rows.option("op", "softmax_extend").option("diagonal", "1"));
+    assertResult("probs", 0.75f, 0.25f, 0);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
   void appendsWithRotaryEmbedding(Device device) throws IOException {
     FileBuilder file = new FileBuilder().option("op", "append").longs("k_len", 1);
     for (String name : new String[] {"q", "k_new", "v_new"}) {

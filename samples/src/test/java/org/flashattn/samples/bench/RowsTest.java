@@ -17,6 +17,7 @@ import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
 import org.flashattn.samples.layer.RandomPool;
+import org.flashattn.samples.layer.SoftmaxLayer;
 import org.flashattn.samples.safetensors.FileBuilder;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -72,6 +73,21 @@ class RowsTest {
             .save(folder.resolve("recording"));
     Run.of("bench", "--device", device, "--recorded", file, "decode", "cpu-decode")
         .assertFailed(1, "--recorded", device.isCpu() ? "needs a GPU" : "no filter matches");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void softmaxLayersPassTheirChecks(Device device) {
+    try (RandomPool numbers = new RandomPool(device);
+        DeviceStream stream = device.newStream()) {
+      for (SoftmaxLayer layer :
+          List.of(
+              SoftmaxLayer.rows(stream, 9, 1001, DataType.BF16, numbers),
+              SoftmaxLayer.matmul(stream, 2, 40, 3, 16, numbers))) {
+        layer.call().run();
+        assertThat(layer.check()).isPositive().isLessThan(0x1p-7);
+      }
+    }
   }
 
   @ParameterizedTest
