@@ -11,8 +11,16 @@ foreach(type Bf16 Fp16)
       "Type::k${type}, ${pass}, false" "Type::k${type}, ${pass}, true")
   endforeach()
 endforeach()
+foreach(shape RANGE 3)
+  flashattn_instantiate(kernels fp16_sums_${shape} sm90/forward/kernel.cuh Forward
+    "Type::kFp16, ${shape}, Features::kFp16Sums")
+endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
   "Type::kBf16, 4, Features::kSoftcapAndAlibi" "Type::kBf16, 4, Features::kAll")
+foreach(size 64 128 256)
+  flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit ${size})
+endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu tensor_map.cu backward/backward.cu forward/forward.cu ${kernels})
+  SOURCES plugin.cu tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
+    forward/forward.cu ${kernels})

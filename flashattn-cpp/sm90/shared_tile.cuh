@@ -1,4 +1,5 @@
 // A matrix of 16-bit numbers in shared memory, in the layout that TMA writes and wgmma reads.
+// 8-bit numbers go in pairs.
 #pragma once
 
 #include <cute/arch/copy_sm75.hpp>
@@ -9,6 +10,8 @@
 #include "sm90/tensor_map.h"
 
 namespace flashattn::sm90 {
+
+inline constexpr int kWarpgroupRows = 64;
 
 // Panels of 64 columns lie one after another. A panel's rows are 128 bytes, with their 16-byte
 // groups swizzled so that eight rows of one group fall into different banks.

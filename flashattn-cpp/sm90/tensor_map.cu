@@ -17,11 +17,12 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
   static const auto encode = FA_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   const int64_t steps[] = {rows.token_stride, rows.head_stride, rows.batch_stride};
   const int counts[] = {extents.tokens, extents.heads, extents.batch};
-  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(extents.channels)};
+  const int bytes = bytes_of(rows.type);
+  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(extents.channels * bytes / 2)};
   cuuint64_t byte_strides[3];
   for (int axis = 0; axis < 3; ++axis) {
     sizes[axis + 1] = steps[axis] != 0 ? counts[axis] : 1;
-    byte_strides[axis] = 2 * (steps[axis] != 0 ? steps[axis] : extents.channels);
+    byte_strides[axis] = steps[axis] != 0 ? bytes * steps[axis] : 16;
   }
   const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_tokens), 1, 1};
   const cuuint32_t every[] = {1, 1, 1, 1};

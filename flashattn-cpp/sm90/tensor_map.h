@@ -17,11 +17,12 @@ struct Extents {
   int channels;
 };
 
-// Why TMA cannot address the 16-bit tensor, worded to follow its name; null if it can.
+// Why TMA cannot address the tensor, worded to follow its name; null if it can.
 const char* tma_obstacle(const Rows& rows, int tokens);
 
 // Maps (channel, token, head, batch), in boxes of one panel of `box_tokens` rows. Reads past an end
 // give 0, and writes there are dropped. An axis of stride 0 has only the coordinate 0.
+// 8-bit channels count in pairs.
 CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens);
 
 }  // namespace flashattn::sm90

@@ -10,9 +10,6 @@
 
 namespace flashattn::sm90 {
 
-inline constexpr int kWarpgroupThreads = 128;
-inline constexpr int kWarpgroupRows = 64;
-
 namespace wgmma {
 
 namespace gmma = cute::SM90::GMMA;
@@ -22,6 +19,9 @@ inline constexpr int kDepth = 16;  // of one instruction
 
 template <Type kType, int kColumns, Major kA, Major kB>
 struct Atoms;
+
+template <int kColumns, Major kA, Major kB>
+struct Fp16SumAtoms;
 
 #define FA_ATOMS(N)                                                 \
   template <Major kA, Major kB>                                     \
@@ -33,11 +33,33 @@ struct Atoms;
   struct Atoms<Type::kFp16, N, kA, kB> {                            \
     using Shared = gmma::MMA_64x##N##x16_F32F16F16_SS<kA, kB>;      \
     using Registers = gmma::MMA_64x##N##x16_F32F16F16_RS<kA, kB>;   \
+  };                                                                \
+  template <Major kA, Major kB>                                     \
+  struct Fp16SumAtoms<N, kA, kB> {                                  \
+    using Shared = gmma::MMA_64x##N##x16_F16F16F16_SS<kA, kB>;      \
+    using Registers = gmma::MMA_64x##N##x16_F16F16F16_RS<kA, kB>;   \
   };
 FA_ATOMS(64)
 FA_ATOMS(128)
 FA_ATOMS(256)
 #undef FA_ATOMS
+
+FA_DEVICE cute::GmmaDescriptor describe(const void* shared, gmma::LayoutType swizzle,
+                                        int stride_bytes, int leading_bytes) {
+  cute::GmmaDescriptor descriptor;
+  descriptor.bitfield.layout_type_ = static_cast<uint8_t>(swizzle);
+  descriptor.bitfield.stride_byte_offset_ = stride_bytes / 16;
+  descriptor.bitfield.leading_byte_offset_ = leading_bytes / 16;
+  descriptor.reg32_[0] += cute::cast_smem_ptr_to_uint(shared) / 16;
+  // Otherwise every step's descriptor is hoisted out of the main loop, into a register of its own.
+  cute::warpgroup_fence_operand(descriptor.reg32_[0]);
+  return descriptor;
+}
+
+FA_DEVICE uint64_t moved(cute::GmmaDescriptor descriptor, int bytes) {
+  descriptor.reg32_[0] += bytes / 16;
+  return descriptor;
+}
 
 // A shared tile as an operand that is summed over its columns (Major::K) or rows (Major::MN).
 template <Major kOrder, int kRows, int kColumns>
@@ -48,25 +70,16 @@ class Operand {
   static constexpr int kSteps = (kMajor == Major::K ? kColumns : kRows) / kDepth;
 
   // On the other axis it begins at `first`, a multiple of 64.
-  FA_DEVICE Operand(const Tile& tile, int first) {
-    const int skipped = first * (kMajor == Major::K ? Tile::kRowBytes : 2 * kRows);
-    first_.bitfield.layout_type_ = static_cast<uint8_t>(gmma::LayoutType::B128);
-    first_.bitfield.stride_byte_offset_ = 8 * Tile::kRowBytes / 16;
-    first_.bitfield.leading_byte_offset_ = kMajor == Major::K ? 1 : Tile::kPanelBytes / 16;
-    first_.reg32_[0] += (cute::cast_smem_ptr_to_uint(&tile) + skipped) / 16;
-    // Otherwise every step's descriptor is hoisted out of the main loop, into a register of its
-    // own.
-    cute::warpgroup_fence_operand(first_.reg32_[0]);
-  }
+  FA_DEVICE Operand(const Tile& tile, int first)
+      : first_(describe(tile.panels[0] + first * (kMajor == Major::K ? Tile::kRowBytes : 2 * kRows),
+                        gmma::LayoutType::B128, 8 * Tile::kRowBytes,
+                        kMajor == Major::K ? 16 : Tile::kPanelBytes)) {}
 
   FA_DEVICE uint64_t descriptor(int step) const {
     constexpr int kPerPanel = kPanelColumns / kDepth;
-    const int bytes = kMajor == Major::K
-                          ? step / kPerPanel * Tile::kPanelBytes + step % kPerPanel * 2 * kDepth
-                          : step * kDepth * Tile::kRowBytes;
-    cute::GmmaDescriptor moved = first_;
-    moved.reg32_[0] += bytes / 16;
-    return moved;
+    return moved(first_, kMajor == Major::K
+                             ? step / kPerPanel * Tile::kPanelBytes + step % kPerPanel * 2 * kDepth
+                             : step * kDepth * Tile::kRowBytes);
   }
 
  private:
@@ -84,8 +97,8 @@ FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0
   return Operand<Major::MN, kRows, kColumns>(tile, first);
 }
 
-template <class Atom, size_t... kIndex, class... Operands>
-FA_DEVICE void issue(float* sum, std::index_sequence<kIndex...>, bool accumulate,
+template <class Atom, class Register, size_t... kIndex, class... Operands>
+FA_DEVICE void issue(Register* sum, std::index_sequence<kIndex...>, bool accumulate,
                      Operands... operands) {
   Atom::fma(operands..., sum[kIndex]..., accumulate ? gmma::ScaleOut::One : gmma::ScaleOut::Zero);
 }
@@ -97,41 +110,52 @@ FA_DEVICE void pin(Registers& registers) {
   for (size_t i = 0; i < sizeof registers.x / 4; ++i) cute::warpgroup_fence_operand(registers.x[i]);
 }
 
-// Both start sum = a * b, or sum += a * b.
-template <Type kType, int kColumns, class B>
-FA_DEVICE void start(cuda::Fragment<kColumns>& sum, cuda::PackedFragment<B::kSteps * kDepth>& a,
-                     const B& b, bool accumulate = false) {
-  using Atom = typename Atoms<kType, kColumns, Major::K, B::kMajor>::Registers;
+// Starts sum = a * b, or sum += a * b, in kSteps instructions of a pair of atoms. `a` is an
+// operand, or a packed fragment.
+template <class Atoms, int kSteps, class Sum, class A, class B>
+FA_DEVICE void start_with(Sum& sum, A& a, const B& b, bool accumulate) {
+  constexpr bool kInRegisters = std::is_same_v<A, cuda::PackedFragment<kSteps * kDepth>>;
+  constexpr std::make_index_sequence<sizeof sum.x / 4> kAll;
   pin(sum);
-  pin(a);
+  if constexpr (kInRegisters) pin(a);
   cute::warpgroup_arrive();
 #pragma unroll
-  for (int step = 0; step < B::kSteps; ++step) {
-    const uint32_t* x = &a.x[4 * step];
-    issue<Atom>(sum.x, std::make_index_sequence<kColumns / 2>(), accumulate || step > 0, x[0], x[1],
-                x[2], x[3], b.descriptor(step));
+  for (int step = 0; step < kSteps; ++step) {
+    if constexpr (kInRegisters) {
+      const uint32_t* x = &a.x[4 * step];
+      issue<typename Atoms::Registers>(sum.x, kAll, accumulate || step > 0, x[0], x[1], x[2], x[3],
+                                       b.descriptor(step));
+    } else {
+      issue<typename Atoms::Shared>(sum.x, kAll, accumulate || step > 0, a.descriptor(step),
+                                    b.descriptor(step));
+    }
   }
   cute::warpgroup_commit_batch();
 }
 
-template <Type kType, int kColumns, class A, class B, Major kMajorA = A::kMajor>
-FA_DEVICE void start(cuda::Fragment<kColumns>& sum, const A& a, const B& b,
-                     bool accumulate = false) {
-  static_assert(A::kSteps == B::kSteps);
-  using Atom = typename Atoms<kType, kColumns, kMajorA, B::kMajor>::Shared;
-  pin(sum);
-  cute::warpgroup_arrive();
-#pragma unroll
-  for (int step = 0; step < B::kSteps; ++step) {
-    issue<Atom>(sum.x, std::make_index_sequence<kColumns / 2>(), accumulate || step > 0,
-                a.descriptor(step), b.descriptor(step));
-  }
-  cute::warpgroup_commit_batch();
+template <class A>
+inline constexpr Major kMajorOf = A::kMajor;
+template <int kColumns>
+inline constexpr Major kMajorOf<cuda::PackedFragment<kColumns>> = Major::K;
+
+// Likewise for 16-bit numbers with sums in fp32.
+template <Type kType, int kColumns, class A, class B>
+FA_DEVICE void start(cuda::Fragment<kColumns>& sum, A&& a, const B& b, bool accumulate = false) {
+  using Pair = Atoms<kType, kColumns, kMajorOf<std::decay_t<A>>, B::kMajor>;
+  start_with<Pair, B::kSteps>(sum, a, b, accumulate);
+}
+
+// And for fp16 numbers with sums in fp16.
+template <Type kType, int kColumns, class A, class B>
+FA_DEVICE void start(cuda::PackedFragment<kColumns>& product, A&& a, const B& b) {
+  static_assert(kType == Type::kFp16);
+  using Pair = Fp16SumAtoms<kColumns, kMajorOf<std::decay_t<A>>, B::kMajor>;
+  start_with<Pair, B::kSteps>(product, a, b, false);
 }
 
 // Waits for the product into `result`, after which kLater more have been started.
-template <int kLater, int kColumns>
-FA_DEVICE void finish(cuda::Fragment<kColumns>& result) {
+template <int kLater, class Registers>
+FA_DEVICE void finish(Registers& result) {
   cute::warpgroup_wait<kLater>();
   pin(result);
 }

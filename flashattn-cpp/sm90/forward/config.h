@@ -33,16 +33,19 @@ inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(Forward
 
 // What a kernel does beyond a scale, a band and sinks. The code for the last level would cost the
 // one before a tenth of its speed.
-enum class Features { kNone, kSoftcapAndAlibi, kAll };
+enum class Features { kNone, kFp16Sums, kSoftcapAndAlibi, kAll };
 
 // The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, Features kLevel>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
-  static constexpr bool kFeatured = kLevel != Features::kNone;
+  static constexpr bool kFeatured = kLevel >= Features::kSoftcapAndAlibi;
+  static constexpr bool kSumsInFp16 = kLevel == Features::kFp16Sums;  // of q * k^T
   static constexpr bool kAllFeatures = kLevel == Features::kAll;
+  static constexpr bool kAlwaysCareful = kFeatured;
   static constexpr int kHeadSize = kShape.head_size;
+  static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;
   static constexpr int kWarpgroups = kShape.warpgroups;
   static constexpr int kTileRows = kShape.tile_rows();

@@ -119,22 +119,15 @@ class Consumer {
     start_output();
     if (skips) turns_.pass();
     finish_output();
-    if (skips) skip_block();
+    if (skips) shared_.skip_block(blocks_++);
     end_tile(jobs_++);
 #pragma unroll 1
     for (int i = 1; i < walk_.skipped; ++i) {
       turns_.take();
       turns_.pass();
-      skip_block();
+      shared_.skip_block(blocks_++);
     }
     __syncwarp();  // without it ptxas doubts convergence, and gives up uniform registers
-  }
-
-  FA_DEVICE void skip_block() {
-    shared_.k_ring.await(blocks_);
-    shared_.k_ring.release(blocks_);
-    shared_.v_ring.await(blocks_);
-    shared_.v_ring.release(blocks_++);
   }
 
   FA_DEVICE void begin_tile() {
@@ -196,16 +189,22 @@ class Consumer {
   FA_DEVICE void start_scores() {
     const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
     if constexpr (Config::kQueriesInRegisters) {
-      wgmma::start<kType>(scores_, queries_, keys);
+      wgmma::start<kType>(products(), queries_, keys);
     } else {
-      wgmma::start<kType>(scores_, wgmma::rows_of(query_tile()), keys);
+      wgmma::start<kType>(products(), wgmma::rows_of(query_tile()), keys);
     }
   }
 
   template <int kLater>
   FA_DEVICE void finish_scores() {
-    wgmma::finish<kLater>(scores_);
+    wgmma::finish<kLater>(products());
     shared_.k_ring.release(blocks_);
+    if constexpr (Config::kSumsInFp16) {
+#pragma unroll
+      for (int i = 0; i < kBlockKeys / 2; ++i) {
+        scores_.x[i] = cuda::unpack_fp16(fp16_products_.x[i / 2] >> (i % 2 * 16));
+      }
+    }
     if (!Config::kQueriesInRegisters && walk_.block + 1 == walk_.end) {
       query_ring().release(tiles_ - 1);
     }
@@ -254,6 +253,14 @@ class Consumer {
     ++blocks_;
   }
 
+  FA_DEVICE auto& products() {
+    if constexpr (Config::kSumsInFp16) {
+      return fp16_products_;
+    } else {
+      return scores_;
+    }
+  }
+
   FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
   FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4]; }
 
@@ -272,6 +279,7 @@ class Consumer {
   bool has_output_ = false;
   cuda::Softmax softmax_;
   cuda::PackedFragment<Config::kHeadSize> queries_;
+  cuda::PackedFragment<kBlockKeys> fp16_products_;
   cuda::Fragment<kBlockKeys> scores_;
   cuda::PackedFragment<kBlockKeys> weights_;
   cuda::Fragment<Config::kValueSize> out_;

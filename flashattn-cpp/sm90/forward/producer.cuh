@@ -12,17 +12,22 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
   const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
   const int first = id.index * Config::kTileRows;
   const Range queries{first, lesser(first + Config::kTileRows, sequence.q_len)};
-  job = {Job::kTile,        id.batch,
-         id.head,           first,
-         sequence,          blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
-         Config::kFeatured, false};
+  job = {Job::kTile,
+         id.batch,
+         id.head,
+         id.head / params.a.group(),
+         first,
+         sequence,
+         blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
+         Config::kAlwaysCareful,
+         false};
 }
 
 // `n` counts the tiles loaded before.
 template <class Config>
-FA_DEVICE void load_queries(const ForwardParams& params, ForwardShared<Config>& shared,
-                            const Job& job, uint32_t n) {
-  using QueryTile = typename ForwardShared<Config>::QueryTile;
+FA_DEVICE void load_queries(const ForwardParams& params, Feed<Config>& shared, const Job& job,
+                            uint32_t n) {
+  using QueryTile = typename Feed<Config>::QueryTile;
   const auto corner = [&](int warpgroup) {
     const int token = job.sequence.q_start + job.first_query + warpgroup * kWarpgroupRows;
     return Corner(params.a.q, job.batch, token, job.head);
@@ -39,7 +44,7 @@ FA_DEVICE void load_queries(const ForwardParams& params, ForwardShared<Config>& 
 }
 
 template <class Config>
-FA_DEVICE void schedule_jobs(const ForwardParams& params, ForwardShared<Config>& shared) {
+FA_DEVICE void schedule_jobs(const ForwardParams& params, Feed<Config>& shared) {
   const int tiles = params.schedule.tiling.count(params.a);
   int position = static_cast<int>(blockIdx.x);
   uint32_t loaded = 0;
@@ -70,19 +75,18 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, ForwardShared<Config>&
   }
 }
 
-// Calls load(job, key_head, first_key, n) for the n-th block of keys that the jobs need.
+// Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
 template <class Config, class Load>
-FA_DEVICE void for_each_block(const Attention& a, ForwardShared<Config>& shared, const Load& load) {
+FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
   uint32_t loaded = 0;
   for (uint32_t n = 0;; ++n) {
     const Job::Kind kind = shared.await_job(n);
     if (kind == Job::kStop) return;
     if (kind == Job::kTile) {
       const Job& job = shared.job(n);
-      const int key_head = job.head / a.group();
 #pragma unroll 1
       for (int block = job.blocks.begin; block < job.blocks.end; ++block) {
-        load(job, key_head, block * Config::kBlockKeys, loaded++);
+        load(job, block * Config::kBlockKeys, loaded++);
         __syncwarp();
       }
     }
@@ -94,12 +98,12 @@ FA_DEVICE void for_each_block(const Attention& a, ForwardShared<Config>& shared,
 // in pieces, one for each lane. A piece that no query sees is taken from outside the tensor, as
 // zeros.
 template <class Config, class Tile>
-FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int head, int key,
-                          const Rows& rows, const CUtensorMap& map, Ring<Config::kStages>& ring,
-                          uint32_t n, Tile& tile, Barrier& barrier) {
+FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, const Rows& rows,
+                          const CUtensorMap& map, Ring<Config::kStages>& ring, uint32_t n,
+                          Tile& tile, Barrier& barrier) {
   const Pages& pages = params.a.pages;
   if (!pages) {
-    const Corner corner(rows, job.batch, job.sequence.k_start + key, head);
+    const Corner corner(rows, job.batch, job.sequence.k_start + key, job.key_head);
     ring.acquire(n);
     if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, CacheHint::EVICT_NORMAL);
     return;
@@ -117,7 +121,7 @@ FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int head,
       __syncwarp();
     }
     if (row < Config::kBlockKeys) {
-      load_rows(tile, row, map, Corner(rows, slot.page, slot.token, head), barrier,
+      load_rows(tile, row, map, Corner(rows, slot.page, slot.token, job.key_head), barrier,
                 CacheHint::EVICT_NORMAL);
     }
     __syncwarp();
@@ -125,11 +129,11 @@ FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int head,
 }
 
 template <class Config>
-FA_DEVICE void load_keys(const ForwardParams& params, ForwardShared<Config>& shared) {
-  for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
+FA_DEVICE void load_keys(const ForwardParams& params, Feed<Config>& shared) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
     auto& ring = shared.k_ring;
-    load_block<Config>(params, job, head, key, params.a.k, params.k, ring, n,
-                       shared.k[ring.stage(n)], ring.barrier(n));
+    load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
+                       ring.barrier(n));
   });
 }
 
@@ -138,7 +142,7 @@ FA_DEVICE void load_keys(const ForwardParams& params, ForwardShared<Config>& sha
 template <class Config>
 FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
   CleanLoader loader(shared.last_values);
-  for_each_block(params.a, shared, [&](const Job& job, int head, int key, uint32_t n) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
     auto& ring = shared.v_ring;
     auto& tile = shared.v[ring.stage(n)];
     const Sequence& sequence = job.sequence;
@@ -146,7 +150,7 @@ FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& s
     const bool unclean = rows < Config::kBlockKeys &&
                          (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
     loader.load(tile, unclean, rows, ring.barrier(n), [&](Barrier& barrier) {
-      load_block<Config>(params, job, head, key, params.a.v, params.v, ring, n, tile, barrier);
+      load_block<Config>(params, job, key, params.a.v, params.v, ring, n, tile, barrier);
     });
   });
 }

@@ -131,8 +131,8 @@ FA_DEVICE void widen_cache(const Attention& a, ForwardShared<Config>& shared, in
                        keys ? a.head_size : a.value_size};
   auto& ring = keys ? shared.k_ring : shared.v_ring;
   const int first_row = warp % 2 * Config::kBlockKeys / 2;
-  for_each_block(a, shared, [&](const Job& job, int head, int key, uint32_t n) {
-    const HalfBlock<Config> half(a, side, job, head, key + first_row, first_row);
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+    const HalfBlock<Config> half(a, side, job, job.key_head, key + first_row, first_row);
     auto& tile = (keys ? shared.k : shared.v)[ring.stage(n)];
     __syncwarp();
     ring.acquire(n);

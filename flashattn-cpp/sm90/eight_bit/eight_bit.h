@@ -1,0 +1,26 @@
+// The host's side of the 8-bit forward kernel.
+#pragma once
+
+#include "sm90/eight_bit/config.h"
+#include "sm90/eight_bit/values.h"
+#include "sm90/forward/forward.h"
+
+namespace flashattn::sm90 {
+
+struct EightBitParams {
+  ForwardParams forward;  // with maps of q and k only
+  TransposedValues values;
+};
+
+template <class Config>
+void launch_eightbit(const Queue& queue, const EightBitParams& params);
+
+cuda::Obstacle eight_bit_obstacle(const Attention& a);
+
+uint64_t eight_bit_workspace(const Queue& queue, const Attention& a);
+
+void plan_eight_bit(const Queue& queue, const Attention& a, flashattn_plan& plan);
+
+void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace);
+
+}  // namespace flashattn::sm90

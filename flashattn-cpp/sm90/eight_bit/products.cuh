@@ -1,0 +1,99 @@
+// A warpgroup's two 8-bit products. Each waits for its result, which lets a branch choose the
+// types.
+#pragma once
+
+#include "sm90/eight_bit/values.h"
+#include "sm90/wgmma.cuh"
+
+namespace flashattn::sm90::wgmma {
+
+inline constexpr int kByteDepth = 32;  // of one instruction
+
+template <Type kA, Type kB, int kColumns>
+struct ByteAtoms;
+
+#define FA_BYTE_ATOMS(N, A, B, NAME, ARGUMENTS)                       \
+  template <>                                                         \
+  struct ByteAtoms<Type::A, Type::B, N> {                             \
+    using Shared = gmma::MMA_64x##N##x32_##NAME##_SS_TN ARGUMENTS;    \
+    using Registers = gmma::MMA_64x##N##x32_##NAME##_RS_TN ARGUMENTS; \
+  };
+#define FA_ALL_BYTE_ATOMS(N)                      \
+  FA_BYTE_ATOMS(N, kE4m3, kE4m3, F32E4M3E4M3, <>) \
+  FA_BYTE_ATOMS(N, kE4m3, kE5m2, F32E4M3E5M2, <>) \
+  FA_BYTE_ATOMS(N, kE5m2, kE4m3, F32E5M2E4M3, <>) \
+  FA_BYTE_ATOMS(N, kE5m2, kE5m2, F32E5M2E5M2, <>) \
+  FA_BYTE_ATOMS(N, kInt8, kInt8, S32S8S8, )
+FA_ALL_BYTE_ATOMS(64)
+FA_ALL_BYTE_ATOMS(128)
+FA_ALL_BYTE_ATOMS(256)
+#undef FA_ALL_BYTE_ATOMS
+#undef FA_BYTE_ATOMS
+
+// Slabs of TransposedValues in shared memory.
+template <int kKeys, int kChannels>
+struct alignas(1024) ValueSlabs {
+  static constexpr int kSlabKeys = TransposedValues::kSlabKeys;
+
+  uint8_t slabs[kKeys / kSlabKeys][kChannels * kSlabKeys];
+};
+
+template <int kKeys, int kChannels>
+class SlabOperand {
+ public:
+  FA_DEVICE explicit SlabOperand(const ValueSlabs<kKeys, kChannels>& values)
+      : first_(describe(&values, gmma::LayoutType::B64, 8 * kSlabKeys, 16)) {}
+
+  FA_DEVICE uint64_t descriptor(int step) const {
+    return moved(first_, step / 2 * kChannels * kSlabKeys + step % 2 * kByteDepth);
+  }
+
+ private:
+  static constexpr int kSlabKeys = TransposedValues::kSlabKeys;
+
+  cute::GmmaDescriptor first_;
+};
+
+// `a` is an operand, or a fragment of 8-bit numbers packed as if each two were a 16-bit one.
+template <Type kA, Type kB, int kSteps, class Sum, class A, class B>
+FA_DEVICE void multiply_bytes(Sum& sum, A& a, const B& b, bool accumulate) {
+  start_with<ByteAtoms<kA, kB, sizeof sum.x / 2>, kSteps>(sum, a, b, accumulate);
+  finish<0>(sum);
+}
+
+// products = q * k^T over kChannels.
+template <int kChannels, int kKeys, class Q, class K>
+FA_DEVICE void multiply_keys(cuda::Fragment<kKeys>& products, Q& q, Type q_type, const K& k,
+                             Type k_type) {
+  constexpr int kSteps = kChannels / kByteDepth;
+  if (q_type == Type::kE4m3 && k_type == Type::kE4m3) {
+    multiply_bytes<Type::kE4m3, Type::kE4m3, kSteps>(products, q, k, false);
+  } else if (q_type == Type::kInt8) {
+    cuda::PackedFragment<2 * kKeys> integers;
+    multiply_bytes<Type::kInt8, Type::kInt8, kSteps>(integers, q, k, false);
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) products.x[i] = __int2float_rn(integers.x[i]);
+  } else if (q_type == Type::kE4m3) {
+    multiply_bytes<Type::kE4m3, Type::kE5m2, kSteps>(products, q, k, false);
+  } else if (k_type == Type::kE4m3) {
+    multiply_bytes<Type::kE5m2, Type::kE4m3, kSteps>(products, q, k, false);
+  } else {
+    multiply_bytes<Type::kE5m2, Type::kE5m2, kSteps>(products, q, k, false);
+  }
+}
+
+// out += weights * v, or out = weights * v.
+template <int kKeys, int kChannels>
+FA_DEVICE void multiply_values(cuda::Fragment<kChannels>& out,
+                               cuda::PackedFragment<kKeys / 2>& weights,
+                               const ValueSlabs<kKeys, kChannels>& values, Type type,
+                               bool accumulate) {
+  const SlabOperand v(values);
+  if (type == Type::kE5m2) {
+    multiply_bytes<Type::kE4m3, Type::kE5m2, kKeys / kByteDepth>(out, weights, v, accumulate);
+  } else {
+    multiply_bytes<Type::kE4m3, Type::kE4m3, kKeys / kByteDepth>(out, weights, v, accumulate);
+  }
+}
+
+}  // namespace flashattn::sm90::wgmma
