@@ -1,6 +1,7 @@
 // A validated attention call, as back ends receive it.
 #pragma once
 
+#include "common/blocks.h"
 #include "common/cache.h"
 #include "common/dropout.h"
 #include "common/faults.h"
@@ -60,8 +61,8 @@ struct Attention {
   int64_t window_left;   // kUnbounded if not set
   int64_t window_right;  // 0 if causal
   uint32_t chunk;        // 0 if not set
-  // The longest sequence that bias, mask, probs and block scales have room for; kMaxTokens without
-  // them.
+  // The longest sequence that bias, mask, probs, blocks and block scales have room for; kMaxTokens
+  // without them.
   int most_queries;
   int most_keys;
   Faults* faults;
@@ -83,6 +84,8 @@ struct Attention {
   // each of a query's products.
   Rows product_offsets;
 
+  KeptBlocks kept;
+
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
   FA_INLINE bool has_lengths() const { return cu_q || cu_k || k_len; }
@@ -92,7 +95,7 @@ struct Attention {
   }
   // Whether scores or probabilities are changed by more than the scale and the band.
   FA_INLINE bool is_featured() const {
-    return softcap > 0 || alibi || bias.data != nullptr || mask.data != nullptr || dropout;
+    return softcap > 0 || alibi || bias.data != nullptr || mask.data != nullptr || dropout || kept;
   }
 };
 

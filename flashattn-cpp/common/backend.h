@@ -7,6 +7,7 @@
 #include "common/copy.h"
 #include "common/error.h"
 #include "common/quantize.h"
+#include "common/selection.h"
 #include "common/softmax.h"
 
 namespace flashattn {
@@ -54,7 +55,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 4;
+inline constexpr int32_t kBackendVersion = 5;
 
 struct Backend {
   int32_t version = kBackendVersion;
@@ -82,6 +83,9 @@ struct Backend {
   Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;
   Entry<const Queue&, const Backward&, Workspace> backward;
   Entry<const Queue&, const Append&> append;
+  Entry<const Queue&, const Summarize&> summarize;
+  Entry<const Queue&, const Select&, flashattn_plan&> plan_select;
+  Entry<const Queue&, const Select&, Workspace> select;
   Entry<const Queue&, const Quantize&, flashattn_plan&> plan_quantize;
   Entry<const Queue&, const Quantize&, Workspace> quantize;
   Entry<const Queue&, const RowSoftmax&, flashattn_plan&> plan_softmax;

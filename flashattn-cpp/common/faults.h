@@ -15,6 +15,8 @@ enum class Fault : int32_t {
   kTooLong,  // for bias, mask, probs or blocks of scales
   kOffsets,  // these two are the quantiser's
   kLengths,
+  kBlockLists,
+  kOldKLen,
   kCount
 };
 

@@ -207,7 +207,9 @@ enum {
   /** The same call gives the same bits in every gradient. */
   FLASHATTN_DETERMINISTIC = 4096,
   FLASHATTN_SCALE_BLOCK = 8192,
-  FLASHATTN_PRECISION = 16384
+  FLASHATTN_PRECISION = 16384,
+  /** Covers `block_q` and `block_k`. */
+  FLASHATTN_BLOCKS = 32768
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -257,6 +259,10 @@ typedef struct flashattn_attention_args {
   int64_t scale_block;
   /** A FLASHATTN_PRECISION_*. */
   int64_t precision;
+  /** The queries and the keys in a block of block_mask or block_lists, counted from each sequence's
+   * first. block_q is 1 or a multiple of 16, and block_k a multiple of 64. */
+  int64_t block_q;
+  int64_t block_k;
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   const flashattn_tensor* q;
@@ -291,6 +297,12 @@ typedef struct flashattn_attention_args {
   const flashattn_tensor* bias;
   /** Optional bool: whether a query may see a key. An axis of 1 is broadcast. */
   const flashattn_tensor* mask;
+  /** Optional bool [B, H, blocks of queries, blocks of keys]: whether the former may see the
+   * latter. B may be 1, and H is 1, Hk or Hq. The blocks cover the longest sequence. */
+  const flashattn_tensor* block_mask;
+  /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
+   * ascending order, and then -1. */
+  const flashattn_tensor* block_lists;
 
   /** Output with q's type and shape, but Dv last. */
   const flashattn_tensor* out;
@@ -432,6 +444,80 @@ FLASHATTN_API int32_t flashattn_quantize_plan(flashattn_stream* stream,
 FLASHATTN_API int32_t flashattn_quantize(flashattn_stream* stream,
                                          const flashattn_quantize_args* args, void* workspace,
                                          uint64_t workspace_bytes, flashattn_error* error);
+
+/* ---- Choosing blocks of keys ----
+ *
+ * MoBA is three calls: summarize, select, and attention over the lists. */
+
+/** Summarize: reduces each whole block of keys, as stored, to one vector for each head. */
+typedef struct flashattn_summarize_args {
+  uint64_t size;
+  /** 0. */
+  uint64_t options;
+  /** A multiple of 64. */
+  int64_t block_k;
+
+  /** As for attention. */
+  const flashattn_tensor* k;
+  const flashattn_tensor* cu_k;
+  const flashattn_tensor* k_len;
+  const flashattn_tensor* page_table;
+  const flashattn_tensor* k_scale;
+  const flashattn_tensor* k_zero;
+  /** Optional int32 [B], with k_len: blocks that were already whole at these lengths are left
+   * alone.
+   */
+  const flashattn_tensor* old_k_len;
+  /** Optional fp32 [Hk, block_k, D], to weigh a block's keys with. By default a summary is a mean.
+   */
+  const flashattn_tensor* weights;
+
+  /** fp32 output of k's shape, counted in channels, but with the token axis divided by block_k and
+   * rounded up. A summary lies where its block's last key does, so sequences that share pages share
+   * summaries too. */
+  const flashattn_tensor* summaries;
+} flashattn_summarize_args;
+
+FLASHATTN_API int32_t flashattn_summarize_plan(flashattn_stream* stream,
+                                               const flashattn_summarize_args* args,
+                                               flashattn_plan* plan, flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_summarize(flashattn_stream* stream,
+                                          const flashattn_summarize_args* args, void* workspace,
+                                          uint64_t workspace_bytes, flashattn_error* error);
+
+/** Select: writes the block_lists of a causal attention call.
+ *
+ * A query's own block holds its position. In each head it takes the best_blocks earlier ones with
+ * the largest q * summary, the lower number winning a tie; the first_blocks that begin the
+ * sequence; and the newest_blocks that end with its own. It takes none after its own, but all up to
+ * it if its sequence has fewer than dense_below keys. A list is the union over the queries and
+ * heads that share it. */
+typedef struct flashattn_select_args {
+  uint64_t size;
+  /** 0. */
+  uint64_t options;
+  int64_t best_blocks;
+  int64_t first_blocks;
+  /** At least 1. */
+  int64_t newest_blocks;
+  int64_t dense_below;
+
+  /** The call, with FLASHATTN_CAUSAL and FLASHATTN_BLOCKS. Its block_lists are written, and must be
+   * long enough for any choice. Of the rest only q, the lengths, the pages and the diagonal are
+   * read.
+   */
+  const flashattn_attention_args* attention;
+  const flashattn_tensor* summaries;
+} flashattn_select_args;
+
+FLASHATTN_API int32_t flashattn_select_plan(flashattn_stream* stream,
+                                            const flashattn_select_args* args, flashattn_plan* plan,
+                                            flashattn_error* error);
+
+FLASHATTN_API int32_t flashattn_select(flashattn_stream* stream, const flashattn_select_args* args,
+                                       void* workspace, uint64_t workspace_bytes,
+                                       flashattn_error* error);
 
 /* ---- Online softmax ----
  *

@@ -1,0 +1,58 @@
+// Which blocks of keys each block of queries keeps, in block-sparse attention.
+#pragma once
+
+#include "common/divisor.h"
+#include "common/views.h"
+
+namespace flashattn {
+
+// One row of a block mask, or one list.
+struct KeptRow {
+  const void* data;
+  int64_t stride;
+  int size;
+  bool is_list;
+
+  // Of a list. As unsigned, the -1 at its end are in ascending order too.
+  FA_INLINE uint32_t entry(int i) const { return static_cast<const uint32_t*>(data)[i * stride]; }
+
+  // How many of a list's entries are below a block.
+  FA_INLINE int entries_before(int block) const {
+    return last_where(size + 1, [&](int n) { return entry(n - 1) < static_cast<uint32_t>(block); });
+  }
+
+  // Whatever a list holds, this reads only inside it.
+  FA_INLINE bool keeps(int block) const {
+    if (!is_list) return block < size && static_cast<const uint8_t*>(data)[block * stride] != 0;
+    const int i = entries_before(block);
+    return i < size && entry(i) == static_cast<uint32_t>(block);
+  }
+
+  // Whether a list's i-th entry is -1, or else is not negative and follows a lower one that is not.
+  // Blocks past a sequence's end are allowed, and empty.
+  FA_INLINE bool is_in_order(int i) const {
+    return entry(i) == UINT32_MAX || (entry(i) <= INT32_MAX && (i == 0 || entry(i - 1) < entry(i)));
+  }
+};
+
+struct KeptBlocks {
+  Rows rows;        // bool or int32, indexed by (sequence, block of queries, head, entry)
+  int entries;      // in a row; may be 0
+  int row_count;    // blocks of queries
+  Divisor queries;  // in a block
+  Divisor keys;
+  Divisor heads;  // neighbouring query heads that share a row: 1, the group or all
+  bool present;
+
+  FA_INLINE explicit operator bool() const { return present; }
+  FA_INLINE bool are_lists() const { return rows.type == Type::kInt32; }
+
+  // That of a query, counted from its sequence's first, in a query head.
+  FA_INLINE KeptRow row(int b, int head, int query) const {
+    const int64_t first = rows.offset(b, query / queries, head / heads) * bytes_of(rows.type);
+    return {static_cast<const uint8_t*>(rows.data) + first, rows.channel_stride, entries,
+            are_lists()};
+  }
+};
+
+}  // namespace flashattn
