@@ -25,7 +25,11 @@ final class Allocations {
   }
 
   Tensor tensor(DataType type, long... shape) {
-    Tensor tensor = stream.tensor(type, shape);
+    return adopt(stream.tensor(type, shape));
+  }
+
+  /** Takes charge of a tensor that has just been allocated. */
+  Tensor adopt(Tensor tensor) {
     tensors.add(tensor);
     return tensor;
   }

@@ -75,7 +75,7 @@ public final class Append {
     return call(stream, inputs).prepare();
   }
 
-  private Call<flashattn_append_args> call(DeviceStream stream, AppendInputs inputs) {
+  private Call<?> call(DeviceStream stream, AppendInputs inputs) {
     requireNonNull(inputs, "inputs is null");
     Operands operands = new Operands();
     flashattn_append_args args =
@@ -85,7 +85,9 @@ public final class Append {
       rotary.describe(args, operands);
     }
     inputs.describe(args, operands, dynamicScales);
-    return new Call<>(
-        stream, operands, args, FlashAttn::flashattn_append_plan, FlashAttn::flashattn_append);
+    Call<?> append =
+        new Call<>(
+            stream, operands, args, FlashAttn::flashattn_append_plan, FlashAttn::flashattn_append);
+    return inputs.completed(append, stream, operands);
   }
 }

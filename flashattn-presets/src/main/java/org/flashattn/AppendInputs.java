@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import static java.util.Objects.requireNonNull;
+
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_append_args;
@@ -15,8 +17,15 @@ import org.flashattn.peer.flashattn_tensor;
 public final class AppendInputs {
   private final Slots slots;
   private final boolean dynamicScales;
+  // Null if none are kept.
+  private final Summaries summaries;
+  // The lengths after the append, where it does not write them itself.
+  private final Tensor knownLengths;
 
-  private AppendInputs(Slots slots, boolean dynamicScales) {
+  private AppendInputs(
+      Slots slots, boolean dynamicScales, Summaries summaries, Tensor knownLengths) {
+    this.summaries = summaries;
+    this.knownLengths = knownLengths;
     this.slots = slots;
     this.dynamicScales = dynamicScales;
   }
@@ -41,7 +50,9 @@ public final class AppendInputs {
             .with(Slot.K, k)
             .with(Slot.V, v)
             .with(Slot.K_LEN, keyLengths),
-        /* dynamicScales= */ false);
+        /* dynamicScales= */ false,
+        /* summaries= */ null,
+        /* knownLengths= */ null);
   }
 
   /**
@@ -108,9 +119,41 @@ public final class AppendInputs {
     return with(slots.with(Slot.NEW_K_LEN, newKLen));
   }
 
+  /**
+   * {@return these inputs with summaries, to which the append adds those of the blocks that it
+   * completes} They also need {@link #newKeyLengths}. The inputs of a {@linkplain
+   * KvCacheBuilder#summaries cache with summaries} imply this.
+   *
+   * @param selection gives the block size and any weights
+   * @param summaries those of k, as {@link BlockSelection#newSummaries} lays them out
+   */
+  public AppendInputs summaries(BlockSelection selection, Tensor summaries) {
+    requireNonNull(selection, "selection is null");
+    return with(
+        selection.summariesIn(requireNonNull(summaries, "summaries is null")), knownLengths);
+  }
+
+  AppendInputs with(Summaries kept, Tensor lengthsAfter) {
+    return new AppendInputs(slots, dynamicScales, kept, lengthsAfter);
+  }
+
+  /** Returns an append of these inputs, followed by the update of any summaries. */
+  Call<?> completed(Call<?> append, DeviceStream stream, Operands operands) {
+    if (summaries == null) {
+      return append;
+    }
+    Tensor after = knownLengths != null ? knownLengths : slots.get(Slot.NEW_K_LEN);
+    if (after == null) {
+      throw new IllegalArgumentException(
+          "inputs has summaries but no new_k_len; expected newKeyLengths too");
+    }
+    return append.then(
+        summaries.update(stream, operands, slots.with(Slot.K_LEN, after), slots.get(Slot.K_LEN)));
+  }
+
   /** Marks the scales as ones that only the append can fill. */
   AppendInputs dynamicScales() {
-    return new AppendInputs(slots, /* dynamicScales= */ true);
+    return new AppendInputs(slots, /* dynamicScales= */ true, summaries, knownLengths);
   }
 
   void describe(flashattn_append_args args, Operands operands, boolean askedForDynamicScales) {
@@ -137,6 +180,6 @@ public final class AppendInputs {
   }
 
   private AppendInputs with(Slots more) {
-    return new AppendInputs(more, dynamicScales);
+    return new AppendInputs(more, dynamicScales, summaries, knownLengths);
   }
 }

@@ -24,9 +24,10 @@ import org.flashattn.peer.flashattn_backward_args;
  *
  * <p>Query i of a sequence stands at position p = i + {@linkplain #diagonal diagonal}. It sees key
  * j if every option that is set agrees: j &lt;= p ({@link #causal}), j &gt;= p - left ({@link
- * #windowLeft}), j &lt;= p + right ({@link #windowRight}), j and p lie in one {@link #chunk}, and
- * the {@linkplain AttentionInputs#mask mask} is true. Sums are in fp32 unless {@link #precision}
- * allows less, and forward gives the same bits each time.
+ * #windowLeft}), j &lt;= p + right ({@link #windowRight}), j and p lie in one {@link #chunk}, the
+ * {@linkplain AttentionInputs#mask mask} is true, and its {@linkplain #blocks(int, int) block} is
+ * kept. Sums are in fp32 unless {@link #precision} allows less, and forward gives the same bits
+ * each time.
  *
  * <p>Options are checked with the tensors, before anything runs. Messages use the C names, such as
  * {@code window_left}.
@@ -40,6 +41,8 @@ public final class Attention {
     WINDOW_RIGHT(FlashAttn.FLASHATTN_WINDOW_RIGHT),
     SOFTCAP(FlashAttn.FLASHATTN_SOFTCAP),
     CHUNK(FlashAttn.FLASHATTN_CHUNK),
+    BLOCK_Q(FlashAttn.FLASHATTN_BLOCKS),
+    BLOCK_K(FlashAttn.FLASHATTN_BLOCKS),
     DROPOUT(FlashAttn.FLASHATTN_DROPOUT),
     SEED(FlashAttn.FLASHATTN_DROPOUT),
     OFFSET(FlashAttn.FLASHATTN_DROPOUT),
@@ -63,6 +66,8 @@ public final class Attention {
         case WINDOW_RIGHT -> args.window_right((Long) value);
         case SOFTCAP -> args.softcap((Double) value);
         case CHUNK -> args.chunk((Integer) value);
+        case BLOCK_Q -> args.block_q((Integer) value);
+        case BLOCK_K -> args.block_k((Integer) value);
         case DROPOUT -> args.dropout((Double) value);
         case SEED -> args.seed((Long) value);
         case OFFSET -> args.offset((Long) value);
@@ -155,6 +160,28 @@ public final class Attention {
    */
   public Attention chunk(int size) {
     return with(Option.CHUNK, size);
+  }
+
+  /**
+   * {@return this attention with each block of queries seeing only some blocks of keys} The inputs
+   * say which, with a {@linkplain AttentionInputs#blockMask mask} or {@linkplain
+   * AttentionInputs#blockLists lists}. Blocks count from each sequence's first query and key.
+   *
+   * @param queries how many form a block: 1, or a positive multiple of 16
+   * @param keys how many form a block: a positive multiple of 64
+   */
+  public Attention blocks(int queries, int keys) {
+    return with(Option.BLOCK_Q, queries).with(Option.BLOCK_K, keys);
+  }
+
+  /**
+   * {@return this attention with the {@linkplain #blocks(int, int) blocks} of a selection's lists}
+   *
+   * @param selection the one that writes the inputs' {@link AttentionInputs#blockLists}
+   */
+  public Attention blocks(BlockSelection selection) {
+    return blocks(
+        requireNonNull(selection, "selection is null").blockQueries(), selection.blockSize());
   }
 
   /**

@@ -15,9 +15,11 @@ import org.flashattn.peer.flashattn_attention_args;
  */
 public final class AttentionInputs {
   private final Slots slots;
+  private final Summaries summaries;
 
-  private AttentionInputs(Slots slots) {
+  private AttentionInputs(Slots slots, Summaries summaries) {
     this.slots = slots;
+    this.summaries = summaries;
   }
 
   /**
@@ -36,7 +38,7 @@ public final class AttentionInputs {
    * @param v as k, with Dv last
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
-    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v));
+    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), null);
   }
 
   /**
@@ -102,7 +104,7 @@ public final class AttentionInputs {
    * @param quantization what the stored keys stand for
    */
   public AttentionInputs keyQuantization(Quantization quantization) {
-    return new AttentionInputs(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization));
+    return new AttentionInputs(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization), summaries);
   }
 
   /**
@@ -111,7 +113,7 @@ public final class AttentionInputs {
    * @param quantization what the stored values stand for
    */
   public AttentionInputs valueQuantization(Quantization quantization) {
-    return new AttentionInputs(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization));
+    return new AttentionInputs(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization), summaries);
   }
 
   /**
@@ -154,6 +156,63 @@ public final class AttentionInputs {
     return with(Slot.MASK, mask);
   }
 
+  /**
+   * {@return these inputs with the blocks of keys that each block of queries keeps} They need
+   * {@link Attention#blocks(int, int)}. Keys that are not kept must still be finite.
+   *
+   * @param blockMask {@link DataType#BOOL} [B, H, blocks of queries, blocks of keys]. B may be 1,
+   *     and H is 1, Hk or Hq. Where lengths are on the device, the blocks cover the longest
+   *     sequence
+   */
+  public AttentionInputs blockMask(Tensor blockMask) {
+    return with(Slot.BLOCK_MASK, blockMask);
+  }
+
+  /**
+   * {@return these inputs with lists in place of a {@link #blockMask}, so that memory is linear in
+   * the length} A list that is out of order makes {@link DeviceStream#synchronize} throw, and
+   * leaves its sequence's results unspecified.
+   *
+   * @param blockLists {@link DataType#INT32} [B, H, blocks of queries, n]: the numbers of the kept
+   *     blocks in ascending order, and then -1. A {@link BlockSelection} writes such lists
+   */
+  public AttentionInputs blockLists(Tensor blockLists) {
+    return with(Slot.BLOCK_LISTS, blockLists);
+  }
+
+  /**
+   * {@return these inputs with the summaries that a {@link BlockSelection} chooses by} Attention
+   * does not read them. The inputs of a {@linkplain KvCacheBuilder#summaries cache with summaries}
+   * have them already.
+   *
+   * @param summaries those of k, as {@link BlockSelection#newSummaries} lays them out
+   */
+  public AttentionInputs summaries(Tensor summaries) {
+    return with(Summaries.given(summaries));
+  }
+
+  AttentionInputs with(Summaries kept) {
+    return new AttentionInputs(slots, kept);
+  }
+
+  /** Null if there are none. */
+  Tensor summaries() {
+    return summaries == null ? null : summaries.tensor();
+  }
+
+  /** Returns the summaries, or throws if there are none or they are known to be of other blocks. */
+  Tensor requireSummaries(int blockSize) {
+    if (summaries == null) {
+      throw new IllegalArgumentException(
+          "inputs has no summaries; expected them from AttentionInputs.summaries or KvCacheBuilder.summaries");
+    }
+    return summaries.requireBlocksOf(blockSize);
+  }
+
+  Slots slots() {
+    return slots;
+  }
+
   Tensor queries() {
     return slots.get(Slot.Q);
   }
@@ -191,10 +250,12 @@ public final class AttentionInputs {
         .alibi(slots.input(Slot.ALIBI, operands))
         .sinks(slots.input(Slot.SINKS, operands))
         .bias(slots.input(Slot.BIAS, operands))
-        .mask(slots.input(Slot.MASK, operands));
+        .mask(slots.input(Slot.MASK, operands))
+        .block_mask(slots.input(Slot.BLOCK_MASK, operands))
+        .block_lists(slots.input(Slot.BLOCK_LISTS, operands));
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {
-    return new AttentionInputs(slots.with(slot, tensor));
+    return new AttentionInputs(slots.with(slot, tensor), summaries);
   }
 }

@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 
@@ -18,6 +19,8 @@ final class CacheSettings {
   boolean dynamicScales;
   final Map<Integer, Quantization> keyQuantizations = new HashMap<>();
   final Map<Integer, Quantization> valueQuantizations = new HashMap<>();
+  int summaryBlock;
+  final Map<Integer, Tensor> summaryWeights = new HashMap<>();
 
   void validate(Device device) {
     requireSet("layers", layers > 0);
@@ -31,6 +34,7 @@ final class CacheSettings {
     keyQuantizations.forEach((layer, keys) -> requireFit(layer, keys, "key", headSize, device));
     valueQuantizations.forEach(
         (layer, values) -> requireFit(layer, values, "value", valueChannels(), device));
+    summaryWeights.forEach((layer, weights) -> requireWeightsFit(layer, weights, device));
   }
 
   PageStore allocateKeys(Allocations allocations) {
@@ -40,6 +44,15 @@ final class CacheSettings {
   PageStore allocateValues(Allocations allocations) {
     return new PageStore(
         allocations, type, shape(valueChannels()), valueQuantizations, dynamicScales);
+  }
+
+  SummaryStore allocateSummaries(Allocations allocations) {
+    return summaryBlock == 0
+        ? SummaryStore.NONE
+        : new SummaryStore(
+            allocations.tensor(DataType.FP32, Summaries.shape(shape(headSize), summaryBlock)),
+            summaryBlock,
+            Map.copyOf(summaryWeights));
   }
 
   static int requireWithin(String name, int value, int least, int most) {
@@ -91,6 +104,23 @@ final class CacheSettings {
                   .formatted(layer, type));
         }
       }
+    }
+  }
+
+  private void requireWeightsFit(int layer, Tensor weights, Device device) {
+    if (summaryBlock == 0) {
+      throw new IllegalArgumentException("summaryWeights is set; expected summaries too");
+    }
+    requireWithin("summaryWeights' layer", layer, 0, layers - 1);
+    String name = "layer %s's summary weights".formatted(layer);
+    weights.storage().requireOpen(name);
+    long[] shape = {heads, summaryBlock, headSize};
+    if (weights.type() != DataType.FP32
+        || !weights.device().isSameHardware(device)
+        || !Arrays.equals(weights.shape(), shape)) {
+      throw new IllegalArgumentException(
+          "%s are %s; expected FP32%s on %s"
+              .formatted(name, weights, Arrays.toString(shape), device));
     }
   }
 

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.Pointer;
+import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_error;
 import org.flashattn.peer.flashattn_plan;
 import org.flashattn.peer.flashattn_stream;
@@ -26,6 +27,7 @@ final class Call<A> {
   private final A args;
   private final Planner<A> planner;
   private final Launcher<A> launcher;
+  private Call<?> next;
 
   Call(DeviceStream stream, Operands operands, A args, Planner<A> planner, Launcher<A> launcher) {
     this.stream = requireNonNull(stream, "stream is null");
@@ -35,12 +37,18 @@ final class Call<A> {
     this.launcher = launcher;
   }
 
+  /** Adds a call on the same operands, which is validated with this one and queued after it. */
+  Call<A> then(Call<?> next) {
+    this.next = next;
+    return this;
+  }
+
   /** Validates the call. */
   Plan plan() {
     flashattn_plan plan = operands.struct(flashattn_plan.class, flashattn_plan::new);
     plan.size(Loader.sizeof(flashattn_plan.class));
     stream.call(operands, (peer, error) -> planner.plan(peer, args, plan, error));
-    return new Plan(plan);
+    return next == null ? new Plan(plan) : new Plan(plan).then(next.plan());
   }
 
   PreparedCall prepare() {
@@ -61,6 +69,13 @@ final class Call<A> {
     Storage workspace = stream.sharedWorkspace(plan.workspaceBytes());
     Pointer memory = Native.pointer(workspace.region().address());
     long bytes = workspace.region().bytes();
-    return (peer, error) -> launcher.launch(peer, args, memory, bytes, error);
+    return (peer, error) -> launch(peer, memory, bytes, error);
+  }
+
+  private int launch(flashattn_stream peer, Pointer workspace, long bytes, flashattn_error error) {
+    int status = launcher.launch(peer, args, workspace, bytes, error);
+    return status == FlashAttn.FLASHATTN_OK && next != null
+        ? next.launch(peer, workspace, bytes, error)
+        : status;
   }
 }

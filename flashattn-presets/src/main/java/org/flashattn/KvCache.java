@@ -34,6 +34,7 @@ public final class KvCache implements AutoCloseable {
   private final Allocations memory;
   private final PageStore keys;
   private final PageStore values;
+  private final SummaryStore summaries;
 
   // The stream's lock guards these, the sequences and the batches.
   private final PagePool pool;
@@ -46,6 +47,7 @@ public final class KvCache implements AutoCloseable {
     layers = settings.layers;
     keys = settings.allocateKeys(memory);
     values = settings.allocateValues(memory);
+    summaries = settings.allocateSummaries(memory);
     pool = new PagePool(settings.pages, settings.pageSize);
   }
 
@@ -147,7 +149,8 @@ public final class KvCache implements AutoCloseable {
 
   /**
    * Frees the pages and the batches, once the device's queued work is done. The tensors of {@link
-   * KvCacheBuilder#quantization} stay open. Closing twice does nothing.
+   * KvCacheBuilder#quantization} and {@link KvCacheBuilder#summaryWeights} stay open. Closing twice
+   * does nothing.
    *
    * @throws IllegalStateException while a graph is being captured; the cache then stays open
    */
@@ -262,6 +265,7 @@ public final class KvCache implements AutoCloseable {
             for (PagePool.Copy copy : pool.grow(chains, tokens)) {
               keys.copy(copy);
               values.copy(copy);
+              summaries.copy(copy);
             }
             tensors.uploadPages(chains);
           });
@@ -279,7 +283,9 @@ public final class KvCache implements AutoCloseable {
       requireLayer(layer);
       requireRows("newKeys", newKeys);
       requireRows("newValues", newValues);
-      return tensors.appendInputs(keys, values, layer, newKeys, newValues);
+      return tensors
+          .appendInputs(keys, values, layer, newKeys, newValues)
+          .with(summaries.of(layer), tensors.lengthsAfter());
     }
 
     /**
@@ -293,7 +299,7 @@ public final class KvCache implements AutoCloseable {
     public AttentionInputs attentionInputs(int layer, Tensor q) {
       requireLayer(layer);
       requireRows("q", q);
-      return tensors.attentionInputs(keys, values, layer, q);
+      return tensors.attentionInputs(keys, values, layer, q).with(summaries.of(layer));
     }
 
     /**

@@ -116,6 +116,30 @@ public final class KvCacheBuilder {
   }
 
   /**
+   * {@return this builder, with summaries for a {@link BlockSelection}} Any {@link Append} keeps
+   * them up to date, and they follow their sequence when it is forked or truncated. In each layer a
+   * page takes one more FP32 key for each block, or part of one, that it has room for.
+   *
+   * @param blockSize the selection's, a positive multiple of 64. It need not fit the page size
+   */
+  public KvCacheBuilder summaries(int blockSize) {
+    settings.summaryBlock = Summaries.requireBlockSize(blockSize);
+    return this;
+  }
+
+  /**
+   * {@return this builder, with learned {@link #summaries} for one layer in place of means} Keep
+   * the tensor open and unchanged while the cache is in use.
+   *
+   * @param layer the layer, from 0
+   * @param weights as for {@link BlockSelection#weights}
+   */
+  public KvCacheBuilder summaryWeights(int layer, Tensor weights) {
+    settings.summaryWeights.put(layer, requireNonNull(weights, "weights is null"));
+    return this;
+  }
+
+  /**
    * {@return a cache with every page free, which is freed when it or the stream is closed}
    *
    * @throws IllegalStateException if a setting that has no default is missing

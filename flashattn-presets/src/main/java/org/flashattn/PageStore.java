@@ -53,7 +53,8 @@ final class PageStore {
     }
   }
 
-  private static void copy(Tensor all, PagePool.Copy copy) {
+  /** Queues a copy of one page of a tensor that is [layers, pages, ...]. */
+  static void copy(Tensor all, PagePool.Copy copy) {
     all.select(1, copy.to()).copyFrom(all.select(1, copy.from()));
   }
 

@@ -17,6 +17,18 @@ public final class Plan {
     offsetAdvance = plan.offset_advance();
   }
 
+  private Plan(Plan first, Plan second) {
+    kernel = first.kernel + " + " + second.kernel;
+    fallbackReason = first.isTuned() ? second.fallbackReason : first.fallbackReason;
+    workspaceBytes = Math.max(first.workspaceBytes, second.workspaceBytes);
+    offsetAdvance = first.offsetAdvance + second.offsetAdvance;
+  }
+
+  /** The plan of two calls that run one after the other, in the same workspace. */
+  Plan then(Plan next) {
+    return new Plan(this, next);
+  }
+
   /** {@return the kernel's name and configuration, for people to read} */
   public String kernel() {
     return kernel;

@@ -9,6 +9,8 @@ package org.flashattn;
  * @see Attention#prepare
  * @see Attention#prepareBackward
  * @see Append#prepare
+ * @see BlockSelection#prepareSummarize
+ * @see BlockSelection#prepareSelect
  * @see Quantizer#prepare
  * @see Softmax#prepare
  */
@@ -27,8 +29,8 @@ public final class PreparedCall implements AutoCloseable {
   }
 
   /**
-   * Queues the operation on its stream. This is one native call, which allocates nothing on the
-   * Java heap or on a GPU and does not wait for one, so a CUDA graph can capture it.
+   * Queues the operation on its stream. This allocates nothing on the Java heap or on a GPU and
+   * does not wait for one, so a CUDA graph can capture it.
    *
    * @throws IllegalStateException if this call, its stream or one of its tensors is closed
    */

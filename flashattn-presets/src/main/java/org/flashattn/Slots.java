@@ -30,6 +30,8 @@ final class Slots {
     SINKS,
     BIAS,
     MASK,
+    BLOCK_MASK,
+    BLOCK_LISTS,
     OUT,
     LSE,
     ROW_MAX,

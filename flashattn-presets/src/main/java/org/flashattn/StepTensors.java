@@ -69,6 +69,10 @@ final class StepTensors {
     mirror.update(chains, (entries, from, to) -> upload(flatTable, entries, from, to));
   }
 
+  Tensor lengthsAfter() {
+    return lengthsAfter;
+  }
+
   /** Returns the step's new tokens, over all rows. */
   int tokens() {
     return counts[rows];

@@ -199,7 +199,9 @@ public static final int
   /** The same call gives the same bits in every gradient. */
   FLASHATTN_DETERMINISTIC = 4096,
   FLASHATTN_SCALE_BLOCK = 8192,
-  FLASHATTN_PRECISION = 16384;
+  FLASHATTN_PRECISION = 16384,
+  /** Covers {@code block_q} and {@code block_k}. */
+  FLASHATTN_BLOCKS = 32768;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */
@@ -259,6 +261,28 @@ public static native int flashattn_quantize_plan(flashattn_stream stream,
 public static native int flashattn_quantize(flashattn_stream stream,
                                          @Const flashattn_quantize_args args, Pointer workspace,
                                          @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_summarize_args.java
+
+
+
+public static native int flashattn_summarize_plan(flashattn_stream stream,
+                                               @Const flashattn_summarize_args args,
+                                               flashattn_plan plan, flashattn_error error);
+
+public static native int flashattn_summarize(flashattn_stream stream,
+                                          @Const flashattn_summarize_args args, Pointer workspace,
+                                          @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+// Targeting flashattn_select_args.java
+
+
+
+public static native int flashattn_select_plan(flashattn_stream stream,
+                                            @Const flashattn_select_args args, flashattn_plan plan,
+                                            flashattn_error error);
+
+public static native int flashattn_select(flashattn_stream stream, @Const flashattn_select_args args,
+                                       Pointer workspace, @Cast("uint64_t") long workspace_bytes,
+                                       flashattn_error error);
 // Targeting flashattn_softmax_args.java
 
 

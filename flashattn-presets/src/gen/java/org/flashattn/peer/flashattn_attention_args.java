@@ -62,6 +62,10 @@ public class flashattn_attention_args extends Pointer {
   public native @Cast("int64_t") long scale_block(); public native flashattn_attention_args scale_block(long setter);
   /** A FLASHATTN_PRECISION_*. */
   public native @Cast("int64_t") long precision(); public native flashattn_attention_args precision(long setter);
+  /** The queries and the keys in a block of block_mask or block_lists, counted from each sequence's
+   * first. block_q is 1 or a multiple of 16, and block_k a multiple of 64. */
+  public native @Cast("int64_t") long block_q(); public native flashattn_attention_args block_q(long setter);
+  public native @Cast("int64_t") long block_k(); public native flashattn_attention_args block_k(long setter);
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   public native @Const flashattn_tensor q(); public native flashattn_attention_args q(flashattn_tensor setter);
@@ -96,6 +100,12 @@ public class flashattn_attention_args extends Pointer {
   public native @Const flashattn_tensor bias(); public native flashattn_attention_args bias(flashattn_tensor setter);
   /** Optional bool: whether a query may see a key. An axis of 1 is broadcast. */
   public native @Const flashattn_tensor mask(); public native flashattn_attention_args mask(flashattn_tensor setter);
+  /** Optional bool [B, H, blocks of queries, blocks of keys]: whether the former may see the
+   * latter. B may be 1, and H is 1, Hk or Hq. The blocks cover the longest sequence. */
+  public native @Const flashattn_tensor block_mask(); public native flashattn_attention_args block_mask(flashattn_tensor setter);
+  /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
+   * ascending order, and then -1. */
+  public native @Const flashattn_tensor block_lists(); public native flashattn_attention_args block_lists(flashattn_tensor setter);
 
   /** Output with q's type and shape, but Dv last. */
   public native @Const flashattn_tensor out(); public native flashattn_attention_args out(flashattn_tensor setter);

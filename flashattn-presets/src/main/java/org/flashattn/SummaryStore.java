@@ -1,0 +1,30 @@
+package org.flashattn;
+
+import java.util.Map;
+
+/**
+ * The summaries of a cache's keys, for all layers.
+ *
+ * <p>A summary lies in the page of its block's last key. So a fork shares it, and one that a
+ * truncation makes stale is not read until an append completes the block, and writes it, again.
+ *
+ * @param pages [layers, pages, summaries in a page, heads, head size]
+ * @param weights by layer
+ */
+record SummaryStore(Tensor pages, int blockSize, Map<Integer, Tensor> weights) {
+  static final SummaryStore NONE = new SummaryStore(null, 0, Map.of());
+
+  /** Null if the cache keeps none. */
+  Summaries of(int layer) {
+    return pages == null
+        ? null
+        : new Summaries(pages.select(0, layer), blockSize, weights.get(layer));
+  }
+
+  /** Queues a copy of one page's summaries in every layer. */
+  void copy(PagePool.Copy copy) {
+    if (pages != null) {
+      PageStore.copy(pages, copy);
+    }
+  }
+}
