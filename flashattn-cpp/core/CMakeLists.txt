@@ -1,6 +1,6 @@
 add_library(flashattn SHARED
   abi.cpp append.cpp arguments.cpp attention.cpp attention_inputs.cpp backends.cpp backward.cpp
-  cache.cpp copy.cpp devices.cpp eight_bit.cpp quantize.cpp
+  blocks.cpp cache.cpp copy.cpp devices.cpp eight_bit.cpp quantize.cpp selection.cpp
   softmax.cpp stream.cpp tensor.cpp)
 target_compile_definitions(flashattn PRIVATE
   "FLASHATTN_API=__attribute__((visibility(\"default\")))")

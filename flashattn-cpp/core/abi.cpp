@@ -5,6 +5,7 @@
 #include "core/backward.h"
 #include "core/copy.h"
 #include "core/quantize.h"
+#include "core/selection.h"
 #include "core/sized.h"
 #include "core/softmax.h"
 #include "cpu/backend.h"
@@ -192,6 +193,38 @@ int32_t flashattn_quantize(flashattn_stream* stream, const flashattn_quantize_ar
   return fa::guarded(error, [&] {
     fa::run_quantize(required("stream", stream), fa::read_sized("args", args),
                      checked_workspace(workspace, workspace_bytes));
+  });
+}
+
+int32_t flashattn_summarize_plan(flashattn_stream* stream, const flashattn_summarize_args* args,
+                                 flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_summarize(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_summarize(flashattn_stream* stream, const flashattn_summarize_args* args,
+                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    checked_workspace(workspace, workspace_bytes);
+    fa::run_summarize(required("stream", stream), fa::read_sized("args", args));
+  });
+}
+
+int32_t flashattn_select_plan(flashattn_stream* stream, const flashattn_select_args* args,
+                              flashattn_plan* plan, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::write_sized("plan", plan,
+                    fa::plan_select(required("stream", stream), fa::read_sized("args", args)));
+  });
+}
+
+int32_t flashattn_select(flashattn_stream* stream, const flashattn_select_args* args,
+                         void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::run_select(required("stream", stream), fa::read_sized("args", args),
+                   checked_workspace(workspace, workspace_bytes));
   });
 }
 

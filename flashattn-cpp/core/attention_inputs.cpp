@@ -4,15 +4,16 @@
 #include <cinttypes>
 #include <cmath>
 
+#include "core/blocks.h"
 #include "core/eight_bit.h"
 
 namespace flashattn {
 namespace {
 
-constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL |
-                                   FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
-                                   FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
-                                   FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION;
+constexpr uint64_t kKnownOptions =
+    FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL | FLASHATTN_WINDOW_LEFT |
+    FLASHATTN_WINDOW_RIGHT | FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
+    FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION | FLASHATTN_BLOCKS;
 
 void check_types(const AttentionInputs& in) {
   in.q.require_present();
@@ -48,16 +49,7 @@ void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
   a.cu_q = in.cu_q.vector<const int32_t>();
   a.alibi = in.alibi.vector<const float>();
   a.sinks = in.sinks.vector<const float>();
-  a.k = cache.k.rows;
-  a.v = cache.v.rows;
-  a.k_quantisation = cache.k.quantisation;
-  a.v_quantisation = cache.v.quantisation;
-  a.cu_k = cache.cu_k;
-  a.k_len = cache.k_len;
-  a.pages = cache.pages;
-  a.k_tokens = cache.tokens;
-  a.k_heads = cache.heads;
-  a.value_size = cache.v.channels;
+  assign_cache(cache, a);
 }
 
 void read_bias_and_mask(const AttentionInputs& in, Device device, Attention& a) {
@@ -135,6 +127,7 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   read_bias_and_mask(*this, stream.device, a);
   const Options options("attention", args.options, kKnownOptions);
   read_options(args, options, a);
+  read_kept_blocks(*this, args, options, stream.device, a);
   const int block = read_scale_block(options, args.scale_block);
   if (is_quantised(q.type())) {
     read_block_scales(*this, block, stream.device, a);
@@ -178,7 +171,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
   t.require_rank(4, "[batch, heads of q, queries, keys]");
   // Kernels compare the lengths that are on the device with the extents.
   const int64_t full[] = {a.batch, a.q_heads, cu_q ? t.size(2) : a.q_tokens,
-                          cache.cu_k || cache.k_len ? t.size(3) : a.k_tokens};
+                          cache.has_lengths() ? t.size(3) : a.k_tokens};
   const auto is_broadcast = [&](int axis) { return broadcasts && t.size(axis) == 1; };
   for (int axis = 0; axis < 4; ++axis) {
     if (is_broadcast(axis) || t.size(axis) == full[axis]) continue;
@@ -199,7 +192,8 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
-  output.require_writable({&q, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask});
+  output.require_writable(
+      {&q, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask, &block_mask, &block_lists});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

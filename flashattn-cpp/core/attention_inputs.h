@@ -15,6 +15,8 @@ struct AttentionInputs {
         sinks("sinks", args.sinks),
         bias("bias", args.bias),
         mask("mask", args.mask),
+        block_mask("block_mask", args.block_mask),
+        block_lists("block_lists", args.block_lists),
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
@@ -34,7 +36,7 @@ struct AttentionInputs {
   // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
-  Tensor q, q_scale, cu_q, alibi, sinks, bias, mask;
+  Tensor q, q_scale, cu_q, alibi, sinks, bias, mask, block_mask, block_lists;
   CacheTensors cache;
 
  private:

@@ -69,6 +69,19 @@ int read_paged(const CacheTensors& in, Device device, Cache& cache) {
 
 }  // namespace
 
+void assign_cache(const Cache& cache, Attention& a) {
+  a.k = cache.k.rows;
+  a.v = cache.v.rows;
+  a.k_quantisation = cache.k.quantisation;
+  a.v_quantisation = cache.v.quantisation;
+  a.cu_k = cache.cu_k;
+  a.k_len = cache.k_len;
+  a.pages = cache.pages;
+  a.k_tokens = cache.tokens;
+  a.k_heads = cache.heads;
+  a.value_size = cache.v.channels;
+}
+
 void StoredTensors::require_channels(int channels, const char* why) const {
   const int packed = channels_per_element(stored.type());
   FA_REQUIRE(packed == 1 || stored.size(-1) * packed == channels,
@@ -80,11 +93,12 @@ void StoredTensors::require_channels(int channels, const char* why) const {
 Cache CacheTensors::read(Device device, int batch, const char* batch_source) const {
   k.stored.require_present();
   Cache cache{};
-  const int sequences = (page_table ? read_paged : read_unpaged)(*this, device, cache);
+  cache.batch = (page_table ? read_paged : read_unpaged)(*this, device, cache);
   const Tensor& counted = page_table ? page_table : cu_k ? cu_k : k.stored;
-  FA_REQUIRE(sequences == batch, "%s has a batch of %d sequences; expected %d, as %s has",
-             counted.name(), sequences, batch, batch_source);
-  check_vector(k_len, device, Type::kInt32, batch, "a length for each sequence");
+  FA_REQUIRE(batch_source == nullptr || cache.batch == batch,
+             "%s has a batch of %d sequences; expected %d, as %s has", counted.name(), cache.batch,
+             batch, batch_source);
+  check_vector(k_len, device, Type::kInt32, cache.batch, "a length for each sequence");
   cache.k_len = k_len.vector<const int32_t>();
   cache.heads = bounded(k.stored, -2, "number of heads", 1, kMaxHeads);
   if (v.stored) {

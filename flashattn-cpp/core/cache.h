@@ -16,9 +16,13 @@ struct Cache {
   Side k, v;  // v is all zero if it is absent
   Ints cu_k, k_len;
   Pages pages;
+  int batch;
   int tokens;  // the extent of the token axis, or what a row of the page table has room for
   int heads;
 };
+
+// Sets the keys' and the values' side of a call.
+void assign_cache(const Cache& cache, Attention& a);
 
 // k or v, with its scales and zero points.
 struct StoredTensors {
@@ -40,6 +44,12 @@ struct CacheTensors {
   // Checks that they agree with each other, and hold as many sequences as the tensor named
   // `batch_source`, which has `batch`.
   Cache read(Device device, int batch, const char* batch_source) const;
+
+  // Likewise, for any number of sequences.
+  Cache read(Device device) const { return read(device, 0, nullptr); }
+
+  // Whether only the device knows how many keys a sequence has.
+  bool has_lengths() const { return cu_k || k_len; }
 
   CacheTensors without_scales() const;
 

@@ -24,12 +24,18 @@ std::string explain(Fault fault, int sequence) {
       return "positions (by default, places in the cache) are out of range" + which +
              "; expected rows of cos and sin";
     case Fault::kTooLong:
-      return "bias, mask or probs is too short, or a scale has too few blocks," + which +
-             "; expected room for all of its queries and keys";
+      return "bias, mask or probs is too short, or block_mask, block_lists or a scale has too few "
+             "blocks," +
+             which + "; expected room for all of its queries and keys";
     case Fault::kOffsets:
       return "offsets are bad" + which + "; expected 0 <= start <= end <= the tokens";
     case Fault::kLengths:
       return "lengths is out of range" + which + "; expected 0 up to the tokens of input";
+    case Fault::kBlockLists:
+      return "block_lists is out of order" + which +
+             ", whose results are unspecified; expected ascending blocks, and then only -1";
+    case Fault::kOldKLen:
+      return "old_k_len is out of range" + which + "; expected 0 up to k_len";
     default:
       return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
   }
@@ -61,15 +67,18 @@ void close_stream(flashattn_stream* stream) {
 
 void report_faults(flashattn_stream& stream) {
   std::string message;
+  bool left_out = false;
   for (int kind = 0; kind < static_cast<int>(Fault::kCount); ++kind) {
     const int raised = stream.queue.faults->sequence[kind];
     if (raised == 0) continue;
     stream.queue.faults->sequence[kind] = 0;
-    message += explain(static_cast<Fault>(kind), raised - 1) + ". ";
+    const auto fault = static_cast<Fault>(kind);
+    message += (message.empty() ? "" : " ") + explain(fault, raised - 1) + ".";
+    left_out |= fault != Fault::kBlockLists;
   }
   if (!message.empty()) {
-    fail(FLASHATTN_INVALID_DATA,
-         "%sSuch a sequence was treated as empty, or left out of its append.", message.c_str());
+    fail(FLASHATTN_INVALID_DATA, "%s%s", message.c_str(),
+         left_out ? " Such a sequence was treated as empty, or left out of its append." : "");
   }
 }
 
