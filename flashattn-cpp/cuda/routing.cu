@@ -2,7 +2,9 @@
 #include "cuda/general.h"
 #include "cuda/precision.h"
 #include "cuda/quantize/quantize.h"
+#include "cuda/regroup/regroup.h"
 #include "cuda/routing.h"
+#include "cuda/selection/selection.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -15,6 +17,7 @@ struct Route {
   bool forward = false;  // whether there may be longer ones
   // Whether the 8-bit kernel takes all instead, after the quantisation that `precision` allows.
   bool eight_bit = false;
+  bool regrouped = false;  // whether the longer ones are, instead of going to the forward kernel
 };
 
 Route route(const Attention& a) {
@@ -27,6 +30,7 @@ Route route(const Attention& a) {
   // Without a cache, ragged sequences are prompts, and short ones are not worth two more launches.
   const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
   if (decodes && a.q_tokens <= few) return {{}, few};
+  if (regroups(a)) return {{}, decodes ? few : 0, true, false, true};
   if (!decodes && quantizes_first(a)) return {{}, 0, false, true};
   const Obstacle not_forward = tuned_kernels().forward_obstacle(a);
   if (not_forward && quantised) return {not_decoded, kMaxTokens};
@@ -48,7 +52,11 @@ void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan
     if (is_quantised(a.q.type)) return tuned_kernels().plan_eight_bit(queue, a, plan);
     return plan_quantized(queue, a, plan);
   }
-  if (taken.forward) tuned_kernels().plan_forward(queue, a, plan);
+  if (taken.regrouped) {
+    plan_regrouped(a, plan);
+  } else if (taken.forward) {
+    tuned_kernels().plan_forward(queue, a, plan);
+  }
   if (taken.decoded > 0) plan_decode(queue, a, taken.decoded, plan);
 }
 
@@ -62,15 +70,19 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
     (is_quantised(a.q.type) ? tuned.run_eight_bit : run_quantized)(queue, a, workspace);
   } else {
     if (taken.forward && taken.decoded > 0) {
-      require_workspace(workspace, tuned.forward_workspace(queue, a));
+      require_workspace(
+          workspace, taken.regrouped ? regrouped_workspace(a) : tuned.forward_workspace(queue, a));
     }
     if (taken.decoded > 0) run_decode(queue, a, taken.decoded, workspace);
-    if (taken.forward) tuned.run_forward(queue, a, taken.decoded + 1, workspace);
+    if (taken.forward) {
+      (taken.regrouped ? run_regrouped : tuned.run_forward)(queue, a, taken.decoded + 1, workspace);
+    }
   }
   if (a.probs.data != nullptr) write_probs(queue, a);
 }
 
 void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan) {
+  if (regroups(call)) return plan_regrouped_backward(call, plan);
   const Obstacle obstacle = tuned_kernels().backward_obstacle(call);
   if (!obstacle) return tuned_kernels().plan_backward(queue, call, plan);
   explain(obstacle, plan);
@@ -79,6 +91,7 @@ void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& pla
 
 void backward(const Queue& queue, const Backward& call, Workspace workspace) {
   const OnDevice device(queue);
+  if (regroups(call)) return run_regrouped_backward(queue, call, workspace);
   if (tuned_kernels().backward_obstacle(call)) return run_general_backward(queue, call, workspace);
   tuned_kernels().run_backward(queue, call, workspace);
 }
@@ -94,6 +107,9 @@ const Backend* plugin_backend() {
     backend.backward.bind<backward>();
     backend.plan_quantize.bind<plan_quantize>();
     backend.quantize.bind<quantize>();
+    backend.summarize.bind<summarize>();
+    backend.plan_select.bind<plan_select>();
+    backend.select.bind<select_blocks>();
     return backend;
   }();
   return &table;

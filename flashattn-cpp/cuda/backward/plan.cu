@@ -49,7 +49,8 @@ BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(
   BackwardTiling& tiling = work_.tiling;
   tiling.tiles = cut_into("k", cut.tile_keys, static_cast<bool>(a.cu_k), a.k_tokens, a);
   tiling.blocks = cut_into("q", cut.block_queries, static_cast<bool>(a.cu_q), a.q_tokens, a);
-  tiling.parts = cut.head_size > 0 ? choose_parts(a, tiling, cut.resident_blocks) : 1;
+  tiling.parts =
+      cut.head_size > 0 && cut.shares_sums ? choose_parts(a, tiling, cut.resident_blocks) : 1;
   tiling.ordered = call.deterministic;
   // Jobs that take turns in order wait less if other heads' jobs start between them.
   tiling.section_tiles = a.is_banded() || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
@@ -74,7 +75,7 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
   take(work.row_terms, units * 2 * cut_.block_queries);
   if (cut_.head_size == 0) return used;
 
-  if (a.k_tokens > cut_.tile_keys) {
+  if (cut_.shares_sums && a.k_tokens > cut_.tile_keys) {
     take(work.queries.counters, units);
     take(work.queries.values, units * cut_.block_queries * cut_.head_size);
   }

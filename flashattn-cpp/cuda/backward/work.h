@@ -26,6 +26,7 @@ struct BackwardCut {
   int head_size;  // as rounded up; 0 for a kernel that shares no sums and takes any d_out
   int value_size;
   int resident_blocks;
+  bool shares_sums = true;  // false for a kernel that has a head size, but sums of its own
 };
 
 // A unit is a block of queries in one head.
