@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import java.util.BitSet;
 import java.util.function.IntPredicate;
 
 /** One query's one head by the definition, in fp64. The arrays are over the keys of its band. */
@@ -65,10 +66,12 @@ final class ExactRow {
     double scale = problem.effectiveScale();
     double alibi = problem.slope(head);
     int queryAt = data.q.at(b, query, head);
+    BitSet kept = data.blocks == null ? null : data.blocks.keptBy(b, head, query);
     double[] scores = new double[band.size()];
     for (int n = 0; n < scores.length; n++) {
       int key = band.first() + n;
-      if (data.mask != null && !data.mask.shows(b, head, query, key)) {
+      boolean isKept = kept == null || kept.get(data.blocks.blockOf(key));
+      if (!isKept || (data.mask != null && !data.mask.shows(b, head, query, key))) {
         scores[n] = Double.NEGATIVE_INFINITY;
         continue;
       }

@@ -91,7 +91,8 @@ final class GradientReference {
         pairs += Band.of(problem, b, i).size();
       }
     }
-    double work = pairs * problem.queryHeads * (problem.headSize + problem.valueSize);
+    double work =
+        data.density() * pairs * problem.queryHeads * (problem.headSize + problem.valueSize);
     return problem.sinks == null ? (int) (work / BUDGET) | 1 : 1;
   }
 

@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import java.util.Arrays;
+
 /** The number formats, worked out apart from the library's own conversions. */
 final class Numbers {
   private Numbers() {}
@@ -98,6 +100,12 @@ final class Numbers {
       values[i] = (float) i;
     }
     return values;
+  }
+
+  static int[] toInts(float[] values) {
+    int[] numbers = new int[values.length];
+    Arrays.setAll(numbers, i -> (int) values[i]);
+    return numbers;
   }
 
   /** NaN also for the infinities. */

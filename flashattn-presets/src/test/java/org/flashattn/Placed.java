@@ -43,7 +43,7 @@ final class Placed {
             image[placed + c * (int) strides[3]] = values[packed + c];
           }
         });
-    buffer.copyFrom(image);
+    store(image);
     return this;
   }
 
@@ -86,12 +86,12 @@ final class Placed {
   }
 
   void poison() {
-    buffer.copyFrom(image(POISON));
+    store(image(POISON));
   }
 
   /** Returns the view's values, packed, after checking that the rest is still poison. */
   float[] read(String name) {
-    float[] image = buffer.toFloatArray();
+    float[] image = load();
     float[] values = new float[(int) (shape[0] * shape[1] * shape[2] * shape[3])];
     forEachRow(
         (packed, placed) -> {
@@ -109,6 +109,26 @@ final class Placed {
       }
     }
     return values;
+  }
+
+  private void store(float[] image) {
+    if (buffer.type() == DataType.INT32) {
+      buffer.copyFrom(Numbers.toInts(image));
+    } else {
+      buffer.copyFrom(image);
+    }
+  }
+
+  private float[] load() {
+    if (buffer.type() != DataType.INT32) {
+      return buffer.toFloatArray();
+    }
+    int[] numbers = buffer.toIntArray();
+    float[] image = new float[numbers.length];
+    for (int i = 0; i < image.length; i++) {
+      image[i] = (float) numbers[i];
+    }
+    return image;
   }
 
   private float[] image(float background) {

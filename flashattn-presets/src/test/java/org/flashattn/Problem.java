@@ -112,6 +112,8 @@ final class Problem {
   boolean alibi;
   Table bias;
   Table mask;
+  Blocks blocks;
+  Rule rule;
   DropoutMask dropout;
 
   /** Repeated over the heads; or null. */
@@ -250,6 +252,17 @@ final class Problem {
   Problem mask(Table mask) {
     this.mask = mask;
     return note("mask " + mask);
+  }
+
+  Problem blocks(Blocks blocks) {
+    this.blocks = blocks;
+    return note(blocks.toString());
+  }
+
+  /** Summarises and selects first, and attends causally to the blocks that were chosen. */
+  Problem selecting(Rule rule) {
+    this.rule = rule;
+    return causal().note(rule.toString());
   }
 
   Problem dropout(double share, long seed, long offset) {
@@ -406,6 +419,8 @@ final class Problem {
     attention = left == null ? attention : attention.windowLeft(left);
     attention = softcap == null ? attention : attention.softcap(softcap);
     attention = chunk == null ? attention : attention.chunk(chunk);
+    attention = blocks == null ? attention : attention.blocks(blocks.queries(), blocks.keys());
+    attention = rule == null ? attention : attention.blocks(rule.queries(), rule.block);
     if (dropout != null) {
       attention = attention.dropout(dropout.share(), dropout.seed(), dropout.offset());
     }

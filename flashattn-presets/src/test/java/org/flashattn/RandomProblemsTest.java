@@ -42,6 +42,59 @@ class RandomProblemsTest {
         IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::drawTraining).toList());
   }
 
+  @TestFactory
+  Stream<DynamicTest> callsWithBlocksAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(), IntStream.range(0, SEEDS).mapToObj(RandomProblemsTest::drawSparse).toList());
+  }
+
+  @TestFactory
+  Stream<DynamicTest> selectionsAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(),
+        IntStream.range(0, SEEDS / 2).mapToObj(RandomProblemsTest::drawSelecting).toList());
+  }
+
+  private static Problem drawSelecting(int seed) {
+    SplittableRandom random = new SplittableRandom(seed + (4L << 32));
+    Problem problem =
+        seed % 2 == 0 ? drawServing(seed + 3_000_000) : drawTraining(seed + 3_000_000);
+    if (problem.keys.pageSize() > 0) {
+      // Summaries need every page, even those left of a window.
+      problem.left = null;
+    }
+    int block = pick(random, List.of(64, 64, 64, 128));
+    int best = random.nextInt(3);
+    Rule rule = random.nextBoolean() ? Rule.moba(block, best + 1) : Rule.shared(block, best);
+    if (random.nextInt(3) == 0) {
+      rule.always(random.nextInt(3), random.nextInt(1, 4)).denseBelow(random.nextInt(300));
+    }
+    rule.learned(random.nextBoolean()).arranged(pick(random, Arrangement.WRITABLE));
+    return problem.selecting(random.nextInt(3) == 0 ? rule.decoding() : rule);
+  }
+
+  private static Problem drawSparse(int seed) {
+    SplittableRandom random = new SplittableRandom(seed + (3L << 32));
+    int other = seed + 2_000_000;
+    Problem problem =
+        switch (seed % 5) {
+          case 0 -> draw(other);
+          case 1 -> drawServing(other);
+          case 2 -> drawFeatured(other);
+          default -> drawTraining(other);
+        };
+    return problem.blocks(
+        new Blocks(
+            pick(random, List.of(1, 1, 1, 16, 32, 48, 64, 128, 144, 256)),
+            pick(random, List.of(64, 64, 64, 128, 192, 256)),
+            random.nextBoolean(),
+            pick(random, List.of(Blocks.Pattern.values())),
+            random.nextInt(2, 10) / 10.0,
+            pick(random, List.of(Blocks.Heads.values())),
+            random.nextInt(4) == 0,
+            pick(random, Arrangement.WRITABLE)));
+  }
+
   private static Problem drawFeatured(int seed) {
     SplittableRandom random = new SplittableRandom(seed + (1L << 32));
     Problem problem = drawFeatures(drawServing(seed + 1_000_000), random);

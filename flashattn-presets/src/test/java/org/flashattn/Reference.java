@@ -65,7 +65,7 @@ final class Reference {
 
   Reference(Workload workload) {
     problem = workload.problem;
-    int step = problem.probabilities == null ? sampling() : 1;
+    int step = problem.probabilities == null ? sampling(workload.density()) : 1;
     List<int[]> sample = new ArrayList<>();
     for (int b = 0; b < problem.batch(); b++) {
       int queries = b == problem.spoiled ? 0 : problem.queries.lengths()[b];
@@ -82,12 +82,12 @@ final class Reference {
         rows.stream().flatMapToDouble(r -> Arrays.stream(r.magnitude)).max().orElse(0);
   }
 
-  private int sampling() {
+  private int sampling(double density) {
     double pairs = 0;
     for (int b = 0; b < problem.batch(); b++) {
       pairs += (double) problem.queries.lengths()[b] * problem.keys.lengths()[b];
     }
-    double work = pairs * problem.queryHeads * (problem.headSize + problem.valueSize);
+    double work = density * pairs * problem.queryHeads * (problem.headSize + problem.valueSize);
     return Math.min((int) (work / BUDGET) | 1, WIDEST_SAMPLING);
   }
 

@@ -34,6 +34,8 @@ final class Rig {
   final Tensor bias;
 
   final Tensor mask;
+  final Tensor blocks;
+  final SelectionRig selection;
 
   /** The buffers of q, k and v. */
   final List<Placed> buffers;
@@ -81,7 +83,10 @@ final class Rig {
             : ints(stream, problem.keys.isRagged() ? workload.k.starts : problem.keys.lengths());
     bias = workload.bias == null ? null : workload.bias.upload(stream);
     mask = workload.mask == null ? null : workload.mask.upload(stream);
-    inputs = inputsWith(q, k, v);
+    blocks = problem.blocks == null ? null : workload.blocks.upload(stream);
+    AttentionInputs given = inputsWith(q, k, v);
+    selection = problem.rule == null ? null : new SelectionRig(stream, workload, given);
+    inputs = selection == null ? given : given.blockLists(selection.lists);
 
     out = placeOutput(problem.type, problem.valueSize);
     lse = placeOutput(DataType.FP32, 1);
@@ -136,6 +141,10 @@ final class Rig {
   }
 
   void runAndVerify() {
+    if (selection != null) {
+      selection.run();
+      selection.verify();
+    }
     call.run();
     verify();
   }
@@ -253,6 +262,9 @@ final class Rig {
     all = problem.sinks == null ? all : all.sinks(perHead(problem::sink));
     all = bias == null ? all : all.bias(bias);
     all = mask == null ? all : all.mask(mask);
+    if (blocks != null) {
+      all = problem.blocks.areLists() ? all.blockLists(blocks) : all.blockMask(blocks);
+    }
     return switch (problem.keys.form()) {
       case DENSE -> all;
       case PADDED -> all.keyLengths(keyExtents);

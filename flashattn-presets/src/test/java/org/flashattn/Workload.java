@@ -25,6 +25,9 @@ final class Workload {
   final TableData mask;
   final TableData bias;
 
+  /** Null if all are kept. See {@link #keep}. */
+  BlockData blocks;
+
   /** Null unless the keys are paged. */
   final Paging paging;
 
@@ -42,6 +45,7 @@ final class Workload {
     dLse = problem.hasLseGradient ? likeQueries(1, random) : null;
     mask = TableData.mask(problem, random);
     bias = TableData.bias(problem, mask, random);
+    blocks = problem.blocks == null ? null : new BlockData(problem, random);
     problem.edits.forEach(edit -> edit.accept(this));
     q.finish(problem, problem.arrangements.get(0), null, random);
     k.finish(problem, problem.arrangements.get(1), problem.keyFormat, random);
@@ -55,6 +59,20 @@ final class Workload {
         gradient.finish(problem, problem.gradientArrangements.get(0), null, random);
       }
     }
+  }
+
+  /** Takes a selection's choice, which near a tie may differ from one target to the next. */
+  synchronized void keep(BlockData chosen) {
+    if (blocks == null || !blocks.keepsTheSameAs(chosen)) {
+      blocks = chosen;
+      reference = null;
+      gradients = null;
+    }
+  }
+
+  /** The share of the keys that blocks leave. */
+  double density() {
+    return blocks == null ? 1 : blocks.density();
   }
 
   synchronized Reference reference() {

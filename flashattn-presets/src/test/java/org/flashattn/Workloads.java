@@ -28,6 +28,10 @@ final class Workloads {
 
   private static Workload solved(Problem problem) {
     Workload workload = new Workload(problem);
+    if (problem.rule != null) {
+      // Its references wait for the choice.
+      return workload;
+    }
     workload.reference();
     if (problem.hasBackward) {
       workload.gradients();
