@@ -27,11 +27,12 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
   plan.workspace_bytes =
       share_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
   if (only_decodes(a)) {
-    (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, decoding %d rows x %d keys",
-                        instruction_set(), name_of(a.q.type), kQuadRows, kDecodeKeys);
+    (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, decoding %d rows x %d keys%s",
+                        instruction_set(), name_of(a.q.type), kQuadRows, kDecodeKeys, walk_text(a));
   } else {
-    (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, panels of %d rows x %d keys%s",
-                        instruction_set(), name_of(a.q.type), kernels().panel_rows, kTileKeys,
+    (void)std::snprintf(plan.kernel, sizeof plan.kernel,
+                        "cpu %s %s, panels of %d rows x %d keys%s%s", instruction_set(),
+                        name_of(a.q.type), kernels().panel_rows, tile_keys_of(a), walk_text(a),
                         may_decode(a) ? ", or decoding for few queries" : "");
   }
 }
@@ -53,6 +54,7 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
       load->add(a, alike, static_cast<double>(rows_of(a, sequence)), keys_per_query(sequence));
     }
   }
+  for (int b = 0; a.kept && b < a.batch; ++b) check_lists(a, b);
   if (forward.rows > 0) run_forward(call, forward);
   if (decode.rows > 0) run_decode(call, decode);
   if (a.probs.data != nullptr) run_probs(call, all);

@@ -73,6 +73,9 @@ Backend make_backend() {
   table.plan_backward.bind<plan_backward>();
   table.backward.bind<backward>();
   table.append.bind<append>();
+  table.summarize.bind<summarize>();
+  table.plan_select.bind<plan_select>();
+  table.select.bind<select>();
   table.plan_quantize.bind<plan_quantize>();
   table.quantize.bind<quantize>();
   table.plan_softmax.bind<plan_softmax>();

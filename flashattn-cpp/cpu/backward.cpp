@@ -23,6 +23,7 @@ int row_floats(const Attention& a) {
 }
 
 int most_block_rows(const Attention& a) {
+  if (keeps_by_query(a)) return kMaxBlockRows;
   const int cached_rows = kBlockBytes / static_cast<int>(sizeof(float)) / row_floats(a);
   return clamped(cached_rows / kSlabRows * kSlabRows, kSlabRows, kMaxBlockRows);
 }
@@ -42,6 +43,7 @@ BackwardLayout lay_out(const Attention& a) {
   const int64_t slab_rows = lesser(layout.block_rows, kSlabRows);
   const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
   layout.panels = reserve(layout, int64_t{layout.block_rows} * layout.row_floats);
+  layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.head_size : 0);
   layout.weights = reserve(layout, slab_rows * kPanelEntries);
   layout.d_scores = reserve(layout, slab_rows * kPanelEntries);
   layout.d_keys = reserve(layout, tile_keys * layout.key_pitch);
@@ -132,7 +134,10 @@ void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_
   };
   const auto keys_at = [&](int64_t first_row) {
     if (first_row < 0 || first_row >= rows) return Range{0, 0};
-    return in_steps(keys_of_block(a, block_at(first_row, 0)), kTileKeys, visible_keys(sequence));
+    const Range keys = keys_of_block(a, block_at(first_row, 0));
+    const Range visible = visible_keys(sequence);
+    if (!a.kept) return in_steps(keys, kTileKeys, visible);
+    return overlap(in_steps(keys, kKeptTileKeys, {0, visible.end}), visible);
   };
   for (int64_t first_row = round_up(rows, step) - step; first_row >= 0; first_row -= step) {
     const Range keys[] = {keys_at(first_row + step), keys_at(first_row), keys_at(first_row - step)};
@@ -245,8 +250,8 @@ void plan_backward(const Queue& /*queue*/, const Backward& b, flashattn_plan& pl
   const Memory memory(b);
   plan.workspace_bytes = memory.common_bytes + memory.seat_bytes * useful_threads(b.a);
   (void)std::snprintf(plan.kernel, sizeof plan.kernel,
-                      "cpu %s %s backward, slabs of %d rows x %d keys", instruction_set(),
-                      name_of(b.a.q.type), kSlabRows, kTileKeys);
+                      "cpu %s %s backward, slabs of %d rows x %d keys%s", instruction_set(),
+                      name_of(b.a.q.type), kSlabRows, tile_keys_of(b.a), walk_text(b.a));
 }
 
 void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace) {
@@ -264,7 +269,10 @@ void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace)
 
   clear_gaps(call, simd);
   Wave wave(call, simd, memory.layout, bytes + memory.common_bytes, seats);
-  for (int b = 0; b < a.batch; ++b) add_blocks(a, b, totals, sink_shares, wave);
+  for (int b = 0; b < a.batch; ++b) {
+    check_lists(a, b);
+    add_blocks(a, b, totals, sink_shares, wave);
+  }
   wave.run();
   if (call.d_sinks) sum_sink_shares(call, sink_shares, seats);
 }

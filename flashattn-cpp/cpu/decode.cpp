@@ -8,11 +8,27 @@
 namespace flashattn::cpu {
 namespace {
 
-// Splits depend on a sequence's own length alone, since they decide the order of its sums.
+// Splits depend on a sequence's own length and blocks alone, since they decide the order of its
+// sums.
 constexpr int kLeastSplitKeys = 512;
 constexpr int kWaveBundles = 256;
 
 int count_splits(int keys) { return clamped(keys / kLeastSplitKeys, 1, kMaxSplits); }
+
+// About how many of `keys` a bundle reads: those that its last query keeps in its first head.
+int keys_read(const Attention& a, const Bundle& bundle, Range keys) {
+  if (!a.kept || keys.size() == 0) return keys.size();
+  const KeptRow row =
+      a.kept.row(bundle.batch, bundle.k_heads.begin * a.group(), bundle.sequence.q_len - 1);
+  const Range blocks{keys.begin / a.kept.keys, ceil_div(keys.end, a.kept.keys)};
+  int64_t kept = 0;
+  if (row.is_list) {
+    kept = row.entries_before(blocks.end) - row.entries_before(blocks.begin);
+  } else {
+    for (int block = blocks.begin; block < blocks.end; ++block) kept += row.keeps(block) ? 1 : 0;
+  }
+  return static_cast<int>(clamped<int64_t>(kept * a.kept.keys, 0, keys.size()));
+}
 
 // The most quads that a bundle of this call has.
 int64_t most_quads(const Attention& a) {
@@ -52,7 +68,7 @@ class Wave {
 
   // Runs the bundles so far first, if there is no room for this one.
   void add(const Bundle& bundle, Range keys) {
-    const int splits = count_splits(keys.size());
+    const int splits = count_splits(keys_read(call_.a, bundle, keys));
     const int pooled = splits > 1 ? splits : 0;
     if (count_ == kWaveBundles || pooled_ + pooled > seats_ * memory_.pooled_per_seat) run();
     Job& job = jobs_[count_++];
@@ -133,7 +149,8 @@ void run_decode(const Call& call, const Load& load) {
     // The more heads a bundle has, the longer its runs of memory, but every thread needs work.
     Load split;
     split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
-    const int room = kMaxBundleRows / kQuadRows / bundle.quads_per_head();
+    const bool walk_alike = !a.kept || a.kept.heads == a.q_heads;
+    const int room = walk_alike ? kMaxBundleRows / kQuadRows / bundle.quads_per_head() : 1;
     const auto most_heads =
         static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1, room));
     const int heads = ceil_div(a.k_heads, ceil_div(a.k_heads, most_heads));

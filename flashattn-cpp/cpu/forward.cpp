@@ -12,10 +12,12 @@ ForwardLayout lay_out(const Attention& a) {
   ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
   const int64_t cached_rows =
       kBlockBytes / int64_t{sizeof(float)} / (layout.head_size + layout.value_size);
-  const int64_t rows = lesser(int64_t{a.q_tokens} * a.group(), cached_rows);
+  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(),
+                                       keeps_by_query(a) ? kMaxBlockRows : cached_rows);
   layout.block_rows = lesser(round_up(static_cast<int>(rows), kMaxPanelRows), kMaxBlockRows);
   layout.queries = reserve(layout, layout.block_rows * layout.head_size);
   layout.outputs = reserve(layout, layout.block_rows * layout.value_size);
+  layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.value_size : 0);
   // Whole vectors of keys, as probabilities leave the lanes in squares.
   const int64_t tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kMaxLanes);
   layout.scores = reserve(layout, tile_keys * kMaxPanelRows);

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "common/backward.h"
+#include "common/selection.h"
 #include "common/sequence.h"
 #include "common/softmax.h"
 
@@ -11,19 +12,25 @@ namespace flashattn::cpu {
 
 // Keys are fetched, and the softmax advances, a tile at a time.
 inline constexpr int kTileKeys = 96;
+// In block-sparse attention a tile has to lie within one block of keys.
+inline constexpr int kKeptTileKeys = 64;
 inline constexpr int kSoftmaxStep = 4;  // keys at once
 inline constexpr int kMaxLanes = 16;
 inline constexpr int kMaxPanelRows = 2 * kMaxLanes;
 inline constexpr int kMaxBlockRows = 512;
 
 // One thread's piece of work: neighbouring rows of a sequence that read the same key head. Row r is
-// query r / group under the key head's query head r % group. `first_row` starts a panel.
+// query r / group under the key head's query head r % group.
 struct Block {
   Sequence sequence;
   int batch;
   int k_head;
   int64_t first_row;
   int rows;
+  // Set for some rows that are picked from a block: where they lie in it, in ascending order.
+  const int* places = nullptr;
+
+  FA_INLINE int place(int row) const { return places != nullptr ? places[row] : row; }
 };
 
 FA_INLINE Range overlap(Range a, Range b) {
@@ -36,8 +43,16 @@ FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
           lesser(bounds.begin + round_up(keys.end - bounds.begin, step), bounds.end)};
 }
 
+// The tile of block-sparse attention that holds one of the sequence's visible keys.
+FA_INLINE Range kept_tile_at(int key, Range visible) {
+  const int begin = key / kKeptTileKeys * kKeptTileKeys;
+  return overlap({begin, begin + kKeptTileKeys}, visible);
+}
+
 FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
-  const auto query = [&](int row) { return static_cast<int>((block.first_row + row) / a.group()); };
+  const auto query = [&](int row) {
+    return static_cast<int>((block.first_row + block.place(row)) / a.group());
+  };
   return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
 }
 
@@ -60,6 +75,7 @@ struct ScratchLayout {
   int keys;
   int values;
   int terms;
+  int parked;   // in block-sparse attention, each row's sums while it is in no panel
   int staging;  // a vector's worth of rows, on their way into or out of the lanes
   int floats;
 };
@@ -69,6 +85,24 @@ struct ForwardLayout : ScratchLayout {
   int outputs;
   int scores;
 };
+
+struct SelectLayout : ScratchLayout {
+  int queries;
+  int scores;
+};
+
+// An entry among a row's best blocks.
+struct Ranked {
+  float score;
+  int block;  // -1 if the row has too few
+};
+
+// The block of keys that holds a query's position, or else the last; -1 if it sees no key.
+FA_INLINE int own_block(const Attention& a, const Sequence& sequence, int query) {
+  const int64_t position = query + diagonal_of(a, sequence.q_len, sequence.k_len);
+  const int64_t key = lesser<int64_t>(position, sequence.k_len - 1);
+  return key < 0 ? -1 : static_cast<int>(key) / a.kept.keys;
+}
 
 // Backward sums the gradients of keys and values over a slab of rows at once.
 inline constexpr int kSlabRows = 64;
@@ -185,6 +219,9 @@ struct Kernels {
   // Merges `count` partial results that follow each other, in order, and writes out and lse.
   void (*merge)(const Attention&, const Bundle&, const DecodeLayout&, const float* partials,
                 int count);
+  void (*summarize)(const Summarize&, int batch, const Sequence&, int block, int head);
+  // Writes best_blocks entries for each row.
+  void (*rank_blocks)(const Select&, const Block&, const SelectLayout&, float* scratch, Ranked*);
   void (*softmax_matmul)(const SoftmaxMatmul&, const ScoreBlock&, float* scratch);
   PieceTotals (*weigh_piece)(const Strip& scores, float scale, float* weights);
   // These two work on whole vectors of their fp32 arrays, and the first overwrites `from`.

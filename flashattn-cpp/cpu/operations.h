@@ -15,6 +15,11 @@ void backward(const Queue& queue, const Backward& b, Workspace workspace);
 
 void append(const Queue& queue, const Append& a);
 
+void summarize(const Queue& queue, const Summarize& s);
+
+void plan_select(const Queue& queue, const Select& s, flashattn_plan& plan);
+void select(const Queue& queue, const Select& s, Workspace workspace);
+
 void plan_quantize(const Queue& queue, const Quantize& z, flashattn_plan& plan);
 void quantize(const Queue& queue, const Quantize& z, Workspace workspace);
 

@@ -60,6 +60,30 @@ inline int keys_per_query(const Sequence& sequence) {
   return sequence.chunk != 0 ? lesser(keys, static_cast<int>(sequence.chunk)) : keys;
 }
 
+inline int tile_keys_of(const Attention& a) { return a.kept ? kKeptTileKeys : kTileKeys; }
+
+// What a plan says after the size of a tile.
+inline const char* walk_text(const Attention& a) { return a.kept ? " of kept blocks" : ""; }
+
+// Whether each query has blocks of keys of its own. The more rows a Block then has, the more of
+// them keep any one tile.
+inline bool keeps_by_query(const Attention& a) { return a.kept && a.kept.queries == 1; }
+
+// Raises a fault if a list of one of sequence b's queries is out of order. The kernels are safe
+// with any list.
+inline void check_lists(const Attention& a, int b) {
+  if (!a.kept || !a.kept.are_lists()) return;
+  const int queries = lesser(read_sequence(a, b).q_len, a.most_queries);
+  bool in_order = true;
+  for (int head = 0; head < a.q_heads; head += a.kept.heads) {
+    for (int query = 0; query < queries; query += a.kept.queries) {
+      const KeptRow list = a.kept.row(b, head, query);
+      for (int i = 0; i < list.size; ++i) in_order &= list.is_in_order(i);
+    }
+  }
+  if (!in_order) a.faults->raise(Fault::kBlockLists, b);
+}
+
 // Adds a part to a layout, and returns where it starts. Threads' memory stays on cache lines of its
 // own.
 inline int reserve(ScratchLayout& layout, int64_t floats) {

@@ -66,8 +66,8 @@ class BackwardPass {
       : b_(b),
         a_(b.a),
         block_(block),
-        count_(ceil_div(block.rows, kPanelRows)),
-        wanted_(keys_of_block(a_, block)),
+        layout_(layout),
+        scratch_(scratch),
         source_(a_, block),
         tile_(layout, scratch),
         dk_(b.dk, a_.head_size, a_.scale, scratch + layout.d_keys, layout.key_pitch, 0, layout,
@@ -77,31 +77,85 @@ class BackwardPass {
         weights_(lanes_at(scratch + layout.weights)),
         d_scores_(lanes_at(scratch + layout.d_scores)),
         terms_(lanes_at(scratch + layout.terms)),
-        staging_(scratch + layout.staging) {
-    for (int i = 0; i < count_; ++i) panels_[i].assign(a_, block, i * kPanelRows, layout, scratch);
-  }
+        staging_(scratch + layout.staging),
+        parked_(scratch + layout.parked) {}
 
   // A block without keys takes one empty tile, on which its panels open and close.
   void run() {
+    assign_panels(block_);
+    const Range wanted = keys_of_block(a_, block_);
     int key = block_.keys.begin;
     do {
       const Range tile = overlap({key, key + kTileKeys}, block_.keys);
-      tile_.fetch(source_, overlap(tile, wanted_));
-      dk_.start(tile);
-      dv_.start(tile);
-      for (int i = 0; i < count_; i += kSlabPanels) {
-        add_slab(tile, {i, lesser(i + kSlabPanels, count_)});
-      }
-      block_.await_turn(tile);
-      dk_.finish();
-      dv_.finish();
-      block_.end_turn(tile);
+      tile_.fetch(source_, overlap(tile, wanted));
+      ahead_ = overlap({key + kTileKeys, key + 2 * kTileKeys}, wanted);
+      opens_ = tile.begin == block_.keys.begin;
+      closes_ = tile.end == block_.keys.end;
+      add_tile(tile);
       key += kTileKeys;
     } while (key < block_.keys.end);
   }
 
+  // In block-sparse attention, the panels hold the rows that keep the tile.
+  void run_kept() {
+    __builtin_memset(parked_, 0, sizeof(float) * block_.rows * layout_.head_size);
+    int key = block_.keys.begin;
+    for (Regrouping walk(a_, block_); walk.advance(); key = walk.tile().end) {
+      pass({key, walk.tile().begin});
+      opens_ = walk.has_new_rows();
+      if (opens_) assign_panels(walk.keepers());
+      tile_.fetch(source_, walk.tile());
+      ahead_ = walk.ahead();
+      add_tile(walk.tile());
+    }
+    pass({key, block_.keys.end});
+
+    assign_panels(block_);
+    for (int i = 0; i < count_; ++i) {
+      open(panels_[i]);
+      panels_[i].close(b_, staging_);
+    }
+  }
+
  private:
   static constexpr int kSlabPanels = kSlabRows / kPanelRows;
+
+  // Parks the rows that the panels held before.
+  void assign_panels(const Block& rows) {
+    for (int i = 0; i < count_; ++i)
+      panels_[i].park(panels_[i].d_queries, parked_, layout_.head_size);
+    count_ = ceil_div(rows.rows, kPanelRows);
+    for (int i = 0; i < count_; ++i) panels_[i].assign(a_, rows, i * kPanelRows, layout_, scratch_);
+  }
+
+  void open(BackwardPanel& panel) {
+    panel.open(b_, block_.sink_shares, staging_);
+    if (a_.kept) panel.unpark(panel.d_queries, parked_, layout_.head_size);
+  }
+
+  void add_tile(Range tile) {
+    dk_.start(tile);
+    dv_.start(tile);
+    for (int i = 0; i < count_; i += kSlabPanels) {
+      add_slab(tile, {i, lesser(i + kSlabPanels, count_)});
+    }
+    block_.await_turn(tile);
+    dk_.finish();
+    dv_.finish();
+    block_.end_turn(tile);
+  }
+
+  // Takes the block's turns at the tiles of some keys that none of its rows keeps.
+  void pass(Range keys) {
+    while (keys.size() > 0) {
+      const Range tile = kept_tile_at(keys.begin, keys);
+      block_.await_turn(tile);
+      dk_.pass(tile);
+      dv_.pass(tile);
+      block_.end_turn(tile);
+      keys.begin = tile.end;
+    }
+  }
 
   void add_slab(Range tile, Range slab) {
     const BackwardPanel& first = panels_[slab.begin];
@@ -111,11 +165,11 @@ class BackwardPass {
     for (int i = slab.begin; i < slab.end; ++i) {
       // Panels open on the first tile and close on the last, so the products hide their traffic.
       BackwardPanel& panel = panels_[i];
-      if (tile.begin == block_.keys.begin) panel.open(b_, block_.sink_shares, staging_);
+      if (opens_) open(panel);
       prefetch(tile, i);
       is_seen |= add_panel(panel, keys, ptrdiff_t{i - slab.begin} * kPanelEntries);
       prefetcher_.finish();
-      if (tile.end == block_.keys.end) panel.close(b_, staging_);
+      if (closes_) panel.close(b_, staging_);
     }
     if (!is_seen) return;
     // dV += P^T * dO and dK += dS^T * Q
@@ -142,23 +196,24 @@ class BackwardPass {
 
   // Panel i asks for the rows that come next, and for its share of the keys that do.
   void prefetch(Range tile, int i) {
-    if (tile.begin == block_.keys.begin && i + 1 < count_) {
-      panels_[i + 1].prefetch_inputs(b_, prefetcher_);
-    }
-    if (tile.end == block_.keys.end) panels_[i].prefetch(b_.dq, a_.head_size, prefetcher_);
-    const int share = ceil_div(kTileKeys, count_);
-    const Range part = overlap({tile.begin + i * share, tile.begin + (i + 1) * share}, tile);
-    source_.prefetch(overlap({part.begin + kTileKeys, part.end + kTileKeys}, wanted_), prefetcher_);
-    dk_.prefetch(part, prefetcher_);
-    dv_.prefetch(part, prefetcher_);
+    if (opens_ && i + 1 < count_) panels_[i + 1].prefetch_inputs(b_, prefetcher_);
+    if (closes_) panels_[i].prefetch(b_.dq, a_.head_size, prefetcher_);
+    source_.prefetch(share_of(ahead_, i, count_), prefetcher_);
+    dk_.prefetch(share_of(tile, i, count_), prefetcher_);
+    dv_.prefetch(share_of(tile, i, count_), prefetcher_);
   }
 
   BackwardPanel panels_[kMaxBlockRows / kPanelRows];
   const Backward& b_;
   const Attention& a_;
   BackwardBlock& block_;
-  int count_;     // of panels
-  Range wanted_;  // the keys that some row sees
+  const BackwardLayout& layout_;
+  float* scratch_;
+  int count_ = 0;  // of panels
+  // Whether the panels open and close on this tile, and the keys of the next.
+  bool opens_ = false;
+  bool closes_ = false;
+  Range ahead_{};
   KeySource source_;
   KeyTile<Fp32Operands> tile_;
   KeyGradient dk_;
@@ -167,12 +222,15 @@ class BackwardPass {
   Lanes* d_scores_;
   Lanes* terms_;
   float* staging_;
+  float* parked_;
   Prefetcher prefetcher_;
 };
 
 inline void backward(const Backward& b, BackwardBlock& block, const BackwardLayout& layout,
                      float* scratch) {
-  BackwardPass(b, block, layout, scratch).run();
+  BackwardPass pass(b, block, layout, scratch);
+  if (b.a.kept) return pass.run_kept();
+  pass.run();
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

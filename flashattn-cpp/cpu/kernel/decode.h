@@ -6,6 +6,7 @@
 #include "cpu/kernel/quad.h"
 #include "cpu/kernel/scores.h"
 #include "cpu/kernel/softmax.h"
+#include "cpu/kernel/walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -27,6 +28,44 @@ struct RowPlace {
 FA_INLINE int quads_of(const Bundle& bundle) {
   return bundle.k_heads.size() * bundle.quads_per_head();
 }
+
+// Goes through the tiles of a split that some row of a bundle keeps.
+class SplitWalk {
+ public:
+  static_assert(kMaxBundleRows <= 64);
+
+  FA_INLINE SplitWalk(const Attention& a, const Bundle& bundle, Range split)
+      : walk_(a.kept), split_(split), rest_(a.kept ? Range{0, 0} : split) {
+    for (int row = 0; a.kept && row < quads_of(bundle) * kQuadRows; ++row) {
+      const RowPlace place(a, bundle, row / kQuadRows, row % kQuadRows);
+      const Range keys = overlap(bundle.sequence.keys_of(place.query), split);
+      walk_.add(bundle.batch, place.head, place.query, place.is_spare ? Range{0, 0} : keys);
+    }
+  }
+
+  // Returns the keys of the next tile; none at the end.
+  FA_INLINE Range advance() {
+    if (rest_.size() == 0 && walk_.upcoming().size() > 0) enter_block();
+    const Range tile{rest_.begin, lesser(rest_.begin + kDecodeKeys, rest_.end)};
+    rest_.begin = tile.end;
+    return tile;
+  }
+
+  // A bit for each row of each quad, set if it keeps that tile.
+  FA_INLINE uint64_t keepers() const { return keepers_; }
+
+ private:
+  __attribute__((noinline)) void enter_block() {
+    rest_ = overlap(walk_.upcoming(), split_);
+    keepers_ = 0;
+    walk_.advance([&](int row) FA_INLINE_LAMBDA { keepers_ |= uint64_t{1} << row; });
+  }
+
+  KeptWalk<kMaxBundleRows> walk_;
+  Range split_;
+  Range rest_;  // of the block of keys, or of the split if the call has no blocks
+  uint64_t keepers_ = UINT64_MAX;
+};
 
 // A quad's queries and result, and what decides its scores besides the products.
 struct Quad {
@@ -88,6 +127,19 @@ struct Quad {
     }
   }
 
+  // Hides the keys that a short tile lacks, and all keys from the rows whose bits are clear.
+  FA_INLINE void keep(uint32_t rows, int keys) {
+    Integers lane{};
+    for (int i = 0; i < kLanes; ++i) lane[i] = i;
+    Integers bit{};
+    for (int i = 0; i < kLanes; ++i) bit[i] = 1 << i % kQuadRows;
+    const Integers kept = (bit & static_cast<int32_t>(rows)) != 0;
+    for (int v = 0; v < kScoreVectors; ++v) {
+      const Integers exists = lane < keys * kQuadRows - v * kLanes;
+      scores[v] = kept & exists ? scores[v] : broadcast(-kInfinity);
+    }
+  }
+
   // These two take the tile's keys as the sequence counts them.
 
   __attribute__((noinline)) void add_terms(const Attention& a, int batch, Range keys) {
@@ -134,12 +186,15 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     quads[i].open(a, bundle, i, split, keys.type());
   }
 
-  const auto each_quad = [&](CacheTile& rows, const TileSlots& tile,
+  const auto each_quad = [&](CacheTile& rows, const TileSlots& tile, uint64_t keepers,
                              const auto& body) FA_INLINE_LAMBDA {
     Quad* quad = quads;
     for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
       rows.select(tile, head);
-      for (int i = 0; i < bundle.quads_per_head(); ++i) body(*quad++);
+      for (int i = 0; i < bundle.quads_per_head(); ++i, ++quad, keepers >>= kQuadRows) {
+        const auto its_keepers = static_cast<uint32_t>(keepers % (1U << kQuadRows));
+        if (its_keepers != 0) body(*quad, its_keepers);
+      }
     }
   };
 
@@ -151,23 +206,27 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     return Lookahead(t, channels, tile, bundle.k_heads, runs);
   };
 
+  SplitWalk walk(a, bundle, split);
   TileSlots next{};
-  next.assign(a, bundle, split);
-  for (int key = split.begin; key < split.end; key += kDecodeKeys) {
+  next.assign(a, bundle, walk.advance());
+  while (next.count > 0) {
     const TileSlots tile = next;
-    next.assign(a, bundle, {key + kDecodeKeys, split.end});
+    const int key = tile.first_key;
+    const uint64_t keepers = walk.keepers();
+    next.assign(a, bundle, walk.advance());
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
 
     keys.advance(tile);
     Lookahead while_scoring =
         alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
-    each_quad(keys, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
+    each_quad(keys, tile, keepers, [&](Quad& quad, uint32_t its_keepers) FA_INLINE_LAMBDA {
       products.score(keys, while_scoring, quad.queries, quad.scores);
       if (adjusted) {
         quad.adjust(rule, key - split.begin);
-        if (has_terms(a)) quad.add_terms(a, bundle.batch, overlap({key, key + kDecodeKeys}, split));
+        if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
       }
       if (masked) quad.mask(key - split.begin);
+      if (a.kept) quad.keep(its_keepers, tile.count);
       quad.partial->advance(quad.scores, slope, values.chunks());
       if (a.dropout) quad.drop(a.dropout, key);
     });
@@ -175,7 +234,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     values.advance(tile);
     Lookahead while_adding =
         alike ? look_at(a.k, a.head_size, next) : look_at(a.v, a.value_size, next);
-    each_quad(values, tile, [&](Quad& quad) FA_INLINE_LAMBDA {
+    each_quad(values, tile, keepers, [&](Quad& quad, uint32_t /*its_keepers*/) FA_INLINE_LAMBDA {
       products.add(values, while_adding, reinterpret_cast<const float*>(quad.scores),
                    quad.partial->outputs());
     });

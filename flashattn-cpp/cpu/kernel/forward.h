@@ -5,6 +5,7 @@
 #include "cpu/kernel/operands.h"
 #include "cpu/kernel/panel.h"
 #include "cpu/kernel/softmax.h"
+#include "cpu/kernel/walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -91,6 +92,19 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
                                });
 }
 
+// Likewise to all of its rows. There may be no keys.
+template <class Operands>
+FA_INLINE void attend_all(const Attention& a, const KeyTile<Operands>& tile, Range keys,
+                          ForwardPanel& panel, Lanes* scores, Lanes* terms,
+                          Prefetcher& prefetcher) {
+  if (keys.size() > 0 && panel.rows > kLanes) {
+    attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, terms, prefetcher);
+  } else if (keys.size() > 0) {
+    attend<Operands, 1>(a, tile, keys, panel, scores, terms, prefetcher);
+  }
+  prefetcher.finish();
+}
+
 template <class Operands>
 void forward_block(const Attention& a, const Block& block, const Block* next,
                    const ForwardLayout& layout, float* scratch) {
@@ -134,15 +148,79 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
       const int first = ahead.begin + i * share;
       source.prefetch(overlap({first, first + share}, ahead), prefetcher);
 
-      const Range keys = overlap(keys_of(panel), fetched);
-      if (keys.size() > 0 && panel.rows > kLanes) {
-        attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, terms, prefetcher);
-      } else if (keys.size() > 0) {
-        attend<Operands, 1>(a, tile, keys, panel, scores, terms, prefetcher);
-      }
-      prefetcher.finish();
+      attend_all(a, tile, overlap(keys_of(panel), fetched), panel, scores, terms, prefetcher);
       if (last) panel.close(a, staging);
     }
+  }
+}
+
+// The results so far of a block's rows, while they are in no panel.
+class ParkedRows {
+ public:
+  ParkedRows(const Block& block, const ForwardLayout& layout, float* scratch)
+      : outputs_(scratch + layout.parked), pitch_(layout.value_size) {
+    __builtin_memset(outputs_, 0, sizeof(float) * block.rows * pitch_);
+    for (int row = 0; row < block.rows; ++row) states_[row] = {-kInfinity, 0};
+  }
+
+  void take_from(const ForwardPanel& panel) {
+    panel.park(panel.outputs, outputs_, pitch_);
+    for (int row = 0; row < panel.rows; ++row) states_[panel.place[row]] = panel.softmax.state(row);
+  }
+
+  void give_to(ForwardPanel& panel) const {
+    panel.unpark(panel.outputs, outputs_, pitch_);
+    for (int row = 0; row < panel.rows; ++row)
+      panel.softmax.restore(row, states_[panel.place[row]]);
+  }
+
+ private:
+  Softmax::State states_[kMaxBlockRows];
+  float* outputs_;
+  ptrdiff_t pitch_;
+};
+
+// The same steps in block-sparse attention, where the panels hold the rows that keep the tile.
+template <class Operands>
+void forward_kept(const Attention& a, const Block& block, const ForwardLayout& layout,
+                  float* scratch) {
+  ForwardPanel panels[kMaxBlockRows / kPanelRows];
+  int count = 0;
+  ParkedRows parked(block, layout, scratch);
+  const auto regroup = [&](const Block& rows) {
+    for (int i = 0; i < count; ++i) parked.take_from(panels[i]);
+    count = ceil_div(rows.rows, kPanelRows);
+    for (int i = 0; i < count; ++i) panels[i].assign(a, rows, i * kPanelRows, layout, scratch);
+  };
+  Lanes* const scores = lanes_at(scratch + layout.scores);
+  Lanes* const terms = lanes_at(scratch + layout.terms);
+  float* const staging = scratch + layout.staging;
+
+  const KeySource source(a, block);
+  KeyTile<Operands> tile(layout, scratch);
+  Prefetcher prefetcher;
+  for (Regrouping walk(a, block); walk.advance();) {
+    if (walk.has_new_rows()) regroup(walk.keepers());
+    tile.fetch(source, walk.tile());
+    for (int i = 0; i < count; ++i) {
+      ForwardPanel& panel = panels[i];
+      if (walk.has_new_rows()) {
+        panel.read_queries<Operands>(a, staging);
+        parked.give_to(panel);
+        if (i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
+      }
+      source.prefetch(share_of(walk.ahead(), i, count), prefetcher);
+      // In whole steps of the softmax, a row does the same arithmetic whichever rows join it.
+      Range keys = overlap(panel.mask.keys(), walk.tile());
+      if (keys.size() > 0) keys = in_steps(keys, kSoftmaxStep, walk.tile());
+      attend_all(a, tile, keys, panel, scores, terms, prefetcher);
+    }
+  }
+
+  regroup(block);
+  for (int i = 0; i < count; ++i) {
+    parked.give_to(panels[i]);
+    panels[i].close(a, staging);
   }
 }
 
@@ -150,10 +228,12 @@ inline void forward(const Attention& a, const Block& block, const Block* next,
                     const ForwardLayout& layout, float* scratch) {
 #if FA_BF16_DOT
   if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16) {
+    if (a.kept) return forward_kept<Bf16Operands>(a, block, layout, scratch);
     forward_block<Bf16Operands>(a, block, next, layout, scratch);
     return;
   }
 #endif
+  if (a.kept) return forward_kept<Fp32Operands>(a, block, layout, scratch);
   forward_block<Fp32Operands>(a, block, next, layout, scratch);
 }
 

@@ -68,6 +68,14 @@ class KeyGradient {
     }
   }
 
+  // Takes the turn at a tile that no row of the block keeps.
+  void pass(Range tile) {
+    tile_ = tile;
+    if (!is_first() && !is_last()) return;
+    start(tile);
+    finish();
+  }
+
   // Takes the block's turn at the tile.
   void finish() const {
     const int channels = channels_;

@@ -7,6 +7,12 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
+// The keys that the i-th of `count` panels prefetches.
+FA_INLINE Range share_of(Range keys, int i, int count) {
+  const int share = ceil_div(keys.size(), count);
+  return overlap({keys.begin + i * share, keys.begin + (i + 1) * share}, keys);
+}
+
 // Where the keys and values of a block lie.
 class KeySource {
  public:

@@ -35,6 +35,7 @@ struct Panel {
   int batch;
   int token[kPanelRows];
   int head[kPanelRows];
+  int place[kPanelRows];   // in the Block
   int first_token;         // of the sequence
   int64_t first_position;  // that token 0 would have
 
@@ -46,15 +47,16 @@ struct Panel {
     batch = block.batch;
     first_token = block.sequence.q_start;
     const int group = a.group();
-    int query = static_cast<int>((block.first_row + first) / group);
-    int member = static_cast<int>((block.first_row + first) % group);
+    int query = static_cast<int>((block.first_row + block.place(first)) / group);
+    int member = static_cast<int>((block.first_row + block.place(first)) % group);
     for (int row = 0; row < rows; ++row) {
+      place[row] = block.place(first + row);
+      if (row > 0) member += place[row] - place[row - 1];
+      const int passed = member <= group ? int{member == group} : member / group;
+      query += passed;
+      member -= passed * group;
       token[row] = first_token + query;
       head[row] = block.k_head * group + member;
-      if (++member == group) {
-        member = 0;
-        ++query;
-      }
     }
     first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - first_token;
     mask.reset(block.sequence, token, rows);
@@ -69,6 +71,40 @@ struct Panel {
 
   void prefetch(Rows tensor, int channels, Prefetcher& prefetcher) const {
     for (int row = 0; row < rows; ++row) prefetcher.add(row_in(tensor, row, channels));
+  }
+
+  // These two move sums to and from the rows' places in `parked`, which has whole vectors for each.
+
+  FA_INLINE void park(const Lanes* sums, float* parked, ptrdiff_t pitch) const {
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      const int count = lesser(kLanes, rows - first);
+      for (ptrdiff_t c = 0; c < pitch; c += kLanes) {
+        Floats square[kLanes];
+        FA_UNROLL
+        for (int i = 0; i < kLanes; ++i) square[i] = sums[c + i].vector[v];
+        swap_quarters<kLanes / 2>(square, EachLane{});
+        FA_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          if (i < count) store(parked + place[first + i] * pitch + c, square[i]);
+        }
+      }
+    }
+  }
+
+  FA_INLINE void unpark(Lanes* sums, const float* parked, ptrdiff_t pitch) const {
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      const float* from[kLanes];
+      for (int i = 0; i < kLanes; ++i)
+        from[i] = parked + place[lesser(first + i, rows - 1)] * pitch;
+      for (ptrdiff_t c = 0; c < pitch; c += kLanes) {
+        Floats square[kLanes];
+        FA_UNROLL
+        for (int i = 0; i < kLanes; ++i) square[i] = load<Floats>(from[i] + c);
+        swap_quarters<kLanes / 2>(square, EachLane{});
+        FA_UNROLL
+        for (int i = 0; i < kLanes; ++i) sums[c + i].vector[v] = square[i];
+      }
+    }
   }
 
   // Spare lanes get whatever `staging` holds, and what is computed from them is never stored.

@@ -5,6 +5,7 @@
 #include "cpu/kernel/operands.h"
 #include "cpu/kernel/panel.h"
 #include "cpu/kernel/softmax.h"
+#include "cpu/kernel/walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -63,23 +64,23 @@ struct ProbsPanel : Panel {
 inline void probs(const Attention& a, const Block& block, const ForwardLayout& layout,
                   float* scratch) {
   ProbsPanel panels[kMaxBlockRows / kPanelRows];
-  const int count = ceil_div(block.rows, kPanelRows);
-  for (int i = 0, first = 0; i < count; ++i, first += kPanelRows) {
-    panels[i].assign(a, block, first,
-                     lanes_at(scratch + layout.queries + first * layout.head_size));
-    panels[i].read_queries<Fp32Operands>(a, scratch + layout.staging);
-    panels[i].read_lse(a);
-  }
+  int count = 0;
+  const auto open = [&](const Block& rows) {
+    count = ceil_div(rows.rows, kPanelRows);
+    for (int i = 0, first = 0; i < count; ++i, first += kPanelRows) {
+      panels[i].assign(a, rows, first,
+                       lanes_at(scratch + layout.queries + first * layout.head_size));
+      panels[i].read_queries<Fp32Operands>(a, scratch + layout.staging);
+      panels[i].read_lse(a);
+    }
+  };
+
   Lanes* const scores = lanes_at(scratch + layout.scores);
   Lanes* const terms = lanes_at(scratch + layout.terms);
-
-  const Range wanted = keys_of_block(a, block);
-  const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
   const KeySource source(a, block);
   KeyTile<Fp32Operands> tile(layout, scratch);
   Prefetcher prefetcher;
-  for (int key = in_steps(wanted, kTileKeys, visible).begin; key < wanted.end; key += kTileKeys) {
-    const Range fetched = overlap({key, key + kTileKeys}, wanted);
+  const auto write_tile = [&](Range fetched) {
     tile.fetch(source, fetched);
     for (int i = 0; i < count; ++i) {
       const ProbsPanel& panel = panels[i];
@@ -89,6 +90,20 @@ inline void probs(const Attention& a, const Block& block, const ForwardLayout& l
       panel.score(a, keys, terms, scores);
       panel.write_probs(a, keys, scores);
     }
+  };
+
+  if (a.kept) {
+    for (Regrouping walk(a, block); walk.advance();) {
+      if (walk.has_new_rows()) open(walk.keepers());
+      write_tile(walk.tile());
+    }
+    return;
+  }
+  open(block);
+  const Range wanted = keys_of_block(a, block);
+  const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
+  for (int key = in_steps(wanted, kTileKeys, visible).begin; key < wanted.end; key += kTileKeys) {
+    write_tile(overlap({key, key + kTileKeys}, wanted));
   }
 }
 

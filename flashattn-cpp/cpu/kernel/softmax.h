@@ -34,11 +34,26 @@ FA_INLINE float exponent_slope(float scale) { return clamped(scale * kLog2E, FLT
 // upwards however large the scale is.
 class Softmax {
  public:
+  // What a row has found so far.
+  struct State {
+    float max;
+    float sum;
+  };
+
   // `scale` is not negative.
   FA_INLINE void reset(float scale) {
     max_ = lowest_lanes();
     sum_ = {};
     scale_ = scale;
+  }
+
+  FA_INLINE State state(int row) const {
+    return {max_.vector[row / kLanes][row % kLanes], sum_.vector[row / kLanes][row % kLanes]};
+  }
+
+  FA_INLINE void restore(int row, State state) {
+    max_.vector[row / kLanes][row % kLanes] = state.max;
+    sum_.vector[row / kLanes][row % kLanes] = state.sum;
   }
 
   // Takes in a tile's scores, whose maxima are `largest`, and replaces them by their weights in
@@ -73,9 +88,8 @@ class Softmax {
   }
 
   FA_INLINE RowTotals totals(int row) const {
-    const float sum = sum_.vector[row / kLanes][row % kLanes];
+    const auto [max, sum] = state(row);
     if (sum == 0) return {};
-    const float max = max_.vector[row / kLanes][row % kLanes];
     return {max * scale_ + __builtin_logf(sum), max * scale_, sum};
   }
 

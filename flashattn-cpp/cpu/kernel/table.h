@@ -6,6 +6,7 @@
 #include "cpu/kernel/forward.h"
 #include "cpu/kernel/probs.h"
 #include "cpu/kernel/quantize.h"
+#include "cpu/kernel/selection.h"
 #include "cpu/kernel/softmax_matmul.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -20,6 +21,8 @@ constexpr Kernels table() noexcept {
           backward,
           decode,
           merge,
+          summarize,
+          rank_blocks,
           softmax_matmul,
           weigh_piece,
           write_scaled,
