@@ -30,6 +30,7 @@ struct Grid {
   int blocks;
   int threads;
   int shared_bytes = 0;
+  int most_shared_bytes = 0;  // over all launches of the kernel, if they differ
 };
 
 // Only code for compute capability 9.0 or later can wait for its predecessor. nvcc lists the
@@ -46,14 +47,15 @@ inline bool launches_overlap() {
   return overlap;
 }
 
-// The queue's device is current. A kernel asks for the same shared memory each time.
+// The queue's device is current. A kernel asks for the same shared memory each time, unless the
+// grid names its most.
 template <auto kKernel, class... Args>
 void launch(const Queue& queue, Grid grid, const Args&... args) {
   static std::atomic<uint64_t> configured_devices{0};
   const uint64_t device = queue.device < 64 ? uint64_t{1} << queue.device : 0;
   if (grid.shared_bytes > 0 && (configured_devices.load() & device) == 0) {
     check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes),
+                               greater(grid.shared_bytes, grid.most_shared_bytes)),
           "reserving shared memory");
     configured_devices |= device;
   }
