@@ -38,7 +38,16 @@ DecodeShape choose_shape(const Attention& a) {
   return {a.k.type, kDecodeHeadSizes[index]};
 }
 
-int tile_tokens(const Attention& a) { return greater(kDecodeRows / a.group(), 1); }
+// A tile's rows read the same key head, and keep the same blocks of it.
+int tile_group(const Attention& a) {
+  return a.kept ? lesser<int>(a.kept.heads, a.group()) : a.group();
+}
+
+int tile_tokens(const Attention& a) {
+  int tokens = greater(kDecodeRows / tile_group(a), 1);
+  while (a.kept && a.kept.queries % tokens != 0) --tokens;
+  return tokens;
+}
 
 // How a shape's workers fill a multiprocessor.
 struct Residency {
@@ -67,8 +76,9 @@ class Pass {
     params_.k_by_token = scaled_by_token(a, a.k_quantisation.scales);
     params_.v_by_token = scaled_by_token(a, a.v_quantisation.scales);
     params_.block_warps = residency.block_warps;
-    const int head_parts = ceil_div(a.group(), kDecodeRows);
-    const int columns = a.k_heads * head_parts;
+    const int group = tile_group(a);
+    const int head_parts = ceil_div(group, kDecodeRows);
+    const int columns = a.q_heads / group * head_parts;
     const int resident = queue.multiprocessors * residency.warps;
     const int fixed_parts = Split::fixed_parts(a.k_tokens);
     const int64_t slots =
@@ -76,12 +86,18 @@ class Pass {
     FA_REQUIRE(slots * columns <= kMostWorkers,
                "batch_invariant takes %d sequences of this shape at most; got %d",
                kMostWorkers / columns / fixed_parts, a.batch);
-    params_.split = {
-        mode,    query_counts,   static_cast<int>(slots),        a.group(),         head_parts,
-        columns, tile_tokens(a), lesser(a.group(), kDecodeRows), shape_.step_keys()};
+    params_.split = {mode,
+                     query_counts,
+                     static_cast<int>(slots),
+                     group,
+                     head_parts,
+                     columns,
+                     tile_tokens(a),
+                     lesser(group, kDecodeRows),
+                     shape_.step_keys()};
     params_.partials.per_worker =
         mode == Split::kEven ? 2 : mode == Split::kFixed && fixed_parts > 1;
-    params_.partials.rows = lesser(a.group(), kDecodeRows) * lesser(tile_tokens(a), a.q_tokens);
+    params_.partials.rows = lesser(group, kDecodeRows) * lesser(tile_tokens(a), a.q_tokens);
   }
 
   uint64_t workspace_bytes() const {
@@ -156,8 +172,11 @@ Obstacle decode_obstacle(const Attention& a) {
   return a.dropout ? Obstacle{"dropout", "is set"} : cache_obstacle(a);
 }
 
-// Each tile reads the keys anew, so a few tiles are the limit.
-int most_decoded_queries(const Attention& a) { return lesser(4 * tile_tokens(a), kDecodeRows); }
+// Each tile reads the keys anew, so a few tiles are the limit, unless each query has blocks of its
+// own.
+int most_decoded_queries(const Attention& a) {
+  return a.kept && a.kept.queries == 1 ? kDecodeRows : lesser(4 * tile_tokens(a), kDecodeRows);
+}
 
 void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan) {
   uint64_t bytes = 0;

@@ -26,18 +26,27 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
   if (slot >= split.slots) return;
 
   if (partials.shares != nullptr && lane_index() == 0) partials.shares[index].parts.count = 0;
-  Segments<kOptions> segments(a, split, slot);
+  Segments<kOptions> segments(a, split, slot, column);
   for (Segment s; segments.next(s);) {
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
     const int part = slot - s.parts.first_slot;
     if (part > 0 && lane_index() == 0) partials.shares[index] = {rows, s.parts};
     const int64_t partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
 
-    Worker<Config, kOptions> worker(params, shared, s.batch, split.key_head(column));
-    bool good = worker.attend(s.sequence, rows, split.keys(s.sequence, s.tile, s.steps));
+    // With blocks, the split's groups may be smaller than the call's.
+    const int key_head = kOptions ? rows.first_head / a.group() : split.key_head(column);
+    Worker<Config, kOptions> worker(params, shared, s.batch, key_head);
+    bool good;
+    if constexpr (kOptions) {
+      good = worker.attend(s.sequence, rows,
+                           KeptWalk<Config>(a, split, s, rows, segments.tile_steps()));
+    } else {
+      good = worker.attend(s.sequence, rows,
+                           StraightWalk<Config>(split.keys(s.sequence, s.tile, s.steps)));
+    }
     if (!good) a.faults->raise(Fault::kPageTable, s.batch);
     // A bad page that only another tile of the sequence reads empties this one too.
-    if (s.sequence.q_len > split.tile_tokens) {
+    if (s.sequence.q_len > split.tile_tokens && !(kOptions && a.kept)) {
       good &= __all_sync(kAllLanes, check_pages(a, s.batch, s.sequence, lane_index(), kLanes));
     }
     worker.finish(rows.count, [&](int row, int channel, float4 x, float log2_sum) {

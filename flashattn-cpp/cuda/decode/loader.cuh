@@ -36,6 +36,11 @@ struct WorkerShared {
   FA_DEVICE QueryTile& queries() { return reinterpret_cast<QueryTile&>(bytes[kQueryOffset]); }
 };
 
+struct StepTokens {
+  int first;
+  int first_wanted;
+};
+
 // Lane i finds where each step's i-th key lies, a step ahead, and all lanes share out the copying.
 // What is outside the range or on a bad page is not read, and arrives as zeros.
 template <class Config>
@@ -56,8 +61,22 @@ class Loader {
     look_up();
   }
 
-  // Starts the next step's copies as one group.
+  // Copies a step, and goes on to the one that follows it in the cache.
   FA_DEVICE void load(int stage) {
+    copy(stage);
+    token_ += Config::kStepKeys;
+    look_up();
+  }
+
+  // Makes a step the next one.
+  FA_DEVICE void seek(StepTokens step) {
+    token_ = step.first + lane_ % Config::kStepKeys;
+    if (token_ < step.first_wanted) token_ = end_;
+    look_up();
+  }
+
+  // Starts the next step's copies as one group.
+  FA_DEVICE void copy(int stage) {
     const bool wanted = token_ < end_;
     const bool exists = wanted && (!a_.pages || a_.pages.exists(slot_.page));
     met_bad_page_ |= wanted != exists;
@@ -73,8 +92,6 @@ class Loader {
       }
     }
     commit_copies();
-    token_ += Config::kStepKeys;
-    look_up();
   }
 
   FA_DEVICE bool met_bad_page() const { return __any_sync(kAllLanes, met_bad_page_); }

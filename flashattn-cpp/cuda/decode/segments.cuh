@@ -10,8 +10,8 @@ namespace flashattn::cuda {
 template <bool kOptions>
 class Segments {
  public:
-  FA_DEVICE Segments(const Attention& a, const Split& split, int slot)
-      : a_(a), split_(split), slot_(slot) {
+  FA_DEVICE Segments(const Attention& a, const Split& split, int slot, int column)
+      : a_(a), split_(split), slot_(slot), column_(column) {
     if (split.mode == Split::kFixed) return;
     // Each round gives every lane a strip of the sequences left, and goes on with one strip.
     for (int count = a.batch, round = 0; round == 0 || count > 1; ++round) {
@@ -20,7 +20,7 @@ class Segments {
       int64_t own = 0;
 #pragma unroll 1
       for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
-        own += split.cost(read(b)).total();
+        own += cost_of(b, read(b)).total();
       }
       const int64_t through = before_ + running_sum(own);
       if (round == 0) {
@@ -41,7 +41,23 @@ class Segments {
     return split_.mode == Split::kFixed ? next_fixed(segment) : next_even(segment);
   }
 
+  // The steps of keys that the last segment's tile was counted as.
+  FA_DEVICE int tile_steps() const { return tile_steps_; }
+
  private:
+  // With lists, all of a sequence's tiles are taken to keep as many blocks as its last. A mask
+  // would take every worker too long to count.
+  FA_DEVICE Cost cost_of(int b, const Sequence& s) const {
+    Cost cost = split_.cost(s);
+    if (kOptions && a_.kept && a_.kept.are_lists() && cost.tiles > 0 && s.k_len > 0) {
+      const KeptRow list = a_.kept.row(b, split_.rows(b, s, 0, column_).first_head, s.q_len - 1);
+      const int blocks = ceil_div(s.k_len, a_.kept.keys);
+      const int keys = lesser(list.entries_before(blocks), blocks) * a_.kept.keys;
+      cost.steps = lesser(cost.steps, keys / split_.step_keys + Cost::kSpareSteps);
+    }
+    return cost;
+  }
+
   FA_DEVICE Sequence read(int b) const {
     Sequence sequence = read_sequence(a_, b);
     if (!kOptions) sequence.chunk = 0;  // as it is, but this spares every use the code for chunks
@@ -51,7 +67,7 @@ class Segments {
   FA_DEVICE bool next_even(Segment& segment) {
     while (position_ < end_ && batch_ < a_.batch) {
       const Sequence sequence = read(batch_);
-      const Cost cost = split_.cost(sequence);
+      const Cost cost = cost_of(batch_, sequence);
       if (position_ >= before_ + cost.total()) {
         before_ += cost.total();
         ++batch_;
@@ -61,6 +77,7 @@ class Segments {
       const int64_t start = before_ + int64_t{tile} * cost.steps;
       const int done = static_cast<int>(position_ - start);
       position_ = start + cost.steps;
+      tile_steps_ = cost.steps - Cost::kSpareSteps;
       segment = {batch_, sequence, tile, {0, cost.steps}, {slot_, 1}};
       if (split_.mode == Split::kWhole) {
         if (done > 0) continue;
@@ -84,10 +101,10 @@ class Segments {
     const int b = slot_ / most_parts;
     const int part = slot_ % most_parts;
     const Sequence sequence = read(b);
-    const Cost cost = split_.cost(sequence);
-    const int steps = cost.steps - Cost::kSpareSteps;
-    const int parts = Split::fixed_parts(steps * split_.step_keys);
-    const int each = ceil_div(steps, parts);
+    const Cost cost = cost_of(b, sequence);
+    tile_steps_ = cost.steps - Cost::kSpareSteps;
+    const int parts = Split::fixed_parts(tile_steps_ * split_.step_keys);
+    const int each = ceil_div(tile_steps_, parts);
     segment = {b, sequence, 0, {part * each, (part + 1) * each}, {slot_ - part, parts}};
     return cost.tiles > 0 && part < parts;
   }
@@ -95,6 +112,8 @@ class Segments {
   const Attention& a_;
   const Split& split_;
   const int slot_;
+  const int column_;
+  int tile_steps_ = 0;
   // Steps are numbered through all tiles of all sequences.
   int batch_ = 0;
   int64_t before_ = 0;  // the steps before sequence batch_

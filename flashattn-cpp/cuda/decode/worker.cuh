@@ -3,6 +3,7 @@
 
 #include "cuda/decode/queries.cuh"
 #include "cuda/decode/results.cuh"
+#include "cuda/decode/walk.cuh"
 #include "cuda/softmax.cuh"
 
 namespace flashattn::cuda {
@@ -21,12 +22,15 @@ class Worker {
         widen_(a_.k.type) {}
 
   // Returns whether all pages were good.
-  FA_DEVICE bool attend(const Sequence& sequence, const TileRows& rows, Range keys) {
+  template <class Walk>
+  FA_DEVICE bool attend(const Sequence& sequence, const TileRows& rows, Walk walk) {
+    const Range keys = walk.keys();
     Loader<Config> loader(params_, shared_, rows.batch, key_head_,
                           {sequence.k_start + keys.begin, sequence.k_start + keys.end});
+    walk.start(loader);
     Queries<Config> queries(params_, rows, key_head_, shared_);
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage);
+    for (int stage = 0; stage < kStages - 1; ++stage) walk.load(loader, stage);
     await_copies<kStages - 1>();
     __syncwarp();
     queries.prepare(a_, rows.count, shared_);
@@ -42,9 +46,9 @@ class Worker {
       if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, queries_[r], heads_[r]);
     }
 
-    for (int key = keys.begin, stage = 0; key < keys.end; key += kStepKeys) {
+    for (int key = walk.first(), stage = 0; key < keys.end; key = walk.after(key, stage)) {
       __syncwarp();
-      loader.load(stage == 0 ? kStages - 1 : stage - 1);
+      walk.load(loader, stage == 0 ? kStages - 1 : stage - 1);
       await_copies<kStages - 1>();
       __syncwarp();
       Scores products = multiply_keys(queries, stage);
