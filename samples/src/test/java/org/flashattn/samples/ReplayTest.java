@@ -81,6 +81,38 @@ class ReplayTest {
     assertOutput(device, masked.floats("bias", bias, 1, 1, 1, 4), 2, 2, 2, 2);
   }
 
+  /** One query, and three blocks of 64 keys with the values 1, 3 and 8. The second scores best. */
+  private static FileBuilder threeBlocks() {
+    float[] keys = new float[192];
+    float[] values = new float[192];
+    for (int key = 0; key < keys.length; key++) {
+      keys[key] = key / 64 == 1 ? 1 : 0;
+      values[key] = new float[] {1, 3, 8}[key / 64];
+    }
+    return new FileBuilder()
+        .floats("q", new float[] {1}, 1, 1, 1, 1)
+        .floats("k", keys, 1, 192, 1, 1)
+        .floats("v", values, 1, 192, 1, 1)
+        .option("scale", "0")
+        .option("causal", "True");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void keepsTheBlocksOfAMaskOrOfMoba(Device device) throws IOException {
+    FileBuilder masked =
+        threeBlocks()
+            .tensor("block_mask", "BOOL", new byte[] {1, 1, 0}, 1, 1, 1, 3)
+            .option("block_k", "64");
+    Run.of("replay", "--out", folder.resolve("refused"), masked.save(folder.resolve("half")))
+        .assertFailed(1, "'block_q' is missing");
+    assertOutput(device, masked.option("block_q", "1"), 2);
+    assertOutput(device, threeBlocks().option("moba_block", "64").option("moba_topk", "2"), 5.5f);
+    masked.option("moba_block", "64").option("moba_topk", "2");
+    Run.of("replay", "--out", folder.resolve("refused"), masked.save(folder.resolve("both")))
+        .assertFailed(1, "moba_block", "block_mask");
+  }
+
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void returnsStatisticsAndProbabilities(Device device) throws IOException {

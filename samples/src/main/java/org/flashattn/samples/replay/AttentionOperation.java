@@ -34,6 +34,7 @@ final class AttentionOperation implements Operation {
   private final Optional<Input> outputGradient;
   private final Optional<Input> lseGradient;
   private final Attention attention;
+  private final Optional<Moba> moba;
   private final boolean statistics;
   private final boolean probabilities;
   private final Layout layout;
@@ -52,6 +53,13 @@ final class AttentionOperation implements Operation {
         "q_scale", FP32, (inputs, scale) -> inputs.queryQuantization(Quantization.of(scale)));
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
+    Optional<Input> blockMask = extras.take("block_mask", BOOLEANS, AttentionInputs::blockMask);
+    Optional<Input> blockLists = extras.take("block_lists", INTEGERS, AttentionInputs::blockLists);
+    moba = Moba.of(request);
+    if (moba.isPresent() && (blockMask.isPresent() || blockLists.isPresent())) {
+      throw new IllegalArgumentException(
+          "option 'moba_block' chooses the blocks; expected no block_mask or block_lists with it");
+    }
     extras.take("alibi", FP32, AttentionInputs::alibi);
     hasSinks = extras.take("sinks", FP32, AttentionInputs::sinks).isPresent();
     outputGradient = request.optionalTensor("d_out", FLOATS);
@@ -74,6 +82,7 @@ final class AttentionOperation implements Operation {
     attention = request.smallInteger("chunk").map(attention::chunk).orElse(attention);
     attention = request.number("softcap").map(attention::softcap).orElse(attention);
     attention = request.smallInteger("scale_block").map(attention::scaleBlock).orElse(attention);
+    attention = request.<Attention>pair("block_q", "block_k", attention::blocks).orElse(attention);
     attention = attention.precision(takePrecision(request));
     attention = takeDropout(request, attention);
     attention = request.flag("deterministic") ? attention.deterministic() : attention;
@@ -111,12 +120,20 @@ final class AttentionOperation implements Operation {
     inputs = cache.values().loadQuantization(stream).map(inputs::valueQuantization).orElse(inputs);
     attention.explain(stream, inputs); // Refuses bad shapes before they size the results.
 
-    AttentionResult result = allocateResult(stream, queries, keys, values);
-    attention.forward(stream, inputs, result);
     Map<String, Tensor> results = new HashMap<>();
+    Attention chosen = attention;
+    if (moba.isPresent()) {
+      long[] scores = sequences.shapeOfScores(stream, queries, keys);
+      Tensor lists = moba.get().selectionFor(scores).select(stream, attention, inputs);
+      results.put("block_mask", moba.get().asMask(stream, lists, scores));
+      chosen = attention.blocks(moba.get().selection());
+      inputs = inputs.blockLists(lists);
+    }
+    AttentionResult result = allocateResult(stream, queries, keys, values);
+    chosen.forward(stream, inputs, result);
     name(result, results);
     if (outputGradient.isPresent()) {
-      name(attention.backward(stream, inputs, result, loadGradient(stream)), results);
+      name(chosen.backward(stream, inputs, result, loadGradient(stream)), results);
     }
     return results;
   }

@@ -10,6 +10,7 @@ import java.util.Locale;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.BiFunction;
 import java.util.function.Function;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
@@ -92,6 +93,18 @@ final class Request {
 
   Optional<Integer> smallInteger(String name) {
     return option(name, "a 32-bit whole number", text -> new BigDecimal(text).intValueExact());
+  }
+
+  /** Takes two 32-bit whole numbers that come together or not at all. */
+  <T> Optional<T> pair(String first, String second, BiFunction<Integer, Integer, T> combine) {
+    Optional<Integer> one = smallInteger(first);
+    Optional<Integer> other = smallInteger(second);
+    if (one.isPresent() != other.isPresent()) {
+      throw new IllegalArgumentException(
+          "option '%s' is missing; expected it with '%s'"
+              .formatted(one.isPresent() ? second : first, one.isPresent() ? first : second));
+    }
+    return one.map(value -> combine.apply(value, other.orElseThrow()));
   }
 
   /** Takes 64 bits written as a signed number or as an unsigned one. */
