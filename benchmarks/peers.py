@@ -36,6 +36,12 @@ CPU_ROUNDS, CPU_ROUND_SECONDS = 5, 0.4
 GEMM, GEMM_SIZE = "cpu gemm", 1024
 READ, READ_FLOATS = "cpu read", 2**25
 INEXACT = r"(?:precision-\w+|fp8|int8) "  # How the name of a row with less precision starts.
+# The dense row that stands in for a sparse one, by its first words, at the same rate of work.
+SPARSE = {
+    "fwd blocks128": "fwd b2 s16384 h16/16 d128 full",
+    "fwd moba": "fwd b2 s16384 h16/16 d128 causal",
+    "decode moba": "decode b1 s131072 h32/8 d128",
+}
 GPU_PEERS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
 FLOAT_TYPES = (("fp32", "float32", 4), ("bf16", "bfloat16", 2))
 UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of it does in 1 ms.
@@ -384,7 +390,7 @@ def compare(ours: Path, theirs: Path) -> None:
     """Prints our speed over each peer's, and on the CPU over the chip's limit.
 
     Where the peers lack an option, a precision or a type of cache, their plain row stands in. The
-    means keep backward, each precision and the sm80 back end apart.
+    means keep backward, each precision, each sparse row and the sm80 back end apart.
     """
     our_rows = read_rows(ours, {"flops", "bytes"}, "bench --json")
     peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
@@ -393,9 +399,14 @@ def compare(ours: Path, theirs: Path) -> None:
         same = row["name"].removeprefix("sm80 ")
         plain = re.sub(r" (softcap|alibi|deterministic|paged16|e4m3|uint8|uint4)(?= )", "", same)
         plain = re.sub(f"^{INEXACT}", "fwd ", plain)
-        family = "".join(re.findall(f"sm80 |bwd |{INEXACT}", row["name"]))
-        peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
+        plain = SPARSE.get(" ".join(same.split()[:2]), plain)
+        family = "".join(
+            re.findall(f"sm80 |bwd |{INEXACT}|blocks128 |decode moba |moba ", row["name"])
+        )
         limit, work = (GEMM, row["flops"]) if "flops" in row else (READ, row["bytes"])
+        peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
+        if peer_ms and same.startswith(tuple(SPARSE)):
+            peer_ms = {name: ms * work / peers[plain]["work"] for name, ms in peer_ms.items()}
         if limit in peers and plain.startswith("cpu "):
             peer_ms[limit] = peers[limit]["ms"]["torch"] * work / peers[limit]["work"]
         cells = []

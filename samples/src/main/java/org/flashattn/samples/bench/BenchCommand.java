@@ -100,6 +100,8 @@ public final class BenchCommand implements Callable<Integer> {
     rows.addAll(BackwardRows.grid());
     rows.add(BackwardRows.deterministic());
     rows.addAll(CacheRows.gpu());
+    rows.addAll(SparseRows.gpu());
+    rows.addAll(SparseRows.lengths());
     rows.addAll(SoftmaxRows.gpu());
     rows.addAll(PrecisionRows.eightBit());
     rows.addAll(PrecisionRows.fp16());

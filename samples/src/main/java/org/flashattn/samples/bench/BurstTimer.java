@@ -42,6 +42,14 @@ final class BurstTimer implements AutoCloseable {
     return millisPerLaunch(Math.max(MIN_LAUNCHES, Math.min(MAX_LAUNCHES, fitting)));
   }
 
+  /** As {@link #round}, but a launch that outlasts a burst is made only once. */
+  double briefly() {
+    pause();
+    double first = millisPerLaunch(1);
+    int fitting = (int) Math.min(MAX_LAUNCHES, BURST_MILLIS / first);
+    return fitting == 0 ? first : millisPerLaunch(fitting);
+  }
+
   private double millisPerLaunch(int launches) {
     check("cudaEventRecord", cudaEventRecord(start, stream));
     for (int i = 0; i < launches; i++) {

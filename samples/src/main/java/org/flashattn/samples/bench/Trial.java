@@ -1,5 +1,7 @@
 package org.flashattn.samples.bench;
 
+import static java.util.stream.Collectors.joining;
+
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.LinkedHashMap;
@@ -60,10 +62,17 @@ final class Trial implements AutoCloseable {
 
   /** Runs a layer's call once, and then its check, which throws unless the result is right. */
   void check(DoubleSupplier layerCheck, PreparedCall call) {
-    call.run();
-    note("kernel", call.plan().kernel());
+    check(layerCheck, List.of(call));
+  }
+
+  /** As the other, for a layer that takes several calls. */
+  void check(DoubleSupplier layerCheck, List<PreparedCall> calls) {
+    calls.forEach(PreparedCall::run);
+    note("kernel", calls.stream().map(call -> call.plan().kernel()).collect(joining(" + ")));
     note("error", layerCheck.getAsDouble());
-    call.plan().fallbackReason().ifPresent(reason -> remark("not tuned: " + reason));
+    for (PreparedCall call : calls) {
+      call.plan().fallbackReason().ifPresent(reason -> remark("not tuned: " + reason));
+    }
   }
 
   /** Checks a layer, and returns the usual timer for it. */
@@ -79,6 +88,12 @@ final class Trial implements AutoCloseable {
 
   /** Returns the device's timer for calls that take turns, each doing the same work. */
   DoubleSupplier timer(List<PreparedCall> calls, Work workOfOne, int callsPerGraph) {
+    return timerOfSteps(
+        calls.stream().<Runnable>map(call -> call::run).toList(), workOfOne, callsPerGraph);
+  }
+
+  /** As {@link #timer}, for steps that may each be several calls. */
+  DoubleSupplier timerOfSteps(List<Runnable> calls, Work workOfOne, int callsPerGraph) {
     work = workOfOne;
     if (stream.device().isCpu()) {
       return () -> fastestMillis(calls);
@@ -99,7 +114,18 @@ final class Trial implements AutoCloseable {
   /** As {@link #timer}, for a call whose peers are not captured in a graph either. */
   DoubleSupplier timerWithoutGraph(PreparedCall call, Work workOfOne) {
     work = workOfOne;
-    return stream.device().isCpu() ? () -> fastestMillis(List.of(call)) : burstTimer(call::run);
+    return stream.device().isCpu()
+        ? () -> fastestMillis(List.of(call::run))
+        : burstTimer(call::run);
+  }
+
+  /** Returns a GPU's timer for a step that has run once, and may take as long as a second. */
+  DoubleSupplier briefTimer(Runnable step) {
+    try (Graph graph = new Graph(stream, step);
+        BurstTimer timer = new BurstTimer(stream, graph)) {
+      double millis = timer.briefly();
+      return () -> millis;
+    }
   }
 
   private DoubleSupplier burstTimer(Runnable launch) {
@@ -108,7 +134,7 @@ final class Trial implements AutoCloseable {
     return timer::round;
   }
 
-  private static double fastestMillis(List<PreparedCall> calls) {
+  private static double fastestMillis(List<Runnable> calls) {
     long now = System.nanoTime();
     long end = now + CPU_ROUND_NANOS;
     long fastest = Long.MAX_VALUE;

@@ -108,6 +108,18 @@ public record Layer(
     return inputs(q, k, v);
   }
 
+  /** For a layer whose sequences have one length. */
+  BlockSource blocks() {
+    int length = shape.lengths().get(0);
+    return new BlockSource(
+        stream, shape, inputs(), q, out, reader(k), reader(v), (sequence, key) -> sequence, length);
+  }
+
+  private BlockSource.Reader reader(Tensor tensor) {
+    return (sequence, head, from, to) ->
+        shape.headOf(tensor, sequence, head).slice(0, from, to).toFloatArray();
+  }
+
   private AttentionInputs inputs(Tensor queries, Tensor keys, Tensor values) {
     AttentionInputs inputs =
         scoring.addTo(AttentionInputs.of(queries, keys, values), stream, shape.queryHeads());

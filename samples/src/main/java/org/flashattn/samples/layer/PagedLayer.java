@@ -2,9 +2,12 @@ package org.flashattn.samples.layer;
 
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.Random;
+import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
@@ -60,9 +63,7 @@ public final class PagedLayer {
 
   /** Prepares the forward call on a cache of its own. All such caches hold the same tokens. */
   public PreparedCall prepare() {
-    AttentionInputs inputs =
-        tokens.newCache(q, pages.length, PAGE_SIZE).pageTable(table).keyLengths(lengths);
-    return shape.mask().attention().prepare(stream, inputs, AttentionResult.of(out));
+    return shape.mask().attention().prepare(stream, newCache(), AttentionResult.of(out));
   }
 
   /** As {@link Layer#check}. */
@@ -73,11 +74,47 @@ public final class PagedLayer {
   }
 
   private SampledCheck.Head head(int sequence, int keyHead) {
-    int firstPage = sequence * pagesPerSequence;
     return new SampledCheck.Head(
-        tokens.keys(keyHead),
-        tokens.values(keyHead),
-        key -> tokens.tokenAt(pages[firstPage + key / PAGE_SIZE] * PAGE_SIZE + key % PAGE_SIZE));
+        tokens.keys(keyHead), tokens.values(keyHead), key -> tokenOf(sequence, key));
+  }
+
+  /** With a cache of its own. */
+  BlockSource blocks() {
+    return new BlockSource(
+        stream,
+        shape,
+        newCache(),
+        q,
+        out,
+        reader(tokens::keys),
+        reader(tokens::values),
+        this::pageOf,
+        PAGE_SIZE);
+  }
+
+  private BlockSource.Reader reader(IntFunction<float[]> pool) {
+    Map<Integer, float[]> read = new HashMap<>();
+    int size = shape.headSize();
+    return (sequence, head, from, to) -> {
+      float[] all = read.computeIfAbsent(head, pool::apply);
+      float[] rows = new float[(to - from) * size];
+      for (int key = from; key < to; key++) {
+        System.arraycopy(all, tokenOf(sequence, key) * size, rows, (key - from) * size, size);
+      }
+      return rows;
+    };
+  }
+
+  private AttentionInputs newCache() {
+    return tokens.newCache(q, pages.length, PAGE_SIZE).pageTable(table).keyLengths(lengths);
+  }
+
+  private int pageOf(int sequence, int key) {
+    return pages[sequence * pagesPerSequence + key / PAGE_SIZE];
+  }
+
+  private int tokenOf(int sequence, int key) {
+    return tokens.tokenAt(pageOf(sequence, key) * PAGE_SIZE + key % PAGE_SIZE);
   }
 
   private static int[] ints(List<Integer> values) {

@@ -1,6 +1,7 @@
 package org.flashattn.samples.bench;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 
 import java.io.IOException;
 import java.io.PrintWriter;
@@ -16,8 +17,11 @@ import org.flashattn.samples.Run;
 import org.flashattn.samples.layer.Layer;
 import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
+import org.flashattn.samples.layer.PagedLayer;
 import org.flashattn.samples.layer.RandomPool;
 import org.flashattn.samples.layer.SoftmaxLayer;
+import org.flashattn.samples.layer.SparseLayer;
+import org.flashattn.samples.layer.Sparsity;
 import org.flashattn.samples.safetensors.FileBuilder;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -87,6 +91,35 @@ class RowsTest {
         layer.call().run();
         assertThat(layer.check()).isPositive().isLessThan(0x1p-7);
       }
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void sparseLayersPassTheirChecksOnlyWithTheirOwnOutput(Device device) {
+    LayerShape causal = LayerShape.dense(2, 600, 4, 2, 64, Mask.CAUSAL);
+    Sparsity shared = new Sparsity(/* shared= */ true, 64, 1);
+    try (RandomPool numbers = new RandomPool(device);
+        DeviceStream stream = device.newStream()) {
+      Layer prompt = Layer.random(stream, causal, DataType.BF16, numbers);
+      Layer full =
+          Layer.random(
+              stream, LayerShape.dense(2, 256, 2, 2, 64, Mask.FULL), DataType.BF16, numbers);
+      SparseLayer moba = SparseLayer.prompt(prompt, new Sparsity(/* shared= */ false, 64, 3));
+      for (SparseLayer layer :
+          List.of(
+              SparseLayer.masked(full, 64, 2),
+              SparseLayer.decoding(
+                  new PagedLayer(stream, causal, 1, DataType.BF16, numbers), shared),
+              moba,
+              SparseLayer.prompt(prompt, shared),
+              SparseLayer.dense(prompt))) {
+        layer.run();
+        assertThat(layer.check()).isPositive().isLessThan(0x1p-7);
+      }
+      assertThatIllegalStateException()
+          .isThrownBy(moba::check)
+          .withMessageContaining("wrong result");
     }
   }
 
