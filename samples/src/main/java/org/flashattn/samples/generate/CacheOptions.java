@@ -1,10 +1,12 @@
 package org.flashattn.samples.generate;
 
 import java.util.List;
+import java.util.Optional;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.cli.Text;
 import org.flashattn.samples.generate.CachedAttention.Format;
+import org.flashattn.samples.generate.CachedAttention.Selection;
 import picocli.CommandLine;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
@@ -48,7 +50,12 @@ final class CacheOptions {
   }
 
   /** Makes room for {@code capacity} tokens, calibrating first if the type needs it. */
-  CachedAttention open(DeviceStream stream, Llama model, Tokenizer tokenizer, int capacity) {
+  CachedAttention open(
+      DeviceStream stream,
+      Llama model,
+      Tokenizer tokenizer,
+      int capacity,
+      Optional<Selection> selection) {
     List<Calibration.Layer> calibration = List.of();
     if (isQuantised() && !dynamicScales) {
       int length =
@@ -57,7 +64,7 @@ final class CacheOptions {
       calibration = Calibration.run(stream, model, text, type.stored, length);
     }
     Format format = new Format(type.stored, dynamicScales, calibration);
-    return new CachedAttention(stream, model.config(), capacity, format);
+    return new CachedAttention(stream, model.config(), capacity, format, selection);
   }
 
   private boolean isQuantised() {

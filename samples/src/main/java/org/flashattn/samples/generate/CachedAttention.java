@@ -2,9 +2,12 @@ package org.flashattn.samples.generate;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import org.flashattn.Append;
 import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
+import org.flashattn.BlockSelection;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
@@ -28,7 +31,12 @@ final class CachedAttention implements SelfAttention {
   private final Pass decoding;
   private int newTokens;
 
-  CachedAttention(DeviceStream stream, Config config, int capacity, Format format) {
+  CachedAttention(
+      DeviceStream stream,
+      Config config,
+      int capacity,
+      Format format,
+      Optional<Selection> selection) {
     this.stream = stream;
     this.config = config;
     this.capacity = capacity;
@@ -47,11 +55,14 @@ final class CachedAttention implements SelfAttention {
     for (Calibration.Layer layer : format.calibration()) {
       builder.quantization(layer.index(), layer.keys(), layer.values());
     }
+    selection.ifPresent(blocks -> builder.summaries(blocks.blockSize()));
     cache = builder.build();
     sequence = cache.add();
     DataType activations = format.type() == DataType.FP32 ? DataType.FP32 : DataType.BF16;
-    prompt = new Pass(append, activations, Math.min(MAX_TOKENS, capacity));
-    decoding = new Pass(append, activations, 1);
+    prompt =
+        new Pass(
+            append, activations, Math.min(MAX_TOKENS, capacity), selection.map(Selection::prompt));
+    decoding = new Pass(append, activations, 1, selection.map(Selection::decoding));
   }
 
   /** Tabulates a model's rotary embedding for the positions below {@code length}. */
@@ -88,8 +99,7 @@ final class CachedAttention implements SelfAttention {
     pass.q.slice(0, 0, newTokens).copyFrom(queries);
     pass.k.slice(0, 0, newTokens).copyFrom(keys);
     pass.v.slice(0, 0, newTokens).copyFrom(values);
-    pass.appends.get(layer).run();
-    pass.attentions.get(layer).run();
+    pass.layers.get(layer).forEach(PreparedCall::run);
     return pass.out.slice(0, 0, newTokens).toFloatArray();
   }
 
@@ -108,6 +118,13 @@ final class CachedAttention implements SelfAttention {
     }
   }
 
+  /** Which blocks of keys attention reads. */
+  record Selection(int blockSize, BlockSelection prompt) {
+    BlockSelection decoding() {
+      return prompt.forDecoding();
+    }
+  }
+
   /** Every layer's calls, prepared for up to a number of new tokens. */
   private final class Pass {
     final KvCache.Batch batch;
@@ -115,10 +132,9 @@ final class CachedAttention implements SelfAttention {
     final Tensor k;
     final Tensor v;
     final Tensor out;
-    final List<PreparedCall> appends = new ArrayList<>();
-    final List<PreparedCall> attentions = new ArrayList<>();
+    final List<List<PreparedCall>> layers = new ArrayList<>();
 
-    Pass(Append append, DataType type, int tokens) {
+    Pass(Append append, DataType type, int tokens, Optional<BlockSelection> selection) {
       batch = cache.newBatch(1, tokens, capacity);
       q = stream.tensor(type, tokens, config.queryHeads(), config.headSize());
       k = stream.tensor(type, tokens, config.keyHeads(), config.headSize());
@@ -128,10 +144,21 @@ final class CachedAttention implements SelfAttention {
       if (config.window().isPresent()) {
         attention = attention.windowLeft(config.window().getAsInt() - 1L);
       }
+      attention = selection.map(attention::blocks).orElse(attention);
+      // Each layer is done with the lists before the next writes them.
+      Optional<Tensor> lists =
+          selection.map(
+              blocks -> blocks.maxQueries(tokens).newLists(stream, batch.attentionInputs(0, q)));
       for (int layer = 0; layer < config.layers(); layer++) {
-        appends.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
-        attentions.add(
-            attention.prepare(stream, batch.attentionInputs(layer, q), AttentionResult.of(out)));
+        List<PreparedCall> calls = new ArrayList<>();
+        calls.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
+        AttentionInputs inputs = batch.attentionInputs(layer, q);
+        if (selection.isPresent()) {
+          calls.add(selection.get().prepareSelect(stream, attention, inputs, lists.orElseThrow()));
+          inputs = inputs.blockLists(lists.orElseThrow());
+        }
+        calls.add(attention.prepare(stream, inputs, AttentionResult.of(out)));
+        layers.add(calls);
       }
     }
   }

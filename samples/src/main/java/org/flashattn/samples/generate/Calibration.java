@@ -3,6 +3,7 @@ package org.flashattn.samples.generate;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Optional;
 import java.util.SplittableRandom;
 import org.flashattn.Append;
 import org.flashattn.AppendInputs;
@@ -74,7 +75,8 @@ final class Calibration implements SelfAttention {
     this.scratch = scratch;
     this.stored = stored;
     exact =
-        new CachedAttention(scratch, config, tokens, CachedAttention.Format.plain(DataType.FP32));
+        new CachedAttention(
+            scratch, config, tokens, CachedAttention.Format.plain(DataType.FP32), Optional.empty());
     append = Append.rotary(CachedAttention.rotary(scratch, config, length));
     long[] shape = {TURNS, tokens, config.keyHeads(), config.headSize()};
     newKeys = scratch.tensor(DataType.FP32, 1, shape[1], shape[2], shape[3]);

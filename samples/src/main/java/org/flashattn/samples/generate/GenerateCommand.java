@@ -98,6 +98,8 @@ public final class GenerateCommand implements Callable<Integer> {
 
   @Mixin private CacheOptions cache;
 
+  @Mixin private SelectionOptions selection;
+
   @Mixin private DeviceOptions deviceOptions;
 
   @Override
@@ -117,9 +119,10 @@ public final class GenerateCommand implements Callable<Integer> {
               ? tokenizer.encode(text, true)
               : tokenizer.encode(ChatTemplate.apply(folder, text), false);
       int capacity = capacity(tokens.length, config.maxPositions());
-      err().println(modelName + ", " + cache + " on " + Text.describe(device));
+      err().println(modelName + ", " + cache + ", " + selection + ", on " + Text.describe(device));
       Llama model = new Llama(folder, config, cpu);
-      CachedAttention attention = cache.open(stream, model, tokenizer, capacity);
+      CachedAttention attention =
+          cache.open(stream, model, tokenizer, capacity, selection.selection());
       if (perplexityFile != null) {
         Perplexity result = Perplexity.of(tokens, capacity, model, attention);
         out()
@@ -203,6 +206,7 @@ public final class GenerateCommand implements Callable<Integer> {
 
   private void validate() {
     cache.validate(spec.commandLine());
+    selection.validate(spec.commandLine());
     require(maxTokens >= 1, "--max-tokens is " + maxTokens + "; expected at least 1");
     require(window >= 1, "--window is " + window + "; expected at least 1");
     require(

@@ -75,6 +75,24 @@ class GenerateTest {
     }
   }
 
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void mobaWithOnlyItsOwnBlockRestartsTheText(Device device) throws IOException {
+    // Rotary scores depend only on distance, so a block on its own is a window on its own.
+    assertThat(perplexity(TEXT, "--cache fp32 --select moba --block 64 --top 1 --device " + device))
+        .isCloseTo(reference.perplexity(TEXT.getBytes(UTF_8), 64), withinPercentage(0.01));
+  }
+
+  @ParameterizedTest
+  @CsvSource({"moba, 1", "shared, 0", "grouped, 0"})
+  void aSelectionChangesTheTextOnlyIfItDropsBlocks(String kind, int fewest) throws IOException {
+    String dense = "--raw --cache fp32 --max-tokens 60 --ids";
+    String sparse = dense + " --select " + kind + " --block 64 --top ";
+    String expected = run(dense, TEXT).out();
+    assertThat(run(sparse + 7, TEXT).out()).hasLineCount(60).isEqualTo(expected);
+    assertThat(run(sparse + fewest, TEXT).out()).hasLineCount(60).isNotEqualTo(expected);
+  }
+
   @Test
   void readsShardsTiedEmbeddingsAndBiases() throws IOException {
     shards = 3;
@@ -163,6 +181,8 @@ class GenerateTest {
     "--max-tokens 0, 2, --max-tokens is 0",
     "--temperature NaN, 2, --temperature is NaN",
     "--dynamic-scales, 2, --cache is bf16",
+    "--top 4, 2, --top needs --select",
+    "--select moba --block 100, 2, multiple of 64",
     "--seed 1, 2, --seed needs a --temperature",
     "--seed 1 --temperature 0, 2, --seed needs a --temperature",
     "--window 5, 2, needs --perplexity",
