@@ -10,7 +10,7 @@ namespace {
 
 // Scoring. A team of lanes reads two summaries, and multiplies them with some rows of a key head.
 constexpr int kScoreThreads = 256;
-constexpr int kResidentBlocks = 3;
+constexpr int kResidentBlocks = 2;
 constexpr int kTeam = 8;
 constexpr int kTeams = kScoreThreads / kTeam;
 constexpr int kTeamBlocks = 2;
