@@ -127,7 +127,6 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   KeySource source(a, block);
   KeyTile<Operands> tile(layout, scratch);
   Prefetcher prefetcher;
-  const int share = ceil_div(kTileKeys, count);  // of the next tile, for each panel to prefetch
   bool last = false;
   for (int key = start; !last; key += kTileKeys) {
     const Range fetched = overlap({key, key + kTileKeys}, wanted);
@@ -145,8 +144,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
       if (key == start) panel.open<Operands>(a, staging);
       if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
-      const int first = ahead.begin + i * share;
-      source.prefetch(overlap({first, first + share}, ahead), prefetcher);
+      source.prefetch(share_of(ahead, i, count), prefetcher);
 
       attend_all(a, tile, overlap(keys_of(panel), fetched), panel, scores, terms, prefetcher);
       if (last) panel.close(a, staging);

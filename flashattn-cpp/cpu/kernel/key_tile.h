@@ -7,9 +7,9 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// The keys that the i-th of `count` panels prefetches.
+// What the i-th of `count` panels prefetches of the tile that `keys` begin with.
 FA_INLINE Range share_of(Range keys, int i, int count) {
-  const int share = ceil_div(keys.size(), count);
+  const int share = ceil_div(kTileKeys, count);
   return overlap({keys.begin + i * share, keys.begin + (i + 1) * share}, keys);
 }
 
