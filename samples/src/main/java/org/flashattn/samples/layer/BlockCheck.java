@@ -13,9 +13,6 @@ final class BlockCheck {
   /** Scores count as tied within this share of their usual size, as summaries may be rounded. */
   private static final double TIE = 0.02;
 
-  /** Bounds the memory that reading neighbouring blocks together takes. */
-  private static final int KEYS_AT_ONCE = 16384;
-
   private final BlockSource source;
   private final int blockSize;
 
@@ -40,23 +37,18 @@ final class BlockCheck {
   double output(Query query, BitSet kept) {
     float[] q = query.in(source.q()).toFloatArray();
     int end = source.shape().mask().endKey(source.position(query), source.length());
+    BitSet seen = tokensOf(kept.stream()).get(0, end);
+    float[] keys = source.keys().read(query.sequence(), source.keyHead(query), seen);
+    float[] values = source.values().read(query.sequence(), source.keyHead(query), seen);
     double[] mean = new double[q.length];
     double sum = 0;
-    for (int block = kept.nextSetBit(0); block >= 0 && block * blockSize < end; ) {
-      int stop = Math.min(kept.nextClearBit(block), block + Math.max(KEYS_AT_ONCE / blockSize, 1));
-      int from = block * blockSize;
-      int to = Math.min(stop * blockSize, end);
-      float[] keys = source.keys().read(query.sequence(), source.keyHead(query), from, to);
-      float[] values = source.values().read(query.sequence(), source.keyHead(query), from, to);
-      for (int at = 0; at < keys.length; at += q.length) {
-        // Random normal scores are far from overflowing in fp64.
-        double weight = Math.exp(dot(q, keys, at) / Math.sqrt(q.length));
-        sum += weight;
-        for (int d = 0; d < q.length; d++) {
-          mean[d] += weight * values[at + d];
-        }
+    for (int at = 0; at < keys.length; at += q.length) {
+      // Random normal scores are far from overflowing in fp64.
+      double weight = Math.exp(dot(q, keys, at) / Math.sqrt(q.length));
+      sum += weight;
+      for (int d = 0; d < q.length; d++) {
+        mean[d] += weight * values[at + d];
       }
-      block = kept.nextSetBit(stop);
     }
     for (int d = 0; d < q.length; d++) {
       mean[d] /= sum;
@@ -90,14 +82,19 @@ final class BlockCheck {
   }
 
   private void summary(Query query, int block, Tensor actual) {
-    int from = block * blockSize;
     float[] keys =
-        source.keys().read(query.sequence(), source.keyHead(query), from, from + blockSize);
+        source.keys().read(query.sequence(), source.keyHead(query), tokensOf(IntStream.of(block)));
     double[] mean = new double[keys.length / blockSize];
     for (int i = 0; i < keys.length; i++) {
       mean[i % mean.length] += (double) keys[i] / blockSize;
     }
     Tolerance.check("the summary of block " + block + " for " + query, actual, mean, 0);
+  }
+
+  private BitSet tokensOf(IntStream blocks) {
+    BitSet tokens = new BitSet();
+    blocks.forEach(block -> tokens.set(block * blockSize, (block + 1) * blockSize));
+    return tokens;
   }
 
   /** A summary lies where its block's last key does. */

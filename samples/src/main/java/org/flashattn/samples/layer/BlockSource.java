@@ -1,5 +1,6 @@
 package org.flashattn.samples.layer;
 
+import java.util.BitSet;
 import java.util.function.IntBinaryOperator;
 import org.flashattn.AttentionInputs;
 import org.flashattn.DeviceStream;
@@ -21,9 +22,9 @@ record BlockSource(
     Reader values,
     IntBinaryOperator pageOf,
     int pageSize) {
-  /** Reads a range of one head's tokens as packed rows. */
+  /** Reads some of one head's tokens as packed rows. */
   interface Reader {
-    float[] read(int sequence, int keyHead, int from, int to);
+    float[] read(int sequence, int keyHead, BitSet tokens);
   }
 
   /** One query in one head. */

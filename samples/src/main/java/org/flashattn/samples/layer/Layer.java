@@ -1,5 +1,6 @@
 package org.flashattn.samples.layer;
 
+import java.util.BitSet;
 import java.util.Collections;
 import java.util.Optional;
 import org.flashattn.Attention;
@@ -116,8 +117,21 @@ public record Layer(
   }
 
   private BlockSource.Reader reader(Tensor tensor) {
-    return (sequence, head, from, to) ->
-        shape.headOf(tensor, sequence, head).slice(0, from, to).toFloatArray();
+    return (sequence, head, tokens) -> gather(shape.headOf(tensor, sequence, head), tokens);
+  }
+
+  /** Packs the rows on the device, since each strided copy to the host would wait for it. */
+  private float[] gather(Tensor rows, BitSet which) {
+    try (Tensor packed = stream.tensor(rows.type(), which.cardinality(), rows.size(1))) {
+      int filled = 0;
+      for (int from = which.nextSetBit(0); from >= 0; ) {
+        int to = which.nextClearBit(from);
+        packed.slice(0, filled, (long) filled + to - from).copyFrom(rows.slice(0, from, to));
+        filled += to - from;
+        from = which.nextSetBit(to);
+      }
+      return packed.toFloatArray();
+    }
   }
 
   private AttentionInputs inputs(Tensor queries, Tensor keys, Tensor values) {

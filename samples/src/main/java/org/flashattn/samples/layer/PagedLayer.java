@@ -2,9 +2,7 @@ package org.flashattn.samples.layer;
 
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
 import java.util.Random;
 import java.util.function.IntFunction;
@@ -93,13 +91,13 @@ public final class PagedLayer {
   }
 
   private BlockSource.Reader reader(IntFunction<float[]> pool) {
-    Map<Integer, float[]> read = new HashMap<>();
     int size = shape.headSize();
-    return (sequence, head, from, to) -> {
-      float[] all = read.computeIfAbsent(head, pool::apply);
-      float[] rows = new float[(to - from) * size];
-      for (int key = from; key < to; key++) {
-        System.arraycopy(all, tokenOf(sequence, key) * size, rows, (key - from) * size, size);
+    return (sequence, head, which) -> {
+      float[] all = pool.apply(head);
+      int[] keys = which.stream().toArray();
+      float[] rows = new float[keys.length * size];
+      for (int i = 0; i < keys.length; i++) {
+        System.arraycopy(all, tokenOf(sequence, keys[i]) * size, rows, i * size, size);
       }
       return rows;
     };
