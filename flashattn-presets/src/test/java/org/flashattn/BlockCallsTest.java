@@ -3,6 +3,7 @@ package org.flashattn;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.Blocks.lists;
 import static org.flashattn.Blocks.mask;
+import static org.flashattn.Blocks.shortLists;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Problem.Side.padded;
 import static org.flashattn.Problem.Side.paged;
@@ -90,9 +91,21 @@ class BlockCallsTest {
     softly.assertAll();
   }
 
+  @OnEveryGpu
+  void shortListsOfSingleQueriesAreRegrouped(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, dense(1, 150, 512).blocks(shortLists(64)).backward());
+      assertThat(rig.call.plan().kernel()).contains("regrouped");
+      assertThat(new BackwardRig(rig).call.plan().kernel()).contains("regrouped");
+      Rig moba = new Rig(stream, dense(1, 700, 700).selecting(Rule.moba(64, 2)));
+      assertThat(moba.call.plan().kernel()).contains("regrouped");
+      assertThat(moba.selection.select.plan().isTuned()).as("%s is tuned", moba.selection).isTrue();
+    }
+  }
+
   @OnEveryDevice
   void theSameCallGivesTheSameBits(Target target) {
-    for (Blocks blocks : List.of(lists(1, 64), mask(16, 64), lists(128, 128))) {
+    for (Blocks blocks : List.of(shortLists(64), mask(16, 64), lists(128, 128))) {
       Problem problem = dense(1, 520, 520).heads(4, 1).causal().blocks(blocks);
       try (DeviceStream stream = target.open()) {
         Rig rig = new Rig(stream, problem.backward().deterministic());
@@ -119,7 +132,8 @@ class BlockCallsTest {
     for (Target target : Target.devices()) {
       for (Problem problem :
           List.of(
-              dense(2, 140, 256).blocks(lists(1, 64).share(1)).backward(),
+              dense(2, 70, 1024).heads(1, 1).blocks(shortLists(64).share(1)).backward(),
+              decoding(70, paged(16, 70, 1024)).blocks(shortLists(64).share(1)),
               dense(2, 140, 256).blocks(lists(1, 64).share(1)).backward().deterministic(),
               dense(2, 140, 256).blocks(lists(16, 64).share(1)).backward(),
               dense(2, 140, 512).blocks(lists(128, 128).share(1)).backward().deterministic(),
@@ -139,6 +153,8 @@ class BlockCallsTest {
       Problem queries = new Problem(ragged(128, 128), ragged(200, 200)).blocks(blocks).backward();
       outgrow(target, queries, true, 0, 127, 256);
     }
+    Problem regrouped = new Problem(ragged(128, 128), ragged(300, 300)).blocks(shortLists(64));
+    outgrow(target, regrouped.backward(), true, 0, 127, 256);
     for (int queries : new int[] {1, 140}) {
       Problem keys = decoding(queries, ragged(256, 256)).blocks(mask(16, 64));
       outgrow(target, keys, false, 0, 255, 512);

@@ -17,6 +17,10 @@ final class BlockData {
       for (int block = 0; block < shape[3]; block++) {
         rows[row].set(block, blocks.draw(random, row % (int) shape[2], block, (int) shape[3]));
       }
+      while (blocks.pattern() == Blocks.Pattern.SHORT
+          && rows[row].cardinality() > Math.max(shape[3] / 4, 1)) {
+        rows[row].clear(random.nextInt((int) shape[3]));
+      }
     }
   }
 

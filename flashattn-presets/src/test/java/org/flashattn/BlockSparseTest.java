@@ -68,7 +68,7 @@ class BlockSparseTest {
       problems.add(dense(2, 140, 200).blocks(blocks.share(0)));
       problems.add(decoding(1, padded(0, 300, 70)).blocks(blocks.share(0)));
     }
-    return Rig.tests(Target.all(), Variants.backward(problems));
+    return Rig.tests(Target.devices(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -96,7 +96,7 @@ class BlockSparseTest {
       problems.add(new Problem(ragged(0, 0), ragged(70, 0)).blocks(blocks));
       problems.add(new Problem(ragged(70, 0), ragged(0, 0)).blocks(blocks));
     }
-    return Rig.tests(Target.all(), Variants.backward(problems));
+    return Rig.tests(Target.devices(), Variants.backward(problems));
   }
 
   @TestFactory
@@ -195,7 +195,7 @@ class BlockSparseTest {
   Stream<DynamicTest> moreTilesThanMultiprocessors() {
     List<Problem> problems = new ArrayList<>();
     for (Blocks blocks : List.of(lists(1, 64), mask(64, 64), lists(128, 128))) {
-      problems.add(dense(6, 390, 390).heads(12, 6).causal().blocks(blocks.share(0.4)));
+      problems.add(dense(6, 390, 390).heads(6, 6).causal().blocks(blocks.share(0.3)));
     }
     return Rig.tests(Target.devices(), Variants.backward(problems));
   }

@@ -37,7 +37,9 @@ record Blocks(
     /** Some rows keep nothing, nor do whole tiles of queries, and no row keeps some of the keys. */
     HOLES,
     /** Every row also keeps the first block and the last. */
-    ENDS
+    ENDS,
+    /** No row keeps more than a quarter of the blocks. */
+    SHORT
   }
 
   static Blocks mask(int queries, int keys) {
@@ -47,6 +49,11 @@ record Blocks(
 
   static Blocks lists(int queries, int keys) {
     return mask(queries, keys).asLists(true);
+  }
+
+  /** Lists of single queries, from empty ones to full ones. */
+  static Blocks shortLists(int keys) {
+    return lists(1, keys).pattern(Pattern.SHORT).share(0.25);
   }
 
   Blocks asLists(boolean areLists) {
@@ -85,7 +92,7 @@ record Blocks(
   boolean draw(SplittableRandom random, int row, int block, int blocks) {
     boolean byChance = random.nextDouble() < share;
     return switch (pattern) {
-      case CHANCE -> byChance;
+      case CHANCE, SHORT -> byChance;
       case HOLES -> byChance && row % 7 != 3 && row * queries / 192 != 1 && block * keys / 256 != 1;
       case ENDS -> byChance || block == 0 || block == blocks - 1;
     };

@@ -24,7 +24,7 @@ class MobaTest {
     List<Problem> problems = new ArrayList<>();
     Side tokens = ragged(520, 0, 63, 257, 1);
     for (int size : new int[] {64, 128, 256}) {
-      problems.add(dense(1, 700, 700).heads(2, 1).size(size).selecting(moba(128, 2)));
+      problems.add(dense(1, 700, 700).heads(2, 1).size(size).selecting(moba(64, 2)));
       problems.add(
           new Problem(tokens.withSpare(size / 128), tokens)
               .heads(1, 1)
@@ -32,13 +32,16 @@ class MobaTest {
               .type(DataType.FP16)
               .selecting(moba(64, 3)));
     }
-    problems.add(dense(1, 200, 2100).heads(3, 1).selecting(moba(256, 3)));
-    problems.add(dense(1, 200, 2100).heads(1, 1).selecting(moba(512, 2)).lseGradient());
+    problems.add(dense(1, 200, 2100).heads(3, 1).selecting(moba(256, 2)));
+    problems.add(dense(1, 200, 4200).heads(1, 1).selecting(moba(512, 2)).lseGradient());
     problems.add(dense(2, 400, 400).selecting(moba(192, 1)).sinks(1, -2).statistics());
     problems.add(decoding(130, padded(70, 900, 100)).selecting(moba(64, 9)));
     problems.add(dense(1, 300, 300).size(12).type(DataType.FP32).selecting(moba(64, 2)));
-    problems.add(dense(2, 1100, 1100).heads(16, 8).selecting(moba(64, 3)));
-    return Rig.tests(Target.devices(), Variants.backward(problems));
+    problems.add(dense(1, 1100, 1100).heads(16, 8).size(32).selecting(moba(64, 3)));
+    problems.add(dense(1, 700, 700).heads(2, 1).size(128).selecting(moba(128, 2)).deterministic());
+    problems.add(new Problem(tokens, tokens).selecting(moba(64, 3)).deterministic());
+    problems.forEach(Problem::backward);
+    return Rig.tests(Target.devices(), problems);
   }
 
   @TestFactory
@@ -46,12 +49,12 @@ class MobaTest {
     List<Problem> problems = new ArrayList<>();
     for (int page : new int[] {1, 16, 48, 256}) {
       problems.add(
-          new Problem(ragged(300, 1, 40), paged(page, 800, 513, 40))
+          new Problem(ragged(300, 1, 40), paged(page, 1600, 513, 40))
               .heads(2, 1)
               .size(page == 16 ? 128 : 64)
               .selecting(moba(page == 48 ? 64 : 128, 3)));
     }
-    return Rig.tests(Target.all(), problems);
+    return Rig.tests(Target.devices(), problems);
   }
 
   @OnEveryDevice

@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -83,6 +84,10 @@ class RandomProblemsTest {
           case 2 -> drawFeatured(other);
           default -> drawTraining(other);
         };
+    if (problem.hasBackward && Arrays.stream(problem.keys.lengths()).anyMatch(n -> n == 1)) {
+      // Over one key dq and dk are 0, and with dropout they show only how the output was rounded.
+      problem.dropout = null;
+    }
     return problem.blocks(
         new Blocks(
             pick(random, List.of(1, 1, 1, 16, 32, 48, 64, 128, 144, 256)),

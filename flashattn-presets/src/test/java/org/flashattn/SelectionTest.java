@@ -119,6 +119,8 @@ class SelectionTest {
     List<Problem> problems = new ArrayList<>();
     problems.add(dense(1, 300, 400 * 64).heads(2, 1).size(32).selecting(shared(64, 1)));
     problems.add(dense(1, 129, 60 * 192).heads(2, 1).size(32).selecting(shared(192, 2)));
+    // A GPU unites 8,192 blocks at a time.
+    problems.add(dense(1, 9, 9000 * 64).heads(1, 1).size(8).selecting(shared(64, 8)));
     for (Heads heads : Heads.values()) {
       problems.add(dense(1, 20, 4000).heads(4, 2).size(32).selecting(shared(64, 1).heads(heads)));
       problems.add(dense(1, 70, 2000).heads(6, 2).size(32).selecting(moba(64, 3).heads(heads)));
