@@ -197,6 +197,6 @@ class SelectionTest {
 
   private static int scramble(int n) {
     int mixed = (n + 1) * 0x9E3779B9;
-    return (mixed ^ (mixed >>> 15)) * 0x85EBCA6B >> 13;
+    return ((mixed ^ (mixed >>> 15)) * 0x85EBCA6B) >> 13;
   }
 }
