@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
+SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys) : block_keys_(block_keys) {
   schedule_.tiling.rows = tile_rows;
   const int64_t per_head = schedule_.tiling.most_per_head(a);
   FA_REQUIRE(per_head <= kMaxTiles / a.q_heads,
@@ -60,11 +60,15 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
              " tiles of %d queries in each of %d heads; expected 2^30 in all at most",
              per_head, tile_rows, a.q_heads);
   const auto tiles = static_cast<int>(per_head * a.q_heads);
-  const bool costs_differ = a.is_banded();
+  const bool costs_differ = a.is_banded() || a.kept;
   schedule_.blocks = lesser(tiles, most_blocks);
+  if (a.kept && block_keys > 0) {
+    schedule_.map = size_map(a, lesser(a.k_tokens, a.most_keys), block_keys);
+    map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
+  }
   sequences_ = a.has_lengths() ? a.batch : 0;
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);
-  schedule_.tiling.section_tiles = costs_differ ? most_blocks : 1;
+  schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
   const auto per_head_only = [](const Rows& t) {
     return t.batch_stride == 0 && t.head_stride != 0;
   };
@@ -72,21 +76,28 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
 }
 
 uint64_t SchedulePlan::workspace_bytes() const {
-  return dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0;
+  return map_bytes_ + (dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0);
 }
 
 Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace,
                              int least_queries) const {
   Schedule schedule = schedule_;
-  if (!dynamic_) return schedule;
   require_workspace(workspace, workspace_bytes());
-  schedule.claimed = static_cast<int*>(workspace.data);
-  if (sequences_ > 0) {
-    schedule.tiling.tiles_before = schedule.claimed + 1;
-    schedule.tiling.sequences =
-        reinterpret_cast<Sequence*>(schedule.tiling.tiles_before + sequences_ + 1);
+  Tiling& tiling = schedule.tiling;
+  if (dynamic_) {
+    schedule.claimed = static_cast<int*>(workspace.data) + map_bytes_ / sizeof(int);
+    if (sequences_ > 0) {
+      tiling.tiles_before = schedule.claimed + 1;
+      tiling.sequences = reinterpret_cast<Sequence*>(tiling.tiles_before + sequences_ + 1);
+    }
+    launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
   }
-  launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
+  if (map_bytes_ > 0) {
+    schedule.map.words = static_cast<uint32_t*>(workspace.data);
+    const Pieces tiles{tiling.rows, ceil_div(a.q_tokens, tiling.rows),
+                       a.cu_q ? tiling.tiles_before : nullptr, static_cast<int>(tiling.most_per_head(a))};
+    map_queries(queue, a, tiling.sequences, tiles, block_keys_, schedule.map);
+  }
   return schedule;
 }
 

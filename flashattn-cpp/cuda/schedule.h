@@ -1,8 +1,7 @@
 // Shares a call's query tiles among the blocks of a persistent grid.
 #pragma once
 
-#include "common/tiling.h"
-#include "cuda/runtime.h"
+#include "cuda/block_map.h"
 
 namespace flashattn::cuda {
 
@@ -12,6 +11,13 @@ struct Schedule {
   // Counts the tiles claimed beyond those. Null if all cost the same and blocks just take turns.
   int* claimed;
   int blocks;
+  BlockMap map;  // if the call keeps only some blocks
+
+  FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
+    if (map.words == nullptr) return {nullptr};
+    const int first = a.cu_q ? tiling.tiles_before[id.batch] : id.batch * ceil_div(a.q_tokens, tiling.rows);
+    return map.row(a, first + id.index, id.head);
+  }
 
 #if defined(__CUDACC__)
   __device__ int position_after(int position) const {
@@ -23,7 +29,8 @@ struct Schedule {
 // The host's side of a schedule: a pure function of the call, until `start`.
 class SchedulePlan {
  public:
-  SchedulePlan(const Attention& a, int tile_rows, int most_blocks);
+  // A kernel that can walk a map says how many keys it takes at a time.
+  SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys = 0);
 
   uint64_t workspace_bytes() const;
 
@@ -34,6 +41,8 @@ class SchedulePlan {
 
  private:
   Schedule schedule_{};
+  int block_keys_;
+  uint64_t map_bytes_ = 0;
   int sequences_ = 0;
   bool dynamic_ = false;
 };

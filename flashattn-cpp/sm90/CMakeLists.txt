@@ -3,7 +3,7 @@ foreach(type Bf16 Fp16)
   foreach(shape RANGE 3)  # the entries of kForwardShapes that do not widen
     flashattn_instantiate(kernels ${type}_${shape} sm90/forward/kernel.cuh Forward
       "Type::k${type}, ${shape}, Features::kNone"
-      "Type::k${type}, ${shape}, Features::kSoftcapAndAlibi" "Type::k${type}, ${shape}, Features::kAll")
+      "Type::k${type}, ${shape}, Features::kLight" "Type::k${type}, ${shape}, Features::kAll")
   endforeach()
   foreach(pass "64, Pass::kWhole" "128, Pass::kWhole" "256, Pass::kValues" "256, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
@@ -16,7 +16,7 @@ foreach(shape RANGE 3)
     "Type::kFp16, ${shape}, Features::kFp16Sums")
 endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
-  "Type::kBf16, 4, Features::kSoftcapAndAlibi" "Type::kBf16, 4, Features::kAll")
+  "Type::kBf16, 4, Features::kLight" "Type::kBf16, 4, Features::kAll")
 foreach(size 64 128 256)
   flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit ${size})
 endforeach()

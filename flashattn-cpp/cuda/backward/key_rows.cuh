@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cuda/backward/work.h"
+#include "cuda/block_walk.cuh"
 #include "cuda/dropout.cuh"
 
 namespace flashattn::cuda {
@@ -104,6 +105,9 @@ class KeyRows {
     }
     if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
     if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
+    if (a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size)) {
+      hide_queries(x, a, job_.sequence, job_.batch, at.head, at.first, first_key_);
+    }
     mask(x, at.first);
     // Where scores are huge, as under a bias of -1e9, lse's rounding may exceed any weight's range.
     with_terms(x, at.lse, [&](int i, float lse) {

@@ -25,7 +25,7 @@ Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Atten
 int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_blocks) {
   const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
   const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
-  int parts = 1;
+  int parts = a.kept ? a.group() : 1;
   while (parts < a.group() && (a.group() % parts != 0 || whole_jobs * parts < resident_blocks ||
                                blocks * (a.group() / parts) > kPreferredSteps)) {
     ++parts;
@@ -75,6 +75,12 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
   take(work.row_terms, units * 2 * cut_.block_queries);
   if (cut_.head_size == 0) return used;
 
+  if (cut_.shares_sums && a.kept) {
+    work.by_block = size_map(a, lesser(a.k_tokens, a.most_keys), cut_.tile_keys);
+    work.by_tile = size_map(a, lesser(a.q_tokens, a.most_queries), cut_.block_queries);
+    take(work.by_block.words, work.by_block.word_count(tiling.blocks.most));
+    take(work.by_tile.words, work.by_tile.word_count(tiling.tiles.most));
+  }
   if (cut_.shares_sums && a.k_tokens > cut_.tile_keys) {
     take(work.queries.counters, units);
     take(work.queries.values, units * cut_.block_queries * cut_.head_size);

@@ -126,7 +126,8 @@ __global__ void __launch_bounds__(kThreads, 6)
   const int b = blocks.sequence_of(unit / a.q_heads, a.batch);
   const int block = unit / a.q_heads - blocks.first(b);
   const Sequence sequence = work.tiling.sequence(a, b);
-  const bool blind = work.tiling.tiles_of(sequence, block).size() == 0;
+  const MapRow kept = work.by_block.row(a, unit / a.q_heads, head);
+  const bool blind = (kept ? kept.count() : work.tiling.tiles_of(sequence, block).size()) == 0;
   if (work.queries.counters != nullptr && threadIdx.x == 0) work.queries.counters[unit] = 0;
 
   float* terms = work.row_terms + int64_t{unit} * 2 * blocks.size;
@@ -177,6 +178,11 @@ void launch_preparation(const Queue& queue, const BackwardWork& work, const Rows
                         int64_t key_counters) {
   const Attention& a = work.call.a;
   if (a.has_lengths()) launch<lengths_kernel>(queue, {1, kThreads}, a, work.tiling);
+  if (work.by_block.words != nullptr) {
+    const BackwardTiling& tiling = work.tiling;
+    map_queries(queue, a, tiling.sequences, tiling.blocks, tiling.tiles.size, work.by_block);
+    map_keys(queue, a, tiling, work.by_block, work.by_tile);
+  }
   const Grid grid{greater(work.tiling.blocks.most * a.q_heads, queue.multiprocessors), kThreads};
   if (a.q.type != Type::kFp32 && a.value_size % 8 == 0 && d_out.data == work.call.d_out.data &&
       alignment_obstacle(d_out) == nullptr && alignment_obstacle(a.out) == nullptr) {

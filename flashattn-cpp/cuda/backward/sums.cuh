@@ -8,7 +8,7 @@
 #pragma once
 
 #include "cuda/backward/work.h"
-#include "cuda/fragment.cuh"
+#include "cuda/block_walk.cuh"
 
 namespace flashattn::cuda {
 
@@ -113,11 +113,18 @@ struct QueryTurn {
   Turn turn;
 
   // One thread waits for it, or one warp. The cut has kValues for each unit.
-  template <int kValues, bool kWarp = false>
+  template <int kValues, bool kMayHaveMap, bool kWarp = false>
   FA_DEVICE static QueryTurn await(const BackwardWork& work, const KeyJob& job, int head,
                                    int block) {
     const int64_t unit = work.unit(job.first_block + block, head);
     const Range tiles = work.tiling.tiles_of(job.sequence, block);
+    int rank = tiles.end - 1 - job.tile;
+    int count = tiles.size();
+    if (kMayHaveMap && work.by_block.words != nullptr) {
+      const MapRow kept = work.by_block.row(work.call.a, job.first_block + block, head);
+      count = kept.count();
+      if (work.tiling.ordered) rank = count_after(kept, job.tile);
+    }
     const int query = block * work.tiling.blocks.size;
     const Rows& dq = work.call.dq;
     TurnCounter* counter = work.queries.counters + unit;
@@ -125,7 +132,7 @@ struct QueryTurn {
         counter, work.queries.values + unit * kValues,
         static_cast<uint16_t*>(dq.data) + dq.offset(job.batch, job.sequence.q_start + query, head),
         job.sequence.q_len - query,
-        await_turn<kWarp>(counter, work.tiling.ordered, tiles.end - 1 - job.tile, tiles.size())};
+        await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
   }
 
   // A warp adds its 16 rows of some columns of dS * K. A block has kHeadSize columns in all.

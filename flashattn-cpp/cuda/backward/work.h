@@ -1,7 +1,7 @@
 // What every backward kernel is given, and the small kernels that run before and after it.
 #pragma once
 
-#include "common/backward_tiling.h"
+#include "cuda/block_map.h"
 #include "cuda/obstacle.h"
 #include "cuda/runtime.h"
 
@@ -39,11 +39,25 @@ struct BackwardWork {
   float* row_terms;
   SharedSums queries;  // a counter and block_queries * head_size values for each unit
   SharedSums keys;     // for dk and then dv, counters and values for every 16 keys of a tile's head
+  BlockMap by_block;  // both only for a tuned kernel, if the call keeps only some blocks
+  BlockMap by_tile;
   float scale_log2;
   int blocks;  // to launch
 
   FA_INLINE int64_t unit(int block_in_batch, int head) const {
     return int64_t{block_in_batch} * call.a.q_heads + head;
+  }
+
+  // With a map, a job has one head.
+  FA_INLINE MapRow blocks_of(const KeyJob& job) const {
+    return by_tile.row(call.a, job.first_tile + job.tile, job.heads.begin);
+  }
+
+  template <bool kMayHaveMap>
+  FA_INLINE KeyJob job_at(int position) const {
+    KeyJob job = tiling.locate(call.a, position);
+    if (kMayHaveMap && by_tile.words != nullptr) job.blocks = blocks_of(job).span();
+    return job;
   }
 };
 

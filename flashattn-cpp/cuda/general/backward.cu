@@ -25,6 +25,8 @@ class Patch {
   FA_DEVICE Tokens k() const { return of_keys(work_.call.a.k, work_.call.a.head_size); }
   FA_DEVICE Tokens v() const { return of_keys(work_.call.a.v, work_.call.a.value_size); }
 
+  FA_DEVICE bool is_dropped() const { return keeps_none(work_.call.a, batch_, head_, queries_, keys_); }
+
   // Adds to zeros the weights that the output gave to v, and the gradients of q * k^T.
   template <Held kHeld>
   FA_DEVICE void differentiate(Panels& panels, Share& weights, Share& gradients) const {
@@ -105,10 +107,12 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   const Range queries = blocks.tokens(block - blocks.first(b), sequence.q_len);
   if (queries.size() == 0) return;
 
+  check_lists(a, sequence, b, head, queries);
   Share dq[kSpans] = {};
   const Range keys = sequence.keys_of_any(queries);
   for (int key = keys.begin; key < keys.end; key += kSpan) {
     const Patch patch(work, sequence, b, head, queries, {key, lesser(key + kSpan, keys.end)});
+    if (patch.is_dropped()) continue;
     Share weights = {};
     Share gradients = {};
     patch.differentiate<Held::kQueries>(panels, weights, gradients);
@@ -137,6 +141,7 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
     for (int query = queries.begin; query < queries.end; query += kSpan) {
       const Patch patch(work, sequence, job.batch, head,
                         {query, lesser(query + kSpan, queries.end)}, keys);
+      if (patch.is_dropped()) continue;
       Share weights = {};
       Share gradients = {};
       patch.differentiate<Held::kKeys>(panels, weights, gradients);

@@ -94,8 +94,10 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
     for (int r = 0; r < kOwnRows; ++r) softmax[r] = {a.sinks[id.head], 1};
   }
 
+  check_lists(a, sequence, id.batch, id.head, queries);
   for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
     const int count = lesser(kSpan, keys.end - first_key);
+    if (keeps_none(a, id.batch, id.head, queries, {first_key, first_key + count})) continue;
     if (const int i = static_cast<int>(threadIdx.x); i < count) {
       slots[i] = a.pages.slot(id.batch, sequence.k_start + first_key + i);
     }

@@ -34,6 +34,7 @@ class Scoring {
   FA_DEVICE Score score(int query, int key, float product) const {
     const auto* mask = static_cast<const uint8_t*>(a_.mask.data);
     if (mask != nullptr && mask[index(a_.mask, query, key)] == 0) return {};
+    if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
     Score x{product * a_.scale, a_.scale};
     if (a_.softcap > 0) {
       const float t = tanhf(x.value / a_.softcap);
@@ -62,6 +63,25 @@ class Scoring {
   const int64_t diagonal_;
   const Nonce nonce_;
 };
+
+// Whether a block of threads can pass over up to 64 queries and 64 keys, which exist.
+FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Range keys) {
+  if (!a.kept) return false;
+  const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;
+  const int key = threadIdx.x % 2 == 0 ? keys.begin : keys.end - 1;
+  return __syncthreads_or(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys)) == 0;
+}
+
+// A block of threads checks the lists of some queries of a sequence.
+FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head, Range queries) {
+  if (!a.kept || !a.kept.are_lists() || sequence.k_len == 0) return;
+  for (int query = queries.begin + warp_index(); query < queries.end; query += blockDim.x / kLanes) {
+    const KeptRow list = a.kept.row(b, head, query);
+    for (int i = lane_index(); i < list.size; i += kLanes) {
+      if (!list.is_in_order(i)) a.faults->raise(Fault::kBlockLists, b);
+    }
+  }
+}
 
 // A query's number in lse, row_max or row_sum.
 FA_DEVICE float& row_value(const Rows& t, int b, int token, int head) {

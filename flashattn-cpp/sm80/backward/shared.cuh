@@ -17,9 +17,17 @@ struct Step {
 
 FA_DEVICE Step first_step(const KeyJob& job) { return {job.heads.begin, job.blocks.begin}; }
 
-FA_DEVICE Step step_after(const KeyJob& job, Step step) {
-  const bool wraps = step.block + 1 == job.blocks.end;
-  return {step.head + (wraps ? 1 : 0), wraps ? job.blocks.begin : step.block + 1};
+FA_DEVICE bool is_last(const KeyJob& job, Step step) {
+  return step.block + 1 == job.blocks.end && step.head + 1 == job.heads.end;
+}
+
+// A whole warp finds it.
+template <bool kMayHaveMap>
+FA_DEVICE Step step_after(const BackwardParams& work, const KeyJob& job, Step step) {
+  const int next = kMayHaveMap ? cuda::next_tile(work.blocks_of(job), step.block, job.blocks.end)
+                               : step.block + 1;
+  const bool wraps = next == job.blocks.end;
+  return {step.head + (wraps ? 1 : 0), wraps ? job.blocks.begin : next};
 }
 
 struct alignas(128) Agenda {

@@ -60,7 +60,7 @@ class BackwardWorker {
     const int position = atomicAdd(work_.claimed, 1);
     const bool exists = position < work_.tiling.jobs(work_.call.a);
     agenda_.has_next = exists;
-    if (exists) agenda_.next = work_.tiling.locate(work_.call.a, position);
+    if (exists) agenda_.next = work_.job_at<Config::kFeatured>(position);
   }
 
   // Starts the next job's first loads, and returns whether there is such a job.
@@ -90,7 +90,7 @@ class BackwardWorker {
       differentiate(rows, step);
       __syncthreads();
       do_chores(step);
-      step = step_after(job(), step);
+      step = step_after<Config::kFeatured>(work_, job(), step);
       const auto load_queries = shared_.query_loader(work_, job(), step);
       add_to_keys();
       __syncthreads();
@@ -105,7 +105,7 @@ class BackwardWorker {
   // A barrier has to pass before this step's turn is used.
   FA_DEVICE void do_chores(Step step) {
     if (warp_ == kAwaitTurn) {
-      const auto turn = cuda::QueryTurn::await<kBlockQueries * kHeadSize, true>(
+      const auto turn = cuda::QueryTurn::await<kBlockQueries * kHeadSize, Config::kFeatured, true>(
           work_, job(), step.head, step.block);
       chore(kAwaitTurn, [&] { agenda_.turns[parity_] = turn; });
     }
@@ -113,7 +113,7 @@ class BackwardWorker {
       if (!(step == first_step(job()))) end_previous_turn();
     });
     chore(kClaimJob, [&] {
-      if (step_after(job(), step).head == job().heads.end) claim_next();
+      if (is_last(job(), step)) claim_next();
     });
   }
 

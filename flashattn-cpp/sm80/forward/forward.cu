@@ -22,7 +22,7 @@ int choose_shape(const Queue& queue, const Attention& a) {
 
 // Every tile gets a block, and the chip hands them out in order.
 cuda::SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
-  return {a, shape.tile_rows(), INT_MAX};
+  return {a, shape.tile_rows(), INT_MAX, shape.block_keys};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct alignas(kForwardJobBytes) QueryJob {
   // The head's first key and value, in its sequence or else in page 0.
   const uint16_t* k;
   const uint16_t* v;
+  cuda::MapRow kept;
 
   // `count` queries from a row of the tile on. Rows past the last query behave as it does, and are
   // not stored.
@@ -39,6 +40,11 @@ FA_DEVICE void describe_job(const ForwardParams& params, int position, QueryJob&
   const Range queries = job.queries(0, Config::kTileRows);
   const Range unmasked = job.sequence.keys_of_all(queries);
   job.keys = job.sequence.keys_of_any(queries);
+  if constexpr (Config::kFeatured) job.kept = params.schedule.row_of(a, id);
+  if (Config::kFeatured && job.kept) {
+    const Range span = job.kept.span();
+    job.keys = {greater(job.keys.begin, span.begin * kBlockKeys), lesser(job.keys.end, span.end * kBlockKeys)};
+  }
   job.quick = {(unmasked.begin / kBlockKeys + 1) * kBlockKeys,
                unmasked.end / kBlockKeys * kBlockKeys};
   // Statistics need the true maximum.

@@ -2,6 +2,7 @@
 // docs/sm80.md explains the schedule.
 #pragma once
 
+#include "cuda/block_walk.cuh"
 #include "cuda/dropout.cuh"
 #include "cuda/softmax.cuh"
 #include "sm80/forward/shared.cuh"
@@ -57,6 +58,9 @@ class ForwardWorker {
     const Range all = job_.sequence.keys_of_all(queries);
     const bool seen = cuda::uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
     const bool masked = cuda::uniform(key_ < all.begin || all.end < key_ + kBlockKeys) != 0;
+    if constexpr (Config::kFeatured) {
+      next_key_ = kBlockKeys * cuda::next_tile(job_.kept, key_ / kBlockKeys, ceil_div(end_, kBlockKeys));
+    }
     Scores scores[kSlabs];
     await_keys();
     if (seen) multiply_keys(scores);
@@ -150,6 +154,9 @@ class ForwardWorker {
       if (a_.bias.data != nullptr)
         cuda::add_bias<kType, cuda::Across::kKeys>(scores, a_.bias, place);
       if (a_.mask.data != nullptr) cuda::apply_mask<cuda::Across::kKeys>(scores, a_.mask, place);
+      if (a_.kept && cuda::splits_tiles(a_.kept, Config::kTileRows, kBlockKeys)) {
+        cuda::hide_blocks(scores, a_, job_.sequence, job_.batch, job_.head, job_.first_query + row, key_);
+      }
     }
     if (!masked) return;
 #pragma unroll
@@ -198,21 +205,23 @@ class ForwardWorker {
     await_tiles();
     if constexpr (Config::kStages == 1) {
       load_values(0, key_);
-    } else if (key_ + kBlockKeys < end_) {
-      load_keys(stage_ ^ 1, key_ + kBlockKeys);
-      load_values(stage_ ^ 1, key_ + kBlockKeys);
+    } else if (next_key() < end_) {
+      load_keys(stage_ ^ 1, next_key());
+      load_values(stage_ ^ 1, next_key());
     }
   }
 
   FA_DEVICE void await_values() {
     if constexpr (Config::kStages == 1) {
       await_tiles();
-      if (key_ + kBlockKeys < end_) load_keys(0, key_ + kBlockKeys);
+      if (next_key() < end_) load_keys(0, next_key());
     }
   }
 
+  FA_DEVICE int next_key() const { return Config::kFeatured ? next_key_ : key_ + kBlockKeys; }
+
   FA_DEVICE void advance() {
-    key_ += kBlockKeys;
+    key_ = next_key();
     stage_ ^= Config::kStages - 1;
   }
 
@@ -307,6 +316,7 @@ class ForwardWorker {
 
   int key_;  // the first of the current block
   int end_;  // of the keys that the tile sees
+  int next_key_;
   int stage_;
   cuda::Softmax softmax_[kSlabs];
   Square queries_[kSlabs][kHeadSize / 16];

@@ -44,7 +44,7 @@ class BackwardConsumer {
     dk_ = {};
     dv_ = {};
     bool first = true;
-    for_each_step(job, [&](int head, int block, bool last) {
+    for_each_step<Config>(work_, job, [&](int head, int block, bool last) {
       const auto& terms = shared_.row_terms[stage()];
       const cuda::QueryColumns columns{head, block * kBlockQueries, terms[0], terms[1]};
       if (first) {

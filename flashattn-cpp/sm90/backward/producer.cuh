@@ -20,7 +20,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
     if (cuda::lane_index() == 0) {
       const int position = atomicAdd(work.claimed + Config::kMakesKeys, 1);
       if (position < work.tiling.jobs(a)) {
-        job = work.tiling.locate(a, position);
+        job = work.job_at<Config::kFeatured>(position);
       } else {
         job.heads = {};
       }
@@ -29,7 +29,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
     __syncwarp();
     if (job.heads.size() == 0) return;
 
-    for_each_step(job, [&](int head, int block, bool) {
+    for_each_step<Config>(work, job, [&](int head, int block, bool) {
       const int query = block * Config::kBlockQueries;
       const int token = job.sequence.q_start + query;
       const int rows = job.sequence.q_len - query;
@@ -108,10 +108,10 @@ template <class Config>
 FA_DEVICE void await_turns(const cuda::BackwardWork& work, BackwardShared<Config>& shared) {
   uint32_t steps = 0;
   shared.for_each_job([&](const KeyJob& job) {
-    for_each_step(job, [&](int head, int block, bool) {
+    for_each_step<Config>(work, job, [&](int head, int block, bool) {
       shared.turn_ring.acquire(steps);
       if (cuda::lane_index() == 0) {
-        shared.turn = cuda::QueryTurn::await<Config::kBlockQueries * Config::kHeadSize>(
+        shared.turn = cuda::QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
             work, job, head, block);
         shared.turn_ring.barrier(steps).arrive();
       }

@@ -66,8 +66,8 @@ struct BackwardShared {
 };
 
 // Calls use(head, block, whether it is the last) for each of a job's steps.
-template <class Use>
-FA_DEVICE void for_each_step(const KeyJob& job, const Use& use) {
+template <class Config, class Use>
+FA_DEVICE void for_each_step(const cuda::BackwardWork& work, const KeyJob& job, const Use& use) {
   const Range blocks{cuda::uniform(job.blocks.begin), cuda::uniform(job.blocks.end)};
   const int last_head = cuda::uniform(job.heads.end - 1);
   int head = cuda::uniform(job.heads.begin);
@@ -78,7 +78,8 @@ FA_DEVICE void for_each_step(const KeyJob& job, const Use& use) {
     last = wraps && head == last_head;
     use(head, block, last);
     head += wraps ? 1 : 0;
-    block = wraps ? blocks.begin : block + 1;
+    const cuda::MapRow kept = Config::kFeatured ? work.blocks_of(job) : cuda::MapRow{};
+    block = wraps ? blocks.begin : Config::kFeatured ? cuda::next_tile(kept, block, blocks.end) : block + 1;
   }
   __syncwarp();
 }

@@ -19,7 +19,7 @@ cuda::SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
 }  // namespace
 
 cuda::Obstacle eight_bit_obstacle(const Attention& a) {
-  if (a.is_featured()) return {"8-bit attention", "has softcap, ALiBi, a bias, a mask or dropout"};
+  if (a.is_featured()) return {"8-bit attention", "has softcap, ALiBi, a bias, a mask, blocks or dropout"};
   if (a.pages) return {"8-bit attention", "is paged"};
   if (greater(a.head_size, a.value_size) > cuda::kLargestTunedHead) {
     return {"the head size", "is over 256"};

@@ -31,19 +31,18 @@ inline constexpr ForwardShape kForwardShapes[] = {
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
-// What a kernel does beyond a scale, a band and sinks. The code for the last level would cost the
-// one before a tenth of its speed.
-enum class Features { kNone, kFp16Sums, kSoftcapAndAlibi, kAll };
+// What a kernel does beyond a scale, a band and sinks. The light features are softcap, ALiBi and
+// blocks that are whole tiles; the code for the rest would cost them a tenth of their speed.
+enum class Features { kNone, kFp16Sums, kLight, kAll };
 
 // The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, Features kLevel>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
-  static constexpr bool kFeatured = kLevel >= Features::kSoftcapAndAlibi;
+  static constexpr bool kFeatured = kLevel >= Features::kLight;
   static constexpr bool kSumsInFp16 = kLevel == Features::kFp16Sums;  // of q * k^T
   static constexpr bool kAllFeatures = kLevel == Features::kAll;
-  static constexpr bool kAlwaysCareful = kFeatured;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;

@@ -39,6 +39,7 @@ class Consumer {
   // The warpgroup's way through a tile's blocks: careful steps, then plain ones, then masked ones.
   struct Walk {
     int block;
+    int next;  // only the featured kernel can leap
     int careful_end;
     int plain_end;
     int end;
@@ -139,7 +140,8 @@ class Consumer {
     const Range queries{lesser(first, last_query), lesser(first + kWarpgroupRows, sequence.q_len)};
     const Range unmasked = sequence.keys_of_all(queries);
     const int seen = first <= last_query ? sequence.keys_of_any(queries).end : 0;
-    const int end = greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
+    const int end = Config::kFeatured && job.kept ? job.blocks.end
+                                  : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
     // Once every query has met its first key, each has a reference.
     const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
     walk_.block = cuda::uniform(job.blocks.begin);
@@ -227,7 +229,8 @@ class Consumer {
   FA_DEVICE cuda::Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
     if constexpr (Config::kFeatured) {
-      options_.make_scores(scores_, key, walk_.keys, walk_.block + 1 < walk_.end);
+      walk_.next = options_.block_after(walk_.block, walk_.end);
+      options_.make_scores(scores_, key, walk_.keys, walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
     } else {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
@@ -249,7 +252,7 @@ class Consumer {
   // Ends a block: its weights wait in registers for the next turn.
   FA_DEVICE void keep_weights() {
     scores_.template round_into<kType>(weights_);
-    ++walk_.block;
+    walk_.block = Config::kFeatured ? walk_.next : walk_.block + 1;
     ++blocks_;
   }
 

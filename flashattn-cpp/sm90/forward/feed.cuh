@@ -18,6 +18,7 @@ struct Job {
   int first_query;
   Sequence sequence;
   Range blocks;     // never empty: a tile that sees nothing takes one block, wholly masked
+  cuda::MapRow kept;  // those of them that it takes; without a map, all
   bool careful;     // whether every block has to update the softmax's reference
   bool overflowed;  // set by a consumer, to have the tile done again carefully
 };

@@ -23,7 +23,11 @@ Features features_of(const Attention& a) {
   if (a.bias.data != nullptr || a.mask.data != nullptr || a.dropout || a.row_max.data != nullptr) {
     return Features::kAll;
   }
-  if (a.is_featured()) return Features::kSoftcapAndAlibi;
+  if (a.kept) {
+    const ForwardShape& shape = kForwardShapes[choose_shape(a)];
+    if (cuda::splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return Features::kAll;
+  }
+  if (a.is_featured()) return Features::kLight;
   return a.precision == Precision::kFp16 && a.q.type == Type::kFp16 ? Features::kFp16Sums
                                                                     : Features::kNone;
 }
@@ -42,7 +46,7 @@ Launcher launcher_with(Features features) {
   }
   return features == Features::kAll
              ? launch_forward<ForwardConfig<kType, kShape, Features::kAll>>
-             : launch_forward<ForwardConfig<kType, kShape, Features::kSoftcapAndAlibi>>;
+             : launch_forward<ForwardConfig<kType, kShape, Features::kLight>>;
 }
 
 template <int kShape = 0>
@@ -58,7 +62,7 @@ Launcher launcher(const Attention& a, int shape) {
 
 cuda::SchedulePlan plan_schedule(const Queue& queue, const Attention& a,
                                  const ForwardShape& shape) {
-  return {a, shape.tile_rows(), queue.multiprocessors};
+  return {a, shape.tile_rows(), queue.multiprocessors, shape.block_keys};
 }
 
 Extents cache_extents(const Attention& a, int channels) {

@@ -1,6 +1,7 @@
 // What the featured forward kernel does to a warp's scores and weights.
 #pragma once
 
+#include "cuda/block_walk.cuh"
 #include "cuda/dropout.cuh"
 #include "sm90/forward/shared.cuh"
 
@@ -21,9 +22,13 @@ class Options {
     if (stages_bias()) request_bias(first_key);
   }
 
+  FA_DEVICE int block_after(int block, int end) const {
+    return a_.kept ? cuda::next_tile(job_->kept, block, end) : block + 1;
+  }
+
   // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
-  // two queries, and `more` says whether the tile has another block.
-  FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], bool more) {
+  // two queries, and `next_key` begins the next block, or is -1.
+  FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], int next_key) {
     if (a_.softcap > 0) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores, r, a_.scale, a_.softcap);
@@ -42,11 +47,14 @@ class Options {
     };
     if (stages_bias()) {
       add_staged_bias(scores);
-      if (more) request_bias(key + Config::kBlockKeys);
+      if (next_key >= 0) request_bias(next_key);
     } else if (a_.bias.data != nullptr) {
       cuda::add_bias<Config::kType, cuda::Across::kKeys>(scores, a_.bias, place);
     }
     if (a_.mask.data != nullptr) cuda::apply_mask<cuda::Across::kKeys>(scores, a_.mask, place);
+    if (a_.kept && cuda::splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
+      cuda::hide_blocks(scores, a_, job_->sequence, job_->batch, job_->head, first_query(), key);
+    }
   }
 
   FA_DEVICE void drop(Scores& weights, int key) const {

@@ -2,6 +2,7 @@
 // keys and one values. Each waits only for its own buffers.
 #pragma once
 
+#include "cuda/block_walk.cuh"
 #include "sm90/forward/shared.cuh"
 
 namespace flashattn::sm90 {
@@ -19,8 +20,13 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
          first,
          sequence,
          blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
-         Config::kAlwaysCareful,
-         false};
+         {}, Config::kFeatured, false};
+  if (Config::kFeatured && params.a.kept) {
+    job.kept = params.schedule.row_of(params.a, id);
+    const Range span = job.kept.span();
+    job.blocks = {span.begin, greater(span.end, 1)};
+    if (span.size() == 0) job.sequence = without_keys(sequence);
+  }
 }
 
 // `n` counts the tiles loaded before.
@@ -85,7 +91,7 @@ FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
     if (kind == Job::kTile) {
       const Job& job = shared.job(n);
 #pragma unroll 1
-      for (int block = job.blocks.begin; block < job.blocks.end; ++block) {
+      for (int block = job.blocks.begin; block < job.blocks.end; block = Config::kFeatured ? cuda::next_tile(job.kept, block, job.blocks.end) : block + 1) {
         load(job, block * Config::kBlockKeys, loaded++);
         __syncwarp();
       }
