@@ -232,11 +232,6 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   }
 
   Merge m{};
-  for (int axis = 0; axis + 1 < rank; ++axis) {
-    m.rows.add(shape[axis], {{outs.stride(axis + 1), lses.stride(axis + 1),
-                              output_stride(out, rank, shape, axis), stride_or_zero(lse, axis)}});
-  }
-  if (out && out.elements() == 0 && !lse) m.rows.count = 0;
   m.type = outs.type();
   m.outs = columns_of(outs);
   m.out = columns_of(out);
@@ -246,6 +241,11 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   m.outs_part_stride = outs.stride(0);
   m.lses_part_stride = lses.stride(0);
   m.value_size = outs.size(-1);
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    m.rows.add(shape[axis], {{outs.stride(axis + 1), lses.stride(axis + 1),
+                              output_stride(out, rank, shape, axis), stride_or_zero(lse, axis)}});
+  }
+  if (out && out.elements() == 0 && !lse) m.rows.count = 0;
   return m;
 }
 
