@@ -60,6 +60,18 @@ struct ForwardConfig {
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr int kQueryOffset = kShape.query_offset();
   static constexpr int kBlocks = kShape.blocks;
+  static constexpr bool kHalfSums = false;
+};
+
+// Whether a shape has a kernel for `precision` fp16. These are what GeForce cards run anyway.
+constexpr bool has_half_sums(const ForwardShape& shape) {
+  return shape.head_size == 64 || (shape.head_size == 128 && shape.block_keys == 32);
+}
+
+// Its quick steps sum a block's products in fp16. Careful steps are exact, and so mend an overflow.
+template <int kShapeIndex>
+struct HalfSumsConfig : ForwardConfig<Type::kFp16, kShapeIndex, false> {
+  static constexpr bool kHalfSums = true;
 };
 
 }  // namespace flashattn::sm80

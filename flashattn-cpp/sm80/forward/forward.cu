@@ -13,10 +13,18 @@ int resident_blocks(const Queue& queue, const ForwardShape& shape) {
   return cuda::blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
 }
 
+// Options and statistics leave no quick steps, and other head sizes have no such kernel.
+bool sums_in_fp16(const Attention& a) {
+  const int size = greater(a.head_size, a.value_size);
+  return a.precision == Precision::kFp16 && a.q.type == Type::kFp16 && 32 < size && size <= 128 &&
+         !a.is_featured() && a.row_max.data == nullptr;
+}
+
 int choose_shape(const Queue& queue, const Attention& a) {
   return first_shape(a, kForwardShapes, [&](const ForwardShape& shape) {
     return a.head_size <= shape.head_size && a.value_size <= shape.value_size &&
-           resident_blocks(queue, shape) * shape.warps >= kLeastWarps;
+           (sums_in_fp16(a) ? has_half_sums(shape)
+                            : resident_blocks(queue, shape) * shape.warps >= kLeastWarps);
   });
 }
 
@@ -41,10 +49,10 @@ uint64_t forward_workspace(const Queue& queue, const Attention& a) {
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   const ForwardShape& shape = kForwardShapes[choose_shape(queue, a)];
   cuda::add_kernel(plan, forward_workspace(queue, a),
-                   "sm80 mma.sync forward, %s, heads %d/%d, tile %dx%d%s, %d KiB",
+                   "sm80 mma.sync forward, %s, heads %d/%d, tile %dx%d%s%s, %d KiB",
                    name_of(a.q.type), shape.head_size, shape.value_size, shape.tile_rows(),
                    shape.block_keys, a.is_featured() ? ", featured" : "",
-                   ceil_div(shape.shared_bytes(), 1024));
+                   sums_in_fp16(a) ? ", fp16 sums" : "", ceil_div(shape.shared_bytes(), 1024));
 }
 
 void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
@@ -55,6 +63,7 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
   // A section is measured by the blocks that run at once, not by those that are launched.
   params.schedule.tiling.section_tiles =
       a.is_banded() ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
+  if (sums_in_fp16(a)) return launch_half_sums(queue, params, index);
   with_config<ForwardConfig, kForwardShapeCount>(
       a, index, [&](auto config) { launch_forward<decltype(config)>(queue, params); });
 }

@@ -16,6 +16,10 @@ struct ForwardParams {
 template <class Config>
 void launch_forward(const Queue& queue, const ForwardParams& params);
 
+// Launches the HalfSumsConfig of `shape`, which is kShape or a later one.
+template <int kShape = 0>
+void launch_half_sums(const Queue& queue, const ForwardParams& params, int shape);
+
 cuda::Obstacle forward_obstacle(const Attention& a);
 uint64_t forward_workspace(const Queue& queue, const Attention& a);
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);

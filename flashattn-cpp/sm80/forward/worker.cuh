@@ -4,6 +4,7 @@
 
 #include "cuda/dropout.cuh"
 #include "cuda/softmax.cuh"
+#include "sm80/forward/half_sums.cuh"
 #include "sm80/forward/shared.cuh"
 
 namespace flashattn::sm80 {
@@ -28,6 +29,8 @@ class ForwardWorker {
   static constexpr int kSlabs = Config::kSlabs;
   static constexpr int kBlockKeys = Config::kBlockKeys;
   static constexpr int kHeadSize = Config::kHeadSize;
+  static constexpr float kLargestWeight =
+      Config::kHalfSums ? kLargestHalfSumsWeight : cuda::kLargestFp16Weight;
   using Scores = Fragment<kBlockKeys>;
 
   FA_DEVICE void attend(int quick_end) {
@@ -44,7 +47,13 @@ class ForwardWorker {
       if constexpr (!Config::kFeatured) {
         if (key_ == cuda::uniform(job_.quick.begin)) {
 #pragma unroll 1
-          while (key_ < quick_end) quick_step();
+          while (key_ < quick_end) {
+            if constexpr (Config::kHalfSums) {
+              half_sums_step();
+            } else {
+              quick_step();
+            }
+          }
         }
       }
     } while (key_ < end_);
@@ -100,6 +109,25 @@ class ForwardWorker {
     advance();
   }
 
+  // A quick step that sums its block's products in fp16. The sums over blocks stay in fp32.
+  FA_DEVICE void half_sums_step() {
+    Scores scores[kSlabs] = {};
+    await_keys();
+    const auto queries = [&, shared = query_operand()](int slab, int i) {
+      return Config::kQueriesInRegisters ? queries_[slab][i] : shared(slab, i);
+    };
+    multiply_in_fp16<kHeadSize, kBlockKeys / 2>(
+        scores, queries, right<Over::kColumns>(shared_.stages[stage_].k, lane()),
+        // An overflow becomes NaN, since -infinity would hide its key unnoticed.
+        [](float /*zero*/, float sum) { return fmaf(sum, 0, sum); });
+    await_values();
+    weigh_within_fp16(scores);
+    multiply_in_fp16<kBlockKeys, 16>(
+        out_, [&](int slab, int step) { return round_square<kType>(scores[slab], step); },
+        value_operand(), [](float total, float sum) { return total + sum; });
+    advance();
+  }
+
   // Turns products into weights, and adds them to their rows' sums.
   template <int kColumns>
   FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
@@ -117,12 +145,10 @@ class ForwardWorker {
       weigh(slab, scores[slab], added[slab]);
       most = fmaxf(most, fmaxf(added[slab][0], added[slab][1]));
     }
-    if (!__any_sync(cuda::kAllLanes, most > cuda::kLargestFp16Weight)) return;
+    if (!__any_sync(cuda::kAllLanes, most > kLargestWeight)) return;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      softmax_[slab]
-          .lower_weights(scores[slab], added[slab], cuda::kLargestFp16Weight)
-          .apply(out_[slab]);
+      softmax_[slab].lower_weights(scores[slab], added[slab], kLargestWeight).apply(out_[slab]);
     }
   }
 
