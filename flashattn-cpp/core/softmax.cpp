@@ -222,14 +222,6 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   check_like(lses, device, Type::kFp32, rank, outs.shape(), "a number for each row of outs");
   check_like(out, device, outs.type(), rank, shape, "that of one part of outs");
   check_like(lse, device, Type::kFp32, rank - 1, shape, "that of one part of lses");
-  if (out) {
-    out.require_writable({&lses, &lse});
-    require_one_part_or_apart(out, outs);
-  }
-  if (lse) {
-    lse.require_writable({&outs});
-    require_one_part_or_apart(lse, lses);
-  }
 
   Merge m{};
   m.type = outs.type();
@@ -246,6 +238,15 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
                               output_stride(out, rank, shape, axis), stride_or_zero(lse, axis)}});
   }
   if (out && out.elements() == 0 && !lse) m.rows.count = 0;
+
+  if (out) {
+    out.require_writable({&lses, &lse});
+    require_one_part_or_apart(out, outs);
+  }
+  if (lse) {
+    lse.require_writable({&outs});
+    require_one_part_or_apart(lse, lses);
+  }
   return m;
 }
 
