@@ -30,12 +30,16 @@ struct Grid {
   int blocks;
   int threads;
   int shared_bytes = 0;
+  int most_shared_bytes = 0;  // of any launch of the kernel, if they differ
+  int cluster = 1;            // the blocks in each; more only with kHasClusters
+  bool cooperative = false;   // whether all blocks have to run at once; not with clusters
 };
 
 // Only code for compute capability 9.0 or later can wait for its predecessor. nvcc lists the
 // targets in ascending order.
 inline constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 inline constexpr bool kAwaitsPredecessor = kTargets[0] >= 900;
+inline constexpr bool kHasClusters = kTargets[0] >= 900;
 
 // Graphs can capture overlapping launches from CUDA 12.3 on.
 inline bool launches_overlap() {
@@ -46,23 +50,35 @@ inline bool launches_overlap() {
   return overlap;
 }
 
-// The queue's device is current. A kernel asks for the same shared memory each time.
+// The queue's device is current.
 template <auto kKernel, class... Args>
 void launch(const Queue& queue, Grid grid, const Args&... args) {
   static std::atomic<uint64_t> configured_devices{0};
   const uint64_t device = queue.device < 64 ? uint64_t{1} << queue.device : 0;
   if (grid.shared_bytes > 0 && (configured_devices.load() & device) == 0) {
     check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes),
+                               greater(grid.shared_bytes, grid.most_shared_bytes)),
           "reserving shared memory");
     configured_devices |= device;
   }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config{
       dim3(grid.blocks), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
-      stream_of(queue),  &overlap,           launches_overlap() ? 1U : 0U};
+      stream_of(queue),  attributes,         0};
+  const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+    attributes[config.numAttrs].id = id;
+    return attributes[config.numAttrs++].val;
+  };
+  if (grid.cooperative) {
+    add(cudaLaunchAttributeCooperative).cooperative = 1;
+  } else if (launches_overlap()) {
+    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed =
+        1;
+  }
+  if (grid.cluster > 1) {
+    add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(grid.cluster), 1,
+                                                           1};
+  }
   check(cudaLaunchKernelEx(&config, kKernel, args...), "launching a kernel");
 }
 

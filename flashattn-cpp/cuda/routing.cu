@@ -3,6 +3,7 @@
 #include "cuda/precision.h"
 #include "cuda/quantize/quantize.h"
 #include "cuda/routing.h"
+#include "cuda/softmax/softmax.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -83,6 +84,19 @@ void backward(const Queue& queue, const Backward& call, Workspace workspace) {
   tuned_kernels().run_backward(queue, call, workspace);
 }
 
+void plan_softmax_matmul(const Queue& /*queue*/, const SoftmaxMatmul& call, flashattn_plan& plan) {
+  const Obstacle obstacle = matmul_obstacle(call);
+  if (!obstacle) return plan_matmul(call, plan);
+  explain(obstacle, plan);
+  plan_general_matmul(call, plan);
+}
+
+void softmax_matmul(const Queue& queue, const SoftmaxMatmul& call, Workspace /*workspace*/) {
+  const OnDevice device(queue);
+  if (matmul_obstacle(call)) return run_general_matmul(queue, call);
+  run_matmul(queue, call);
+}
+
 }  // namespace
 
 const Backend* plugin_backend() {
@@ -94,6 +108,12 @@ const Backend* plugin_backend() {
     backend.backward.bind<backward>();
     backend.plan_quantize.bind<plan_quantize>();
     backend.quantize.bind<quantize>();
+    backend.plan_softmax.bind<plan_softmax>();
+    backend.softmax.bind<run_softmax>();
+    backend.plan_softmax_matmul.bind<plan_softmax_matmul>();
+    backend.softmax_matmul.bind<softmax_matmul>();
+    backend.plan_merge.bind<plan_merge>();
+    backend.merge.bind<run_merge>();
     return backend;
   }();
   return &table;
