@@ -45,7 +45,7 @@ void check_like(const Tensor& t, Device device, Type type, int rank, const int64
 Shape with_columns(const Tensor& t, int64_t columns) {
   Shape shape{};
   std::copy_n(t.shape(), t.rank(), shape.begin());
-  shape[t.rank() - 1] = columns;
+  shape.at(t.rank() - 1) = columns;
   return shape;
 }
 
