@@ -9,10 +9,10 @@ namespace {
 constexpr int kLeastThreads = 128;
 constexpr int kLeastTeam = 4;
 // The rest count chunks.
-constexpr int kThreadShare = 8;
-constexpr int kLeastThreadShare = 2;
+constexpr int kThreadShare = 16;
+constexpr int kLeastThreadShare = 8;
 // Several blocks with such slices fit a multiprocessor, so that one loads while another stores.
-constexpr int kGoodSlice = 2048;
+constexpr int kGoodSlice = 4096;
 // What a slice has to have to be worth a barrier across a cluster, or across the grid.
 constexpr int kLeastClusterSlice = 512;
 constexpr int kLeastSliceForGrid = 4096;
