@@ -44,7 +44,7 @@ function(flashattn_cuda_plugin target)
   set(shared append.cu backward/plan.cu backward/prepare.cu copy.cu decode/decode.cu decode/merge.cu
     general/backward.cu general/forward.cu general/probs.cu precision.cu quantize/quantize.cu
     routing.cu runtime.cu schedule.cu
-    softmax/division.cu softmax/general_matmul.cu softmax/matmul.cu softmax/merge.cu softmax/rows.cu)
+    softmax/division.cu softmax/general_matmul.cu softmax/merge.cu softmax/rows.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode

@@ -18,9 +18,11 @@ endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
   "Type::kBf16, 4, Features::kSoftcapAndAlibi" "Type::kBf16, 4, Features::kAll")
 foreach(size 64 128 256)
-  flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit ${size})
+  flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit
+    "${size}, false" "${size}, true")
 endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
+  SOURCES plugin.cu softmax_matmul.cu
+    tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu ${kernels})

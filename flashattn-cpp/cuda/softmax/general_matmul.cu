@@ -71,6 +71,17 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
 }  // namespace
 }  // namespace online
 
+Obstacle matmul_obstacle(const SoftmaxMatmul& call) {
+  if (call.v.type == Type::kFp32) return {"v", "is fp32, not fp16 or bf16"};
+  if (call.keys == 0 || call.value_size == 0) return {"v", "is empty"};
+  if (call.value_size % 8 != 0) return {"v's head size", "is not a multiple of 8"};
+  if (call.keys > 1 && call.scores.channel_stride != 1) {
+    return {"scores", "does not have stride 1 on its last axis"};
+  }
+  if (const char* why = alignment_obstacle(call.v)) return {"v", why};
+  return {"out", alignment_obstacle(call.out)};
+}
+
 void plan_general_matmul(const SoftmaxMatmul& call, flashattn_plan& plan) {
   add_kernel(plan, 0, "general GPU softmax matmul, %s, tile %dx%d", name_of(call.v.type),
              general::kRows, general::kSpan);

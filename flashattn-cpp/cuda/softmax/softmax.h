@@ -11,8 +11,9 @@ namespace flashattn::cuda {
 void plan_softmax(const Queue& queue, const RowSoftmax& call, flashattn_plan& plan);
 void run_softmax(const Queue& queue, const RowSoftmax& call, Workspace workspace);
 
-// The product on tensor cores.
+// Why the product cannot run on tensor cores.
 Obstacle matmul_obstacle(const SoftmaxMatmul& call);
+// Each plug-in defines these two, with matmul.cuh.
 void plan_matmul(const SoftmaxMatmul& call, flashattn_plan& plan);
 void run_matmul(const Queue& queue, const SoftmaxMatmul& call);
 

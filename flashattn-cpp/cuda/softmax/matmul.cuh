@@ -1,24 +1,29 @@
 // The product of a softmax with 16-bit values, on tensor cores. Each warp streams the scores of its
 // own queries, and the block shares the values.
+//
+// A plug-in supplies Values<type, keys>, one step's values in shared memory, with:
+//   load(first, row_stride, rows, columns)  starts a thread's copies; the rest becomes 0
+//   publish()                               comes between their arrival and the block's barrier
+//   add_to(sums, weights)                   adds their product with weights(slab, 16 keys' index)
+//   kWarpsAlone                             whether a warp may skip add_to while others do not
+#pragma once
+
 #include "cuda/launch.cuh"
 #include "cuda/softmax/query_tiles.h"
 #include "cuda/softmax/running.cuh"
 #include "cuda/softmax/score_tile.cuh"
 #include "cuda/softmax/softmax.h"
-#include "sm80/tile.cuh"
 
-namespace flashattn::cuda {
-namespace online {
-namespace {
+namespace flashattn::cuda::online {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kLanes;
-constexpr int kSlabs = kLanes / kWarpRows;
-constexpr int kQueries = kWarps * kLanes;
-constexpr int kChannels = 128;
-constexpr int kMostAhead = 2;
+inline constexpr int kWarps = 8;
+inline constexpr int kThreads = kWarps * kLanes;
+inline constexpr int kSlabs = kLanes / kWarpRows;
+inline constexpr int kQueries = kWarps * kLanes;
+inline constexpr int kChannels = 128;
+inline constexpr int kMostAhead = 2;
 // A row's top is raised only for a weight beyond 2 to this power.
-constexpr float kSlack = 8;
+inline constexpr float kSlack = 8;
 
 using Tiles = QueryTiles<kQueries, kChannels>;
 
@@ -41,18 +46,19 @@ struct Job {
             static_cast<const uint8_t*>(call.scores.data) +
                 call.scores.offset(tile.batch, tile.queries.begin, tile.head) *
                     bytes_of(call.scores.type),
-            sm80::row_of(call.v, tile.batch, 0, tile.head / call.group()) + tile.channels.begin,
+            static_cast<const uint16_t*>(call.v.data) +
+                call.v.offset(tile.batch, 0, tile.head / call.group()) + tile.channels.begin,
             call.visible(tile.queries.end - 1)};
   }
 };
 
 // Scores leave their tile at the start of a step, but values stay, and so need one tile more.
-int shared_bytes(Type scores, int ahead) {
+inline int shared_bytes(Type scores, int ahead) {
   const int value_bytes = kStepBytes / bytes_of(scores) * kChannels * 2;
   return ahead * kWarps * static_cast<int>(sizeof(ScoreTile)) + (ahead + 1) * value_bytes;
 }
 
-template <Type kScoreType, Type kType>
+template <template <Type, int> class Values, Type kScoreType, Type kType>
 class MatmulWorker {
  public:
   FA_DEVICE MatmulWorker(const MatmulParams& params, const Job& job, uint8_t* shared)
@@ -69,9 +75,7 @@ class MatmulWorker {
             reinterpret_cast<ValueTile*>(shared + kWarps * params.ahead * sizeof(ScoreTile))) {}
 
   FA_DEVICE void run() {
-    sm80::clear(out_);
-#pragma unroll
-    for (auto& slab : running_) slab[0] = slab[1] = Running::empty();
+    for_each_row([&](int slab, int r) { running_[slab][r] = Running::empty(); });
     const int ahead = params_.ahead;
 #pragma unroll 1
     for (int i = 0; i < ahead; ++i) load(i * kKeys, i, i);
@@ -83,7 +87,7 @@ class MatmulWorker {
       read(scores, score_tiles_[score_slot]);
       __syncwarp();
       load(key + ahead * kKeys, score_slot, value_slot == 0 ? ahead : value_slot - 1);
-      if (key < own_end_) {
+      if (!ValueTile::kWarpsAlone || key < own_end_) {
         prepare(scores, key);
         raise_tops(scores);
         add_values(scores, value_tiles_[value_slot]);
@@ -99,7 +103,8 @@ class MatmulWorker {
   using Scores = RawScores<kScoreType>;
   static constexpr int kScoreBytes = bytes_of(kScoreType);
   static constexpr int kKeys = Scores::kKeys;
-  using ValueTile = sm80::Tile<kKeys, kChannels>;
+  using ValueTile = Values<kType, kKeys>;
+  static_assert(sizeof(ValueTile) == kKeys * kChannels * 2);
 
   FA_DEVICE void load(int key, int score_slot, int value_slot) const {
     if (key < own_end_) {
@@ -112,8 +117,8 @@ class MatmulWorker {
       }
     }
     if (key < job_.end) {
-      sm80::loader_of<kThreads>(value_tiles_[value_slot], thread_index(), tile_.channels.size())
-          .load(job_.values + key * call_.v.token_stride, call_.v.token_stride, job_.end - key);
+      value_tiles_[value_slot].load(job_.values + key * call_.v.token_stride, call_.v.token_stride,
+                                    job_.end - key, tile_.channels.size());
     }
     commit_copies();
   }
@@ -124,6 +129,7 @@ class MatmulWorker {
     } else {
       await_copies<0>();
     }
+    ValueTile::publish();
     __syncthreads();
   }
 
@@ -162,8 +168,8 @@ class MatmulWorker {
   }
 
   FA_DEVICE void add_values(const Scores (&scores)[kSlabs], const ValueTile& values) {
-    const auto weights = [&](int slab, int step) {
-      sm80::Square square;
+    values.add_to(out_, [&](int slab, int step) {
+      PackedFragment<16> square;
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         float x[4];
@@ -174,8 +180,7 @@ class MatmulWorker {
         square.at(r, 1) = pack<kType>(x[2], x[3]);
       }
       return square;
-    };
-    sm80::multiply<kType, kKeys>(out_, weights, sm80::right<sm80::Over::kRows>(values, lane()));
+    });
   }
 
   FA_DEVICE void store(int slab) {
@@ -191,10 +196,11 @@ class MatmulWorker {
                    call_.lse.offset(tile_.batch, query + fragment_row(r), tile_.head),
                row.lse(params_.scale));
     }
-    store_fragment<kType>(
-        out_[slab], 1,
-        sm80::row_of(call_.out, tile_.batch, query, tile_.head) + tile_.channels.begin,
-        call_.out.token_stride, left, tile_.channels.size());
+    store_fragment<kType>(out_[slab], 1,
+                          static_cast<uint16_t*>(call_.out.data) +
+                              call_.out.offset(tile_.batch, query, tile_.head) +
+                              tile_.channels.begin,
+                          call_.out.token_stride, left, tile_.channels.size());
   }
 
   template <class Action>
@@ -228,45 +234,32 @@ class MatmulWorker {
   ValueTile* const value_tiles_;
 
   Running running_[kSlabs][2];  // with this lane's weights only
-  Fragment<kChannels> out_[kSlabs];
+  Fragment<kChannels> out_[kSlabs] = {};
 };
 
-template <Type kScoreType, Type kType>
+template <template <Type, int> class Values, Type kScoreType, Type kType>
 __global__ void __launch_bounds__(kThreads)
     matmul_kernel(const __grid_constant__ MatmulParams params, const int64_t first_tile) {
-  extern __shared__ __align__(128) uint8_t tiles[];
+  extern __shared__ __align__(1024) uint8_t tiles[];
   __shared__ Job job;
-  if (threadIdx.x == 0)
+  if (threadIdx.x == 0) {
     job = Job::of(params.call, Tiles::locate(params.call, first_tile + blockIdx.x));
+  }
   __syncthreads();
   await_predecessor();
-  MatmulWorker<kScoreType, kType>(params, job, tiles).run();
+  MatmulWorker<Values, kScoreType, kType>(params, job, tiles).run();
 }
 
-}  // namespace
-}  // namespace online
-
-Obstacle matmul_obstacle(const SoftmaxMatmul& call) {
-  if (call.v.type == Type::kFp32) return {"v", "is fp32, not fp16 or bf16"};
-  if (call.keys == 0 || call.value_size == 0) return {"v", "is empty"};
-  if (call.value_size % 8 != 0) return {"v's head size", "is not a multiple of 8"};
-  if (call.keys > 1 && call.scores.channel_stride != 1) {
-    return {"scores", "does not have stride 1 on its last axis"};
-  }
-  if (const char* why = alignment_obstacle(call.v)) return {"v", why};
-  return {"out", alignment_obstacle(call.out)};
-}
-
-void plan_matmul(const SoftmaxMatmul& call, flashattn_plan& plan) {
-  using namespace online;
-  add_kernel(plan, 0, "mma softmax matmul, %s scores, %s values, tile %dx%d",
+inline void describe_matmul(const char* instruction, const SoftmaxMatmul& call,
+                            flashattn_plan& plan) {
+  add_kernel(plan, 0, "%s softmax matmul, %s scores, %s values, tile %dx%d", instruction,
              name_of(call.scores.type), name_of(call.v.type), kQueries,
              kStepBytes / bytes_of(call.scores.type));
 }
 
-void run_matmul(const Queue& queue, const SoftmaxMatmul& call) {
-  using namespace online;
-  const bool roomy = shared_bytes(call.scores.type, kMostAhead) < queue.block_shared_bytes;
+template <template <Type, int> class Values>
+void launch_matmul(const Queue& queue, const SoftmaxMatmul& call) {
+  const bool roomy = shared_bytes(call.scores.type, kMostAhead) + 1024 <= queue.block_shared_bytes;
   const MatmulParams params{call, Scale::of(call.scale), alignment_obstacle(call.scores) == nullptr,
                             roomy ? kMostAhead : 1};
   in_grids(Tiles::count(call), [&](int64_t first, int tiles) {
@@ -274,12 +267,12 @@ void run_matmul(const Queue& queue, const SoftmaxMatmul& call) {
     with_type(call.scores.type, [&](auto type) {
       constexpr Type kScoreType = decltype(type)::value;
       if (call.v.type == Type::kBf16) {
-        launch<matmul_kernel<kScoreType, Type::kBf16>>(queue, grid, params, first);
+        launch<matmul_kernel<Values, kScoreType, Type::kBf16>>(queue, grid, params, first);
       } else {
-        launch<matmul_kernel<kScoreType, Type::kFp16>>(queue, grid, params, first);
+        launch<matmul_kernel<Values, kScoreType, Type::kFp16>>(queue, grid, params, first);
       }
     });
   });
 }
 
-}  // namespace flashattn::cuda
+}  // namespace flashattn::cuda::online
