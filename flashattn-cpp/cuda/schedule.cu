@@ -63,7 +63,10 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks) {
   const bool costs_differ = a.is_banded();
   schedule_.blocks = lesser(tiles, most_blocks);
   sequences_ = a.has_lengths() ? a.batch : 0;
-  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);
+  // Taking turns would give every sequence's short last tile to the same few blocks.
+  const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
+  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
+             (ends_short && tiles / 4 > most_blocks);
   schedule_.tiling.section_tiles = costs_differ ? most_blocks : 1;
   const auto per_head_only = [](const Rows& t) {
     return t.batch_stride == 0 && t.head_stride != 0;

@@ -8,32 +8,26 @@ namespace flashattn::sm90 {
 // CMakeLists.txt builds each. The types are chosen at run time.
 inline constexpr int kEightBitHeadSizes[] = {64, 128, 256};
 
-#ifndef FA_SEG
-#define FA_SEG 512
-#endif
-#ifndef FA_WG
-#define FA_WG 3
-#endif
-#ifndef FA_QREG
-#define FA_QREG (kHeadSize == 256)
-#endif
-
-constexpr int eight_bit_warpgroups(int head_size) { return head_size == 256 ? 2 : FA_WG; }
+constexpr int eight_bit_warpgroups(int head_size) { return head_size == 256 ? 2 : 3; }
 constexpr int eight_bit_block_keys(int head_size) { return head_size == 256 ? 64 : 128; }
 
 // The kernel's one template parameter.
-template <int kSize>
+template <int kSize, bool kInt8>
 struct EightBitConfig {
-  static constexpr int kHeadSize = kSize;  // of values too
+  static constexpr int kHeadSize = kSize;   // of values too
+  static constexpr bool kIntegers = kInt8;  // q and k
   static constexpr int kKeyRowBytes = greater(kHeadSize, 128);
   static constexpr int kWarpgroups = eight_bit_warpgroups(kHeadSize);
   static constexpr int kTileRows = 64 * kWarpgroups;
   static constexpr int kBlockKeys = eight_bit_block_keys(kHeadSize);
   static constexpr int kStages = kHeadSize == 256 ? 2 : 3;
-  static constexpr bool kQueriesInRegisters = FA_QREG;
+  static constexpr bool kQueriesInRegisters = kHeadSize == 256;
   // The tensor cores keep only 14 bits of a sum of fp8 products, so no sum of theirs is longer.
-  static constexpr int kSegmentKeys = FA_SEG;
-  static constexpr bool kAlwaysCareful = true;
+  static constexpr int kSegmentKeys = kHeadSize == 256 ? 1024 : 512;
+  static constexpr bool kAlwaysCareful = false;
+  // Whether a warpgroup's softmax overlaps its own products. Three have not the registers for that,
+  // and fill each other's gaps instead.
+  static constexpr bool kOverlaps = kWarpgroups == 2;
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1);

@@ -1,96 +1,251 @@
-// The 8-bit kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys. Its
-// softmax takes as long as its products, and overlaps those of the other warpgroups.
+// The 8-bit kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys, on
+// the 16-bit kernel's schedule. docs/sm90.md explains it.
 #pragma once
 
 #include "cuda/precision.h"
-#include "cuda/scores.cuh"
-#include "sm90/eight_bit/eight_bit.h"
-#include "sm90/eight_bit/products.cuh"
-#include "sm90/eight_bit/segments.cuh"
-#include "sm90/forward/feed.cuh"
+#include "sm90/eight_bit/epilogue.cuh"
 
 namespace flashattn::sm90 {
-
-template <class Config>
-struct EightBitShared : Feed<Config> {
-  wgmma::ValueSlabs<Config::kBlockKeys, Config::kHeadSize> v[Config::kStages];
-  typename EarlierSegments<Config::kHeadSize>::Buffer segments[Config::kConsumerWarps];
-};
 
 template <class Config>
 class EightBitConsumer {
  public:
   // `warp` counts the block's consumer warps.
   FA_DEVICE EightBitConsumer(const ForwardParams& params, EightBitShared<Config>& shared, int warp)
-      : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
+      : params_(params), a_(params.a), shared_(shared), warp_(warp), turns_(warp / 4) {}
 
   FA_DEVICE void run() {
 #pragma unroll 1
     for (uint32_t n = 0;; ++n) {
       const Job::Kind kind = shared_.await_job(n);
-      if (kind == Job::kStop) return;
+      if (kind == Job::kStop) break;
       if (kind == Job::kTile) run_tile(shared_.job(n));
       shared_.release_job(n);
     }
+    turns_.finish();
+    await_stores();
   }
 
  private:
   static constexpr int kHeadSize = Config::kHeadSize;
   static constexpr int kBlockKeys = Config::kBlockKeys;
   static constexpr uint32_t kSegmentBlocks = Config::kSegmentKeys / kBlockKeys;
-  using Products = cuda::Fragment<kBlockKeys>;
-  using Output = cuda::Fragment<kHeadSize>;
+  using Segments = typename EightBitShared<Config>::Segments;
 
   // The warpgroup's way through a tile.
   struct Walk {
-    Range blocks;      // those that it sees
-    Range plain;       // the keys that all of its queries see; none if a factor is negative
+    Range blocks;  // those that it sees
+    int careful_end;
+    int plain_end;     // of the blocks that need no mask, once every query has met a key
     float factors[2];  // for the products of the lane's two queries
   };
 
-  FA_DEVICE void run_tile(const Job& job) {
-    const Walk walk = plan_walk(job);
-    auto& query_ring = shared_.q_ring[warp_ / 4];
-    query_ring.await(tiles_);
+  FA_DEVICE void run_tile(Job& job) {
+    plan_walk(job);
+    query_ring().await(tiles_);
     if constexpr (Config::kQueriesInRegisters) {
       shared_.q[warp_ / 4].read(warp_ % 4 * cuda::kWarpRows, queries_);
       wgmma::pin(queries_);
     }
-    if (Config::kQueriesInRegisters || walk.blocks.size() == 0) query_ring.release(tiles_);
-    skip(walk.blocks.begin - job.blocks.begin);
+    if (Config::kQueriesInRegisters || walk_.blocks.size() == 0) query_ring().release(tiles_);
+    skip(walk_.blocks.begin - job.blocks.begin);
 
-    EarlierSegments<kHeadSize> earlier(shared_.segments[warp_]);
-    cuda::Softmax softmax;
-    Output out{};
+    Segments earlier(shared_.buffers[warp_].sums, shared_.softmaxes[warp_]);
+    softmax_ = {};
+    out_ = {};
+    if (walk_.blocks.size() > 0) {
+      int block = walk_.blocks.begin;
+      if constexpr (Config::kOverlaps) first_step(job, block++);
 #pragma unroll 1
-    for (int block = walk.blocks.begin; block < walk.blocks.end; ++block, ++blocks_) {
-      const int key = block * kBlockKeys;
-      const bool begins_segment = (block - walk.blocks.begin) % kSegmentBlocks == 0;
-      if (begins_segment && block > walk.blocks.begin) earlier.take(softmax, out);
-
-      float key_scales[kBlockKeys / 64];
-      read_key_scales(job, key, key_scales);
-      Products products;
-      multiply_keys(products);
-      if (!Config::kQueriesInRegisters && block + 1 == walk.blocks.end) query_ring.release(tiles_);
-
-      cuda::PackedFragment<kBlockKeys / 2> weights;
-      const Factors<kBlockKeys> factors = prepare(products, job, walk, key, key_scales);
-      absorb(softmax, products, factors, weights).apply(out);
-
-      shared_.v_ring.await(blocks_);
-      wgmma::multiply_values(out, weights, shared_.v[shared_.v_ring.stage(blocks_)], a_.v.type,
-                             !begins_segment);
-      shared_.v_ring.release(blocks_);
+      while (block < walk_.blocks.end) {
+        step(job, block++, earlier);
+        const int end = usual_end(block);
+#pragma unroll 1
+        while (block < end) usual_step(job, block++);
+        __syncwarp();
+      }
+      if constexpr (Config::kOverlaps) {
+        start_output<false>(!begins_segment(block - 1));
+        finish_output();
+      }
     }
-    __syncwarp();
-    earlier.merge_into(softmax, out);
-    finish_tile(job, softmax, out);
-    skip(job.blocks.end - walk.blocks.end);
+    skip(job.blocks.end - walk_.blocks.end);
+    earlier.merge_into(softmax_, out_);
+    finish_tile(params_, shared_, job, warp_, softmax_, out_);
     ++tiles_;
   }
 
-  FA_DEVICE Walk plan_walk(const Job& job) const {
+  FA_DEVICE void first_step(const Job& job, int block) {
+    const Factors<kBlockKeys> factors = factors_of(job, block);
+    shared_.k_ring.await(blocks_);
+    take_turn();
+    start_products<false>();
+    pass_turn();
+    finish_products<0>(block + 1 == walk_.blocks.end);
+    cuda::Rescale unused;
+    weigh(job, block, factors, unused);
+    keep_weights();
+  }
+
+  // Takes any block. If steps overlap, a block's weights are made while those of the block before
+  // are multiplied by their values.
+  FA_DEVICE void step(const Job& job, int block, Segments& earlier) {
+    const Factors<kBlockKeys> factors = factors_of(job, block);
+    const bool ends_segment = begins_segment(block) && block > walk_.blocks.begin;
+    start_step<false>(block, block + 1 == walk_.blocks.end);
+    const cuda::Softmax before = softmax_;
+    if (!Config::kOverlaps && ends_segment) earlier.take(before, out_);
+    cuda::Rescale rescale;
+    const bool moved = weigh(job, block, factors, rescale);
+    if constexpr (Config::kOverlaps) finish_output();
+    if (Config::kOverlaps && ends_segment) {
+      earlier.take(before, out_);
+    } else if (moved) {
+      rescale.apply(out_);
+    }
+    finish_step<false>(!begins_segment(block));
+  }
+
+  // Takes most blocks, with few branches, each of which would cost as much as 20 instructions.
+  FA_DEVICE void usual_step(const Job& job, int block) {
+    const Factors<kBlockKeys> factors = factors_of(job, block);
+    start_step<true>(block, false);
+    const bool wrong =
+        misfit(exponentiate(softmax_, products_, factors, shifts_of(softmax_)), false);
+    if (wrong) {
+      const cuda::Rescale rescale = refit(softmax_, products_, false);
+      if constexpr (Config::kOverlaps) wgmma::finish<0>(out_);
+      rescale.apply(out_);
+    }
+    if constexpr (Config::kOverlaps) finish_output();
+    finish_step<true>(true);
+  }
+
+  // Where the run of usual blocks from `block` on ends. They have the usual types, are neither
+  // careful nor masked, and neither begin a segment nor end the walk.
+  FA_DEVICE int usual_end(int block) const {
+    const bool usual_types =
+        a_.v.type != Type::kE5m2 && a_.q.type != Type::kE5m2 && a_.k.type != Type::kE5m2;
+    const int segment_end = block + (walk_.blocks.begin - block) % kSegmentBlocks;
+    return usual_types && block >= walk_.careful_end
+               ? lesser(segment_end, lesser(walk_.plain_end, walk_.blocks.end - 1))
+               : block;
+  }
+
+  template <bool kUsual>
+  FA_DEVICE void start_step(int block, bool last) {
+    shared_.k_ring.await(blocks_);
+    if constexpr (Config::kOverlaps) shared_.v_ring.await(blocks_ - 1);
+    take_turn();
+    start_products<kUsual>();
+    if constexpr (Config::kOverlaps) start_output<kUsual, true>(!begins_segment(block - 1));
+    pass_turn();
+    finish_products<Config::kOverlaps>(last);
+  }
+
+  template <bool kUsual>
+  FA_DEVICE void finish_step(bool accumulate) {
+    keep_weights();
+    if constexpr (!Config::kOverlaps) {
+      start_output<kUsual>(accumulate);
+      finish_output();
+    }
+  }
+
+  FA_DEVICE bool begins_segment(int block) const {
+    return (block - walk_.blocks.begin) % kSegmentBlocks == 0;
+  }
+
+  // Turns a block's products into weights. Returns whether the output has to be rescaled. As in the
+  // 16-bit kernel, only careful blocks look for the largest score first.
+  FA_DEVICE bool weigh(const Job& job, int block, Factors<kBlockKeys> factors,
+                       cuda::Rescale& rescale) {
+    const bool begins = begins_segment(block);
+    const bool careful = block < walk_.careful_end;
+    if (begins) softmax_.sum[0] = softmax_.sum[1] = 0;
+    float2 shifts = shifts_of(softmax_);
+    if (careful || block >= walk_.plain_end) {
+      factors.apply(products_);
+      mask(job, block * kBlockKeys);
+      if (careful) {
+        if (begins) softmax_ = {};
+        rescale = subtract_maxima(softmax_, products_);
+        shifts = {kWeightLift, kWeightLift};
+      }
+    }
+    if (!misfit(exponentiate(softmax_, products_, factors, shifts), begins) || careful)
+      return careful;
+    rescale = refit(softmax_, products_, begins);
+    return true;
+  }
+
+  FA_DEVICE void mask(const Job& job, int key) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Range keys = job.sequence.keys_of(query_of(job, warp_, r));
+      products_.keep_columns(r, {keys.begin - key, keys.end - key});
+    }
+  }
+
+  FA_DEVICE void take_turn() const {
+    if (Config::kOverlaps) turns_.take();
+  }
+
+  FA_DEVICE void pass_turn() const {
+    if (Config::kOverlaps) turns_.pass();
+  }
+
+  template <bool kUsual>
+  FA_DEVICE void start_products() {
+    const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
+    if constexpr (Config::kQueriesInRegisters) {
+      wgmma::start_keys<kHeadSize, kUsual>(sums(), queries_, keys, a_);
+    } else {
+      wgmma::start_keys<kHeadSize, kUsual>(sums(), wgmma::rows_of(shared_.q[warp_ / 4]), keys, a_);
+    }
+  }
+
+  template <int kLater>
+  FA_DEVICE void finish_products(bool last) {
+    wgmma::finish<kLater>(sums());
+    shared_.k_ring.release(blocks_);
+    if (!Config::kQueriesInRegisters && last) query_ring().release(tiles_);
+    if constexpr (Config::kIntegers) {
+#pragma unroll
+      for (int i = 0; i < kBlockKeys / 2; ++i) products_.x[i] = __int2float_rn(integers_.x[i]);
+    }
+  }
+
+  FA_DEVICE void keep_weights() {
+    round_weights(products_, weights_);
+    wgmma::pin(weights_);
+    ++blocks_;
+  }
+
+  // Multiplies the weights that were kept last by their block of values.
+  template <bool kUsual, bool kAwaited = false>
+  FA_DEVICE void start_output(bool accumulate) {
+    if (!kAwaited) shared_.v_ring.await(blocks_ - 1);
+    wgmma::start_values(out_, weights_, shared_.v[shared_.v_ring.stage(blocks_ - 1)],
+                        kUsual ? Type::kE4m3 : a_.v.type, accumulate);
+  }
+
+  FA_DEVICE void finish_output() {
+    wgmma::finish<0>(out_);
+    shared_.v_ring.release(blocks_ - 1);
+  }
+
+  FA_DEVICE void skip(int blocks) {
+#pragma unroll 1
+    for (int i = cuda::uniform(blocks); i > 0; --i) {
+      take_turn();
+      pass_turn();
+      shared_.skip_block(blocks_++);
+    }
+    __syncwarp();
+  }
+
+  FA_DEVICE void plan_walk(const Job& job) {
     const Sequence sequence = job.sequence;
     const int first = job.first_query + warp_ / 4 * kWarpgroupRows;
     const Range queries{lesser(first, sequence.q_len - 1),
@@ -99,149 +254,70 @@ class EightBitConsumer {
     const Range blocks = first < sequence.q_len && keys.size() > 0
                              ? blocks_of<kBlockKeys>(keys)
                              : Range{job.blocks.begin, job.blocks.begin};
-    float factors[2] = {};
-    if (blocks.size() > 0) {
-      const int origin = cuda::scale_origin(a_, a_.q_scales, sequence.q_start);
-      const float factor =
-          params_.scale_log2 *
-          (keys_have_block_scales() ? 1 : a_.k_scales.at(job.batch, 0, job.key_head));
+    walk_ = {{cuda::uniform(blocks.begin), cuda::uniform(blocks.end)}};
+    if (walk_.blocks.size() == 0) return;
+    const int origin = cuda::scale_origin(a_, a_.q_scales, sequence.q_start);
+    const float factor =
+        params_.scale_log2 *
+        (keys_have_block_scales() ? 1 : a_.k_scales.at(job.batch, 0, job.key_head));
 #pragma unroll
-      for (int r = 0; r < 2; ++r)
-        factors[r] = factor * a_.q_scales.at(job.batch, origin + query_of(job, r), job.head);
+    for (int r = 0; r < 2; ++r) {
+      walk_.factors[r] =
+          factor * a_.q_scales.at(job.batch, origin + query_of(job, warp_, r), job.head);
     }
-    const bool positive = __all_sync(cuda::kAllLanes, factors[0] >= 0 && factors[1] >= 0);
-    const Range plain = sequence.keys_of_all(queries);
-    return {{cuda::uniform(blocks.begin), cuda::uniform(blocks.end)},
-            {cuda::uniform(plain.begin), cuda::uniform(positive ? plain.end : 0)},
-            {factors[0], factors[1]}};
-  }
-
-  // Rows past the last query behave as it does, and are not stored.
-  FA_DEVICE int query_of(const Job& job, int r) const {
-    return lesser(job.first_query + warp_ * cuda::kWarpRows + cuda::fragment_row(r),
-                  job.sequence.q_len - 1);
+    const Range unmasked = sequence.keys_of_all(queries);
+    walk_.careful_end =
+        cuda::uniform(is_careful(a_, job) ? blocks.end : unmasked.begin / kBlockKeys + 1);
+    walk_.plain_end = cuda::uniform(unmasked.end / kBlockKeys);
   }
 
   FA_DEVICE bool keys_have_block_scales() const { return a_.k_scales.factors.token_stride != 0; }
 
-  // A scale for the whole sequence is in the walk's factors instead.
-  FA_DEVICE void read_key_scales(const Job& job, int key, float (&scales)[kBlockKeys / 64]) const {
-#pragma unroll
-    for (int i = 0; i < kBlockKeys / 64; ++i) scales[i] = 1;
-    if (!keys_have_block_scales()) return;
-    const Rows& factors = a_.k_scales.factors;
-    const int origin = cuda::scale_origin(a_, a_.k_scales, job.sequence.k_start);
-    const float* first = address<float>(factors, job.batch, 0, job.key_head);
-#pragma unroll
-    for (int i = 0; i < kBlockKeys / 64; ++i) {
-      scales[i] = __ldg(first + (origin + lesser(key + 64 * i, job.sequence.k_len - 1)) /
-                                    a_.k_scales.block * factors.token_stride);
-    }
-  }
-
-  FA_DEVICE void skip(int blocks) {
-#pragma unroll 1
-    for (int i = cuda::uniform(blocks); i > 0; --i) shared_.skip_block(blocks_++);
-    __syncwarp();
-  }
-
-  FA_DEVICE void multiply_keys(Products& products) {
-    shared_.k_ring.await(blocks_);
-    const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
-    if constexpr (Config::kQueriesInRegisters) {
-      wgmma::multiply_keys<kHeadSize>(products, queries_, a_.q.type, keys, a_.k.type);
-    } else {
-      const auto queries = wgmma::rows_of(shared_.q[warp_ / 4]);
-      wgmma::multiply_keys<kHeadSize>(products, queries, a_.q.type, keys, a_.k.type);
-    }
-    shared_.k_ring.release(blocks_);
-  }
-
-  // Returns the factors that are still to be applied, none of them negative.
-  FA_DEVICE Factors<kBlockKeys> prepare(Products& products, const Job& job, const Walk& walk,
-                                        int key, const float (&key_scales)[kBlockKeys / 64]) const {
+  FA_DEVICE Factors<kBlockKeys> factors_of(const Job& job, int block) const {
     Factors<kBlockKeys> factors;
-    bool plain = walk.plain.begin <= key && key + kBlockKeys <= walk.plain.end;
+#pragma unroll
+    for (int i = 0; i < kBlockKeys / 64; ++i) factors.keys[i] = 1;
+    factors.rows[0] = walk_.factors[0];
+    factors.rows[1] = walk_.factors[1];
+    if (!keys_have_block_scales()) return factors;
+    const BlockScales& scales = a_.k_scales;
+    const int origin = cuda::scale_origin(a_, scales, job.sequence.k_start);
+    const float* first = address<float>(scales.factors, job.batch, 0, job.key_head);
 #pragma unroll
     for (int i = 0; i < kBlockKeys / 64; ++i) {
-      plain &= key_scales[i] >= 0;
-#pragma unroll
-      for (int r = 0; r < 2; ++r) factors.x[r][i] = walk.factors[r] * key_scales[i];
-    }
-    if (__all_sync(cuda::kAllLanes, plain)) return factors;
-    factors.apply(products);
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const Range keys = job.sequence.keys_of(query_of(job, r));
-      products.keep_columns(r, {keys.begin - key, keys.end - key});
+      const int key = lesser(block * kBlockKeys + 64 * i, job.sequence.k_len - 1);
+      factors.keys[i] = __ldg(first + (origin + key) / scales.block * scales.factors.token_stride);
     }
     return factors;
   }
 
-  template <class Element>
-  FA_DEVICE static Element* address(const Rows& t, int b, int token, int head) {
-    return static_cast<Element*>(t.data) + t.offset(b, token, head);
+  FA_DEVICE auto& sums() {
+    if constexpr (Config::kIntegers) {
+      return integers_;
+    } else {
+      return products_;
+    }
   }
 
-  FA_DEVICE void finish_tile(const Job& job, const cuda::Softmax& softmax, Output& out) const {
-    const int first_query = job.first_query + warp_ * cuda::kWarpRows;
-    const int rows = job.sequence.q_len - first_query;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int token = job.sequence.q_start + query_of(job, r);
-      const bool stores = cuda::fragment_row(r) < rows && cuda::lane_index() % 4 == 0;
-      const float lifted_sum = cuda::sum_across<4>(softmax.sum[r]);
-      const float sum = lifted_sum * exp2f(-kWeightLift);
-      float top = softmax.reference[r];
-      if (a_.product_offsets.data != nullptr) {
-        top += params_.scale_log2 * *address<float>(a_.product_offsets, job.batch, token, job.head);
-      }
-      const cuda::WithSink total(a_, job.head, top + __log2f(sum));
-      cuda::store_if(stores && a_.lse.data != nullptr,
-                     address<float>(a_.lse, job.batch, token, job.head), total.lse);
-      if (a_.row_max.data != nullptr) {
-        cuda::store_statistics(stores, a_, job.batch, token, job.head, top, sum);
-      }
-      out.scale_row(r, sum == 0 ? 0.0F : __fdividef(total.share, lifted_sum));
-    }
-
-    float scale = 1;
-    if (a_.v_scales.factors.channel_stride == 0) {
-      scale = a_.v_scales.at(job.batch, 0, job.key_head);
-    } else {
-      const Rows& scales = a_.v_scales.factors;
-      const int column = cuda::lane_index() % 4 * 2;
-      const uint32_t* next =
-          address<uint32_t>(scales, job.batch, 0, job.key_head) + column * scales.channel_stride;
-#pragma unroll
-      for (int i = 0; i < out.kPerRow; ++i) {
-        const float own = __uint_as_float(cuda::load_if(i / 2 * 8 < a_.value_size, next));
-        out.at(0, i) *= own;
-        out.at(1, i) *= own;
-        next += (i % 2 == 0 ? 1 : 7) * scales.channel_stride;
-      }
-    }
-    uint16_t* first =
-        address<uint16_t>(a_.out, job.batch, job.sequence.q_start + first_query, job.head);
-    if (a_.out.type == Type::kBf16) {
-      cuda::store_fragment<Type::kBf16>(out, scale, first, a_.out.token_stride, rows,
-                                        a_.value_size);
-    } else {
-      cuda::store_fragment<Type::kFp16>(out, scale, first, a_.out.token_stride, rows,
-                                        a_.value_size);
-    }
-  }
+  FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
 
   const ForwardParams& params_;
   const Attention& a_;
   EightBitShared<Config>& shared_;
   const int warp_;
+  const Turns<Config::kWarpgroups> turns_;
 
   // Positions in the rings.
   uint32_t tiles_ = 0;
   uint32_t blocks_ = 0;
 
+  Walk walk_;
+  cuda::Softmax softmax_;
   cuda::PackedFragment<Config::kKeyRowBytes / 2> queries_;
+  cuda::PackedFragment<2 * kBlockKeys> integers_;  // has a register for each product
+  cuda::Fragment<kBlockKeys> products_;
+  cuda::PackedFragment<kBlockKeys / 2> weights_;
+  cuda::Fragment<kHeadSize> out_;
 };
 
 }  // namespace flashattn::sm90

@@ -16,6 +16,13 @@ cuda::SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
   return {a, tile_rows(a), queue.multiprocessors};
 }
 
+template <bool kIntegers>
+auto launcher(int size) {
+  return size == 64    ? launch_eightbit<EightBitConfig<64, kIntegers>>
+         : size == 128 ? launch_eightbit<EightBitConfig<128, kIntegers>>
+                       : launch_eightbit<EightBitConfig<256, kIntegers>>;
+}
+
 }  // namespace
 
 cuda::Obstacle eight_bit_obstacle(const Attention& a) {
@@ -31,7 +38,7 @@ cuda::Obstacle eight_bit_obstacle(const Attention& a) {
   if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
   if (const char* why = tma_obstacle(a.k, a.k_tokens)) return {"k", why};
   if (const char* why = cuda::alignment_obstacle(a.v)) return {"v", why};
-  return {"out", cuda::alignment_obstacle(a.out)};
+  return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
 }
 
 uint64_t eight_bit_workspace(const Queue& queue, const Attention& a) {
@@ -57,14 +64,13 @@ void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace) 
   forward.q = make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64);
   forward.k = make_tensor_map(a.k, {a.batch, a.k_tokens, a.k_heads, a.head_size},
                               eight_bit_block_keys(size));
+  forward.out = make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16);
   forward.a = a;
   forward.scale_log2 = a.scale * kLog2E;
   forward.schedule =
       plan_schedule(queue, a).start(queue, a, {params.values.data + used, workspace.bytes - used});
   transpose_values(queue, a, forward.schedule.tiling, params.values);
-  (size == 64    ? launch_eightbit<EightBitConfig<64>>
-   : size == 128 ? launch_eightbit<EightBitConfig<128>>
-                 : launch_eightbit<EightBitConfig<256>>)(queue, params);
+  (a.q.type == Type::kInt8 ? launcher<true>(size) : launcher<false>(size))(queue, params);
 }
 
 }  // namespace flashattn::sm90

@@ -8,7 +8,7 @@
 namespace flashattn::sm90 {
 
 struct EightBitParams {
-  ForwardParams forward;  // with maps of q and k only
+  ForwardParams forward;  // with no map of v
   TransposedValues values;
 };
 

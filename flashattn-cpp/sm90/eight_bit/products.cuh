@@ -1,5 +1,4 @@
-// A warpgroup's two 8-bit products. Each waits for its result, which lets a branch choose the
-// types.
+// A warpgroup's two asynchronous 8-bit products. Branches choose among the kinds of fp8.
 #pragma once
 
 #include "sm90/eight_bit/values.h"
@@ -56,43 +55,42 @@ class SlabOperand {
 
 // `a` is an operand, or a fragment of 8-bit numbers packed as if each two were a 16-bit one.
 template <Type kA, Type kB, int kSteps, class Sum, class A, class B>
-FA_DEVICE void multiply_bytes(Sum& sum, A& a, const B& b, bool accumulate) {
+FA_DEVICE void start_bytes(Sum& sum, A& a, const B& b, bool accumulate = false) {
   start_with<ByteAtoms<kA, kB, sizeof sum.x / 2>, kSteps>(sum, a, b, accumulate);
-  finish<0>(sum);
 }
 
-// products = q * k^T over kChannels.
-template <int kChannels, int kKeys, class Q, class K>
-FA_DEVICE void multiply_keys(cuda::Fragment<kKeys>& products, Q& q, Type q_type, const K& k,
-                             Type k_type) {
+// Both start products = q * k^T over kChannels. The usual fp8 is e4m3.
+template <int kChannels, bool kUsual, int kRegisters, class Q, class K>
+FA_DEVICE void start_keys(cuda::PackedFragment<kRegisters>& integers, Q&& q, const K& k,
+                          const Attention&) {
+  start_bytes<Type::kInt8, Type::kInt8, kChannels / kByteDepth>(integers, q, k);
+}
+
+template <int kChannels, bool kUsual, int kKeys, class Q, class K>
+FA_DEVICE void start_keys(cuda::Fragment<kKeys>& products, Q&& q, const K& k, const Attention& a) {
   constexpr int kSteps = kChannels / kByteDepth;
-  if (q_type == Type::kE4m3 && k_type == Type::kE4m3) {
-    multiply_bytes<Type::kE4m3, Type::kE4m3, kSteps>(products, q, k, false);
-  } else if (q_type == Type::kInt8) {
-    cuda::PackedFragment<2 * kKeys> integers;
-    multiply_bytes<Type::kInt8, Type::kInt8, kSteps>(integers, q, k, false);
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) products.x[i] = __int2float_rn(integers.x[i]);
-  } else if (q_type == Type::kE4m3) {
-    multiply_bytes<Type::kE4m3, Type::kE5m2, kSteps>(products, q, k, false);
-  } else if (k_type == Type::kE4m3) {
-    multiply_bytes<Type::kE5m2, Type::kE4m3, kSteps>(products, q, k, false);
+  if (kUsual || (a.q.type == Type::kE4m3 && a.k.type == Type::kE4m3)) {
+    start_bytes<Type::kE4m3, Type::kE4m3, kSteps>(products, q, k);
+  } else if (a.q.type == Type::kE4m3) {
+    start_bytes<Type::kE4m3, Type::kE5m2, kSteps>(products, q, k);
+  } else if (a.k.type == Type::kE4m3) {
+    start_bytes<Type::kE5m2, Type::kE4m3, kSteps>(products, q, k);
   } else {
-    multiply_bytes<Type::kE5m2, Type::kE5m2, kSteps>(products, q, k, false);
+    start_bytes<Type::kE5m2, Type::kE5m2, kSteps>(products, q, k);
   }
 }
 
-// out += weights * v, or out = weights * v.
+// Starts out += weights * v, or out = weights * v.
 template <int kKeys, int kChannels>
-FA_DEVICE void multiply_values(cuda::Fragment<kChannels>& out,
-                               cuda::PackedFragment<kKeys / 2>& weights,
-                               const ValueSlabs<kKeys, kChannels>& values, Type type,
-                               bool accumulate) {
+FA_DEVICE void start_values(cuda::Fragment<kChannels>& out,
+                            cuda::PackedFragment<kKeys / 2>& weights,
+                            const ValueSlabs<kKeys, kChannels>& values, Type type,
+                            bool accumulate) {
   const SlabOperand v(values);
   if (type == Type::kE5m2) {
-    multiply_bytes<Type::kE4m3, Type::kE5m2, kKeys / kByteDepth>(out, weights, v, accumulate);
+    start_bytes<Type::kE4m3, Type::kE5m2, kKeys / kByteDepth>(out, weights, v, accumulate);
   } else {
-    multiply_bytes<Type::kE4m3, Type::kE4m3, kKeys / kByteDepth>(out, weights, v, accumulate);
+    start_bytes<Type::kE4m3, Type::kE4m3, kKeys / kByteDepth>(out, weights, v, accumulate);
   }
 }
 

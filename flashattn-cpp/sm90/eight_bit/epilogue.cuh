@@ -1,0 +1,99 @@
+// Ends a tile of the 8-bit kernel: normalises and scales a warp's 16 rows, and stores them.
+#pragma once
+
+#include "cuda/scores.cuh"
+#include "sm90/eight_bit/shared.cuh"
+
+namespace flashattn::sm90 {
+
+// Writes the lse and statistics of the lane's row r, and returns what normalises its output.
+FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp,
+                           const cuda::Softmax& softmax, int r) {
+  const Attention& a = params.a;
+  const int query = job.first_query + warp * cuda::kWarpRows + cuda::fragment_row(r);
+  const bool stores = query < job.sequence.q_len && cuda::lane_index() % 4 == 0;
+  const int token = job.sequence.q_start + query_of(job, warp, r);
+  const float lifted_sum = cuda::sum_across<4>(softmax.sum[r]);
+  const float sum = lifted_sum * (1 / kReferenceWeight);
+  float top = softmax.reference[r];
+  if (a.product_offsets.data != nullptr) {
+    top += params.scale_log2 * *address<float>(a.product_offsets, job.batch, token, job.head);
+  }
+  const cuda::WithSink total(a, job.head, top + __log2f(sum));
+  cuda::store_if(stores && a.lse.data != nullptr, address<float>(a.lse, job.batch, token, job.head),
+                 total.lse);
+  if (a.row_max.data != nullptr) {
+    cuda::store_statistics(stores, a, job.batch, token, job.head, top, sum);
+  }
+  return sum == 0 ? 0.0F : __fdividef(total.share, lifted_sum);
+}
+
+template <int kChannels>
+FA_DEVICE void scale_channels(const Attention& a, const Job& job, cuda::Fragment<kChannels>& out) {
+  const Rows& scales = a.v_scales.factors;
+  const uint32_t* next = address<uint32_t>(scales, job.batch, 0, job.key_head) +
+                         cuda::lane_index() % 4 * 2 * scales.channel_stride;
+#pragma unroll
+  for (int i = 0; i < out.kPerRow; ++i) {
+    const float scale = __uint_as_float(cuda::load_if(i / 2 * 8 < a.value_size, next));
+    out.at(0, i) *= scale;
+    out.at(1, i) *= scale;
+    next += (i % 2 == 0 ? 1 : 7) * scales.channel_stride;
+  }
+}
+
+// `warp` counts the block's consumer warps.
+template <class Config>
+FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& shared, Job& job,
+                           int warp, const cuda::Softmax& softmax,
+                           cuda::Fragment<Config::kHeadSize>& out) {
+  const Attention& a = params.a;
+  const bool careful = cuda::uniform(is_careful(a, job)) != 0;
+  bool sound = true;
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    sound &= softmax.sum[r] < cuda::kLargestSum &&
+             fabsf(cuda::subtrahend(softmax.reference[r])) < cuda::kLargestReference;
+  }
+  if (!careful && !__all_sync(cuda::kAllLanes, sound)) {
+    job.overflowed = true;
+    return;
+  }
+
+  const bool by_channel = a.v_scales.factors.channel_stride != 0;
+  const float scale = by_channel ? 1 : a.v_scales.at(job.batch, 0, job.key_head);
+#pragma unroll
+  for (int r = 0; r < 2; ++r) out.scale_row(r, finish_row(params, job, warp, softmax, r) * scale);
+  if (by_channel) scale_channels(a, job, out);
+  cuda::PackedFragment<Config::kHeadSize> rounded;
+  if (a.out.type == Type::kBf16) {
+    out.template round_into<Type::kBf16>(rounded);
+  } else {
+    out.template round_into<Type::kFp16>(rounded);
+  }
+
+  auto& tile = shared.buffers[warp].out;
+  cute::tma_store_wait<0>();
+  if (careful) await_stores();  // a tile's second result has to land after its first
+  __syncwarp();
+  tile.write(0, 0, rounded);
+  publish_shared_writes();
+  const int first_query = job.first_query + warp * cuda::kWarpRows;
+  const int token = job.sequence.q_start + first_query;
+  const int rows = cuda::uniform(job.sequence.q_len - first_query);
+  if (rows >= cuda::kWarpRows) {
+    if (cute::elect_one_sync())
+      store_tile(tile, params.out, Corner(a.out, job.batch, token, job.head));
+  } else {
+    const int group = cuda::lane_index();
+    uint16_t* target = address<uint16_t>(a.out, job.batch, token, job.head) + 8 * group;
+#pragma unroll 1
+    for (int row = 0; row < rows; ++row, target += a.out.token_stride) {
+      cuda::store_if(8 * group < a.value_size, target,
+                     reinterpret_cast<uint4&>(tile.at(row, group % (Config::kHeadSize / 8))));
+    }
+  }
+  __syncwarp();
+}
+
+}  // namespace flashattn::sm90
