@@ -45,7 +45,7 @@ void check_like(const Tensor& t, Device device, Type type, int rank, const int64
 Shape with_columns(const Tensor& t, int64_t columns) {
   Shape shape{};
   std::copy_n(t.shape(), t.rank(), shape.begin());
-  shape[t.rank() - 1] = columns;
+  shape.at(t.rank() - 1) = columns;
   return shape;
 }
 
@@ -222,21 +222,8 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   check_like(lses, device, Type::kFp32, rank, outs.shape(), "a number for each row of outs");
   check_like(out, device, outs.type(), rank, shape, "that of one part of outs");
   check_like(lse, device, Type::kFp32, rank - 1, shape, "that of one part of lses");
-  if (out) {
-    out.require_writable({&lses, &lse});
-    require_one_part_or_apart(out, outs);
-  }
-  if (lse) {
-    lse.require_writable({&outs});
-    require_one_part_or_apart(lse, lses);
-  }
 
   Merge m{};
-  for (int axis = 0; axis + 1 < rank; ++axis) {
-    m.rows.add(shape[axis], {{outs.stride(axis + 1), lses.stride(axis + 1),
-                              output_stride(out, rank, shape, axis), stride_or_zero(lse, axis)}});
-  }
-  if (out && out.elements() == 0 && !lse) m.rows.count = 0;
   m.type = outs.type();
   m.outs = columns_of(outs);
   m.out = columns_of(out);
@@ -246,6 +233,20 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   m.outs_part_stride = outs.stride(0);
   m.lses_part_stride = lses.stride(0);
   m.value_size = outs.size(-1);
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    m.rows.add(shape[axis], {{outs.stride(axis + 1), lses.stride(axis + 1),
+                              output_stride(out, rank, shape, axis), stride_or_zero(lse, axis)}});
+  }
+  if (out && out.elements() == 0 && !lse) m.rows.count = 0;
+
+  if (out) {
+    out.require_writable({&lses, &lse});
+    require_one_part_or_apart(out, outs);
+  }
+  if (lse) {
+    lse.require_writable({&outs});
+    require_one_part_or_apart(lse, lses);
+  }
   return m;
 }
 

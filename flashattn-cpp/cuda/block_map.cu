@@ -53,7 +53,8 @@ FA_DEVICE bool mark(MapRow row, KeptRow kept, int block_keys, Range keys, Diviso
   for (int i = lane_index(); i < kept.size; i += kLanes) {
     if (kept.is_list) in_order &= kept.is_in_order(i);
     if (!kept.is_list && !kept.keeps(i)) continue;
-    const int64_t first = int64_t{kept.is_list ? kept.entry(i) : static_cast<uint32_t>(i)} * block_keys;
+    const int64_t first =
+        int64_t{kept.is_list ? kept.entry(i) : static_cast<uint32_t>(i)} * block_keys;
     const Range seen{static_cast<int>(clamped<int64_t>(first, keys.begin, INT32_MAX)),
                      static_cast<int>(lesser<int64_t>(first + block_keys, keys.end))};
     if (seen.size() == 0) continue;
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   // A sequence that is too long for the rows has been left without keys.
   const Range queries = tiles.tokens(id.index, s.k_len > 0 ? s.q_len : 0);
   for (int first = queries.begin; first < queries.end;) {
-    const int end = first + lesser<int>(a.kept.queries - first % a.kept.queries, queries.end - first);
+    const int end =
+        first + lesser<int>(a.kept.queries - first % a.kept.queries, queries.end - first);
     if (!mark(row, a.kept.row(id.batch, id.query_head, first), a.kept.keys,
               s.keys_of_any({first, end}), tile_keys)) {
       a.faults->raise(Fault::kBlockLists, id.batch);
@@ -98,14 +100,16 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   const MapRow row = map.row(a, id.tile, id.query_head);
   const Sequence s = tiling.sequence(a, id.batch);
   const Range keys = tiling.tiles.tokens(id.index, s.k_len);
-  const Range blocks = tiling.blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
+  const Range blocks =
+      tiling.blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
   const int first_block = tiling.blocks.first(id.batch);
   const int words = map.row_words - MapRow::kHeaderWords;
   for (int i = 0; i < words; ++i) {
     const int block = 32 * i + lane_index();
-    const uint32_t word = blocks.contains(block)
-                              ? of_queries.row(a, first_block + block, id.query_head).bits()[id.index / 32]
-                              : 0;
+    const uint32_t word =
+        blocks.contains(block)
+            ? of_queries.row(a, first_block + block, id.query_head).bits()[id.index / 32]
+            : 0;
     const uint32_t bits = __ballot_sync(kAllLanes, (word >> (id.index % 32)) & 1);
     if (lane_index() == 0) __stcg(row.bits() + i, bits);
   }
@@ -120,7 +124,8 @@ Grid grid_for(const Pieces& tiles, const BlockMap& map) {
 
 void map_queries(const Queue& queue, const Attention& a, const Sequence* sequences,
                  const Pieces& queries, int tile_keys, const BlockMap& map) {
-  launch<map_queries_kernel>(queue, grid_for(queries, map), a, sequences, queries, Divisor(tile_keys), map);
+  launch<map_queries_kernel>(queue, grid_for(queries, map), a, sequences, queries,
+                             Divisor(tile_keys), map);
 }
 
 void map_keys(const Queue& queue, const Attention& a, const BackwardTiling& tiling,

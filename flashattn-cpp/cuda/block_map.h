@@ -1,5 +1,5 @@
-// Block-sparse attention in a kernel's own tiles: a bit for each pair of a tile of queries and a tile
-// of keys that has anything to compute. A kernel walks the set bits in place of a range.
+// Block-sparse attention in a kernel's own tiles: a bit for each pair of a tile of queries and a
+// tile of keys that has anything to compute. A kernel walks the set bits in place of a range.
 #pragma once
 
 #include "common/backward_tiling.h"

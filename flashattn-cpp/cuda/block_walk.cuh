@@ -6,16 +6,16 @@
 
 namespace flashattn::cuda {
 
-// The warp finds the tile that follows `tile`, or else `end`: the end of the row's span, if there is
-// a map.
+// The warp finds the tile that follows `tile`, or else `end`: the end of the row's span, if there
+// is a map.
 FA_DEVICE int next_tile(MapRow row, int tile, int end) {
   const int from = tile + 1;
   if (uniform(!row || from >= end) != 0) return from;
 #pragma unroll 1
   for (int first = from / 32;; first += kLanes) {
     const int i = first + lane_index();
-    const uint32_t bits =
-        load_if(32 * i < end, row.bits() + i) & (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
+    const uint32_t bits = load_if(32 * i < end, row.bits() + i) &
+                          (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
     const uint32_t least = __reduce_min_sync(kAllLanes, bits != 0 ? 32 * i + __ffs(bits) - 1 : end);
     if (least < end || 32 * (first + kLanes) >= end) return uniform(static_cast<int>(least));
   }
@@ -32,7 +32,8 @@ FA_DEVICE int count_after(MapRow row, int tile) {
 // A bit from each lane: whether its query keeps the block of its key.
 FA_DEVICE uint32_t poll_kept(const Attention& a, const Sequence& s, int b, int head, int query,
                              int key) {
-  const bool kept = query < s.q_len && key < s.k_len && a.kept.row(b, head, query).keeps(key / a.kept.keys);
+  const bool kept =
+      query < s.q_len && key < s.k_len && a.kept.row(b, head, query).keeps(key / a.kept.keys);
   __syncwarp();
   return __ballot_sync(kAllLanes, kept);
 }
@@ -50,15 +51,16 @@ FA_DEVICE void hide_blocks(Fragment<kColumns>& scores, const Attention& a, const
   for (int r = 0; r < 2; ++r) {
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) {
-      if (((kept >> (lane / 4)) & (1U << (8 * r + i / 16 * kWarpRows))) == 0) scores.at(r, i) = -kInfinity;
+      if (((kept >> (lane / 4)) & (1U << (8 * r + i / 16 * kWarpRows))) == 0)
+        scores.at(r, i) = -kInfinity;
     }
   }
 }
 
 // For 16 keys in the rows, which lie in one block.
 template <int kColumns>
-FA_DEVICE void hide_queries(Fragment<kColumns>& scores, const Attention& a, const Sequence& s, int b,
-                            int head, int first_query, int first_key) {
+FA_DEVICE void hide_queries(Fragment<kColumns>& scores, const Attention& a, const Sequence& s,
+                            int b, int head, int first_query, int first_key) {
   static_assert(kColumns <= kLanes);
   const int lane = lane_index();
   const uint32_t kept = poll_kept(a, s, b, head, first_query + lane, first_key) >> (lane % 4 * 2);

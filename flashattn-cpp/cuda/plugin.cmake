@@ -41,11 +41,13 @@ endfunction()
 
 function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
-  set(shared append.cu backward/plan.cu backward/prepare.cu block_map.cu copy.cu decode/decode.cu decode/merge.cu
+  set(shared append.cu backward/plan.cu backward/prepare.cu block_map.cu copy.cu
+    decode/decode.cu decode/merge.cu
     general/backward.cu general/forward.cu general/probs.cu precision.cu quantize/quantize.cu
     regroup/backward.cu regroup/forward.cu regroup/pairs.cu
     routing.cu runtime.cu schedule.cu selection/rows.cu selection/select.cu
-    selection/summarize.cu selection/tiles.cu selection/unite.cu)
+    selection/summarize.cu selection/tiles.cu selection/unite.cu
+    softmax/division.cu softmax/general_matmul.cu softmax/merge.cu softmax/rows.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode

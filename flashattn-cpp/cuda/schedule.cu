@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys) : block_keys_(block_keys) {
+SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys)
+    : block_keys_(block_keys) {
   schedule_.tiling.rows = tile_rows;
   const int64_t per_head = schedule_.tiling.most_per_head(a);
   FA_REQUIRE(per_head <= kMaxTiles / a.q_heads,
@@ -67,7 +68,10 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
     map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
   }
   sequences_ = a.has_lengths() ? a.batch : 0;
-  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks);
+  // Taking turns would give every sequence's short last tile to the same few blocks.
+  const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
+  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
+             (ends_short && tiles / 4 > most_blocks);
   schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
   const auto per_head_only = [](const Rows& t) {
     return t.batch_stride == 0 && t.head_stride != 0;
@@ -76,7 +80,8 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
 }
 
 uint64_t SchedulePlan::workspace_bytes() const {
-  return map_bytes_ + (dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0);
+  return map_bytes_ +
+         (dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0);
 }
 
 Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace,
@@ -95,7 +100,8 @@ Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace w
   if (map_bytes_ > 0) {
     schedule.map.words = static_cast<uint32_t*>(workspace.data);
     const Pieces tiles{tiling.rows, ceil_div(a.q_tokens, tiling.rows),
-                       a.cu_q ? tiling.tiles_before : nullptr, static_cast<int>(tiling.most_per_head(a))};
+                       a.cu_q ? tiling.tiles_before : nullptr,
+                       static_cast<int>(tiling.most_per_head(a))};
     map_queries(queue, a, tiling.sequences, tiles, block_keys_, schedule.map);
   }
   return schedule;

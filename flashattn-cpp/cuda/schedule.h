@@ -15,7 +15,8 @@ struct Schedule {
 
   FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
     if (map.words == nullptr) return {nullptr};
-    const int first = a.cu_q ? tiling.tiles_before[id.batch] : id.batch * ceil_div(a.q_tokens, tiling.rows);
+    const int first =
+        a.cu_q ? tiling.tiles_before[id.batch] : id.batch * ceil_div(a.q_tokens, tiling.rows);
     return map.row(a, first + id.index, id.head);
   }
 

@@ -131,8 +131,7 @@ struct QueryTurn {
     return {
         counter, work.queries.values + unit * kValues,
         static_cast<uint16_t*>(dq.data) + dq.offset(job.batch, job.sequence.q_start + query, head),
-        job.sequence.q_len - query,
-        await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
+        job.sequence.q_len - query, await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
   }
 
   // A warp adds its 16 rows of some columns of dS * K. A block has kHeadSize columns in all.

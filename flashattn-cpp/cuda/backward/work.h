@@ -39,7 +39,7 @@ struct BackwardWork {
   float* row_terms;
   SharedSums queries;  // a counter and block_queries * head_size values for each unit
   SharedSums keys;     // for dk and then dv, counters and values for every 16 keys of a tile's head
-  BlockMap by_block;  // both only for a tuned kernel, if the call keeps only some blocks
+  BlockMap by_block;   // both only for a tuned kernel, if the call keeps only some blocks
   BlockMap by_tile;
   float scale_log2;
   int blocks;  // to launch

@@ -25,7 +25,9 @@ class Patch {
   FA_DEVICE Tokens k() const { return of_keys(work_.call.a.k, work_.call.a.head_size); }
   FA_DEVICE Tokens v() const { return of_keys(work_.call.a.v, work_.call.a.value_size); }
 
-  FA_DEVICE bool is_dropped() const { return keeps_none(work_.call.a, batch_, head_, queries_, keys_); }
+  FA_DEVICE bool is_dropped() const {
+    return keeps_none(work_.call.a, batch_, head_, queries_, keys_);
+  }
 
   // Adds to zeros the weights that the output gave to v, and the gradients of q * k^T.
   template <Held kHeld>

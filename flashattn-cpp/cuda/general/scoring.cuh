@@ -69,13 +69,16 @@ FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Ra
   if (!a.kept) return false;
   const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;
   const int key = threadIdx.x % 2 == 0 ? keys.begin : keys.end - 1;
-  return __syncthreads_or(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys)) == 0;
+  return __syncthreads_or(query < queries.end &&
+                          a.kept.row(b, head, query).keeps(key / a.kept.keys)) == 0;
 }
 
 // A block of threads checks the lists of some queries of a sequence.
-FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head, Range queries) {
+FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head,
+                           Range queries) {
   if (!a.kept || !a.kept.are_lists() || sequence.k_len == 0) return;
-  for (int query = queries.begin + warp_index(); query < queries.end; query += blockDim.x / kLanes) {
+  for (int query = queries.begin + warp_index(); query < queries.end;
+       query += blockDim.x / kLanes) {
     const KeptRow list = a.kept.row(b, head, query);
     for (int i = lane_index(); i < list.size; i += kLanes) {
       if (!list.is_in_order(i)) a.faults->raise(Fault::kBlockLists, b);

@@ -43,7 +43,8 @@ FA_DEVICE void describe_job(const ForwardParams& params, int position, QueryJob&
   if constexpr (Config::kFeatured) job.kept = params.schedule.row_of(a, id);
   if (Config::kFeatured && job.kept) {
     const Range span = job.kept.span();
-    job.keys = {greater(job.keys.begin, span.begin * kBlockKeys), lesser(job.keys.end, span.end * kBlockKeys)};
+    job.keys = {greater(job.keys.begin, span.begin * kBlockKeys),
+                lesser(job.keys.end, span.end * kBlockKeys)};
   }
   job.quick = {(unmasked.begin / kBlockKeys + 1) * kBlockKeys,
                unmasked.end / kBlockKeys * kBlockKeys};

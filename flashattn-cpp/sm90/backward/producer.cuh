@@ -111,8 +111,9 @@ FA_DEVICE void await_turns(const cuda::BackwardWork& work, BackwardShared<Config
     for_each_step<Config>(work, job, [&](int head, int block, bool) {
       shared.turn_ring.acquire(steps);
       if (cuda::lane_index() == 0) {
-        shared.turn = cuda::QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
-            work, job, head, block);
+        shared.turn =
+            cuda::QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
+                work, job, head, block);
         shared.turn_ring.barrier(steps).arrive();
       }
       __syncwarp();

@@ -79,7 +79,9 @@ FA_DEVICE void for_each_step(const cuda::BackwardWork& work, const KeyJob& job, 
     use(head, block, last);
     head += wraps ? 1 : 0;
     const cuda::MapRow kept = Config::kFeatured ? work.blocks_of(job) : cuda::MapRow{};
-    block = wraps ? blocks.begin : Config::kFeatured ? cuda::next_tile(kept, block, blocks.end) : block + 1;
+    block = wraps               ? blocks.begin
+            : Config::kFeatured ? cuda::next_tile(kept, block, blocks.end)
+                                : block + 1;
   }
   __syncwarp();
 }

@@ -140,8 +140,9 @@ class Consumer {
     const Range queries{lesser(first, last_query), lesser(first + kWarpgroupRows, sequence.q_len)};
     const Range unmasked = sequence.keys_of_all(queries);
     const int seen = first <= last_query ? sequence.keys_of_any(queries).end : 0;
-    const int end = Config::kFeatured && job.kept ? job.blocks.end
-                                  : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
+    const int end = Config::kFeatured && job.kept
+                        ? job.blocks.end
+                        : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
     // Once every query has met its first key, each has a reference.
     const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
     walk_.block = cuda::uniform(job.blocks.begin);
@@ -230,7 +231,8 @@ class Consumer {
     const int key = walk_.block * kBlockKeys;
     if constexpr (Config::kFeatured) {
       walk_.next = options_.block_after(walk_.block, walk_.end);
-      options_.make_scores(scores_, key, walk_.keys, walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
+      options_.make_scores(scores_, key, walk_.keys,
+                           walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
     } else {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);

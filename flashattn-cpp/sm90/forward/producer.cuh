@@ -20,7 +20,9 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
          first,
          sequence,
          blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
-         {}, Config::kFeatured, false};
+         {},
+         Config::kFeatured,
+         false};
   if (Config::kFeatured && params.a.kept) {
     job.kept = params.schedule.row_of(params.a, id);
     const Range span = job.kept.span();
@@ -91,7 +93,9 @@ FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
     if (kind == Job::kTile) {
       const Job& job = shared.job(n);
 #pragma unroll 1
-      for (int block = job.blocks.begin; block < job.blocks.end; block = Config::kFeatured ? cuda::next_tile(job.kept, block, job.blocks.end) : block + 1) {
+      for (int block = job.blocks.begin; block < job.blocks.end;
+           block = Config::kFeatured ? cuda::next_tile(job.kept, block, job.blocks.end)
+                                     : block + 1) {
         load(job, block * Config::kBlockKeys, loaded++);
         __syncwarp();
       }
