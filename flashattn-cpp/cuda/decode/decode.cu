@@ -124,7 +124,7 @@ class Pass {
   uint64_t partial_rows() const {
     return workers() * params_.partials.per_worker * params_.partials.rows;
   }
-  uint64_t maxima() const { return params_.a.row_max.data != nullptr ? partial_rows() : 0; }
+  uint64_t maxima() const { return params_.keeps_maxima() ? partial_rows() : 0; }
 
   DecodeShape shape_;
   DecodeParams params_{};

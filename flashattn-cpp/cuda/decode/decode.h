@@ -31,9 +31,15 @@ struct DecodeParams {
   int block_warps;
   // What only options need comes last, where plain calls do not prefetch it.
   Attention a;
-  float* partial_maxima;  // [partial, row]: the largest scores, if statistics are wanted
+  float* partial_maxima;  // [partial, row]: the largest scores, if they are kept
 
   // Whether the call needs more than scale, windows and sinks.
+  // The parts' log2 sums then count from their largest scores, to which a huge bias would round
+  // them.
+  FA_INLINE bool keeps_maxima() const {
+    return a.row_max.data != nullptr || a.bias.data != nullptr;
+  }
+
   bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }
 };
 

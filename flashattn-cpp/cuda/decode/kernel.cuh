@@ -55,10 +55,11 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
       *reinterpret_cast<float4*>(partials.outputs + (partial + row) * a.value_size + channel) = x;
       if (channel == 0) partials.log2_sums[partial + row] = log2_sum;
     });
-    if (kOptions && a.row_max.data != nullptr) {
-      worker.for_each_row(rows.count, [&](int row, float largest, float log2_sum) {
-        if (partial < 0) return store_statistics(a, rows, row, largest, good ? log2_sum : kSpoiled);
+    if (kOptions && params.keeps_maxima()) {
+      worker.for_each_row(rows.count, [&](int row, float largest, float sum) {
+        if (partial < 0) return store_statistics(a, rows, row, largest, sum, good);
         params.partial_maxima[partial + row] = largest;
+        if (good) partials.log2_sums[partial + row] = __log2f(sum);
       });
     }
   }

@@ -53,17 +53,22 @@ struct Sum {
   }
 };
 
-// The largest of a row's scores in all parts.
-FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, int column, int row) {
+// The largest of a row's scores in its first `count` parts, which an aligned team of lanes reads.
+FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, int count, int column,
+                              int row, int team) {
   float largest = -kInfinity;
-#pragma unroll 8
-  for (int part = 0; part < parts.count; ++part) {
+#pragma unroll 4
+  for (int part = lane_index() & (team - 1); part < count; part += team) {
     largest = fmaxf(largest, params.partial_maxima[partial_row(params, parts, part, column) + row]);
+  }
+#pragma unroll 1
+  for (int step = 1; step < team; step *= 2) {
+    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, step));
   }
   return largest;
 }
 
-template <bool kStatistics>
+template <bool kMaxima>
 __global__ void __launch_bounds__(kThreads, 8)
     merge_kernel(const Divisor row_quads, const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
@@ -91,6 +96,7 @@ __global__ void __launch_bounds__(kThreads, 8)
     const int row = quad / row_quads;
     const int channel = quad % row_quads * 4;
     const int count = quad < end ? parts.count : 0;
+    const float largest = kMaxima ? largest_score(params, parts, count, column, row, team) : 0;
     Sum sum;
 #pragma unroll 1
     for (int first = member; first < count; first += kAtOnce * team) {
@@ -104,6 +110,8 @@ __global__ void __launch_bounds__(kThreads, 8)
         outputs[n] = *reinterpret_cast<const float4*>(partials.outputs +
                                                       int64_t{at} * a.value_size + channel);
         log2_sums[n] = exists ? partials.log2_sums[at] : -kInfinity;
+        if (kMaxima && log2_sums[n] != kSpoiled)
+          log2_sums[n] += params.partial_maxima[at] - subtrahend(largest);
       }
       sum.add(outputs, log2_sums);
     }
@@ -114,9 +122,9 @@ __global__ void __launch_bounds__(kThreads, 8)
         sum.reference == kSpoiled ? kSpoiled : sum.reference + __log2f(sum.weight);
     store_result(a, share.rows, row, channel,
                  {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse},
-                 log2_sum);
-    if (kStatistics && channel == 0) {
-      store_statistics(a, share.rows, row, largest_score(params, parts, column, row), log2_sum);
+                 kMaxima ? subtrahend(largest) + log2_sum : log2_sum);
+    if (kMaxima && channel == 0) {
+      store_statistics(a, share.rows, row, largest, fast_exp2(log2_sum), log2_sum != kSpoiled);
     }
   }
 }
@@ -126,7 +134,7 @@ __global__ void __launch_bounds__(kThreads, 8)
 void launch_merge(const Queue& queue, const DecodeParams& params) {
   const Grid grid{params.split.slots * params.split.columns, kThreads};
   const Divisor row_quads(params.a.value_size / 4);
-  if (params.a.row_max.data != nullptr) {
+  if (params.keeps_maxima()) {
     launch<merge_kernel<true>>(queue, grid, row_quads, params);
   } else {
     launch<merge_kernel<false>>(queue, grid, row_quads, params);

@@ -45,12 +45,12 @@ FA_DEVICE void store_result(const Attention& a, const TileRows& rows, int row, i
   }
 }
 
-// Writes a finished row's row_max and row_sum, from the largest of its scores.
+// Writes a finished row's row_max and row_sum, if they are wanted. It is `good` unless it met a bad
+// page.
 FA_DEVICE void store_statistics(const Attention& a, const TileRows& rows, int row, float largest,
-                                float log2_sum) {
-  if (log2_sum == kSpoiled) largest = log2_sum = -kInfinity;
-  store_statistics(true, a, rows.batch, rows.token(row), rows.head(row), largest,
-                   fast_exp2(log2_sum - subtrahend(largest)));
+                                float sum, bool good) {
+  store_statistics(a.row_max.data != nullptr, a, rows.batch, rows.token(row), rows.head(row),
+                   good ? largest : -kInfinity, good ? sum : 0);
 }
 
 }  // namespace flashattn::cuda

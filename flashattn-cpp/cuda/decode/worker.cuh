@@ -104,14 +104,14 @@ class Worker {
     __syncwarp();
   }
 
-  // Calls use(row, its largest score, its log2 sum) in one lane for each row.
+  // Calls use(row, its largest score, the sum of 2^(score - that)) in one lane for each row.
   template <class Use>
   FA_DEVICE void for_each_row(int rows, const Use& use) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float log2_sum = softmax_.reference[r] + __log2f(sum_across<4>(softmax_.sum[r]));
+      const float sum = sum_across<4>(softmax_.sum[r]);
       if (fragment_row(r) < rows && lane_ % 4 == 0) {
-        use(fragment_row(r), softmax_.reference[r], log2_sum);
+        use(fragment_row(r), softmax_.reference[r], sum);
       }
     }
   }

@@ -15,8 +15,11 @@ record Approximation(double limit, double lseSlack) {
   /** What the plan of the Hopper kernel for 8-bit attention says. */
   static final String KERNEL = "wgmma 8-bit forward";
 
-  /** The 8-bit tensor cores keep about 13 bits of each sum, and so of each score. */
-  static final double SCORE_ERROR = 1e-3;
+  /** The fp8 tensor cores cut each term of a sum off at this share of the sum so far. */
+  static final double LAST_PLACE = 0x1p-13;
+
+  /** What that takes off a score whose terms all have one sign, relative to it. */
+  static final double SCORE_ERROR = 16 * LAST_PLACE;
 
   /** The limit is a statistical one. A single row, or fewer than these, may be further off. */
   private static final int ENOUGH_ROWS = 32;
@@ -49,6 +52,21 @@ record Approximation(double limit, double lseSlack) {
     }
   }
 
+  /** How far large scores scatter, and with them the weights, as their terms are cut off. */
+  private static double scoreNoise(Workload workload) {
+    Problem problem = workload.problem;
+    if (problem.eightBit == null || problem.eightBit.types().get(0) == DataType.INT8) {
+      return 0;
+    }
+    double largest =
+        workload.reference().rows.stream()
+            .filter(row -> row.seesKeys)
+            .mapToDouble(row -> Math.abs(row.max))
+            .max()
+            .orElse(0);
+    return Math.min(largest, 128) * LAST_PLACE * Math.sqrt(problem.headSize / 12.0);
+  }
+
   /** Checks each row, so that one bad tile shows, and then each sequence's each head. */
   void output(Workload workload, float[] out, String context) {
     Problem problem = workload.problem;
@@ -72,12 +90,13 @@ record Approximation(double limit, double lseSlack) {
       }
     }
     wrong.requireNone(context);
+    double headLimit = Math.hypot(limit, scoreNoise(workload));
     heads.forEach(
         (name, squares) -> {
           if (squares.count >= ENOUGH_ROWS * problem.valueSize
-              && squares.exceeds(limit, negligible)) {
+              && squares.exceeds(headLimit, negligible)) {
             throw new AssertionError(
-                context + ": " + squares.report(name, limit, negligible).orElseThrow());
+                context + ": " + squares.report(name, headLimit, negligible).orElseThrow());
           }
         });
   }

@@ -205,10 +205,14 @@ class EightBitTest {
   /** Values have a large mean, so that whatever a sum drops shows as a bias. */
   @TestFactory
   Stream<DynamicTest> theErrorDoesNotGrowWithTheLength() {
-    problems.add(longSum(64, 0.005).edit("flat weights", data -> data.q.fill(0)));
-    problems.add(longSum(128, 0.005));
+    problems.add(longSum(1 << 17, 64, 0.005).edit("flat weights", data -> data.q.fill(0)));
+    // The tensor cores' sums of 512 keys (1,024 at size 256) fall short by the same share throughout.
+    for (int keys : new int[] {1 << 10, 1 << 17}) {
+      problems.add(longSum(keys, 128, 0.008));
+      problems.add(longSum(keys, 256, 0.02));
+    }
     problems.add(
-        longSum(64, 0.01)
+        longSum(1 << 17, 64, 0.01)
             .edit(
                 "a first key of value 0, and a tail of e^-11 of its weight each",
                 data -> {
@@ -221,8 +225,8 @@ class EightBitTest {
     return onEachDevice();
   }
 
-  private static Problem longSum(int size, double rowError) {
-    return dense(1, 4, 1 << 17)
+  private static Problem longSum(int keys, int size, double rowError) {
+    return dense(1, 4, keys)
         .heads(1, 1)
         .size(size)
         .type(FP16)

@@ -75,7 +75,7 @@ class MainTest {
     "bias-dropout, 2",
     "deterministic, 1",
     "sm80-backward, 21",
-    "sm80, 42",
+    "sm80, 50",
     "h12/12, 12",
     "'^fwd b.*d(32|256)', 7"
   })
