@@ -25,9 +25,11 @@ CORE_LIBRARY = "libflashattn.so"
 FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
+FP8 = r"\deight_bit_kernel.*Lb0EE"
+INT8 = r"\deight_bit_kernel.*Lb1EE"
 TUNED_KERNELS = {
     "sm80": {FORWARD: "HMMA", BACKWARD: "HMMA", DECODE: "HMMA"},
-    "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA"},
+    "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.
 WITH_PTX = "libflashattn_sm80.so"

@@ -17,13 +17,7 @@ class BackwardConsumer {
 
   FA_DEVICE void run() {
     shared_.for_each_job([&](const KeyJob& job) { run_job(job); });
-    if (Config::kPass == Pass::kWhole && steps_ > 0) {
-      QueryGradient dq;
-      shared_.d_scores_ring.await(steps_ - 1);
-      start_dq(dq, steps_ - 1, tiles_ - 1);
-      wgmma::finish<0>(dq);
-      add_dq(dq, steps_ - 1);
-    }
+    settle_dq();
   }
 
  private:
@@ -38,7 +32,21 @@ class BackwardConsumer {
   using PackedScores = cuda::PackedFragment<kBlockQueries>;
   using QueryGradient = cuda::Fragment<kSharesRows ? kHeadSize : kHeadSize / 2>;
 
+  // Makes the dq that the last step left to a next one.
+  FA_DEVICE void settle_dq() {
+    if (Config::kPass != Pass::kWhole || !owes_dq_) return;
+    QueryGradient dq;
+    shared_.d_scores_ring.await(steps_ - 1);
+    start_dq(dq, steps_ - 1, tiles_ - 1);
+    wgmma::finish<0>(dq);
+    shared_.k_ring.release(tiles_ - 1);
+    add_dq(dq, steps_ - 1);
+    owes_dq_ = false;
+  }
+
   FA_DEVICE void run_job(const KeyJob& job) {
+    // A job without steps may wait for one that waits for that dq.
+    if (cuda::uniform(job.blocks.size()) == 0) settle_dq();
     const int row = warp_ * cuda::kWarpRows;
     const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
     dk_ = {};
@@ -66,7 +74,7 @@ class BackwardConsumer {
     }
   }
 
-  // dq needs both warpgroups' dS, and so is made a step late. The very first step makes one from
+  // dq needs both warpgroups' dS, and so is made a step late. A step with none owed makes one from
   // whatever the buffers hold, and drops it.
   FA_DEVICE void whole_step(const KeyRows& keys, cuda::QueryColumns columns, bool first,
                             bool last) {
@@ -94,10 +102,11 @@ class BackwardConsumer {
     start_dk(d_weights);
     wgmma::finish<2>(dq);
     publish_d_scores();
-    if (steps_ > 0) {
+    if (owes_dq_) {
       if (first) shared_.k_ring.release(tiles_ - 1);
       add_dq(dq, steps_ - 1);
     }
+    owes_dq_ = true;
     wgmma::finish<0>(dk_);
     wgmma::pin(dv_);
     shared_.d_out_ring.release(steps_);
@@ -219,6 +228,7 @@ class BackwardConsumer {
   // Positions in the rings: the steps done, and the tiles done that had steps.
   uint32_t steps_ = 0;
   uint32_t tiles_ = 0;
+  bool owes_dq_ = false;
 
   cuda::Fragment<kHeadSize> dk_;
   cuda::Fragment<kHeadSize> dv_;
