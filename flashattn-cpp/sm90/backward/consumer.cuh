@@ -34,14 +34,14 @@ class BackwardConsumer {
 
   // Makes the dq that the last step left to a next one.
   FA_DEVICE void settle_dq() {
-    if (Config::kPass != Pass::kWhole || !owes_dq_) return;
+    if (Config::kPass != Pass::kWhole || after_ == After::kNothing) return;
     QueryGradient dq;
     shared_.d_scores_ring.await(steps_ - 1);
     start_dq(dq, steps_ - 1, tiles_ - 1);
     wgmma::finish<0>(dq);
     shared_.k_ring.release(tiles_ - 1);
     add_dq(dq, steps_ - 1);
-    owes_dq_ = false;
+    after_ = After::kNothing;
   }
 
   FA_DEVICE void run_job(const KeyJob& job) {
@@ -51,10 +51,10 @@ class BackwardConsumer {
     const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
     dk_ = {};
     dv_ = {};
-    bool first = true;
     for_each_step<Config>(work_, job, [&](int head, int block, bool last) {
       const auto& terms = shared_.row_terms[stage()];
       const cuda::QueryColumns columns{head, block * kBlockQueries, terms[0], terms[1]};
+      const bool first = after_ != After::kSameJob;
       if (first) {
         shared_.k_ring.await(tiles_);
         if (Config::kMakesKeys) shared_.v_ring.await(tiles_);
@@ -64,7 +64,7 @@ class BackwardConsumer {
       if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, columns, last);
       ++steps_;
       tiles_ += last ? 1 : 0;
-      first = false;
+      after_ = last ? After::kOtherJob : After::kSameJob;
     });
     if constexpr (Config::kMakesValues) {
       cuda::finish_keys<kType, true, 2 * kHeadSize>(work_, job, dv_, row);
@@ -102,11 +102,10 @@ class BackwardConsumer {
     start_dk(d_weights);
     wgmma::finish<2>(dq);
     publish_d_scores();
-    if (owes_dq_) {
+    if (after_ != After::kNothing) {
       if (first) shared_.k_ring.release(tiles_ - 1);
       add_dq(dq, steps_ - 1);
     }
-    owes_dq_ = true;
     wgmma::finish<0>(dk_);
     wgmma::pin(dv_);
     shared_.d_out_ring.release(steps_);
@@ -228,7 +227,8 @@ class BackwardConsumer {
   // Positions in the rings: the steps done, and the tiles done that had steps.
   uint32_t steps_ = 0;
   uint32_t tiles_ = 0;
-  bool owes_dq_ = false;
+  // What the next step comes after. In a whole pass, it owes that step's dq.
+  enum class After { kNothing, kOtherJob, kSameJob } after_ = After::kNothing;
 
   cuda::Fragment<kHeadSize> dk_;
   cuda::Fragment<kHeadSize> dv_;

@@ -197,6 +197,12 @@ class BlockSparseTest {
     for (Blocks blocks : List.of(lists(1, 64), mask(64, 64), lists(128, 128))) {
       problems.add(dense(6, 390, 390).heads(6, 6).causal().blocks(blocks.share(0.3)));
     }
+    // Some heads of a group leave a tile of keys unused, while the others still add to it.
+    for (boolean deterministic : new boolean[] {false, true}) {
+      Problem problem = dense(2, 1100, 1100).heads(16, 4).blocks(mask(128, 128).share(0.2));
+      problem.deterministic = deterministic;
+      problems.add(problem);
+    }
     return Rig.tests(Target.devices(), Variants.backward(problems));
   }
 }
