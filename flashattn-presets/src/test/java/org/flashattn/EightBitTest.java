@@ -206,7 +206,8 @@ class EightBitTest {
   @TestFactory
   Stream<DynamicTest> theErrorDoesNotGrowWithTheLength() {
     problems.add(longSum(1 << 17, 64, 0.005).edit("flat weights", data -> data.q.fill(0)));
-    // The tensor cores' sums of 512 keys (1,024 at size 256) fall short by the same share throughout.
+    // The tensor cores' sums of 512 keys (1,024 at size 256) fall short by the same share
+    // throughout.
     for (int keys : new int[] {1 << 10, 1 << 17}) {
       problems.add(longSum(keys, 128, 0.008));
       problems.add(longSum(keys, 256, 0.02));
