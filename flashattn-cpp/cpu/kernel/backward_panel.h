@@ -24,7 +24,8 @@ struct BackwardPanel : ProbsPanel {
                   lanes_at(scratch + layout.panels + ptrdiff_t{first} * layout.row_floats));
     d_outputs = queries + head_size;
     d_queries = d_outputs + value_size;
-    d_output_rows = d_queries + head_size;
+    // Parking moves all of the layout's channels, which may be more than a panel's rows round to.
+    d_output_rows = d_queries + greater<int64_t>(head_size, layout.head_size);
     query_rows = d_output_rows + value_size;
   }
 

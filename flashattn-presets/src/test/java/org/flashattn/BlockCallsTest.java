@@ -15,7 +15,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Stream;
-import org.assertj.core.api.SoftAssertions;
 import org.flashattn.Blocks.Heads;
 import org.flashattn.CacheFormat.Per;
 import org.junit.jupiter.api.DynamicTest;
@@ -77,18 +76,16 @@ class BlockCallsTest {
       Blocks shared = lists(1, 64).heads(Heads.GROUP);
       problems.add(decoding(1, paged(16, 130)).heads(4, 1).cache(type, Per.TOKEN).blocks(shared));
     }
-    SoftAssertions softly = new SoftAssertions();
     for (Problem problem : problems) {
       try (DeviceStream stream = target.open()) {
         Rig rig = new Rig(stream, problem);
-        softly.assertThat(rig.call.plan().isTuned()).as("%s is tuned", rig).isTrue();
+        assertThat(rig.call.plan().isTuned()).as("%s is tuned", rig).isTrue();
         if (problem.hasBackward) {
           BackwardRig backward = new BackwardRig(rig);
-          softly.assertThat(backward.call.plan().isTuned()).as("%s is tuned", backward).isTrue();
+          assertThat(backward.call.plan().isTuned()).as("%s is tuned", backward).isTrue();
         }
       }
     }
-    softly.assertAll();
   }
 
   @OnEveryGpu
