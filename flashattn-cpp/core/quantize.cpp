@@ -23,6 +23,10 @@ void read_input(const Tensors& t, Device device, Quantize& z) {
   z.batch = count_sequences(t.input, t.offsets, device);
   z.tokens = bounded(t.input, -3, "number of tokens", 0, kMaxTokens);
   z.heads = bounded(t.input, -2, "number of heads", 1, kMaxHeads);
+  const int64_t all_heads = int64_t{z.batch} * z.heads;
+  FA_REQUIRE(all_heads <= int64_t{1} << 29,
+             "input has %lld heads in all its sequences; expected 2^29 at most",
+             static_cast<long long>(all_heads));
   z.channels = bounded(t.input, -1, "head size", 1, kMaxHeadSize);
   FA_REQUIRE(!t.offsets || !t.lengths,
              "lengths and offsets are both set; expected one of them at most");

@@ -229,7 +229,7 @@ Merge validate(const flashattn_stream& stream, const flashattn_merge_args& args)
   m.out = columns_of(out);
   m.lses = floats_of(lses);
   m.lse = floats_of(lse);
-  m.parts = outs.size(0);
+  m.parts = bounded(outs, 0, "number of parts", 0, kMaxTokens);
   m.outs_part_stride = outs.stride(0);
   m.lses_part_stride = lses.stride(0);
   m.value_size = outs.size(-1);

@@ -222,7 +222,7 @@ void sum_sink_shares(const Backward& call, const Rows& shares, int seats) {
   run_together(lesser(seats, a.q_heads), [&](int /*seat*/) {
     for (int64_t head = tickets.draw(1); head < a.q_heads; head = tickets.draw(1)) {
       double sum = 0;
-      for (int b = 0; b < a.batch; ++b) {
+      for (int b = 0; a.q_tokens > 0 && b < a.batch; ++b) {
         const Sequence s = read_sequence(a, b);
         for (int i = 0; i < s.q_len; ++i)
           sum += number_of(shares, b, s.q_start + i, static_cast<int>(head));

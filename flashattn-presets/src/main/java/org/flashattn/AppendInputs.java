@@ -125,7 +125,8 @@ public final class AppendInputs {
    * KvCacheBuilder#summaries cache with summaries} imply this.
    *
    * @param selection gives the block size and any weights
-   * @param summaries those of k, as {@link BlockSelection#newSummaries} lays them out
+   * @param summaries those of k, as {@link BlockSelection#newSummaries} lays them out. They must
+   *     overlap none of the other tensors, which is checked only for those that describe k
    */
   public AppendInputs summaries(BlockSelection selection, Tensor summaries) {
     requireNonNull(selection, "selection is null");

@@ -125,6 +125,8 @@ class QuantizerTest {
       QuantizerResult withMean = into.withMean(stream.tensor(FP32, 2, 1, 3, 16));
       long allocated = stream.allocatedBytes();
       badArgument(() -> heads.quantize(stream, codes), "input", "int8");
+      Tensor empty = x.slice(0, 0, 1).slice(1, 0, 0).broadcast(1_000_000_000, 0, 3, 16);
+      badArgument(() -> Quantizer.perTensor(INT8).quantize(stream, empty), "heads in all", "2^29");
       badArgument(() -> heads.quantize(stream, x.select(0, 0)), "input", "offsets");
       badArgument(() -> heads.quantize(stream, inputs.lengths(scale)), "lengths");
       badArgument(() -> heads.quantize(stream, inputs, withMean), "mean");

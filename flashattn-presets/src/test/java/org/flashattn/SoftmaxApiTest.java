@@ -82,6 +82,10 @@ class SoftmaxApiTest {
       nullArgument(() -> FULL.apply(s, scores, null), "into");
       nullArgument(() -> FULL.apply(null, scores), "stream");
       badArgument(() -> FULL.apply(s, integers), "scores has type int32");
+      AttentionResult endless =
+          AttentionResult.of(
+              scores.slice(0, 0, 1).broadcast(1L << 40, 8), lse.slice(0, 0, 1).broadcast(1L << 40));
+      badArgument(() -> Softmax.merge(s, endless), "outs", "number of parts");
       badArgument(() -> FULL.apply(s, lse.select(0, 0)), "scores has shape []", "rank 1 or more");
       badArgument(() -> FULL.scale(Double.NaN).apply(s, scores), "scale is");
       badArgument(() -> FULL.diagonal(Long.MIN_VALUE).apply(s, scores), "diagonal is");
