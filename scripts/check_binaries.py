@@ -21,12 +21,12 @@ JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
-# Decoding at head size 256 needs every register, and spills a few.
+# At head size 256, decoding and int8 attention need every register, and spill a few.
 FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
-INT8 = r"\deight_bit_kernel.*Lb1EE"
+INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
 TUNED_KERNELS = {
     "sm80": {FORWARD: "HMMA", BACKWARD: "HMMA", DECODE: "HMMA"},
     "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
