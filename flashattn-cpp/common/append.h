@@ -43,6 +43,7 @@ struct AppendSide {
 struct Append {
   AppendSide k, v;
   Rows q;
+  int q_first_channel;  // how many of q's channels come before those in the tensor
   Ints cu_q, k_len;
   Strided<int32_t> new_k_len;
   Matrix<const int32_t> positions;  // by (batch, token)
@@ -108,7 +109,7 @@ FA_INLINE float scale_to_fit(Type type, float x, float zero) {
 
 template <class Team>
 FA_INLINE void rotate_query(const Append& a, const Addition& s, int token, int head, Team team) {
-  const int64_t origin = a.q.offset(s.b, token, head);
+  const int64_t origin = a.q.offset(s.b, token, head) - a.q_first_channel * a.q.channel_stride;
   const int position = s.position(a, token);
   for (int pair = team.rank(); pair < a.rotary.pairs; pair += team.size()) {
     const int first = a.rotary.first_of(pair);
@@ -117,6 +118,26 @@ FA_INLINE void rotate_query(const Append& a, const Addition& s, int token, int h
     const float y = a.rotary.apply(a.q, origin, second, position);
     store_float(a.q.data, a.q.type, origin + first * a.q.channel_stride, x);
     store_float(a.q.data, a.q.type, origin + second * a.q.channel_stride, y);
+  }
+}
+
+// Writes a token whose channel c is value(c).
+template <class Value, class Team>
+FA_INLINE void write_mla656(Strided<uint8_t> row, const Value& value, Team team) {
+  for (int first = 0; first < kLatentChannels; first += Mla656::kGroup) {
+    const int end = first + Mla656::kGroup;
+    float scale = 0;
+    for (int c = first + team.rank(); c < end; c += team.size()) {
+      scale = greater(scale, scale_to_fit(Type::kE4m3, value(c), 0));
+    }
+    scale = team.max(scale);
+    if (team.rank() == 0) Mla656::put<4>(row, Mla656::scale_at(first), bit_cast<uint32_t>(scale));
+    for (int c = first + team.rank(); c < end; c += team.size()) {
+      row[c] = static_cast<uint8_t>(to_code(Type::kE4m3, value(c) / (scale != 0 ? scale : 1)));
+    }
+  }
+  for (int c = kLatentChannels + team.rank(); c < Mla656::kChannels; c += team.size()) {
+    Mla656::put<2>(row, Mla656::rotary_at(c), to_bf16(value(c)));
   }
 }
 
@@ -135,6 +156,11 @@ FA_INLINE void append_row(const Append& a, const AppendSide& side, const Rotary&
                   rotary.apply(side.fresh, from, c, position));
     }
     return;
+  }
+  if (cache.type == Type::kMla656) {
+    const auto value = [&](int c) { return rotary.apply(side.fresh, from, c, position); };
+    return write_mla656({static_cast<uint8_t*>(cache.data) + to, cache.channel_stride}, value,
+                        team);
   }
 
   float own_scale = 0;

@@ -38,6 +38,19 @@ struct BlockScales {
   }
 };
 
+// The only keys that each query sees.
+struct Indices {
+  bool is_set;
+  int size;      // of each query's list
+  Rows entries;  // int32, indexed as q is, with one head and the entries as channels
+
+  FA_INLINE explicit operator bool() const { return is_set; }
+
+  FA_INLINE int at(int b, int token, int i) const {
+    return entries.row<const int32_t>(b, token, 0)[i * entries.channel_stride];
+  }
+};
+
 // Back ends get no call without a query row: batch, q_tokens and q_heads are positive.
 struct Attention {
   Rows q, k, v, out;
@@ -85,6 +98,13 @@ struct Attention {
   Rows product_offsets;
 
   KeptBlocks kept;
+
+  // Whether v and v_quantisation are k's own, of whose channels the first value_size count.
+  bool values_from_keys;
+  // Only with values_from_keys. If it is there, it has q's channels from value_size on.
+  Rows q_rotary;
+  // Not with a band, ALiBi, bias, mask, blocks, dropout, probs or an 8-bit q.
+  Indices indices;
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.

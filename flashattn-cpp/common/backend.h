@@ -55,7 +55,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 5;
+inline constexpr int32_t kBackendVersion = 6;
 
 struct Backend {
   int32_t version = kBackendVersion;

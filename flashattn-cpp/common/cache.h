@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/divisor.h"
-#include "common/quantised.h"
+#include "common/latent.h"
 #include "common/views.h"
 
 namespace flashattn {
@@ -56,6 +56,7 @@ FA_INLINE float load_cached(const Rows& t, const Quantisation& quantisation, Slo
   const int64_t row = t.offset(slot.page, slot.token, head);
   if (!is_quantised(t.type)) return load_float(t.data, t.type, row + channel * t.channel_stride);
   const auto* bytes = static_cast<const uint8_t*>(t.data) + row;
+  if (t.type == Type::kMla656) return Mla656::load({bytes, t.channel_stride}, channel);
   const uint32_t code = t.type == Type::kUint4x2
                             ? (bytes[channel / 2 * t.channel_stride] >> (channel % 2 * 4)) & 15U
                             : bytes[channel * t.channel_stride];

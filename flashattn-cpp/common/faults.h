@@ -17,6 +17,7 @@ enum class Fault : int32_t {
   kLengths,
   kBlockLists,
   kOldKLen,
+  kIndices,
   kCount
 };
 

@@ -16,7 +16,8 @@ enum class Type : int32_t {
   kUint8,
   kUint4x2,
   kE4m3,
-  kE5m2
+  kE5m2,
+  kMla656
 };
 
 inline constexpr float kInfinity = __builtin_huge_valf();
@@ -35,8 +36,8 @@ FA_INLINE constexpr int bytes_of(Type type) {
 FA_INLINE constexpr int channels_per_element(Type type) { return type == Type::kUint4x2 ? 2 : 1; }
 
 inline const char* name_of(Type type) {
-  static constexpr const char* kNames[] = {"fp32", "fp16",  "bf16",    "int32", "bool",
-                                           "int8", "uint8", "uint4x2", "e4m3",  "e5m2"};
+  static constexpr const char* kNames[] = {"fp32",  "fp16",    "bf16", "int32", "bool",  "int8",
+                                           "uint8", "uint4x2", "e4m3", "e5m2",  "mla656"};
   return kNames[static_cast<int>(type)];
 }
 

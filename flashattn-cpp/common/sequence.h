@@ -114,13 +114,9 @@ FA_INLINE Sequence read_sequence(const Attention& a, int b) {
           static_cast<uint32_t>(clamped<int64_t>(diagonal + q_len, 0, UINT32_MAX))};
 }
 
-// Checks the pages of the keys that sequence b's queries see, and raises a fault for a bad one; the
-// sequence then has to be taken as without_keys. Callers may share the work out by `first` and
-// `step`.
-FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, int first = 0,
-                           int step = 1) {
-  if (!a.pages || sequence.q_len == 0) return true;
-  const Range keys = sequence.keys_of_any({0, sequence.q_len});
+// Checks the pages of some keys of sequence b, and raises a fault for a bad one. Callers may share
+// the work out by `first` and `step`.
+FA_INLINE bool check_pages(const Attention& a, int b, Range keys, int first, int step) {
   const int end = keys.size() > 0 ? ceil_div(keys.end, a.pages.size) : 0;
   bool valid = true;
   for (int i = keys.begin / a.pages.size + first; i < end; i += step) {
@@ -128,6 +124,13 @@ FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, 
   }
   if (!valid) a.faults->raise(Fault::kPageTable, b);
   return valid;
+}
+
+// Likewise for the keys that its queries see. After a bad page it has to be taken as without_keys.
+FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, int first = 0,
+                           int step = 1) {
+  if (!a.pages || sequence.q_len == 0) return true;
+  return check_pages(a, b, sequence.keys_of_any({0, sequence.q_len}), first, step);
 }
 
 FA_INLINE Sequence without_keys(const Sequence& s) {

@@ -1,4 +1,4 @@
-// How decoding shares out its work. A tile is up to 16 query rows that read the same key head: some
+// How decoding shares out its work. A tile is a few query rows that read the same key head: some
 // tokens of a sequence, each with the heads of the group. A worker has a column, which fixes the
 // heads, and a slot, which decides the tiles and the keys.
 #pragma once
@@ -7,8 +7,6 @@
 #include "common/sequence.h"
 
 namespace flashattn {
-
-inline constexpr int kDecodeRows = 16;
 
 // The rows of one tile in one column. Those that exist come first.
 struct TileRows {
@@ -46,11 +44,16 @@ struct Split {
   Range query_counts;  // sequences with other numbers of queries are left to another launch
   int slots;
   int group;
-  Divisor head_parts;  // the columns of one key head: more than one if its group has over 16 heads
+  Divisor head_parts;  // the columns of one key head: several if its group does not fit one worker
   Divisor columns;
   Divisor tile_tokens;
   Divisor tile_heads;
   Divisor step_keys;
+  // Fewer than tile_tokens if a tile's tokens are shared among columns too. There is then one key
+  // head.
+  int column_tokens;
+  // A slot takes up to this many steps more than its share, if it then cuts no tile.
+  int slack_steps;
 
   FA_INLINE int key_head(int column) const { return column / head_parts; }
 
@@ -59,11 +62,20 @@ struct Split {
   }
 
   FA_INLINE TileRows rows(int b, const Sequence& s, int tile, int column) const {
-    const int skipped = column % head_parts * kDecodeRows;
-    const int heads = lesser(group - skipped, kDecodeRows);
+    const int skipped = column % head_parts * tile_heads;
+    const int heads = lesser<int>(group - skipped, tile_heads);
     const Range tokens = queries(s, tile);
     return {b, s.q_start + tokens.begin, key_head(column) * group + skipped, tile_heads,
             tokens.size() * heads};
+  }
+
+  // Likewise where column_tokens may be fewer than tile_tokens. There may be no rows.
+  FA_INLINE TileRows own_rows(int b, const Sequence& s, int tile, int column) const {
+    const int skipped = column % head_parts * tile_heads;
+    const Range tokens = queries(s, tile);
+    const int first = lesser(tokens.begin + column / head_parts * column_tokens, tokens.end);
+    return {b, s.q_start + first, skipped, tile_heads,
+            lesser(tokens.end - first, column_tokens) * lesser<int>(group - skipped, tile_heads)};
   }
 
   FA_INLINE Cost cost(const Sequence& s) const {

@@ -19,6 +19,12 @@ struct Rows {
   FA_INLINE int64_t offset(int64_t batch, int64_t token, int64_t head) const {
     return batch * batch_stride + token * token_stride + head * head_stride;
   }
+
+  // The row's first channel.
+  template <class Element>
+  FA_INLINE Element* row(int64_t batch, int64_t token, int64_t head) const {
+    return static_cast<Element*>(data) + offset(batch, token, head);
+  }
 };
 
 // An optional vector in device memory.

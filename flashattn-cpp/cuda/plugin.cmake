@@ -42,7 +42,7 @@ endfunction()
 function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
   set(shared append.cu backward/plan.cu backward/prepare.cu block_map.cu copy.cu
-    decode/decode.cu decode/merge.cu
+    decode/decode.cu decode/merge.cu decode/split_call.cu
     general/backward.cu general/forward.cu general/probs.cu precision.cu quantize/quantize.cu
     regroup/backward.cu regroup/forward.cu regroup/pairs.cu
     routing.cu runtime.cu schedule.cu selection/rows.cu selection/select.cu

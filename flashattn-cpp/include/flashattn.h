@@ -131,7 +131,11 @@ FLASHATTN_API int32_t flashattn_check_memory(flashattn_stream* stream, const voi
 /** Kinds of number, numbered as in DLPack. With `type_bits` they give fp32, fp16, bf16, int32, bool
  * (a byte, true unless 0) and the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is
  * FLASHATTN_TYPE_UINT with 4 bits. Its element is a byte that holds two channels, the even one in
- * the low bits. */
+ * the low bits.
+ *
+ * FLASHATTN_TYPE_MLA656, with 8 bits, is not DLPack's. It is for a latent cache whose last axis has
+ * 656 bytes that stand for 576 channels: 512 in e4m3, an fp32 scale for each 128 of those, and the
+ * last 64 in bf16. */
 enum {
   FLASHATTN_TYPE_INT = 0,
   FLASHATTN_TYPE_UINT = 1,
@@ -139,7 +143,8 @@ enum {
   FLASHATTN_TYPE_BFLOAT = 4,
   FLASHATTN_TYPE_BOOL = 6,
   FLASHATTN_TYPE_E4M3 = 10,
-  FLASHATTN_TYPE_E5M2 = 12
+  FLASHATTN_TYPE_E5M2 = 12,
+  FLASHATTN_TYPE_MLA656 = 256
 };
 
 enum { FLASHATTN_MAX_RANK = 8 };
@@ -209,7 +214,8 @@ enum {
   FLASHATTN_SCALE_BLOCK = 8192,
   FLASHATTN_PRECISION = 16384,
   /** Covers `block_q` and `block_k`. */
-  FLASHATTN_BLOCKS = 32768
+  FLASHATTN_BLOCKS = 32768,
+  FLASHATTN_V_FROM_K = 65536
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -263,9 +269,14 @@ typedef struct flashattn_attention_args {
    * first. block_q is 1 or a multiple of 16, and block_k a multiple of 64. */
   int64_t block_q;
   int64_t block_k;
+  /** Latent attention: a key's value is its first v_from_k channels, and v, v_scale and v_zero are
+   * absent. */
+  int64_t v_from_k;
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   const flashattn_tensor* q;
+  /** Optional, with v_from_k: q then has only that many channels, and this has the rest. */
+  const flashattn_tensor* q_rotary;
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
    * type or a quantised one. */
   const flashattn_tensor* k;
@@ -303,6 +314,11 @@ typedef struct flashattn_attention_args {
   /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
    * ascending order, and then -1. */
   const flashattn_tensor* block_lists;
+  /** Optional int32 [B, Sq, n] or [tokens, n]: the only keys that a query sees, in any order. They
+   * are distinct keys of its own sequence, as page * page size + offset if k is paged, and
+   * otherwise counted from the sequence's first. Negative entries are skipped. Nothing that depends
+   * on a key's position may be set. */
+  const flashattn_tensor* indices;
 
   /** Output with q's type and shape, but Dv last. */
   const flashattn_tensor* out;
@@ -376,6 +392,8 @@ typedef struct flashattn_append_args {
   const flashattn_tensor* v_new;
   /** Optional, as k_new but with Hq heads. It is rotated in place. */
   const flashattn_tensor* q;
+  /** Or only q's channels from rotary_start on. */
+  const flashattn_tensor* q_rotary;
   /** Optional int32 [B + 1]: where each sequence starts in ragged new tokens. */
   const flashattn_tensor* cu_q;
   /** Optional fp32 [positions, R / 2], both or neither, with one of FLASHATTN_ROTARY_*. */

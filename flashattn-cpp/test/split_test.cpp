@@ -7,19 +7,23 @@
 namespace flashattn::test {
 namespace {
 
+constexpr int kRows = 16;
+
 Split random_split(Random& random, int k_heads) {
   const int group = random.between(1, 40);
-  const int head_parts = ceil_div(group, kDecodeRows);
-  const int tile_heads = lesser(group, kDecodeRows);
+  const int head_parts = ceil_div(group, kRows);
+  const int tile_heads = lesser(group, kRows);
   return {Split::kEven,
           {1, kMaxTokens},
           1,
           group,
           head_parts,
           k_heads * head_parts,
-          kDecodeRows / tile_heads,
+          kRows / tile_heads,
           tile_heads,
-          16 << random.between(0, 2)};
+          16 << random.between(0, 2),
+          kRows / tile_heads,
+          0};
 }
 
 void tiles_and_columns_hold_each_row_once(Random& random) {
@@ -31,7 +35,7 @@ void tiles_and_columns_hold_each_row_once(Random& random) {
   for (int tile = 0; tile < split.cost(s).tiles; ++tile) {
     for (int column = 0; column < split.columns; ++column) {
       const TileRows rows = split.rows(0, s, tile, column);
-      FA_CHECK(0 < rows.count && rows.count <= kDecodeRows);
+      FA_CHECK(0 < rows.count && rows.count <= kRows);
       for (int row = 0; row < rows.count; ++row) {
         FA_CHECK(split.queries(s, tile).contains(rows.token(row) - s.q_start));
         FA_CHECK(rows.head(row) / split.group == split.key_head(column));

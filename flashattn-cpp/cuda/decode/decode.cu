@@ -4,18 +4,14 @@
 namespace flashattn::cuda {
 namespace {
 
-constexpr int kMostWorkers = 1 << 26;  // so that the rows of their partial results fit an int
-
-using Launcher = void (*)(const Queue&, const DecodeParams&);
-
 template <Type kCache>
-Launcher launcher_of_size(int head_size) {
+DecodeLauncher launcher_of_size(int head_size) {
   if (head_size == 64) return launch_decode<DecodeConfig<kCache, 64>>;
   if (head_size == 128) return launch_decode<DecodeConfig<kCache, 128>>;
   return launch_decode<DecodeConfig<kCache, 256>>;
 }
 
-Launcher launcher(DecodeShape shape) {
+DecodeLauncher launcher(DecodeShape shape) {
   switch (shape.cache) {
     case Type::kBf16:
       return launcher_of_size<Type::kBf16>(shape.head_size);
@@ -66,82 +62,17 @@ Residency choose_residency(const Queue& queue, DecodeShape shape) {
   return best;
 }
 
-// One launch of the kernel, and of the merge if tiles may be cut.
-class Pass {
- public:
-  Pass(const Queue& queue, const Attention& a, Split::Mode mode, Range query_counts)
-      : shape_(choose_shape(a)) {
-    const Residency residency = choose_residency(queue, shape_);
-    params_.a = a;
-    params_.k_by_token = scaled_by_token(a, a.k_quantisation.scales);
-    params_.v_by_token = scaled_by_token(a, a.v_quantisation.scales);
-    params_.block_warps = residency.block_warps;
-    const int group = tile_group(a);
-    const int head_parts = ceil_div(group, kDecodeRows);
-    const int columns = a.q_heads / group * head_parts;
-    const int resident = queue.multiprocessors * residency.warps;
-    const int fixed_parts = Split::fixed_parts(a.k_tokens);
-    const int64_t slots =
-        mode == Split::kFixed ? int64_t{a.batch} * fixed_parts : greater(resident / columns, 1);
-    FA_REQUIRE(slots * columns <= kMostWorkers,
-               "batch_invariant takes %d sequences of this shape at most; got %d",
-               kMostWorkers / columns / fixed_parts, a.batch);
-    params_.split = {mode,
-                     query_counts,
-                     static_cast<int>(slots),
-                     group,
-                     head_parts,
-                     columns,
-                     tile_tokens(a),
-                     lesser(group, kDecodeRows),
-                     shape_.step_keys()};
-    params_.partials.per_worker =
-        mode == Split::kEven ? 2 : mode == Split::kFixed && fixed_parts > 1;
-    params_.partials.rows = lesser(group, kDecodeRows) * lesser(tile_tokens(a), a.q_tokens);
-  }
-
-  uint64_t workspace_bytes() const {
-    if (partial_rows() == 0) return 0;
-    const uint64_t floats = partial_rows() * (params_.a.value_size + 1) + maxima();
-    return floats * sizeof(float) + workers() * sizeof(Share);
-  }
-
-  void run(const Queue& queue, Workspace workspace) {
-    require_workspace(workspace, workspace_bytes());
-    Partials& partials = params_.partials;
-    if (partial_rows() > 0) {
-      partials.outputs = static_cast<float*>(workspace.data);
-      partials.log2_sums = partials.outputs + partial_rows() * params_.a.value_size;
-      params_.partial_maxima = partials.log2_sums + partial_rows();
-      partials.shares = reinterpret_cast<Share*>(params_.partial_maxima + maxima());
-    }
-    launcher(shape_)(queue, params_);
-    if (partial_rows() > 0) launch_merge(queue, params_);
-  }
-
- private:
-  uint64_t workers() const { return int64_t{params_.split.slots} * params_.split.columns; }
-  uint64_t partial_rows() const {
-    return workers() * params_.partials.per_worker * params_.partials.rows;
-  }
-  uint64_t maxima() const { return params_.keeps_maxima() ? partial_rows() : 0; }
-
-  DecodeShape shape_;
-  DecodeParams params_{};
-};
-
-template <class Use>
-void for_each_pass(const Queue& queue, const Attention& a, int most_queries, const Use& use) {
-  const Range possible{a.cu_q ? 1 : a.q_tokens, lesser(a.q_tokens, most_queries) + 1};
-  const auto pass = [&](Split::Mode mode, Range counts) {
-    if (counts.size() > 0) use(Pass(queue, a, mode, counts));
-  };
-  if (a.batch_invariant) {
-    pass(Split::kFixed, {possible.begin, lesser(possible.end, tile_tokens(a) + 1)});
-    pass(Split::kWhole, {greater(possible.begin, tile_tokens(a) + 1), possible.end});
-  } else {
-    pass(Split::kEven, possible);
-  }
+Workers choose_workers(const Queue& queue, const Attention& a) {
+  const DecodeShape shape = choose_shape(a);
+  const Residency residency = choose_residency(queue, shape);
+  return {tile_group(a),
+          kDecodeRows,
+          tile_tokens(a),
+          1,
+          shape.step_keys(),
+          0,
+          queue.multiprocessors * residency.warps,
+          residency.block_warps};
 }
 
 const char* rows_obstacle(const Attention& a, const Rows& rows, const Quantisation& quantisation,
@@ -179,17 +110,16 @@ int most_decoded_queries(const Attention& a) {
 }
 
 void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan) {
-  uint64_t bytes = 0;
-  for_each_pass(queue, a, most_queries,
-                [&](Pass pass) { bytes = greater(bytes, pass.workspace_bytes()); });
+  const Workers workers = choose_workers(queue, a);
+  const uint64_t bytes = split_workspace(a, workers, most_queries);
   const DecodeShape shape = choose_shape(a);
-  const int shared_bytes = choose_residency(queue, shape).block_warps * shape.worker_bytes();
+  const int shared_bytes = workers.block_warps * shape.worker_bytes();
   add_kernel(plan, bytes, "mma.sync decode, %s cache, heads %d, %d KiB", name_of(a.k.type),
              shape.head_size, ceil_div(shared_bytes, 1024));
 }
 
 void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace) {
-  for_each_pass(queue, a, most_queries, [&](Pass pass) { pass.run(queue, workspace); });
+  run_split(queue, a, choose_workers(queue, a), most_queries, launcher(choose_shape(a)), workspace);
 }
 
 }  // namespace flashattn::cuda

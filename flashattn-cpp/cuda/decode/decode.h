@@ -2,51 +2,13 @@
 #pragma once
 
 #include "cuda/decode/config.h"
+#include "cuda/decode/split_call.h"
 #include "cuda/obstacle.h"
-#include "cuda/runtime.h"
 
 namespace flashattn::cuda {
 
-// A worker's note to the merge: the tile of which it did a part other than the first, if any.
-struct Share {
-  TileRows rows;
-  Parts parts;  // count is 0 if there is none
-};
-
-// The results of the parts of cut tiles. A worker can end one such tile and begin another.
-struct Partials {
-  Share* shares;     // one for each worker
-  float* outputs;    // [partial, row, value_size], normalised
-  float* log2_sums;  // [partial, row]
-  int per_worker;
-  int rows;
-};
-
-struct DecodeParams {
-  Split split;
-  Partials partials;
-  // Whether scales are read for each token. Otherwise they are read once for each channel.
-  bool k_by_token;
-  bool v_by_token;
-  int block_warps;
-  // What only options need comes last, where plain calls do not prefetch it.
-  Attention a;
-  float* partial_maxima;  // [partial, row]: the largest scores, if they are kept
-
-  // Whether the call needs more than scale, windows and sinks.
-  // The parts' log2 sums then count from their largest scores, to which a huge bias would round
-  // them.
-  FA_INLINE bool keeps_maxima() const {
-    return a.row_max.data != nullptr || a.bias.data != nullptr;
-  }
-
-  bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }
-};
-
 template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params);
-
-void launch_merge(const Queue& queue, const DecodeParams& params);
 
 // What decoding asks of the tensors, whatever the options.
 Obstacle cache_obstacle(const Attention& a);

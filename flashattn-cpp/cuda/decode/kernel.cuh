@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kDecodeWarps* kLanes, Config::kBlocksPerMultip
   if (slot >= split.slots) return;
 
   if (partials.shares != nullptr && lane_index() == 0) partials.shares[index].parts.count = 0;
-  Segments<kOptions> segments(a, split, slot, column);
+  Segments<kOptions ? Keys::kChunksAndBlocks : Keys::kBand> segments(a, split, slot, column);
   for (Segment s; segments.next(s);) {
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
     const int part = slot - s.parts.first_slot;

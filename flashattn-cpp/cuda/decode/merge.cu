@@ -8,7 +8,8 @@
 namespace flashattn::cuda {
 namespace {
 
-constexpr int kThreads = 128;  // one block stands for one worker
+constexpr int kThreads = 128;  // a block stands for a worker, or for a slice of a wide one
+constexpr int kResident = 8;   // blocks on a multiprocessor
 constexpr int kAtOnce = 5;     // reads in flight: a warp's are one from each multiprocessor
 
 FA_DEVICE int floor_log2(int x) { return 31 - __clz(x); }
@@ -69,22 +70,25 @@ FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, int count
 }
 
 template <bool kMaxima>
-__global__ void __launch_bounds__(kThreads, 8)
-    merge_kernel(const Divisor row_quads, const __grid_constant__ DecodeParams params) {
+__global__ void __launch_bounds__(kThreads, kResident)
+    merge_kernel(const Divisor row_quads, const int slices_log2,
+                 const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
   const Partials& partials = params.partials;
-  const int slot = static_cast<int>(blockIdx.x) / params.split.columns;
-  const int column = static_cast<int>(blockIdx.x) % params.split.columns;
+  const int worker = static_cast<int>(blockIdx.x) >> slices_log2;
+  const int slot = worker / params.split.columns;
+  const int column = worker % params.split.columns;
   prefetch_plain_parameters(params);
   await_predecessor();
-  const Share share = partials.shares[blockIdx.x];
+  const Share share = partials.shares[worker];
   const Parts parts = share.parts;
   if (parts.count == 0) return;
 
   // The block takes a range of quads of channels, and a team of lanes reads the parts of each.
   const int quads = share.rows.count * row_quads;
-  const int each = ((quads - 1) >> floor_log2(parts.count - 1)) + 1;
-  const int begin = (slot - parts.first_slot - 1) * each;
+  const int each = ((quads - 1) >> (floor_log2(parts.count - 1) + slices_log2)) + 1;
+  const int slice = static_cast<int>(blockIdx.x) - (worker << slices_log2);
+  const int begin = (((slot - parts.first_slot - 1) << slices_log2) + slice) * each;
   const int end = lesser(begin + each, quads);
   const int team_log2 = lesser(floor_log2((parts.count - 1) / kAtOnce) + 1, 5);
   const int team = 1 << team_log2;
@@ -132,12 +136,17 @@ __global__ void __launch_bounds__(kThreads, 8)
 }  // namespace
 
 void launch_merge(const Queue& queue, const DecodeParams& params) {
-  const Grid grid{params.split.slots * params.split.columns, kThreads};
   const Divisor row_quads(params.a.value_size / 4);
+  const int workers = params.split.slots * params.split.columns;
+  const int most_slices = lesser(kResident * queue.multiprocessors / workers,
+                                 params.partials.rows * row_quads / kThreads);
+  int slices_log2 = 0;
+  while (2 << slices_log2 <= most_slices) ++slices_log2;
+  const Grid grid{workers << slices_log2, kThreads};
   if (params.keeps_maxima()) {
-    launch<merge_kernel<true>>(queue, grid, row_quads, params);
+    launch<merge_kernel<true>>(queue, grid, row_quads, slices_log2, params);
   } else {
-    launch<merge_kernel<false>>(queue, grid, row_quads, params);
+    launch<merge_kernel<false>>(queue, grid, row_quads, slices_log2, params);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "cuda/decode/decode.h"
+#include "cuda/decode/split_call.h"
 #include "cuda/launch.cuh"
 #include "cuda/scores.cuh"
 

@@ -2,12 +2,16 @@
 // for itself, which is quicker than a kernel to do it first.
 #pragma once
 
+#include "common/indices.h"
 #include "common/split.h"
 #include "cuda/warp.cuh"
 
 namespace flashattn::cuda {
 
-template <bool kOptions>
+// What a kernel's calls may have, of the things that decide a sequence's keys.
+enum class Keys { kBand, kChunksAndBlocks, kChunksAndIndices };
+
+template <Keys kKeys>
 class Segments {
  public:
   FA_DEVICE Segments(const Attention& a, const Split& split, int slot, int column)
@@ -18,14 +22,18 @@ class Segments {
       const int strip = ceil_div(count, kLanes);
       const int first = batch_ + lane_index() * strip;
       int64_t own = 0;
+      int longest = 1;
 #pragma unroll 1
       for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
-        own += cost_of(b, read(b)).total();
+        const Cost cost = cost_of(b, read(b));
+        own += cost.total();
+        longest = greater(longest, cost.steps);
       }
       const int64_t through = before_ + running_sum(own);
       if (round == 0) {
         const int64_t total = __shfl_sync(kAllLanes, through, kLanes - 1);
         quota_ = greater<int64_t>(ceil_div<int64_t>(total, split.slots), Split::kLeastSteps);
+        if (split.slack_steps > 0) avoid_cuts(total, __reduce_max_sync(kAllLanes, longest));
         position_ = slot * quota_;
         end_ = lesser(position_ + quota_, total);
         if (position_ >= end_) return;
@@ -45,11 +53,18 @@ class Segments {
   FA_DEVICE int tile_steps() const { return tile_steps_; }
 
  private:
+  // Where the tiles seem to be equally long, a slot takes whole ones if that is hardly more.
+  FA_DEVICE void avoid_cuts(int64_t total, int longest) {
+    const auto whole = round_up<int64_t>(quota_, longest);
+    if (whole - quota_ <= split_.slack_steps && total % longest == 0) quota_ = whole;
+  }
+
   // With lists, all of a sequence's tiles are taken to keep as many blocks as its last. A mask
   // would take every worker too long to count.
   FA_DEVICE Cost cost_of(int b, const Sequence& s) const {
     Cost cost = split_.cost(s);
-    if (kOptions && a_.kept && a_.kept.are_lists() && cost.tiles > 0 && s.k_len > 0) {
+    if (kKeys == Keys::kChunksAndBlocks && a_.kept && a_.kept.are_lists() && cost.tiles > 0 &&
+        s.k_len > 0) {
       const KeptRow list = a_.kept.row(b, split_.rows(b, s, 0, column_).first_head, s.q_len - 1);
       const int blocks = ceil_div(s.k_len, a_.kept.keys);
       const int keys = lesser(list.entries_before(blocks), blocks) * a_.kept.keys;
@@ -60,8 +75,9 @@ class Segments {
 
   FA_DEVICE Sequence read(int b) const {
     Sequence sequence = read_sequence(a_, b);
-    if (!kOptions) sequence.chunk = 0;  // as it is, but this spares every use the code for chunks
-    return sequence;
+    // As it is, but this spares every use the code for chunks.
+    if (kKeys == Keys::kBand) sequence.chunk = 0;
+    return kKeys == Keys::kChunksAndIndices && a_.indices ? as_listed(a_, sequence) : sequence;
   }
 
   FA_DEVICE bool next_even(Segment& segment) {
