@@ -7,10 +7,10 @@ import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT4X2;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.Arrays;
 import java.util.List;

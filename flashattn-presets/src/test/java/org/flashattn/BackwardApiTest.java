@@ -3,8 +3,8 @@ package org.flashattn;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.ragged;
 
 import java.util.List;
 import org.junit.jupiter.api.Tag;

@@ -9,8 +9,8 @@ import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;

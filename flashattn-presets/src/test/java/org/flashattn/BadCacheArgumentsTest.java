@@ -7,8 +7,8 @@ import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT4X2;
 import static org.flashattn.DataType.UINT8;
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Problem.Side.paged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.paged;
 
 import java.util.List;
 import org.flashattn.CacheFormat.Per;

@@ -3,13 +3,12 @@ package org.flashattn;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.ragged;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.ragged;
 
 import java.util.List;
 import java.util.function.Function;
 import java.util.stream.IntStream;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 
 /**

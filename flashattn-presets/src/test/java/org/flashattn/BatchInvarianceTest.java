@@ -4,13 +4,12 @@ import static org.flashattn.DataType.E4M3;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.UINT4X2;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import org.flashattn.CacheFormat.Per;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 
 /** In the batch-invariant mode, a sequence has the same bits alone as among others. */

@@ -5,11 +5,11 @@ import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 import static org.flashattn.Table.FAR_ROWS;
 import static org.flashattn.Table.HOLES;
 import static org.flashattn.Table.NOISE;
@@ -81,9 +81,8 @@ class BiasAndMaskTest {
   @TestFactory
   Stream<DynamicTest> lengthsOnTheDevice() {
     for (String axes : List.of("bhqk", "1hqk", "b11k")) {
-      for (Problem.Side keys :
-          List.of(ragged(70, 5, 137, 0).withSpare(6), padded(30, 70, 5, 137, 0))) {
-        Problem.Side queries = ragged(131, 0, 9, 20).withSpare(4);
+      for (Side keys : List.of(ragged(70, 5, 137, 0).withSpare(6), padded(30, 70, 5, 137, 0))) {
+        Side queries = ragged(131, 0, 9, 20).withSpare(4);
         problems.addAll(
             Variants.some(
                 problems.size(),

@@ -5,11 +5,11 @@ import static org.flashattn.Blocks.lists;
 import static org.flashattn.Blocks.mask;
 import static org.flashattn.Blocks.shortLists;
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -2,15 +2,14 @@ package org.flashattn;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
-import static org.flashattn.Problem.Side.padded;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.padded;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Semaphore;
 import java.util.function.BiConsumer;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 

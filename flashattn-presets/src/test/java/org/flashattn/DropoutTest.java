@@ -5,10 +5,10 @@ import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -9,16 +9,15 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT8;
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.List;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
-import org.flashattn.Problem.Side;
 import org.flashattn.cuda.Cuda;
 import org.junit.jupiter.api.Tag;
 

@@ -108,7 +108,7 @@ final class FreshJvm {
 
   /** Checks the results of the SM80 back end, and prints its plans. */
   private static void runEachTunedKernel() {
-    Problem.Side pages = Problem.Side.paged(16, 300, 9);
+    Side pages = Side.paged(16, 300, 9);
     List<Problem> problems = new ArrayList<>();
     problems.addAll(
         Variants.backward(
@@ -117,7 +117,7 @@ final class FreshJvm {
     problems.addAll(
         Variants.tuned(Problem::scoreOptions, () -> Problem.decoding(2, pages).heads(8, 1)));
     for (int size : new int[] {128, 256}) {
-      Problem.Side tokens = Problem.Side.ragged(129, 0, 17, 300).withSpare(3);
+      Side tokens = Side.ragged(129, 0, 17, 300).withSpare(3);
       problems.add(new Problem(tokens, tokens).size(size - 8).left(100).heads(4, 1).backward());
       problems.add(Problem.dense(13, 70, 132).heads(11, 11).size(size).backward());
       problems.add(Problem.decoding(70, pages).size(size).bias(Table.NOISE.fp32(true)));

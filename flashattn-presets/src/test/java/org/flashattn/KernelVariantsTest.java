@@ -1,9 +1,9 @@
 package org.flashattn;
 
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.List;

@@ -109,7 +109,7 @@ class LifetimeTest {
 
   @OnEveryDevice
   void closingACacheAndItsScalesRightAfterALaunchChangesNothing(Target target) {
-    Problem problem = Problem.decoding(1, Problem.Side.paged(16, 3000, 17)).heads(8, 2);
+    Problem problem = Problem.decoding(1, Side.paged(16, 3000, 17)).heads(8, 2);
     Workload data = new Workload(problem.cache(DataType.UINT8, CacheFormat.Per.CHANNEL));
     try (DeviceStream stream = target.open()) {
       AttentionResult result;

@@ -3,8 +3,8 @@ package org.flashattn;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -4,13 +4,12 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
 
 import java.util.List;
 import org.flashattn.CacheFormat.Per;
-import org.flashattn.Problem.Side;
 
 /** Which kernel a call takes, and how much memory. */
 class PlanTest {

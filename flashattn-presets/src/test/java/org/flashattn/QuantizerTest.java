@@ -9,8 +9,8 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Expect.badState;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.ragged;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.Arrays;
@@ -18,7 +18,6 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.function.IntPredicate;
 import java.util.function.IntToDoubleFunction;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.Tag;
 
 /** The quantiser, against its definition. */

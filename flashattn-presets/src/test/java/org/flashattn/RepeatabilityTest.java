@@ -3,8 +3,8 @@ package org.flashattn;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;

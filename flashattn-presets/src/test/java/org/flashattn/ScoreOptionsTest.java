@@ -4,10 +4,10 @@ import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.UINT8;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.List;

@@ -1,19 +1,18 @@
 package org.flashattn;
 
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
 import static org.flashattn.Rule.moba;
 import static org.flashattn.Rule.shared;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.flashattn.Blocks.Heads;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.TestFactory;

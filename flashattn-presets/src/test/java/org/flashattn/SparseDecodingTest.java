@@ -5,9 +5,9 @@ import static org.bytedeco.cuda.global.cudart.cudaGraphExecDestroy;
 import static org.bytedeco.cuda.global.cudart.cudaGraphLaunch;
 import static org.flashattn.Graphs.capture;
 import static org.flashattn.Graphs.ok;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
 
 import java.util.Arrays;
 import java.util.List;
@@ -83,7 +83,7 @@ class SparseDecodingTest {
         step(paged(16, LENGTHS), 64).cache(DataType.UINT4X2, Per.TOKEN));
   }
 
-  private static Problem step(Problem.Side keys, int block) {
+  private static Problem step(Side keys, int block) {
     return decoding(1, keys).heads(8, 2).selecting(Rule.shared(block, 1).decoding());
   }
 

@@ -1,16 +1,15 @@
 package org.flashattn;
 
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Problem.Side.padded;
-import static org.flashattn.Problem.Side.paged;
-import static org.flashattn.Problem.Side.ragged;
 import static org.flashattn.Problem.decoding;
+import static org.flashattn.Side.padded;
+import static org.flashattn.Side.paged;
+import static org.flashattn.Side.ragged;
 
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
 import org.flashattn.CacheFormat.Per;
-import org.flashattn.Problem.Side;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.TestFactory;

@@ -2,8 +2,7 @@ package org.flashattn;
 
 import java.util.Arrays;
 import java.util.SplittableRandom;
-import org.flashattn.Problem.Form;
-import org.flashattn.Problem.Side;
+import org.flashattn.Side.Form;
 
 /**
  * The description of a bias or a mask: a [batch, heads, queries, keys] tensor.

@@ -4,7 +4,6 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
-import org.flashattn.Problem.Side;
 
 /** A problem's seeded inputs, packed and exact in its type. What no sequence owns is NaN. */
 final class Workload {
