@@ -17,6 +17,7 @@ struct Tensors {
       : k_new("k_new", args.k_new),
         v_new("v_new", args.v_new),
         q("q", args.q),
+        q_rotary("q_rotary", args.q_rotary),
         cu_q("cu_q", args.cu_q),
         cos("cos", args.cos),
         sin("sin", args.sin),
@@ -24,7 +25,10 @@ struct Tensors {
         new_k_len("new_k_len", args.new_k_len),
         cache(args, nullptr) {}
 
-  Tensor k_new, v_new, q, cu_q, cos, sin, positions, new_k_len;
+  // The queries, or their channels from rotary_start on.
+  const Tensor& queries() const { return q_rotary ? q_rotary : q; }
+
+  Tensor k_new, v_new, q, q_rotary, cu_q, cos, sin, positions, new_k_len;
   CacheTensors cache;
 };
 
@@ -37,7 +41,7 @@ void read_new_tokens(const Tensors& t, Device device, Append& a) {
   a.tokens = bounded(k, -3, "number of tokens", 0, kMaxTokens);
   a.k_heads = bounded(k, -2, "number of heads", 1, kMaxHeads);
   a.k.channels = bounded(k, -1, "head size", 1, kMaxHeadSize);
-  for (const Tensor* other : {&t.v_new, &t.q}) {
+  for (const Tensor* other : {&t.v_new, &t.q, &t.q_rotary}) {
     if (!*other) continue;
     other->require_on(device);
     other->require_type(k.type(), ", the type of k_new");
@@ -48,16 +52,24 @@ void read_new_tokens(const Tensors& t, Device device, Append& a) {
     t.v_new.require_shape(k.rank(), shape_ending_in(k, a.v.channels).data(),
                           "as k_new but for the head size");
   }
-  if (t.q) {
-    auto shape = shape_ending_in(k, a.k.channels);
-    const int heads = bounded(t.q, -2, "number of heads", 1, kMaxHeads);
-    shape[k.rank() - 2] = heads;
-    t.q.require_shape(k.rank(), shape.data(), "as k_new but for the number of heads");
-    a.q_heads = t.cos ? heads : 0;
-  }
   a.k.fresh = k.rows(!t.cu_q);
   a.v.fresh = t.v_new.rows(!t.cu_q);
-  a.q = t.q.rows(!t.cu_q);
+}
+
+// Comes after the rotation is read.
+void read_queries(const Tensors& t, Append& a) {
+  FA_REQUIRE(!t.q || !t.q_rotary, "q and q_rotary are both set; expected one of them at most");
+  const Tensor& q = t.queries();
+  if (!q) return;
+  a.q_first_channel = t.q_rotary ? a.rotary.start : 0;
+  auto shape = shape_ending_in(t.k_new, a.k.channels - a.q_first_channel);
+  const int heads = bounded(q, -2, "number of heads", 1, kMaxHeads);
+  shape[q.rank() - 2] = heads;
+  q.require_shape(q.rank(), shape.data(),
+                  t.q_rotary ? "as k_new from rotary_start on, but for the number of heads"
+                             : "as k_new but for the number of heads");
+  a.q_heads = t.cos ? heads : 0;
+  a.q = q.rows(!t.cu_q);
 }
 
 void read_cache(const Tensors& t, Device device, Append& a) {
@@ -94,6 +106,7 @@ void read_rotary(const Tensors& t, const Options& options, int64_t start, Device
     refuse_if(options.has(kRotaryOptions), "rotary");
     refuse_if(start != 0, "rotary_start");
     refuse_if(static_cast<bool>(t.positions), "positions");
+    refuse_if(static_cast<bool>(t.q_rotary), "q_rotary");
     return;
   }
   for (const Tensor* table : {&t.cos, &t.sin}) {
@@ -127,10 +140,13 @@ void read_rotary(const Tensors& t, const Options& options, int64_t start, Device
 void check_outputs(const Tensors& t, const Append& a) {
   const auto check = [&t](const Tensor& output) {
     if (!output) return;
-    output.require_writable(
-        {&t.k_new, &t.v_new, &t.q, &t.cu_q, &t.cos, &t.sin, &t.positions, &t.new_k_len});
+    output.require_writable({&t.k_new, &t.v_new, &t.q, &t.q_rotary, &t.cu_q, &t.cos, &t.sin,
+                             &t.positions, &t.new_k_len});
     t.cache.require_apart_from(output);
   };
+  FA_REQUIRE(!a.dynamic_scales || a.k.cache.type != Type::kMla656,
+             "dynamic_scales is set, but k has type mla656; expected it unset, as such tokens "
+             "always get scales of their own");
   bool computes_scales = false;
   for (const StoredTensors* side : {&t.cache.k, &t.cache.v}) {
     check(side->stored);
@@ -143,7 +159,7 @@ void check_outputs(const Tensors& t, const Append& a) {
   FA_REQUIRE(computes_scales == a.dynamic_scales,
              "dynamic_scales is set, but k has type %s; expected a quantised k or v",
              name_of(a.k.cache.type));
-  if (a.q_heads > 0) check(t.q);
+  if (a.q_heads > 0) check(t.queries());
   check(t.new_k_len);
 }
 
@@ -155,6 +171,7 @@ Append validate(const flashattn_stream& stream, const flashattn_append_args& arg
   read_new_tokens(t, stream.device, a);
   read_cache(t, stream.device, a);
   read_rotary(t, options, args.rotary_start, stream.device, a);
+  read_queries(t, a);
   check_outputs(t, a);
   a.faults = stream.queue.faults;
   return a;

@@ -2,6 +2,7 @@
 
 #include "core/attention_inputs.h"
 #include "core/copy.h"
+#include "core/latent.h"
 
 namespace flashattn {
 namespace {
@@ -24,6 +25,7 @@ void read_outputs(const flashattn_attention_args& args, const AttentionInputs& i
     a.row_sum = in.read_like_lse(row_sum, device);
   }
   if (probs) {
+    refuse_with_indices(static_cast<bool>(in.indices), "probs");
     FA_REQUIRE(lse, "lse is missing; expected it with probs");
     probs.require_type(in.result_type(), in.result_type_source());
     a.probs = in.read_by_score(probs, false, device, a);

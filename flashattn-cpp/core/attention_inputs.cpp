@@ -6,21 +6,25 @@
 
 #include "core/blocks.h"
 #include "core/eight_bit.h"
+#include "core/latent.h"
 
 namespace flashattn {
 namespace {
 
-constexpr uint64_t kKnownOptions =
-    FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL | FLASHATTN_WINDOW_LEFT |
-    FLASHATTN_WINDOW_RIGHT | FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
-    FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION | FLASHATTN_BLOCKS;
+constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL |
+                                   FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
+                                   FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
+                                   FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION |
+                                   FLASHATTN_BLOCKS | FLASHATTN_V_FROM_K;
 
-void check_types(const AttentionInputs& in) {
+void check_types(const AttentionInputs& in, const Options& options) {
+  check_latent_tensors(in, options);
   in.q.require_present();
   if (!is_floating(in.q.type())) return check_eight_bit_types(in);
   FA_REQUIRE(!in.q_scale, "q_scale is set, but q has type %s; expected it only with an 8-bit q",
              name_of(in.q.type()));
   for (const Tensor* t : {&in.cache.k.stored, &in.cache.v.stored}) {
+    if (t == &in.cache.v.stored && options.has(FLASHATTN_V_FROM_K)) continue;
     t->require_present();
     if (!is_quantised(t->type()))
       t->require_type(in.q.type(), ", the type of q, or a quantised one");
@@ -28,7 +32,6 @@ void check_types(const AttentionInputs& in) {
 }
 
 void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
-  check_types(in);
   in.q.require_on(device);
   a.batch = count_sequences(in.q, in.cu_q, device);
   a.q_tokens = bounded(in.q, -3, "number of tokens", 0, kMaxTokens);
@@ -40,7 +43,11 @@ void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
   const Cache cache = tensors.read(device, a.batch, in.cu_q ? "cu_q" : "q");
   FA_REQUIRE(a.q_heads % cache.heads == 0, "q has %d heads; expected a multiple of k's %d heads",
              a.q_heads, cache.heads);
-  in.cache.k.require_channels(a.head_size, "with q's head size");
+  if (in.q_rotary) {
+    a.head_size = cache.k.channels;
+  } else {
+    in.cache.k.require_channels(a.head_size, "with q's head size");
+  }
   for (const Tensor* t : {&in.alibi, &in.sinks}) {
     check_vector(*t, device, Type::kFp32, a.q_heads, "a number for each head of q");
   }
@@ -116,6 +123,7 @@ void read_options(const flashattn_attention_args& args, const Options& options, 
   }
   a.dropout = options.has(FLASHATTN_DROPOUT) ? read_dropout(args) : Dropout{0, 0, 0, 1};
   if (options.has(FLASHATTN_PRECISION)) a.precision = read_precision(args.precision, a.q.type);
+  if (a.values_from_keys || a.indices) a.precision = Precision::kExact;
 }
 
 }  // namespace
@@ -123,9 +131,12 @@ void read_options(const flashattn_attention_args& args, const Options& options, 
 Attention AttentionInputs::read(const flashattn_stream& stream,
                                 const flashattn_attention_args& args) const {
   Attention a{};
-  read_tokens(*this, stream.device, a);
-  read_bias_and_mask(*this, stream.device, a);
   const Options options("attention", args.options, kKnownOptions);
+  check_types(*this, options);
+  read_tokens(*this, stream.device, a);
+  if (options.has(FLASHATTN_V_FROM_K)) read_latent(*this, args.v_from_k, stream.device, a);
+  read_indices(*this, options, stream.device, a);
+  read_bias_and_mask(*this, stream.device, a);
   read_options(args, options, a);
   read_kept_blocks(*this, args, options, stream.device, a);
   const int block = read_scale_block(options, args.scale_block);
@@ -138,6 +149,13 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   }
   a.faults = stream.queue.faults;
   return a;
+}
+
+void AttentionInputs::refuse_latent_tensors(const char* operation) const {
+  for (const Tensor* t : {&q_rotary, &indices}) {
+    FA_REQUIRE(!*t, "%s is set; expected none for %s", t->name(), operation);
+  }
+  refuse_mla656(cache.k.stored, operation);
 }
 
 Type AttentionInputs::result_type() const {
@@ -153,7 +171,9 @@ const char* AttentionInputs::result_type_source() const {
 
 Rows AttentionInputs::read_like_out(const Tensor& t, Device device, const Attention& a) const {
   t.require_type(result_type(), result_type_source());
-  t.require_shape(q.rank(), shape_ending_in(q, a.value_size).data(), "as q but with v's head size");
+  t.require_shape(
+      q.rank(), shape_ending_in(q, a.value_size).data(),
+      a.values_from_keys ? "as q but with v_from_k channels" : "as q but with v's head size");
   t.require_on(device);
   return t.rows(!cu_q);
 }
@@ -192,8 +212,8 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
-  output.require_writable(
-      {&q, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask, &block_mask, &block_lists});
+  output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask,
+                           &block_mask, &block_lists, &indices});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

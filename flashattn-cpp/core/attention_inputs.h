@@ -9,6 +9,7 @@ namespace flashattn {
 struct AttentionInputs {
   explicit AttentionInputs(const flashattn_attention_args& args)
       : q("q", args.q),
+        q_rotary("q_rotary", args.q_rotary),
         q_scale("q_scale", args.q_scale),
         cu_q("cu_q", args.cu_q),
         alibi("alibi", args.alibi),
@@ -17,12 +18,16 @@ struct AttentionInputs {
         mask("mask", args.mask),
         block_mask("block_mask", args.block_mask),
         block_lists("block_lists", args.block_lists),
+        indices("indices", args.indices),
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
   // The type of out, probs and bias, and what a message says of it.
   Type result_type() const;
   const char* result_type_source() const;
+
+  // For an operation that takes none of q_rotary, indices and a k of type mla656.
+  void refuse_latent_tensors(const char* operation) const;
 
   // The call without its outputs. It comes before the functions below.
   Attention read(const flashattn_stream& stream, const flashattn_attention_args& args) const;
@@ -36,7 +41,7 @@ struct AttentionInputs {
   // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
-  Tensor q, q_scale, cu_q, alibi, sinks, bias, mask, block_mask, block_lists;
+  Tensor q, q_rotary, q_scale, cu_q, alibi, sinks, bias, mask, block_mask, block_lists, indices;
   CacheTensors cache;
 
  private:

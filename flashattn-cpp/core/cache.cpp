@@ -13,6 +13,9 @@ Rows read_factors(const Tensor& t, const Tensor& stored, Device device) {
   FA_REQUIRE(is_quantised(stored.type()),
              "%s is set, but %s has type %s; expected it only with a quantised type", t.name(),
              stored.name(), name_of(stored.type()));
+  FA_REQUIRE(stored.type() != Type::kMla656,
+             "%s is set, but %s has type mla656; expected none, as its tokens hold their scales",
+             t.name(), stored.name());
   t.require_on(device);
   t.require_type(Type::kFp32);
   const auto full = shape_ending_in(stored, stored.size(-1) * channels_per_element(stored.type()));
@@ -24,6 +27,17 @@ Rows read_factors(const Tensor& t, const Tensor& stored, Device device) {
   return t.rows(stored.rank() == 4);
 }
 
+int count_channels(const Tensor& t) {
+  if (t.type() == Type::kMla656) {
+    t.require_shape(t.rank(), shape_ending_in(t, Mla656::kBytes).data(),
+                    "with the bytes of an mla656 token");
+    return Mla656::kChannels;
+  }
+  const int packed = channels_per_element(t.type());
+  return packed *
+         bounded(t, -1, packed == 1 ? "head size" : "head size in bytes", 1, kMaxHeadSize / packed);
+}
+
 Cache::Side read_side(const StoredTensors& side, Device device) {
   const Tensor& t = side.stored;
   Cache::Side result{};
@@ -32,9 +46,7 @@ Cache::Side read_side(const StoredTensors& side, Device device) {
     FA_REQUIRE(is_floating(t.type()) || is_quantised(t.type()),
                "%s has type %s; expected fp16, bf16, fp32 or a quantised type", t.name(),
                name_of(t.type()));
-    const int packed = channels_per_element(t.type());
-    result.channels = packed * bounded(t, -1, packed == 1 ? "head size" : "head size in bytes", 1,
-                                       kMaxHeadSize / packed);
+    result.channels = count_channels(t);
     result.rows = t.rows(t.rank() == 4);
   }
   result.quantisation = {read_factors(side.scale, t, device), read_factors(side.zero, t, device)};
@@ -82,7 +94,18 @@ void assign_cache(const Cache& cache, Attention& a) {
   a.value_size = cache.v.channels;
 }
 
+void refuse_mla656(const Tensor& t, const char* use) {
+  FA_REQUIRE(t.type() != Type::kMla656, "%s has type mla656; expected another type for %s",
+             t.name(), use);
+}
+
 void StoredTensors::require_channels(int channels, const char* why) const {
+  if (stored.type() == Type::kMla656) {
+    FA_REQUIRE(channels == Mla656::kChannels,
+               "%s has type mla656, and so %d channels; expected a head size of %d, %s",
+               stored.name(), Mla656::kChannels, channels, why);
+    return;
+  }
   const int packed = channels_per_element(stored.type());
   FA_REQUIRE(packed == 1 || stored.size(-1) * packed == channels,
              "%s has shape %s and two channels in each byte; expected a head size of %d, %s",
@@ -102,6 +125,9 @@ Cache CacheTensors::read(Device device, int batch, const char* batch_source) con
   cache.k_len = k_len.vector<const int32_t>();
   cache.heads = bounded(k.stored, -2, "number of heads", 1, kMaxHeads);
   if (v.stored) {
+    refuse_mla656(v.stored, "values");
+    FA_REQUIRE(k.stored.type() != Type::kMla656,
+               "v is set, but k has type mla656; expected none, as k holds the values too");
     v.stored.require_rank(k.stored.rank(), "that of k");
     v.stored.require_shape(k.stored.rank(), shape_ending_in(k.stored, v.stored.size(-1)).data(),
                            "as k but for the head size");

@@ -24,6 +24,9 @@ struct Cache {
 // Sets the keys' and the values' side of a call.
 void assign_cache(const Cache& cache, Attention& a);
 
+// `use` says what has no such form.
+void refuse_mla656(const Tensor& t, const char* use);
+
 // k or v, with its scales and zero points.
 struct StoredTensors {
   Tensor stored, scale, zero;

@@ -30,6 +30,7 @@ CacheTensors keys_of(const flashattn_summarize_args& args) {
 
 // A call without queries.
 Attention read_keys(const flashattn_stream& stream, const CacheTensors& in) {
+  refuse_mla656(in.k.stored, "summarize");
   const Cache cache = in.read(stream.device);
   Attention a{};
   assign_cache(cache, a);
@@ -112,6 +113,7 @@ Select validate(const flashattn_stream& stream, const flashattn_select_args& arg
   const flashattn_attention_args call = read_sized("attention", args.attention);
   const AttentionInputs in(call);
   in.q.require_floating();
+  in.refuse_latent_tensors("select");
   FA_REQUIRE((call.options & FLASHATTN_CAUSAL) != 0,
              "causal is not set; expected it for select, which chooses among earlier blocks");
   FA_REQUIRE(in.block_lists, "block_lists is missing; expected it for select to write");

@@ -36,6 +36,10 @@ std::string explain(Fault fault, int sequence) {
              ", whose results are unspecified; expected ascending blocks, and then only -1";
     case Fault::kOldKLen:
       return "old_k_len is out of range" + which + "; expected 0 up to k_len";
+    case Fault::kIndices:
+      return "indices has a bad entry" + which +
+             ", so that query saw no keys; expected a slot of k's pages, or without pages a key "
+             "below the sequence's length";
     default:
       return "k_len is out of range" + which + "; expected 0 up to the capacity of k";
   }
@@ -74,7 +78,7 @@ void report_faults(flashattn_stream& stream) {
     stream.queue.faults->sequence[kind] = 0;
     const auto fault = static_cast<Fault>(kind);
     message += (message.empty() ? "" : " ") + explain(fault, raised - 1) + ".";
-    left_out |= fault != Fault::kBlockLists;
+    left_out |= fault != Fault::kBlockLists && fault != Fault::kIndices;
   }
   if (!message.empty()) {
     fail(FLASHATTN_INVALID_DATA, "%s%s", message.c_str(),

@@ -22,9 +22,10 @@ Type type_of(const char* name, const flashattn_tensor& t) {
   if (t.type_code == FLASHATTN_TYPE_UINT && t.type_bits == 4) return Type::kUint4x2;
   if (t.type_code == FLASHATTN_TYPE_E4M3 && t.type_bits == 8) return Type::kE4m3;
   if (t.type_code == FLASHATTN_TYPE_E5M2 && t.type_bits == 8) return Type::kE5m2;
+  if (t.type_code == FLASHATTN_TYPE_MLA656 && t.type_bits == 8) return Type::kMla656;
   fail(FLASHATTN_INVALID_ARGUMENT,
        "%s has type code %d with %d bits; expected fp32, fp16, bf16, int32, bool, int8, uint8, "
-       "uint4x2, e4m3 or e5m2",
+       "uint4x2, e4m3, e5m2 or mla656",
        name, t.type_code, t.type_bits);
 }
 
