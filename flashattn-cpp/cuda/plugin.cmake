@@ -40,11 +40,12 @@ function(flashattn_instantiate list name header kernel)
 endfunction()
 
 function(flashattn_cuda_plugin target)
-  cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;LATENT_ROWS;SOURCES")
   set(shared append.cu backward/plan.cu backward/prepare.cu block_map.cu copy.cu
     decode/decode.cu decode/merge.cu decode/split_call.cu
-    general/backward.cu general/forward.cu general/probs.cu precision.cu quantize/quantize.cu
-    regroup/backward.cu regroup/forward.cu regroup/pairs.cu
+    general/backward.cu general/forward.cu general/listed.cu general/probs.cu
+    precision.cu quantize/quantize.cu
+    latent/latent.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
     routing.cu runtime.cu schedule.cu selection/rows.cu selection/select.cu
     selection/summarize.cu selection/tiles.cu selection/unite.cu
     softmax/division.cu softmax/general_matmul.cu softmax/merge.cu softmax/rows.cu)
@@ -52,6 +53,10 @@ function(flashattn_cuda_plugin target)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode
       "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
+  endforeach()
+  foreach(rows 16 32 ${PLUGIN_LATENT_ROWS})
+    flashattn_instantiate(shared rows_${rows} cuda/latent/kernel.cuh Latent "Type::kBf16, ${rows}"
+      "Type::kFp16, ${rows}" "Type::kE4m3, ${rows}" "Type::kMla656, ${rows}")
   endforeach()
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
   add_library(${target} SHARED ${shared} ${PLUGIN_SOURCES})

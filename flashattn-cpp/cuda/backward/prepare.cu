@@ -97,10 +97,6 @@ FA_DEVICE float row_product(const Backward& call, const Rows& d_out, int b, int 
   return sum;
 }
 
-FA_DEVICE float row_value(const Rows& t, int b, int token, int head) {
-  return t.data != nullptr ? static_cast<const float*>(t.data)[t.offset(b, token, head)] : 0.0F;
-}
-
 // A block of threads prepares a unit.
 template <bool kAligned>
 __global__ void __launch_bounds__(kThreads, 6)
@@ -136,8 +132,9 @@ __global__ void __launch_bounds__(kThreads, 6)
     const int query = block * blocks.size + row;
     const int token = sequence.q_start + query;
     const bool exists = query < sequence.q_len;
-    const float lse = exists ? row_value(a.lse, b, token, head) : -kInfinity;
-    const float d_lse = exists ? row_value(call.d_lse, b, token, head) : 0.0F;
+    const float lse = exists ? *a.lse.row<float>(b, token, head) : -kInfinity;
+    const float d_lse =
+        exists && call.d_lse.data != nullptr ? *call.d_lse.row<float>(b, token, head) : 0.0F;
     const float product =
         sum_across<kRowLanes>(exists ? row_product<kAligned>(call, d_out, b, token, head) : 0.0F);
     if (lane == 0) {

@@ -54,7 +54,7 @@ class Patch {
           weights[r][c] = gradients[r][c] = 0;
           continue;
         }
-        const float p = x.probability(row_value(a.lse, batch_, sequence_.q_start + query, head_));
+        const float p = x.probability(*a.lse.row<float>(batch_, sequence_.q_start + query, head_));
         const float gain = scoring.drops(query, key) ? 0.0F : a.dropout.gain;
         weights[r][c] = p * gain;
         gradients[r][c] = p * x.slope * (gradients[r][c] * gain - delta(query));

@@ -1,7 +1,6 @@
 // The general forward kernel. A block takes a tile of queries of one head through the keys.
 #include "cuda/general.h"
-#include "cuda/general/panels.cuh"
-#include "cuda/general/scoring.cuh"
+#include "cuda/general/attending.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/obstacle.h"
 #include "cuda/schedule.h"
@@ -10,22 +9,8 @@ namespace flashattn::cuda {
 namespace general {
 namespace {
 
-// Like Tokens, for a cache of any kind.
-struct CachedTokens {
-  const Rows& tensor;
-  const Quantisation& quantisation;
-  const Slot* slots;
-  int count;
-  int head;
-  int channels;
-
-  FA_DEVICE float read(int token, int channel) const {
-    return load_cached(tensor, quantisation, slots[token], head, channel);
-  }
-};
-
-// Likewise with the scales of 8-bit attention, if any. `first` counts from the sequence's first
-// token.
+// Cached tokens with the scales of 8-bit attention, if any. `first` counts from the sequence's
+// first token.
 struct ScaledTokens : CachedTokens {
   const BlockScales& scales;
   int batch;
@@ -47,33 +32,8 @@ struct Queries {
   int channels;
 
   FA_DEVICE float read(int token, int channel) const {
-    return load_cached(a.q, {}, {batch, start + first + token}, head, channel) *
+    return load_query(a, batch, start + first + token, head, channel) *
            a.q_scales.at(batch, first + token, head);
-  }
-};
-
-// The softmax of one query so far.
-struct RunningRow {
-  float top = -kInfinity;
-  float sum = 0;
-
-  // Turns a lane's scores into weights, and returns the factor for what was summed before.
-  FA_DEVICE float absorb(float (&x)[kLaneSpan]) {
-    const float old_top = top;
-    for (int c = 0; c < kLaneSpan; ++c) top = fmaxf(top, x[c]);
-    top = max_across<kLanes>(top);
-    float added = 0;
-    for (int c = 0; c < kLaneSpan; ++c) added += x[c] = expf(x[c] - subtrahend(top));
-    const float factor = expf(old_top - subtrahend(top));
-    sum = sum * factor + sum_across<kLanes>(added);
-    return factor;
-  }
-
-  FA_DEVICE void store(const Attention& a, int b, int token, int head) const {
-    if (a.lse.data != nullptr) row_value(a.lse, b, token, head) = top + logf(sum);
-    if (a.row_max.data == nullptr) return;
-    row_value(a.row_max, b, token, head) = top;
-    row_value(a.row_sum, b, token, head) = sum;
   }
 };
 
@@ -88,11 +48,9 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   const Queries q{a,       id.batch,   sequence.q_start, queries.begin, queries.size(),
                   id.head, a.head_size};
   const Scoring scoring(a, sequence, id.batch, id.head);
-  RunningRow softmax[kOwnRows];
-  Share sums[kSpans] = {};
-  if (a.sinks && a.sinks[id.head] != -kInfinity) {
-    for (int r = 0; r < kOwnRows; ++r) softmax[r] = {a.sinks[id.head], 1};
-  }
+  RunningRows<kSpans> rows;
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, id.head);
 
   check_lists(a, sequence, id.batch, id.head, queries);
   for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
@@ -117,31 +75,23 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
         const int key = first_key + own_column(c);
         x[r][c] = visible.contains(key) ? scoring.score(query, key, x[r][c]).value : -kInfinity;
       }
-      const float factor = softmax[r].absorb(x[r]);
+      rows.weigh(r, x[r]);
 #pragma unroll
       for (int c = 0; c < kLaneSpan; ++c) {
         if (scoring.drops(query, first_key + own_column(c))) x[r][c] = 0;
-#pragma unroll
-        for (int span = 0; span < kSpans; ++span) sums[span][r][c] *= factor;
       }
     }
-    panels.add_weighted(sums, x,
-                        ScaledTokens{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
-                                     a.v_scales,
-                                     id.batch,
-                                     first_key});
+    rows.add(panels, x,
+             ScaledTokens{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
+                          a.v_scales,
+                          id.batch,
+                          first_key});
   }
 
   const Tokens out(a.out, id.batch, first_token, queries.size(), id.head, a.value_size);
 #pragma unroll
-  for (int r = 0; r < kOwnRows; ++r) {
-    const float sum = softmax[r].sum;
-    const float factor = a.dropout.gain / sum;
-    out.write(sums, r, [&](float x) { return sum == 0 ? 0.0F : x * factor; });
-    if (own_row(r) < queries.size() && own_column(0) == 0) {
-      softmax[r].store(a, id.batch, first_token + own_row(r), id.head);
-    }
-  }
+  for (int r = 0; r < kOwnRows; ++r)
+    rows.store(r, out, a, id.batch, first_token + own_row(r), id.head);
 }
 
 template <int kSpans>
@@ -168,12 +118,17 @@ SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
 
 void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   using namespace general;
+  if (a.indices) {
+    return add_kernel(plan, 0, "general GPU kernel for indices, %s, tile %dx%d", name_of(a.q.type),
+                      kRows, kSpan);
+  }
   add_kernel(plan, plan_schedule(queue, a).workspace_bytes(), "general GPU kernel, %s, tile %dx%d",
              name_of(a.q.type), kRows, kSpan);
 }
 
 void run_general(const Queue& queue, const Attention& a, Workspace workspace) {
   using namespace general;
+  if (a.indices) return run_listed(queue, a);
   const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
   const Grid grid{schedule.blocks, kThreads};
   if (a.value_size <= kFewSpans * kSpan) {

@@ -28,7 +28,9 @@ using Products = float[kWarpRows][kLanes + 8];
 
 // What a step multiplies. Rows that are not wanted are not read.
 struct Operands {
-  int64_t q_origin;
+  int batch;
+  int first_token;
+  int head;
   int queries;
   int key_head;
   Slot slot;    // of this lane's key
@@ -40,15 +42,18 @@ FA_DEVICE void multiply_scalars(const Attention& a, const Operands& at, Products
   float sums[kWarpRows] = {};
 #pragma unroll 1
   for (int channel = 0; channel < a.head_size; ++channel) {
+    const QueryPart part(a, channel);
+    const Rows& t = part.tensor;
     const float k = load_cached(a.k, a.k_quantisation, at.slot, at.key_head, channel);
-    const int64_t first = at.q_origin + channel * a.q.channel_stride;
+    const int64_t first = t.offset(at.batch, at.first_token, at.head) +
+                          (channel - part.channels.begin) * t.channel_stride;
 #pragma unroll
     for (int row = 0; row < kWarpRows; ++row) {
       if (row >= at.queries) break;
-      const int64_t index = first + row * a.q.token_stride;
-      const float q = is_quantised(a.q.type)
-                          ? from_code(a.q.type, static_cast<const uint8_t*>(a.q.data)[index])
-                          : load_float(a.q.data, a.q.type, index);
+      const int64_t index = first + row * t.token_stride;
+      const float q = is_quantised(t.type)
+                          ? from_code(t.type, static_cast<const uint8_t*>(t.data)[index])
+                          : load_float(t.data, t.type, index);
       sums[row] = fmaf(q, k, sums[row]);
     }
   }
@@ -56,41 +61,53 @@ FA_DEVICE void multiply_scalars(const Attention& a, const Operands& at, Products
   for (int row = 0; row < kWarpRows; ++row) products[row][lane_index()] = sums[row];
 }
 
+constexpr int kGroups = kLanes / 8;  // of a step's keys
+constexpr int64_t kAbsent = -1;      // in place of a row's offset
+
 // A dot product may take its channels in any order, so each lane reads 8 neighbouring ones.
 template <Type kType>
-FA_DEVICE void multiply_fragments(const Attention& a, const Operands& at, Products& products) {
-  constexpr int kGroups = kLanes / 8;
-  constexpr int64_t kAbsent = -1;
-  const int lane = lane_index();
+FA_DEVICE void add_part(const QueryPart& part, const Rows& k, const Operands& at,
+                        const int64_t (&keys)[kGroups], Fragment<kLanes>& sums) {
   int64_t queries[2];
-  int64_t keys[kGroups];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const int row = fragment_row(r);
-    queries[r] = row < at.queries ? at.q_origin + row * a.q.token_stride : kAbsent;
+    queries[r] =
+        row < at.queries ? part.tensor.offset(at.batch, at.first_token + row, at.head) : kAbsent;
   }
-  const int64_t own = at.wanted ? a.k.offset(at.slot.page, at.slot.token, at.key_head) : kAbsent;
-#pragma unroll
-  for (int g = 0; g < kGroups; ++g) keys[g] = __shfl_sync(kAllLanes, own, 8 * g + lane / 4);
-
-  Fragment<kLanes> sums{};
 #pragma unroll 1
-  for (int first = 0; first < a.head_size; first += 32) {
-    const auto read = [&, channel = first + lane % 4 * 8](const Rows& t, int64_t row) {
-      if (row == kAbsent || channel >= a.head_size) return uint4{};
-      return *reinterpret_cast<const uint4*>(static_cast<const uint16_t*>(t.data) + row + channel);
+  for (int first = 0; first < part.channels.size(); first += 32) {
+    const auto read = [&, channel = first + lane_index() % 4 * 8](const Rows& t, int64_t row,
+                                                                  int skipped) {
+      if (row == kAbsent || channel >= part.channels.size()) return uint4{};
+      return *reinterpret_cast<const uint4*>(static_cast<const uint16_t*>(t.data) + row +
+                                             (skipped + channel));
     };
-    const uint4 x = read(a.q, queries[0]);
-    const uint4 y = read(a.q, queries[1]);
+    const uint4 x = read(part.tensor, queries[0], 0);
+    const uint4 y = read(part.tensor, queries[1], 0);
     const PackedFragment<32> q{{x.x, y.x, x.y, y.y, x.z, y.z, x.w, y.w}};
-    uint4 k[kGroups];
+    uint4 pieces[kGroups];
 #pragma unroll
-    for (int g = 0; g < kGroups; ++g) k[g] = read(a.k, keys[g]);
+    for (int g = 0; g < kGroups; ++g) pieces[g] = read(k, keys[g], part.channels.begin);
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
-      mma<kType>(sums, g, q, 0, k[g].x, k[g].y);
-      mma<kType>(sums, g, q, 1, k[g].z, k[g].w);
+      mma<kType>(sums, g, q, 0, pieces[g].x, pieces[g].y);
+      mma<kType>(sums, g, q, 1, pieces[g].z, pieces[g].w);
     }
+  }
+}
+
+template <Type kType>
+FA_DEVICE void multiply_fragments(const Attention& a, const Operands& at, Products& products) {
+  const int lane = lane_index();
+  const int64_t own = at.wanted ? a.k.offset(at.slot.page, at.slot.token, at.key_head) : kAbsent;
+  int64_t keys[kGroups];
+#pragma unroll
+  for (int g = 0; g < kGroups; ++g) keys[g] = __shfl_sync(kAllLanes, own, 8 * g + lane / 4);
+  Fragment<kLanes> sums{};
+#pragma unroll 1
+  for (int channel = 0; channel < a.head_size; channel = QueryPart(a, channel).channels.end) {
+    add_part<kType>(QueryPart(a, channel), a.k, at, keys, sums);
   }
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -129,7 +146,7 @@ FA_DEVICE void write_part(const Attention& a, bool tensor_cores, int b, int head
   // Lane i keeps what belongs to row i.
   const bool has_row = lane < queries.size();
   const Range own_keys = has_row ? sequence.keys_of(queries.begin + lane) : Range{0, 0};
-  const float own_lse = has_row ? row_value(a.lse, b, first_token + lane, head) : 0.0F;
+  const float own_lse = has_row ? *a.lse.row<float>(b, first_token + lane, head) : 0.0F;
   const float own_scale = has_row ? a.q_scales.at(b, queries.begin + lane, head) : 0.0F;
 
   for (int first_key = columns.begin; first_key < columns.end; first_key += kLanes) {
@@ -139,8 +156,7 @@ FA_DEVICE void write_part(const Attention& a, bool tensor_cores, int b, int head
     if (__any_sync(kAllLanes, wanted)) {
       const Slot slot = wanted ? a.pages.slot(b, sequence.k_start + key) : Slot{};
       multiply(a, tensor_cores,
-               {a.q.offset(b, first_token, head), queries.size(), head / a.group(), slot, wanted},
-               products);
+               {b, first_token, head, queries.size(), head / a.group(), slot, wanted}, products);
     }
 #pragma unroll 1
     for (int row = 0; row < rows.size(); ++row) {
@@ -179,6 +195,10 @@ __global__ void __launch_bounds__(kWarps* kLanes, kBlocksPerMultiprocessor)
 }
 
 bool suits_tensor_cores(const Attention& a) {
+  if (a.q_rotary.data != nullptr &&
+      (a.value_size % 8 != 0 || alignment_obstacle(a.q_rotary) != nullptr)) {
+    return false;
+  }
   return bytes_of(a.q.type) == 2 && a.k.type == a.q.type && a.head_size % 8 == 0 &&
          alignment_obstacle(a.q) == nullptr && alignment_obstacle(a.k) == nullptr;
 }

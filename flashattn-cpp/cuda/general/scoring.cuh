@@ -6,9 +6,32 @@
 
 namespace flashattn::cuda::general {
 
+// The tensor that has one of the queries' channels, q or q_rotary, and all that it has.
+struct QueryPart {
+  const Rows& tensor;
+  Range channels;
+
+  FA_DEVICE QueryPart(const Attention& a, int channel)
+      : tensor(channel < end_of_q(a) ? a.q : a.q_rotary),
+        channels(channel < end_of_q(a) ? Range{0, end_of_q(a)} : Range{end_of_q(a), a.head_size}) {}
+
+ private:
+  FA_DEVICE static int end_of_q(const Attention& a) {
+    return a.q_rotary.data != nullptr ? a.value_size : a.head_size;
+  }
+};
+
 struct Score {
   float value = -kInfinity;
   float slope = 0;  // its derivative by the product of q and k
+
+  // After the scale and the softcap.
+  FA_DEVICE static Score of(const Attention& a, float product) {
+    const float x = product * a.scale;
+    if (a.softcap == 0) return {x, a.scale};
+    const float t = tanhf(x / a.softcap);
+    return {a.softcap * t, a.scale * fmaf(-t, t, 1)};
+  }
 
   FA_DEVICE bool hidden() const { return value == -kInfinity; }
 
@@ -35,11 +58,7 @@ class Scoring {
     const auto* mask = static_cast<const uint8_t*>(a_.mask.data);
     if (mask != nullptr && mask[index(a_.mask, query, key)] == 0) return {};
     if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
-    Score x{product * a_.scale, a_.scale};
-    if (a_.softcap > 0) {
-      const float t = tanhf(x.value / a_.softcap);
-      x = {a_.softcap * t, a_.scale * fmaf(-t, t, 1)};
-    }
+    Score x = Score::of(a_, product);
     if (a_.alibi) x.value -= a_.alibi[head_] * fabsf(static_cast<float>(diagonal_ + (query - key)));
     if (a_.bias.data != nullptr) {
       x.value += load_float(a_.bias.data, a_.bias.type, index(a_.bias, query, key));
@@ -84,11 +103,6 @@ FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, 
       if (!list.is_in_order(i)) a.faults->raise(Fault::kBlockLists, b);
     }
   }
-}
-
-// A query's number in lse, row_max or row_sum.
-FA_DEVICE float& row_value(const Rows& t, int b, int token, int head) {
-  return static_cast<float*>(t.data)[t.offset(b, token, head)];
 }
 
 }  // namespace flashattn::cuda::general

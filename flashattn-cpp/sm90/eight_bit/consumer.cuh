@@ -282,7 +282,7 @@ class EightBitConsumer {
     if (!keys_have_block_scales()) return factors;
     const BlockScales& scales = a_.k_scales;
     const int origin = cuda::scale_origin(a_, scales, job.sequence.k_start);
-    const float* first = address<float>(scales.factors, job.batch, 0, job.key_head);
+    const float* first = scales.factors.row<float>(job.batch, 0, job.key_head);
 #pragma unroll
     for (int i = 0; i < kBlockKeys / 64; ++i) {
       const int key = lesser(block * kBlockKeys + 64 * i, job.sequence.k_len - 1);

@@ -17,10 +17,10 @@ FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp
   const float sum = lifted_sum * (1 / kReferenceWeight);
   float top = softmax.reference[r];
   if (a.product_offsets.data != nullptr) {
-    top += params.scale_log2 * *address<float>(a.product_offsets, job.batch, token, job.head);
+    top += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
   }
   const cuda::WithSink total(a, job.head, top + __log2f(sum));
-  cuda::store_if(stores && a.lse.data != nullptr, address<float>(a.lse, job.batch, token, job.head),
+  cuda::store_if(stores && a.lse.data != nullptr, a.lse.row<float>(job.batch, token, job.head),
                  total.lse);
   if (a.row_max.data != nullptr) {
     cuda::store_statistics(stores, a, job.batch, token, job.head, top, sum);
@@ -31,7 +31,7 @@ FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp
 template <int kChannels>
 FA_DEVICE void scale_channels(const Attention& a, const Job& job, cuda::Fragment<kChannels>& out) {
   const Rows& scales = a.v_scales.factors;
-  const uint32_t* next = address<uint32_t>(scales, job.batch, 0, job.key_head) +
+  const uint32_t* next = scales.row<uint32_t>(job.batch, 0, job.key_head) +
                          cuda::lane_index() % 4 * 2 * scales.channel_stride;
 #pragma unroll
   for (int i = 0; i < out.kPerRow; ++i) {
@@ -86,7 +86,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
       store_tile(tile, params.out, Corner(a.out, job.batch, token, job.head));
   } else {
     const int group = cuda::lane_index();
-    uint16_t* target = address<uint16_t>(a.out, job.batch, token, job.head) + 8 * group;
+    uint16_t* target = a.out.row<uint16_t>(job.batch, token, job.head) + 8 * group;
 #pragma unroll 1
     for (int row = 0; row < rows; ++row, target += a.out.token_stride) {
       cuda::store_if(8 * group < a.value_size, target,

@@ -35,9 +35,4 @@ FA_DEVICE bool is_careful(const Attention& a, const Job& job) {
   return job.careful || a.row_max.data != nullptr;
 }
 
-template <class Element>
-FA_DEVICE Element* address(const Rows& t, int b, int token, int head) {
-  return static_cast<Element*>(t.data) + t.offset(b, token, head);
-}
-
 }  // namespace flashattn::sm90
