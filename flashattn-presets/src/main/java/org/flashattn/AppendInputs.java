@@ -36,20 +36,29 @@ public final class AppendInputs {
    * @param newKeys [B, S, Hk, D], or [tokens, Hk, D] with {@link #queryOffsets}; FP16, BF16 or FP32
    * @param newValues as newKeys, with Dv last
    * @param k [B, capacity, Hk, D], or [pages, page size, Hk, D] with {@link #pageTable}; of any
-   *     type but INT32
+   *     type but INT32, BOOL and MLA656
    * @param v as k, with Dv last
    * @param keyLengths [B]: how many tokens each sequence has before the append. It is left as it
    *     is, since a model's layers share it
    */
   public static AppendInputs of(
       Tensor newKeys, Tensor newValues, Tensor k, Tensor v, Tensor keyLengths) {
+    AppendInputs keys = latent(newKeys, k, keyLengths);
+    return keys.with(keys.slots.with(Slot.V_NEW, newValues).with(Slot.V, v));
+  }
+
+  /**
+   * {@return new tokens and a {@linkplain AttentionInputs#latent latent} cache, which has no
+   * values}
+   *
+   * @param newKeys as for {@link #of}
+   * @param k as for {@link #of}, or {@link DataType#MLA656}, whose scales the append computes from
+   *     new keys of 576 channels
+   * @param keyLengths as for {@link #of}
+   */
+  public static AppendInputs latent(Tensor newKeys, Tensor k, Tensor keyLengths) {
     return new AppendInputs(
-        Slots.EMPTY
-            .with(Slot.K_NEW, newKeys)
-            .with(Slot.V_NEW, newValues)
-            .with(Slot.K, k)
-            .with(Slot.V, v)
-            .with(Slot.K_LEN, keyLengths),
+        Slots.EMPTY.with(Slot.K_NEW, newKeys).with(Slot.K, k).with(Slot.K_LEN, keyLengths),
         /* dynamicScales= */ false,
         /* summaries= */ null,
         /* knownLengths= */ null);
@@ -63,6 +72,16 @@ public final class AppendInputs {
    */
   public AppendInputs queries(Tensor q) {
     return with(slots.with(Slot.Q, q));
+  }
+
+  /**
+   * {@return these inputs with only the last part of the {@link #queries}, in their place}
+   *
+   * @param qRotary the channels from {@link Rotary#start} on, as {@link
+   *     AttentionInputs#rotaryQueries} takes them
+   */
+  public AppendInputs rotaryQueries(Tensor qRotary) {
+    return with(slots.with(Slot.Q_ROTARY, qRotary));
   }
 
   /**
@@ -163,6 +182,7 @@ public final class AppendInputs {
         .k_new(slots.input(Slot.K_NEW, operands))
         .v_new(slots.input(Slot.V_NEW, operands))
         .q(slots.output(Slot.Q, operands))
+        .q_rotary(slots.output(Slot.Q_ROTARY, operands))
         .cu_q(slots.input(Slot.CU_Q, operands))
         .positions(slots.input(Slot.POSITIONS, operands))
         .k(slots.output(Slot.K, operands))

@@ -3,6 +3,7 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import org.flashattn.Slots.Slot;
+import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_attention_args;
 
 /**
@@ -15,10 +16,13 @@ import org.flashattn.peer.flashattn_attention_args;
  */
 public final class AttentionInputs {
   private final Slots slots;
+  // Counts only if there is no v.
+  private final int valuesFromKeys;
   private final Summaries summaries;
 
-  private AttentionInputs(Slots slots, Summaries summaries) {
+  private AttentionInputs(Slots slots, int valuesFromKeys, Summaries summaries) {
     this.slots = slots;
+    this.valuesFromKeys = valuesFromKeys;
     this.summaries = summaries;
   }
 
@@ -38,7 +42,30 @@ public final class AttentionInputs {
    * @param v as k, with Dv last
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
-    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), null);
+    return new AttentionInputs(
+        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), 0, null);
+  }
+
+  /**
+   * {@return queries, and keys whose first channels are also their values} This is the absorbed
+   * form of multi-head latent attention (MLA). It has no backward.
+   *
+   * @param q as for {@link #of}, but not 8-bit
+   * @param k as for {@link #of}, or {@link DataType#MLA656}
+   * @param valueSize Dv, from 1 to D; 512 for MLA656. Messages call it {@code v_from_k}
+   */
+  public static AttentionInputs latent(Tensor q, Tensor k, int valueSize) {
+    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k), valueSize, null);
+  }
+
+  /**
+   * {@return these {@link #latent} inputs with queries in two parts} q then has only the first Dv
+   * channels. The default scale follows the channels of both.
+   *
+   * @param qRotary the other D - Dv, with q's type and other axes, and any strides
+   */
+  public AttentionInputs rotaryQueries(Tensor qRotary) {
+    return with(Slot.Q_ROTARY, qRotary);
   }
 
   /**
@@ -104,7 +131,7 @@ public final class AttentionInputs {
    * @param quantization what the stored keys stand for
    */
   public AttentionInputs keyQuantization(Quantization quantization) {
-    return new AttentionInputs(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization), summaries);
+    return with(slots.with(Slot.K_SCALE, Slot.K_ZERO, quantization));
   }
 
   /**
@@ -113,7 +140,7 @@ public final class AttentionInputs {
    * @param quantization what the stored values stand for
    */
   public AttentionInputs valueQuantization(Quantization quantization) {
-    return new AttentionInputs(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization), summaries);
+    return with(slots.with(Slot.V_SCALE, Slot.V_ZERO, quantization));
   }
 
   /**
@@ -181,6 +208,21 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with a list, for each query, of the only keys that it sees} Keys that are
+   * not listed are not read. Options that depend on a key's position, such as causal masking, are
+   * refused. A query with an entry beyond the keys sees nothing, and {@link
+   * DeviceStream#synchronize} then throws.
+   *
+   * @param indices {@link DataType#INT32} [B, Sq, n] or [tokens, n]: distinct keys of the query's
+   *     own sequence, in any order. With a {@link #pageTable} they are page * page size + offset,
+   *     as {@link KvCache#slots} gives them, and otherwise they count from the sequence's first
+   *     key. Negative entries are skipped
+   */
+  public AttentionInputs indices(Tensor indices) {
+    return with(Slot.INDICES, indices);
+  }
+
+  /**
    * {@return these inputs with the summaries that a {@link BlockSelection} chooses by} Attention
    * does not read them. The inputs of a {@linkplain KvCacheBuilder#summaries cache with summaries}
    * have them already.
@@ -192,7 +234,7 @@ public final class AttentionInputs {
   }
 
   AttentionInputs with(Summaries kept) {
-    return new AttentionInputs(slots, kept);
+    return new AttentionInputs(slots, valuesFromKeys, kept);
   }
 
   /** Null if there are none. */
@@ -220,7 +262,7 @@ public final class AttentionInputs {
   /** Dv, in channels. */
   long valueSize() {
     Tensor v = slots.get(Slot.V);
-    return v.size(-1) * v.type().channels();
+    return v == null ? valuesFromKeys : v.size(-1) * v.type().channels();
   }
 
   AttentionGradients allocateGradients(Allocations allocations) {
@@ -235,7 +277,11 @@ public final class AttentionInputs {
   }
 
   void describe(flashattn_attention_args args, Operands operands) {
+    if (!slots.has(Slot.V)) {
+      args.v_from_k(valuesFromKeys).options(args.options() | FlashAttn.FLASHATTN_V_FROM_K);
+    }
     args.q(slots.input(Slot.Q, operands))
+        .q_rotary(slots.input(Slot.Q_ROTARY, operands))
         .k(slots.input(Slot.K, operands))
         .v(slots.input(Slot.V, operands))
         .cu_q(slots.input(Slot.CU_Q, operands))
@@ -252,10 +298,15 @@ public final class AttentionInputs {
         .bias(slots.input(Slot.BIAS, operands))
         .mask(slots.input(Slot.MASK, operands))
         .block_mask(slots.input(Slot.BLOCK_MASK, operands))
-        .block_lists(slots.input(Slot.BLOCK_LISTS, operands));
+        .block_lists(slots.input(Slot.BLOCK_LISTS, operands))
+        .indices(slots.input(Slot.INDICES, operands));
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {
-    return new AttentionInputs(slots.with(slot, tensor), summaries);
+    return with(slots.with(slot, tensor));
+  }
+
+  private AttentionInputs with(Slots more) {
+    return new AttentionInputs(more, valuesFromKeys, summaries);
   }
 }

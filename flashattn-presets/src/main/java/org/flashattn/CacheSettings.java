@@ -13,6 +13,7 @@ final class CacheSettings {
   int heads;
   int headSize;
   int valueSize;
+  boolean latent;
   int pageSize = 16;
   int pages;
   DataType type;
@@ -29,24 +30,36 @@ final class CacheSettings {
     requireSet("type", type != null);
     requireSet("pages", pages > 0);
     requireWholeElements("headSize", headSize);
-    requireWholeElements("valueSize", valueChannels());
+    if (latent) {
+      requireWithin("a latent cache's valueSize", valueSize, 1, headSize);
+    } else {
+      requireWholeElements("valueSize", valueChannels());
+    }
+    if (type == DataType.MLA656) {
+      requireMla656();
+    }
     requireOneKindOfScale();
+    keyQuantizations.keySet().forEach(this::requireScalesForWhatIsStored);
     keyQuantizations.forEach((layer, keys) -> requireFit(layer, keys, "key", headSize, device));
     valueQuantizations.forEach(
         (layer, values) -> requireFit(layer, values, "value", valueChannels(), device));
     summaryWeights.forEach((layer, weights) -> requireWeightsFit(layer, weights, device));
   }
 
-  PageStore allocateKeys(Allocations allocations) {
-    return new PageStore(allocations, type, shape(headSize), keyQuantizations, dynamicScales);
+  CacheContents allocate(Allocations allocations) {
+    return new CacheContents(
+        allocatePages(allocations, headSize, keyQuantizations),
+        latent ? null : allocatePages(allocations, valueChannels(), valueQuantizations),
+        valueChannels(),
+        allocateSummaries(allocations));
   }
 
-  PageStore allocateValues(Allocations allocations) {
-    return new PageStore(
-        allocations, type, shape(valueChannels()), valueQuantizations, dynamicScales);
+  private PageStore allocatePages(
+      Allocations allocations, int channels, Map<Integer, Quantization> fixed) {
+    return new PageStore(allocations, type, shape(channels), fixed, dynamicScales);
   }
 
-  SummaryStore allocateSummaries(Allocations allocations) {
+  private SummaryStore allocateSummaries(Allocations allocations) {
     return summaryBlock == 0
         ? SummaryStore.NONE
         : new SummaryStore(
@@ -81,6 +94,39 @@ final class CacheSettings {
     if (channels % type.channels() != 0) {
       throw new IllegalArgumentException(
           "%s is %s; expected an even number, for %s".formatted(name, channels, type));
+    }
+  }
+
+  private void requireMla656() {
+    if (!latent
+        || valueSize != DataType.MLA656_VALUE_SIZE
+        || headSize != DataType.MLA656_HEAD_SIZE) {
+      throw new IllegalArgumentException(
+          "headSize is %s and latent is %s; expected %s and %s, for MLA656"
+              .formatted(
+                  headSize,
+                  latent ? valueSize : "not set",
+                  DataType.MLA656_HEAD_SIZE,
+                  DataType.MLA656_VALUE_SIZE));
+    }
+    refuseWithMla656("quantization", !keyQuantizations.isEmpty());
+    refuseWithMla656("dynamicScales", dynamicScales);
+    refuseWithMla656("summaries", summaryBlock != 0);
+  }
+
+  private static void refuseWithMla656(String name, boolean isSet) {
+    if (isSet) {
+      throw new IllegalArgumentException(name + " is set; expected none, for MLA656");
+    }
+  }
+
+  private void requireScalesForWhatIsStored(int layer) {
+    if (valueQuantizations.containsKey(layer) == latent) {
+      throw new IllegalArgumentException(
+          (latent
+                  ? "layer %s has a quantization for values; expected only one for keys, in a latent cache"
+                  : "layer %s has a quantization only for keys; expected one for values too, or a latent cache")
+              .formatted(layer));
     }
   }
 

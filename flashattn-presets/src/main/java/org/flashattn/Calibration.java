@@ -43,7 +43,7 @@ final class Calibration {
       case UINT4X2 -> 15;
       case E4M3 -> 448;
       case E5M2 -> 57344;
-      case FP32, FP16, BF16, INT32, BOOL ->
+      case FP32, FP16, BF16, INT32, BOOL, MLA656 ->
           throw new IllegalArgumentException(
               "stored is " + stored + "; expected INT8, UINT8, UINT4X2, E4M3 or E5M2");
     };

@@ -31,7 +31,18 @@ public enum DataType {
   /** OCP fp8 with 5 bits of exponent and 2 of mantissa, up to 57,344. */
   E5M2(FlashAttn.FLASHATTN_TYPE_E5M2, 8, 1),
   /** A byte that is true unless it is 0, for {@linkplain AttentionInputs#mask masks}. */
-  BOOL(FlashAttn.FLASHATTN_TYPE_BOOL, 8, 1);
+  BOOL(FlashAttn.FLASHATTN_TYPE_BOOL, 8, 1),
+  /**
+   * A byte of a {@linkplain AttentionInputs#latent latent} cache whose last axis is 656. A token's
+   * bytes stand for 576 channels: 512 in {@link #E4M3}, an {@link #FP32} scale for each 128 of
+   * those, and the last 64 in {@link #BF16}. {@link Append} writes them, and {@link
+   * Tensor#copyFrom(java.nio.ByteBuffer)} and {@link Tensor#copyTo} move them as they are.
+   */
+  MLA656(FlashAttn.FLASHATTN_TYPE_MLA656, 8, 1);
+
+  static final int MLA656_VALUE_SIZE = 512;
+  static final int MLA656_HEAD_SIZE = 576;
+  private static final int MLA656_BYTES = 656;
 
   private final int code;
   private final int channelBits;
@@ -60,6 +71,11 @@ public enum DataType {
   /** How many channels one element holds. */
   int channels() {
     return channels;
+  }
+
+  /** The last axis of a cache whose head size is one that this type can hold. */
+  long elementsFor(long headSize) {
+    return this == MLA656 ? MLA656_BYTES : headSize / channels;
   }
 
   /** Whether attention computes in this type. */

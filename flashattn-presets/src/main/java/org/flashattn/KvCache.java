@@ -32,9 +32,7 @@ public final class KvCache implements AutoCloseable {
   private final DeviceStream stream;
   private final int layers;
   private final Allocations memory;
-  private final PageStore keys;
-  private final PageStore values;
-  private final SummaryStore summaries;
+  private final CacheContents contents;
 
   // The stream's lock guards these, the sequences and the batches.
   private final PagePool pool;
@@ -45,9 +43,7 @@ public final class KvCache implements AutoCloseable {
     this.stream = stream;
     this.memory = memory;
     layers = settings.layers;
-    keys = settings.allocateKeys(memory);
-    values = settings.allocateValues(memory);
-    summaries = settings.allocateSummaries(memory);
+    contents = settings.allocate(memory);
     pool = new PagePool(settings.pages, settings.pageSize);
   }
 
@@ -123,6 +119,20 @@ public final class KvCache implements AutoCloseable {
    */
   public long room(Sequence sequence) {
     return stream.exclusively(() -> pool.room(chainOf(sequence)));
+  }
+
+  /**
+   * {@return where some of a sequence's tokens lie, as {@link AttentionInputs#indices} takes them}
+   * They are the same in every layer. Ask after a step's {@link Batch#extend}, which moves the
+   * tokens of a shared page that it copies.
+   *
+   * @param sequence the one to ask about
+   * @param tokens each below the sequence's length; a negative one gives -1, which is skipped
+   * @throws IllegalStateException if the pages hold more tokens than an int can number
+   */
+  public int[] slots(Sequence sequence, int... tokens) {
+    requireNonNull(tokens, "tokens is null");
+    return stream.exclusively(() -> pool.slots(chainOf(sequence), tokens));
   }
 
   /**
@@ -262,11 +272,7 @@ public final class KvCache implements AutoCloseable {
             // The last thing that can be refused, as it is during capture.
             tensors.uploadCounts(chains, tokens);
             rows = admitted;
-            for (PagePool.Copy copy : pool.grow(chains, tokens)) {
-              keys.copy(copy);
-              values.copy(copy);
-              summaries.copy(copy);
-            }
+            pool.grow(chains, tokens).forEach(contents::copy);
             tensors.uploadPages(chains);
           });
     }
@@ -278,14 +284,34 @@ public final class KvCache implements AutoCloseable {
      * @param newKeys [tokens, heads, head size]; rows beyond a step's tokens are ignored
      * @param newValues [tokens, heads, value size]
      * @throws IllegalArgumentException if either has fewer rows than the current step has tokens
+     * @throws IllegalStateException if the cache is a latent one
      */
     public AppendInputs appendInputs(int layer, Tensor newKeys, Tensor newValues) {
       requireLayer(layer);
+      if (contents.isLatent()) {
+        throw new IllegalStateException("the cache is latent; expected no newValues");
+      }
       requireRows("newKeys", newKeys);
       requireRows("newValues", newValues);
-      return tensors
-          .appendInputs(keys, values, layer, newKeys, newValues)
-          .with(summaries.of(layer), tensors.lengthsAfter());
+      return tensors.appendInputs(contents, layer, newKeys, newValues);
+    }
+
+    /**
+     * {@return the inputs that append a step's tokens to one layer of a {@linkplain
+     * KvCacheBuilder#latent latent} cache}
+     *
+     * @param layer the layer, from 0
+     * @param newKeys [tokens, heads, head size]; rows beyond a step's tokens are ignored
+     * @throws IllegalArgumentException if it has fewer rows than the current step has tokens
+     * @throws IllegalStateException if the cache is not a latent one
+     */
+    public AppendInputs appendInputs(int layer, Tensor newKeys) {
+      requireLayer(layer);
+      if (!contents.isLatent()) {
+        throw new IllegalStateException("the cache is not latent; expected newValues too");
+      }
+      requireRows("newKeys", newKeys);
+      return tensors.appendInputs(contents, layer, newKeys, /* newValues= */ null);
     }
 
     /**
@@ -293,13 +319,14 @@ public final class KvCache implements AutoCloseable {
      *
      * @param layer the layer, from 0
      * @param q [tokens, Hq, head size], of the cache's type unless that is an 8-bit one; rows
-     *     beyond a step's tokens are ignored
+     *     beyond a step's tokens are ignored. For a latent cache it may lack the channels that
+     *     {@link AttentionInputs#rotaryQueries} adds
      * @throws IllegalArgumentException if q has fewer rows than the current step has tokens
      */
     public AttentionInputs attentionInputs(int layer, Tensor q) {
       requireLayer(layer);
       requireRows("q", q);
-      return tensors.attentionInputs(keys, values, layer, q).with(summaries.of(layer));
+      return tensors.attentionInputs(contents, layer, q);
     }
 
     /**

@@ -57,6 +57,18 @@ public final class KvCacheBuilder {
   }
 
   /**
+   * {@return this builder, for a {@linkplain AttentionInputs#latent latent} cache, which stores
+   * only keys}
+   *
+   * @param valueSize how many of a key's first channels are its value, at most the head size
+   */
+  public KvCacheBuilder latent(int valueSize) {
+    valueSize(valueSize);
+    settings.latent = true;
+    return this;
+  }
+
+  /**
    * {@return this builder}
    *
    * @param pageSize the tokens in a page; 16 by default
@@ -80,7 +92,8 @@ public final class KvCacheBuilder {
    * {@return this builder}
    *
    * @param type how keys and values are stored; any but INT32 and BOOL. The integer types need
-   *     {@link #quantization} in every layer, or {@link #dynamicScales}
+   *     {@link #quantization} in every layer, or {@link #dynamicScales}. MLA656 needs a head size
+   *     of 576 and {@link #latent latent(512)}, and takes neither of those nor {@link #summaries}
    */
   public KvCacheBuilder type(DataType type) {
     if (!requireNonNull(type, "type is null").isFloating() && !type.isQuantized()) {
@@ -101,8 +114,21 @@ public final class KvCacheBuilder {
    */
   public KvCacheBuilder quantization(int layer, Quantization keys, Quantization values) {
     requireNonNull(values, "values is null");
-    settings.keyQuantizations.put(layer, requireNonNull(keys, "keys is null"));
+    quantization(layer, keys);
     settings.valueQuantizations.put(layer, values);
+    return this;
+  }
+
+  /**
+   * {@return this builder, with fixed scales for one layer of an 8-bit {@link #latent} cache} Keep
+   * their tensors open while the cache is in use.
+   *
+   * @param layer the layer, from 0
+   * @param keys of shape [1, 1, heads or 1, head size or 1]. The tuned kernels take one scale
+   */
+  public KvCacheBuilder quantization(int layer, Quantization keys) {
+    settings.keyQuantizations.put(layer, requireNonNull(keys, "keys is null"));
+    settings.valueQuantizations.remove(layer);
     return this;
   }
 

@@ -69,6 +69,26 @@ final class PagePool {
     return Math.max(pages * pageSize - chain.length, 0);
   }
 
+  /** Where a chain's tokens lie, in tokens from the first page's first; -1 for a negative one. */
+  int[] slots(Chain chain, int[] tokens) {
+    if ((long) free.length * pageSize > Integer.MAX_VALUE) {
+      throw new IllegalStateException(
+          "the cache has %s pages of %s tokens; expected at most %s tokens in all, for slots"
+              .formatted(free.length, pageSize, Integer.MAX_VALUE));
+    }
+    int[] slots = new int[tokens.length];
+    for (int i = 0; i < tokens.length; i++) {
+      int token = tokens[i];
+      if (token >= chain.length) {
+        throw new IllegalArgumentException(
+            "tokens[%s] is %s; expected less than the sequence's length, %s"
+                .formatted(i, token, chain.length));
+      }
+      slots[i] = token < 0 ? -1 : chain.pages[token / pageSize] * pageSize + token % pageSize;
+    }
+    return slots;
+  }
+
   Chain fork(Chain parent) {
     Chain child = new Chain();
     child.pages = Arrays.copyOf(parent.pages, parent.count);

@@ -20,7 +20,7 @@ final class PageStore {
       Map<Integer, Quantization> fixed,
       boolean dynamicScales) {
     this.fixed = Map.copyOf(fixed);
-    pages = allocations.tensor(type, withLast(shape, shape[shape.length - 1] / type.channels()));
+    pages = allocations.tensor(type, withLast(shape, type.elementsFor(shape[shape.length - 1])));
     scales = dynamicScales ? allocations.tensor(DataType.FP32, withLast(shape, 1)) : null;
     float[] middle = {1 << (type.channelBits() - 1)};
     zero =

@@ -51,7 +51,7 @@ public final class Quantization {
    * <p>This reads the samples on the CPU, and so waits for their stream.
    *
    * @param stream where to allocate the result
-   * @param stored the cache's type, one of the 8-bit ones
+   * @param stored the cache's type, one of the 8-bit ones but MLA656
    * @param samples [..., H, D]: finite keys, after rotary embedding, or values of at least one
    *     token, in FP16, BF16 or FP32 on any device
    * @return tensors of shape [1, 1, H, D], freed when they or the stream are closed

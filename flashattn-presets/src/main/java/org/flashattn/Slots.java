@@ -11,6 +11,7 @@ import org.flashattn.peer.flashattn_tensor;
 final class Slots {
   enum Slot {
     Q,
+    Q_ROTARY,
     K,
     V,
     K_NEW,
@@ -32,6 +33,7 @@ final class Slots {
     MASK,
     BLOCK_MASK,
     BLOCK_LISTS,
+    INDICES,
     OUT,
     LSE,
     ROW_MAX,

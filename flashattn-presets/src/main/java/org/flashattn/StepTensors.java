@@ -32,25 +32,21 @@ final class StepTensors {
     flatTable = table.reshape(table.elements());
   }
 
-  AppendInputs appendInputs(
-      PageStore keys, PageStore values, int layer, Tensor newKeys, Tensor newValues) {
-    AppendInputs inputs =
-        AppendInputs.of(newKeys, newValues, keys.pages(layer), values.pages(layer), lengthsBefore)
-            .queryOffsets(offsets)
-            .pageTable(table);
-    inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
-    inputs = values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
-    return keys.hasDynamicScales() ? inputs.dynamicScales() : inputs;
+  /** A latent cache has no new values. */
+  AppendInputs appendInputs(CacheContents cache, int layer, Tensor newKeys, Tensor newValues) {
+    return cache
+        .appendInputs(layer, newKeys, newValues, lengthsBefore)
+        .queryOffsets(offsets)
+        .pageTable(table)
+        .with(cache.summaries().of(layer), lengthsAfter);
   }
 
-  AttentionInputs attentionInputs(PageStore keys, PageStore values, int layer, Tensor q) {
-    AttentionInputs inputs =
-        AttentionInputs.of(q, keys.pages(layer), values.pages(layer))
-            .queryOffsets(offsets)
-            .keyLengths(lengthsAfter)
-            .pageTable(table);
-    inputs = keys.quantization(layer).map(inputs::keyQuantization).orElse(inputs);
-    return values.quantization(layer).map(inputs::valueQuantization).orElse(inputs);
+  AttentionInputs attentionInputs(CacheContents cache, int layer, Tensor q) {
+    return cache
+        .attentionInputs(layer, q)
+        .queryOffsets(offsets)
+        .keyLengths(lengthsAfter)
+        .pageTable(table);
   }
 
   /** Describes a step for chains that have yet to grow by their tokens. Other rows are empty. */
@@ -67,10 +63,6 @@ final class StepTensors {
 
   void uploadPages(List<Chain> chains) {
     mirror.update(chains, (entries, from, to) -> upload(flatTable, entries, from, to));
-  }
-
-  Tensor lengthsAfter() {
-    return lengthsAfter;
   }
 
   /** Returns the step's new tokens, over all rows. */

@@ -150,7 +150,11 @@ public static native int flashattn_check_memory(flashattn_stream stream, @Const 
 /** Kinds of number, numbered as in DLPack. With {@code type_bits} they give fp32, fp16, bf16, int32, bool
  * (a byte, true unless 0) and the quantised types: int8, uint8, e4m3, e5m2 and uint4x2. The last is
  * FLASHATTN_TYPE_UINT with 4 bits. Its element is a byte that holds two channels, the even one in
- * the low bits. */
+ * the low bits.
+ *
+ * FLASHATTN_TYPE_MLA656, with 8 bits, is not DLPack's. It is for a latent cache whose last axis has
+ * 656 bytes that stand for 576 channels: 512 in e4m3, an fp32 scale for each 128 of those, and the
+ * last 64 in bf16. */
 /** enum  */
 public static final int
   FLASHATTN_TYPE_INT = 0,
@@ -159,7 +163,8 @@ public static final int
   FLASHATTN_TYPE_BFLOAT = 4,
   FLASHATTN_TYPE_BOOL = 6,
   FLASHATTN_TYPE_E4M3 = 10,
-  FLASHATTN_TYPE_E5M2 = 12;
+  FLASHATTN_TYPE_E5M2 = 12,
+  FLASHATTN_TYPE_MLA656 = 256;
 
 /** enum  */
 public static final int FLASHATTN_MAX_RANK = 8;
@@ -201,7 +206,8 @@ public static final int
   FLASHATTN_SCALE_BLOCK = 8192,
   FLASHATTN_PRECISION = 16384,
   /** Covers {@code block_q} and {@code block_k}. */
-  FLASHATTN_BLOCKS = 32768;
+  FLASHATTN_BLOCKS = 32768,
+  FLASHATTN_V_FROM_K = 65536;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */

@@ -43,6 +43,8 @@ public class flashattn_append_args extends Pointer {
   public native @Const flashattn_tensor v_new(); public native flashattn_append_args v_new(flashattn_tensor setter);
   /** Optional, as k_new but with Hq heads. It is rotated in place. */
   public native @Const flashattn_tensor q(); public native flashattn_append_args q(flashattn_tensor setter);
+  /** Or only q's channels from rotary_start on. */
+  public native @Const flashattn_tensor q_rotary(); public native flashattn_append_args q_rotary(flashattn_tensor setter);
   /** Optional int32 [B + 1]: where each sequence starts in ragged new tokens. */
   public native @Const flashattn_tensor cu_q(); public native flashattn_append_args cu_q(flashattn_tensor setter);
   /** Optional fp32 [positions, R / 2], both or neither, with one of FLASHATTN_ROTARY_*. */

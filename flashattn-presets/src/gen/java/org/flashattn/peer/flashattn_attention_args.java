@@ -66,9 +66,14 @@ public class flashattn_attention_args extends Pointer {
    * first. block_q is 1 or a multiple of 16, and block_k a multiple of 64. */
   public native @Cast("int64_t") long block_q(); public native flashattn_attention_args block_q(long setter);
   public native @Cast("int64_t") long block_k(); public native flashattn_attention_args block_k(long setter);
+  /** Latent attention: a key's value is its first v_from_k channels, and v, v_scale and v_zero are
+   * absent. */
+  public native @Cast("int64_t") long v_from_k(); public native flashattn_attention_args v_from_k(long setter);
 
   /** [B, Sq, Hq, D], or [tokens, Hq, D] with cu_q; fp16, bf16, fp32, int8, e4m3 or e5m2. */
   public native @Const flashattn_tensor q(); public native flashattn_attention_args q(flashattn_tensor setter);
+  /** Optional, with v_from_k: q then has only that many channels, and this has the rest. */
+  public native @Const flashattn_tensor q_rotary(); public native flashattn_attention_args q_rotary(flashattn_tensor setter);
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
    * type or a quantised one. */
   public native @Const flashattn_tensor k(); public native flashattn_attention_args k(flashattn_tensor setter);
@@ -106,6 +111,11 @@ public class flashattn_attention_args extends Pointer {
   /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
    * ascending order, and then -1. */
   public native @Const flashattn_tensor block_lists(); public native flashattn_attention_args block_lists(flashattn_tensor setter);
+  /** Optional int32 [B, Sq, n] or [tokens, n]: the only keys that a query sees, in any order. They
+   * are distinct keys of its own sequence, as page * page size + offset if k is paged, and
+   * otherwise counted from the sequence's first. Negative entries are skipped. Nothing that depends
+   * on a key's position may be set. */
+  public native @Const flashattn_tensor indices(); public native flashattn_attention_args indices(flashattn_tensor setter);
 
   /** Output with q's type and shape, but Dv last. */
   public native @Const flashattn_tensor out(); public native flashattn_attention_args out(flashattn_tensor setter);
