@@ -5,10 +5,13 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.Expect.badArgument;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
+import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
+import org.flashattn.CacheFormat.Per;
 import org.flashattn.Workload.Input;
 
 /**
@@ -49,6 +52,7 @@ final class AppendRig {
   private int start;
   private int pairs;
   private boolean dynamic;
+  private boolean hasWholeQueries = true;
   private int[] givenPositions;
   private int refused = -1;
 
@@ -82,6 +86,12 @@ final class AppendRig {
     return this;
   }
 
+  /** Passes only q's channels from the rotation's start on. */
+  AppendRig rotaryQueries() {
+    hasWholeQueries = false;
+    return this;
+  }
+
   AppendRig randomPositions() {
     givenPositions = random.ints(newKeys.shape[0] * newKeys.shape[1], 0, POSITIONS).toArray();
     positions =
@@ -110,8 +120,16 @@ final class AppendRig {
     Tensor keys = both.slice(-1, 0, problem.headSize).copyFrom(newKeys.data);
     Tensor values = both.slice(-1, problem.headSize, shape[3]).copyFrom(newValues.data);
     AppendInputs all =
-        AppendInputs.of(keys, values, rig.k, rig.v, lengths).newKeyLengths(newLengths);
-    all = pairing == null ? all : all.queries(rig.q);
+        problem.isLatent
+            ? AppendInputs.latent(keys, rig.k, lengths)
+            : AppendInputs.of(keys, values, rig.k, rig.v, lengths);
+    all = all.newKeyLengths(newLengths);
+    if (pairing != null) {
+      all =
+          hasWholeQueries
+              ? all.queries(rig.q)
+              : all.rotaryQueries(rig.q.slice(-1, start, problem.headSize));
+    }
     all = rig.queryOffsets == null ? all : all.queryOffsets(rig.queryOffsets);
     all = rig.pageTable == null ? all : all.pageTable(rig.pageTable);
     all = positions == null ? all : all.positions(positions);
@@ -140,11 +158,12 @@ final class AppendRig {
 
   /** Checks what a launch writes, and that it changes no other byte of q, k, v and their guards. */
   void verify(Runnable launch) {
-    List<Destination> destinations =
-        List.of(
-            new Destination(0, data.q, data.q, null),
-            new Destination(1, newKeys, data.k, rig.keyQuantization),
-            new Destination(2, newValues, data.v, rig.valueQuantization));
+    List<Destination> destinations = new ArrayList<>();
+    destinations.add(new Destination(0, data.q, data.q, null));
+    destinations.add(new Destination(1, newKeys, data.k, rig.keyQuantization));
+    if (!problem.isLatent) {
+      destinations.add(new Destination(2, newValues, data.v, rig.valueQuantization));
+    }
     int[] old = lengths.toIntArray();
     launch.run();
     destinations.forEach(Destination::verify);
@@ -180,6 +199,15 @@ final class AppendRig {
     void visit(int from, int to, int position);
   }
 
+  /**
+   * Channels of a row that are stored alike.
+   *
+   * @param scale by channel
+   * @param isFitted whether the append chose their one scale
+   */
+  private record Span(
+      DataType type, int first, int end, IntToDoubleFunction scale, boolean isFitted) {}
+
   /** One of q, k and v, with what it held before the launch. */
   private final class Destination {
     private final String name;
@@ -210,6 +238,10 @@ final class AppendRig {
       assertArrayEquals(rest, buffer.bytesWithout(written::get), "the other bytes of " + name);
       Tensor view = buffer.view(false);
       DataType type = view.type();
+      if (type == DataType.MLA656) {
+        verifyMla656(Placed.bytesOf(view));
+        return;
+      }
       float[] stored =
           target.quantised == null
               ? view.toFloatArray()
@@ -221,17 +253,37 @@ final class AppendRig {
           throw new AssertionError("scale " + i + " of " + name + " has changed");
         }
       }
-      forEachNewRow((from, to, position) -> verifyRow(type, stored, scales, from, to, position));
+      Per per = target.quantised == null ? Per.NONE : target.quantised.format.scales();
+      forEachNewRow(
+          (from, to, position) -> {
+            IntToDoubleFunction scale = c -> scales[per.index(target.shape, to + c)];
+            Span row = new Span(type, 0, channels, scale, dynamic && target.quantised != null);
+            verifySpan(row, stored, from, to, position);
+          });
     }
 
-    private void verifyRow(
-        DataType type, float[] stored, float[] scales, int from, int to, int position) {
+    private void verifyMla656(byte[] bytes) {
+      float[] stored = Mla656.stored(bytes);
+      forEachNewRow(
+          (from, to, position) -> {
+            for (int first = 0; first < Mla656.LATENT; first += Mla656.GROUP) {
+              float scale = Mla656.scale(bytes, to / channels, first / Mla656.GROUP);
+              Span group = new Span(DataType.E4M3, first, first + Mla656.GROUP, c -> scale, true);
+              verifySpan(group, stored, from, to, position);
+            }
+            Span rotary = new Span(DataType.BF16, Mla656.LATENT, channels, c -> 1, false);
+            verifySpan(rotary, stored, from, to, position);
+          });
+    }
+
+    private void verifySpan(Span span, float[] stored, int from, int to, int position) {
+      DataType type = span.type;
       CacheFormat format = target.quantised == null ? null : target.quantised.format;
       double leastScale = 0;
-      for (int c = 0; c < channels; c++) {
+      for (int c = span.first; c < span.end; c++) {
         double[] terms = terms(from, c, position);
         double x = terms[0] + terms[1];
-        double scale = format == null ? 1 : scales[format.scales().index(target.shape, to + c)];
+        double scale = span.scale.applyAsDouble(c);
         double zero =
             format == null ? 0 : target.quantised.zeros[format.zeros().index(target.shape, to + c)];
         double steps = x == 0 ? 0 : x / scale;
@@ -245,13 +297,13 @@ final class AppendRig {
               "%s holds %s in row %s, channel %s, with scale %s; expected %s to %s for %s"
                   .formatted(name, stored[to + c], to / channels, c, scale, low, high, x));
         }
-        if (dynamic && format != null) {
+        if (span.isFitted) {
           double room = (x > 0 ? Numbers.highest(type) : Numbers.lowest(type)) - zero;
           leastScale = Math.max(leastScale, x / room);
         }
       }
       if (leastScale > 0) {
-        assertThat(scales[to / channels] / leastScale)
+        assertThat(span.scale.applyAsDouble(span.first) / leastScale)
             .as("the scale of row %s of %s, over the least that fits", to / channels, name)
             .isBetween(0.9999, 1.01);
       }

@@ -34,6 +34,62 @@ class AppendTest {
     return decoding(3, padded(0, 3, 50)).heads(3, 1);
   }
 
+  private static Problem latent() {
+    return Latent.of(mixed(16), 3);
+  }
+
+  @OnEveryDevice
+  void eachLatentFormatWithWholeAndRotaryQueries(Target target) {
+    for (Pairing pairing : Pairing.values()) {
+      for (Problem problem :
+          List.of(
+              latent(),
+              latent().type(FP16),
+              latent().cache(Latent.FP8),
+              latent().cache(Latent.MLA656),
+              Latent.of(contiguous(), 3).type(FP32).cache(Latent.MLA656))) {
+        check(target, problem, append -> append.rotate(pairing, 512, 64));
+        check(target, problem, append -> append.rotate(pairing, 512, 64).rotaryQueries());
+      }
+      check(
+          target,
+          mixed(16),
+          append -> append.rotate(pairing, 3, 10).rotaryQueries().randomPositions());
+    }
+  }
+
+  @OnEveryDevice
+  void mla656WithAnyStridesAndRotation(Target target) {
+    for (Arrangement odd : Arrangement.WRITABLE) {
+      Problem problem = Latent.of(contiguous(), 2).heads(2, 2).cache(Latent.MLA656);
+      check(
+          target,
+          problem.arranged(odd, odd, PACKED, PACKED),
+          append -> append.rotate(Pairing.HALVES, 100, 450).rotaryQueries());
+    }
+  }
+
+  @OnEveryDevice
+  void eachGroupOfMla656GetsAScaleOfItsOwn(Target target) {
+    float[] factors = {1e4f, 0, 1e-5f, 1, 300};
+    Workload.RowEdit uneven =
+        (k, at, token, head) -> {
+          for (int c = 0; c < Mla656.CHANNELS; c++) {
+            k[at + c] *= factors[(c / Mla656.GROUP + token) % factors.length];
+          }
+        };
+    check(target, latent().cache(Latent.MLA656), append -> append.newKeys.edit(uneven));
+  }
+
+  @OnEveryDevice
+  void aLatentSequenceWithABadPageIsLeftOut(Target target) {
+    refuse(
+        target,
+        latent().cache(Latent.MLA656),
+        "page_table",
+        append -> set(append.rotaryQueries().rig.pageTable.select(0, 1), 2, -1));
+  }
+
   @OnEveryDevice
   void eachFloatTypeIntoEachOther(Target target) {
     for (DataType cache : List.of(FP16, BF16, FP32)) {

@@ -50,7 +50,34 @@ class BadDataTest {
   /** The middle sequence has a bad page among good ones, and must come out as an empty one. */
   @OnEveryDevice
   void pageNumbers(Target target) {
-    for (Problem problem : overPages(1500, 0, 9)) {
+    badPages(target, overPages(1500, 0, 9));
+  }
+
+  @OnEveryDevice
+  void lengthsOfLatentSequences(Target target) {
+    for (Problem problem : overLatentPages(40, 0, 9)) {
+      corruptOnce(target, problem, "k_len", rig -> rig.keyExtents.slice(0, 1, 2), 4 * 16 + 1);
+    }
+    Problem ragged = Latent.of(new Problem(ragged(0, 3, 0), ragged(0, 70, 0)), 32).causal();
+    corruptOnce(target, ragged, "cu_q", rig -> rig.queryOffsets.slice(0, 3, 4), 2, 4);
+    corruptOnce(target, ragged, "cu_k", rig -> rig.keyExtents.slice(0, 3, 4), 69, 71);
+  }
+
+  @OnEveryDevice
+  void pageNumbersOfLatentSequences(Target target) {
+    badPages(target, overLatentPages(1500, 0, 9));
+  }
+
+  private static List<Problem> overLatentPages(int... lengths) {
+    Side keys = Side.paged(16, lengths);
+    return List.of(
+        Latent.decoding(5, 1, keys).sinks(1, 2),
+        Latent.decoding(64, 1, keys).cache(Latent.MLA656).thinning(5),
+        Latent.decoding(2, 1, keys).type(FP32));
+  }
+
+  private static void badPages(Target target, List<Problem> problems) {
+    for (Problem problem : problems) {
       try (DeviceStream stream = target.open()) {
         Rig rig = new Rig(stream, problem);
         int[] good = rig.pageTable.select(0, 0).toIntArray();

@@ -33,6 +33,21 @@ class BatchInvarianceTest {
     compare(target, new Problem(queries, KEYS).heads(4, 1).causal().cache(E4M3, Per.TOKEN));
   }
 
+  @OnEveryDevice
+  void latentCaches(Target target) {
+    Side keys = paged(PAGE, 700, 1, 130);
+    compare(target, Latent.decoding(16, 1, keys).tuned());
+    compare(target, Latent.decoding(64, 1, keys).cache(Latent.MLA656).thinning(3).tuned());
+    compare(target, Latent.of(new Problem(ragged(1, 1, 9), keys), 8).causal().cache(Latent.FP8));
+    Indices indices = Indices.of(300, Indices.Pattern.SCATTERED);
+    compare(target, Latent.listing(32, 1, keys, indices).type(FP16).tuned());
+  }
+
+  @OnEveryDevice
+  void longLatentSequences(Target target) {
+    compare(target, Latent.decoding(64, 1, KEYS).thinning(7).tuned());
+  }
+
   private static void compare(Target target, Problem problem) {
     Workload data = new Workload(problem.batchInvariant());
     try (DeviceStream stream = target.open()) {
@@ -56,11 +71,12 @@ class BatchInvarianceTest {
   /** One sequence, with a page table no wider than it needs. */
   private static AttentionInputs alone(DeviceStream stream, Workload data, Rig rig, int b) {
     Tensor q = rowsOf(data, rig.q, b);
-    int pages = (KEYS.lengths()[b] + PAGE - 1) / PAGE;
+    int pages = (data.problem.keys.lengths()[b] + PAGE - 1) / PAGE;
     AttentionInputs inputs =
         rig.inputsWith(q, rig.k, rig.v)
             .keyLengths(rig.keyExtents.slice(0, b, b + 1))
             .pageTable(rig.pageTable.slice(0, b, b + 1).slice(1, 0, pages));
+    inputs = rig.indices == null ? inputs : inputs.indices(rowsOf(data, rig.indices, b));
     return rig.queryOffsets == null
         ? inputs
         : inputs.queryOffsets(Rig.ints(stream, 0, (int) q.size(0)));

@@ -41,9 +41,14 @@ record CacheFormat(DataType type, Per scales, Per zeros) {
 
   /** Unsigned types get zero points like their scales, but per channel for scales per token. */
   static CacheFormat of(DataType type, Per scales) {
-    boolean unsigned = Numbers.lowest(type) == 0;
+    boolean unsigned = type != DataType.MLA656 && Numbers.lowest(type) == 0;
     Per zeros = scales == Per.TOKEN ? Per.CHANNEL : scales;
     return new CacheFormat(type, scales, unsigned ? zeros : Per.NONE);
+  }
+
+  /** The elements of the stored type that hold a row. */
+  long elements(long channels) {
+    return type == DataType.MLA656 ? Mla656.BYTES : channels / Numbers.channelsPerElement(type);
   }
 
   @Override

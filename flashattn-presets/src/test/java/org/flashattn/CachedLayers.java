@@ -6,8 +6,10 @@ import static org.flashattn.DataType.FP32;
 
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Random;
+import java.util.stream.IntStream;
 import org.flashattn.KvCache.Sequence;
 
 /**
@@ -18,27 +20,74 @@ final class CachedLayers {
   static final int MAX_SEQUENCES = 5;
   static final int MAX_TOKENS = 30;
   private static final int LAYERS = 2;
-  private static final int KEY_HEADS = 2;
-  private static final int QUERY_HEADS = 4;
 
+  /**
+   * The cache and its calls.
+   *
+   * @param latentHeads the query heads over a latent cache's one; 0 for another cache
+   * @param entries in each query's indices; 0 for causal attention
+   */
   record Form(
-      DataType type, boolean dynamicScales, int headSize, int valueSize, int pageSize, int pages) {}
+      DataType type,
+      boolean dynamicScales,
+      int headSize,
+      int valueSize,
+      int pageSize,
+      int pages,
+      int latentHeads,
+      int entries) {
+    Form(
+        DataType type,
+        boolean dynamicScales,
+        int headSize,
+        int valueSize,
+        int pageSize,
+        int pages) {
+      this(type, dynamicScales, headSize, valueSize, pageSize, pages, 0, 0);
+    }
+
+    static Form latent(DataType type, int heads, int pageSize, int pages) {
+      return new Form(type, false, 576, 512, pageSize, pages, heads, 0);
+    }
+
+    Form listing(int entries) {
+      return new Form(
+          type, dynamicScales, headSize, valueSize, pageSize, pages, latentHeads, entries);
+    }
+
+    boolean isLatent() {
+      return latentHeads > 0;
+    }
+
+    int queryHeads() {
+      return isLatent() ? latentHeads : 4;
+    }
+
+    int keyHeads() {
+      return isLatent() ? 1 : 2;
+    }
+  }
 
   /** A random query, key and value, each by layer and head. */
   final class Token {
-    private final float[][][] query = rows(QUERY_HEADS, form.headSize);
-    private final float[][][] key = rows(KEY_HEADS, form.headSize);
-    private final float[][][] value = rows(KEY_HEADS, form.valueSize);
+    private final float[][][] query = rows(form.queryHeads(), form.headSize);
+    private final float[][][] key = rows(form.keyHeads(), form.headSize);
+    private final float[][][] value = form.isLatent() ? key : rows(form.keyHeads(), form.valueSize);
   }
 
   private record Layer(Tensor q, Tensor newKeys, Tensor newValues, Tensor out) {}
 
-  private record Query(Sequence sequence, int place) {}
+  /** A query, and the places of the tokens that it sees. */
+  private record Query(Sequence sequence, int place, List<Integer> seen) {}
 
   final KvCache cache;
   final KvCache.Batch batch;
   final PlainCache<Sequence, Token> model;
   private final Form form;
+
+  /** Null for causal attention. */
+  private final Tensor indices;
+
   private final Random random = new Random(1);
   private final List<Layer> layers = new ArrayList<>();
   private final List<PreparedCall> calls = new ArrayList<>();
@@ -49,20 +98,27 @@ final class CachedLayers {
     cache = build(stream, form);
     batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, form.pages * form.pageSize + MAX_TOKENS);
     model = new PlainCache<>(form.pages, form.pageSize);
+    indices = form.entries == 0 ? null : stream.tensor(DataType.INT32, MAX_TOKENS, form.entries);
     DataType type = form.type.isQuantized() ? BF16 : form.type;
     for (int i = 0; i < LAYERS; i++) {
       Layer layer =
           new Layer(
-              stream.tensor(type, MAX_TOKENS, QUERY_HEADS, form.headSize),
-              stream.tensor(type, MAX_TOKENS, KEY_HEADS, form.headSize),
-              stream.tensor(type, MAX_TOKENS, KEY_HEADS, form.valueSize),
-              stream.tensor(type, MAX_TOKENS, QUERY_HEADS, form.valueSize));
+              stream.tensor(type, MAX_TOKENS, form.queryHeads(), form.headSize),
+              stream.tensor(type, MAX_TOKENS, form.keyHeads(), form.headSize),
+              stream.tensor(type, MAX_TOKENS, form.keyHeads(), form.valueSize),
+              stream.tensor(type, MAX_TOKENS, form.queryHeads(), form.valueSize));
       layers.add(layer);
+      AppendInputs fresh =
+          form.isLatent()
+              ? batch.appendInputs(i, layer.newKeys)
+              : batch.appendInputs(i, layer.newKeys, layer.newValues);
+      calls.add(Append.plain().prepare(stream, fresh));
+      AttentionInputs inputs = batch.attentionInputs(i, layer.q);
+      AttentionResult result = AttentionResult.of(layer.out);
       calls.add(
-          Append.plain().prepare(stream, batch.appendInputs(i, layer.newKeys, layer.newValues)));
-      calls.add(
-          Attention.causal()
-              .prepare(stream, batch.attentionInputs(i, layer.q), AttentionResult.of(layer.out)));
+          indices == null
+              ? Attention.causal().prepare(stream, inputs, result)
+              : Attention.full().prepare(stream, inputs.indices(indices), result));
     }
   }
 
@@ -70,18 +126,25 @@ final class CachedLayers {
     KvCacheBuilder builder =
         KvCache.builder(stream)
             .layers(LAYERS)
-            .heads(KEY_HEADS)
+            .heads(form.keyHeads())
             .headSize(form.headSize)
             .valueSize(form.valueSize)
             .type(form.type)
             .pageSize(form.pageSize)
             .pages(form.pages);
+    if (form.isLatent()) {
+      builder.latent(form.valueSize);
+    }
     if (form.dynamicScales) {
       builder.dynamicScales();
-    } else if (form.type.isQuantized()) {
+    } else if (form.type.isQuantized() && form.type != DataType.MLA656) {
       Quantization coarse = quantization(stream, form.type, 0.25f, 5);
       Quantization fine = quantization(stream, form.type, 0.125f, 8);
-      builder.quantization(0, coarse, fine).quantization(1, fine, coarse);
+      if (form.isLatent()) {
+        builder.quantization(0, coarse).quantization(1, fine);
+      } else {
+        builder.quantization(0, coarse, fine).quantization(1, fine, coarse);
+      }
     }
     return builder.build();
   }
@@ -133,7 +196,7 @@ final class CachedLayers {
       List<Token> tokens = model.tokens(sequences.get(i));
       for (int n = 0; n < counts[i]; n++) {
         Token token = new Token();
-        step.add(new Query(sequences.get(i), tokens.size()));
+        step.add(new Query(sequences.get(i), tokens.size(), seenFrom(tokens.size())));
         tokens.add(token);
         fresh.add(token);
       }
@@ -142,8 +205,37 @@ final class CachedLayers {
       int layer = i;
       fill(layers.get(i).q, fresh.stream().map(token -> token.query[layer]).toList());
       fill(layers.get(i).newKeys, fresh.stream().map(token -> token.key[layer]).toList());
-      fill(layers.get(i).newValues, fresh.stream().map(token -> token.value[layer]).toList());
+      if (!form.isLatent()) {
+        fill(layers.get(i).newValues, fresh.stream().map(token -> token.value[layer]).toList());
+      }
     }
+    if (indices != null) {
+      uploadIndices();
+    }
+  }
+
+  /** All tokens up to a place, or a random choice of those that fits a list. */
+  private List<Integer> seenFrom(int place) {
+    List<Integer> places = new ArrayList<>(IntStream.rangeClosed(0, place).boxed().toList());
+    if (indices == null) {
+      return places;
+    }
+    Collections.shuffle(places, random);
+    return places.subList(0, Math.min(places.size(), form.entries));
+  }
+
+  /** The rows beyond the step's tokens are full of bad entries. */
+  private void uploadIndices() {
+    int[] all = new int[MAX_TOKENS * form.entries];
+    Arrays.fill(all, Integer.MAX_VALUE);
+    for (int row = 0; row < step.size(); row++) {
+      Query query = step.get(row);
+      int[] tokens = new int[form.entries];
+      Arrays.setAll(tokens, n -> n < query.seen.size() ? query.seen.get(n) : -1);
+      System.arraycopy(
+          cache.slots(query.sequence, tokens), 0, all, row * form.entries, form.entries);
+    }
+    indices.copyFrom(all);
   }
 
   void run() {
@@ -158,9 +250,10 @@ final class CachedLayers {
       double error = 0;
       int at = 0;
       for (Query query : step) {
-        List<Token> seen = model.tokens(query.sequence).subList(0, query.place + 1);
-        for (int head = 0; head < QUERY_HEADS; head++) {
-          for (double expected : attend(seen, layer, head)) {
+        List<Token> tokens = model.tokens(query.sequence);
+        List<Token> seen = query.seen.stream().map(tokens::get).toList();
+        for (int head = 0; head < form.queryHeads(); head++) {
+          for (double expected : attend(tokens.get(query.place), seen, layer, head)) {
             error = Math.max(error, Math.abs(actual[at++] - expected));
           }
         }
@@ -172,9 +265,9 @@ final class CachedLayers {
     }
   }
 
-  private double[] attend(List<Token> seen, int layer, int head) {
-    float[] query = seen.get(seen.size() - 1).query[layer][head];
-    int keyHead = head / (QUERY_HEADS / KEY_HEADS);
+  private double[] attend(Token asking, List<Token> seen, int layer, int head) {
+    float[] query = asking.query[layer][head];
+    int keyHead = head / (form.queryHeads() / form.keyHeads());
     double[] out = new double[form.valueSize];
     double total = 0;
     for (Token token : seen) {

@@ -67,11 +67,13 @@ final class ExactRow {
     double alibi = problem.slope(head);
     int queryAt = data.q.at(b, query, head);
     BitSet kept = data.blocks == null ? null : data.blocks.keptBy(b, head, query);
+    int[] counts = data.indices == null ? null : data.indices.counts(b, query);
     double[] scores = new double[band.size()];
     for (int n = 0; n < scores.length; n++) {
       int key = band.first() + n;
       boolean isKept = kept == null || kept.get(data.blocks.blockOf(key));
-      if (!isKept || (data.mask != null && !data.mask.shows(b, head, query, key))) {
+      int count = counts == null ? 1 : counts[key];
+      if (!isKept || count == 0 || (data.mask != null && !data.mask.shows(b, head, query, key))) {
         scores[n] = Double.NEGATIVE_INFINITY;
         continue;
       }
@@ -85,6 +87,10 @@ final class ExactRow {
       }
       double bias = data.bias == null ? 0 : data.bias.at(b, head, query, key);
       scores[n] = x + bias - alibi * Math.abs((double) position - key);
+      if (count > 1) {
+        // This weighs the key as often as it is listed. It is right for all but the row statistics.
+        scores[n] += Math.log(count);
+      }
     }
     return scores;
   }

@@ -46,4 +46,19 @@ class KernelVariantsTest {
     problems.add(decoding(40, paged(16, 140)).statistics().probabilities(Arrangement.PACKED));
     return Rig.tests(Target.devices(), problems);
   }
+
+  @TestFactory
+  Stream<DynamicTest> overLatentCaches() {
+    return Rig.tests(
+        Target.devices(), Latent.variants(Latent.KINDS, () -> decoding(1, paged(16, 200, 9))));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> overListedKeys() {
+    Indices indices = Indices.of(200, Indices.Pattern.SCATTERED);
+    List<Problem> problems =
+        Latent.variants(3, () -> Latent.listing(1, 1, paged(16, 200, 9), indices));
+    problems.add(decoding(2, paged(16, 200, 9)).causal(false).size(20).indices(indices));
+    return Rig.tests(Target.devices(), problems);
+  }
 }

@@ -29,16 +29,16 @@ class KvCacheGraphTest {
     // A step adds at most 8 tokens to a sequence, so 64 pages of 16 hold any one of them.
     int pages = 64 * MAX_SEQUENCES;
     for (DataType type : List.of(BF16, UINT4X2)) {
-      try (DeviceStream stream = target.open()) {
-        CachedLayers layers =
-            new CachedLayers(stream, new Form(type, type != BF16, 128, 128, 16, pages));
-        CUgraphExec_st graph = capture(stream, layers::run);
-        serve(layers, () -> ok(cudaGraphLaunch(graph, Cuda.stream(stream))));
-        stream.synchronize();
-        ok(cudaGraphExecDestroy(graph));
-        assertThat(layers.cache.freePages()).isEqualTo(pages);
-      }
+      serveByGraph(target, new Form(type, type != BF16, 128, 128, 16, pages), STEPS);
     }
+  }
+
+  @OnEveryGpu
+  void oneGraphServesALatentCache(Target target) {
+    int pages = 16 * MAX_SEQUENCES;
+    serveByGraph(target, Form.latent(BF16, 64, 16, pages), 16);
+    serveByGraph(target, Form.latent(DataType.E4M3, 16, 16, pages), 16);
+    serveByGraph(target, Form.latent(DataType.MLA656, 64, 16, pages).listing(6), 16);
   }
 
   @OnEveryGpu
@@ -67,10 +67,21 @@ class KvCacheGraphTest {
     }
   }
 
-  private static void serve(CachedLayers layers, Runnable launch) {
+  private static void serveByGraph(Target target, Form form, int steps) {
+    try (DeviceStream stream = target.open()) {
+      CachedLayers layers = new CachedLayers(stream, form);
+      CUgraphExec_st graph = capture(stream, layers::run);
+      serve(layers, steps, () -> ok(cudaGraphLaunch(graph, Cuda.stream(stream))));
+      stream.synchronize();
+      ok(cudaGraphExecDestroy(graph));
+      assertThat(layers.cache.freePages()).isEqualTo(form.pages());
+    }
+  }
+
+  private static void serve(CachedLayers layers, int steps, Runnable launch) {
     Random random = new Random(3);
     List<Sequence> live = new ArrayList<>();
-    for (int step = 0; step < STEPS; step++) {
+    for (int step = 0; step < steps; step++) {
       if (!live.isEmpty() && random.nextInt(4) == 0) {
         layers.free(live.remove(random.nextInt(live.size())));
       }

@@ -6,6 +6,7 @@ import static org.flashattn.CachedLayers.MAX_TOKENS;
 
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.Random;
 import org.flashattn.CachedLayers.Form;
@@ -25,7 +26,7 @@ class KvCacheModelTest {
 
   @OnEveryDevice
   void everyTypeAgreesWithTheModel(Target target) {
-    for (DataType type : DataType.values()) {
+    for (DataType type : EnumSet.complementOf(EnumSet.of(DataType.MLA656))) {
       if (type != DataType.INT32 && type != DataType.BOOL) {
         exercise(target, new Form(type, false, 64, 64, 16, 8), 150);
       }
@@ -40,6 +41,20 @@ class KvCacheModelTest {
     for (int pageSize : new int[] {1, 3, 128}) {
       exercise(target, new Form(DataType.FP16, false, 64, 64, pageSize, 3 + 60 / pageSize), 200);
     }
+  }
+
+  @OnEveryDevice
+  void everyLatentTypeAgreesWithTheModel(Target target) {
+    for (DataType type : List.of(DataType.FP16, DataType.BF16, DataType.E4M3, DataType.MLA656)) {
+      exercise(target, Form.latent(type, 2, 4, 16), 60);
+    }
+    exercise(target, new Form(DataType.UINT4X2, true, 20, 7, 4, 16, 3, 0), 150);
+  }
+
+  @OnEveryDevice
+  void slotsFollowTheTokensThroughForks(Target target) {
+    exercise(target, Form.latent(DataType.MLA656, 2, 4, 16).listing(5), 60);
+    exercise(target, new Form(DataType.FP32, false, 8, 4, 3, 20).listing(5), 500);
   }
 
   /** Returns how many steps were refused for lack of room. */

@@ -9,6 +9,7 @@ import static org.flashattn.Side.ragged;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.flashattn.Problem.Rows;
@@ -24,6 +25,7 @@ import org.junit.jupiter.api.TestFactory;
 class LogitsTest {
   private static final Rows ALL = (query, head) -> true;
   private static final Rows SOME = (query, head) -> head % 3 == 1 && (query + head) % 47 == 0;
+  private static final Rows SOME_HEADS = (query, head) -> head % 7 == 2;
 
   /** A jump is spread over this many channels, so that fp16 can hold the factors of 1e9. */
   private static final int JUMP_CHANNELS = 8;
@@ -93,6 +95,34 @@ class LogitsTest {
     return Rig.tests(Target.devices(), problems);
   }
 
+  /** The edits go to the rotary channels, which are in no value. */
+  @TestFactory
+  Stream<DynamicTest> overLatentCaches() {
+    for (int heads : Latent.HEADS) {
+      for (DataType type : List.of(FP16, BF16)) {
+        Supplier<Problem> problem =
+            () -> Latent.decoding(heads, 1, Side.paged(64, 200)).type(type).tuned();
+        problems.add(rising(problem.get(), type == FP16 ? 20 : 300, ALL));
+        problems.add(jumping(problem.get(), 170, type == FP16 ? 1e9 : 300, SOME_HEADS));
+      }
+    }
+    problems.add(rising(Latent.decoding(16, 2, Side.paged(64, 200)).type(FP16), -300, ALL));
+    problems.add(jumping(Latent.decoding(64, 1, Side.paged(64, 130)), 0, -1e9, ALL));
+    problems.add(jumping(Latent.decoding(64, 1, Side.paged(64, 130)), 3, 1e9, SOME_HEADS));
+    problems.add(rising(Latent.decoding(5, 1, Side.paged(64, 200)).type(FP32), 80, ALL));
+    Indices indices = Indices.of(200, Indices.Pattern.SCATTERED);
+    problems.add(rising(Latent.listing(64, 1, Side.paged(64, 200), indices), 300, SOME_HEADS));
+    return Rig.tests(Target.all(), problems);
+  }
+
+  /** With more tiles than a GPU has workers, each worker meets the rise within its own keys. */
+  @TestFactory
+  Stream<DynamicTest> overManyLatentSequences() {
+    Side keys = Side.paged(64, IntStream.range(0, 20).map(b -> 200).toArray());
+    problems.add(rising(Latent.decoding(64, 8, keys).type(FP16), 60, SOME_HEADS).thinning(31));
+    return Rig.tests(Target.devices(), problems);
+  }
+
   private static Problem manyTiles(DataType type, int size) {
     return dense(7, size == 64 ? 200 : 135, 410).heads(29, 1).type(type).size(size);
   }
@@ -100,11 +130,12 @@ class LogitsTest {
   /** In the given rows, makes the scores grow by {@code rise} from the first key to the last. */
   private static Problem rising(Problem problem, double rise, Rows rows) {
     double perKey = rise / 8 / problem.effectiveScale() / problem.keys.lengths()[0];
+    int c = firstEdited(problem);
     return problem.edit(
         "scores rise by " + rise + describe(rows),
         data -> {
-          data.q.edit((q, at, query, head) -> q[at] = rows.contain(query, head) ? 8 : 0);
-          data.k.edit((k, at, key, head) -> k[at] = (float) (key * perKey));
+          data.q.edit((q, at, query, head) -> q[at + c] = rows.contain(query, head) ? 8 : 0);
+          data.k.edit((k, at, key, head) -> k[at + c] = (float) (key * perKey));
         });
   }
 
@@ -112,16 +143,22 @@ class LogitsTest {
   private static Problem jumping(Problem problem, int spike, double jump, Rows rows) {
     float factor = (float) Math.sqrt(Math.abs(jump) / problem.effectiveScale() / JUMP_CHANNELS);
     float signed = jump < 0 ? -factor : factor;
+    int first = firstEdited(problem);
+    int end = first + JUMP_CHANNELS;
     return problem.edit(
         "key " + spike + " jumps by " + jump + describe(rows),
         data -> {
           data.q.edit(
               (q, at, query, head) ->
-                  Arrays.fill(q, at, at + JUMP_CHANNELS, rows.contain(query, head) ? signed : 0));
+                  Arrays.fill(q, at + first, at + end, rows.contain(query, head) ? signed : 0));
           data.k.edit(
               (k, at, key, head) ->
-                  Arrays.fill(k, at, at + JUMP_CHANNELS, key == spike ? factor : 0));
+                  Arrays.fill(k, at + first, at + end, key == spike ? factor : 0));
         });
+  }
+
+  private static int firstEdited(Problem problem) {
+    return problem.isLatent ? problem.valueSize : 0;
   }
 
   /** Values whose weighted sum fits fp32 only while no weight is far above 1. */

@@ -15,6 +15,7 @@ final class Numbers {
       case E4M3 -> roundToBits(saturate(x, type), 3, -6);
       case E5M2 -> roundToBits(saturate(x, type), 2, -14);
       case INT8, UINT8, UINT4X2 -> (float) Math.rint(saturate(x, type));
+      case MLA656 -> throw new IllegalArgumentException(type + " has channels of two types");
     };
   }
 

@@ -38,6 +38,13 @@ final class Problem {
   Blocks blocks;
   Rule rule;
   DropoutMask dropout;
+  Indices indices;
+
+  /** Whether the values are the keys' first channels. */
+  boolean isLatent;
+
+  /** That of q's channels after those, as a tensor of their own; null if q is whole. */
+  Arrangement rotaryQueries;
 
   /** Repeated over the heads; or null. */
   float[] sinks;
@@ -75,6 +82,9 @@ final class Problem {
 
   /** Rows that are compared with the reference even if others are only sampled. */
   Rows watched = (query, head) -> false;
+
+  /** Only one row in so many is compared with the reference, even of a last query. */
+  int thinning = 1;
 
   /** A sequence that is all NaN, and whose results are ignored; or -1. */
   int spoiled = -1;
@@ -116,6 +126,21 @@ final class Problem {
   /** Sets both sizes alike, except that 192 stands for 192/128. */
   Problem size(int headSize) {
     return sizes(headSize, headSize == 192 ? 128 : headSize);
+  }
+
+  Problem latent(int headSize, int valueSize) {
+    isLatent = true;
+    return sizes(headSize, valueSize);
+  }
+
+  Problem rotaryQueries(Arrangement arrangement) {
+    rotaryQueries = arrangement;
+    return note("q_rotary " + arrangement);
+  }
+
+  Problem indices(Indices indices) {
+    this.indices = indices;
+    return note(indices.toString());
   }
 
   Problem causal(boolean causal) {
@@ -245,8 +270,12 @@ final class Problem {
     return note(Objects.equals(keys, values) ? "cache " + keys : "k " + keys + ", v " + values);
   }
 
+  Problem cache(CacheFormat both) {
+    return cache(both, both);
+  }
+
   Problem cache(DataType type, CacheFormat.Per scales) {
-    return cache(CacheFormat.of(type, scales), CacheFormat.of(type, scales));
+    return cache(CacheFormat.of(type, scales));
   }
 
   Problem eightBit(EightBit format) {
@@ -292,6 +321,11 @@ final class Problem {
 
   Problem watch(Rows rows) {
     watched = rows;
+    return this;
+  }
+
+  Problem thinning(int rows) {
+    thinning = rows;
     return this;
   }
 
@@ -358,7 +392,7 @@ final class Problem {
 
   @Override
   public String toString() {
-    return "%s, q %s, k %s, heads %s/%s, size %s/%s, %s%s"
+    return "%s, q %s, k %s, heads %s/%s, size %s/%s%s, %s%s"
         .formatted(
             type,
             queries,
@@ -367,6 +401,7 @@ final class Problem {
             keyHeads,
             headSize,
             valueSize,
+            isLatent ? " latent" : "",
             attention(),
             notes.isEmpty() ? "" : ", " + String.join(", ", notes));
   }

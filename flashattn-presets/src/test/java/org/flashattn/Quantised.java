@@ -21,6 +21,12 @@ final class Quantised {
     this.format = format;
     this.shape = shape;
     DataType type = format.type();
+    if (type == DataType.MLA656) {
+      scales = new float[] {1};
+      zeros = new float[] {0};
+      bytes = Mla656.encode(data, random);
+      return;
+    }
     double middle = Numbers.lowest(type) == 0 ? Numbers.highest(type) / 2.0 : 0;
     double reach = Numbers.highest(type) - middle;
     double step = 3 * rootMeanSquare(data) / reach;

@@ -14,7 +14,7 @@ import org.junit.jupiter.api.TestFactory;
 @Tag("kernels")
 class RandomProblemsTest {
   /** For a longer search, set the system property flashattn.test.seeds. */
-  private static final int SEEDS = Integer.getInteger("flashattn.test.seeds", 150);
+  static final int SEEDS = Integer.getInteger("flashattn.test.seeds", 150);
 
   @TestFactory
   Stream<DynamicTest> agreeWithTheReference() {
@@ -273,7 +273,7 @@ class RandomProblemsTest {
     return random.nextInt(pick(random, List.of(5, 70, 200, 400)));
   }
 
-  private static <T> T pick(SplittableRandom random, List<T> choices) {
+  static <T> T pick(SplittableRandom random, List<T> choices) {
     return choices.get(random.nextInt(choices.size()));
   }
 }

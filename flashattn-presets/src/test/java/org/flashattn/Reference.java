@@ -71,7 +71,8 @@ final class Reference {
       int queries = b == problem.spoiled ? 0 : problem.queries.lengths()[b];
       for (int i = 0; i < queries; i++) {
         for (int h = 0; h < problem.queryHeads; h++) {
-          if ((i + 2 * h + b) % step == 0 || i == queries - 1 || problem.watched.contain(i, h)) {
+          boolean isDue = (i + 2 * h + b) % step == 0 || i == queries - 1;
+          if ((isDue && (i + h + b) % problem.thinning == 0) || problem.watched.contain(i, h)) {
             sample.add(new int[] {b, i, h});
           }
         }
@@ -87,7 +88,8 @@ final class Reference {
     for (int b = 0; b < problem.batch(); b++) {
       pairs += (double) problem.queries.lengths()[b] * problem.keys.lengths()[b];
     }
-    double work = density * pairs * problem.queryHeads * (problem.headSize + problem.valueSize);
+    double heads = (double) problem.queryHeads / problem.thinning;
+    double work = density * pairs * heads * (problem.headSize + problem.valueSize);
     return Math.min((int) (work / BUDGET) | 1, WIDEST_SAMPLING);
   }
 

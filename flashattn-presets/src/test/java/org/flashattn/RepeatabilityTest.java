@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.Problem.dense;
+import static org.flashattn.Side.paged;
 import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
@@ -24,7 +25,10 @@ class RepeatabilityTest {
         List.of(
             dense(2, 200, 260).size(128).causal(),
             new Problem(ragged(300, 0, 77), ragged(130, 5, 400)).type(FP16).heads(4, 1),
-            dense(1, 100, 200).type(FP32).size(20))) {
+            dense(1, 100, 200).type(FP32).size(20),
+            Latent.decoding(16, 1, paged(16, 300, 0, 70)).rotaryQueries(Arrangement.PACKED),
+            Latent.decoding(64, 1, paged(64, 200)).cache(Latent.MLA656),
+            Latent.listing(32, 2, paged(16, 300), Indices.of(130, Indices.Pattern.SCATTERED)))) {
       try (DeviceStream stream = target.open()) {
         Rig rig = new Rig(stream, problem);
         rig.runAndVerify();
@@ -67,6 +71,28 @@ class RepeatabilityTest {
 
         Comparison.verify(data, after);
         assertThat(spoiled.output().toFloatArray()[0]).isNaN();
+      }
+    }
+  }
+
+  /** A latent tile's rows are values too, so stale ones would get into the output. */
+  @OnEveryDevice
+  void anAllNaNLatentCallLeavesNoTrace(Target target) {
+    for (int heads : Latent.HEADS) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, Latent.decoding(heads - 1, 1, paged(16, 3, 70)));
+        Tensor nan = stream.tensor(DataType.BF16, 1).copyFrom(new float[] {Float.NaN});
+        long[] shape = {1, 128, 1, 576};
+        Tensor keys = stream.tensor(DataType.BF16, shape).copyFrom(nan.broadcast(shape));
+        int batch = target.device().isCpu() ? 2 : 140;
+        Tensor queries = keys.slice(1, 0, heads).transpose(1, 2).broadcast(batch, 1, heads, 576);
+        AttentionInputs inputs =
+            AttentionInputs.latent(queries, keys.broadcast(batch, 128, 1, 576), 512);
+
+        AttentionResult spoiled = Attention.full().forward(stream, inputs);
+        rig.runAndVerify();
+
+        assertThat(spoiled.lse().toFloatArray()[0]).isNaN();
       }
     }
   }

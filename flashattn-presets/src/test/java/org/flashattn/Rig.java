@@ -13,7 +13,12 @@ import org.junit.jupiter.api.DynamicTest;
 final class Rig {
   final Tensor q;
   final Tensor k;
+
+  /** Null if the problem is latent. */
   final Tensor v;
+
+  /** Null if q is whole. */
+  final Tensor rotaryQueries;
 
   /** Null unless the queries are ragged. */
   final Tensor queryOffsets;
@@ -35,10 +40,11 @@ final class Rig {
 
   final Tensor mask;
   final Tensor blocks;
+  final Tensor indices;
   final SelectionRig selection;
 
-  /** The buffers of q, k and v. */
-  final List<Placed> buffers;
+  /** The buffers of q, k and any v. */
+  final List<Placed> buffers = new ArrayList<>();
 
   final AttentionInputs inputs;
   final AttentionResult result;
@@ -66,13 +72,24 @@ final class Rig {
     this.workload = workload;
     problem = workload.problem;
     boolean raggedQueries = problem.queries.isRagged();
-    buffers = List.of(place(workload.q, 0), place(workload.k, 1), place(workload.v, 2));
+    if (problem.rotaryQueries == null) {
+      buffers.add(place(workload.q, 0));
+      rotaryQueries = null;
+    } else {
+      int rest = problem.headSize - problem.valueSize;
+      buffers.add(placePart(0, problem.valueSize, problem.arrangements.get(0)));
+      rotaryQueries = placePart(problem.valueSize, rest, problem.rotaryQueries).view(raggedQueries);
+    }
+    buffers.add(place(workload.k, 1));
+    if (!problem.isLatent) {
+      buffers.add(place(workload.v, 2));
+    }
     q = buffers.get(0).view(raggedQueries);
     k = buffers.get(1).view(problem.keys.isRagged());
-    v = buffers.get(2).view(problem.keys.isRagged());
+    v = problem.isLatent ? null : buffers.get(2).view(problem.keys.isRagged());
     queryQuantization = quantization(workload.q);
     keyQuantization = quantization(workload.k);
-    valueQuantization = quantization(workload.v);
+    valueQuantization = problem.isLatent ? null : quantization(workload.v);
     Paging paging = workload.paging;
     pageTable =
         paging == null ? null : ints(stream, paging.table()).reshape(problem.batch(), paging.width);
@@ -84,6 +101,7 @@ final class Rig {
     bias = workload.bias == null ? null : workload.bias.upload(stream);
     mask = workload.mask == null ? null : workload.mask.upload(stream);
     blocks = problem.blocks == null ? null : workload.blocks.upload(stream);
+    indices = problem.indices == null ? null : workload.indices.upload(stream, paging);
     AttentionInputs given = inputsWith(q, k, v);
     selection = problem.rule == null ? null : new SelectionRig(stream, workload, given);
     inputs = selection == null ? given : given.blockLists(selection.lists);
@@ -179,8 +197,21 @@ final class Rig {
     boolean quantises = problem.precision == Precision.INT8 || problem.precision == Precision.FP8;
     if (stream.device().backend() == Backend.SM90 && (quantises || problem.eightBit != null)) {
       assertThat(call.plan().kernel()).as("%s", this).contains(Approximation.KERNEL);
+    } else if (problem.isLatent && problem.valueSize == Mla656.LATENT) {
+      requireLatentKernel();
     } else if (problem.eightBit == null) {
       assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
+    }
+  }
+
+  private void requireLatentKernel() {
+    Backend backend = stream.device().backend();
+    assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
+    if (backend != Backend.CPU) {
+      assertThat(call.plan().kernel()).as("%s", this).contains("latent");
+    }
+    if (backend == Backend.SM90 && problem.queryHeads >= 64) {
+      assertThat(call.plan().kernel()).as("%s", this).contains("wgmma");
     }
   }
 
@@ -207,10 +238,17 @@ final class Rig {
     if (input.quantised == null) {
       return new Placed(stream, problem.type, input.shape, arrangement).fill(input.data);
     }
-    DataType type = input.quantised.format.type();
+    CacheFormat format = input.quantised.format;
     long[] shape = input.shape.clone();
-    shape[3] /= Numbers.channelsPerElement(type);
-    return new Placed(stream, type, shape, arrangement).fill(input.quantised.bytes);
+    shape[3] = format.elements(shape[3]);
+    return new Placed(stream, format.type(), shape, arrangement).fill(input.quantised.bytes);
+  }
+
+  /** Places some of q's channels. */
+  private Placed placePart(int first, int channels, Arrangement arrangement) {
+    long[] shape = problem.queries.shape(problem.queryHeads, channels);
+    return new Placed(stream, problem.type, shape, arrangement)
+        .fill(workload.q.channels(first, channels));
   }
 
   private Quantization quantization(Workload.Input input) {
@@ -253,7 +291,12 @@ final class Rig {
 
   /** The call's inputs, with other tensors for q, k and v. */
   AttentionInputs inputsWith(Tensor queries, Tensor keys, Tensor values) {
-    AttentionInputs all = AttentionInputs.of(queries, keys, values);
+    AttentionInputs all =
+        problem.isLatent
+            ? AttentionInputs.latent(queries, keys, problem.valueSize)
+            : AttentionInputs.of(queries, keys, values);
+    all = rotaryQueries == null ? all : all.rotaryQueries(rotaryQueries);
+    all = indices == null ? all : all.indices(indices);
     all = queryOffsets == null ? all : all.queryOffsets(queryOffsets);
     all = queryQuantization == null ? all : all.queryQuantization(queryQuantization);
     all = keyQuantization == null ? all : all.keyQuantization(keyQuantization);

@@ -15,6 +15,8 @@ final class Workload {
   final Problem problem;
   final Input q;
   final Input k;
+
+  /** The keys again if the problem is latent. */
   final Input v;
 
   /** Each null unless the problem has it. */
@@ -23,6 +25,7 @@ final class Workload {
   final Input dLse;
   final TableData mask;
   final TableData bias;
+  final IndexData indices;
 
   /** Null if all are kept. See {@link #keep}. */
   BlockData blocks;
@@ -39,16 +42,25 @@ final class Workload {
     paging = problem.keys.pageSize() > 0 ? new Paging(problem) : null;
     q = new Input(problem.queries, null, problem.queryHeads, problem.headSize, random);
     k = new Input(problem.keys, paging, problem.keyHeads, problem.headSize, random);
-    v = new Input(problem.keys, paging, problem.keyHeads, problem.valueSize, random);
+    v =
+        problem.isLatent
+            ? k
+            : new Input(problem.keys, paging, problem.keyHeads, problem.valueSize, random);
     dOut = problem.hasBackward ? likeQueries(problem.valueSize, random) : null;
     dLse = problem.hasLseGradient ? likeQueries(1, random) : null;
     mask = TableData.mask(problem, random);
     bias = TableData.bias(problem, mask, random);
     blocks = problem.blocks == null ? null : new BlockData(problem, random);
+    indices = problem.indices == null ? null : new IndexData(problem, random);
     problem.edits.forEach(edit -> edit.accept(this));
+    if (indices != null) {
+      List.of(k, v).forEach(indices::spoilUnlisted);
+    }
     q.finish(problem, problem.arrangements.get(0), null, random);
     k.finish(problem, problem.arrangements.get(1), problem.keyFormat, random);
-    v.finish(problem, problem.arrangements.get(2), problem.valueFormat, random);
+    if (!problem.isLatent) {
+      v.finish(problem, problem.arrangements.get(2), problem.valueFormat, random);
+    }
     for (int which = 0; problem.eightBit != null && which < 3; which++) {
       Input input = List.of(q, k, v).get(which);
       input.codes = new EightBitCodes(problem.eightBit, which, input, random);
@@ -69,8 +81,11 @@ final class Workload {
     }
   }
 
-  /** The share of the keys that blocks leave. */
+  /** The share of the keys that blocks or indices leave. */
   double density() {
+    if (indices != null) {
+      return indices.density();
+    }
     return blocks == null ? 1 : blocks.density();
   }
 
@@ -154,6 +169,15 @@ final class Workload {
           }
         }
       }
+    }
+
+    /** Some channels of every row, packed. */
+    float[] channels(int first, int count) {
+      float[] part = new float[data.length / channels * count];
+      for (int row = 0; row < data.length / channels; row++) {
+        System.arraycopy(data, row * channels + first, part, row * count, count);
+      }
+      return part;
     }
 
     void fill(float value) {
