@@ -27,8 +27,11 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
   plan.workspace_bytes =
       share_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
   if (only_decodes(a)) {
+    const bool wide = is_wide(a, most_rows(a));
     (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, decoding %d rows x %d keys%s",
-                        instruction_set(), name_of(a.q.type), kQuadRows, kDecodeKeys, walk_text(a));
+                        instruction_set(), name_of(a.q.type),
+                        wide ? kernels().panel_rows : kQuadRows, wide ? kWideKeys : kDecodeKeys,
+                        walk_text(a));
   } else {
     (void)std::snprintf(plan.kernel, sizeof plan.kernel,
                         "cpu %s %s, panels of %d rows x %d keys%s%s", instruction_set(),
@@ -49,9 +52,10 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
   const int alike = a.has_lengths() ? 1 : a.batch;
   for (int b = 0; b < a.batch; b += alike) {
     const Sequence sequence = read_sequence(a, b);
-    call.has_bad_pages |= !check_pages(a, b, sequence);
+    call.has_bad_pages |= !a.indices && !check_pages(a, b, sequence);
+    const int keys = a.indices ? listed_count(a, sequence) : keys_per_query(sequence);
     for (Load* load : {decodes(a, sequence.q_len) ? &decode : &forward, &all}) {
-      load->add(a, alike, static_cast<double>(rows_of(a, sequence)), keys_per_query(sequence));
+      load->add(a, alike, static_cast<double>(rows_of(a, sequence)), keys);
     }
   }
   for (int b = 0; a.kept && b < a.batch; ++b) check_lists(a, b);

@@ -32,9 +32,18 @@ int keys_read(const Attention& a, const Bundle& bundle, Range keys) {
 
 // The most quads that a bundle of this call has.
 int64_t most_quads(const Attention& a) {
-  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), kMaxBundleRows);
+  const int64_t rows = lesser<int64_t>(most_rows(a), kMaxBundleRows);
   return lesser<int64_t>(a.k_heads * ceil_div<int64_t>(rows, kQuadRows),
                          kMaxBundleRows / kQuadRows);
+}
+
+ForwardLayout lay_out_wide(const Attention& a) {
+  ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
+  layout.block_rows =
+      round_up(static_cast<int>(lesser<int64_t>(most_rows(a), kMaxBundleRows)), kMaxPanelRows);
+  layout.queries = reserve(layout, layout.block_rows * layout.head_size);
+  layout.scores = reserve(layout, int64_t{kWideKeys} * kMaxPanelRows);
+  return layout;
 }
 
 // The workspace has each thread's scratch memory, which ends with a partial result for bundles that
@@ -49,8 +58,15 @@ struct Memory {
     layout.partial_floats = most_quads(a) * layout.quad_floats;
     layout.staging = most_quads(a) * layout.query_floats;
     own_partial = layout.staging + kDecodeKeys * (head_size + value_size);
+    if (is_wide(a, most_rows(a))) {
+      layout.wide = lay_out_wide(a);
+      layout.partial_floats =
+          greater(layout.partial_floats,
+                  layout.wide.block_rows * (layout.wide.value_size + kSavedRowFloats));
+      own_partial = greater<int64_t>(own_partial, layout.wide.floats);
+    }
     scratch_floats = own_partial + layout.partial_floats;
-    const int splits = count_splits(a.k_tokens);
+    const int splits = count_splits(most_keys_seen(a));
     pooled_per_seat = splits > 1 ? splits : 0;
   }
 
@@ -112,9 +128,13 @@ class Wave {
                                            : scratch + memory_.own_partial;
     const int size = round_up(ceil_div(job.keys.size(), job.splits), kDecodeKeys);
     const int begin = job.keys.begin + split * size;
-    call_.simd.decode(call_.a, job.bundle, {begin, lesser(begin + size, job.keys.end)}, layout,
-                      scratch, partials + split * layout.partial_floats);
-    if (job.unfinished.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    const auto decode = job.bundle.is_wide ? call_.simd.decode_wide : call_.simd.decode;
+    decode(call_.a, job.bundle, {begin, lesser(begin + size, job.keys.end)}, layout, scratch,
+           partials + split * layout.partial_floats);
+    if (job.unfinished.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+    if (job.bundle.is_wide) {
+      call_.simd.merge_wide(call_.a, job.bundle, layout, scratch, partials, job.splits);
+    } else {
       call_.simd.merge(call_.a, job.bundle, layout, partials, job.splits);
     }
   }
@@ -127,6 +147,63 @@ class Wave {
   int pieces_ = 0;
   int pooled_ = 0;
 };
+
+// Adds the rows of a sequence, which `bundle` has all of, for each key head.
+void add_wide(const Attention& a, Bundle bundle, Wave& wave) {
+  const int rows = bundle.rows;
+  bundle.is_wide = true;
+  for (int head = 0; head < a.k_heads; ++head) {
+    bundle.k_heads = {head, head + 1};
+    for (bundle.first_row = 0; bundle.first_row < rows; bundle.first_row += kMaxBundleRows) {
+      bundle.rows = lesser(rows - bundle.first_row, kMaxBundleRows);
+      wave.add(bundle, keys_of_block(a, bundle.as_block()));
+    }
+  }
+}
+
+// Likewise for any number of rows, in bundles whose splits take about `piece_work` at most.
+void add_bundles(const Attention& a, Bundle bundle, double piece_work, Wave& wave) {
+  if (is_wide(a, bundle.rows)) return add_wide(a, bundle, wave);
+  const Range keys = bundle.sequence.keys_of_any({0, bundle.sequence.q_len});
+
+  // The more heads a bundle has, the longer its runs of memory, but every thread needs work. A
+  // latent head goes alone, so that its tile is still at hand for the second product.
+  Load split;
+  split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
+  const bool walk_alike = !a.kept || a.kept.heads == a.q_heads;
+  const int room =
+      walk_alike && !a.values_from_keys ? kMaxBundleRows / kQuadRows / bundle.quads_per_head() : 1;
+  const auto most_heads =
+      static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1, room));
+  const int heads = ceil_div(a.k_heads, ceil_div(a.k_heads, most_heads));
+  for (int head = 0; head < a.k_heads; head += heads) {
+    bundle.k_heads = {head, lesser(head + heads, a.k_heads)};
+    wave.add(bundle, keys);
+  }
+}
+
+// One query of a sequence, with its list up to the last key. It has none if an entry is bad.
+Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int query) {
+  Bundle bundle{as_listed(a, sequence),
+                b,
+                {},
+                a.group(),
+                0,
+                false,
+                {sequence.k_start, sequence.k_start + sequence.k_len}};
+  Sequence& own = bundle.sequence;
+  own.q_start += query;
+  own.q_len = 1;
+  int end = 0;
+  bool is_bad = false;
+  for (int i = 0; i < own.k_len && !is_bad; ++i) {
+    const ListedKey::State state = bundle.listed(a, i).state;
+    if (state == ListedKey::kFound) end = i + 1;
+    is_bad = state == ListedKey::kBad;
+  }
+  own.k_len = is_bad ? 0 : end;
+  return bundle;
+}
 
 }  // namespace
 
@@ -143,20 +220,13 @@ void run_decode(const Call& call, const Load& load) {
   for (int b = 0; b < a.batch; ++b) {
     const Sequence sequence = call.sequence(b);
     if (sequence.q_len == 0 || !decodes(a, sequence.q_len)) continue;
-    Bundle bundle{sequence, b, {}, static_cast<int>(rows_of(a, sequence))};
-    const Range keys = sequence.keys_of_any({0, sequence.q_len});
-
-    // The more heads a bundle has, the longer its runs of memory, but every thread needs work.
-    Load split;
-    split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
-    const bool walk_alike = !a.kept || a.kept.heads == a.q_heads;
-    const int room = walk_alike ? kMaxBundleRows / kQuadRows / bundle.quads_per_head() : 1;
-    const auto most_heads =
-        static_cast<int>(clamped<double>(a.k_heads * (piece_work / split.work), 1, room));
-    const int heads = ceil_div(a.k_heads, ceil_div(a.k_heads, most_heads));
-    for (int head = 0; head < a.k_heads; head += heads) {
-      bundle.k_heads = {head, lesser(head + heads, a.k_heads)};
-      wave.add(bundle, keys);
+    if (a.indices) {
+      for (int query = 0; query < sequence.q_len; ++query) {
+        add_bundles(a, listed_query(a, b, sequence, query), piece_work, wave);
+      }
+    } else {
+      const auto rows = static_cast<int>(rows_of(a, sequence));
+      add_bundles(a, {sequence, b, {}, rows, 0, false, {}}, piece_work, wave);
     }
   }
   wave.run();

@@ -33,11 +33,11 @@ struct Schedule {
   bool all_sequences;  // also those that take the decoding kernel
 };
 
-Schedule schedule_of(const Load& load, int seats, int most_rows, int panel_rows,
+Schedule schedule_of(const Load& load, int seats, int most_block_rows, int panel_rows,
                      bool all_sequences) {
   const int least_blocks = seats == 1 ? 1 : seats * kPiecesPerThread;
   const int block_rows = round_up(
-      static_cast<int>(clamped<double>(load.rows / least_blocks, 1, most_rows)), panel_rows);
+      static_cast<int>(clamped<double>(load.rows / least_blocks, 1, most_block_rows)), panel_rows);
   const double blocks = greater(load.rows / block_rows, load.key_heads);
   return {block_rows, static_cast<int64_t>(clamped(kTicketWork * blocks / load.work, 1.0, 256.0)),
           static_cast<int64_t>(load.rows / block_rows) - least_blocks, all_sequences};

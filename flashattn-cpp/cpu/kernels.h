@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "common/backward.h"
+#include "common/indices.h"
 #include "common/selection.h"
 #include "common/sequence.h"
 #include "common/softmax.h"
@@ -143,15 +144,43 @@ inline constexpr int kDecodeKeys = 16;
 inline constexpr int kMaxBundleRows = 64;
 inline constexpr int kMaxSplits = 32;  // of a sequence's keys
 
-// What the decoding kernel works on: all rows of some neighbouring key heads of a sequence.
+// A wide bundle takes its rows in panels. A tile of this many latent keys leaves room for them in
+// L2.
+inline constexpr int kWideKeys = 48;
+static_assert(kWideKeys <= kTileKeys);
+
+// What the decoding kernel works on: all rows of some neighbouring key heads of a sequence, or, if
+// it is wide, some rows of one.
 struct Bundle {
-  Sequence sequence;
+  Sequence sequence;  // with indices, a single query whose keys are the entries of its list
   int batch;
   Range k_heads;
   int rows;  // of each key head
+  int first_row;
+  bool is_wide;
+  Range stored_keys;  // with indices, where the sequence's keys lie on k's token axis
 
   FA_INLINE int quads_per_head() const { return ceil_div(rows, kQuadRows); }
+  FA_INLINE Block as_block() const { return {sequence, batch, k_heads.begin, first_row, rows}; }
+
+  FA_INLINE ListedKey listed(const Attention& a, int i) const {
+    return find_listed(a, batch, stored_keys.begin, stored_keys.size(),
+                       a.indices.at(batch, sequence.q_start, i));
+  }
+
+  // Takes entries off the front of `entries` until it has found `most` keys, and counts those.
+  FA_INLINE int gather(const Attention& a, Range& entries, int most, Slot* slots) const {
+    int count = 0;
+    for (; count < most && entries.begin < entries.end; ++entries.begin) {
+      const ListedKey key = listed(a, entries.begin);
+      if (key.state == ListedKey::kFound) slots[count++] = key.slot;
+    }
+    return count;
+  }
 };
+
+// A wide bundle's partial result has each row's maximum and sum besides its outputs.
+inline constexpr int kSavedRowFloats = 2;
 
 // The sizes of decoding's memory, in floats; the same for every instruction set.
 struct DecodeLayout {
@@ -159,6 +188,7 @@ struct DecodeLayout {
   int64_t quad_floats;     // of a quad's partial result
   int64_t partial_floats;  // of a bundle's
   int64_t staging;         // where a tile as fp32 follows the queries in a thread's scratch memory
+  ForwardLayout wide;      // of the same memory, for a wide bundle
 };
 
 // `count` elements of `type` that lie `stride` elements apart.
@@ -168,6 +198,11 @@ struct Strip {
   int64_t stride;
   int count;
 };
+
+// The elements of a cache's row that hold its first `channels` channels.
+FA_INLINE int elements_of(Type type, int channels) {
+  return type == Type::kMla656 ? Mla656::kBytes : channels / channels_per_element(type);
+}
 
 // The first `count` channels of a tensor's row.
 FA_INLINE Strip row_of(const Rows& rows, int batch, int token, int head, int count) {
@@ -219,6 +254,11 @@ struct Kernels {
   // Merges `count` partial results that follow each other, in order, and writes out and lse.
   void (*merge)(const Attention&, const Bundle&, const DecodeLayout&, const float* partials,
                 int count);
+  // The same two for a wide bundle. The second overwrites the first partial result.
+  void (*decode_wide)(const Attention&, const Bundle&, Range keys, const DecodeLayout&,
+                      float* scratch, float* partial);
+  void (*merge_wide)(const Attention&, const Bundle&, const DecodeLayout&, float* scratch,
+                     float* partials, int count);
   void (*summarize)(const Summarize&, int batch, const Sequence&, int block, int head);
   // Writes best_blocks entries for each row.
   void (*rank_blocks)(const Select&, const Block&, const SelectLayout&, float* scratch, Ranked*);

@@ -12,9 +12,20 @@ inline constexpr double kThreadWork = 4 * kTicketWork;
 // With fewer pieces of work than this for each thread, some would end long before the others.
 inline constexpr int kPiecesPerThread = 4;
 
+// Whether a call's bundles are wide if they have many rows.
+inline bool has_wide_bundles(const Attention& a) {
+  return a.indices || (a.values_from_keys && !a.kept);
+}
+
+inline bool is_wide(const Attention& a, int64_t rows) {
+  return has_wide_bundles(a) && rows > int64_t{2} * kQuadRows;
+}
+
 // Whether a sequence takes the decoding kernel. A single query takes it with more rows, since only
 // that kernel can split its keys between threads.
 inline bool decodes(const Attention& a, int q_len) {
+  if (a.indices) return true;
+  if (has_wide_bundles(a)) return int64_t{q_len} * a.group() <= kMaxBlockRows;
   return int64_t{q_len} * a.group() <= (q_len == 1 ? kMaxBundleRows : kMaxLanes);
 }
 
@@ -46,11 +57,19 @@ struct Load {
   }
 };
 
+// The most keys that a query of a call may see.
+inline int most_keys_seen(const Attention& a) { return a.indices ? a.indices.size : a.k_tokens; }
+
+// The most rows of a key head that share their keys.
+inline int64_t most_rows(const Attention& a) {
+  return int64_t{a.indices ? 1 : a.q_tokens} * a.group();
+}
+
 // No less than a call finds, whatever the lengths are.
 inline Load upper_bound(const Attention& a) {
   const double rows = static_cast<double>(a.q_tokens) * a.group();
   Load load;
-  load.add(a, a.batch, a.cu_q ? rows / a.batch : rows, a.k_tokens);
+  load.add(a, a.batch, a.cu_q ? rows / a.batch : rows, most_keys_seen(a));
   return load;
 }
 
@@ -63,7 +82,10 @@ inline int keys_per_query(const Sequence& sequence) {
 inline int tile_keys_of(const Attention& a) { return a.kept ? kKeptTileKeys : kTileKeys; }
 
 // What a plan says after the size of a tile.
-inline const char* walk_text(const Attention& a) { return a.kept ? " of kept blocks" : ""; }
+inline const char* walk_text(const Attention& a) {
+  if (a.indices) return " of lists";
+  return a.kept ? " of kept blocks" : "";
+}
 
 // Whether each query has blocks of keys of its own. The more rows a Block then has, the more of
 // them keep any one tile.
@@ -94,7 +116,7 @@ inline int reserve(ScratchLayout& layout, int64_t floats) {
 
 // The parts that forward and backward have in common.
 inline ScratchLayout lay_out_tile(const Attention& a) {
-  const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
+  const int64_t tile_keys = lesser(kTileKeys, most_keys_seen(a));
   ScratchLayout layout{};
   layout.head_size = round_up(a.head_size, kMaxLanes);
   layout.value_size = round_up(a.value_size, kMaxLanes);

@@ -69,7 +69,7 @@ class BackwardPass {
         layout_(layout),
         scratch_(scratch),
         source_(a_, block),
-        tile_(layout, scratch),
+        tile_(b.a, layout, scratch),
         dk_(b.dk, a_.head_size, a_.scale, scratch + layout.d_keys, layout.key_pitch, 0, layout,
             block),
         dv_(b.dv, a_.value_size, a_.dropout.gain, scratch + layout.d_values, layout.value_pitch,

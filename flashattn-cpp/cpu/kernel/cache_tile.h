@@ -25,6 +25,14 @@ struct TileSlots {
       if (++slot.token == a.pages.size && a.pages) slot = a.pages.slot(bundle.batch, first + i + 1);
     }
   }
+
+  // Takes the next keys that some entries of the bundle's list name.
+  FA_INLINE void gather(const Attention& a, const Bundle& bundle, Range& entries) {
+    batch = bundle.batch;
+    first_key = entries.begin;
+    count = bundle.gather(a, entries, kDecodeKeys, slots);
+    for (int i = count; count > 0 && i < kDecodeKeys; ++i) slots[i] = slots[count - 1];
+  }
 };
 
 // Prefetches the rows that the next product reads, a line for each line that this one reads: a
@@ -37,8 +45,7 @@ class Lookahead {
 
   FA_INLINE Lookahead(const Rows& t, int channels, const TileSlots& tile, Range heads, Runs& runs) {
     constexpr int kStreamKeys = kDecodeKeys / kStreams;
-    const ptrdiff_t row_bytes =
-        ptrdiff_t{channels} / channels_per_element(t.type) * bytes_of(t.type);
+    const ptrdiff_t row_bytes = ptrdiff_t{elements_of(t.type, channels)} * bytes_of(t.type);
     const ptrdiff_t head_bytes = t.head_stride * bytes_of(t.type);
     const ptrdiff_t token_runs = head_bytes == row_bytes ? 1 : heads.size();
     for (int i = 0; i < kDecodeKeys; ++i) {
@@ -82,29 +89,58 @@ class Lookahead {
   ptrdiff_t offset_ = 0;
 };
 
+// A call's keys or its values.
+struct CacheSide {
+  const Rows& cache;
+  const Quantisation& quantisation;
+  const BlockScales& scales;
+  int channels;
+  bool is_latent;
+
+  static FA_INLINE CacheSide keys(const Attention& a) {
+    return {a.k, a.k_quantisation, a.k_scales, a.head_size, a.values_from_keys};
+  }
+
+  static FA_INLINE CacheSide values(const Attention& a) {
+    return {a.v, a.v_quantisation, a.v_scales, a.value_size, a.values_from_keys};
+  }
+
+  // Quantised latent rows are not, so that they are widened only once for both products.
+  FA_INLINE bool is_read_in_place() const {
+    return has_chunks(cache, quantisation) && scales.factors.data == nullptr &&
+           channels % kChunk == 0 && !(is_latent && is_quantised(cache.type));
+  }
+
+  // The type that CacheTile::chunk has to be called with.
+  FA_INLINE Type type_read() const { return is_read_in_place() ? cache.type : Type::kFp32; }
+};
+
 // One head's rows of a tile, which are widened in registers as the products read them. Rows that
-// are not made of whole chunks, or have the scales of 8-bit attention, pass through `staging` as
-// fp32.
+// are not read in place pass through `staging` as fp32.
 class CacheTile {
  public:
-  FA_INLINE CacheTile(const Rows& cache, const Quantisation& quantisation,
-                      const BlockScales& scales, int channels, float* staging)
-      : cache_(cache),
-        quantisation_(quantisation),
-        scales_(scales),
-        staging_(reads_in_place(cache, quantisation, scales, channels) ? nullptr : staging),
-        channels_(channels),
-        key_mask_(varies_by_token(quantisation.scales) || varies_by_token(quantisation.zeros) ? -1
-                                                                                              : 0) {
+  FA_INLINE CacheTile(const CacheSide& side, float* staging)
+      : cache_(side.cache),
+        quantisation_(side.quantisation),
+        scales_(side.scales),
+        staging_(side.is_read_in_place() ? nullptr : staging),
+        channels_(side.channels),
+        key_mask_(varies_by_token(quantisation_.scales) || varies_by_token(quantisation_.zeros)
+                      ? -1
+                      : 0) {
+    const ptrdiff_t pitch = round_up(channels_, kChunk);
+    for (int i = 0; i < kDecodeKeys && staging_ != nullptr; ++i) {
+      rows_[i] = reinterpret_cast<const char*>(staging_ + i * pitch);
+    }
   }
 
-  // The type that `chunk` has to be called with.
-  static FA_INLINE Type type_read(const Rows& cache, const Quantisation& quantisation,
-                                  const BlockScales& scales, int channels) {
-    return reads_in_place(cache, quantisation, scales, channels) ? cache.type : Type::kFp32;
+  // For values that are part of `keys`, in a bundle of one head: reads what those have staged.
+  FA_INLINE void share_staging(const CacheTile& keys) {
+    is_staged_by_keys_ = staging_ != nullptr && keys.staging_ != nullptr;
+    for (int i = 0; i < kDecodeKeys && is_staged_by_keys_; ++i) rows_[i] = keys.rows_[i];
   }
 
-  FA_INLINE Type type() const { return type_read(cache_, quantisation_, scales_, channels_); }
+  FA_INLINE Type type() const { return staging_ == nullptr ? cache_.type : Type::kFp32; }
   FA_INLINE int chunks() const { return ceil_div(channels_, kChunk); }
 
   FA_INLINE void advance(const TileSlots& tile) {
@@ -140,13 +176,8 @@ class CacheTile {
   }
 
  private:
-  static FA_INLINE bool reads_in_place(const Rows& cache, const Quantisation& quantisation,
-                                       const BlockScales& scales, int channels) {
-    return has_chunks(cache, quantisation) && scales.factors.data == nullptr &&
-           channels % kChunk == 0;
-  }
-
   __attribute__((noinline)) void stage(const TileSlots& tile, int head) {
+    if (is_staged_by_keys_) return;
     const ptrdiff_t pitch = round_up(channels_, kChunk);
     for (int i = 0; i < kDecodeKeys; ++i) {
       float* const row = staging_ + i * pitch;
@@ -157,7 +188,6 @@ class CacheTile {
         const int key = tile.first_key + lesser(i, tile.count - 1);
         read_cached(cache_, scales_.of(tile.batch, key), tile.slots[i], head, channels_, row);
       }
-      rows_[i] = reinterpret_cast<const char*>(row);
     }
   }
 
@@ -167,6 +197,7 @@ class CacheTile {
   float* staging_;
   int channels_;
   int key_mask_;  // 0 if the first key's factors serve all
+  bool is_staged_by_keys_ = false;
   ptrdiff_t head_bytes_ = 0;
   const char* rows_[kDecodeKeys];
   RowQuantisation factors_[kDecodeKeys];

@@ -43,12 +43,13 @@ class SplitWalk {
     }
   }
 
-  // Returns the keys of the next tile; none at the end.
-  FA_INLINE Range advance() {
+  // Finds the keys of the next tile; none at the end.
+  FA_INLINE void advance(const Attention& a, const Bundle& bundle, TileSlots& slots) {
+    if (a.indices) return slots.gather(a, bundle, rest_);
     if (rest_.size() == 0 && walk_.upcoming().size() > 0) enter_block();
     const Range tile{rest_.begin, lesser(rest_.begin + kDecodeKeys, rest_.end)};
     rest_.begin = tile.end;
-    return tile;
+    slots.assign(a, bundle, tile);
   }
 
   // A bit for each row of each quad, set if it keeps that tile.
@@ -170,9 +171,9 @@ struct Quad {
 inline void decode(const Attention& a, const Bundle& bundle, Range split,
                    const DecodeLayout& layout, float* scratch, float* partial) {
   float* const staging = scratch + layout.staging;
-  CacheTile keys(a.k, a.k_quantisation, a.k_scales, a.head_size, staging);
-  CacheTile values(a.v, a.v_quantisation, a.v_scales, a.value_size,
-                   staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
+  CacheTile keys(CacheSide::keys(a), staging);
+  CacheTile values(CacheSide::values(a), staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
+  if (a.values_from_keys) values.share_staging(keys);
   const Products products(keys.type(), values.type());
   const ScoreRule rule(a);
   const bool adjusted = adjusts_scores(a);
@@ -199,8 +200,8 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   };
 
   // Each product prefetches for the other. If their rows differ in length it could not keep pace,
-  // so then it prefetches its own next tile.
-  const bool alike = a.head_size == a.value_size;
+  // so then it prefetches its own next tile, as it does if the rows are the same.
+  const bool alike = a.head_size == a.value_size && !a.values_from_keys;
   Lookahead::Runs runs;
   const auto look_at = [&](const Rows& t, int channels, const TileSlots& tile) {
     return Lookahead(t, channels, tile, bundle.k_heads, runs);
@@ -208,12 +209,12 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
 
   SplitWalk walk(a, bundle, split);
   TileSlots next{};
-  next.assign(a, bundle, walk.advance());
+  walk.advance(a, bundle, next);
   while (next.count > 0) {
     const TileSlots tile = next;
     const int key = tile.first_key;
     const uint64_t keepers = walk.keepers();
-    next.assign(a, bundle, walk.advance());
+    walk.advance(a, bundle, next);
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
 
     keys.advance(tile);
@@ -226,7 +227,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
         if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
       }
       if (masked) quad.mask(key - split.begin);
-      if (a.kept) quad.keep(its_keepers, tile.count);
+      if (a.kept || a.indices) quad.keep(its_keepers, tile.count);
       quad.partial->advance(quad.scores, slope, values.chunks());
       if (a.dropout) quad.drop(a.dropout, key);
     });
@@ -244,7 +245,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
 inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& layout,
                   const float* partials, int count) {
   const float slope = exponent_slope(softmax_scale(a));
-  const Type value_type = CacheTile::type_read(a.v, a.v_quantisation, a.v_scales, a.value_size);
+  const Type value_type = CacheSide::values(a).type_read();
   const ptrdiff_t chunks = ceil_div(a.value_size, kChunk);
   for (int quad = 0; quad < quads_of(bundle); ++quad) {
     const auto part = [&](int i) -> const Partial& {

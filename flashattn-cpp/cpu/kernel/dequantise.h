@@ -155,11 +155,29 @@ FA_INLINE bool has_chunks(const Rows& t, const Quantisation& quantisation) {
          quantisation.zeros.channel_stride <= 1;
 }
 
-// Reads a row of a cache of any type.
+// Reads an mla656 token whose bytes are contiguous.
+FA_INLINE void read_mla656(const char* from, float* to) {
+  for (int first = 0; first < kLatentChannels; first += Mla656::kGroup) {
+    const Floats scale = broadcast(load<float>(from + Mla656::scale_at(first)));
+    for (int c = first; c < first + Mla656::kGroup; c += kChunk) {
+      const Chunk codes = widen_fp8<Type::kE4m3>(from + c);
+      store(to + c, codes.vector[0] * scale);
+      store(to + c + kLanes, codes.vector[1] * scale);
+    }
+  }
+  for (int c = kLatentChannels; c < Mla656::kChannels; c += kLanes) {
+    store(to + c, from_bf16(load<Halves>(from + Mla656::rotary_at(c))));
+  }
+}
+
+// Reads a row of a cache of any type. That of mla656 is only ever read whole.
 __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisation& quantisation,
                                                   Slot slot, int head, int channels, float* to) {
   const Strip row = row_of(t, slot.page, slot.token, head, channels);
   if (!is_quantised(t.type)) return read_row(row, to);
+  if (t.type == Type::kMla656 && t.channel_stride == 1) {
+    return read_mla656(static_cast<const char*>(row.data), to);
+  }
   const int whole = has_chunks(t, quantisation) ? channels & -kChunk : 0;
   RowQuantisation factors;
   factors.assign(quantisation, slot, head);
@@ -178,7 +196,11 @@ __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisat
 // Reads a sequence's query, of any type. The sequence starts at `first_token`.
 FA_INLINE void read_query(const Attention& a, int b, int first_token, int query, int head,
                           float* to) {
-  read_cached(a.q, a.q_scales.of(b, query), {b, first_token + query}, head, a.head_size, to);
+  const int token = first_token + query;
+  const int channels = a.q_rotary.data != nullptr ? a.value_size : a.head_size;
+  read_cached(a.q, a.q_scales.of(b, query), {b, token}, head, channels, to);
+  if (channels == a.head_size) return;
+  read_cached(a.q_rotary, {}, {b, token}, head, a.head_size - channels, to + channels);
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

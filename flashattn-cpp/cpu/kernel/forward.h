@@ -125,7 +125,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   const int start = in_steps(wanted, kTileKeys, visible).begin;
 
   KeySource source(a, block);
-  KeyTile<Operands> tile(layout, scratch);
+  KeyTile<Operands> tile(a, layout, scratch);
   Prefetcher prefetcher;
   bool last = false;
   for (int key = start; !last; key += kTileKeys) {
@@ -195,7 +195,7 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
   float* const staging = scratch + layout.staging;
 
   const KeySource source(a, block);
-  KeyTile<Operands> tile(layout, scratch);
+  KeyTile<Operands> tile(a, layout, scratch);
   Prefetcher prefetcher;
   for (Regrouping walk(a, block); walk.advance();) {
     if (walk.has_new_rows()) regroup(walk.keepers());
@@ -224,15 +224,11 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
 
 inline void forward(const Attention& a, const Block& block, const Block* next,
                     const ForwardLayout& layout, float* scratch) {
-#if FA_BF16_DOT
-  if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16) {
-    if (a.kept) return forward_kept<Bf16Operands>(a, block, layout, scratch);
-    forward_block<Bf16Operands>(a, block, next, layout, scratch);
-    return;
-  }
-#endif
-  if (a.kept) return forward_kept<Fp32Operands>(a, block, layout, scratch);
-  forward_block<Fp32Operands>(a, block, next, layout, scratch);
+  with_operands(a, [&](auto operands) {
+    using Operands = decltype(operands);
+    if (a.kept) return forward_kept<Operands>(a, block, layout, scratch);
+    forward_block<Operands>(a, block, next, layout, scratch);
+  });
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

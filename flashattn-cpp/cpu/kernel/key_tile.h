@@ -16,15 +16,19 @@ FA_INLINE Range share_of(Range keys, int i, int count) {
 // Where the keys and values of a block lie.
 class KeySource {
  public:
-  KeySource(const Attention& a, const Block& block)
+  // If there are `listed` slots, key i is the i-th of those.
+  KeySource(const Attention& a, const Block& block, const Slot* listed = nullptr)
       : a_(&a),
         k_(a.k, block.k_head, a.head_size),
         v_(a.v, block.k_head, a.value_size),
+        listed_(listed),
         batch_(block.batch),
         start_(block.sequence.k_start),
         head_(block.k_head) {}
 
-  FA_INLINE Slot slot(int key) const { return a_->pages.slot(batch_, start_ + key); }
+  FA_INLINE Slot slot(int key) const {
+    return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + key);
+  }
   FA_INLINE Strip key(Slot slot) const { return k_.row(slot); }
   FA_INLINE Strip value(Slot slot) const { return v_.row(slot); }
 
@@ -32,12 +36,14 @@ class KeySource {
     return flashattn::is_quantised(a_->k.type) || flashattn::is_quantised(a_->v.type);
   }
 
-  // Reads a key and its value, of any types, as fp32.
+  // Reads a key and its value, of any types, as fp32. A value that is part of its key is left
+  // there.
   FA_INLINE void widen(int index, float* key, float* value) const {
     const Slot at = slot(index);
     const auto read = [&](const Quantisation& of_key, const Quantisation& of_value)
                           FA_INLINE_LAMBDA {
                             read_cached(a_->k, of_key, at, head_, a_->head_size, key);
+                            if (a_->values_from_keys) return;
                             read_cached(a_->v, of_value, at, head_, a_->value_size, value);
                           };
     if (flashattn::is_quantised(a_->q.type)) {
@@ -51,14 +57,14 @@ class KeySource {
     for (int key = keys.begin; key < keys.end; ++key) {
       const Slot at = slot(key);
       prefetcher.add(k_.row(at));
-      prefetcher.add(v_.row(at));
+      if (!a_->values_from_keys) prefetcher.add(v_.row(at));
     }
   }
 
  private:
   struct Head {
     Head(const Rows& tensor, int head, int channels)
-        : first(row_of(tensor, 0, 0, head, channels / channels_per_element(tensor.type))),
+        : first(row_of(tensor, 0, 0, head, elements_of(tensor.type, channels))),
           page_bytes(tensor.batch_stride * bytes_of(tensor.type)),
           token_bytes(tensor.token_stride * bytes_of(tensor.type)) {}
 
@@ -75,20 +81,23 @@ class KeySource {
   const Attention* a_;
   Head k_;
   Head v_;
+  const Slot* listed_;
   int batch_;
   int start_;
   int head_;
 };
 
-// The products read this copy, so they need not know how k and v are stored.
+// The products read this copy, so they need not know how k and v are stored. Values that are part
+// of their keys are read from those, unless words pair them in another way.
 template <class Operands>
 class KeyTile {
  public:
-  KeyTile(const ScratchLayout& layout, float* scratch)
-      : keys_(scratch + layout.keys),
-        values_(scratch + layout.values),
+  KeyTile(const Attention& a, const ScratchLayout& layout, float* scratch)
+      : keys_hold_values_(a.values_from_keys && Operands::kPerWord == 1),
+        keys_(scratch + layout.keys),
+        values_(keys_hold_values_ ? keys_ : scratch + layout.values),
         key_pitch_(layout.key_pitch),
-        value_pitch_(layout.value_pitch) {}
+        value_pitch_(keys_hold_values_ ? key_pitch_ : layout.value_pitch) {}
 
   void fetch(KeySource source, Range keys) {
     first_ = keys.begin;
@@ -106,7 +115,7 @@ class KeyTile {
         Operands::pack_channels(source.key(slot), key_at(key + i));
         values[i] = source.value(slot);
       }
-      Operands::pack_values(values, present, value_at(key));
+      if (!keys_hold_values_) Operands::pack_values(values, present, value_at(key));
     }
   }
 
@@ -127,6 +136,7 @@ class KeyTile {
     return values_ + (key - first_) / Operands::kPerWord * value_pitch_;
   }
 
+  bool keys_hold_values_;
   float* keys_;
   float* values_;
   ptrdiff_t key_pitch_;

@@ -74,4 +74,16 @@ struct Bf16Operands {
 };
 #endif
 
+// Calls `body` with the operands that serve a call's forward products.
+template <class Body>
+FA_INLINE void with_operands([[maybe_unused]] const Attention& a, const Body& body) {
+#if FA_BF16_DOT
+  const bool splits_word = a.q_rotary.data != nullptr && a.value_size % 2 != 0;
+  if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16 && !splits_word) {
+    return body(Bf16Operands{});
+  }
+#endif
+  body(Fp32Operands{});
+}
+
 }  // namespace flashattn::cpu::FA_TARGET

@@ -118,6 +118,10 @@ struct Panel {
         float* const to = staging + (row - first) * words;
         if (Operands::kPerWord == 1 && is_quantised(q.type)) {
           read_query(a, batch, first_token, query_of(row), head[row], to);
+        } else if (a.q_rotary.data != nullptr) {
+          Operands::pack_channels(row_in(q, row, a.value_size), to);
+          Operands::pack_channels(row_in(a.q_rotary, row, head_size - a.value_size),
+                                  to + a.value_size / Operands::kPerWord);
         } else {
           Operands::pack_channels(row_in(q, row, head_size), to);
         }

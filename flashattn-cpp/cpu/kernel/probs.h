@@ -78,7 +78,7 @@ inline void probs(const Attention& a, const Block& block, const ForwardLayout& l
   Lanes* const scores = lanes_at(scratch + layout.scores);
   Lanes* const terms = lanes_at(scratch + layout.terms);
   const KeySource source(a, block);
-  KeyTile<Fp32Operands> tile(layout, scratch);
+  KeyTile<Fp32Operands> tile(a, layout, scratch);
   Prefetcher prefetcher;
   const auto write_tile = [&](Range fetched) {
     tile.fetch(source, fetched);

@@ -40,6 +40,12 @@ class Softmax {
     float sum;
   };
 
+  // The factors by which the weights of two sets of keys shrink when they are joined.
+  struct Decays {
+    Floats own;
+    Floats other;
+  };
+
   // `scale` is not negative.
   FA_INLINE void reset(float scale) {
     max_ = lowest_lanes();
@@ -54,6 +60,31 @@ class Softmax {
   FA_INLINE void restore(int row, State state) {
     max_.vector[row / kLanes][row % kLanes] = state.max;
     sum_.vector[row / kLanes][row % kLanes] = state.sum;
+  }
+
+  // These three keep the state of all rows in kSavedRowFloats entries.
+
+  FA_INLINE void save(Lanes* to) const {
+    to[0] = max_;
+    to[1] = sum_;
+  }
+
+  FA_INLINE void resume(const Lanes* saved) {
+    max_ = saved[0];
+    sum_ = saved[1];
+  }
+
+  // Takes in what one vector of rows has found among other keys.
+  FA_INLINE Decays absorb(const Lanes* saved, int v) {
+    const Floats max = maximum(max_.vector[v], saved[0].vector[v]);
+    const Floats reference = max == -kInfinity ? Floats{} : max;
+    const float slope = exponent_slope(scale_);
+    Floats shrink[] = {(max_.vector[v] - reference) * slope,
+                       (saved[0].vector[v] - reference) * slope};
+    powers_of_two(shrink);
+    sum_.vector[v] = multiply_add(sum_.vector[v], shrink[0], saved[1].vector[v] * shrink[1]);
+    max_.vector[v] = max;
+    return {shrink[0], shrink[1]};
   }
 
   // Takes in a tile's scores, whose maxima are `largest`, and replaces them by their weights in

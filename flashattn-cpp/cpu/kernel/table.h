@@ -8,6 +8,7 @@
 #include "cpu/kernel/quantize.h"
 #include "cpu/kernel/selection.h"
 #include "cpu/kernel/softmax_matmul.h"
+#include "cpu/kernel/wide.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -21,6 +22,8 @@ constexpr Kernels table() noexcept {
           backward,
           decode,
           merge,
+          decode_wide,
+          merge_wide,
           summarize,
           rank_blocks,
           softmax_matmul,

@@ -1,0 +1,99 @@
+// Decoding for a wide bundle: one key head's rows, which are enough to fill the forward kernel's
+// panels. docs/cpu.md explains the schedule.
+#pragma once
+
+#include "cpu/kernel/forward.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// A panel's part of a partial result: its outputs, not yet normalised, and then its softmax.
+FA_INLINE Lanes* part_of_panel(float* partial, int first_row, const ForwardLayout& layout) {
+  return lanes_at(partial + first_row * (layout.value_size + kSavedRowFloats));
+}
+
+// Goes through the tiles of a split. Each tile of listed keys is numbered from 0.
+class WideWalk {
+ public:
+  FA_INLINE WideWalk(const Attention& a, const Bundle& bundle, Range split)
+      : a_(a), bundle_(bundle), rest_(split) {}
+
+  FA_INLINE KeySource source() const {
+    return {a_, bundle_.as_block(), a_.indices ? slots_ : nullptr};
+  }
+
+  // Returns the keys of the next tile; none at the end. The source may forget the tile before.
+  FA_INLINE Range advance() {
+    if (a_.indices) return {0, bundle_.gather(a_, rest_, kWideKeys, slots_)};
+    const Range tile{rest_.begin, lesser(rest_.begin + kWideKeys, rest_.end)};
+    rest_.begin = tile.end;
+    return tile;
+  }
+
+ private:
+  const Attention& a_;
+  const Bundle& bundle_;
+  Range rest_;
+  Slot slots_[kWideKeys];
+};
+
+template <class Operands>
+void decode_panels(const Attention& a, const Bundle& bundle, Range split,
+                   const ForwardLayout& layout, float* scratch, float* partial) {
+  ForwardPanel panels[kMaxBundleRows / kPanelRows];
+  const int count = ceil_div(bundle.rows, kPanelRows);
+  for (int i = 0; i < count; ++i) {
+    panels[i].assign(a, bundle.as_block(), i * kPanelRows, layout, scratch);
+    panels[i].outputs = part_of_panel(partial, i * kPanelRows, layout);
+    panels[i].open<Operands>(a, scratch + layout.staging);
+  }
+  Lanes* const scores = lanes_at(scratch + layout.scores);
+  Lanes* const terms = lanes_at(scratch + layout.terms);
+
+  WideWalk walk(a, bundle, split);
+  const KeySource source = walk.source();
+  KeyTile<Operands> tile(a, layout, scratch);
+  Prefetcher prefetcher;
+  for (Range next = walk.advance(); next.size() > 0;) {
+    const Range fetched = next;
+    tile.fetch(source, fetched);
+    next = walk.advance();
+    for (int i = 0; i < count; ++i) {
+      source.prefetch(share_of(next, i, count), prefetcher);
+      Range keys = overlap(panels[i].mask.keys(), fetched);
+      if (keys.size() > 0) keys = in_steps(keys, Operands::kPerWord, fetched);
+      attend_all(a, tile, keys, panels[i], scores, terms, prefetcher);
+    }
+  }
+  for (int i = 0; i < count; ++i) panels[i].softmax.save(panels[i].outputs + layout.value_size);
+}
+
+inline void decode_wide(const Attention& a, const Bundle& bundle, Range split,
+                        const DecodeLayout& layout, float* scratch, float* partial) {
+  with_operands(a, [&](auto operands) {
+    decode_panels<decltype(operands)>(a, bundle, split, layout.wide, scratch, partial);
+  });
+}
+
+inline void merge_wide(const Attention& a, const Bundle& bundle, const DecodeLayout& layout,
+                       float* scratch, float* partials, int count) {
+  const ForwardLayout& wide = layout.wide;
+  for (int first = 0; first < bundle.rows; first += kPanelRows) {
+    ForwardPanel panel;
+    panel.assign(a, bundle.as_block(), first, wide, scratch);
+    Lanes* const outputs = panel.outputs = part_of_panel(partials, first, wide);
+    panel.softmax.resume(outputs + wide.value_size);
+    for (int i = 1; i < count; ++i) {
+      const Lanes* const part = part_of_panel(partials + i * layout.partial_floats, first, wide);
+      for (int v = 0; v * kLanes < panel.rows; ++v) {
+        const auto [own, other] = panel.softmax.absorb(part + wide.value_size, v);
+        for (int c = 0; c < a.value_size; ++c) {
+          Floats& output = outputs[c].vector[v];
+          output = multiply_add(output, own, part[c].vector[v] * other);
+        }
+      }
+    }
+    panel.close(a, scratch + wide.staging);
+  }
+}
+
+}  // namespace flashattn::cpu::FA_TARGET
