@@ -41,6 +41,7 @@ struct Test {
   void (*run)(Random&);
 };
 
+std::vector<Test> latent_tests();
 std::vector<Test> numbers_tests();
 std::vector<Test> sequence_tests();
 std::vector<Test> split_tests();

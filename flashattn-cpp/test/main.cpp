@@ -24,7 +24,8 @@ bool passes(const Test& test) {
 int main() {
   using namespace flashattn::test;
   bool all_pass = true;
-  for (const auto& tests : {numbers_tests(), sequence_tests(), split_tests(), tiling_tests()}) {
+  for (const auto& tests :
+       {latent_tests(), numbers_tests(), sequence_tests(), split_tests(), tiling_tests()}) {
     for (const Test& test : tests) all_pass &= passes(test);
   }
   return all_pass ? 0 : 1;
