@@ -10,6 +10,7 @@ import org.flashattn.samples.batching.BatchingCommand;
 import org.flashattn.samples.bench.BenchCommand;
 import org.flashattn.samples.cli.Text;
 import org.flashattn.samples.generate.GenerateCommand;
+import org.flashattn.samples.latent.LatentCommand;
 import org.flashattn.samples.replay.ReplayCommand;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -32,7 +33,8 @@ import picocli.CommandLine.UnmatchedArgumentException;
       BenchCommand.class,
       BatchingCommand.class,
       GenerateCommand.class,
-      ShardsCommand.class
+      ShardsCommand.class,
+      LatentCommand.class
     },
     footer = {"", "Run as 'java -jar flashattn-samples.jar COMMAND'. Each command has a --help."})
 public final class Main {

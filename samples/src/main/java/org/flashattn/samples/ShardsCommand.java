@@ -2,6 +2,7 @@ package org.flashattn.samples;
 
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.samples.cli.Ranges.requireWithin;
 
 import java.io.PrintWriter;
 import org.flashattn.Attention;
@@ -13,12 +14,12 @@ import org.flashattn.Softmax;
 import org.flashattn.Tensor;
 import org.flashattn.samples.cli.DeviceOptions;
 import org.flashattn.samples.cli.Text;
+import org.flashattn.samples.layer.Deviation;
 import org.flashattn.samples.layer.RandomPool;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
-import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.Spec;
 
 /**
@@ -50,8 +51,8 @@ final class ShardsCommand implements Runnable {
 
   @Override
   public void run() {
-    requireWithin("--tokens", tokens, MOST_TOKENS);
-    requireWithin("--shards", shards, tokens);
+    requireWithin(spec, "--tokens", tokens, MOST_TOKENS);
+    requireWithin(spec, "--shards", shards, tokens);
     Device device = deviceOptions.select();
     try (RandomPool numbers = new RandomPool(device);
         DeviceStream stream = device.newStream()) {
@@ -105,19 +106,7 @@ final class ShardsCommand implements Runnable {
 
   /** Returns the largest relative difference between two outputs, for any query and head. */
   private static double worstRow(Tensor actual, Tensor expected) {
-    float[] a = actual.toFloatArray();
-    float[] b = expected.toFloatArray();
-    double worst = 0;
-    for (int row = 0; row < b.length; row += HEAD_SIZE) {
-      double difference = 0;
-      double size = 0;
-      for (int i = row; i < row + HEAD_SIZE; i++) {
-        difference += (a[i] - b[i]) * (a[i] - b[i]);
-        size += b[i] * b[i];
-      }
-      worst = Math.max(worst, Math.sqrt(difference / size));
-    }
-    return worst;
+    return Deviation.worstRow(actual.toFloatArray(), expected.toFloatArray(), HEAD_SIZE);
   }
 
   private static double largestGap(Tensor actual, Tensor expected) {
@@ -147,12 +136,5 @@ final class ShardsCommand implements Runnable {
       throw new IllegalStateException("wrong result: " + errors);
     }
     out.println("Equal to the unsharded result within bf16's rounding: " + errors);
-  }
-
-  private void requireWithin(String option, int value, int most) {
-    if (value < 1 || value > most) {
-      throw new ParameterException(
-          spec.commandLine(), option + " is " + value + "; expected 1 to " + most);
-    }
   }
 }

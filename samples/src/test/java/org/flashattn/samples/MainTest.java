@@ -20,7 +20,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 class MainTest {
   @ParameterizedTest
-  @ValueSource(strings = {"demo", "info", "replay", "bench", "batching", "generate"})
+  @ValueSource(strings = {"demo", "info", "replay", "bench", "batching", "generate", "latent"})
   void describesEachCommand(String command) {
     assertThat(Run.of("--help").out()).contains(command);
     Run run = Run.of(command, "--help");
@@ -75,7 +75,10 @@ class MainTest {
     "bias-dropout, 2",
     "deterministic, 1",
     "sm80-backward, 21",
-    "sm80, 50",
+    "sm80, 58",
+    "latent-memory, 2",
+    "latent-sparse, 2",
+    "^mla, 10",
     "h12/12, 12",
     "'^fwd b.*d(32|256)', 7"
   })

@@ -4,8 +4,11 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
 import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.safetensors.FileBuilder;
@@ -225,6 +228,57 @@ class ReplayTest {
     assertThat(result("q")).containsExactly(-2, 1);
     assertThat(result("k")).containsExactly(0, 0, -2, 1);
     assertThat(result("v")).containsExactly(0, 0, 1, 2);
+  }
+
+  /** One query of zeros, and four keys that start with 1, 3, 5 and 7. */
+  private static FileBuilder latent() {
+    return new FileBuilder()
+        .floats("q", new float[2], 1, 1, 1, 2)
+        .floats("k", new float[] {1, 9, 3, 9, 5, 9, 7, 9}, 1, 4, 1, 2)
+        .option("v_from_k", "1");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void takesValuesFromAllKeysOrListedOnes(Device device) throws IOException {
+    assertOutput(device, latent(), 4);
+    byte[] lastAndThird = {3, 0, 0, 0, -1, -1, -1, -1, 2, 0, 0, 0};
+    assertOutput(device, latent().tensor("indices", "I32", lastAndThird, 1, 1, 3), 6);
+    assertRefused(latent().floats("v", new float[4], 1, 4, 1, 1), "unknown tensor 'v'");
+    assertRefused(latent().option("v_from_k", "3"), "v_from_k");
+    assertRefused(latent().option("cache", "mla656"), "expected U8");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void readsBackTheMla656BytesThatItAppends(Device device) throws IOException {
+    float[] token = new float[576];
+    for (int channel = 0; channel < token.length; channel++) {
+      token[channel] = 1 + (channel >> 7);
+    }
+    FileBuilder file =
+        new FileBuilder()
+            .option("op", "append")
+            .option("cache", "mla656")
+            .longs("k_len", 0)
+            .floats("k_new", token, 1, 1, 1, 576)
+            .tensor("k", "U8", new byte[656], 1, 1, 1, 656);
+    assertRefused(file.option("v_from_k", "577"), "'v_from_k' is 577");
+    replay(device, file.option("v_from_k", "512"));
+    ByteBuffer bytes = ByteBuffer.allocate(656).order(ByteOrder.LITTLE_ENDIAN);
+    try (SafetensorsReader result = SafetensorsReader.open(out().resolve("layer"));
+        DeviceStream stream = Device.cpu().newStream()) {
+      assertThat(result.tensors()).containsOnlyKeys("k", "k_len");
+      result.load("k", stream).copyTo(bytes);
+    }
+    assertOutput(
+        device,
+        new FileBuilder()
+            .option("cache", "mla656")
+            .option("v_from_k", "512")
+            .floats("q", new float[576], 1, 1, 1, 576)
+            .tensor("k", "U8", bytes.array(), 1, 1, 1, 656),
+        Arrays.copyOf(token, 512));
   }
 
   @ParameterizedTest

@@ -33,6 +33,7 @@ import picocli.CommandLine.Spec;
     footer = {
       "",
       "In a row's name, b is the batch, s the length, h the query/key heads and d the head size."
+          + " In mla rows, q is a sequence's queries and top the keys that each one lists."
           + " Rows are bf16 unless named otherwise. Those that start with sm80 run on that back"
           + " end, whichever the GPU would take.",
       "",
@@ -102,6 +103,8 @@ public final class BenchCommand implements Callable<Integer> {
     rows.addAll(CacheRows.gpu());
     rows.addAll(SparseRows.gpu());
     rows.addAll(SparseRows.lengths());
+    rows.addAll(LatentRows.dense());
+    rows.addAll(LatentRows.sparse());
     rows.addAll(SoftmaxRows.gpu());
     rows.addAll(PrecisionRows.eightBit());
     rows.addAll(PrecisionRows.fp16());
@@ -112,6 +115,7 @@ public final class BenchCommand implements Callable<Integer> {
     ForwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
     BackwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
     PrecisionRows.fp16().forEach(row -> rows.add(row.on(Backend.SM80)));
+    LatentRows.dense().forEach(row -> rows.add(row.on(Backend.SM80)));
     rows.addAll(ForwardRows.cpu());
     rows.addAll(BackwardRows.cpu());
     rows.addAll(CacheRows.cpu());

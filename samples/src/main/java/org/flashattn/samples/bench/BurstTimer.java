@@ -14,7 +14,7 @@ import org.flashattn.cuda.Cuda;
 
 /**
  * Times launches on a GPU between two events. A GPU slows as it heats, so a round is a pause and
- * then a short burst, as in benchmarks/peers.py.
+ * then a short burst, as in benchmarks/peer_timing.py.
  */
 final class BurstTimer implements AutoCloseable {
   private static final long PAUSE_MILLIS = 100;

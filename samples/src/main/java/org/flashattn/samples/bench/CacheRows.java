@@ -16,7 +16,7 @@ import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
 import org.flashattn.samples.layer.PagedLayer;
 
-/** Attention over paged caches. benchmarks/peers.py has the same shapes. */
+/** Attention over paged caches. benchmarks/peer_rows.py has the same shapes. */
 final class CacheRows {
   private static final int CALLS_PER_GRAPH = 16;
 

@@ -15,7 +15,7 @@ import org.flashattn.samples.layer.LayerShape;
 import org.flashattn.samples.layer.Mask;
 import org.flashattn.samples.layer.Scoring;
 
-/** Forward attention on random inputs. benchmarks/peers.py has the same shapes. */
+/** Forward attention on random inputs. benchmarks/peer_rows.py has the same shapes. */
 final class ForwardRows {
   /** The tokens in a batch of the grid. */
   static final int TOKENS = 32768;

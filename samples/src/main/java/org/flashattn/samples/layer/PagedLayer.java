@@ -1,12 +1,7 @@
 package org.flashattn.samples.layer;
 
-import java.util.ArrayList;
-import java.util.Collections;
-import java.util.List;
 import java.util.Optional;
-import java.util.Random;
 import java.util.function.IntFunction;
-import java.util.stream.IntStream;
 import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
@@ -22,13 +17,10 @@ public final class PagedLayer {
 
   private final DeviceStream stream;
   private final LayerShape shape;
-  private final int pagesPerSequence;
-  private final int[] pages;
+  private final ShuffledPages pages;
   private final TokenPool tokens;
   private final Tensor q;
   private final Tensor out;
-  private final Tensor table;
-  private final Tensor lengths;
 
   /**
    * Makes the queries and the page table.
@@ -39,20 +31,11 @@ public final class PagedLayer {
    */
   public PagedLayer(
       DeviceStream stream, LayerShape shape, int queries, DataType cacheType, RandomPool numbers) {
-    if (shape.isRagged()) {
-      throw new IllegalArgumentException("shape is " + shape.sizes() + "; expected equal lengths");
-    }
     this.stream = stream;
     this.shape = shape;
     int batch = shape.lengths().size();
-    pagesPerSequence = (shape.lengths().get(0) + PAGE_SIZE - 1) / PAGE_SIZE;
-    List<Integer> order =
-        new ArrayList<>(IntStream.range(0, batch * pagesPerSequence).boxed().toList());
-    Collections.shuffle(order, new Random(1));
-    pages = ints(order);
-    table = stream.tensor(DataType.INT32, batch, pagesPerSequence).copyFrom(pages);
-    lengths = stream.tensor(DataType.INT32, batch).copyFrom(ints(shape.lengths()));
-    tokens = new TokenPool(stream, shape, cacheType, pages.length * PAGE_SIZE, numbers);
+    pages = new ShuffledPages(stream, shape, PAGE_SIZE);
+    tokens = TokenPool.withValues(stream, shape, cacheType, pages.slots(), numbers);
     DataType type = cacheType.bits() < 16 ? DataType.BF16 : cacheType;
     q = stream.tensor(type, batch, queries, shape.queryHeads(), shape.headSize());
     out = stream.tensor(type, q.shape());
@@ -86,7 +69,7 @@ public final class PagedLayer {
         out,
         reader(tokens::keys),
         reader(tokens::values),
-        this::pageOf,
+        pages::pageOf,
         PAGE_SIZE);
   }
 
@@ -104,18 +87,10 @@ public final class PagedLayer {
   }
 
   private AttentionInputs newCache() {
-    return tokens.newCache(q, pages.length, PAGE_SIZE).pageTable(table).keyLengths(lengths);
-  }
-
-  private int pageOf(int sequence, int key) {
-    return pages[sequence * pagesPerSequence + key / PAGE_SIZE];
+    return pages.newCache(q, tokens);
   }
 
   private int tokenOf(int sequence, int key) {
-    return tokens.tokenAt(pageOf(sequence, key) * PAGE_SIZE + key % PAGE_SIZE);
-  }
-
-  private static int[] ints(List<Integer> values) {
-    return values.stream().mapToInt(Integer::intValue).toArray();
+    return tokens.tokenAt(pages.slotOf(sequence, key));
   }
 }

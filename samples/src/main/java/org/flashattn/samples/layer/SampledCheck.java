@@ -9,7 +9,10 @@ import org.flashattn.Tensor;
 
 /** Holds a few rows of a layer's output against the definition of attention, computed in fp64. */
 final class SampledCheck {
-  /** Packed rows of keys and of values, and the row that holds each key of a sequence. */
+  /**
+   * Packed rows of keys and of values, and the row that holds each key of a sequence. The rows have
+   * one size, and the output may have only the values' first channels.
+   */
   @SuppressWarnings("ArrayRecordComponent") // never compared or changed
   record Head(float[] keys, float[] values, IntUnaryOperator rowOf) {}
 
@@ -124,18 +127,18 @@ final class SampledCheck {
               + biases[key];
       max = Math.max(max, scores[key]);
     }
-    double[] mean = new double[size];
+    double[] mean = new double[(int) out.size(-1)];
     double sum = 0;
     for (int key = first; key < end; key++) {
       int at = keyHead.rowOf().applyAsInt(key) * size;
       double weight = Math.exp(scores[key] - max);
       sum += weight;
       weight *= scoring.gain(sequence, head, position, key);
-      for (int d = 0; d < size; d++) {
+      for (int d = 0; d < mean.length; d++) {
         mean[d] += weight * keyHead.values()[at + d];
       }
     }
-    for (int d = 0; d < size; d++) {
+    for (int d = 0; d < mean.length; d++) {
       mean[d] /= sum;
     }
     return mean;

@@ -1,7 +1,5 @@
 package org.flashattn.samples.layer;
 
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.SplittableRandom;
 import org.flashattn.Append;
@@ -26,10 +24,17 @@ final class TokenPool {
   private final DeviceStream stream;
   private final int[] runStarts;
   private final Part keys;
+
+  /** Null in a latent cache. */
   private final Part values;
 
-  /** Makes the tokens for caches of so many slots. */
-  TokenPool(DeviceStream stream, LayerShape shape, DataType type, int slots, RandomPool numbers) {
+  private TokenPool(
+      DeviceStream stream,
+      LayerShape shape,
+      DataType type,
+      int slots,
+      RandomPool numbers,
+      boolean latent) {
     this.stream = stream;
     runStarts = new SplittableRandom(1).ints((slots + RUN - 1) / RUN, 0, TOKENS - RUN).toArray();
     Tensor drawn = stream.tensor(DataType.FP32, 2, 1, TOKENS, shape.keyHeads(), shape.headSize());
@@ -37,22 +42,43 @@ final class TokenPool {
     Tensor newKeys = drawn.select(0, 0);
     Tensor newValues = drawn.select(0, 1);
     keys = new Part(type, newKeys);
-    values = new Part(type, newValues);
+    values = latent ? null : new Part(type, newValues);
     Tensor empty = stream.tensor(DataType.INT32, 1).copyFrom(new int[1]);
-    AppendInputs inputs = AppendInputs.of(newKeys, newValues, keys.stored, values.stored, empty);
+    AppendInputs inputs =
+        latent
+            ? AppendInputs.latent(newKeys, keys.stored, empty)
+            : AppendInputs.of(newKeys, newValues, keys.stored, values.stored, empty);
     if (keys.quantization != null) {
-      inputs = inputs.keyQuantization(keys.quantization).valueQuantization(values.quantization);
+      inputs = inputs.keyQuantization(keys.quantization);
+      inputs = latent ? inputs : inputs.valueQuantization(values.quantization);
     }
     Append.plain().run(stream, inputs);
   }
 
+  /** Makes the tokens for caches of so many slots. */
+  static TokenPool withValues(
+      DeviceStream stream, LayerShape shape, DataType type, int slots, RandomPool numbers) {
+    return new TokenPool(stream, shape, type, slots, numbers, /* latent= */ false);
+  }
+
+  /** As {@link #withValues}, for caches of keys alone. */
+  static TokenPool latent(
+      DeviceStream stream, LayerShape shape, DataType type, int slots, RandomPool numbers) {
+    return new TokenPool(stream, shape, type, slots, numbers, /* latent= */ true);
+  }
+
   /** Allocates and fills a cache, and returns the inputs that attend to it. */
   AttentionInputs newCache(Tensor q, int pages, int pageSize) {
+    Tensor k = keys.newCache(pages, pageSize);
     AttentionInputs inputs =
-        AttentionInputs.of(q, keys.newCache(pages, pageSize), values.newCache(pages, pageSize));
-    return keys.quantization == null
-        ? inputs
-        : inputs.keyQuantization(keys.quantization).valueQuantization(values.quantization);
+        values == null
+            ? AttentionInputs.latent(q, k, LatentShape.VALUE_SIZE)
+            : AttentionInputs.of(q, k, values.newCache(pages, pageSize));
+    if (keys.quantization != null) {
+      inputs = inputs.keyQuantization(keys.quantization);
+      inputs = values == null ? inputs : inputs.valueQuantization(values.quantization);
+    }
+    return inputs;
   }
 
   /** Returns the token that a cache's slot holds. */
@@ -70,26 +96,20 @@ final class TokenPool {
     return values.read(head);
   }
 
-  private static float fromE4m3(byte code) {
-    int exponent = (code >> 3) & 15;
-    int significand = (code & 7) + (exponent == 0 ? 0 : 8);
-    return Math.copySign(Math.scalb((float) significand, Math.max(exponent, 1) - 10), code);
-  }
-
   /** The keys or the values. */
   private final class Part {
     private final Tensor stored;
 
-    /** Null if the type is not quantised. */
+    /** Null if the type needs none. */
     private final Quantization quantization;
 
     Part(DataType type, Tensor samples) {
       long heads = samples.size(2);
-      long row = samples.size(3) / (type == DataType.UINT4X2 ? 2 : 1);
+      long row = Codes.elements(type, samples.size(3));
       stored = stream.tensor(type, 1, TOKENS, heads, row);
       quantization =
           switch (type) {
-            case FP32, FP16, BF16 -> null;
+            case FP32, FP16, BF16, MLA656 -> null;
             case UINT8, UINT4X2 -> Quantization.calibrate(stream, type, samples);
             case E4M3 -> {
               float[] scales = new float[(int) heads];
@@ -98,7 +118,9 @@ final class TokenPool {
             }
             default ->
                 throw new IllegalArgumentException(
-                    "the cache's type is " + type + "; expected a float, UINT8, UINT4X2 or E4M3");
+                    "the cache's type is "
+                        + type
+                        + "; expected a float, UINT8, UINT4X2, E4M3 or MLA656");
           };
     }
 
@@ -116,10 +138,10 @@ final class TokenPool {
 
     float[] read(int head) {
       Tensor rows = stored.select(2, head);
+      float[] numbers = Codes.read(rows);
       if (quantization == null) {
-        return rows.toFloatArray();
+        return numbers;
       }
-      float[] numbers = codes(rows);
       float[] scales = quantization.scale().select(2, head).toFloatArray();
       float[] zeros =
           quantization.zero().map(zero -> zero.select(2, head).toFloatArray()).orElse(new float[1]);
@@ -127,21 +149,6 @@ final class TokenPool {
         numbers[i] = (numbers[i] - zeros[i % zeros.length]) * scales[i % scales.length];
       }
       return numbers;
-    }
-
-    private float[] codes(Tensor rows) {
-      ByteBuffer bytes = ByteBuffer.allocate((int) rows.elements()).order(ByteOrder.LITTLE_ENDIAN);
-      rows.copyTo(bytes);
-      float[] codes = new float[bytes.capacity() * (rows.type() == DataType.UINT4X2 ? 2 : 1)];
-      for (int i = 0; i < codes.length; i++) {
-        codes[i] =
-            switch (rows.type()) {
-              case UINT4X2 -> (float) ((bytes.get(i / 2) >> (4 * (i % 2))) & 15);
-              case UINT8 -> (float) Byte.toUnsignedInt(bytes.get(i));
-              default -> fromE4m3(bytes.get(i));
-            };
-      }
-      return codes;
     }
   }
 }

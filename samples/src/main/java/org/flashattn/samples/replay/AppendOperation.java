@@ -24,7 +24,7 @@ final class AppendOperation implements Operation {
   private final Cache cache;
   private final Input lengths;
   private final Input newKeys;
-  private final Input newValues;
+  private final Optional<Input> newValues;
   private final Extras<AppendInputs> extras;
   private final Optional<Rotation> rotation;
   private final boolean dynamicScales;
@@ -34,7 +34,10 @@ final class AppendOperation implements Operation {
     cache = Cache.of(request);
     lengths = request.tensor("k_len", INTEGERS);
     newKeys = request.tensor("k_new", FLOATS);
-    newValues = request.tensor("v_new", FLOATS);
+    newValues = cache.values().map(values -> request.tensor("v_new", FLOATS));
+    if (newValues.isEmpty()) {
+      requireValuesWithinKeys();
+    }
     extras = new Extras<>(request);
     extras.take("cu_q", INTEGERS, AppendInputs::queryOffsets);
     extras.take("page_table", INTEGERS, AppendInputs::pageTable);
@@ -43,19 +46,35 @@ final class AppendOperation implements Operation {
     dynamicScales = request.flag("dynamic_scales");
   }
 
+  /** An append has no use for the option's number, so the library does not check it. */
+  private void requireValuesWithinKeys() {
+    List<Long> shape = newKeys.stored().shape();
+    if (!shape.isEmpty()
+        && (cache.valuesFromKeys() < 1 || cache.valuesFromKeys() > shape.get(shape.size() - 1))) {
+      throw new IllegalArgumentException(
+          "option 'v_from_k' is %s; expected 1 to the last size of k_new, which is %s"
+              .formatted(cache.valuesFromKeys(), shape));
+    }
+  }
+
   @Override
   public Map<String, Tensor> run(DeviceStream stream) throws IOException {
     Tensor k = cache.keys().data().load(stream);
-    Tensor v = cache.values().data().load(stream);
     Tensor before = lengths.load(stream);
     Tensor after = stream.tensor(DataType.INT32, before.shape());
-    Map<String, Tensor> results = new HashMap<>(Map.of("k", k, "v", v, "k_len", after));
+    Map<String, Tensor> results = new HashMap<>(Map.of("k", k, "k_len", after));
 
-    AppendInputs inputs =
-        AppendInputs.of(newKeys.load(stream), newValues.load(stream), k, v, before)
-            .newKeyLengths(after);
+    AppendInputs inputs;
+    if (newValues.isPresent()) {
+      Tensor v = cache.values().orElseThrow().data().load(stream);
+      results.put("v", v);
+      inputs = AppendInputs.of(newKeys.load(stream), newValues.get().load(stream), k, v, before);
+    } else {
+      inputs = AppendInputs.latent(newKeys.load(stream), k, before);
+    }
+    inputs = inputs.newKeyLengths(after);
     Optional<Quantization> ofKeys = cache.keys().loadQuantization(stream);
-    Optional<Quantization> ofValues = cache.values().loadQuantization(stream);
+    Optional<Quantization> ofValues = cache.loadValueQuantization(stream);
     inputs = ofKeys.map(inputs::keyQuantization).orElse(inputs);
     inputs = ofValues.map(inputs::valueQuantization).orElse(inputs);
     if (q.isPresent()) {

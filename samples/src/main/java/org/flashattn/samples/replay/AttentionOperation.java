@@ -51,6 +51,7 @@ final class AttentionOperation implements Operation {
             extras.take("page_table", INTEGERS, AttentionInputs::pageTable));
     extras.take(
         "q_scale", FP32, (inputs, scale) -> inputs.queryQuantization(Quantization.of(scale)));
+    extras.take("indices", INTEGERS, AttentionInputs::indices);
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
     Optional<Input> blockMask = extras.take("block_mask", BOOLEANS, AttentionInputs::blockMask);
@@ -114,10 +115,13 @@ final class AttentionOperation implements Operation {
   public Map<String, Tensor> run(DeviceStream stream) throws IOException {
     Tensor queries = layout.load(q, stream);
     Tensor keys = layout.load(cache.keys().data(), stream);
-    Tensor values = layout.load(cache.values().data(), stream);
-    AttentionInputs inputs = extras.addTo(AttentionInputs.of(queries, keys, values), stream);
+    AttentionInputs inputs =
+        cache.values().isPresent()
+            ? AttentionInputs.of(queries, keys, layout.load(cache.values().get().data(), stream))
+            : AttentionInputs.latent(queries, keys, cache.valuesFromKeys());
+    inputs = extras.addTo(inputs, stream);
     inputs = cache.keys().loadQuantization(stream).map(inputs::keyQuantization).orElse(inputs);
-    inputs = cache.values().loadQuantization(stream).map(inputs::valueQuantization).orElse(inputs);
+    inputs = cache.loadValueQuantization(stream).map(inputs::valueQuantization).orElse(inputs);
     attention.explain(stream, inputs); // Refuses bad shapes before they size the results.
 
     Map<String, Tensor> results = new HashMap<>();
@@ -129,7 +133,7 @@ final class AttentionOperation implements Operation {
       chosen = attention.blocks(moba.get().selection());
       inputs = inputs.blockLists(lists);
     }
-    AttentionResult result = allocateResult(stream, queries, keys, values);
+    AttentionResult result = allocateResult(stream, queries, keys);
     chosen.forward(stream, inputs, result);
     name(result, results);
     if (outputGradient.isPresent()) {
@@ -138,11 +142,11 @@ final class AttentionOperation implements Operation {
     return results;
   }
 
-  private AttentionResult allocateResult(
-      DeviceStream stream, Tensor queries, Tensor keys, Tensor values) throws IOException {
+  private AttentionResult allocateResult(DeviceStream stream, Tensor queries, Tensor keys)
+      throws IOException {
     long[] shape = queries.shape();
     long[] rows = Arrays.copyOf(shape, shape.length - 1);
-    shape[rows.length] = values.size(-1) * (values.type() == DataType.UINT4X2 ? 2 : 1);
+    shape[rows.length] = cache.valueSize();
     DataType type = queries.type().bits() == Byte.SIZE ? DataType.BF16 : queries.type();
     AttentionResult result =
         AttentionResult.of(stream.tensor(type, shape), stream.tensor(DataType.FP32, rows));

@@ -6,22 +6,30 @@ import static org.flashattn.samples.replay.Request.FP32;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
+import java.util.stream.Stream;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Quantization;
 import org.flashattn.Tensor;
 import org.flashattn.samples.replay.Request.Input;
-import org.flashattn.samples.safetensors.ElementType;
 
-/** A file's keys and values, which may be quantised. */
-record Cache(Part keys, Part values) {
+/**
+ * A file's keys and values, which may be quantised.
+ *
+ * @param values nothing in a latent cache
+ * @param valuesFromKeys in a latent cache, how many of a key's channels are its value
+ */
+record Cache(Part keys, Optional<Part> values, int valuesFromKeys) {
+  private static final Map<String, DataType> FORMATS =
+      Map.of("uint4", DataType.UINT4X2, "mla656", DataType.MLA656);
+
   /** The keys or the values, with their scales and zero points. */
   record Part(Input data, Optional<Input> scale, Optional<Input> zero) {
-    private static Part of(Request request, String name, boolean nibbles) {
-      Input data = request.tensor(name, CACHED);
+    private static Part of(Request request, String name, Optional<DataType> packed) {
       return new Part(
-          nibbles && data.stored().type() == ElementType.U8 ? data.asNibbles() : data,
+          request.tensor(name, CACHED).withBytesAs(packed),
           request.optionalTensor(name + "_scale", FP32),
           request.optionalTensor(name + "_zero", FP32));
     }
@@ -38,6 +46,12 @@ record Cache(Part keys, Part values) {
               : Quantization.of(scales));
     }
 
+    private long channels() {
+      List<Long> shape = data.stored().shape();
+      return shape.get(shape.size() - 1)
+          * (data.packed().equals(Optional.of(DataType.UINT4X2)) ? 2 : 1);
+    }
+
     private Tensor unitScale(DeviceStream stream) {
       long[] shape = new long[data.stored().shape().size()];
       Arrays.fill(shape, 1);
@@ -46,14 +60,29 @@ record Cache(Part keys, Part values) {
   }
 
   static Cache of(Request request) {
-    boolean nibbles = request.choice("cache", List.of("uint4")).isPresent();
-    Part keys = Part.of(request, "k", nibbles);
-    Part values = Part.of(request, "v", nibbles);
-    if (nibbles && !keys.data.nibbles() && !values.data.nibbles()) {
+    Optional<String> format = request.choice("cache", FORMATS.keySet());
+    Optional<DataType> packed = format.map(FORMATS::get);
+    Optional<Integer> valuesFromKeys = request.smallInteger("v_from_k");
+    Part keys = Part.of(request, "k", packed);
+    // With v_from_k nobody asks for v and its scales, which are therefore refused.
+    Optional<Part> values =
+        valuesFromKeys.isPresent() ? Optional.empty() : Optional.of(Part.of(request, "v", packed));
+    List<Input> data = Stream.concat(Stream.of(keys), values.stream()).map(Part::data).toList();
+    if (format.isPresent() && data.stream().allMatch(input -> input.packed().isEmpty())) {
       throw new IllegalArgumentException(
-          "option 'cache' is 'uint4', but k and v have types %s and %s; expected U8"
-              .formatted(keys.data.stored().type(), values.data.stored().type()));
+          "option 'cache' is '%s', but the cache holds %s; expected U8"
+              .formatted(format.get(), data.stream().map(input -> input.stored().type()).toList()));
     }
-    return new Cache(keys, values);
+    return new Cache(keys, values, valuesFromKeys.orElse(0));
+  }
+
+  /** Loads the values' scales and zero points, if there are any. */
+  Optional<Quantization> loadValueQuantization(DeviceStream stream) throws IOException {
+    return values.isPresent() ? values.get().loadQuantization(stream) : Optional.empty();
+  }
+
+  /** Returns Dv, for a cache whose shapes are valid. */
+  long valueSize() {
+    return values.map(Part::channels).orElse((long) valuesFromKeys);
   }
 }

@@ -12,6 +12,7 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.function.BiFunction;
 import java.util.function.Function;
+import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 import org.flashattn.samples.safetensors.ElementType;
@@ -49,14 +50,17 @@ final class Request {
   /** Metadata with which savers name their framework, as in {@code format: pt}. */
   private static final String FRAMEWORK = "format";
 
-  /** A tensor that is in the file and has not been read yet; with nibbles, of 4-bit pairs. */
-  record Input(SafetensorsReader file, StoredTensor stored, boolean nibbles) {
-    Input asNibbles() {
-      return new Input(file, stored, true);
+  /** A tensor that is in the file and has not been read yet, and what any bytes stand for. */
+  record Input(SafetensorsReader file, StoredTensor stored, Optional<DataType> packed) {
+    /** Leaves a tensor of another type than U8 as it is. */
+    Input withBytesAs(Optional<DataType> type) {
+      return stored.type() == ElementType.U8 ? new Input(file, stored, type) : this;
     }
 
     Tensor load(DeviceStream stream) throws IOException {
-      return nibbles ? file.loadNibbles(stored.name(), stream) : file.load(stored.name(), stream);
+      return packed.isPresent()
+          ? file.loadBytesAs(packed.get(), stored.name(), stream)
+          : file.load(stored.name(), stream);
     }
   }
 
@@ -75,7 +79,7 @@ final class Request {
       throw new IllegalArgumentException(
           "tensor '%s' has type %s; expected one of %s".formatted(name, stored.type(), types));
     }
-    return new Input(file, stored, false);
+    return new Input(file, stored, Optional.empty());
   }
 
   Optional<Input> optionalTensor(String name, List<ElementType> types) {

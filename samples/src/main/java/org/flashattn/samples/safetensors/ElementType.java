@@ -45,8 +45,8 @@ public enum ElementType {
   }
 
   static ElementType of(DataType dataType) {
-    if (dataType == DataType.UINT4X2) {
-      return U8; // The format has no 4-bit integers.
+    if (dataType == DataType.UINT4X2 || dataType == DataType.MLA656) {
+      return U8; // The format has neither.
     }
     return Arrays.stream(values())
         .filter(type -> type.dataType == dataType)

@@ -88,17 +88,17 @@ public final class SafetensorsReader implements Closeable {
   }
 
   /**
-   * Reads a U8 tensor as pairs of 4-bit integers.
+   * Reads a U8 tensor as a type that the format lacks, such as pairs of 4-bit integers.
    *
    * @throws IllegalArgumentException if it has another type
    */
-  public Tensor loadNibbles(String name, DeviceStream stream) throws IOException {
+  public Tensor loadBytesAs(DataType type, String name, DeviceStream stream) throws IOException {
     StoredTensor stored = tensor(name);
     if (stored.type() != ElementType.U8) {
       throw new IllegalArgumentException(
           "tensor '" + name + "' has type " + stored.type() + "; expected U8");
     }
-    return read(stored, DataType.UINT4X2, stream);
+    return read(stored, type, stream);
   }
 
   private Tensor read(StoredTensor stored, DataType type, DeviceStream stream) throws IOException {
