@@ -29,7 +29,7 @@ public final class LatentCommand implements Runnable {
   private static final int MOST_HEADS = 128;
   private static final int DECODED_TOKENS = 8;
 
-  /** A cache's type, the type of all else, and four times the largest error of one rounding. */
+  /** A cache's type, that of the queries, and four times the largest error of one rounding. */
   private enum Format {
     FP16(DataType.FP16, DataType.FP16, 4 * 0x1p-11),
     BF16(DataType.BF16, DataType.BF16, 4 * 0x1p-8),
@@ -71,7 +71,7 @@ public final class LatentCommand implements Runnable {
     Matrices layer = new Matrices(tokens, heads);
     int prompt = Math.max(tokens - DECODED_TOKENS, 1);
     try (DeviceStream stream = device.newStream()) {
-      float[] expected = OrdinaryForm.attend(stream, layer, format.computed);
+      float[] expected = OrdinaryForm.attend(stream, layer);
       AbsorbedForm absorbed = new AbsorbedForm(stream, layer, format.computed, format.stored);
       FloatBuffer actual = FloatBuffer.allocate(expected.length).put(absorbed.step(prompt));
       for (int token = prompt; token < tokens; token++) {

@@ -1,5 +1,6 @@
 package org.flashattn.samples.latent;
 
+import static org.flashattn.DataType.FP32;
 import static org.flashattn.samples.latent.Matrices.PLAIN;
 import static org.flashattn.samples.latent.Matrices.ROTARY;
 import static org.flashattn.samples.latent.Matrices.times;
@@ -7,7 +8,6 @@ import static org.flashattn.samples.latent.Matrices.times;
 import java.nio.FloatBuffer;
 import org.flashattn.Attention;
 import org.flashattn.AttentionResult;
-import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 
@@ -15,8 +15,8 @@ import org.flashattn.Tensor;
 final class OrdinaryForm {
   private OrdinaryForm() {}
 
-  /** Returns the output, [tokens, heads, 128]. */
-  static float[] attend(DeviceStream stream, Matrices layer, DataType type) {
+  /** Returns the output, [tokens, heads, 128], in fp32, so that it can serve as the yardstick. */
+  static float[] attend(DeviceStream stream, Matrices layer) {
     int rows = layer.tokens * layer.heads;
     FloatBuffer queries = FloatBuffer.allocate(rows * (PLAIN + ROTARY));
     FloatBuffer keys = FloatBuffer.allocate(rows * (PLAIN + ROTARY));
@@ -30,9 +30,9 @@ final class OrdinaryForm {
         values.put(times(layer.valueUp[head], layer.compressed[token]));
       }
     }
-    try (Tensor q = stream.tensor(type, 1, layer.tokens, layer.heads, PLAIN + ROTARY);
-        Tensor k = stream.tensor(type, q.shape());
-        Tensor v = stream.tensor(type, 1, layer.tokens, layer.heads, PLAIN)) {
+    try (Tensor q = stream.tensor(FP32, 1, layer.tokens, layer.heads, PLAIN + ROTARY);
+        Tensor k = stream.tensor(FP32, q.shape());
+        Tensor v = stream.tensor(FP32, 1, layer.tokens, layer.heads, PLAIN)) {
       q.copyFrom(queries.array());
       k.copyFrom(keys.array());
       v.copyFrom(values.array());
