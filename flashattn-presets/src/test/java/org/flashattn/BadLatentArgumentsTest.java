@@ -155,11 +155,16 @@ class BadLatentArgumentsTest {
   }
 
   @Test
-  void anOutputOverTheRotaryQueries() {
+  void outputsOverRotaryQueriesOrIndices() {
     Tensor out = stream.tensor(BF16, absorbed.shape());
     AttentionInputs inputs = parts.rotaryQueries(out.slice(3, 448, 512));
     badArgument(
         () -> Attention.full().forward(stream, inputs, AttentionResult.of(out)), "out", "q_rotary");
+
+    AttentionResult over =
+        AttentionResult.of(out, stream.wrap(indices.address(), 96, FP32, 2, 3, 4));
+    badArgument(
+        () -> Attention.full().forward(stream, latent.indices(indices), over), "lse", "indices");
   }
 
   @Test

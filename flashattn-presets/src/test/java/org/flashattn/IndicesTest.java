@@ -36,6 +36,11 @@ class IndicesTest {
   private final List<Problem> problems = new ArrayList<>();
 
   @TestFactory
+  Stream<DynamicTest> eachKindOfCacheAndWorker() {
+    return Rig.tests(Target.all(), Latent.variants(() -> listing(1, 1, paged(16, 90, 3), SOME)));
+  }
+
+  @TestFactory
   Stream<DynamicTest> listsOfAnyLength() {
     int[] heads = {16, 64, 17};
     for (int entries : new int[] {0, 1, 7, 63, 64, 65, 128, 150}) {
@@ -79,7 +84,7 @@ class IndicesTest {
       Supplier<Problem> problem =
           () -> listing(heads, 2, paged(16, 90), Indices.of(70, SOME_EMPTY));
       problems.add(problem.get().sinks(5, -2, Float.NEGATIVE_INFINITY).statistics());
-      problems.add(problem.get().statistics().scale(-0.05).precision(Precision.FP8));
+      problems.add(problem.get().statistics().scale(-0.05));
       problems.add(problem.get().softcap(1.5).withoutLse());
       problems.add(listing(heads, 1, paged(16, 90), SOME).scale(0).batchInvariant());
     }

@@ -71,4 +71,13 @@ final class Latent {
     }
     return problems;
   }
+
+  /** Likewise with every kind of cache, and in both types. */
+  static List<Problem> variants(Supplier<Problem> problem) {
+    List<Problem> problems = new ArrayList<>();
+    for (DataType type : List.of(DataType.FP16, DataType.BF16)) {
+      variants(KINDS, problem).forEach(variant -> problems.add(variant.type(type)));
+    }
+    return problems;
+  }
 }

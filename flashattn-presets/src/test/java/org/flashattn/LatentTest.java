@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static org.flashattn.Arrangement.ALIGNED_GAPS;
+import static org.flashattn.Arrangement.BROADCAST;
 import static org.flashattn.Arrangement.EVERY_OTHER_CHANNEL;
 import static org.flashattn.Arrangement.HEADS_FIRST;
 import static org.flashattn.Arrangement.PACKED;
@@ -14,6 +15,7 @@ import static org.flashattn.Latent.inTurn;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.paged;
 import static org.flashattn.Side.ragged;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;
 import java.util.List;
@@ -43,7 +45,7 @@ class LatentTest {
 
   @TestFactory
   Stream<DynamicTest> lengthsAroundATile() {
-    return Rig.tests(Target.all(), Latent.variants(3, () -> Problem.decoding(1, paged(64, EDGES))));
+    return Rig.tests(Target.all(), Latent.variants(() -> Problem.decoding(1, paged(64, EDGES))));
   }
 
   @TestFactory
@@ -120,14 +122,22 @@ class LatentTest {
     return Rig.tests(Target.all(), inTurn(problems));
   }
 
-  @TestFactory
-  Stream<DynamicTest> precisionLeavesItExact() {
-    Supplier<Problem> problem = () -> Problem.dense(1, 140, 140).latent(128, 128);
-    for (Precision precision : Precision.values()) {
-      problems.add(decoding(16, 1, paged(64, 70)).precision(precision));
-      problems.add(problem.get().precision(precision));
+  @OnEveryDevice
+  void precisionLeavesItExact(Target target) {
+    problems.add(decoding(16, 1, paged(64, 70)));
+    problems.add(Problem.dense(1, 140, 140).latent(128, 128));
+    problems.add(Problem.dense(1, 40, 140).size(128).indices(Indices.of(9, Indices.Pattern.FULL)));
+    for (Problem problem : problems) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem);
+        rig.runAndVerify();
+        for (Precision precision : Precision.values()) {
+          Tensor out =
+              problem.attention().precision(precision).forward(stream, rig.inputs).output();
+          assertArrayEquals(rig.output(), out.toFloatArray(), precision + " for " + rig);
+        }
+      }
     }
-    return Rig.tests(Target.devices(), problems);
   }
 
   @TestFactory
@@ -147,6 +157,10 @@ class LatentTest {
               .cache(Latent.MLA656)
               .arranged(HEADS_FIRST, ALIGNED_GAPS, PACKED, PACKED));
     }
+    problems.add(
+        decoding(17, 2, Side.dense(2, 40))
+            .rotaryQueries(PACKED)
+            .arranged(BROADCAST, BROADCAST, PACKED, PACKED));
     Supplier<Problem> small = () -> decoding(3, 2, paged(16, 40, 3));
     for (Arrangement odd : Arrangement.WRITABLE) {
       if (!Arrangement.ALIGNED.contains(odd)) {

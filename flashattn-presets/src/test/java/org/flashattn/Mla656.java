@@ -27,7 +27,8 @@ final class Mla656 {
    * code stands for. A token of NaN has NaN for its scales too.
    */
   static byte[] encode(float[] data, SplittableRandom random) {
-    ByteBuffer bytes = Placed.littleEndian(new byte[data.length / CHANNELS * BYTES]);
+    byte[] tokens = new byte[data.length / CHANNELS * BYTES];
+    ByteBuffer bytes = Placed.littleEndian(tokens);
     for (int at = 0; at < data.length; at += CHANNELS) {
       float[] scales = new float[GROUPS];
       for (int group = 0; group < GROUPS; group++) {
@@ -41,7 +42,7 @@ final class Mla656 {
         bytes.putShort((short) (Float.floatToIntBits(data[i]) >> Short.SIZE));
       }
     }
-    return bytes.array();
+    return tokens;
   }
 
   /** The value of each channel before it is scaled. */
