@@ -32,6 +32,11 @@ FA_DEVICE float unpack(uint16_t bits) {
   return kType == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits);
 }
 
+template <Type kType>
+FA_DEVICE uint32_t from_bf16_pair(uint32_t pair) {
+  return kType == Type::kBf16 ? pair : pack<kType>(from_bf16(pair), from_bf16(pair >> 16));
+}
+
 // a * b + c on both halves.
 template <Type kType>
 FA_DEVICE uint32_t packed_fma(uint32_t a, uint32_t b, uint32_t c) {

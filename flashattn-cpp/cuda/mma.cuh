@@ -20,6 +20,13 @@ FA_DEVICE void mma(Fragment<kColumns>& sum, int group, const PackedFragment<kInn
   Atom::fma(d[0], d[1], d[2], d[3], x[0], x[1], x[2], x[3], b0, b1, d[0], d[1], d[2], d[3]);
 }
 
+// Each lane names one of the rows of four 8 x 8 matrices.
+template <bool kTransposed>
+FA_DEVICE void read_matrices(const cute::uint128_t& row, uint32_t (&x)[2][2]) {
+  using Atom = std::conditional_t<kTransposed, cute::SM75_U16x8_LDSM_T, cute::SM75_U32x4_LDSM_N>;
+  Atom::copy(row, x[0][0], x[0][1], x[1][0], x[1][1]);
+}
+
 // Rows of 16-byte chunks, swizzled so that eight rows of one chunk fall into different banks.
 template <int kRows, int kRowBytes>
 struct alignas(128) SwizzledTile {
@@ -39,9 +46,7 @@ struct alignas(128) SwizzledTile {
   // Lane l gets units 2 * (l % 4) and the next of row l / 4, of each matrix or of its transpose.
   template <bool kTransposed>
   FA_DEVICE void read(int lane, int first_row, int first_chunk, uint32_t (&x)[2][2]) {
-    using Atom = std::conditional_t<kTransposed, cute::SM75_U16x8_LDSM_T, cute::SM75_U32x4_LDSM_N>;
-    Atom::copy(at(first_row + lane % 16U, first_chunk + lane / 16U), x[0][0], x[0][1], x[1][0],
-               x[1][1]);
+    read_matrices<kTransposed>(at(first_row + lane % 16U, first_chunk + lane / 16U), x);
   }
 };
 

@@ -19,9 +19,11 @@ struct Route {
   // Whether the 8-bit kernel takes all instead, after the quantisation that `precision` allows.
   bool eight_bit = false;
   bool regrouped = false;  // whether the longer ones are, instead of going to the forward kernel
+  bool latent = false;     // whether the latent kernels take all
 };
 
 Route route(const Attention& a) {
+  if (needs_latent_kernel(a)) return {latent_obstacle(a), 0, false, false, false, true};
   if (is_quantised(a.q.type) && tuned_kernels().eight_bit_obstacle != nullptr) {
     return {tuned_kernels().eight_bit_obstacle(a), 0, false, true};
   }
@@ -49,6 +51,7 @@ void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan
     explain(taken.obstacle, plan);
     return plan_general(queue, a, plan);
   }
+  if (taken.latent) return plan_latent(queue, a, tuned_kernels().wide_latent, plan);
   if (taken.eight_bit) {
     if (is_quantised(a.q.type)) return tuned_kernels().plan_eight_bit(queue, a, plan);
     return plan_quantized(queue, a, plan);
@@ -67,6 +70,8 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   const Route taken = route(a);
   if (taken.obstacle) {
     run_general(queue, a, workspace);
+  } else if (taken.latent) {
+    run_latent(queue, a, tuned.wide_latent, workspace);
   } else if (taken.eight_bit) {
     (is_quantised(a.q.type) ? tuned.run_eight_bit : run_quantized)(queue, a, workspace);
   } else {

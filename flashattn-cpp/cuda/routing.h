@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/backward/work.h"
+#include "cuda/latent/latent.h"
 
 namespace flashattn::cuda {
 
@@ -17,6 +18,8 @@ struct TunedKernels {
   Obstacle (*backward_obstacle)(const Backward& call);
   void (*plan_backward)(const Queue& queue, const Backward& call, flashattn_plan& plan);
   void (*run_backward)(const Queue& queue, const Backward& call, Workspace workspace);
+
+  WideLatent wide_latent;
 
   // Forward with an 8-bit q, which does not write probs. All are null if there is no such kernel.
   Obstacle (*eight_bit_obstacle)(const Attention& a) = nullptr;

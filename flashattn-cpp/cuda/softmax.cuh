@@ -18,6 +18,11 @@ inline constexpr float kLargestReference = 1024;
 struct Rescale {
   float factor[2];
 
+  // In any row of the warp.
+  FA_DEVICE bool is_needed() const {
+    return __any_sync(kAllLanes, factor[0] != 1 || factor[1] != 1);
+  }
+
   template <int kColumns>
   FA_DEVICE void apply(Fragment<kColumns>& out) const {
     out.scale_row(0, factor[0]);
@@ -31,13 +36,15 @@ struct Softmax {
   float reference[2] = {-kInfinity, -kInfinity};
   float sum[2] = {0, 0};  // of this lane's weights only
 
-  // Raises the reference to the maximum so far, and turns scores into weights.
-  template <int kRows = 2, int kColumns>
-  FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
+  // Raises the reference to the maximum so far, and turns scores into weights. With kLazy it stays
+  // while the maximum is within `slack` of it.
+  template <int kRows = 2, bool kLazy = false, int kColumns>
+  FA_DEVICE Rescale absorb(Fragment<kColumns>& scores, float slack = 0) {
     Rescale rescale{{1, 1}};
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const float top = fmaxf(reference[r], scores.row_max(r));
+      float top = fmaxf(reference[r], scores.row_max(r));
+      if (kLazy && top <= reference[r] + slack) top = reference[r];
       const float shift = subtrahend(top);
       rescale.factor[r] = fast_exp2(reference[r] - shift);
       reference[r] = top;

@@ -6,7 +6,7 @@
 const flashattn::cuda::TunedKernels& flashattn::cuda::tuned_kernels() {
   static constexpr TunedKernels kKernels{
       sm80::forward_obstacle,  sm80::forward_workspace, sm80::plan_forward, sm80::run_forward,
-      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward};
+      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward, warp_latent<64>};
   return kKernels;
 }
 

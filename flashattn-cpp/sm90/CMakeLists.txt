@@ -5,6 +5,8 @@ foreach(type Bf16 Fp16)
       "Type::k${type}, ${shape}, Features::kNone"
       "Type::k${type}, ${shape}, Features::kLight" "Type::k${type}, ${shape}, Features::kAll")
   endforeach()
+  flashattn_instantiate(kernels ${type} sm90/latent/kernel.cuh Latent
+    "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
   foreach(pass "64, Pass::kWhole" "128, Pass::kWhole" "256, Pass::kValues" "256, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
     flashattn_instantiate(kernels ${name} sm90/backward/kernel.cuh Backward
@@ -25,4 +27,4 @@ endforeach()
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
   SOURCES plugin.cu softmax_matmul.cu
     tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
-    forward/forward.cu ${kernels})
+    forward/forward.cu latent/latent.cu ${kernels})

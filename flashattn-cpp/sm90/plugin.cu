@@ -3,13 +3,14 @@
 #include "sm90/backward/backward.h"
 #include "sm90/eight_bit/eight_bit.h"
 #include "sm90/forward/forward.h"
+#include "sm90/latent/latent.h"
 
 const flashattn::cuda::TunedKernels& flashattn::cuda::tuned_kernels() {
   static constexpr TunedKernels kKernels{
-      sm90::forward_obstacle, sm90::forward_workspace,  sm90::plan_forward,
-      sm90::run_forward,      sm90::backward_obstacle,  sm90::plan_backward,
-      sm90::run_backward,     sm90::eight_bit_obstacle, sm90::eight_bit_workspace,
-      sm90::plan_eight_bit,   sm90::run_eight_bit};
+      sm90::forward_obstacle,    sm90::forward_workspace, sm90::plan_forward,
+      sm90::run_forward,         sm90::backward_obstacle, sm90::plan_backward,
+      sm90::run_backward,        sm90::wide_latent,       sm90::eight_bit_obstacle,
+      sm90::eight_bit_workspace, sm90::plan_eight_bit,    sm90::run_eight_bit};
   return kKernels;
 }
 

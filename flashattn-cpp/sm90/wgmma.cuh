@@ -97,6 +97,23 @@ FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0
   return Operand<Major::MN, kRows, kColumns>(tile, first);
 }
 
+// Some of an operand's steps.
+template <class Whole, int kCount>
+struct Steps {
+  static constexpr Major kMajor = Whole::kMajor;
+  static constexpr int kSteps = kCount;
+
+  const Whole& whole;
+  unsigned first;
+
+  FA_DEVICE uint64_t descriptor(int step) const { return whole.descriptor(first + step); }
+};
+
+template <int kCount, class Whole>
+FA_DEVICE Steps<Whole, kCount> steps_of(const Whole& whole, unsigned first) {
+  return {whole, first};
+}
+
 template <class Atom, class Register, size_t... kIndex, class... Operands>
 FA_DEVICE void issue(Register* sum, std::index_sequence<kIndex...>, bool accumulate,
                      Operands... operands) {

@@ -11,36 +11,50 @@ namespace flashattn::cuda {
 // What a kernel's calls may have, of the things that decide a sequence's keys.
 enum class Keys { kBand, kChunksAndBlocks, kChunksAndIndices };
 
+// How far a slot has come. Steps are numbered through all tiles of all sequences.
+struct Progress {
+  int batch;
+  int64_t before;  // the steps before that sequence
+  int64_t position;
+  int64_t end;
+  int64_t quota;  // of each slot
+};
+
 template <Keys kKeys>
 class Segments {
  public:
+  FA_DEVICE Segments(const Attention& a, const Split& split, int slot, int column, Progress from)
+      : a_(a), split_(split), slot_(slot), column_(column), at_(from) {}
+
   FA_DEVICE Segments(const Attention& a, const Split& split, int slot, int column)
-      : a_(a), split_(split), slot_(slot), column_(column) {
+      : Segments(a, split, slot, column, {}) {
     if (split.mode == Split::kFixed) return;
     // Each round gives every lane a strip of the sequences left, and goes on with one strip.
     for (int count = a.batch, round = 0; round == 0 || count > 1; ++round) {
       const int strip = ceil_div(count, kLanes);
-      const int first = batch_ + lane_index() * strip;
+      const int first = at_.batch + lane_index() * strip;
       int64_t own = 0;
       int longest = 1;
 #pragma unroll 1
-      for (int b = first; b < lesser(first + strip, batch_ + count); ++b) {
+      for (int b = first; b < lesser(first + strip, at_.batch + count); ++b) {
         const Cost cost = cost_of(b, read(b));
         own += cost.total();
         longest = greater(longest, cost.steps);
       }
-      const int64_t through = before_ + running_sum(own);
+      const int64_t through = at_.before + running_sum(own);
       if (round == 0) {
         const int64_t total = __shfl_sync(kAllLanes, through, kLanes - 1);
-        quota_ = greater<int64_t>(ceil_div<int64_t>(total, split.slots), Split::kLeastSteps);
+        at_.quota =
+            greater<int64_t>(quotient(total + split.slots - 1, split.slots), Split::kLeastSteps);
         if (split.slack_steps > 0) avoid_cuts(total, __reduce_max_sync(kAllLanes, longest));
-        position_ = slot * quota_;
-        end_ = lesser(position_ + quota_, total);
-        if (position_ >= end_) return;
+        at_.position = slot * at_.quota;
+        at_.end = lesser(at_.position + at_.quota, total);
+        if (at_.position >= at_.end) return;
       }
-      const int lane = lesser(__popc(__ballot_sync(kAllLanes, through <= position_)), kLanes - 1);
-      before_ = __shfl_sync(kAllLanes, through - own, lane);
-      batch_ += lane * strip;
+      const int lane =
+          lesser(__popc(__ballot_sync(kAllLanes, through <= at_.position)), kLanes - 1);
+      at_.before = __shfl_sync(kAllLanes, through - own, lane);
+      at_.batch += lane * strip;
       count = lesser(strip, count - lane * strip);
     }
   }
@@ -49,14 +63,31 @@ class Segments {
     return split_.mode == Split::kFixed ? next_fixed(segment) : next_even(segment);
   }
 
+  FA_DEVICE Progress progress() const { return at_; }
+
   // The steps of keys that the last segment's tile was counted as.
   FA_DEVICE int tile_steps() const { return tile_steps_; }
 
  private:
+  // For x >= 0, by a few estimates that never overshoot. The compiler's 64-bit division is a long
+  // subroutine, which takes registers from the whole kernel.
+  FA_DEVICE static int64_t quotient(int64_t x, int64_t divisor) {
+    const float reciprocal = __fdividef(0.999999F, static_cast<float>(divisor));
+    int64_t whole = 0;
+#pragma unroll 1
+    while (x >= divisor) {
+      const auto part = greater<int64_t>(static_cast<float>(x) * reciprocal, 1);
+      whole += part;
+      x -= part * divisor;
+    }
+    return whole;
+  }
+
   // Where the tiles seem to be equally long, a slot takes whole ones if that is hardly more.
   FA_DEVICE void avoid_cuts(int64_t total, int longest) {
-    const auto whole = round_up<int64_t>(quota_, longest);
-    if (whole - quota_ <= split_.slack_steps && total % longest == 0) quota_ = whole;
+    const int64_t whole = quotient(at_.quota + longest - 1, longest) * longest;
+    if (whole - at_.quota <= split_.slack_steps && quotient(total, longest) * longest == total)
+      at_.quota = whole;
   }
 
   // With lists, all of a sequence's tiles are taken to keep as many blocks as its last. A mask
@@ -81,29 +112,30 @@ class Segments {
   }
 
   FA_DEVICE bool next_even(Segment& segment) {
-    while (position_ < end_ && batch_ < a_.batch) {
-      const Sequence sequence = read(batch_);
-      const Cost cost = cost_of(batch_, sequence);
-      if (position_ >= before_ + cost.total()) {
-        before_ += cost.total();
-        ++batch_;
+    while (at_.position < at_.end && at_.batch < a_.batch) {
+      const Sequence sequence = read(at_.batch);
+      const Cost cost = cost_of(at_.batch, sequence);
+      if (at_.position >= at_.before + cost.total()) {
+        at_.before += cost.total();
+        ++at_.batch;
         continue;
       }
-      const int tile = cost.tiles == 1 ? 0 : static_cast<int>((position_ - before_) / cost.steps);
-      const int64_t start = before_ + int64_t{tile} * cost.steps;
-      const int done = static_cast<int>(position_ - start);
-      position_ = start + cost.steps;
+      const int tile =
+          cost.tiles == 1 ? 0 : static_cast<int>(quotient(at_.position - at_.before, cost.steps));
+      const int64_t start = at_.before + int64_t{tile} * cost.steps;
+      const int done = static_cast<int>(at_.position - start);
+      at_.position = start + cost.steps;
       tile_steps_ = cost.steps - Cost::kSpareSteps;
-      segment = {batch_, sequence, tile, {0, cost.steps}, {slot_, 1}};
+      segment = {at_.batch, sequence, tile, {0, cost.steps}, {slot_, 1}};
       if (split_.mode == Split::kWhole) {
         if (done > 0) continue;
-      } else if (done > 0 || position_ > end_) {
+      } else if (done > 0 || at_.position > at_.end) {
         // The spare steps need no part of their own.
-        const int first_slot = static_cast<int>(start / quota_);
-        const int last_slot =
-            static_cast<int>(greater(position_ - 1 - Cost::kSpareSteps, start) / quota_);
+        const int first_slot = static_cast<int>(quotient(start, at_.quota));
+        const int last_slot = static_cast<int>(
+            quotient(greater(at_.position - 1 - Cost::kSpareSteps, start), at_.quota));
         if (slot_ > last_slot) continue;
-        segment.steps = {done, static_cast<int>(lesser(position_, end_) - start)};
+        segment.steps = {done, static_cast<int>(lesser(at_.position, at_.end) - start)};
         segment.parts = {first_slot, lesser(last_slot, split_.slots - 1) - first_slot + 1};
       }
       return true;
@@ -112,7 +144,7 @@ class Segments {
   }
 
   FA_DEVICE bool next_fixed(Segment& segment) {
-    if (position_++ > 0) return false;
+    if (at_.position++ > 0) return false;
     const int most_parts = split_.slots / a_.batch;
     const int b = slot_ / most_parts;
     const int part = slot_ % most_parts;
@@ -129,13 +161,8 @@ class Segments {
   const Split& split_;
   const int slot_;
   const int column_;
+  Progress at_;
   int tile_steps_ = 0;
-  // Steps are numbered through all tiles of all sequences.
-  int batch_ = 0;
-  int64_t before_ = 0;  // the steps before sequence batch_
-  int64_t position_ = 0;
-  int64_t end_ = 0;
-  int64_t quota_ = 0;
 };
 
 }  // namespace flashattn::cuda

@@ -188,7 +188,7 @@ class Worker {
         rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
       weight_unit_ = unit;
     }
-    if (__any_sync(kAllLanes, rescale.factor[0] != 1 || rescale.factor[1] != 1)) {
+    if (rescale.is_needed()) {
       rescale.apply(out_);
       rescale.apply(total_);
     }

@@ -1,0 +1,83 @@
+// A warp's channels of a band of queries, as tensor-core operands.
+#pragma once
+
+#include "cuda/latent/job.cuh"
+
+namespace flashattn::cuda {
+
+inline constexpr int kOwnLatent = Mla656::kGroup;
+inline constexpr int kOwnRotary = kRotaryChannels * kOwnLatent / kLatentChannels;
+
+template <class Config>
+struct BandQueries {
+  PackedFragment<kOwnLatent> latent;
+  PackedFragment<kOwnRotary> rotary;
+  // Over a quantised cache a row is brought into the range of fp16. This undoes that.
+  float unit[2];
+
+  // Rows past the job's last repeat it.
+  FA_DEVICE void load(const Attention& a, const TileRows& rows, int first_row, int member) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = lesser(first_row + fragment_row(r), rows.count - 1);
+      const auto start = [&](const Rows& t, int channel) {
+        return t.row<const uint16_t>(rows.batch, rows.token(row), rows.head(row)) + channel;
+      };
+      read<Config::kQuantised>(latent, r, start(a.q, member * kOwnLatent));
+      rotary.at(r, 0) = rotary.at(r, 1) = 0;
+      if (a.head_size > kLatentChannels) {
+        read<kWidensRotary>(rotary, r, start(a.q_rotary, member * kOwnRotary));
+      }
+    }
+    if constexpr (Config::kQuantised) {
+      normalise(0, a.q.type);
+      normalise(1, a.q.type);
+    }
+  }
+
+ private:
+  static constexpr bool kWidensRotary = Config::kCache == Type::kE4m3;
+
+  // Widened keys pair the even channels of every four, and the odd ones.
+  template <bool kWidened, int kColumns>
+  FA_DEVICE static void read(PackedFragment<kColumns>& f, int r, const uint16_t* row) {
+    const int part = lane_index() % 4;
+#pragma unroll
+    for (int g = 0; g < kColumns / 8; g += 2) {
+      if constexpr (kWidened) {
+        const uint2 four = reinterpret_cast<const uint2*>(row + 8 * g)[part];
+        f.at(r, g) = __byte_perm(four.x, four.y, 0x5410);
+        f.at(r, g + 1) = __byte_perm(four.x, four.y, 0x7632);
+      } else {
+        f.at(r, g) = reinterpret_cast<const uint32_t*>(row + 8 * g)[part];
+        f.at(r, g + 1) = reinterpret_cast<const uint32_t*>(row + 8 * g + 8)[part];
+      }
+    }
+  }
+
+  template <class Use>
+  FA_DEVICE void for_each_widened(int r, const Use& use) {
+#pragma unroll
+    for (int g = 0; g < kOwnLatent / 8; ++g) use(latent.at(r, g));
+#pragma unroll
+    for (int g = 0; g < kOwnRotary / 8 && kWidensRotary; ++g) use(rotary.at(r, g));
+  }
+
+  // Scales a bf16 row by a power of two, so that its largest number is from 2^14 to 2^15.
+  FA_DEVICE void normalise(int r, Type type) {
+    unit[r] = 1;
+    if (type == Type::kFp16) return;
+    float largest = 0x1p-112F;
+    for_each_widened(r, [&](uint32_t pair) {
+      largest = fmaxf(largest, fmaxf(fabsf(from_bf16(pair)), fabsf(from_bf16(pair >> 16))));
+    });
+    const uint32_t exponent = __float_as_uint(max_across<4>(largest)) >> 23;
+    unit[r] = __uint_as_float((exponent - 14) << 23);
+    const float inverse = __uint_as_float((268 - exponent) << 23);
+    for_each_widened(r, [&](uint32_t& pair) {
+      pair = pack<Type::kFp16>(from_bf16(pair) * inverse, from_bf16(pair >> 16) * inverse);
+    });
+  }
+};
+
+}  // namespace flashattn::cuda

@@ -1,0 +1,25 @@
+// The host's side of the wgmma kernel for latent attention with 64 rows.
+#pragma once
+
+#include "cuda/latent/latent.h"
+
+namespace flashattn::sm90 {
+
+using cuda::LatentParams;
+
+inline constexpr int kLatentKeys = 64;  // of a step
+inline constexpr int kLatentSharedBytes = 227 * 1024;
+
+// sm90/CMakeLists.txt builds both 16-bit types, with a cache of that type, of e4m3 and of mla656.
+template <Type kQueryType, Type kCacheType>
+struct LatentConfig {
+  static constexpr Type kType = kQueryType;
+  static constexpr Type kCache = kCacheType;
+};
+
+template <class Config>
+void launch_latent(const Queue& queue, const LatentParams& params);
+
+cuda::LatentKernel wide_latent(const Attention& a);
+
+}  // namespace flashattn::sm90

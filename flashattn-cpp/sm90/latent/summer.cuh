@@ -1,0 +1,69 @@
+// The two warpgroups that each sum half of the output's channels. They load the items as well,
+// since they are the last to use each buffer.
+#pragma once
+
+#include "sm90/latent/loader.cuh"
+#include "sm90/wgmma.cuh"
+
+namespace flashattn::sm90 {
+
+template <class Config>
+class Summer {
+ public:
+  FA_DEVICE Summer(const LatentParams& params, LatentShared& shared, int warp)
+      : params_(params), shared_(shared), warp_(warp), loader_(params.a, shared) {}
+
+  FA_DEVICE void run() {
+#pragma unroll 1
+    for (int item = 0; item < kStages; ++item) loader_.start(item);
+    loader_.template finish<2>(0);
+    loader_.template finish<1>(1);
+    for (uint32_t n = 0;; ++n) {
+      const cuda::LatentJob& job = shared_.await_job(n);
+      const int steps = cuda::uniform(job.steps);
+      if (steps == 0) return;
+      await_scorer();  // which has taken the queries
+      loader_.template finish<0>(item_ + kStages - 1);
+      loader_.start(item_++ + kStages);
+      sum(job, steps);
+    }
+  }
+
+ private:
+  static constexpr int kStages = LatentShared::kStages;
+  static constexpr int kChannels = kLatentChannels / 2;
+
+  FA_DEVICE int first_channel() const { return warp_ / 4 * kChannels; }
+
+  FA_DEVICE void await_scorer() { shared_.ring.acquire(item_ + kStages); }
+
+  FA_DEVICE void sum(const cuda::LatentJob& job, int steps) {
+    cuda::Fragment<kChannels> out{};
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      await_scorer();
+      const cuda::Rescale rescale = shared_.before_step[shared_.ring.stage(item_)][quad_index()];
+      if (rescale.is_needed()) {
+        __syncwarp();
+        rescale.apply(out);
+      }
+      wgmma::start<Config::kType>(out, wgmma::rows_of(shared_.weights(item_)),
+                                  wgmma::columns_of(shared_.tile(item_), first_channel()), true);
+      loader_.prefetch();
+      loader_.template finish<0>(item_ + kStages - 1);
+      wgmma::finish<0>(out);
+      cutlass::arch::NamedBarrier::sync(LatentShared::kSummerWarps * cuda::kLanes, 1U);
+      loader_.start(item_++ + kStages);
+    }
+    cuda::store_band(params_, job, warp_ % 4 * cuda::kWarpRows, first_channel(), out,
+                     shared_.after_job[shared_.ring.stage(item_ - 1)][quad_index()], Config::kType);
+  }
+
+  const LatentParams& params_;
+  LatentShared& shared_;
+  const int warp_;
+  LatentLoader<Config> loader_;
+  uint32_t item_ = 0;
+};
+
+}  // namespace flashattn::sm90
