@@ -76,7 +76,9 @@ struct Fragment {
   }
 
   // Over the four lanes that hold the row.
-  FA_DEVICE float row_max(int r) {
+  FA_DEVICE float row_max(int r) { return max_across<4>(own_max(r)); }
+
+  FA_DEVICE float own_max(int r) {
     float even = at(r, 0);
     float odd = at(r, 1);
 #pragma unroll
@@ -84,7 +86,7 @@ struct Fragment {
       even = fmaxf(even, at(r, i));
       odd = fmaxf(odd, at(r, i + 1));
     }
-    return max_across<4>(fmaxf(even, odd));
+    return fmaxf(even, odd);
   }
 
   // A bit for each of this lane's elements in a row that lie in the given columns, which may reach

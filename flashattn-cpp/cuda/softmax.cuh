@@ -36,15 +36,13 @@ struct Softmax {
   float reference[2] = {-kInfinity, -kInfinity};
   float sum[2] = {0, 0};  // of this lane's weights only
 
-  // Raises the reference to the maximum so far, and turns scores into weights. With kLazy it stays
-  // while the maximum is within `slack` of it.
-  template <int kRows = 2, bool kLazy = false, int kColumns>
-  FA_DEVICE Rescale absorb(Fragment<kColumns>& scores, float slack = 0) {
+  // Raises the reference to the maximum so far, and turns scores into weights.
+  template <int kRows = 2, int kColumns>
+  FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
     Rescale rescale{{1, 1}};
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      float top = fmaxf(reference[r], scores.row_max(r));
-      if (kLazy && top <= reference[r] + slack) top = reference[r];
+      const float top = fmaxf(reference[r], scores.row_max(r));
       const float shift = subtrahend(top);
       rescale.factor[r] = fast_exp2(reference[r] - shift);
       reference[r] = top;
@@ -55,6 +53,30 @@ struct Softmax {
     exponentiate<kRows>(scores, added);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
+    return rescale;
+  }
+
+  // Likewise, but the reference stays while no score of the warp is over it by more than `slack`.
+  // Most steps then need no exchange between lanes, and no rescaling.
+  template <int kColumns>
+  FA_DEVICE Rescale absorb_lazily(Fragment<kColumns>& scores, float slack) {
+    Rescale rescale{{1, 1}};
+    const float own[] = {scores.own_max(0), scores.own_max(1)};
+    if (__any_sync(kAllLanes, (own[0] > reference[0] + slack) | (own[1] > reference[1] + slack))) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const float top = fmaxf(reference[r], max_across<4>(own[r]));
+        rescale.factor[r] = fast_exp2(reference[r] - subtrahend(top));
+        reference[r] = top;
+        sum[r] *= rescale.factor[r];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] -= subtrahend(reference[i / 2 % 2]);
+    float added[2];
+    exponentiate(scores, added);
+    sum[0] += added[0];
+    sum[1] += added[1];
     return rescale;
   }
 

@@ -30,6 +30,14 @@ FA_DEVICE void arrive_once(Barrier& barrier) {
       : "memory");
 }
 
+// Keeps the barrier's phase from ending until this thread's cp.async copies so far have arrived.
+FA_DEVICE void count_copies(Barrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];"
+               :
+               : "r"(cute::cast_smem_ptr_to_uint(&barrier))
+               : "memory");
+}
+
 // Guards kStages buffers that some warps fill and others read. Both sides count the items that have
 // gone through, and item n lives in buffer n % kStages.
 template <int kStages>

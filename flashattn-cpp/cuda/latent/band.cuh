@@ -11,21 +11,20 @@ FA_DEVICE float cache_scale(const Attention& a) { return a.k_quantisation.scale(
 
 class Band {
  public:
-  // Gives a bit for each of the lane's scores in a step that is hidden. `states` has a
-  // ListedKey::State for each key.
+  // Gives a bit for each of the lane's scores in a step that is hidden.
   template <int kKeys>
-  FA_DEVICE uint32_t find_hidden(const LatentJob& job, int first_row, int key,
-                                 const uint8_t (&states)[kKeys]) {
-    const uint32_t own = reinterpret_cast<const uint16_t*>(states)[lane_index() % (kKeys / 2)];
+  FA_DEVICE static uint32_t find_hidden(const LatentJob& job, int first_row, int step,
+                                        const bool (&missing)[kKeys]) {
+    const int key = job.keys.begin + step * kKeys;
+    const uint32_t own = reinterpret_cast<const uint16_t*>(missing)[lane_index() % (kKeys / 2)];
     if (!__any_sync(kAllLanes,
-                    own != 0 || key < job.unmasked.begin || key + kKeys > job.unmasked.end)) {
+                    (own != 0) | (key < job.unmasked.begin) | (key + kKeys > job.unmasked.end))) {
       return 0;
     }
-    met_bad_key_ |= __any_sync(kAllLanes, (own | own >> 8) & ListedKey::kBad);
     uint32_t found = 0;
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
-      found |= (states[i / 2 * 8 + 2 * (lane_index() % 4) + i % 2] == ListedKey::kFound) << i;
+      found |= !missing[i / 2 * 8 + 2 * (lane_index() % 4) + i % 2] << i;
     }
     uint32_t seen = 0;
 #pragma unroll 1
@@ -57,15 +56,14 @@ class Band {
         if ((hidden & 1U << (i % 2 * 16 + i / 2)) != 0) scores.at(i % 2, i / 2) = -kInfinity;
       }
     }
-    // A reference that lags spares most steps the rescaling of the output.
-    return softmax_.absorb<2, true>(scores, a.row_max.data != nullptr ? 0 : kSlack);
+    return softmax_.absorb_lazily(scores, a.row_max.data != nullptr ? 0 : kSlack);
   }
 
   // Gives what the output's rows have to be multiplied by. If `writes`, it stores the rows' other
   // results.
   FA_DEVICE Rescale finish(const LatentParams& params, const LatentJob& job, int first_row,
                            bool writes) const {
-    const bool good = job.good && !met_bad_key_;
+    const bool good = job.good;
     const Attention& a = params.a;
     Rescale result;
 #pragma unroll
@@ -102,7 +100,6 @@ class Band {
   static constexpr float kSlack = 8;  // weights of up to 2^8 suit fp16
 
   Softmax softmax_;
-  bool met_bad_key_ = false;
 };
 
 // Scales a band's output from a channel on, and writes it as a partial result or as the final one.

@@ -13,13 +13,6 @@ struct LatentRow {
   static constexpr int kChunks = kFirstRotary + kRotaryChannels / (kCache == Type::kE4m3 ? 16 : 8);
 };
 
-#ifndef FA_RING
-#define FA_RING 64
-#endif
-#ifndef FA_BLOCKS
-#define FA_BLOCKS 3
-#endif
-
 // A team of warps shares out the channels of one or two bands of 16 rows.
 template <Type kCacheType, int kTileRows>
 struct LatentConfig {
@@ -33,15 +26,17 @@ struct LatentConfig {
   static constexpr int kBands = kTileRows == 16 ? 1 : 2;
   static constexpr int kTeams = kTileRows / (16 * kBands);
   static constexpr int kWarps = kTeams * kTeamWarps;
-  static constexpr int kBlocksPerMultiprocessor = kBands == 1 ? FA_BLOCKS : 2 / kTeams;
+  static constexpr int kBlocksPerMultiprocessor = kBands == 1 ? 3 : 2 / kTeams;
 
   static constexpr int kStepKeys = kQuantised && kBands == 1 ? 32 : 16;
   // In chunks. It is odd, so that eight rows of one chunk fall into different banks.
   static constexpr int kPitch = LatentRow<kCache>::kChunks | 1;
   static constexpr int kStageBytes = kStepKeys * kPitch * 16;
-  static constexpr int kStages = FA_RING * 1024 / kStageBytes;
-  static constexpr int kSharedBytes =
-      kStages * kStageBytes + kTeamWarps * kTileRows * kStepKeys * 4 + 384;
+  static constexpr int kStages = 64 * 1024 / kStageBytes;
+  // At least LatentShared.
+  static constexpr int kSharedBytes = kStages * kStageBytes +
+                                      kTeamWarps * kTileRows * kStepKeys * 4 +
+                                      kTileRows * kRotaryChannels * 2 + 384;
 };
 
 }  // namespace flashattn::cuda

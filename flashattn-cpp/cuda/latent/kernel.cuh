@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(Config::kWarps* kLanes, Config::kBlocksPerMult
 template <class Config>
 void launch_latent(const Queue& queue, const LatentParams& params) {
   static_assert(sizeof(LatentShared<Config>) <= Config::kSharedBytes);
-  static_assert(FA_RING > 64 || Config::kSharedBytes <= kLeastSharedKib * 1024);
+  static_assert(Config::kSharedBytes <= kLeastSharedKib * 1024);
   launch<latent_kernel<Config>>(
       queue,
       {params.split.slots * params.split.columns, Config::kWarps * kLanes, Config::kSharedBytes},

@@ -1,7 +1,7 @@
 // Streams a job's keys through a block's ring of buffers.
 #pragma once
 
-#include "cuda/latent/job.cuh"
+#include "cuda/latent/row_finder.cuh"
 #include "cuda/mma.cuh"
 
 namespace flashattn::cuda {
@@ -11,10 +11,10 @@ template <class Config>
 struct LatentStage {
   cute::uint128_t rows[Config::kStepKeys][Config::kPitch];
 
-  // As SwizzledTile::read. With a `spacing` of 0 both chunks are the same.
-  template <bool kTransposed>
-  FA_DEVICE void read(int lane, int first_row, int chunk, uint32_t (&x)[2][2], int spacing = 1) {
-    read_matrices<kTransposed>(rows[first_row + lane % 16U][chunk + lane / 16U * spacing], x);
+  // As SwizzledTile::read, of kChunks different chunks.
+  template <bool kTransposed, int kChunks = 2>
+  FA_DEVICE void read(unsigned lane, int first_row, int chunk, uint32_t (&x)[2][2]) const {
+    read_matrices<kTransposed>(rows[first_row + lane % 16][chunk + lane / 16 % kChunks], x);
   }
 };
 
@@ -23,67 +23,55 @@ struct LatentShared {
   LatentStage<Config> stages[Config::kStages];
   // Each warp's products over its own channels, as its lanes hold them.
   float4 products[Config::kWarps][Config::kBands][Config::kStepKeys / 8][kLanes];
-  uint8_t states[Config::kStages][Config::kStepKeys];  // each a ListedKey::State
+  // Their operands for the rotary channels, for which there are no registers left.
+  uint4 rotary_queries[Config::kWarps][Config::kBands][kLanes];
+  bool missing[Config::kStages][Config::kStepKeys];
   LatentJob job;
   JobSearch search;
 };
 
-// Some neighbouring lanes copy each row, and look it up a step ahead. A row that is not found
-// arrives as zeros.
+// A row that is not found arrives as zeros.
 template <class Config>
 class LatentLoader {
  public:
   FA_DEVICE LatentLoader(const Attention& a, LatentShared<Config>& shared)
-      : a_(a), shared_(shared), key_(shared.job.keys.begin) {
-    look_up();
+      : a_(a), shared_(shared) {
+    finder_.begin(a, shared.job);
   }
 
-  // Starts the next step's copies as one group.
-  FA_DEVICE void load(int stage) {
-    if (key_ == shared_.job.keys.begin || key_ < shared_.job.keys.end) {
+  // Starts a step's copies as one group, if it is one of the job's.
+  FA_DEVICE void load(int step, int steps, int stage) {
+    if (step < steps) {
+      finder_.enter(a_, shared_.job, step);
 #pragma unroll
-      for (int j = 0; j < kOwnRows; ++j) copy_row(stage, j);
-      key_ += Config::kStepKeys;
-      look_up();
+      for (int j = 0; j < Finder::kOwnRows; ++j) copy_row(finder_.row(step, j), stage, j);
     }
     commit_copies();
   }
 
  private:
-  using Row = LatentRow<Config::kCache>;
   static constexpr int kThreads = Config::kWarps * kLanes;
   static constexpr int kRowLanes = greater(kThreads / Config::kStepKeys, 8);
-  static constexpr int kOwnRows = Config::kStepKeys * kRowLanes / kThreads;
+  using Finder = RowFinder<Config::kCache, Config::kStepKeys, kThreads, kRowLanes>;
+  using Row = LatentRow<Config::kCache>;
 
-  FA_DEVICE static int own_row(int j) { return (thread_index() + j * kThreads) / kRowLanes; }
-
-  FA_DEVICE void look_up() {
-#pragma unroll
-    for (int j = 0; j < kOwnRows; ++j) lookups_[j].start(a_, shared_.job, key_ + own_row(j));
-  }
-
-  FA_DEVICE void copy_row(int stage, int j) const {
-    const int row = own_row(j);
-    const int first = thread_index() % kRowLanes;
-    const auto source = lookups_[j].template finish<Config::kCache>(a_, shared_.job, key_ + row);
-    const int chunks = source.state != ListedKey::kFound ? 0
-                       : a_.head_size > kLatentChannels  ? Row::kChunks
-                                                         : Row::kLatentChunks;
-    if (first == 0) shared_.states[stage][row] = source.state;
-    const uint32_t target = stream_target(&shared_.stages[stage].rows[row][first], lane_index());
+  FA_DEVICE void copy_row(FoundRow source, int stage, int j) const {
+    const unsigned row = Finder::own_row(threadIdx.x, j);
+    const unsigned first = threadIdx.x % kRowLanes;
+    if (first == 0) shared_.missing[stage][row] = source.missing();
+    const uint32_t target =
+        stream_target(&shared_.stages[stage].rows[row][first], threadIdx.x % kLanes);
 #pragma unroll
     for (int c = 0; c < Row::kChunks; c += kRowLanes) {
-      const bool exists = c < Row::kLatentChunks ? chunks > 0 : chunks > Row::kLatentChunks;
-      if (c + kRowLanes <= Row::kChunks || first + c < Row::kChunks) {
-        stream_async(target + 16 * c, source.chunks + first + c, exists);
+      if (c < Row::kLatentChunks || (first + c < Row::kChunks && a_.head_size > kLatentChannels)) {
+        stream_async(target + 16 * c, source.chunks() + first + c, !source.missing());
       }
     }
   }
 
   const Attention& a_;
   LatentShared<Config>& shared_;
-  int key_;
-  KeyLookup lookups_[kOwnRows];
+  Finder finder_;
 };
 
 }  // namespace flashattn::cuda

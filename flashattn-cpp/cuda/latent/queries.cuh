@@ -10,13 +10,15 @@ inline constexpr int kOwnRotary = kRotaryChannels * kOwnLatent / kLatentChannels
 
 template <class Config>
 struct BandQueries {
+  using Rotary = PackedFragment<kOwnRotary>;
+
   PackedFragment<kOwnLatent> latent;
-  PackedFragment<kOwnRotary> rotary;
   // Over a quantised cache a row is brought into the range of fp16. This undoes that.
   float unit[2];
 
-  // Rows past the job's last repeat it.
-  FA_DEVICE void load(const Attention& a, const TileRows& rows, int first_row, int member) {
+  // Gives the rotary part, to be kept elsewhere. Rows past the job's last repeat it.
+  FA_DEVICE uint4 load(const Attention& a, const TileRows& rows, int first_row, int member) {
+    Rotary rotary{};
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = lesser(first_row + fragment_row(r), rows.count - 1);
@@ -24,15 +26,15 @@ struct BandQueries {
         return t.row<const uint16_t>(rows.batch, rows.token(row), rows.head(row)) + channel;
       };
       read<Config::kQuantised>(latent, r, start(a.q, member * kOwnLatent));
-      rotary.at(r, 0) = rotary.at(r, 1) = 0;
       if (a.head_size > kLatentChannels) {
         read<kWidensRotary>(rotary, r, start(a.q_rotary, member * kOwnRotary));
       }
     }
     if constexpr (Config::kQuantised) {
-      normalise(0, a.q.type);
-      normalise(1, a.q.type);
+      normalise(rotary, 0, a.q.type);
+      normalise(rotary, 1, a.q.type);
     }
+    return {rotary.x[0], rotary.x[1], rotary.x[2], rotary.x[3]};
   }
 
  private:
@@ -56,7 +58,7 @@ struct BandQueries {
   }
 
   template <class Use>
-  FA_DEVICE void for_each_widened(int r, const Use& use) {
+  FA_DEVICE void for_each_widened(Rotary& rotary, int r, const Use& use) {
 #pragma unroll
     for (int g = 0; g < kOwnLatent / 8; ++g) use(latent.at(r, g));
 #pragma unroll
@@ -64,17 +66,17 @@ struct BandQueries {
   }
 
   // Scales a bf16 row by a power of two, so that its largest number is from 2^14 to 2^15.
-  FA_DEVICE void normalise(int r, Type type) {
+  FA_DEVICE void normalise(Rotary& rotary, int r, Type type) {
     unit[r] = 1;
     if (type == Type::kFp16) return;
     float largest = 0x1p-112F;
-    for_each_widened(r, [&](uint32_t pair) {
+    for_each_widened(rotary, r, [&](uint32_t pair) {
       largest = fmaxf(largest, fmaxf(fabsf(from_bf16(pair)), fabsf(from_bf16(pair >> 16))));
     });
     const uint32_t exponent = __float_as_uint(max_across<4>(largest)) >> 23;
     unit[r] = __uint_as_float((exponent - 14) << 23);
     const float inverse = __uint_as_float((268 - exponent) << 23);
-    for_each_widened(r, [&](uint32_t& pair) {
+    for_each_widened(rotary, r, [&](uint32_t& pair) {
       pair = pack<Type::kFp16>(from_bf16(pair) * inverse, from_bf16(pair >> 16) * inverse);
     });
   }

@@ -15,33 +15,30 @@ class LatentWorker {
       : params_(params), a_(params.a), shared_(shared), job_(shared.job), warp_(warp_index()) {}
 
   FA_DEVICE void run() {
+    const int steps = uniform(job_.steps);
     LatentLoader<Config> loader(a_, shared_);
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage);
+    for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage, steps, stage);
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) queries_[b].load(a_, job_.rows, first_row(b), member());
+    for (int b = 0; b < kBands; ++b) {
+      shared_.rotary_queries[warp_][b][lane_index()] =
+          queries_[b].load(a_, job_.rows, first_row(b), member());
+    }
     const float factor = Config::kCache == Type::kE4m3 ? a_.scale * cache_scale(a_) : a_.scale;
 
-    int key = job_.keys.begin;
-    int stage = 0;
-    do {
+#pragma unroll 1
+    for (int step = 0, stage = 0; step < steps; ++step) {
       await_copies<kStages - 2>();
       __syncthreads();
-      loader.load(stage == 0 ? kStages - 1 : stage - 1);
-      uint32_t hidden[kBands];
-#pragma unroll
-      for (int b = 0; b < kBands; ++b) {
-        hidden[b] = bands_[b].find_hidden(job_, first_row(b), key, shared_.states[stage]);
-      }
+      loader.load(step + kStages - 1, steps, stage == 0 ? kStages - 1 : stage - 1);
       Scores scores[kBands] = {};
       multiply_keys(shared_.stages[stage], scores);
       sum_over_team(scores);
       Weights weights[kBands];
-      weigh(shared_.stages[stage], hidden, factor, scores, weights);
+      weigh(step, stage, factor, scores, weights);
       add_values(shared_.stages[stage], weights);
       stage = stage + 1 == kStages ? 0 : stage + 1;
-      key += kStepKeys;
-    } while (key < job_.keys.end);
+    }
 
 #pragma unroll
     for (int b = 0; b < kBands; ++b) finish(b);
@@ -125,11 +122,13 @@ class LatentWorker {
   template <Type kType>
   FA_DEVICE void multiply_rotary(Stage& stage, Scores (&scores)[kBands]) const {
     constexpr int kChunks = Config::kCache == Type::kE4m3 ? 1 : 2;
+    if (!kScaledByToken && a_.head_size == kLatentChannels) return;
 #pragma unroll
     for (int key = 0; key < kStepKeys; key += 16) {
       uint32_t stored[2][2];
-      stage.template read<false>(lane_index(), key, Row::kFirstRotary + member() * kChunks, stored,
-                                 kChunks - 1);
+      const unsigned lane = lane_index();
+      stage.template read<false, kChunks>(lane, key, Row::kFirstRotary + member() * kChunks,
+                                          stored);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         uint32_t k[2] = {stored[0][half], stored[1][half]};
@@ -138,7 +137,9 @@ class LatentWorker {
         for (int i = 0; i < 2 && kScaledByToken; ++i) k[i] = from_bf16_pair<kType>(k[i]);
 #pragma unroll
         for (int b = 0; b < kBands; ++b) {
-          mma<kType>(scores[b], key / 8 + half, queries_[b].rotary, 0, k[0], k[1]);
+          const uint4 q = shared_.rotary_queries[warp_][b][lane];
+          mma<kType>(scores[b], key / 8 + half, PackedFragment<kOwnRotary>{{q.x, q.y, q.z, q.w}}, 0,
+                     k[0], k[1]);
         }
       }
     }
@@ -167,8 +168,9 @@ class LatentWorker {
     }
   }
 
-  FA_DEVICE void weigh(const Stage& stage, const uint32_t (&hidden)[kBands], float factor,
-                       Scores (&scores)[kBands], Weights (&weights)[kBands]) {
+  FA_DEVICE void weigh(int step, int slot, float factor, Scores (&scores)[kBands],
+                       Weights (&weights)[kBands]) {
+    const Stage& stage = shared_.stages[slot];
     // The values' scales go into the weights, in units of the largest so far to stay within fp16.
     float shrinkage = 1;
     if constexpr (kScaledByToken) {
@@ -179,7 +181,8 @@ class LatentWorker {
     }
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
-      Rescale rescale = bands_[b].weigh(a_, hidden[b], factor, scores[b]);
+      const uint32_t hidden = Band::find_hidden(job_, first_row(b), step, shared_.missing[slot]);
+      Rescale rescale = bands_[b].weigh(a_, hidden, factor, scores[b]);
       rescale.factor[0] *= shrinkage;
       rescale.factor[1] *= shrinkage;
       if (rescale.is_needed()) rescale.apply(out_[b]);

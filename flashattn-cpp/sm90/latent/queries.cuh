@@ -33,7 +33,9 @@ class LatentQueries {
   FA_DEVICE void start(cuda::Fragment<kLatentKeys>& scores, uint32_t item, int step) {
     const auto keys = wgmma::rows_of(shared_.latent(item));
     wgmma::start<kType>(scores, traded_, wgmma::steps_of<1>(keys, kFixed + (step & 1)));
-    wgmma::finish<0>(scores);
+    wgmma::start<kType>(scores, wgmma::rows_of(shared_.rotary_queries),
+                        wgmma::rows_of(shared_.rotary(item)), true);
+    wgmma::finish<1>(traded_);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       // In place, or the compiler would look for more registers.
@@ -41,8 +43,6 @@ class LatentQueries {
                    : "+r"(traded_.x[i]), "+r"(waiting_[i]));
     }
     wgmma::start<kType>(scores, traded_, wgmma::steps_of<1>(keys, kFixed + 1 - (step & 1)), true);
-    wgmma::start<kType>(scores, wgmma::rows_of(shared_.rotary_queries),
-                        wgmma::rows_of(shared_.rotary(item)), true);
     wgmma::start<kType>(scores, fixed_, wgmma::steps_of<kFixed>(keys, 0), true);
   }
 

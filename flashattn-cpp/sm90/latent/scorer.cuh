@@ -16,13 +16,13 @@ class Scorer {
     for (uint32_t n = 0, published = 0;; ++n) {
 #pragma unroll 1
       for (; first_row_ == 0 && published <= n + LatentShared::kJobsAhead; ++published) {
-        shared_.search.next(params_, shared_.jobs[published % LatentShared::kJobs]);
+        shared_.search.next(params_, shared_.job(published));
         arrive_once(shared_.published[published % LatentShared::kJobs]);
       }
       const cuda::LatentJob& job = shared_.await_job(n);
       const int steps = cuda::uniform(job.steps);
       if (steps == 0) return;
-      score(job, steps);
+      score(job, steps, n);
     }
   }
 
@@ -31,7 +31,7 @@ class Scorer {
     cutlass::arch::NamedBarrier::sync(LatentShared::kScorerWarps * cuda::kLanes, 0U);
   }
 
-  FA_DEVICE void score(const cuda::LatentJob& job, int steps) {
+  FA_DEVICE void score(const cuda::LatentJob& job, int steps, uint32_t n) {
     auto& ring = shared_.ring;
     ring.await(item_);
     LatentQueries<Config::kType> queries(shared_, item_, first_row_);
@@ -44,28 +44,24 @@ class Scorer {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ++item_) {
       cuda::Fragment<kLatentKeys> scores;
-#ifdef FA_EARLY
-      if (step > 0) ring.release(item_ - 1);
-#endif
       ring.await(item_);
-      const uint32_t hidden = band.find_hidden(job, first_row_, job.keys.begin + step * kLatentKeys,
-                                               shared_.states[ring.stage(item_)]);
+      cute::tma_store_fence();  // for wgmma to see these keys, and the last step's weights
+      const uint32_t hidden =
+          cuda::Band::find_hidden(job, first_row_, step, shared_.missing[ring.stage(item_)]);
       queries.start(scores, item_, step);
       // Held back until now, the last step's values fill the tensor cores during this softmax.
-#ifndef FA_EARLY
-      if (step > 0) ring.release(item_ - 1);
-#endif
+      if (step > 0) {
+        ring.release(item_ - 1);
+      }
       wgmma::finish<0>(scores);
       shared_.before_step[ring.stage(item_)][quad_index()] = band.weigh(a_, hidden, factor, scores);
       cuda::PackedFragment<kLatentKeys> weights;
       scores.round_into<Config::kType>(weights);
       meet();  // until then, other warps may read the rotary channels
       shared_.weights(item_).write(first_row_, 0, weights);
-      publish_shared_writes();
     }
-    shared_.after_job[ring.stage(item_ - 1)][quad_index()] =
-        band.finish(params_, job, first_row_, true);
-    __syncwarp();
+    shared_.after_job[n % 2][quad_index()] = band.finish(params_, job, first_row_, true);
+    publish_shared_writes();
     ring.release(item_ - 1);
   }
 

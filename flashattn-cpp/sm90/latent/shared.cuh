@@ -22,11 +22,11 @@ struct LatentShared {
   using Panel = SharedTile<kWarpgroupRows, kPanelColumns>;
 
   Tile tiles[kStages];
-  Panel rotary_queries;                  // for which the scorer has no registers left
-  uint8_t states[kStages][kLatentKeys];  // each a ListedKey::State
+  Panel rotary_queries;  // for which the scorer has no registers left
+  bool missing[kStages][kLatentKeys];
   // For each thread of a quad: what to multiply the output by before a step, and after the last.
   cuda::Rescale before_step[kStages][kWarpgroupRows / 2];
-  cuda::Rescale after_job[kStages][kWarpgroupRows / 2];
+  cuda::Rescale after_job[2][kWarpgroupRows / 2];
   cuda::LatentJob jobs[kJobs];
   cuda::JobSearch search;
   Barrier published[kJobs];
@@ -51,9 +51,11 @@ struct LatentShared {
   // A step's weights take the place of its rotary channels.
   FA_DEVICE Panel& weights(uint32_t item) { return rotary(item); }
 
+  FA_DEVICE cuda::LatentJob& job(uint32_t n) { return jobs[n % kJobs]; }
+
   FA_DEVICE const cuda::LatentJob& await_job(uint32_t n) {
     await_phase(published[n % kJobs], n / kJobs % 2);
-    return jobs[n % kJobs];
+    return job(n);
   }
 };
 

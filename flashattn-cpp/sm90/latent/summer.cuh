@@ -15,7 +15,10 @@ class Summer {
 
   FA_DEVICE void run() {
 #pragma unroll 1
-    for (int item = 0; item < kStages; ++item) loader_.start(item);
+    for (int item = 0; item < kStages; ++item) {
+      loader_.prepare();
+      loader_.start(item);
+    }
     loader_.template finish<2>(0);
     loader_.template finish<1>(1);
     for (uint32_t n = 0;; ++n) {
@@ -24,8 +27,9 @@ class Summer {
       if (steps == 0) return;
       await_scorer();  // which has taken the queries
       loader_.template finish<0>(item_ + kStages - 1);
+      loader_.prepare();
       loader_.start(item_++ + kStages);
-      sum(job, steps);
+      sum(job, steps, n);
     }
   }
 
@@ -37,7 +41,7 @@ class Summer {
 
   FA_DEVICE void await_scorer() { shared_.ring.acquire(item_ + kStages); }
 
-  FA_DEVICE void sum(const cuda::LatentJob& job, int steps) {
+  FA_DEVICE void sum(const cuda::LatentJob& job, int steps, uint32_t n) {
     cuda::Fragment<kChannels> out{};
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
@@ -49,14 +53,14 @@ class Summer {
       }
       wgmma::start<Config::kType>(out, wgmma::rows_of(shared_.weights(item_)),
                                   wgmma::columns_of(shared_.tile(item_), first_channel()), true);
-      loader_.prefetch();
       loader_.template finish<0>(item_ + kStages - 1);
+      loader_.prepare();
       wgmma::finish<0>(out);
       cutlass::arch::NamedBarrier::sync(LatentShared::kSummerWarps * cuda::kLanes, 1U);
       loader_.start(item_++ + kStages);
     }
     cuda::store_band(params_, job, warp_ % 4 * cuda::kWarpRows, first_channel(), out,
-                     shared_.after_job[shared_.ring.stage(item_ - 1)][quad_index()], Config::kType);
+                     shared_.after_job[n % 2][quad_index()], Config::kType);
   }
 
   const LatentParams& params_;
