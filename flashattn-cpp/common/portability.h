@@ -6,6 +6,8 @@
 // Forced inlining also keeps a copy compiled for one CPU instruction set from serving another.
 #if defined(__CUDACC__)
 #define FA_INLINE __host__ __device__ __forceinline__
+#elif defined(__HIP__)
+#define FA_INLINE inline __attribute__((host, device, always_inline))
 #else
 #define FA_INLINE inline __attribute__((always_inline))
 #endif

@@ -1,0 +1,40 @@
+// The layer's fast functions and conversions on AMD GPUs. gpu/warp.cuh says what they mean.
+#pragma once
+
+#include "common/quantised.h"
+#include "rocm/library.cuh"
+
+namespace flashattn::gpu {
+
+FA_DEVICE float fast_exp2(float x) { return builtin::exp2(x); }
+FA_DEVICE float fast_log2(float x) { return builtin::log2(x); }
+FA_DEVICE float fast_exp(float x) { return fast_exp2(x * kLog2E); }
+FA_DEVICE float fast_log(float x) { return fast_log2(x) * kLn2; }
+FA_DEVICE float fast_tanh(float x) { return tanhf(x); }
+FA_DEVICE float fast_divide(float a, float b) { return a * builtin::reciprocal(b); }
+
+FA_DEVICE float unfused_sum(float a, float b) {
+#pragma clang fp contract(off)
+  return a + b;
+}
+
+FA_DEVICE float unfused_product(float a, float b) {
+#pragma clang fp contract(off)
+  return a * b;
+}
+
+template <Type kType>
+FA_DEVICE uint32_t pack(float low, float high) {
+  return kType == Type::kBf16 ? builtin::pack_bf16(low, high) : builtin::pack_fp16(low, high);
+}
+
+FA_DEVICE float unpack_fp16(uint16_t bits) { return builtin::unpack_fp16(bits); }
+
+// gfx90a has no fp8, and that of gfx942 is another format.
+template <Type kCodes>
+FA_DEVICE uint32_t pack_codes(float a, float b, float c, float d) {
+  return to_code(kCodes, a) | to_code(kCodes, b) << 8 | to_code(kCodes, c) << 16 |
+         to_code(kCodes, d) << 24;
+}
+
+}  // namespace flashattn::gpu
