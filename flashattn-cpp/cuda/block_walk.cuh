@@ -1,8 +1,8 @@
 // How the tuned kernels follow a BlockMap, and hide the rest of a tile that is kept in part.
 #pragma once
 
-#include "cuda/block_map.h"
 #include "cuda/fragment.cuh"
+#include "gpu/block_map.h"
 
 namespace flashattn::cuda {
 
@@ -14,9 +14,11 @@ FA_DEVICE int next_tile(MapRow row, int tile, int end) {
 #pragma unroll 1
   for (int first = from / 32;; first += kLanes) {
     const int i = first + lane_index();
-    const uint32_t bits = load_if(32 * i < end, row.bits() + i) &
+    // Lanes past the last word read it again, as a branch would cost the kernel its uniform
+    // registers.
+    const uint32_t bits = row.bits()[lesser(i, (end - 1) / 32)] &
                           (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
-    const uint32_t least = __reduce_min_sync(kAllLanes, bits != 0 ? 32 * i + __ffs(bits) - 1 : end);
+    const uint32_t least = min_of_lanes(bits != 0 ? lesser(32 * i + lowest_one(bits), end) : end);
     if (least < end || 32 * (first + kLanes) >= end) return uniform(static_cast<int>(least));
   }
 }

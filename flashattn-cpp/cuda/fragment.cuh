@@ -3,34 +3,11 @@
 #pragma once
 
 #include "common/sequence.h"
-#include "cuda/warp.cuh"
+#include "gpu/warp.cuh"
 
 namespace flashattn::cuda {
 
 inline constexpr int kWarpRows = 16;
-
-// Rounds two numbers to a 16-bit type; the first goes into the low half.
-template <Type kType>
-FA_DEVICE uint32_t pack(float low, float high) {
-  uint32_t pair;
-  if constexpr (kType == Type::kBf16) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
-
-FA_DEVICE float unpack_fp16(uint16_t bits) {
-  float x;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-  return x;
-}
-
-template <Type kType>
-FA_DEVICE float unpack(uint16_t bits) {
-  return kType == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits);
-}
 
 // a * b + c on both halves.
 template <Type kType>

@@ -45,21 +45,8 @@ struct alignas(128) SwizzledTile {
   }
 };
 
-// Starts to copy kBytes to shared memory, or to fill them with zeros if there is no source.
-template <int kBytes>
-FA_DEVICE void copy_async(void* to, const void* from, bool exists) {
-  const uint32_t target = cute::cast_smem_ptr_to_uint(to);
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(from),
-                 "r"(exists ? 16 : 0));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(target), "l"(from),
-                 "r"(exists ? kBytes : 0), "n"(kBytes));
-  }
-}
-
-// Likewise for 16 bytes that are read once: L2 drops them first, and so keeps lengths, page tables
-// and code.
+// Like copy_async, for 16 bytes that are read once: L2 drops them first, and so keeps lengths, page
+// tables and code.
 FA_DEVICE void stream_async(uint32_t to, const void* from, bool exists) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
@@ -71,14 +58,6 @@ FA_DEVICE void stream_async(uint32_t to, const void* from, bool exists) {
 // address in a uniform register, so a shuffle hides that all lanes hold the same.
 FA_DEVICE uint32_t stream_target(void* shared, int lane) {
   return __shfl_sync(kAllLanes, cute::cast_smem_ptr_to_uint(shared) + lane, lane) - lane;
-}
-
-FA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits for all but the kLater newest groups of this thread's copies.
-template <int kLater>
-FA_DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kLater) : "memory");
 }
 
 }  // namespace flashattn::cuda

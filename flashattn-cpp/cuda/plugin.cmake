@@ -1,4 +1,7 @@
-# Defines flashattn_cuda_plugin, which builds an NVIDIA plug-in from cuda/ and its own sources.
+# Defines flashattn_cuda_plugin, which builds an NVIDIA plug-in from gpu/, cuda/ and its own
+# sources.
+
+include(${PROJECT_SOURCE_DIR}/gpu/sources.cmake)
 
 # Each plug-in names its architectures itself.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
@@ -41,14 +44,8 @@ endfunction()
 
 function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;LATENT_ROWS;SOURCES")
-  set(shared append.cu backward/plan.cu backward/prepare.cu block_map.cu copy.cu
-    decode/decode.cu decode/merge.cu decode/split_call.cu
-    general/backward.cu general/forward.cu general/listed.cu general/probs.cu
-    precision.cu quantize/quantize.cu
-    latent/latent.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
-    routing.cu runtime.cu schedule.cu selection/rows.cu selection/select.cu
-    selection/summarize.cu selection/tiles.cu selection/unite.cu
-    softmax/division.cu softmax/general_matmul.cu softmax/merge.cu softmax/rows.cu)
+  set(shared decode/decode.cu latent/latent.cu precision.cu probs.cu regroup/backward.cu
+    regroup/forward.cu regroup/pairs.cu routing.cu runtime.cu selection/tiles.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode
@@ -59,7 +56,7 @@ function(flashattn_cuda_plugin target)
       "Type::kFp16, ${rows}" "Type::kE4m3, ${rows}" "Type::kMla656, ${rows}")
   endforeach()
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
-  add_library(${target} SHARED ${shared} ${PLUGIN_SOURCES})
+  add_library(${target} SHARED ${FLASHATTN_GPU_SOURCES} ${shared} ${PLUGIN_SOURCES})
   target_compile_options(${target} PRIVATE ${PLUGIN_GENCODE} --expt-relaxed-constexpr
     -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra
     $<$<BOOL:${FLASHATTN_WERROR}>:-Werror=all-warnings>)

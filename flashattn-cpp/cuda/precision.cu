@@ -2,11 +2,14 @@
 // quantises q, and k less those means, and finds the largest values. The third quantises v.
 #include "cuda/launch.cuh"
 #include "cuda/precision.h"
-#include "cuda/quantize/passes.cuh"
 #include "cuda/routing.h"
+#include "gpu/quantize/passes.cuh"
 
 namespace flashattn::cuda {
 namespace quantizer {
+
+using namespace gpu::quantizer;
+
 namespace {
 
 constexpr int kKeyBlock = 64;

@@ -1,11 +1,11 @@
 #include "cuda/decode/decode.h"
-#include "cuda/general.h"
 #include "cuda/precision.h"
-#include "cuda/quantize/quantize.h"
 #include "cuda/regroup/regroup.h"
 #include "cuda/routing.h"
-#include "cuda/selection/selection.h"
-#include "cuda/softmax/softmax.h"
+#include "cuda/softmax/matmul.h"
+#include "gpu/general.h"
+#include "gpu/quantize/quantize.h"
+#include "gpu/selection/selection.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -36,11 +36,6 @@ Route route(const Attention& a) {
   const Obstacle not_forward = tuned_kernels().forward_obstacle(a);
   if (not_forward && quantised) return {not_decoded, kMaxTokens};
   return {not_forward, decodes ? few : 0, true};
-}
-
-void explain(Obstacle obstacle, flashattn_plan& plan) {
-  std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,
-                obstacle.predicate);
 }
 
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan) {

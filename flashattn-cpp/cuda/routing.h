@@ -1,7 +1,7 @@
 // Which kernel takes which call, for any NVIDIA plug-in.
 #pragma once
 
-#include "cuda/backward/work.h"
+#include "gpu/backward/work.h"
 
 namespace flashattn::cuda {
 

@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "cuda/runtime.h"
+#include "gpu/append.h"
+#include "gpu/copy.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -175,6 +177,14 @@ OnDevice::OnDevice(const Queue& queue) {
 
 OnDevice::~OnDevice() {
   if (switched_) contexts().set(previous_);
+}
+
+void clear_memory(const Queue& queue, void* to, uint64_t bytes) {
+  check(cudaMemsetAsync(to, 0, bytes, stream_of(queue)), "clearing memory");
+}
+
+void copy_memory(const Queue& queue, void* to, const void* from, uint64_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(queue)), "copying");
 }
 
 Backend runtime_backend() {

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include "common/backend.h"
+#include "gpu/warp.cuh"
 
 namespace flashattn::cuda {
 
@@ -42,11 +43,11 @@ inline cudaStream_t stream_of(const Queue& queue) {
   return static_cast<cudaStream_t>(queue.handle);
 }
 
+// Both add to the queue's stream. Its device is current.
+void clear_memory(const Queue& queue, void* to, uint64_t bytes);
+void copy_memory(const Queue& queue, void* to, const void* from, uint64_t bytes);
+
 // A table with everything but attention filled in.
 Backend runtime_backend();
-
-void copy(const Queue& queue, const Copy& copy);
-
-void append(const Queue& queue, const Append& a);
 
 }  // namespace flashattn::cuda

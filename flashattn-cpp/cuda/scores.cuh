@@ -1,14 +1,10 @@
-// The options that change scores, and the sink, in the base-2 units that kernels work in.
+// The options that change a fragment's scores, in the base-2 units that kernels work in.
 #pragma once
 
 #include "cuda/fragment.cuh"
+#include "gpu/scores.cuh"
 
 namespace flashattn::cuda {
-
-FA_DEVICE float fast_tanh(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 // ALiBi for one query.
 struct Slope {
@@ -30,11 +26,6 @@ struct Slope {
     }
   }
 };
-
-// What products are multiplied by on their way into tanh.
-FA_DEVICE float softcap_argument(float factor, float softcap) {
-  return __fdividef(0.25F * factor, 0.25F * softcap);  // its divisor has to be under 2^126
-}
 
 // Makes scores of row r's products, which `factor` scales to natural units.
 template <int kColumns>
@@ -108,36 +99,6 @@ FA_DEVICE void add_bias(Fragment<kColumns>& scores, const PackedFragment<kColumn
   for (int i = 0; i < 2 * scores.kPerRow; ++i) {
     scores.x[i] = fmaf(unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)), kLog2E, scores.x[i]);
   }
-}
-
-// A row's softmax once its head's sink has joined.
-struct WithSink {
-  float lse;    // in natural units
-  float share;  // what is left for the keys
-
-  // `log2_sum` is that over the keys alone.
-  FA_DEVICE WithSink(const Attention& a, int head, float log2_sum)
-      : lse(log2_sum * kLn2), share(1) {
-    if (!a.sinks) return;
-    const float sink = a.sinks[head];
-    const float top = fmaxf(lse, sink);
-    const float keys = __expf(lse - subtrahend(top));
-    const float sum = keys + __expf(sink - subtrahend(top));
-    share = sum == 0 ? 0.0F : __fdividef(keys, sum);
-    lse = top + __logf(sum);
-  }
-};
-
-// Writes row_max and row_sum if `wanted`, from the largest of a row's scores and the sum of
-// 2^(score - that).
-FA_DEVICE void store_statistics(bool wanted, const Attention& a, int b, int token, int head,
-                                float largest, float sum) {
-  const float sink = a.sinks ? a.sinks[head] : -kInfinity;
-  const float keys = __fmul_rn(largest, kLn2);
-  const float top = fmaxf(keys, sink);
-  const float total = sum * __expf(keys - subtrahend(top)) + __expf(sink - subtrahend(top));
-  store_if(wanted, static_cast<float*>(a.row_max.data) + a.row_max.offset(b, token, head), top);
-  store_if(wanted, static_cast<float*>(a.row_sum.data) + a.row_sum.offset(b, token, head), total);
 }
 
 }  // namespace flashattn::cuda

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "cuda/fragment.cuh"
+#include "gpu/decode/scales.cuh"
 
 namespace flashattn::cuda {
 
@@ -15,23 +16,6 @@ template <int kPacking>
 FA_DEVICE int channel_of(unsigned column) {
   return column / (8 * kPacking) * (8 * kPacking) + column % 8 * kPacking + column / 8 % kPacking;
 }
-
-// What widening subtracts, so that sums of products stay small.
-FA_DEVICE float centre_of(Type type) {
-  return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
-}
-
-// The scale and the zero point of a channel of widened numbers, apart from any scale for the token.
-struct ChannelScale {
-  float scale;
-  float zero;
-
-  FA_DEVICE ChannelScale(const Quantisation& quantisation, bool by_token, int batch, int head,
-                         int channel, float centre)
-      : scale(by_token ? 1.0F : quantisation.scale({batch, 0}, head, channel)),
-        zero(quantisation.zero({batch, 0}, head, channel) - centre) {}
-  ChannelScale() = default;
-};
 
 // Calls `use` with the type whose Widener serves a quantised type, as a constant.
 template <class Use>

@@ -1,7 +1,7 @@
-// The layer's fast functions and conversions on AMD GPUs. gpu/warp.cuh says what they mean.
+// The layer's fast functions and conversions on AMD GPUs. cuda/arithmetic.cuh says what they mean.
 #pragma once
 
-#include "common/quantised.h"
+#include "gpu/codes.h"
 #include "rocm/library.cuh"
 
 namespace flashattn::gpu {
@@ -33,8 +33,7 @@ FA_DEVICE float unpack_fp16(uint16_t bits) { return builtin::unpack_fp16(bits); 
 // gfx90a has no fp8, and that of gfx942 is another format.
 template <Type kCodes>
 FA_DEVICE uint32_t pack_codes(float a, float b, float c, float d) {
-  return to_code(kCodes, a) | to_code(kCodes, b) << 8 | to_code(kCodes, c) << 16 |
-         to_code(kCodes, d) << 24;
+  return to_code_word(kCodes, a, b, c, d);
 }
 
 }  // namespace flashattn::gpu

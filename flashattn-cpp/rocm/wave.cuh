@@ -1,4 +1,4 @@
-// The layer's lanes, barriers and memory accesses on AMD GPUs. gpu/warp.cuh says what they mean.
+// The layer's lanes, barriers and memory accesses on AMD GPUs. cuda/wave.cuh says what they mean.
 #pragma once
 
 #include "common/portability.h"

@@ -3,7 +3,7 @@
 
 #include <cutlass/arch/barrier.h>
 
-#include "cuda/warp.cuh"
+#include "gpu/warp.cuh"
 
 namespace flashattn::sm90 {
 

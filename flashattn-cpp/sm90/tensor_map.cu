@@ -1,5 +1,5 @@
-#include "cuda/obstacle.h"
 #include "cuda/runtime.h"
+#include "gpu/obstacle.h"
 #include "sm90/tensor_map.h"
 
 namespace flashattn::sm90 {

@@ -3,9 +3,9 @@
 // 0.
 #pragma once
 
-#include "cuda/backward/work.h"
 #include "cuda/block_walk.cuh"
 #include "cuda/dropout.cuh"
+#include "gpu/backward/work.h"
 
 namespace flashattn::cuda {
 

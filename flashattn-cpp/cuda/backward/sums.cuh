@@ -7,8 +7,8 @@
 // block has claimed before, provided that a block claims jobs, and asks for turns, in order.
 #pragma once
 
-#include "cuda/backward/work.h"
 #include "cuda/block_walk.cuh"
+#include "gpu/backward/work.h"
 
 namespace flashattn::cuda {
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "common/split.h"
+#include "cuda/runtime.h"
+#include "gpu/decode/limits.h"
 
 namespace flashattn::cuda {
 
 // plugin.cmake builds each of these for every cache type but int8, which shares uint8's kernel.
 inline constexpr int kDecodeHeadSizes[] = {64, 128, 256};
 
-inline constexpr int kDecodeRows = 16;  // of a tile
 inline constexpr int kDecodeWarps = 4;  // in a block at most; each is a worker on its own
 
 struct DecodeShape {

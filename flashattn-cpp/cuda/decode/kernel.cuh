@@ -1,9 +1,9 @@
 // The decoding kernel. Each file that includes this instantiates launch_decode.
 #pragma once
 
-#include "cuda/decode/segments.cuh"
 #include "cuda/decode/worker.cuh"
 #include "cuda/launch.cuh"
+#include "gpu/decode/segments.cuh"
 
 namespace flashattn::cuda {
 

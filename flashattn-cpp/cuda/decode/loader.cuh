@@ -3,7 +3,7 @@
 
 #include "cuda/decode/decode.h"
 #include "cuda/mma.cuh"
-#include "cuda/row_offsets.h"
+#include "gpu/row_offsets.h"
 
 namespace flashattn::cuda {
 

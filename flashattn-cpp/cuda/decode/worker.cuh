@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cuda/decode/queries.cuh"
-#include "cuda/decode/results.cuh"
 #include "cuda/decode/walk.cuh"
 #include "cuda/softmax.cuh"
+#include "gpu/decode/results.cuh"
 
 namespace flashattn::cuda {
 

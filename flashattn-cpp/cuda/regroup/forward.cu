@@ -3,12 +3,12 @@
 #include <climits>
 
 #include "cuda/launch.cuh"
-#include "cuda/obstacle.h"
 #include "cuda/regroup/gather.cuh"
 #include "cuda/regroup/regroup.h"
-#include "cuda/schedule.h"
 #include "cuda/scores.cuh"
 #include "cuda/softmax.cuh"
+#include "gpu/obstacle.h"
+#include "gpu/schedule.h"
 
 namespace flashattn::cuda {
 namespace regroup {

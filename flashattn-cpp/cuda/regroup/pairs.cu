@@ -1,7 +1,7 @@
-#include "cuda/block.cuh"
 #include "cuda/launch.cuh"
-#include "cuda/obstacle.h"
 #include "cuda/regroup/pairs.h"
+#include "gpu/block.cuh"
+#include "gpu/obstacle.h"
 
 namespace flashattn::cuda::regroup {
 namespace {

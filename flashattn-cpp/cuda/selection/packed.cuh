@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cuda/fragment.cuh"
-#include "cuda/selection/work.h"
+#include "gpu/selection/work.h"
 
 namespace flashattn::cuda {
 

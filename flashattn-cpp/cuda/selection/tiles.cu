@@ -2,9 +2,9 @@
 // scores pass through shared memory, so that each lane then sifts those of one query.
 #include "cuda/launch.cuh"
 #include "cuda/mma.cuh"
-#include "cuda/selection/items.cuh"
 #include "cuda/selection/packed.cuh"
-#include "cuda/selection/rank.cuh"
+#include "gpu/items.cuh"
+#include "gpu/selection/rank.cuh"
 
 namespace flashattn::cuda {
 namespace {
@@ -261,17 +261,20 @@ void pack_and_pick(const Queue& queue, const SelectWork& work) {
 }
 
 }  // namespace
+}  // namespace flashattn::cuda
+
+namespace flashattn::gpu {
 
 uint64_t packed_bytes(const SelectWork& work) {
   Sequence end{};
   end.k_start = work.a.k_tokens;
-  return sizeof(uint4) * step_chunks(work.packed_size) * work.a.k_heads *
+  return sizeof(uint4) * cuda::step_chunks(work.packed_size) * work.a.k_heads *
          work.first_step(work.a.batch, end);
 }
 
 void pick_tiles(const Queue& queue, const SelectWork& work) {
-  if (work.a.q.type == Type::kBf16) return pack_and_pick<Type::kBf16>(queue, work);
-  pack_and_pick<Type::kFp16>(queue, work);
+  if (work.a.q.type == Type::kBf16) return cuda::pack_and_pick<Type::kBf16>(queue, work);
+  cuda::pack_and_pick<Type::kFp16>(queue, work);
 }
 
-}  // namespace flashattn::cuda
+}  // namespace flashattn::gpu

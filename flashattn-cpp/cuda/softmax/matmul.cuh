@@ -9,10 +9,10 @@
 #pragma once
 
 #include "cuda/launch.cuh"
-#include "cuda/softmax/query_tiles.h"
-#include "cuda/softmax/running.cuh"
+#include "cuda/softmax/matmul.h"
 #include "cuda/softmax/score_tile.cuh"
-#include "cuda/softmax/softmax.h"
+#include "gpu/softmax/query_tiles.h"
+#include "gpu/softmax/running.cuh"
 
 namespace flashattn::cuda::online {
 

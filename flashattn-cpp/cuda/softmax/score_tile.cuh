@@ -2,9 +2,11 @@
 #pragma once
 
 #include "cuda/mma.cuh"
-#include "cuda/softmax/numbers.cuh"
+#include "gpu/softmax/numbers.cuh"
 
 namespace flashattn::cuda::online {
+
+using namespace gpu::online;
 
 // A step takes this much of each row.
 inline constexpr int kStepBytes = 128;

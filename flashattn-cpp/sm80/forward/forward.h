@@ -1,8 +1,8 @@
 // The host's side of the mma.sync forward kernel. cuda/routing.h says what the functions do.
 #pragma once
 
-#include "cuda/obstacle.h"
-#include "cuda/schedule.h"
+#include "gpu/obstacle.h"
+#include "gpu/schedule.h"
 #include "sm80/forward/config.h"
 
 namespace flashattn::sm80 {

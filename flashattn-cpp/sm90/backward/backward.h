@@ -1,7 +1,7 @@
 // The host's side of the wgmma backward kernel.
 #pragma once
 
-#include "cuda/backward/work.h"
+#include "gpu/backward/work.h"
 #include "sm90/backward/config.h"
 
 namespace flashattn::sm90 {

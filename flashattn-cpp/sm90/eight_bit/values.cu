@@ -1,7 +1,6 @@
 #include <cute/swizzle.hpp>
 
 #include "cuda/launch.cuh"
-#include "sm90/eight_bit/fp8.cuh"
 #include "sm90/eight_bit/values.h"
 
 namespace flashattn::sm90 {
@@ -14,7 +13,7 @@ FA_DEVICE uint32_t int8_to_e4m3(uint32_t codes) {
   const auto number = [codes](int i) {
     return static_cast<float>(static_cast<int8_t>(codes >> 8 * i));
   };
-  return pack_e4m3(number(0), number(1), number(2), number(3));
+  return cuda::pack_codes<Type::kE4m3>(number(0), number(1), number(2), number(3));
 }
 
 // Byte n of each word.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/softmax.cuh"
-#include "sm90/eight_bit/fp8.cuh"
 
 namespace flashattn::sm90 {
 
@@ -122,7 +121,8 @@ FA_DEVICE void round_weights(cuda::Fragment<kKeys>& x, cuda::PackedFragment<kKey
   for (int i = 0; i < x.kPerRow; i += 4) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      weights.at(r, i / 4) = pack_e4m3(x.at(r, i), x.at(r, i + 1), x.at(r, i + 2), x.at(r, i + 3));
+      weights.at(r, i / 4) =
+          cuda::pack_codes<Type::kE4m3>(x.at(r, i), x.at(r, i + 1), x.at(r, i + 2), x.at(r, i + 3));
     }
   }
 }

@@ -1,8 +1,8 @@
 // The host's side of the wgmma forward kernel.
 #pragma once
 
-#include "cuda/obstacle.h"
-#include "cuda/schedule.h"
+#include "gpu/obstacle.h"
+#include "gpu/schedule.h"
 #include "sm90/forward/config.h"
 
 namespace flashattn::sm90 {

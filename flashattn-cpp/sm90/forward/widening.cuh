@@ -4,8 +4,8 @@
 #pragma once
 
 #include "cuda/mma.cuh"
-#include "cuda/row_offsets.h"
 #include "cuda/widen.cuh"
+#include "gpu/row_offsets.h"
 #include "sm90/forward/producer.cuh"
 
 namespace flashattn::sm90 {

@@ -1,0 +1,56 @@
+// Block-sparse attention in a kernel's own tiles: a bit for each pair of a tile of queries and a
+// tile of keys that has anything to compute. A kernel walks the set bits in place of a range.
+#pragma once
+
+#include "common/backend.h"
+#include "common/backward_tiling.h"
+
+namespace flashattn::gpu {
+
+// The bits of one tile, for the tiles of the other kind in its sequence.
+struct MapRow {
+  static constexpr int kHeaderWords = 3;
+
+  uint32_t* words;  // null where there is no map
+
+  FA_INLINE explicit operator bool() const { return words != nullptr; }
+  // From the first set bit to after the last; {0, 0} if there is none.
+  FA_INLINE Range span() const { return {static_cast<int>(words[0]), static_cast<int>(words[1])}; }
+  FA_INLINE int count() const { return static_cast<int>(words[2]); }
+  FA_INLINE uint32_t* bits() const { return words + kHeaderWords; }
+};
+
+struct BlockMap {
+  uint32_t* words;
+  int row_words;
+  int heads;  // that have rows of their own
+
+  // `tile` is numbered through the batch.
+  FA_INLINE MapRow row(const Attention& a, int tile, int query_head) const {
+    if (words == nullptr) return {nullptr};
+    return {words + (int64_t{tile} * heads + query_head / a.kept.heads) * row_words};
+  }
+
+  uint64_t word_count(int tiles) const { return uint64_t{1} * tiles * heads * row_words; }
+};
+
+// A map, as yet without memory, with room for the tiles of so many tokens.
+inline BlockMap size_map(const Attention& a, int tokens, int tile_tokens) {
+  return {nullptr, MapRow::kHeaderWords + ceil_div(ceil_div(tokens, tile_tokens), 32),
+          a.q_heads / a.kept.heads};
+}
+
+// Whether some pairs of tiles have both blocks that are kept and blocks that are not.
+FA_INLINE bool splits_tiles(const KeptBlocks& kept, int tile_queries, int tile_keys) {
+  return kept.queries % tile_queries != 0 || kept.keys % tile_keys != 0;
+}
+
+// Fills in a row for each tile of queries, and checks the lists. `sequences` are as in Tiling.
+void map_queries(const Queue& queue, const Attention& a, const Sequence* sequences,
+                 const Pieces& queries, int tile_keys, const BlockMap& map);
+
+// Fills in a row for each tile of keys, from the map of the queries.
+void map_keys(const Queue& queue, const Attention& a, const BackwardTiling& tiling,
+              const BlockMap& of_queries, const BlockMap& map);
+
+}  // namespace flashattn::gpu

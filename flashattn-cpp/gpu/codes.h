@@ -1,0 +1,13 @@
+// Quantised numbers four to a word, for GPUs without an instruction that makes them.
+#pragma once
+
+#include "common/quantised.h"
+
+namespace flashattn::gpu {
+
+// The first goes into the low byte.
+FA_INLINE uint32_t to_code_word(Type type, float a, float b, float c, float d) {
+  return to_code(type, a) | to_code(type, b) << 8 | to_code(type, c) << 16 | to_code(type, d) << 24;
+}
+
+}  // namespace flashattn::gpu

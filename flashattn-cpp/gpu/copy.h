@@ -1,0 +1,10 @@
+// Copies within a GPU, as Backend describes them.
+#pragma once
+
+#include "common/backend.h"
+
+namespace flashattn::gpu {
+
+void copy(const Queue& queue, const Copy& copy);
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,26 @@
+// What a quantised cache's numbers stand for, once they have been widened to 16 bits.
+#pragma once
+
+#include "common/cache.h"
+#include "gpu/warp.cuh"
+
+namespace flashattn::gpu {
+
+// What widening subtracts, so that sums of products stay small.
+FA_DEVICE float centre_of(Type type) {
+  return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
+}
+
+// The scale and the zero point of a channel of widened numbers, apart from any scale for the token.
+struct ChannelScale {
+  float scale;
+  float zero;
+
+  FA_DEVICE ChannelScale(const Quantisation& quantisation, bool by_token, int batch, int head,
+                         int channel, float centre)
+      : scale(by_token ? 1.0F : quantisation.scale({batch, 0}, head, channel)),
+        zero(quantisation.zero({batch, 0}, head, channel) - centre) {}
+  ChannelScale() = default;
+};
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,61 @@
+// Why a call cannot take a tuned kernel.
+#pragma once
+
+#include <cstdio>
+#include <cstring>
+
+#include "common/attention.h"
+#include "flashattn.h"
+
+namespace flashattn::gpu {
+
+// Two parts that form a sentence; false if there is no obstacle.
+struct Obstacle {
+  const char* subject;
+  const char* predicate;
+
+  explicit operator bool() const { return predicate != nullptr; }
+};
+
+inline constexpr int kLargestTunedHead = 256;
+
+// What all tuned kernels ask of the type and the head sizes.
+inline Obstacle size_obstacle(const Attention& a) {
+  if (a.q.type == Type::kFp32) return {"the type", "is fp32, not fp16 or bf16"};
+  if (is_quantised(a.q.type)) return {"q", "has 8 bits, which no tuned kernel of this GPU takes"};
+  if (greater(a.head_size, a.value_size) > kLargestTunedHead)
+    return {"the head size", "is over 256"};
+  if (a.head_size % 8 != 0 || a.value_size % 8 != 0) {
+    return {"the head size", "is not a multiple of 8"};
+  }
+  return {"k", a.k_tokens == 0 || a.k.data == nullptr ? "is empty" : nullptr};
+}
+
+// Why a tensor's rows cannot be moved 16 bytes at a time; null if they can.
+inline const char* alignment_obstacle(const Rows& rows) {
+  if (rows.channel_stride != 1) return "does not have stride 1 on its last axis";
+  if (reinterpret_cast<uintptr_t>(rows.data) % 16 != 0) return "is not aligned to 16 bytes";
+  const int64_t strides = rows.batch_stride | rows.token_stride | rows.head_stride;
+  return strides * bytes_of(rows.type) % 16 != 0
+             ? "has a stride that leaves rows not aligned to 16 bytes"
+             : nullptr;
+}
+
+// Gives a plan its reason for the general kernel.
+inline void explain(Obstacle obstacle, flashattn_plan& plan) {
+  std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,
+                obstacle.predicate);
+}
+
+// Adds a kernel to a plan. Kernels run one after another, and so share the workspace.
+template <class... Values>
+void add_kernel(flashattn_plan& plan, uint64_t workspace_bytes, const char* format,
+                Values... values) {
+  plan.workspace_bytes = greater(plan.workspace_bytes, workspace_bytes);
+  if (plan.kernel[0] != 0)
+    std::strncat(plan.kernel, "; ", sizeof plan.kernel - 1 - std::strlen(plan.kernel));
+  const size_t used = std::strlen(plan.kernel);
+  std::snprintf(plan.kernel + used, sizeof plan.kernel - used, format, values...);
+}
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,19 @@
+// Kernels that gather a cache's rows pass their places among lanes as one 32-bit number: the offset
+// of the row of head 0, in units of 16 bytes.
+#pragma once
+
+#include "common/attention.h"
+
+namespace flashattn::gpu {
+
+// In place of an offset: the row is not to be read.
+inline constexpr uint32_t kNoRow = 0xFFFFFFFFU;
+
+// Whether every row of k or v has such an offset.
+inline bool row_offsets_fit(const Attention& a, const Rows& rows) {
+  const int64_t last = a.pages ? rows.offset(a.pages.count - 1, a.pages.size - 1, 0)
+                               : rows.offset(a.batch - 1, a.k_tokens - 1, 0);
+  return last * bytes_of(rows.type) / 16 < kNoRow;
+}
+
+}  // namespace flashattn::gpu
