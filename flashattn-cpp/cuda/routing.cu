@@ -4,8 +4,7 @@
 #include "cuda/routing.h"
 #include "cuda/softmax/matmul.h"
 #include "gpu/general.h"
-#include "gpu/quantize/quantize.h"
-#include "gpu/selection/selection.h"
+#include "gpu/operations.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -110,21 +109,13 @@ void softmax_matmul(const Queue& queue, const SoftmaxMatmul& call, Workspace /*w
 const Backend* plugin_backend() {
   static const Backend table = [] {
     Backend backend = runtime_backend();
+    bind_shared_operations(backend);
     backend.plan_attention.bind<plan_attention>();
     backend.attention.bind<attention>();
     backend.plan_backward.bind<plan_backward>();
     backend.backward.bind<backward>();
-    backend.plan_quantize.bind<plan_quantize>();
-    backend.quantize.bind<quantize>();
-    backend.summarize.bind<summarize>();
-    backend.plan_select.bind<plan_select>();
-    backend.select.bind<select_blocks>();
-    backend.plan_softmax.bind<plan_softmax>();
-    backend.softmax.bind<run_softmax>();
     backend.plan_softmax_matmul.bind<plan_softmax_matmul>();
     backend.softmax_matmul.bind<softmax_matmul>();
-    backend.plan_merge.bind<plan_merge>();
-    backend.merge.bind<run_merge>();
     return backend;
   }();
   return &table;

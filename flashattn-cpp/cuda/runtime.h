@@ -47,7 +47,7 @@ inline cudaStream_t stream_of(const Queue& queue) {
 void clear_memory(const Queue& queue, void* to, uint64_t bytes);
 void copy_memory(const Queue& queue, void* to, const void* from, uint64_t bytes);
 
-// A table with everything but attention filled in.
+// A table with only streams and memory filled in.
 Backend runtime_backend();
 
 }  // namespace flashattn::cuda
