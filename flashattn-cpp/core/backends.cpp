@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/library.h"
+#include "common/library.h"
 #include "cpu/backend.h"
 
 namespace flashattn {
@@ -14,7 +14,7 @@ constexpr int kOldestCudaDriver = 12000;
 struct Plugin {
   const char* name;
   int32_t device_type;
-  int architecture;
+  int architecture;   // the compute capability of NVIDIA cards
   bool serves_newer;  // cards, through its PTX
   std::atomic<const Backend*> table;
 };
@@ -22,10 +22,33 @@ struct Plugin {
 Plugin& plugin(int32_t backend) {
   static Plugin sm80{"sm80", FLASHATTN_DEVICE_CUDA, 80, true, nullptr};
   static Plugin sm90{"sm90", FLASHATTN_DEVICE_CUDA, 90, false, nullptr};
+  static Plugin rocm{"rocm", FLASHATTN_DEVICE_ROCM, 0, false, nullptr};
+  if (backend == FLASHATTN_BACKEND_ROCM) return rocm;
   if (backend == FLASHATTN_BACKEND_SM80) return sm80;
   FA_REQUIRE(backend == FLASHATTN_BACKEND_SM90, "backend is %d; expected a FLASHATTN_BACKEND_*",
              backend);
   return sm90;
+}
+
+void require_nvidia(const Plugin& wanted, Device device, const DeviceFacts& facts) {
+  if (wanted.serves_newer ? facts.architecture < wanted.architecture
+                          : facts.architecture != wanted.architecture) {
+    fail(FLASHATTN_UNAVAILABLE, "%s (%s) has compute capability %d.%d; %s needs %d.%d%s",
+         device.label().c_str(), facts.name.c_str(), facts.architecture / 10,
+         facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10,
+         wanted.serves_newer ? " or later" : "");
+  }
+  if (facts.driver_version < kOldestCudaDriver) {
+    fail(FLASHATTN_UNAVAILABLE,
+         "the NVIDIA driver is too old: it supports CUDA %d.%d, and %s needs 12.0 (driver 525)",
+         facts.driver_version / 1000, facts.driver_version % 1000 / 10, wanted.name);
+  }
+}
+
+void require_instinct(Device device, const DeviceFacts& facts) {
+  if (facts.target == "gfx90a" || facts.target == "gfx942" || facts.target == "gfx950") return;
+  fail(FLASHATTN_UNAVAILABLE, "%s (%s) is a %s; rocm needs gfx90a, gfx942 or gfx950",
+       device.label().c_str(), facts.name.c_str(), facts.target.c_str());
 }
 
 }  // namespace
@@ -38,17 +61,10 @@ Device probe_backend(int32_t backend, int32_t device_id) {
   const Plugin& wanted = plugin(backend);
   const Device device{wanted.device_type, device_id};
   const DeviceFacts facts = describe(device);
-  if (wanted.serves_newer ? facts.architecture < wanted.architecture
-                          : facts.architecture != wanted.architecture) {
-    fail(FLASHATTN_UNAVAILABLE, "%s (%s) has compute capability %d.%d; %s needs %d.%d%s",
-         device.label().c_str(), facts.name.c_str(), facts.architecture / 10,
-         facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10,
-         wanted.serves_newer ? " or later" : "");
-  }
-  if (facts.driver_version < kOldestCudaDriver) {
-    fail(FLASHATTN_UNAVAILABLE,
-         "the NVIDIA driver is too old: it supports CUDA %d.%d, and %s needs 12.0 (driver 525)",
-         facts.driver_version / 1000, facts.driver_version % 1000 / 10, wanted.name);
+  if (device.type == FLASHATTN_DEVICE_ROCM) {
+    require_instinct(device, facts);
+  } else {
+    require_nvidia(wanted, device, facts);
   }
   return device;
 }

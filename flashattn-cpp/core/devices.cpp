@@ -1,8 +1,9 @@
 #include "core/devices.h"
 
 #include <array>
+#include <cstring>
 
-#include "core/library.h"
+#include "common/hip_library.h"
 #include "cpu/backend.h"
 
 namespace flashattn {
@@ -59,17 +60,43 @@ class CudaDriver {
   Library library_;
 };
 
+void check_hip(hip::Status status, const char* doing) {
+  if (status == hip::kSuccess) return;
+  FA_HIP(hipGetLastError)();
+  if (status == hip::kNoDevice) fail(FLASHATTN_UNAVAILABLE, "the HIP runtime finds no GPU");
+  fail(FLASHATTN_UNAVAILABLE, "the HIP runtime failed %s, with error %d: %s", doing, status,
+       FA_HIP(hipGetErrorString)(status));
+}
+
+int count_amd_gpus() {
+  int count = 0;
+  const hip::Status status = FA_HIP(hipGetDeviceCount)(&count);
+  check_hip(status == hip::kSuccess && count == 0 ? hip::kNoDevice : status, "counting GPUs");
+  return count;
+}
+
+DeviceFacts describe_amd_gpu(int ordinal) {
+  hip::DeviceProperties device{};
+  check_hip(FA_HIP(hipGetDevicePropertiesR0600)(&device, ordinal), "describing a GPU");
+  DeviceFacts facts{device.name, device.memory};
+  facts.target.assign(device.architecture, std::strcspn(device.architecture, ":"));
+  if (facts.name.empty()) facts.name = facts.target;
+  return facts;
+}
+
 }  // namespace
 
 std::string Device::label() const {
   if (*this == kCpu) return "cpu";
-  const std::string kind =
-      type == FLASHATTN_DEVICE_CUDA ? "cuda" : "device type " + std::to_string(type);
-  return kind + ":" + std::to_string(id);
+  const std::string number = ":" + std::to_string(id);
+  if (type == FLASHATTN_DEVICE_CUDA) return "cuda" + number;
+  if (type == FLASHATTN_DEVICE_ROCM) return "rocm" + number;
+  return "device type " + std::to_string(type) + number;
 }
 
 int count_devices(int32_t type) {
   if (type == FLASHATTN_DEVICE_CPU) return 1;
+  if (type == FLASHATTN_DEVICE_ROCM) return count_amd_gpus();
   FA_REQUIRE(type == FLASHATTN_DEVICE_CUDA, "device_type is %d; expected a FLASHATTN_DEVICE_*",
              type);
   const int count = CudaDriver::get().count();
@@ -83,6 +110,7 @@ DeviceFacts describe(Device device) {
     fail(FLASHATTN_UNAVAILABLE, "there is no %s; devices of its kind are numbered 0 to %d",
          device.label().c_str(), count - 1);
   }
+  if (device.type == FLASHATTN_DEVICE_ROCM) return describe_amd_gpu(device.id);
   return device == kCpu ? DeviceFacts{cpu::processor_name()}
                         : CudaDriver::get().describe(device.id);
 }

@@ -47,10 +47,15 @@ typedef struct flashattn_error {
 /* ---- Devices and back ends ---- */
 
 /** Kinds of device, numbered as in DLPack. */
-enum { FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2 };
+enum { FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2, FLASHATTN_DEVICE_ROCM = 10 };
 
 /** Sets of kernels. The CPU's is built in, and each of the others is a plug-in. */
-enum { FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2, FLASHATTN_BACKEND_SM80 = 3 };
+enum {
+  FLASHATTN_BACKEND_CPU = 1,
+  FLASHATTN_BACKEND_SM90 = 2,
+  FLASHATTN_BACKEND_SM80 = 3,
+  FLASHATTN_BACKEND_ROCM = 4
+};
 
 typedef struct flashattn_device_info {
   uint64_t size;
@@ -94,11 +99,11 @@ typedef struct flashattn_stream flashattn_stream;
 FLASHATTN_API int32_t flashattn_stream_create(int32_t backend, int32_t device_id,
                                               flashattn_stream** stream, flashattn_error* error);
 
-/** Queues work on the caller's cudaStream_t, which must outlive the result. */
+/** Queues work on the caller's cudaStream_t or hipStream_t, which must outlive the result. */
 FLASHATTN_API int32_t flashattn_stream_wrap(int32_t backend, int32_t device_id, void* handle,
                                             flashattn_stream** stream, flashattn_error* error);
 
-/** The stream's cudaStream_t; NULL on the CPU. */
+/** The stream's cudaStream_t or hipStream_t; NULL on the CPU. */
 FLASHATTN_API void* flashattn_stream_handle(const flashattn_stream* stream);
 
 /** Waits for the queued work, then does what flashattn_stream_check does. */

@@ -58,11 +58,15 @@ public static final int
 
 /** Kinds of device, numbered as in DLPack. */
 /** enum  */
-public static final int FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2;
+public static final int FLASHATTN_DEVICE_CPU = 1, FLASHATTN_DEVICE_CUDA = 2, FLASHATTN_DEVICE_ROCM = 10;
 
 /** Sets of kernels. The CPU's is built in, and each of the others is a plug-in. */
 /** enum  */
-public static final int FLASHATTN_BACKEND_CPU = 1, FLASHATTN_BACKEND_SM90 = 2, FLASHATTN_BACKEND_SM80 = 3;
+public static final int
+  FLASHATTN_BACKEND_CPU = 1,
+  FLASHATTN_BACKEND_SM90 = 2,
+  FLASHATTN_BACKEND_SM80 = 3,
+  FLASHATTN_BACKEND_ROCM = 4;
 // Targeting flashattn_device_info.java
 
 
@@ -109,13 +113,13 @@ public static native int flashattn_stream_create(int backend, int device_id,
 public static native int flashattn_stream_create(int backend, int device_id,
                                               @ByPtrPtr flashattn_stream stream, flashattn_error error);
 
-/** Queues work on the caller's cudaStream_t, which must outlive the result. */
+/** Queues work on the caller's cudaStream_t or hipStream_t, which must outlive the result. */
 public static native int flashattn_stream_wrap(int backend, int device_id, Pointer handle,
                                             @Cast("flashattn_stream**") PointerPointer stream, flashattn_error error);
 public static native int flashattn_stream_wrap(int backend, int device_id, Pointer handle,
                                             @ByPtrPtr flashattn_stream stream, flashattn_error error);
 
-/** The stream's cudaStream_t; NULL on the CPU. */
+/** The stream's cudaStream_t or hipStream_t; NULL on the CPU. */
 public static native Pointer flashattn_stream_handle(@Const flashattn_stream stream);
 
 /** Waits for the queued work, then does what flashattn_stream_check does. */

@@ -16,6 +16,10 @@ class Library {
     if (handle_ == nullptr) fail(FLASHATTN_UNAVAILABLE, "no %s: %s", role, dlerror());
   }
 
+  // Whether the process has opened it already.
+  static bool is_open(const char* name) { return dlopen(name, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+  static bool can_open(const char* name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL) != nullptr; }
+
   template <class Function>
   Function* find(const char* name) const {
     void* symbol = dlsym(handle_, name);

@@ -1,0 +1,29 @@
+// Launches kernels on AMD GPUs.
+#pragma once
+
+#include "rocm/dialect.h"
+#include "rocm/kernels.h"
+#include "rocm/runtime.h"
+
+namespace flashattn::rocm {
+
+// Converts the arguments to the types of the kernel's parameters.
+template <class Signature>
+struct Launcher;
+
+template <class... Parameters>
+struct Launcher<void (*)(Parameters...)> {
+  static void start(const Queue& queue, const void* handle, gpu::Grid grid,
+                    const Parameters&... parameters) {
+    void* addresses[] = {const_cast<Parameters*>(&parameters)...};
+    launch_kernel(queue, handle, grid, addresses);
+  }
+};
+
+// The queue's device is current.
+template <auto kKernel, class... Args>
+void launch(const Queue& queue, gpu::Grid grid, const Args&... args) {
+  Launcher<decltype(kKernel)>::start(queue, kernel_handle<kKernel>(), grid, args...);
+}
+
+}  // namespace flashattn::rocm
