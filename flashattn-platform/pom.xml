@@ -39,6 +39,12 @@
       <version>${project.version}</version>
       <classifier>linux-x86_64-sm90</classifier>
     </dependency>
+    <dependency>
+      <groupId>org.flashattn</groupId>
+      <artifactId>flashattn</artifactId>
+      <version>${project.version}</version>
+      <classifier>linux-x86_64-rocm</classifier>
+    </dependency>
     <!-- Lets a program allocate a JavaCPP Pointer before its first call of flashattn. -->
     <dependency>
       <groupId>org.bytedeco</groupId>

@@ -244,6 +244,22 @@
               </archive>
             </configuration>
           </execution>
+          <execution>
+            <id>rocm</id>
+            <phase>process-classes</phase>
+            <goals>
+              <goal>jar</goal>
+            </goals>
+            <configuration>
+              <classifier>${flashattn.platform}-rocm</classifier>
+              <classesDirectory>${native.directory}/rocm</classesDirectory>
+              <archive>
+                <manifestEntries>
+                  <Automatic-Module-Name>org.flashattn.natives.rocm</Automatic-Module-Name>
+                </manifestEntries>
+              </archive>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
 
@@ -254,6 +270,7 @@
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}.jar</element>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm80.jar</element>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm90.jar</element>
+            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-rocm.jar</element>
           </additionalClasspathElements>
         </configuration>
       </plugin>

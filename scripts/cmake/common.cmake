@@ -2,8 +2,9 @@
 include("${CMAKE_CURRENT_LIST_DIR}/toolchain.cmake")
 get_filename_component(ROOT "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
 
-# Every plug-in, and for each the compute capabilities of the GPUs that get it by default.
-set(PLUGINS sm80 sm90)
+# Every plug-in, and for NVIDIA's the compute capabilities of the GPUs that get them by default.
+set(CUDA_PLUGINS sm80 sm90)
+set(PLUGINS ${CUDA_PLUGINS} rocm)
 set(sm80_CAPABILITIES "8\\.[0-9]|[1-9][0-9]\\.[0-9]")
 set(sm90_CAPABILITIES "9\\.0")
 

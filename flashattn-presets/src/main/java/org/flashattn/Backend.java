@@ -14,7 +14,12 @@ public enum Backend {
    * Kernels for NVIDIA GPUs of compute capability 8.0 or later, such as the A100 and the RTX 30 and
    * 40 series. A GPU that {@link #SM90} serves takes these only through {@link Device#withBackend}.
    */
-  SM80(FlashAttn.FLASHATTN_BACKEND_SM80, FlashAttn.FLASHATTN_DEVICE_CUDA);
+  SM80(FlashAttn.FLASHATTN_BACKEND_SM80, FlashAttn.FLASHATTN_DEVICE_CUDA),
+  /**
+   * Kernels for AMD Instinct GPUs of the MI200, MI300 and MI350 series, with HIP 6 or 7. They have
+   * been tested on an emulator, and not on such a GPU.
+   */
+  ROCM(FlashAttn.FLASHATTN_BACKEND_ROCM, FlashAttn.FLASHATTN_DEVICE_ROCM);
 
   private final int code;
   private final int deviceType;

@@ -18,10 +18,12 @@ import org.flashattn.peer.flashattn_stream;
  * IllegalStateException} that says what to add or set.
  */
 public final class Device {
-  private static final Pattern CUDA = Pattern.compile("cuda:([0-9]{1,9})");
+  private static final Pattern GPU = Pattern.compile("(cuda|rocm):([0-9]{1,9})");
 
   // The fastest first. A later one's plug-in is not opened while an earlier one serves.
   private static final List<Backend> CUDA_BACKENDS = List.of(Backend.SM90, Backend.SM80);
+  private static final List<Backend> GPU_BACKENDS =
+      List.of(Backend.SM90, Backend.SM80, Backend.ROCM);
 
   private final Backend backend;
   private final int index;
@@ -35,9 +37,9 @@ public final class Device {
     this.memory = memory;
   }
 
-  /** {@return the first GPU of the fastest back end that has one, or else the CPU} */
+  /** {@return the first GPU of SM90, SM80 or ROCM, in this order, or else the CPU} */
   public static Device best() {
-    for (Backend backend : CUDA_BACKENDS) {
+    for (Backend backend : GPU_BACKENDS) {
       List<Device> devices = backend.devices();
       if (!devices.isEmpty()) {
         return devices.get(0);
@@ -58,29 +60,38 @@ public final class Device {
    * @throws IllegalStateException with the reason, if the GPU cannot be used
    */
   public static Device cuda(int index) {
-    if (index < 0) {
-      throw new IllegalArgumentException("index is " + index + "; expected 0 or more");
-    }
     return find("cuda:" + index, index, CUDA_BACKENDS);
+  }
+
+  /**
+   * {@return an AMD GPU}
+   *
+   * @param index the GPU's number, as HIP counts
+   * @throws IllegalStateException with the reason, if the GPU cannot be used
+   */
+  public static Device rocm(int index) {
+    return find("rocm:" + index, index, List.of(Backend.ROCM));
   }
 
   /**
    * {@return the device with a given name}
    *
-   * @param name {@code best}, {@code cpu}, or {@code cuda:N} for GPU number N
+   * @param name {@code best}, {@code cpu}, or {@code cuda:N} or {@code rocm:N} for NVIDIA's or
+   *     AMD's GPU number N
    * @throws IllegalStateException with the reason, if the device cannot be used
    */
   public static Device of(String name) {
-    Matcher cuda = CUDA.matcher(requireNonNull(name, "name is null"));
-    if (cuda.matches()) {
-      return cuda(Integer.parseInt(cuda.group(1)));
+    Matcher gpu = GPU.matcher(requireNonNull(name, "name is null"));
+    if (gpu.matches()) {
+      int index = Integer.parseInt(gpu.group(2));
+      return gpu.group(1).equals("cuda") ? cuda(index) : rocm(index);
     }
     return switch (name) {
       case "best" -> best();
       case "cpu" -> cpu();
       default ->
           throw new IllegalArgumentException(
-              "device is \"" + name + "\"; expected best, cpu or cuda:N");
+              "device is \"" + name + "\"; expected best, cpu, cuda:N or rocm:N");
     };
   }
 
@@ -97,6 +108,9 @@ public final class Device {
   }
 
   private static Device find(String name, int index, List<Backend> candidates) {
+    if (index < 0) {
+      throw new IllegalArgumentException("index is " + index + "; expected 0 or more");
+    }
     StringJoiner reasons = new StringJoiner("; ", name + " is unavailable. ", "");
     for (Backend backend : candidates) {
       Discovery found = Discovery.of(backend);
@@ -159,8 +173,8 @@ public final class Device {
    * {@return a stream that queues its work on one of the caller's} Closing it leaves the caller's
    * stream open.
    *
-   * @param nativeHandle a {@code cudaStream_t} of this GPU, which must outlive the result; 0 for
-   *     the default stream
+   * @param nativeHandle a {@code cudaStream_t} or {@code hipStream_t} of this GPU, which must
+   *     outlive the result; 0 for the default stream
    */
   public DeviceStream wrapStream(long nativeHandle) {
     flashattn_stream peer = new flashattn_stream();
@@ -186,9 +200,9 @@ public final class Device {
     return 31 * index + backend.code();
   }
 
-  /** {@return {@code cpu} or {@code cuda:N}, as {@link #of} takes it} */
+  /** {@return {@code cpu}, {@code cuda:N} or {@code rocm:N}, as {@link #of} takes it} */
   @Override
   public String toString() {
-    return isCpu() ? "cpu" : "cuda:" + index;
+    return isCpu() ? "cpu" : (backend == Backend.ROCM ? "rocm:" : "cuda:") + index;
   }
 }

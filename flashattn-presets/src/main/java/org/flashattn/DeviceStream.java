@@ -58,7 +58,7 @@ public final class DeviceStream implements AutoCloseable {
     return device;
   }
 
-  /** {@return the stream's {@code cudaStream_t}; 0 on the CPU} */
+  /** {@return the stream's {@code cudaStream_t} or {@code hipStream_t}; 0 on the CPU} */
   public long handle() {
     Pointer handle = exclusively(() -> FlashAttn.flashattn_stream_handle(peer));
     return handle == null ? 0 : handle.address();

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import org.bytedeco.cuda.cudart.CUstream_st;
 import org.bytedeco.javacpp.Pointer;
+import org.flashattn.Backend;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
@@ -24,17 +25,19 @@ public final class Cuda {
    * @param stream a stream that outlives the result
    */
   public static DeviceStream wrap(Device device, CUstream_st stream) {
-    requireNonNull(device, "device is null");
+    if (requireNonNull(device, "device is null").backend() == Backend.ROCM) {
+      throw new IllegalArgumentException("device is " + device + "; expected a CUDA device");
+    }
     return device.wrapStream(requireNonNull(stream, "stream is null").address());
   }
 
   /**
    * {@return the CUDA stream behind a stream, valid until that is closed}
    *
-   * @param stream a GPU's stream
+   * @param stream an NVIDIA GPU's stream
    */
   public static CUstream_st stream(DeviceStream stream) {
-    requireGpu("stream", requireNonNull(stream, "stream is null").device());
+    requireCuda("stream", requireNonNull(stream, "stream is null").device());
     return new CUstream_st(new Span(stream.handle(), 0));
   }
 
@@ -42,10 +45,10 @@ public final class Cuda {
    * {@return a pointer to a tensor's first element, valid until the tensor is closed} Its limit, in
    * bytes, lies just past the last element.
    *
-   * @param tensor a tensor on a GPU
+   * @param tensor a tensor on an NVIDIA GPU
    */
   public static Pointer pointer(Tensor tensor) {
-    requireGpu("tensor", requireNonNull(tensor, "tensor is null").device());
+    requireCuda("tensor", requireNonNull(tensor, "tensor is null").device());
     long[] strides = tensor.strides();
     long last = 0;
     for (int axis = 0; axis < strides.length; axis++) {
@@ -55,9 +58,11 @@ public final class Cuda {
     return new Pointer(new Span(tensor.address(), bytes));
   }
 
-  private static void requireGpu(String name, Device device) {
-    if (device.isCpu()) {
-      throw new IllegalArgumentException(name + " is on the CPU; expected one on a CUDA device");
+  private static void requireCuda(String name, Device device) {
+    if (device.isCpu() || device.backend() == Backend.ROCM) {
+      String place = device.isCpu() ? "the CPU" : device.toString();
+      throw new IllegalArgumentException(
+          name + " is on " + place + "; expected one on a CUDA device");
     }
   }
 

@@ -3,6 +3,7 @@ package org.flashattn.samples.batching;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
+import org.flashattn.Backend;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
 import org.flashattn.samples.cuda.Graph;
@@ -48,7 +49,8 @@ final class Server implements AutoCloseable {
             .build();
     prompt = new Step(stream, model, cache, 1, sizes.maxPrompt());
     decoding = new Step(stream, model, cache, slots, slots);
-    graph = stream.device().isCpu() ? null : new Graph(stream, decoding);
+    boolean hasCuda = !stream.device().isCpu() && stream.device().backend() != Backend.ROCM;
+    graph = hasCuda ? new Graph(stream, decoding) : null;
   }
 
   boolean hasRoomFor(int length) {

@@ -82,6 +82,10 @@ public final class BenchCommand implements Callable<Integer> {
       throw new IllegalArgumentException("--json " + json + " would overwrite the --recorded file");
     }
     Device device = deviceOptions.select();
+    if (device.backend() == Backend.ROCM) {
+      throw new IllegalArgumentException(
+          "bench cannot time " + device + "; expected --device cpu or cuda:N");
+    }
     List<Row> rows = runnable(matching, device);
     if (!device.isCpu()) {
       useCuda(device);

@@ -13,7 +13,7 @@ public final class DeviceOptions {
   @Option(
       names = "--device",
       paramLabel = "DEVICE",
-      description = "best (the default: a GPU if one is usable), cpu or cuda:N.")
+      description = "best (the default: a GPU if one is usable), cpu, cuda:N or rocm:N.")
   private String device = BEST;
 
   @Option(
