@@ -1,0 +1,71 @@
+// Where a lane's query goes when its keys are done.
+#pragma once
+
+#include "gpu/decode/results.cuh"
+#include "rocm/mfma/matrix.cuh"
+
+namespace flashattn::rocm {
+
+// A row's largest score, and the sum of 2^(score - that) over all its lanes.
+struct RowTotal {
+  float largest;
+  float sum;
+};
+
+// A row of the output.
+class WholeRow {
+ public:
+  // One lane of the row `reports`, and writes its lse and its statistics.
+  FA_DEVICE WholeRow(const Attention& a, int b, int token, int head, RowTotal total, bool reports)
+      : row_(a.out.row<uint16_t>(b, token, head)) {
+    const WithSink softmax(a, head, total.largest + fast_log2(total.sum));
+    factor_ = total.sum == 0 ? 0.0F : fast_divide(softmax.share, total.sum);
+    if (!reports) return;
+    if (a.lse.data != nullptr) *a.lse.row<float>(b, token, head) = softmax.lse;
+    if (a.row_max.data != nullptr) {
+      store_statistics(true, a, b, token, head, total.largest, total.sum);
+    }
+  }
+
+  // Takes four channels' weighted sums.
+  template <Type kType>
+  FA_DEVICE void store(int channel, Quad sums) const {
+    *reinterpret_cast<Operand*>(row_ + channel) = pack_quad<kType>(sums * factor_);
+  }
+
+ private:
+  uint16_t* row_;
+  float factor_;
+};
+
+// Ends a row of a split call: in the output, or else in the partial result that begins at row
+// `first_partial`, unless that is negative. It is `good` unless it met a bad page or index.
+// for_each_quad(use) calls use(channel, four weighted sums).
+template <class ForEachQuad>
+FA_DEVICE void store_split_row(const DecodeParams& params, const TileRows& rows, int row,
+                               int first_partial, RowTotal total, bool good, bool reports,
+                               const ForEachQuad& for_each_quad) {
+  const Attention& a = params.a;
+  if (first_partial >= 0) {
+    const int partial = first_partial + row;
+    float* const outputs = params.partials.outputs + int64_t{partial} * a.value_size;
+    const float inverse = total.sum == 0 ? 0.0F : fast_divide(1.0F, total.sum);
+    for_each_quad([&](int channel, Quad sums) {
+      *reinterpret_cast<Quad*>(outputs + channel) = sums * inverse;
+    });
+    if (!reports) return;
+    const float log2_sum = fast_log2(total.sum) + (params.keeps_maxima() ? 0 : total.largest);
+    params.partials.log2_sums[partial] = good ? log2_sum : kSpoiled;
+    if (params.keeps_maxima()) params.partial_maxima[partial] = total.largest;
+    return;
+  }
+  const WholeRow whole(a, rows.batch, rows.token(row), rows.head(row),
+                       good ? total : RowTotal{-kInfinity, 0}, reports);
+  for_each_quad([&](int channel, Quad sums) {
+    if (!good) sums = 0;
+    if (a.out.type == Type::kBf16) return whole.store<Type::kBf16>(channel, sums);
+    whole.store<Type::kFp16>(channel, sums);
+  });
+}
+
+}  // namespace flashattn::rocm
