@@ -1,5 +1,5 @@
 // Matrix products in fp32 without tensor cores. A block holds 32 rows, and meets columns and
-// channels 64 at a time. Each warp owns some rows, and its lanes share out the columns.
+// channels 64 at a time. Each warp owns four rows, and its lanes share out the columns.
 #pragma once
 
 #include "common/sequence.h"
@@ -7,9 +7,9 @@
 
 namespace flashattn::gpu::general {
 
-inline constexpr int kThreads = 256;
-inline constexpr int kRows = 32;
-inline constexpr int kOwnRows = kRows / (kThreads / kLanes);  // of a warp
+inline constexpr int kThreads = 8 * kLanes;
+inline constexpr int kOwnRows = 4;  // of a warp
+inline constexpr int kRows = kOwnRows * kThreads / kLanes;
 inline constexpr int kSpan = 64;
 inline constexpr int kLaneSpan = kSpan / kLanes;
 inline constexpr int kBlocksPerMultiprocessor = 2;
@@ -66,7 +66,9 @@ class Panels {
     for (int channel = 0; channel < rows.channels; channel += kSpan) {
       load<false>(left_, rows, channel);
       load<false>(right_, columns, channel);
-      multiply(sum);
+      Share product = {};
+      multiply(product);
+      add(sum, product);
     }
   }
 
@@ -78,11 +80,18 @@ class Panels {
 #pragma unroll
       for (int c = 0; c < kLaneSpan; ++c) left_[own_row(r)][own_column(c)] = weights[r][c];
     }
-#pragma unroll
+    // With many spans unrolled, their addresses would take more registers than there are.
+    constexpr int kUnrolled = kSpans <= kFewSpans ? kSpans : 1;
+#pragma unroll kUnrolled
     for (int span = 0; span < kSpans; ++span) {
       if (span * kSpan >= columns.channels) break;
       load<true>(right_, columns, span * kSpan);
-      multiply(sums[span]);
+      Share product = {};
+      multiply(product);
+#pragma unroll
+      for (int i = 0; i < kSpans; ++i) {
+        if (i == span) add(sums[i], product);
+      }
     }
   }
 
@@ -103,9 +112,8 @@ class Panels {
     }
   }
 
-  // sum += left * right^T, between barriers that separate it from the loads before and after.
-  FA_DEVICE void multiply(Share& sum) const {
-    Share part = {};
+  // part += left * right^T, between barriers that separate it from the loads before and after.
+  FA_DEVICE void multiply(Share& part) const {
     __syncthreads();
 #pragma unroll 2
     for (int i = 0; i < kSpan; i += 4) {
@@ -120,6 +128,9 @@ class Panels {
       }
     }
     __syncthreads();
+  }
+
+  FA_DEVICE static void add(Share& sum, const Share& part) {
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
 #pragma unroll

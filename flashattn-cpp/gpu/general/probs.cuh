@@ -14,7 +14,7 @@ using general::Scoring;
 
 inline constexpr int kQueries = 16;  // of a warp
 inline constexpr int kWarps = 4;
-inline constexpr int kBlocksPerMultiprocessor = 6;
+inline constexpr int kBlocksPerMultiprocessor = 768 / (kWarps * kLanes);
 inline constexpr int kMostParts = 64;  // of the keys: each checks all pages of its sequence
 
 // How probs is cut into jobs.
@@ -53,7 +53,7 @@ struct Scalars {
                             (channel - part.channels.begin) * t.channel_stride;
 #pragma unroll
       for (int row = 0; row < kQueries; ++row) {
-        if (row >= at.queries) break;
+        if (row >= at.queries) continue;
         const int64_t index = first + row * t.token_stride;
         const float q = is_quantised(t.type)
                             ? from_code(t.type, static_cast<const uint8_t*>(t.data)[index])

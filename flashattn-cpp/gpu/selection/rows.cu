@@ -183,7 +183,7 @@ FA_DEVICE void offer_all(Ranking& ranking, int blocks, const Score& score) {
     float scores[kAtOnce];
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) scores[n] = score(lesser(own + n * kLanes, blocks - 1));
-#pragma unroll
+#pragma unroll kAtOnce
     for (int n = 0; n < kAtOnce; ++n) {
       ranking.offer(own + n * kLanes < blocks ? rank_of(scores[n], own + n * kLanes) : kNoRank);
     }
