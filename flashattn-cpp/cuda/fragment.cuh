@@ -9,6 +9,11 @@ namespace flashattn::cuda {
 
 inline constexpr int kWarpRows = 16;
 
+template <Type kType>
+FA_DEVICE uint32_t from_bf16_pair(uint32_t pair) {
+  return kType == Type::kBf16 ? pair : pack<kType>(from_bf16(pair), from_bf16(pair >> 16));
+}
+
 // a * b + c on both halves.
 template <Type kType>
 FA_DEVICE uint32_t packed_fma(uint32_t a, uint32_t b, uint32_t c) {

@@ -44,7 +44,7 @@ endfunction()
 
 function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;LATENT_ROWS;SOURCES")
-  set(shared decode/decode.cu latent/latent.cu precision.cu probs.cu regroup/backward.cu
+  set(shared decode/decode.cu precision.cu probs.cu regroup/backward.cu
     regroup/forward.cu regroup/pairs.cu routing.cu runtime.cu selection/tiles.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes

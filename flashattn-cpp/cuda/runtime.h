@@ -5,17 +5,12 @@
 #include <cuda_runtime.h>
 
 #include "common/backend.h"
-#include "gpu/warp.cuh"
+#include "gpu/residency.h"
 
 namespace flashattn::cuda {
 
 // Every supported card gives a block at least this much shared memory.
 inline constexpr int kLeastSharedKib = 99;
-
-// How many blocks that each ask for `shared_bytes` fit a multiprocessor, up to `most`.
-inline int blocks_that_fit(const Queue& queue, int shared_bytes, int most) {
-  return lesser(queue.multiprocessor_shared_bytes / (shared_bytes + kReservedSharedBytes), most);
-}
 
 // Throws, saying what was being done, unless `status` is success.
 void check(cudaError_t status, const char* doing);

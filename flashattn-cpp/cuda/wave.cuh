@@ -23,6 +23,7 @@ using LaneMask = uint32_t;
 inline constexpr bool kHasClusters = cuda::kOldestTarget >= 900;
 inline constexpr bool kHasCooperativeLaunch = true;
 inline constexpr bool kHasMmaSync = true;
+inline constexpr bool kReservesSharedMemory = true;  // for each block, as Queue says
 inline constexpr int kMostGridBlocks = INT32_MAX;
 
 // Volatile, so that addresses made from it are not hoisted out of loops to sit in scarce registers.
