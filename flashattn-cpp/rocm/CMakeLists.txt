@@ -1,7 +1,7 @@
 include(clang.cmake)
 include(${PROJECT_SOURCE_DIR}/gpu/sources.cmake)
 
-set(kernels probs.cu mfma/decode.cu mfma/forward.cu)
+set(kernels probs.cu mfma/decode.cu mfma/forward.cu mfma/latent.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(APPEND kernels ${FLASHATTN_GPU_SOURCES})
 

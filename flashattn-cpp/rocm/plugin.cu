@@ -3,6 +3,7 @@
 #include "gpu/operations.h"
 #include "rocm/mfma/decode.h"
 #include "rocm/mfma/forward.h"
+#include "rocm/mfma/latent.h"
 #include "rocm/runtime.h"
 
 namespace flashattn::rocm {
@@ -14,12 +15,11 @@ struct Route {
   Obstacle obstacle;     // if there is one, the general kernel takes all
   int decoded = 0;       // the sequences with up to this many queries are decoded
   bool forward = false;  // whether there may be longer ones
+  bool latent = false;   // whether the latent kernel takes all instead
 };
 
 Route route(const Attention& a) {
-  if (a.indices.data != nullptr || a.q_rotary.data != nullptr || a.k.type == Type::kMla656) {
-    return {{"latent attention", "has no tuned kernel"}};
-  }
+  if (needs_latent_kernel(a)) return {latent_obstacle(a), 0, false, true};
   const Obstacle not_decoded = decode_obstacle(a);
   const int few = most_decoded_queries(a);
   const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
@@ -34,6 +34,7 @@ void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan
     explain(taken.obstacle, plan);
     return plan_general(queue, a, plan);
   }
+  if (taken.latent) plan_latent(queue, a, latent_kernel_for, plan);
   if (taken.forward) plan_forward(queue, a, plan);
   if (taken.decoded > 0) plan_decode(queue, a, taken.decoded, plan);
 }
@@ -43,6 +44,8 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   const Route taken = route(a);
   if (taken.obstacle) {
     run_general(queue, a, workspace);
+  } else if (taken.latent) {
+    run_latent(queue, a, latent_kernel_for, workspace);
   } else {
     if (taken.forward) require_workspace(workspace, forward_workspace(queue, a));
     if (taken.decoded > 0) run_decode(queue, a, taken.decoded, workspace);
