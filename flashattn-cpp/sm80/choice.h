@@ -1,6 +1,7 @@
 // What forward and backward have in common in choosing a kernel.
 #pragma once
 
+#include "cuda/runtime.h"
 #include "gpu/obstacle.h"
 
 namespace flashattn::sm80 {

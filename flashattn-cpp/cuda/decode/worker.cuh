@@ -3,6 +3,7 @@
 
 #include "cuda/decode/queries.cuh"
 #include "cuda/decode/walk.cuh"
+#include "cuda/scores.cuh"
 #include "cuda/softmax.cuh"
 #include "gpu/decode/results.cuh"
 

@@ -1,6 +1,7 @@
 // The softmax and the results of a band: the 16 rows of a job that one warp holds.
 #pragma once
 
+#include "cuda/scores.cuh"
 #include "cuda/softmax.cuh"
 #include "gpu/latent/job.cuh"
 

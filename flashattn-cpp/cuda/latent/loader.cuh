@@ -1,6 +1,7 @@
 // Streams a job's keys through a block's ring of buffers.
 #pragma once
 
+#include "cuda/latent/latent.h"
 #include "cuda/mma.cuh"
 #include "gpu/latent/job.cuh"
 

@@ -1,6 +1,7 @@
 // The host's side of the mma.sync backward kernel. cuda/routing.h says what the functions do.
 #pragma once
 
+#include "cuda/runtime.h"
 #include "gpu/backward/work.h"
 #include "sm80/backward/config.h"
 

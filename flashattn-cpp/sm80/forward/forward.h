@@ -1,6 +1,7 @@
 // The host's side of the mma.sync forward kernel. cuda/routing.h says what the functions do.
 #pragma once
 
+#include "cuda/runtime.h"
 #include "gpu/obstacle.h"
 #include "gpu/schedule.h"
 #include "sm80/forward/config.h"

@@ -1,6 +1,7 @@
 // The host's side of the wgmma backward kernel.
 #pragma once
 
+#include "cuda/runtime.h"
 #include "gpu/backward/work.h"
 #include "sm90/backward/config.h"
 

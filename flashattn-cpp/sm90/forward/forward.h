@@ -1,6 +1,7 @@
 // The host's side of the wgmma forward kernel.
 #pragma once
 
+#include "cuda/runtime.h"
 #include "gpu/obstacle.h"
 #include "gpu/schedule.h"
 #include "sm90/forward/config.h"
