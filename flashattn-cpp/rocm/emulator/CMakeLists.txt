@@ -11,6 +11,9 @@ foreach(option instrumentation-with-call-threshold=0 kernel-mem-intrinsic-prefix
   list(APPEND checked -mllvm=-asan-${option})
 endforeach()
 set(avx2 -mavx2 -mfma -mf16c -mbmi2 -mlzcnt)
+set(FLASHATTN_EMULATED_OPTIONS -x c++ -O2 ${avx2} ${as_for_the_gpu} ${checked} -ffunction-sections
+  -fdata-sections -fno-omit-frame-pointer -Werror=frame-larger-than -Wframe-larger-than=49152
+  CACHE INTERNAL "")
 
 add_library(flashattn_emulator_parts OBJECT checks.cpp code_object.cpp grid.cpp hip.cpp image.cpp
   lds.cpp memory.cpp settings.cpp streams.cpp wave.cpp)
@@ -19,9 +22,7 @@ target_compile_options(flashattn_emulator_parts PRIVATE ${avx2} -fno-strict-alia
 
 # Builds an emulator that holds the kernels of the given sources.
 function(flashattn_emulator target)
-  flashattn_clang_objects(objects ${target} SOURCES ${ARGN} OPTIONS -x c++ -O2 ${avx2}
-    ${as_for_the_gpu} ${checked} -ffunction-sections -fdata-sections -fno-omit-frame-pointer
-    -Werror=frame-larger-than -Wframe-larger-than=49152)
+  flashattn_clang_objects(objects ${target} SOURCES ${ARGN} OPTIONS ${FLASHATTN_EMULATED_OPTIONS})
   add_library(${target} SHARED ${objects})
   target_link_libraries(${target} PRIVATE flashattn_emulator_parts Threads::Threads
     ${CMAKE_DL_LIBS})

@@ -13,6 +13,7 @@ namespace flashattn::emulator::memory {
 namespace {
 
 constexpr size_t kGranules = kRangeBytes / kGranuleBytes;
+constexpr size_t kPoisonedBytes = size_t{64} << 20;
 
 struct Heap {
   char* base;
@@ -57,7 +58,7 @@ void* allocate(int device, size_t bytes) {
   heap().next = first + count + 1;
   heap().sizes[address] = bytes;
   heap().used[device] += bytes;
-  return std::memset(address, 0xFF, bytes);
+  return std::memset(address, 0xFF, lesser(bytes, kPoisonedBytes));
 }
 
 void release(void* address) {

@@ -7,10 +7,11 @@
 
 namespace flashattn::emulator::memory {
 
-inline constexpr size_t kDeviceBytes = size_t{1} << 30;
+// Enough for offsets that need more than 32 bits. Only what is touched takes the host's memory.
+inline constexpr size_t kDeviceBytes = size_t{6} << 30;
 inline constexpr int kPinned = -1;  // in place of a device
 
-inline constexpr size_t kRangeBytes = size_t{16} << 30;
+inline constexpr size_t kRangeBytes = size_t{64} << 30;
 inline constexpr size_t kGranuleBytes = size_t{1} << 16;
 
 // An allocation starts a granule, and a free one follows it.
@@ -33,7 +34,7 @@ inline const Granule* find(const void* address, size_t bytes = 1) {
   return find(reinterpret_cast<uintptr_t>(address), bytes);
 }
 
-// Fills it with NaN. Both throw Failure.
+// Fills the first 64 MiB with NaN. Both throw Failure.
 void* allocate(int device, size_t bytes);
 void release(void* address);
 
