@@ -324,6 +324,31 @@
       </build>
     </profile>
 
+    <!-- Tests the ROCm plug-in, which must be among the back ends, on the emulator. -->
+    <profile>
+      <id>emulator</id>
+      <properties>
+        <flashattn.test.backends>cpu,rocm</flashattn.test.backends>
+        <flashattn.emulator.workLimit>300000000</flashattn.emulator.workLimit>
+      </properties>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <configuration>
+              <environmentVariables>
+                <FLASHATTN_HIP_LIBRARY>${project.basedir}/../flashattn-cpp/target/install/emulator/libflashattn_emulator.so</FLASHATTN_HIP_LIBRARY>
+                <FLASHATTN_EMULATOR_WORK_LIMIT>${flashattn.emulator.workLimit}</FLASHATTN_EMULATOR_WORK_LIMIT>
+              </environmentVariables>
+              <systemPropertyVariables>
+                <flashattn.test.backends>${flashattn.test.backends}</flashattn.test.backends>
+              </systemPropertyVariables>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+
     <profile>
       <id>lint</id>
       <build>

@@ -91,7 +91,7 @@ class BackwardApiTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void alignedSixteenBitSizesTakeTheTunedKernel(Target target) {
     String instruction = PlanTest.instruction(target.device());
     try (DeviceStream stream = target.open()) {

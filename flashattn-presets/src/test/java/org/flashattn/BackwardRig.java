@@ -69,7 +69,7 @@ final class BackwardRig {
   /** Waits for the stream, and checks the gradients and their guard zones. */
   void verify() {
     GradientComparison.verify(workload, toString(), read());
-    if (problem.mustBeTuned) {
+    if (problem.mustBeTuned && Target.tunesBackward(stream.device())) {
       assertThat(call.plan().isTuned()).as("%s is tuned", this).isTrue();
     }
   }

@@ -80,7 +80,7 @@ class BlockCallsTest {
       try (DeviceStream stream = target.open()) {
         Rig rig = new Rig(stream, problem);
         assertThat(rig.call.plan().isTuned()).as("%s is tuned", rig).isTrue();
-        if (problem.hasBackward) {
+        if (problem.hasBackward && Target.tunesBackward(target.device())) {
           BackwardRig backward = new BackwardRig(rig);
           assertThat(backward.call.plan().isTuned()).as("%s is tuned", backward).isTrue();
         }
@@ -88,7 +88,7 @@ class BlockCallsTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void shortListsOfSingleQueriesAreRegrouped(Target target) {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, dense(1, 150, 512).blocks(shortLists(64)).backward());

@@ -25,6 +25,7 @@ import static org.flashattn.Problem.dense;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.util.List;
 import org.bytedeco.cuda.cudart.CUgraphExec_st;
@@ -38,7 +39,7 @@ import org.junit.jupiter.api.Test;
 /** Working beside the CUDA runtime of org.bytedeco:cuda: its streams, pointers and graphs. */
 @Tag("kernels")
 class CudaTest {
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void runsOnTheCallersStreamAndLeavesItOpen(Target target) {
     ok(cudaSetDevice(target.device().index()));
     CUstream_st callers = new CUstream_st();
@@ -59,7 +60,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void sharesPointersBothWays(Target target) {
     ok(cudaSetDevice(target.device().index()));
     Workload data = new Workload(dense(1, 70, 90));
@@ -93,7 +94,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphReadsLengthsAndQueriesAtEachLaunch(Target target) {
     for (DataType type : List.of(BF16, FP32)) {
       Problem problem = new Problem(Side.dense(2, 3), padded(96, 4000, 17));
@@ -101,7 +102,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphOfPagedDecodingServesAnyLengths(Target target) {
     Side keys = Side.paged(16, 4000, 17);
     for (Problem problem :
@@ -115,7 +116,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphOfAnAppendReadsTheLengthsAtLaunch(Target target) {
     try (DeviceStream stream = target.open()) {
       Problem problem = Problem.decoding(1, Side.paged(16, 4000, 17));
@@ -129,7 +130,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphReadsOffsetsAtEachLaunch(Target target) {
     for (DataType type : List.of(BF16, FP32)) {
       Problem problem = new Problem(ragged(700, 0, 17), ragged(900, 5, 130));
@@ -137,7 +138,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void whatWouldWaitIsRefusedDuringCaptureAndWorksAfterIt(Target target) {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, dense(1, 70, 90));
@@ -167,7 +168,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void checkReportsBadDataToCallersWhoWaitByThemselves(Target target) {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, new Problem(Side.dense(1, 4), padded(8, 0)));
@@ -179,7 +180,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void freshThreadsWorkAndKeepTheirCurrentDevice(Target target) throws Exception {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, dense(1, 200, 200));
@@ -200,6 +201,16 @@ class CudaTest {
     }
   }
 
+  @OnEveryGpu
+  void refusesTheStreamsAndTensorsOfAmdGpus(Target target) {
+    assumeTrue(target.device().backend() == Backend.ROCM, "it is an NVIDIA GPU");
+    try (DeviceStream stream = target.open()) {
+      badArgument(() -> Cuda.stream(stream), "stream is on rocm:0");
+      badArgument(() -> Cuda.pointer(stream.tensor(FP32, 1)), "tensor is on rocm:0");
+      badArgument(() -> Cuda.wrap(stream.device(), null), "device is rocm:0");
+    }
+  }
+
   @Test
   void refusesTheCpusStreamsAndTensors() {
     try (DeviceStream stream = Device.cpu().newStream()) {
@@ -209,7 +220,7 @@ class CudaTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphOfBackwardReadsOffsetsAtEachLaunch(Target target) {
     Side queries = ragged(300, 0, 17).withSpare(2);
     Side keys = ragged(400, 5, 130).withSpare(2);

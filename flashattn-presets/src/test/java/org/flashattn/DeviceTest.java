@@ -44,10 +44,12 @@ class DeviceTest {
   @Test
   void refusesDevicesThatDoNotExist() {
     badState(() -> Device.of("cuda:9999"), "cuda:9999 is unavailable", "SM90: ", "SM80: ");
-    for (String name : List.of("gpu", "", "cuda", "cuda:-1", "cuda:99999999999")) {
-      badArgument(() -> Device.of(name), '"' + name + '"', "best, cpu or cuda:N");
+    badState(() -> Device.of("rocm:9999"), "rocm:9999 is unavailable", "ROCM: ");
+    for (String name : List.of("gpu", "", "cuda", "cuda:-1", "rocm", "cuda:99999999999")) {
+      badArgument(() -> Device.of(name), '"' + name + '"', "best, cpu, cuda:N or rocm:N");
     }
     badArgument(() -> Device.cuda(-1), "index is -1");
+    badArgument(() -> Device.rocm(-1), "index is -1");
     badArgument(() -> Device.cpu().withBackend(Backend.SM90), "backend is SM90", "cpu");
     badArgument(() -> Device.cpu().wrapStream(1), "the CPU has no streams");
     Expect.nullArgument(() -> Device.of(null), "name");

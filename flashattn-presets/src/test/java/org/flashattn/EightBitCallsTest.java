@@ -40,7 +40,7 @@ class EightBitCallsTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphReadsTheLengthsAtEachLaunch(Target target) {
     for (Problem problem : bothWays(() -> new Problem(Side.dense(2, 140), padded(9, 300, 70)))) {
       try (DeviceStream stream = target.open()) {

@@ -135,6 +135,7 @@ final class FreshJvm {
   private static void askForTheGpu() {
     System.out.println(attend(Device.best()));
     System.out.println(refusal(() -> Device.cuda(0)));
+    System.out.println(refusal(() -> Device.rocm(0)));
   }
 
   private static void askTwiceForTheCpu() {

@@ -54,7 +54,8 @@ class FreshJvmTest {
   @Tag("driver-errors")
   void withoutAGpuTheCpuWorksAndTheGpuGivesItsReason() throws Exception {
     assertThat(start(List.of(), "no-gpu").output())
-        .contains("cpu gives [2.0, 2.0]", "cuda:0 is unavailable", "NVIDIA driver");
+        .contains("cpu gives [2.0, 2.0]", "cuda:0 is unavailable", "NVIDIA driver")
+        .contains("rocm:0 is unavailable", "no HIP runtime");
   }
 
   @Test
@@ -105,6 +106,7 @@ class FreshJvmTest {
         new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log.toFile());
     if (arguments[0].equals("no-gpu")) {
       builder.environment().put("CUDA_VISIBLE_DEVICES", "-1");
+      builder.environment().put("FLASHATTN_HIP_LIBRARY", folder.resolve("absent.so").toString());
     }
     if (arguments[0].equals("small-shared-memory")) {
       builder.environment().put("FLASHATTN_SHARED_MEMORY_KIB", "99");

@@ -24,7 +24,7 @@ import org.junit.jupiter.api.Tag;
 class KvCacheGraphTest {
   private static final int STEPS = 100;
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void oneGraphServesWhileSequencesJoinAndLeave(Target target) {
     // A step adds at most 8 tokens to a sequence, so 64 pages of 16 hold any one of them.
     int pages = 64 * MAX_SEQUENCES;
@@ -33,7 +33,7 @@ class KvCacheGraphTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void oneGraphServesALatentCache(Target target) {
     int pages = 16 * MAX_SEQUENCES;
     serveByGraph(target, Form.latent(BF16, 64, 16, pages), 16);
@@ -41,7 +41,7 @@ class KvCacheGraphTest {
     serveByGraph(target, Form.latent(DataType.MLA656, 64, 16, pages).listing(6), 16);
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aStepIsNeitherStartedNorLeftDuringCapture(Target target) {
     try (DeviceStream stream = target.open()) {
       CachedLayers layers = new CachedLayers(stream, new Form(BF16, false, 64, 64, 16, 4));

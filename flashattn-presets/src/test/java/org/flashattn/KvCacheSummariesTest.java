@@ -41,7 +41,7 @@ class KvCacheSummariesTest {
     exercise(target, DataType.UINT4X2, 128, false);
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void oneGraphAppendsSelectsAndAttends(Target target) {
     exercise(target, BF16, 16, true);
     exercise(target, DataType.UINT4X2, 128, true);

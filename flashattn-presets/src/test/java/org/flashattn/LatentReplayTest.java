@@ -36,7 +36,7 @@ class LatentReplayTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aCapturedCall(Target target) {
     for (Function<Side, Problem> problem : PROBLEMS) {
       try (DeviceStream stream = target.open()) {

@@ -152,7 +152,11 @@ class PlanTest {
 
   /** What a back end's tuned kernels multiply with. */
   static String instruction(Device device) {
-    return device.backend() == Backend.SM90 ? "wgmma" : "mma.sync";
+    return switch (device.backend()) {
+      case SM90 -> "wgmma";
+      case ROCM -> "mfma";
+      default -> "mma.sync";
+    };
   }
 
   private static Plan plan(Target target, Problem problem) {

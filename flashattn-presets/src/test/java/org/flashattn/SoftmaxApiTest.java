@@ -181,7 +181,7 @@ class SoftmaxApiTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphGivesTheSameBits(Target target) {
     try (DeviceStream stream = target.open()) {
       Chain direct = new Chain(stream);

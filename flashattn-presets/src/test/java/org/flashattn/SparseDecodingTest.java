@@ -43,7 +43,7 @@ class SparseDecodingTest {
     }
   }
 
-  @OnEveryGpu
+  @OnEveryCudaGpu
   void aGraphFollowsTheLengths(Target target) {
     for (Problem problem : steps()) {
       problem.rule.denseBelow(1024);

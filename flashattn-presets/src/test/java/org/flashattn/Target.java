@@ -43,6 +43,14 @@ record Target(Device device, String instructionSet) {
     return !gpus().isEmpty();
   }
 
+  static List<Target> cudaGpus() {
+    return gpus().stream().filter(target -> target.device.backend() != Backend.ROCM).toList();
+  }
+
+  static boolean hasCudaGpu() {
+    return !cudaGpus().isEmpty();
+  }
+
   private static List<Backend> backends() {
     String names = System.getProperty("flashattn.test.backends", "");
     if (names.isBlank()) {
@@ -60,6 +68,11 @@ record Target(Device device, String instructionSet) {
       }
     }
     return named;
+  }
+
+  /** AMD GPUs have only the general kernels for it. */
+  static boolean tunesBackward(Device device) {
+    return device.backend() != Backend.ROCM;
   }
 
   /** Selects the instruction set, and opens a stream. */

@@ -16,7 +16,7 @@ class BatchingTest {
       run.assertSucceeded();
       assertThat(run.out())
           .contains("24 requests", "tokens/s", "48 rows against plain fp64")
-          .contains(device.isCpu() ? "prepared calls" : "one CUDA graph")
+          .contains(device.toString().startsWith("cuda") ? "one CUDA graph" : "prepared calls")
           .containsPattern(" (\\d+) of \\1 pages free");
     }
   }

@@ -10,6 +10,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.flashattn.Backend;
 import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
@@ -75,8 +76,12 @@ class RowsTest {
             .floats("k", numbers, 1, 1, 1, 64)
             .floats("v", numbers, 1, 1, 1, 64)
             .save(folder.resolve("recording"));
-    Run.of("bench", "--device", device, "--recorded", file, "decode", "cpu-decode")
-        .assertFailed(1, "--recorded", device.isCpu() ? "needs a GPU" : "no filter matches");
+    Run run = Run.of("bench", "--device", device, "--recorded", file, "decode", "cpu-decode");
+    if (device.backend() == Backend.ROCM) {
+      run.assertFailed(1, "cannot time " + device);
+    } else {
+      run.assertFailed(1, "--recorded", device.isCpu() ? "needs a GPU" : "no filter matches");
+    }
   }
 
   @ParameterizedTest
