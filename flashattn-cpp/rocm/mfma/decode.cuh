@@ -41,7 +41,9 @@ class DecodeWorker {
         shared_(shared),
         sequence_(shared.segment.sequence),
         rows_(shared.rows),
-        value_unit_(kQuantised && params.v_by_token) {
+        k_by_token_(kQuantised && params.k_by_token),
+        v_by_token_(kQuantised && params.v_by_token),
+        value_unit_(v_by_token_) {
     const Attention& a = reread(params).a;
     const TileRows& rows = rows_;
     // With blocks, the split's groups may be smaller than the call's.
@@ -63,6 +65,7 @@ class DecodeWorker {
     const int end = uniform(steps.keys().end);
     int key = uniform(steps.key());
     look_up(steps);
+    await_loads();
     for (prefetch(steps); key < end;) {
       const int next = uniform(steps.key());
       const Step current = take_step();
@@ -78,7 +81,7 @@ class DecodeWorker {
     const Attention& a = params.a;
     if (met_bad_page_) a.faults->raise(Fault::kPageTable, rows_.batch);
     const bool good = !any_lane(met_bad_page_) && shared_.good;
-    if constexpr (kQuantised) stage_scales(a.v_quantisation, params.v_by_token, a.value_size);
+    if constexpr (kQuantised) stage_scales(a.v_quantisation, v_by_token_, a.value_size);
     const RowTotal total{softmax_.largest, column_sum(softmax_.sum)};
     const float unit = value_unit_.get() / kWeightGain<kOperand>;
     const int row = lane_column();
@@ -125,9 +128,9 @@ class DecodeWorker {
   // Rewrites the queries as fp16, times the keys' scales and the power of two that puts each row's
   // largest number near 2^14. The keys' zero points go into the products' starting value.
   FA_DEVICE void fold_scales() {
-    const DecodeParams& params = reread(params_);
-    stage_scales(params.a.k_quantisation, params.k_by_token, params.a.head_size);
-    const bool is_bf16 = params.a.q.type == Type::kBf16;
+    const Attention& a = reread(params_).a;
+    stage_scales(a.k_quantisation, k_by_token_, a.head_size);
+    const bool is_bf16 = a.q.type == Type::kBf16;
     const auto place = [](int quad) {
       return Queries<kHeadSize>::first_channel(quad / 2) / 4 + quad % 2;
     };
@@ -158,23 +161,25 @@ class DecodeWorker {
         KeyPlace::of(reread(params_).a, rows_.batch, sequence_.k_start, steps.key(), steps.keys());
   }
 
-  // Starts to load the step that has been looked up, and looks up the one after it.
+  // Starts to load the step that has been looked up, and looks up the one after it. That comes
+  // first, since finding a block waits for all earlier loads.
   FA_DEVICE void prefetch(KeptSteps<kSide>& steps) {
-    const DecodeParams& params = reread(params_);
-    const Attention& a = params.a;
-    const bool exists = place_.exists(a);
-    met_bad_page_ |= place_.wanted && !exists;
-    next_keys_.load(a, a.k, key_head_, a.head_size, place_);
-    next_values_.load(a, a.v, key_head_, a.value_size, place_);
-    if constexpr (kQuantised) {
-      const Slot slot = place_.slot;
-      next_key_scale_ =
-          params.k_by_token && exists ? a.k_quantisation.scale(slot, key_head_, 0) : 0;
-      next_value_scale_ =
-          params.v_by_token && exists ? a.v_quantisation.scale(slot, key_head_, 0) : 0;
-    }
+    const KeyPlace place = place_;
     steps.advance();
     look_up(steps);
+    const Attention& a = reread(params_).a;
+    const bool exists = place.exists(a);
+    met_bad_page_ |= place.wanted && !exists;
+    next_keys_.load(a, a.k, key_head_, a.head_size, place);
+    next_values_.load(a, a.v, key_head_, a.value_size, place);
+    if constexpr (kQuantised) {
+      const auto load = [&](bool by_token, const Rows& scales) {
+        return by_token && exists ? *scales.row<float>(place.slot.page, place.slot.token, key_head_)
+                                  : 0.0F;
+      };
+      next_key_scale_ = load(k_by_token_, a.k_quantisation.scales);
+      next_value_scale_ = load(v_by_token_, a.v_quantisation.scales);
+    }
   }
 
   // Frees the registers of the step that has arrived.
@@ -185,14 +190,14 @@ class DecodeWorker {
 #pragma unroll
       for (int pair = 0; pair < kPairs; ++pair) step.values[pair] = values.transposed(pair);
     };
+    await_loads();
     sync_warp();
     if constexpr (kQuantised) {
-      const DecodeParams& params = reread(params_);
-      with_widening<kBits>(params.a.k.type, [&](const auto& widen_bytes) {
+      with_widening<kBits>(reread(params_).a.k.type, [&](const auto& widen_bytes) {
         take(widen(next_keys_, widen_bytes), widen(next_values_, widen_bytes));
       });
-      step.key_scales = params.k_by_token ? of_own_keys(next_key_scale_) : Quad(1);
-      step.value_scales = params.v_by_token ? of_own_keys(next_value_scale_) : Quad(1);
+      step.key_scales = k_by_token_ ? of_own_keys(next_key_scale_) : Quad(1);
+      step.value_scales = v_by_token_ ? of_own_keys(next_value_scale_) : Quad(1);
     } else {
       take(next_keys_, next_values_);
     }
@@ -244,6 +249,8 @@ class DecodeWorker {
   DecodeShared<kHeadSize>& shared_;
   const Sequence& sequence_;
   const TileRows& rows_;
+  const bool k_by_token_;
+  const bool v_by_token_;
   int key_head_;
   bool featured_;
 

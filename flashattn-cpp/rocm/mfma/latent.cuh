@@ -60,6 +60,7 @@ class LatentWorker {
     const int end = uniform(job_.keys.end);
     int key = uniform(job_.keys.begin);
     lookup_.start(reread(params_).a, job_, key + lane_column());
+    await_loads();
     for (prefetch(key); key < end; key += kSide) {
       const Step current = take_step();
       prefetch(key + kSide);
@@ -116,6 +117,7 @@ class LatentWorker {
   FA_DEVICE void prefetch(int key) {
     const Attention& a = reread(params_).a;
     const auto row = lookup_.finish<kQuantised ? Type::kE4m3 : kType>(a, job_, key + lane_column());
+    lookup_.start(a, job_, key + kSide + lane_column());
     const bool found = row.state == ListedKey::kFound;
     met_bad_key_ |= row.state == ListedKey::kBad;
     next_found_ = static_cast<uint32_t>(ballot(found));
@@ -130,20 +132,18 @@ class LatentWorker {
     next_rotary_ = 0;
     next_scale_ = 0;
     if (found && a.head_size > kLatentChannels) {
+      // Four e4m3 numbers are half of what is loaded.
       const uint8_t* rotary = bytes + (by_token_ ? Mla656::kRotaryAt : kLatentChannels * kBits / 8);
-      if (kQuantised && !by_token_) {
-        next_rotary_[0] = reinterpret_cast<const uint32_t*>(rotary)[rotary_quad()];
-      } else {
-        next_rotary_ = reinterpret_cast<const Operand*>(rotary)[rotary_quad()];
-      }
+      const int unit = kQuantised && !by_token_ ? rotary_quad() / 2 : rotary_quad();
+      next_rotary_ = reinterpret_cast<const Operand*>(rotary)[unit];
       if (by_token_) next_scale_ = reinterpret_cast<const float*>(bytes + Mla656::kScalesAt)[wave_];
     }
-    lookup_.start(a, job_, key + kSide + lane_column());
   }
 
   // Frees the registers of the step that has arrived. The block's barriers lie between this and the
   // wave's last reading of its keys.
   FA_DEVICE Step take_step() {
+    await_loads();
     Step step;
     Strip<kOwnChannels> latent;
     step.rotary_keys = next_rotary_;
@@ -151,7 +151,8 @@ class LatentWorker {
     if constexpr (kQuantised) {
       latent = widen(next_latent_, [](uint32_t bytes) { return widen_e4m3<kType>(bytes); });
       if (!by_token_) {
-        step.rotary_keys = widen_e4m3<kType>(next_rotary_[0]);
+        step.rotary_keys =
+            widen_e4m3<kType>(lane_group() % 2 == 0 ? next_rotary_[0] : next_rotary_[1]);
       } else if (kType != Type::kBf16) {
         step.rotary_keys = pack_quad<kType>(unpack_quad<Type::kBf16>(next_rotary_));
       }

@@ -77,6 +77,15 @@ FA_DEVICE Quad unpack_quad(Operand x) {
           unpack<kType>(x[1] >> 16)};
 }
 
+// Waits for all loads from global memory. The compiler would do so by itself, but after branches it
+// cannot tell that it has, and waits again when the next ones have just started.
+FA_DEVICE void await_loads() {
+#if defined(__HIP_DEVICE_COMPILE__)
+  constexpr int kOnlyVectorMemory = 0x0F70;  // vmcnt is 0, and the other counters at their limits
+  __builtin_amdgcn_s_waitcnt(kOnlyVectorMemory);
+#endif
+}
+
 // Room for an object in LDS, where no constructor can run.
 template <class Object>
 struct Unconstructed {

@@ -57,10 +57,15 @@ FA_DEVICE void combine(Quad (&scores)[kStrips], const Rows& table, const QueryRo
                        const Change& change) {
   const Element* elements = table.row<const Element>(row.batch, afresh(row.query), row.head);
   const int first = own_key(step);
-  change_each(scores, [&](float x, int i) {
-    const unsigned key = clamped(first + i, row.visible.begin, row.visible.end - 1);
-    return change(x, elements[key * table.channel_stride]);
-  });
+  Element loaded[kStrips][4];
+#pragma unroll
+  for (int i = 0; i < 4 * kStrips; ++i) {
+    const int key = first + i / 4 * kSide + i % 4;
+    const unsigned seen = clamped(key, row.visible.begin, row.visible.end - 1);
+    loaded[i / 4][i % 4] = elements[seen * table.channel_stride];
+  }
+  await_loads();
+  change_each(scores, [&](float x, int i) { return change(x, loaded[i / kSide][i % 4]); });
 }
 
 // ALiBi, bias and mask. The scores of keys outside the band are left for keep_keys to hide.
