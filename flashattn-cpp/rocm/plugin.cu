@@ -24,8 +24,7 @@ Route route(const Attention& a) {
   const int few = most_decoded_queries(a);
   const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
   if (decodes && a.q_tokens <= few) return {{}, few};
-  if (is_quantised(a.k.type) || is_quantised(a.v.type)) return {not_decoded, kMaxTokens};
-  return {forward_obstacle(a), decodes ? few : 0, true};
+  return {cache_obstacle(a), decodes ? few : 0, true};
 }
 
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan) {

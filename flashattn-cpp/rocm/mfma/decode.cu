@@ -14,20 +14,17 @@ struct DecodeKernel {
   int shared_bytes;
 };
 
-template <Type kCache, int kHeadSize>
+template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params) {
   const int blocks = ceil_div(params.split.slots * params.split.columns, kWaves);
-  launch<decode_kernel<kCache, kHeadSize>>(queue, {blocks, kThreads}, params);
+  launch<decode_kernel<Config>>(queue, {blocks, kThreads}, params);
 }
 
 template <int kHeadSize>
 DecodeKernel kernel_for(Type cache) {
-  const DecodeLauncher launcher = cache == Type::kFp16   ? launch_decode<Type::kFp16, kHeadSize>
-                                  : cache == Type::kBf16 ? launch_decode<Type::kBf16, kHeadSize>
-                                  : cache == Type::kUint4x2
-                                      ? launch_decode<Type::kUint4x2, kHeadSize>
-                                      : launch_decode<Type::kUint8, kHeadSize>;
-  return {launcher, kHeadSize, kDecodeBlocks<kHeadSize>, kWaves * sizeof(DecodeShared<kHeadSize>)};
+  const auto launcher = [](auto config) { return launch_decode<decltype(config)>; };
+  return {with_config<kHeadSize>(cache, launcher), kHeadSize, kDecodeBlocks<kHeadSize>,
+          kWaves * sizeof(DecodeShared<kHeadSize>)};
 }
 
 DecodeKernel choose_kernel(const Attention& a) {

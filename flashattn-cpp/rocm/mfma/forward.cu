@@ -1,7 +1,5 @@
 #include <climits>
-#include <initializer_list>
 
-#include "gpu/decode/limits.h"
 #include "gpu/launch.cuh"
 #include "rocm/mfma/forward.cuh"
 #include "rocm/mfma/forward.h"
@@ -17,27 +15,25 @@ struct ForwardShape {
   void (*launch)(const Queue&, int blocks, const ForwardParams&);
 };
 
-template <int kHeadSize, int kValueSize>
+template <class Config>
 void launch_forward(const Queue& queue, int blocks, const ForwardParams& params) {
-  if (params.a.q.type == Type::kBf16) {
-    launch<forward_kernel<Type::kBf16, kHeadSize, kValueSize>>(queue, {blocks, kThreads}, params);
-  } else {
-    launch<forward_kernel<Type::kFp16, kHeadSize, kValueSize>>(queue, {blocks, kThreads}, params);
-  }
-}
-
-template <int kHeadSize, int kValueSize>
-ForwardShape shape_of() {
-  return {kHeadSize, kValueSize, kForwardBlocks<kHeadSize, kValueSize>,
-          sizeof(ForwardShared<kHeadSize, kValueSize>), launch_forward<kHeadSize, kValueSize>};
+  launch<forward_kernel<Config>>(queue, {blocks, kThreads}, params);
 }
 
 ForwardShape choose_shape(const Attention& a) {
-  for (const ForwardShape& shape :
-       {shape_of<64, 64>(), shape_of<128, 128>(), shape_of<192, 128>()}) {
-    if (a.head_size <= shape.head_size && a.value_size <= shape.value_size) return shape;
+  const auto shape = [](auto config) -> ForwardShape {
+    using Chosen = decltype(config);
+    return {Chosen::kHeadSize, Chosen::kValueSize, kForwardBlocks<Chosen>,
+            sizeof(ForwardShared<Chosen>), launch_forward<Chosen>};
+  };
+  const int size = greater(a.head_size, a.value_size);
+  if (size <= 64) return with_config<64>(a.k.type, shape);
+  if (size <= 128) return with_config<128>(a.k.type, shape);
+  if (size <= 192 && a.value_size <= 128) {
+    if (a.k.type == Type::kFp16) return shape(Config<Type::kFp16, 192, 128>{});
+    if (a.k.type == Type::kBf16) return shape(Config<Type::kBf16, 192, 128>{});
   }
-  return shape_of<256, 256>();
+  return with_config<256>(a.k.type, shape);
 }
 
 // Every tile gets a block, and the chip hands them out in order.
@@ -45,19 +41,15 @@ SchedulePlan plan_schedule(const Attention& a) { return {a, kForwardRows, INT_MA
 
 }  // namespace
 
-Obstacle forward_obstacle(const Attention& a) {
-  if (const Obstacle obstacle = cache_obstacle(a)) return obstacle;
-  return {"the cache", is_quantised(a.k.type) ? "is quantised" : nullptr};
-}
-
 uint64_t forward_workspace(const Queue& /*queue*/, const Attention& a) {
   return plan_schedule(a).workspace_bytes();
 }
 
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   const ForwardShape shape = choose_shape(a);
-  add_kernel(plan, forward_workspace(queue, a), "mfma forward, %s, heads %d/%d, tile %dx%d, %d KiB",
-             name_of(a.q.type), shape.head_size, shape.value_size, kForwardRows, kForwardKeys,
+  add_kernel(plan, forward_workspace(queue, a),
+             "mfma forward, %s cache, heads %d/%d, tile %dx%d, %d KiB", name_of(a.k.type),
+             shape.head_size, shape.value_size, kForwardRows, kForwardKeys,
              ceil_div(shape.shared_bytes, 1024));
 }
 

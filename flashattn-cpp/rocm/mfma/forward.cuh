@@ -4,9 +4,7 @@
 
 #include "gpu/schedule.h"
 #include "rocm/mfma/results.cuh"
-#include "rocm/mfma/scores.cuh"
 #include "rocm/mfma/slab.cuh"
-#include "rocm/mfma/softmax.cuh"
 #include "rocm/runtime.h"
 
 namespace flashattn::rocm {
@@ -21,36 +19,35 @@ struct ForwardParams {
   int first_position;  // that of this launch's first block
 };
 
-template <int kHeadSize, int kValueSize>
+template <class Config>
 struct ForwardShared {
-  KeyTile<kHeadSize> keys[kWaves];
-  Words<4> values[kWaves][kValueSize / 32][kLanes];  // transposed, as each lane will take them
+  WaveTile<Config::kHeadSize> tiles[kWaves];
+  Words<4> values[kWaves][Config::kValueSize / 32][kLanes];  // transposed, as lanes will take them
 };
 
-template <Type kType, int kHeadSize, int kValueSize>
+template <class Config>
 class ForwardWorker {
  public:
-  using Shared = ForwardShared<kHeadSize, kValueSize>;
-
-  FA_DEVICE ForwardWorker(const ForwardParams& params, Shared& shared, TileId id)
-      : params_(params), shared_(shared), batch_(id.batch), head_(id.head) {
-    const Attention& a = params.a;
-    sequence_ = params.schedule.tiling.sequence(a, batch_);
-    key_head_ = uniform(head_ / a.group());
-    featured_ = a.is_featured();
-    scale_ = a.scale * kLog2E;
-    map_ = params.schedule.row_of(a, id);
-    keys_ = sequence_.keys_of_any(queries(id.index * kForwardRows, kForwardRows));
-    first_query_ = id.index * kForwardRows + warp_index() * kSlabs * kSide;
+  FA_DEVICE ForwardWorker(const ForwardParams& params, ForwardShared<Config>& shared, TileId id)
+      : params_(params),
+        shared_(shared),
+        batch_(id.batch),
+        head_(id.head),
+        wave_(warp_index()),
+        featured_(params.a.is_featured()),
+        sequence_(params.schedule.tiling.sequence(params.a, id.batch)),
+        map_(params.schedule.row_of(params.a, id)),
+        keys_(sequence_.keys_of_any(queries(id.index * kForwardRows, kForwardRows))),
+        first_query_(id.index * kForwardRows + wave_ * kSlabs * kSide),
+        cache_(params.a, batch_, head_) {
     const Range own = queries(first_query_, kSlabs * kSide);
     seen_ = first_query_ < sequence_.q_len ? sequence_.keys_of_any(own) : Range{0, 0};
     unmasked_ = sequence_.keys_of_all(own);
+    cache_.stage_key_scales(params.a, shared.tiles[wave_]);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      rows_[slab] = QueryRow::of(sequence_, batch_, head_, queries(query(slab), 1).begin);
-      queries_[slab].load(
-          a.q.row<const uint16_t>(batch_, sequence_.q_start + rows_[slab].query, head_),
-          a.head_size);
+      slabs_[slab].start(params.a, sequence_, batch_, head_, queries(query(slab), 1).begin,
+                         shared.tiles[wave_].channels);
     }
   }
 
@@ -62,11 +59,9 @@ class ForwardWorker {
     look_up(key);
     int next = prefetch(key);
     while (key < keys_.end) {
-      shared_.keys[warp_index()].store(next_keys_);
-#pragma unroll
-      for (int pair = 0; pair < kValuePairs; ++pair) {
-        shared_.values[warp_index()][pair][lane_index()] = next_values_.transposed(pair);
-      }
+      cache_.take_step(reread(params_).a, shared_.tiles[wave_], [&](int pair, Words<4> values) {
+        shared_.values[wave_][pair][lane_index()] = values;
+      });
       __syncthreads();
       const int after_next = prefetch(next);
       if (key < seen_.end && seen_.begin < key + kForwardKeys) step(key);
@@ -78,21 +73,22 @@ class ForwardWorker {
 
   FA_DEVICE void store() const {
     const Attention& a = reread(params_).a;
-    const float gain = a.dropout.gain / kWeightGain<kType>;
+    const Type type = Config::kQuantised ? a.out.type : Config::kOperand;
+    cache_.stage_value_scales(a, shared_.tiles[wave_]);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const RowTotal total{softmax_[slab].largest, column_sum(softmax_[slab].sum)};
+      const RowTotal total = slabs_[slab].total();
       if (query(slab) >= sequence_.q_len) continue;
       const WholeRow row(a, batch_, sequence_.q_start + query(slab), head_, total,
                          lane_group() == 0);
-      out_[slab].for_each_quad(
-          a.value_size, [&](int channel, Quad sums) { row.store<kType>(channel, sums * gain); });
+      slabs_[slab].for_each_quad(a.value_size, shared_.tiles[wave_].channels,
+                                 cache_.unit() * a.dropout.gain,
+                                 [&](int channel, Quad sums) { row.store(type, channel, sums); });
     }
   }
 
  private:
   static constexpr int kSlabs = kForwardSlabs;
-  static constexpr int kValuePairs = kValueSize / 32;
   using Scores = Quad[kWaves];
 
   FA_DEVICE int query(int slab) const { return first_query_ + slab * kSide + lane_column(); }
@@ -114,64 +110,57 @@ class ForwardWorker {
   }
 
   FA_DEVICE void look_up(int key) {
-    place_ = KeyPlace::of(reread(params_).a, batch_, sequence_.k_start, key + warp_index() * kSide,
-                          keys_);
+    place_ = KeyPlace::of(reread(params_).a, batch_, sequence_.k_start, key + lane_index(), keys_);
   }
 
   // Starts to load a step that has been looked up. Looks up the one after it, and gives that.
   FA_DEVICE int prefetch(int key) {
-    const Attention& a = reread(params_).a;
     const int next = step_from(key + kForwardKeys);
-    next_keys_.load(a, a.k, key_head_, a.head_size, place_);
-    next_values_.load(a, a.v, key_head_, a.value_size, place_);
+    cache_.prefetch(reread(params_).a, place_, wave_);
     look_up(next);
     return next;
   }
 
   FA_DEVICE void step(int key) {
-    Scores scores[kSlabs] = {};
+    const unsigned lane = fresh_lane();
+    Scores scores[kSlabs];
 #pragma unroll
-    for (int pair = 0; pair < kHeadSize / 32; ++pair) {
+    for (int pair = 0; pair < Config::kHeadSize / 32; ++pair) {
 #pragma unroll
       for (int strip = 0; strip < kWaves; ++strip) {
-        const Words<4> keys = shared_.keys[strip].operands(pair);
+        const Words<4> keys = shared_.tiles[strip].keys.operands(pair, lane);
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
-          queries_[slab].template multiply_keys<kType>(pair, keys, scores[slab][strip]);
+          slabs_[slab].multiply_keys(pair, keys, scores[slab][strip]);
         }
       }
     }
-    Operand weights[kSlabs][kWaves];
+    cache_.scale_products(scores);
+    const float factor = cache_.raise_unit();
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      weigh(slab, scores[slab], key);
-#pragma unroll
-      for (int strip = 0; strip < kWaves; ++strip) {
-        weights[slab][strip] = round_weights<kType>(scores[slab][strip]);
-      }
-    }
+    for (int slab = 0; slab < kSlabs; ++slab) weigh(slabs_[slab], scores[slab], key, factor);
+    cache_.scale_weights(scores);
 #pragma unroll
     for (int strip = 0; strip < kWaves; ++strip) {
 #pragma unroll
-      for (int pair = 0; pair < kValuePairs; ++pair) {
-        const Words<4> values = shared_.values[strip][pair][lane_index()];
+      for (int pair = 0; pair < Config::kValueSize / 32; ++pair) {
+        const Words<4> values = shared_.values[strip][pair][lane];
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
-          out_[slab].template add<kType>(pair, values, weights[slab][strip]);
+          slabs_[slab].add_values(pair, values, scores[slab][strip]);
         }
       }
     }
   }
 
   // Turns a slab's products into weights.
-  FA_DEVICE void weigh(int slab, Scores& scores, int key) {
-    const QueryRow& row = rows_[slab];
+  FA_DEVICE void weigh(Slab<Config>& slab, Scores& scores, int key, float factor) const {
+    const QueryRow& row = slab.row();
     Range visible = row.visible;
     bool masked = key < unmasked_.begin || unmasked_.end < key + kForwardKeys;
     if (featured_) {
       const Attention& a = reread(params_).a;
-      scale_and_cap(scores, a.scale, a.softcap);
-      apply_tables(scores, a, sequence_, row, key);
+      slab.apply_options(scores, a, sequence_, key);
       // A step lies within one block of keys, which only some of the tile's queries may keep.
       if (a.kept && splits_tiles(a.kept, kForwardRows, kForwardKeys)) {
         masked = true;
@@ -179,11 +168,10 @@ class ForwardWorker {
           visible = {0, 0};
       }
     } else {
-#pragma unroll
-      for (Quad& x : scores) x *= scale_;
+      slab.scale(scores);
     }
     if (masked) keep_keys(scores, visible, key);
-    out_[slab].rescale(softmax_[slab].absorb(scores));
+    slab.absorb(scores, factor);
     if (featured_) {
       const Dropout& dropout = reread(params_).a.dropout;
       if (dropout) drop_weights(scores, dropout, row, key);
@@ -191,42 +179,34 @@ class ForwardWorker {
   }
 
   const ForwardParams& params_;
-  Shared& shared_;
+  ForwardShared<Config>& shared_;
   const int batch_;
   const int head_;
-  int key_head_;
-  bool featured_;
-  float scale_;
-  Sequence sequence_;
-  MapRow map_;
-  Range keys_;       // that any query of the tile sees
-  int first_query_;  // of the wave
-  Range seen_;       // the keys that any of the wave's queries sees
-  Range unmasked_;   // those that all of them see
-
+  const int wave_;
+  const bool featured_;
+  const Sequence sequence_;
+  const MapRow map_;
+  const Range keys_;       // that any query of the tile sees
+  const int first_query_;  // of the wave
+  Range seen_;             // the keys that any of the wave's queries sees
+  Range unmasked_;         // those that all of them see
   KeyPlace place_;
-  Strip<kHeadSize> next_keys_;
-  Strip<kValueSize> next_values_;
-  QueryRow rows_[kSlabs];
-  Queries<kHeadSize> queries_[kSlabs];
-  Softmax softmax_[kSlabs];
-  Output<kValueSize> out_[kSlabs];
+  CacheReader<Config> cache_;
+  Slab<Config> slabs_[kSlabs];
 };
 
 // The blocks that LDS lets a compute unit hold, as far as registers allow.
-template <int kHeadSize, int kValueSize>
-inline constexpr int kForwardBlocks =
-    lesser<int>(kLdsBytes / sizeof(ForwardShared<kHeadSize, kValueSize>), 2);
+template <class Config>
+inline constexpr int kForwardBlocks = lesser<int>(kLdsBytes / sizeof(ForwardShared<Config>), 2);
 
-template <Type kType, int kHeadSize, int kValueSize>
-__global__ void __launch_bounds__(kThreads, (kForwardBlocks<kHeadSize, kValueSize>))
+template <class Config>
+__global__ void __launch_bounds__(kThreads, kForwardBlocks<Config>)
     forward_kernel(const ForwardParams params) {
-  __shared__ ForwardShared<kHeadSize, kValueSize> shared;
+  __shared__ ForwardShared<Config> shared;
   const Tiling& tiling = params.schedule.tiling;
   const int position = params.first_position + static_cast<int>(blockIdx.x);
   if (position >= tiling.count(params.a)) return;
-  ForwardWorker<kType, kHeadSize, kValueSize> worker(params, shared,
-                                                     tiling.locate(params.a, position));
+  ForwardWorker<Config> worker(params, shared, tiling.locate(params.a, position));
   worker.attend();
   worker.store();
 }

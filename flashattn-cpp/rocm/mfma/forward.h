@@ -1,12 +1,11 @@
-// The host's side of the MFMA forward kernel.
+// The host's side of the MFMA forward kernel, which takes the calls without a cache_obstacle.
 #pragma once
 
 #include "common/backend.h"
-#include "gpu/obstacle.h"
+#include "gpu/decode/limits.h"
 
 namespace flashattn::rocm {
 
-gpu::Obstacle forward_obstacle(const Attention& a);
 uint64_t forward_workspace(const Queue& queue, const Attention& a);
 void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
 

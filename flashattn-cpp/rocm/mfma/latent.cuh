@@ -3,9 +3,9 @@
 #pragma once
 
 #include "gpu/latent/job.cuh"
+#include "rocm/mfma/products.cuh"
 #include "rocm/mfma/results.cuh"
 #include "rocm/mfma/scores.cuh"
-#include "rocm/mfma/slab.cuh"
 #include "rocm/mfma/softmax.cuh"
 #include "rocm/mfma/widen.cuh"
 
@@ -76,7 +76,7 @@ class LatentWorker {
     const DecodeParams& params = reread(params_);
     const bool good = job_.good && !any_lane(met_bad_key_);
     if (wave_ < kSlabs) {
-      shared_.totals[wave_][lane_index()] = {softmax_.largest, column_sum(softmax_.sum)};
+      shared_.totals[wave_][lane_index()] = softmax_.total();
     }
     __syncthreads();
     const float unit = cache_scale_ * value_unit_.get() / kWeightGain<kType>;
@@ -84,8 +84,9 @@ class LatentWorker {
     for (int slab = 0; slab < kSlabs; ++slab) {
       const int row = slab * kSide + lane_column();
       if (row >= job_.rows.count) continue;
-      store_split_row(params, job_.rows, row, job_.partial, shared_.totals[slab][lane_index()],
-                      good, thread_index() < kSide, [&](const auto& use) {
+      store_split_row(params, kType, job_.rows, row, job_.partial,
+                      shared_.totals[slab][lane_index()], good, thread_index() < kSide,
+                      [&](const auto& use) {
                         out_[slab].for_each_quad(kOwnChannels, [&](int channel, Quad sums) {
                           use(wave_ * kOwnChannels + channel, sums * unit);
                         });
@@ -101,7 +102,7 @@ class LatentWorker {
   struct Step {
     Words<4> values[kPairs];
     Operand rotary_keys;
-    Quad scales;     // mla656's, of the wave's channels
+    float scale;     // mla656's, of the wave's channels of the column's key
     uint32_t found;  // a bit for each key
   };
 
@@ -124,11 +125,10 @@ class LatentWorker {
     const auto* origin = static_cast<const uint8_t*>(a.k.data);
     const auto* bytes = reinterpret_cast<const uint8_t*>(row.chunks);
     const auto offsets = of_own_keys(bytes - origin);
-#pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      next_latent_.load_key(e, (next_found_ >> (4 * lane_group() + e) & 1) != 0,
-                            origin + offsets[e] + wave_ * kOwnChannels * kBits / 8, kOwnChannels);
-    }
+    const uint32_t own = next_found_ >> 4 * lane_group();
+    next_latent_.load(
+        kOwnChannels, [&](int e) { return (own >> e & 1) != 0; },
+        [&](int e) { return origin + offsets[e] + wave_ * kOwnChannels * kBits / 8; });
     next_rotary_ = 0;
     next_scale_ = 0;
     if (found && a.head_size > kLatentChannels) {
@@ -147,6 +147,7 @@ class LatentWorker {
     Step step;
     Strip<kOwnChannels> latent;
     step.rotary_keys = next_rotary_;
+    step.scale = next_scale_;
     step.found = next_found_;
     if constexpr (kQuantised) {
       latent = widen(next_latent_, [](uint32_t bytes) { return widen_e4m3<kType>(bytes); });
@@ -156,7 +157,6 @@ class LatentWorker {
       } else if (kType != Type::kBf16) {
         step.rotary_keys = pack_quad<kType>(unpack_quad<Type::kBf16>(next_rotary_));
       }
-      step.scales = by_token_ ? of_own_keys(next_scale_) : Quad(1);
     } else {
       latent = next_latent_;
     }
@@ -168,10 +168,12 @@ class LatentWorker {
   }
 
   FA_DEVICE void multiply_keys(const Step& step) const {
+    const Quad scales = by_token_ ? of_own_keys(step.scale) : Quad(1);
+    const unsigned lane = fresh_lane();
     Quad products[kSlabs] = {};
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
-      const Words<4> keys = shared_.keys[wave_].operands(pair);
+      const Words<4> keys = shared_.keys[wave_].operands(pair, lane);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         queries_[slab].template multiply_keys<kType>(pair, keys, products[slab]);
@@ -179,8 +181,8 @@ class LatentWorker {
     }
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      if constexpr (kQuantised) products[slab] *= step.scales;
-      shared_.products[slab][wave_][lane_index()] =
+      products[slab] *= scales;
+      shared_.products[slab][wave_][lane] =
           multiply<kType>(step.rotary_keys, rotary_queries_[slab], products[slab]);
     }
   }
@@ -202,8 +204,9 @@ class LatentWorker {
   }
 
   FA_DEVICE void add_values(const Step& step) {
-    Quad scales = kQuantised ? step.scales : Quad(1);
-    const float factor = kQuantised ? value_unit_.absorb(scales) : 1;
+    float scale = step.scale;
+    const float factor = by_token_ ? value_unit_.absorb(scale) : 1;
+    const Quad scales = by_token_ ? of_own_keys(scale) : Quad(1);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       out_[slab].rescale(shared_.factors[slab][lane_index()] * factor);

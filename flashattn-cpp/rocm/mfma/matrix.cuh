@@ -5,7 +5,7 @@
 // compute K Q^T and V^T P^T, so a lane keeps to one query, and its weights are already operand B.
 #pragma once
 
-#include "gpu/warp.cuh"
+#include "rocm/mfma/hints.cuh"
 
 namespace flashattn::rocm {
 
@@ -22,8 +22,9 @@ using Words = Vector<uint32_t, kCount>;
 using Operand = Words<2>;  // four 16-bit numbers
 using Quad = Vector<float, 4>;
 
-FA_DEVICE int lane_column() { return static_cast<int>(thread_index() % kSide); }
-FA_DEVICE int lane_group() { return static_cast<int>(thread_index() % kLanes / kSide); }
+FA_DEVICE unsigned fresh_lane() { return static_cast<unsigned>(afresh(lane_index())) % kLanes; }
+FA_DEVICE int lane_column() { return static_cast<int>(fresh_lane() % kSide); }
+FA_DEVICE int lane_group() { return static_cast<int>(fresh_lane() / kSide); }
 
 // sum + A B. All lanes call it together.
 template <Type kType>
@@ -54,13 +55,22 @@ FA_DEVICE uint32_t high_halves(uint32_t first, uint32_t second) {
 
 // Both reduce over the four lanes of a column.
 FA_DEVICE float column_max(float x) {
-  x = fmaxf(x, shuffle_xor(x, kSide));
-  return fmaxf(x, shuffle_xor(x, 2 * kSide));
+  const int lane = afresh(lane_index());
+  x = fmaxf(x, shuffle(x, lane ^ kSide));
+  return fmaxf(x, shuffle(x, lane ^ 2 * kSide));
 }
 
 FA_DEVICE float column_sum(float x) {
-  x += shuffle_xor(x, kSide);
-  return x + shuffle_xor(x, 2 * kSide);
+  const int lane = afresh(lane_index());
+  x += shuffle(x, lane ^ kSide);
+  return x + shuffle(x, lane ^ 2 * kSide);
+}
+
+FA_DEVICE float largest_of_lanes(float x) {
+  const int lane = afresh(lane_index());
+#pragma unroll
+  for (int step = 1; step < kLanes; step *= 2) x = fmaxf(x, shuffle(x, lane ^ step));
+  return x;
 }
 
 FA_DEVICE float largest_of(Quad x) { return fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])); }
@@ -77,15 +87,6 @@ FA_DEVICE Quad unpack_quad(Operand x) {
           unpack<kType>(x[1] >> 16)};
 }
 
-// Waits for all loads from global memory. The compiler would do so by itself, but after branches it
-// cannot tell that it has, and waits again when the next ones have just started.
-FA_DEVICE void await_loads() {
-#if defined(__HIP_DEVICE_COMPILE__)
-  constexpr int kOnlyVectorMemory = 0x0F70;  // vmcnt is 0, and the other counters at their limits
-  __builtin_amdgcn_s_waitcnt(kOnlyVectorMemory);
-#endif
-}
-
 // Room for an object in LDS, where no constructor can run.
 template <class Object>
 struct Unconstructed {
@@ -93,27 +94,5 @@ struct Unconstructed {
 
   FA_DEVICE Object& get() { return *reinterpret_cast<Object*>(bytes); }
 };
-
-// Gives x, in a way that keeps what is computed from it inside the loop. Otherwise cheap addresses,
-// and the invariants of options that are not even set, would occupy vector registers throughout.
-FA_DEVICE int afresh(int x) {
-#if defined(__HIP_DEVICE_COMPILE__)
-  asm volatile("" : "+v"(x));
-#endif
-  return x;
-}
-
-// Gives a kernel's only parameter, in a way that makes the compiler read it anew. Otherwise it
-// reads every field ahead of the loops, and runs out of scalar registers to keep them in.
-template <class Parameters>
-FA_DEVICE const Parameters& reread([[maybe_unused]] const Parameters& parameters) {
-#if defined(__HIP_DEVICE_COMPILE__)
-  auto address = __builtin_amdgcn_kernarg_segment_ptr();
-  asm volatile("" : "+s"(address));
-  return *(const Parameters*)address;  // NOLINT(google-readability-casting): leaves address space 4
-#else
-  return parameters;
-#endif
-}
 
 }  // namespace flashattn::rocm

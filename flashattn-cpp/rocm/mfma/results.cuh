@@ -2,15 +2,9 @@
 #pragma once
 
 #include "gpu/decode/results.cuh"
-#include "rocm/mfma/matrix.cuh"
+#include "rocm/mfma/softmax.cuh"
 
 namespace flashattn::rocm {
-
-// A row's largest score, and the sum of 2^(score - that) over all its lanes.
-struct RowTotal {
-  float largest;
-  float sum;
-};
 
 // A row of the output.
 class WholeRow {
@@ -28,9 +22,10 @@ class WholeRow {
   }
 
   // Takes four channels' weighted sums.
-  template <Type kType>
-  FA_DEVICE void store(int channel, Quad sums) const {
-    *reinterpret_cast<Operand*>(row_ + channel) = pack_quad<kType>(sums * factor_);
+  FA_DEVICE void store(Type type, int channel, Quad sums) const {
+    sums *= factor_;
+    *reinterpret_cast<Operand*>(row_ + channel) =
+        type == Type::kBf16 ? pack_quad<Type::kBf16>(sums) : pack_quad<Type::kFp16>(sums);
   }
 
  private:
@@ -40,9 +35,9 @@ class WholeRow {
 
 // Ends a row of a split call: in the output, or else in the partial result that begins at row
 // `first_partial`, unless that is negative. It is `good` unless it met a bad page or index.
-// for_each_quad(use) calls use(channel, four weighted sums).
+// for_each_quad(use) calls use(channel, four weighted sums). `type` is the output's.
 template <class ForEachQuad>
-FA_DEVICE void store_split_row(const DecodeParams& params, const TileRows& rows, int row,
+FA_DEVICE void store_split_row(const DecodeParams& params, Type type, const TileRows& rows, int row,
                                int first_partial, RowTotal total, bool good, bool reports,
                                const ForEachQuad& for_each_quad) {
   const Attention& a = params.a;
@@ -61,11 +56,7 @@ FA_DEVICE void store_split_row(const DecodeParams& params, const TileRows& rows,
   }
   const WholeRow whole(a, rows.batch, rows.token(row), rows.head(row),
                        good ? total : RowTotal{-kInfinity, 0}, reports);
-  for_each_quad([&](int channel, Quad sums) {
-    if (!good) sums = 0;
-    if (a.out.type == Type::kBf16) return whole.store<Type::kBf16>(channel, sums);
-    whole.store<Type::kFp16>(channel, sums);
-  });
+  for_each_quad([&](int channel, Quad sums) { whole.store(type, channel, good ? sums : Quad(0)); });
 }
 
 }  // namespace flashattn::rocm

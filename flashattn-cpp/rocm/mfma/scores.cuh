@@ -12,14 +12,10 @@ struct QueryRow {
   int head;
   int query;      // in its sequence
   Range visible;  // the keys that the band leaves it
-
-  FA_DEVICE static QueryRow of(const Sequence& s, int b, int head, int query) {
-    return {b, head, query, s.keys_of(query)};
-  }
 };
 
 // The first of the lane's keys in a step. scores[s][e] is that of the key 16 * s + e after it.
-FA_DEVICE int own_key(int step) { return afresh(step + 4 * lane_group()); }
+FA_DEVICE int own_key(int step) { return step + 4 * lane_group(); }
 
 // Replaces each score x with change(x, how far its key is after the lane's first).
 template <int kStrips, class Change>

@@ -1,86 +1,118 @@
-// A slab is 16 queries, one for each column of a wave. These are its operands and its sums.
+// All that a wave of forward or of decoding keeps of a slab.
 #pragma once
 
-#include "rocm/mfma/strip.cuh"
+#include "rocm/mfma/cache.cuh"
+#include "rocm/mfma/products.cuh"
+#include "rocm/mfma/scores.cuh"
 
 namespace flashattn::rocm {
 
-// Operands B, with the channels in the order in which KeyTile gives those of the keys.
-template <int kChannels>
-struct Queries {
-  static constexpr int kPairs = kChannels / 32;
-
-  Words<4> pairs[kPairs];
-
-  FA_DEVICE static int first_channel(int pair) { return 32 * pair + 8 * lane_group(); }
-
-  // Channels past `channels` become zeros.
-  FA_DEVICE void load(const uint16_t* row, int channels) {
-#pragma unroll
-    for (int pair = 0; pair < kPairs; ++pair) {
-      pairs[pair] = 0;
-      if (first_channel(pair) < channels) {
-        pairs[pair] = *reinterpret_cast<const Words<4>*>(row + first_channel(pair));
-      }
-    }
-  }
-
-  FA_DEVICE Operand operand(int i) const { return i % 2 == 0 ? pairs[i / 2].lo : pairs[i / 2].hi; }
-
-  FA_DEVICE void set_operand(int i, Operand x) {
-    pairs[i / 2][i % 2 * 2] = x[0];
-    pairs[i / 2][i % 2 * 2 + 1] = x[1];
-  }
-
-  // Adds to the products of the lane's query and its four keys.
-  template <Type kType>
-  FA_DEVICE void multiply_keys(int pair, Words<4> keys, Quad& products) const {
-    products = multiply<kType>(keys.lo, pairs[pair].lo, products);
-    products = multiply<kType>(keys.hi, pairs[pair].hi, products);
-  }
-};
-
-// The weighted sums of values. A lane has a quarter of its query's channels.
-template <int kChannels>
-class Output {
+template <class Config>
+class Slab {
  public:
-  static constexpr int kPairs = kChannels / 32;
+  using Scales = ChannelScales<Config::kHeadSize>;
+
+  // `keys` counts only if the cache is quantised, as `values` does below.
+  FA_DEVICE void start(const Attention& a, const Sequence& sequence, int b, int head, int query,
+                       const Scales& keys) {
+    row_ = {b, head, query, sequence.keys_of(query)};
+    factor_ = a.scale;
+    queries_.load(a.q.row<const uint16_t>(b, sequence.q_start + query, head), a.head_size);
+    if constexpr (Config::kQuantised) fold(keys, a.q.type);
+  }
+
+  FA_DEVICE const QueryRow& row() const { return row_; }
+
+  // `keys` are KeyTile::operands(pair). Pair 0 comes first, and starts the products.
+  FA_DEVICE void multiply_keys(int pair, Words<4> keys, Quad& products) const {
+    if (pair == 0) products = start_;
+    queries_.template multiply_keys<kOperand>(pair, keys, products);
+  }
+
+  // Both turn products into scores, and hide no key that the band hides.
+  template <int kStrips>
+  FA_DEVICE void scale(Quad (&products)[kStrips]) const {
+    scale_and_cap(products, factor_, 0);
+  }
+
+  template <int kStrips>
+  FA_DEVICE void apply_options(Quad (&products)[kStrips], const Attention& a,
+                               const Sequence& sequence, int step) const {
+    scale_and_cap(products, factor_, a.softcap);
+    apply_tables(products, a, sequence, row_, step);
+  }
+
+  // Turns scores into weights. `factor` is a further one for the earlier sums.
+  template <int kStrips>
+  FA_DEVICE void absorb(Quad (&scores)[kStrips], float factor) {
+    factor *= softmax_.absorb(scores);
+    out_.rescale(factor);
+    if constexpr (Config::kQuantised) weight_sum_ *= factor;
+  }
 
   // `values` are Strip::transposed(pair).
-  template <Type kType>
-  FA_DEVICE void add(int pair, Words<4> values, Operand weights) {
-    sums_[2 * pair] = multiply<kType>(values.lo, weights, sums_[2 * pair]);
-    sums_[2 * pair + 1] = multiply<kType>(values.hi, weights, sums_[2 * pair + 1]);
-  }
-
-  // After the first few steps, most leave every row's factor at 1.
-  FA_DEVICE void rescale(float factor) {
-    if (!any_lane(factor != 1)) return;
-#pragma unroll
-    for (Quad& sum : sums_) sum *= factor;
-  }
-
-  // Calls use(channel, the sums of four channels from there on) for the lane's below `channels`.
-  template <class Use>
-  FA_DEVICE void for_each_quad(int channels, const Use& use) const {
-    constexpr int kPiece = Panels<kChannels>::kPiece;
-#pragma unroll
-    for (int panel = 0; panel < Panels<kChannels>::kCount; ++panel) {
-#pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        const int channel = (panel * kSide + 4 * lane_group() + e) * kPiece;
-        if (channel >= channels) continue;
-#pragma unroll
-        for (int i = 0; i < kPiece; i += 4) {
-          const Quad* four = &sums_[panel * kPiece + i];
-          use(channel + i, Quad{four[0][e], four[1][e], four[2][e], four[3][e]});
-        }
-      }
+  FA_DEVICE void add_values(int pair, Words<4> values, Quad weights) {
+    constexpr uint32_t kFp16Ones = 0x3C003C00;
+    const Operand rounded = round_weights<kOperand>(weights);
+    if (Config::kQuantised && pair == 0) {
+      weight_sum_ = multiply<kOperand>(Operand(kFp16Ones), rounded, weight_sum_);
     }
+    out_.template add<kOperand>(pair, values, rounded);
+  }
+
+  FA_DEVICE RowTotal total() const { return softmax_.total(); }
+
+  // As in Output, but the sums are those of what the values stand for, times `unit`.
+  template <class Use>
+  FA_DEVICE void for_each_quad(int channels, const Scales& values, float unit,
+                               const Use& use) const {
+    out_.for_each_quad(channels, [&](int channel, Quad sums) {
+      if constexpr (Config::kQuantised) {
+        sums = (sums - values.zeros[channel / 4] * weight_sum_[0]) * values.scales[channel / 4];
+      }
+      use(channel, sums * unit);
+    });
   }
 
  private:
-  Quad sums_[kChannels / kSide] = {};
+  static constexpr Type kOperand = Config::kOperand;
+
+  // Rewrites the queries as fp16, times the keys' scales and the power of two that puts each row's
+  // largest number near 2^14. The keys' zero points go into the products' starting value.
+  FA_DEVICE void fold(const Scales& keys, Type type) {
+    constexpr int kQuads = Config::kHeadSize / kSide;
+    const int first = queries_.first_channel() / 4;
+    const auto place = [&](int quad) { return first + quad / 2 * 8 + quad % 2; };
+    Quad scaled[kQuads];
+    float largest = 0;
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const Operand bits = queries_.operand(quad);
+      scaled[quad] =
+          type == Type::kBf16 ? unpack_quad<Type::kBf16>(bits) : unpack_quad<Type::kFp16>(bits);
+      scaled[quad] *= keys.scales[place(quad)];
+      largest = fmaxf(largest, largest_of(__builtin_elementwise_abs(scaled[quad])));
+    }
+    const uint32_t exponent = clamped(bit_cast<uint32_t>(column_max(largest)) >> 23, 16U, 254U);
+    Quad offset = 0;
+#pragma unroll
+    for (int quad = 0; quad < kQuads; ++quad) {
+      const Operand bits =
+          pack_quad<kOperand>(scaled[quad] * bit_cast<float>((268 - exponent) << 23));
+      queries_.set_operand(quad, bits);
+      offset += unpack_quad<kOperand>(bits) * keys.zeros[place(quad)];
+    }
+    start_ = -column_sum(sum_of(offset));
+    factor_ *= bit_cast<float>((exponent - 14) << 23);
+  }
+
+  QueryRow row_;
+  Queries<Config::kHeadSize> queries_;
+  float start_ = 0;  // scale * q . k = factor_ * (start_ + queries_ . widened key)
+  float factor_;
+  Softmax softmax_;
+  Output<Config::kValueSize> out_;
+  Quad weight_sum_ = 0;  // of the weights as rounded, which multiplies the zero points; four copies
 };
 
 }  // namespace flashattn::rocm

@@ -5,6 +5,12 @@
 
 namespace flashattn::rocm {
 
+// A row's largest score, and the sum of 2^(score - that).
+struct RowTotal {
+  float largest;
+  float sum;
+};
+
 struct Softmax {
   float largest = -kInfinity;  // of the scores so far
   float sum = 0;               // of this lane's weights only
@@ -32,6 +38,8 @@ struct Softmax {
     }
     return factor;
   }
+
+  FA_DEVICE RowTotal total() const { return {largest, column_sum(sum)}; }
 };
 
 // gfx90a's matrix cores take subnormal numbers for 0, and would lose fp16 weights under 2^-14.
@@ -56,17 +64,16 @@ class ValueUnit {
  public:
   FA_DEVICE explicit ValueUnit(bool by_token) : unit_(by_token ? 1e-30F : 1.0F) {}
 
-  // Brings the scales of the lane's four keys to the unit, which they may raise. Gives what the
-  // earlier sums have to be multiplied by.
-  FA_DEVICE float absorb(Quad& scales) {
-    const float top = fmaxf(unit_, largest_of(__builtin_elementwise_abs(scales)));
+  // Brings each lane's scale to the unit, which it may raise. Gives what the earlier sums have to
+  // be multiplied by.
+  FA_DEVICE float absorb(float& scale) {
     float factor = 1;
-    if (any_lane(top > unit_)) {
-      const float raised = column_max(top);
-      factor = unit_ / raised;
+    if (any_lane(fabsf(scale) > unit_)) {
+      const float raised = largest_of_lanes(fabsf(scale));
+      factor = fast_divide(unit_, raised);
       unit_ = raised;
     }
-    scales *= fast_divide(1.0F, unit_);
+    scale = fast_divide(scale, unit_);
     return factor;
   }
 

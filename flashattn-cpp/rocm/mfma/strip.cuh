@@ -7,16 +7,14 @@
 
 namespace flashattn::rocm {
 
-// Where the key of a strip lies that the lane's column names. Kernels look it up a step before they
-// load the strip, and ask nothing of it until then, so they do not wait for the page table.
+// Where a key lies. Each lane looks one up a step before it is loaded, and asks nothing of it until
+// then, so it does not wait for the page table.
 struct KeyPlace {
   Slot slot;
   bool wanted;
 
   // `keys` are those of the sequence that may be read.
-  FA_DEVICE static KeyPlace of(const Attention& a, int batch, int k_start, int first_key,
-                               Range keys) {
-    const int key = first_key + lane_column();
+  FA_DEVICE static KeyPlace of(const Attention& a, int batch, int k_start, int key, Range keys) {
     if (!keys.contains(key)) return {};
     return {a.pages.slot(batch, k_start + key), true};
   }
@@ -37,10 +35,10 @@ struct KeyPlace {
   }
 };
 
-// Turns a number for each column's key into those of the lane's four keys.
+// Lane i has a number for a step's i-th key. This gives those of the lane's four keys in a strip.
 template <class Number>
-FA_DEVICE Vector<Number, 4> of_own_keys(Number x) {
-  const int first = afresh(4 * lane_group());
+FA_DEVICE Vector<Number, 4> of_own_keys(Number x, int strip = 0) {
+  const int first = strip * kSide + 4 * lane_group();
   Vector<Number, 4> own;
 #pragma unroll
   for (int e = 0; e < 4; ++e) own[e] = shuffle(x, first + e);
@@ -67,30 +65,36 @@ struct Strip : Panels<kChannels> {
 
   Piece pieces[kCount][4];
 
-  // The lane's e-th key. A missing row, and channels past `channels`, become zeros.
-  FA_DEVICE void load_key(int e, bool exists, const uint8_t* row, int channels) {
+  // row(e) is where the lane's e-th key begins, if exists(e). Missing rows, and channels past
+  // `channels`, become zeros.
+  template <class Exists, class Row>
+  FA_DEVICE void load(int channels, const Exists& exists, const Row& row) {
+    const int column = lane_column();
 #pragma unroll
-    for (int panel = 0; panel < kCount; ++panel) {
-      pieces[panel][e] = 0;
-      if (!exists || panel * kPanel + lane_column() * kPiece >= channels) continue;
-      const uint8_t* source = row + (panel * kSide + lane_column()) * kPieceBytes;
-      if constexpr (kPieceBytes == 2) {
-        pieces[panel][e] = *reinterpret_cast<const uint16_t*>(source);
-      } else {
-        pieces[panel][e] = *reinterpret_cast<const Piece*>(source);
+    for (int e = 0; e < 4; ++e) {
+#pragma unroll
+      for (int panel = 0; panel < kCount; ++panel) {
+        pieces[panel][e] = 0;
+        if (!exists(e) || panel * kPanel + column * kPiece >= channels) continue;
+        const uint8_t* source = row(e) + (panel * kSide + column) * kPieceBytes;
+        if constexpr (kPieceBytes == 2) {
+          pieces[panel][e] = *reinterpret_cast<const uint16_t*>(source);
+        } else {
+          pieces[panel][e] = *reinterpret_cast<const Piece*>(source);
+        }
       }
     }
   }
 
   // `t` is the call's k or v.
-  FA_DEVICE void load(const Attention& a, const Rows& t, int head, int channels, KeyPlace place) {
+  FA_DEVICE void load(const Attention& a, const Rows& t, int head, int channels, KeyPlace place,
+                      int strip) {
     constexpr int kElementBytes = ceil_div(kBits, 8);
     const auto* origin = static_cast<const uint8_t*>(t.data) + head * t.head_stride * kElementBytes;
-    const Words<4> offsets = of_own_keys(place.offset<kElementBytes>(a, t));
-#pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      load_key(e, offsets[e] != kNoRow, origin + uint64_t{offsets[e]} * 16, channels);
-    }
+    const Words<4> offsets = of_own_keys(place.offset<kElementBytes>(a, t), strip);
+    load(
+        channels, [&](int e) { return offsets[e] != kNoRow; },
+        [&](int e) { return origin + uint64_t{offsets[e]} * 16; });
   }
 
   // Two operands A of V^T: the channels 2 * pair and 2 * pair + 1 of the lane's pieces.
@@ -111,10 +115,11 @@ class KeyTile {
   FA_DEVICE void store(const Strip<kChannels>& strip) {
     using Shape = Strip<kChannels>;
     constexpr int kInChunk = 8 / Shape::kPiece;
-    const int first_row = afresh(4 * lane_group());
+    const int first_row = 4 * lane_group();
+    const int column = lane_column();
 #pragma unroll
     for (int panel = 0; panel < Shape::kCount; ++panel) {
-      const unsigned piece = panel * kSide + lane_column();
+      const unsigned piece = panel * kSide + column;
       if (piece >= kChunks * kInChunk) continue;
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
@@ -125,8 +130,8 @@ class KeyTile {
   }
 
   // Two operands A of K: eight of the 32 channels from 32 * pair on.
-  FA_DEVICE Words<4> operands(int pair) const {
-    return chunks_[index(lane_column(), 4 * pair + lane_group())];
+  FA_DEVICE Words<4> operands(int pair, unsigned lane) const {
+    return chunks_[index(lane % kSide, 4 * pair + lane / kSide)];
   }
 
  private:
