@@ -336,6 +336,8 @@
           <plugin>
             <artifactId>maven-surefire-plugin</artifactId>
             <configuration>
+              <!-- The emulator uses one core. -->
+              <forkCount>2</forkCount>
               <environmentVariables>
                 <FLASHATTN_HIP_LIBRARY>${project.basedir}/../flashattn-cpp/target/install/emulator/libflashattn_emulator.so</FLASHATTN_HIP_LIBRARY>
                 <FLASHATTN_EMULATOR_WORK_LIMIT>${flashattn.emulator.workLimit}</FLASHATTN_EMULATOR_WORK_LIMIT>

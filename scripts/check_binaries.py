@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Checks the libraries inside the jars that `mvn package` made.
 
-Needs readelf and nm, and cuobjdump for a CUDA plug-in; the pinned toolchain has them.
+Needs readelf and nm, cuobjdump for a CUDA plug-in, and llvm-readelf and llvm-objdump for ROCm's.
+The pinned toolchain has them.
 """
 
 import argparse
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -36,6 +38,13 @@ WITH_PTX = "libflashattn_sm80.so"
 # ptxas 12.9 can encode a cp.async that has a cache policy with an odd descriptor register. The GPU
 # stops at it with an illegal instruction.
 MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
+
+PLUGINS = [*TUNED_KERNELS, "rocm"]
+AMD_ARCHITECTURES = {"gfx90a", "gfx942", "gfx950"}
+MFMA_KERNELS = [rf"4rocm\d+{name}_kernel" for name in ("forward", "decode", "latent")]
+# gfx90a reaches its scratch memory with buffer instructions, which no kernel uses for anything else.
+SCRATCH_ACCESS = re.compile(r"\b(scratch|buffer)_(load|store)")
+LDS_BYTES = 64 * 1024
 
 
 def output_of(*command: str | Path) -> str:
@@ -91,12 +100,63 @@ def check_kernels(library: Path, tuned: dict[str, str]) -> Iterator[str]:
         yield "has no PTX"
 
 
+def code_objects(library: bytes) -> Iterator[tuple[str, bytes]]:
+    """The architecture and the content of each, from the library's offload bundles."""
+    for bundle in re.finditer(b"__CLANG_OFFLOAD_BUNDLE__", library):
+        (entries,) = struct.unpack_from("<Q", library, bundle.end())
+        at = bundle.end() + 8
+        for _ in range(entries):
+            offset, size, name_size = struct.unpack_from("<3Q", library, at)
+            at += 24 + name_size
+            target = library[at - name_size : at].decode()
+            if "amdgcn" in target:
+                yield target.rpartition("-")[2], library[bundle.start() + offset :][:size]
+
+
+def amd_kernels(code_object: Path) -> Iterator[tuple[str, dict[str, str], str]]:
+    """The name, the metadata and the instructions of each."""
+    listing = output_of("llvm-objdump", "--disassemble", "--no-show-raw-insn", code_object)
+    parts = re.split(r"^[0-9a-f]+ <(\S+)>:$", listing, flags=re.MULTILINE)
+    code = dict(zip(parts[1::2], parts[2::2], strict=True))
+    notes = output_of("llvm-readelf", "--notes", code_object)
+    for entry in re.split(r"^  - (?=\.)", notes, flags=re.MULTILINE)[1:]:
+        facts = dict(re.findall(r"^    \.(\w+): +(\S+)", entry, re.MULTILINE))
+        yield facts["name"], facts, code[facts["name"]]
+
+
+def check_amd_kernels(library: Path) -> Iterator[str]:
+    """Scalar registers that are kept in the lanes of a vector register do not count as spills."""
+    names: dict[str, set[str]] = {architecture: set() for architecture in AMD_ARCHITECTURES}
+    code_object = library.with_suffix(".co")
+    for architecture, content in code_objects(library.read_bytes()):
+        code_object.write_bytes(content)
+        for name, facts, code in amd_kernels(code_object):
+            names.setdefault(architecture, set()).add(name)
+            kernel = f"{name} for {architecture}"
+            if facts["vgpr_spill_count"] != "0" or SCRATCH_ACCESS.search(code):
+                yield f"{kernel} has spills or a stack"
+            if facts["uses_dynamic_stack"] != "false":
+                yield f"{kernel} has a stack of unknown size"
+            if (lds := int(facts["group_segment_fixed_size"])) > LDS_BYTES:
+                yield f"{kernel} has {lds} bytes of LDS"
+            if any(re.search(pattern, name) for pattern in MFMA_KERNELS) and "v_mfma" not in code:
+                yield f"{kernel} has no v_mfma"
+    every = set().union(*names.values())
+    for architecture, found in sorted(names.items()):
+        if missing := every - found:
+            yield f"lacks {len(missing)} kernels for {architecture}"
+    for pattern in MFMA_KERNELS:
+        if not any(re.search(pattern, name) for name in every):
+            yield f"has no kernel that matches {pattern}"
+    print(f"{library.name}: read {len(every)} kernels for each of {', '.join(sorted(names))}")
+
+
 def expected_libraries(plugins: list[str]) -> dict[str, dict[str, set[str]]]:
     """Maps each classifier to its libraries, and each library to the symbols that it exports."""
     header = (ROOT / "flashattn-cpp/include/flashattn.h").read_text()
     functions = set(re.findall(r"^FLASHATTN_API [^(]*\b(flashattn_\w+)\(", header, re.MULTILINE))
     jars = {PLATFORM: {CORE_LIBRARY: functions, JNI_LIBRARY: {"JNI_OnLoad", "JNI_OnUnload"}}}
-    for plugin in TUNED_KERNELS:
+    for plugin in PLUGINS:
         library = {f"libflashattn_{plugin}.so": {f"flashattn_plugin_{plugin}"}}
         jars[f"{PLATFORM}-{plugin}"] = library if plugin in plugins else {}
     return jars
@@ -118,6 +178,10 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
             faults = list(check_exports(library, libraries[library.name]))
             if portable:
                 faults += check_portable(library)
+            if b"FLASHATTN_EMULATOR" in library.read_bytes():
+                faults.append("holds the emulator")
+            if classifier == f"{PLATFORM}-rocm":
+                faults += check_amd_kernels(library)
             if kernels := TUNED_KERNELS.get(classifier.removeprefix(f"{PLATFORM}-")):
                 faults += check_kernels(library, kernels)
             yield from (f"{library.name} {fault}" for fault in faults)
@@ -134,7 +198,7 @@ def main() -> int:
         print("Built with the system's toolchain, so portability is not checked.")
 
     status = 0
-    for classifier, libraries in expected_libraries([] if cpu_only else [*TUNED_KERNELS]).items():
+    for classifier, libraries in expected_libraries([] if cpu_only else PLUGINS).items():
         faults = list(check_jar(classifier, libraries, portable))
         for line in faults or [f"ok ({', '.join(libraries) or 'empty'})"]:
             print(f"{classifier}: {line}")

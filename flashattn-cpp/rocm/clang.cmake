@@ -5,7 +5,7 @@ set(FLASHATTN_ROCM_ARCHITECTURES gfx90a gfx942 gfx950 CACHE STRING "What the ROC
 list(TRANSFORM FLASHATTN_ROCM_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
 # Version 5 is the newest that all releases of HIP 6 load.
 set(FLASHATTN_HIP_OPTIONS -x hip -nogpuinc -nogpulib ${architectures} -mcode-object-version=5
-  --no-offload-new-driver -fuse-cuid=none)
+  --no-offload-new-driver)
 
 find_program(FLASHATTN_CLANG NAMES clang++ clang++-22 clang++-21 clang++-20
   PATHS $ENV{ROCM_PATH}/llvm/bin /opt/rocm/llvm/bin DOC "The clang++ for the ROCm plug-in")
@@ -26,13 +26,19 @@ endif()
 function(flashattn_clang_objects result folder)
   cmake_parse_arguments(PARSE_ARGV 2 CLANG "" "" "SOURCES;OPTIONS")
   set(objects "")
+  set(unit "")
   foreach(source IN LISTS CLANG_SOURCES)
     file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${source})
     string(REPLACE / _ name ${path})
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${folder}/${name}.o)
+    # By default clang derives this identifier from the file's full path.
+    if(hip IN_LIST CLANG_OPTIONS)
+      string(MAKE_C_IDENTIFIER ${path} identifier)
+      set(unit -cuid=${identifier})
+    endif()
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d
-      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${FLASHATTN_CLANG} ${CLANG_OPTIONS} -std=c++17 -fPIC
-        -fvisibility=hidden -fno-strict-aliasing -Wall -Wextra
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${FLASHATTN_CLANG} ${CLANG_OPTIONS} ${unit} -std=c++17
+        -fPIC -fvisibility=hidden -fno-strict-aliasing -Wall -Wextra
         $<$<BOOL:${FLASHATTN_WERROR}>:-Werror> -I${PROJECT_SOURCE_DIR}
         -I${PROJECT_SOURCE_DIR}/include -include ${PROJECT_SOURCE_DIR}/rocm/dialect.h
         -MD -MF ${object}.d -c ${source} -o ${object}

@@ -8,7 +8,7 @@
 namespace flashattn::emulator::memory {
 
 // Enough for offsets that need more than 32 bits. Only what is touched takes the host's memory.
-inline constexpr size_t kDeviceBytes = size_t{6} << 30;
+inline constexpr size_t kDeviceBytes = size_t{8} << 30;
 inline constexpr int kPinned = -1;  // in place of a device
 
 inline constexpr size_t kRangeBytes = size_t{64} << 30;

@@ -32,7 +32,7 @@ public final class WorkLimit implements InvocationInterceptor {
   private static void run(Invocation<Void> test) throws Throwable {
     try {
       test.proceed();
-    } catch (RuntimeException | AssertionError failure) {
+    } catch (Exception | AssertionError failure) {
       for (Throwable cause = failure; cause != null; cause = cause.getCause()) {
         if (String.valueOf(cause.getMessage()).contains(WORDS)) {
           abort("too large for the emulator: over FLASHATTN_EMULATOR_WORK_LIMIT");
