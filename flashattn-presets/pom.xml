@@ -244,6 +244,22 @@
               </archive>
             </configuration>
           </execution>
+          <execution>
+            <id>rocm</id>
+            <phase>process-classes</phase>
+            <goals>
+              <goal>jar</goal>
+            </goals>
+            <configuration>
+              <classifier>${flashattn.platform}-rocm</classifier>
+              <classesDirectory>${native.directory}/rocm</classesDirectory>
+              <archive>
+                <manifestEntries>
+                  <Automatic-Module-Name>org.flashattn.natives.rocm</Automatic-Module-Name>
+                </manifestEntries>
+              </archive>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
 
@@ -254,6 +270,7 @@
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}.jar</element>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm80.jar</element>
             <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm90.jar</element>
+            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-rocm.jar</element>
           </additionalClasspathElements>
         </configuration>
       </plugin>
@@ -302,6 +319,33 @@
                 </configuration>
               </execution>
             </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+
+    <!-- Tests the ROCm plug-in, which must be among the back ends, on the emulator. -->
+    <profile>
+      <id>emulator</id>
+      <properties>
+        <flashattn.test.backends>cpu,rocm</flashattn.test.backends>
+        <flashattn.emulator.workLimit>300000000</flashattn.emulator.workLimit>
+      </properties>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <configuration>
+              <!-- The emulator uses one core. -->
+              <forkCount>2</forkCount>
+              <environmentVariables>
+                <FLASHATTN_HIP_LIBRARY>${project.basedir}/../flashattn-cpp/target/install/emulator/libflashattn_emulator.so</FLASHATTN_HIP_LIBRARY>
+                <FLASHATTN_EMULATOR_WORK_LIMIT>${flashattn.emulator.workLimit}</FLASHATTN_EMULATOR_WORK_LIMIT>
+              </environmentVariables>
+              <systemPropertyVariables>
+                <flashattn.test.backends>${flashattn.test.backends}</flashattn.test.backends>
+              </systemPropertyVariables>
+            </configuration>
           </plugin>
         </plugins>
       </build>

@@ -1,11 +1,10 @@
 #include "cuda/decode/decode.h"
-#include "cuda/general.h"
 #include "cuda/precision.h"
-#include "cuda/quantize/quantize.h"
 #include "cuda/regroup/regroup.h"
 #include "cuda/routing.h"
-#include "cuda/selection/selection.h"
-#include "cuda/softmax/softmax.h"
+#include "cuda/softmax/matmul.h"
+#include "gpu/general.h"
+#include "gpu/operations.h"
 
 namespace flashattn::cuda {
 namespace {
@@ -40,18 +39,13 @@ Route route(const Attention& a) {
   return {not_forward, decodes ? few : 0, true};
 }
 
-void explain(Obstacle obstacle, flashattn_plan& plan) {
-  std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,
-                obstacle.predicate);
-}
-
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   const Route taken = route(a);
   if (taken.obstacle) {
     explain(taken.obstacle, plan);
     return plan_general(queue, a, plan);
   }
-  if (taken.latent) return plan_latent(queue, a, tuned_kernels().wide_latent, plan);
+  if (taken.latent) return plan_latent(queue, a, tuned_kernels().latent, plan);
   if (taken.eight_bit) {
     if (is_quantised(a.q.type)) return tuned_kernels().plan_eight_bit(queue, a, plan);
     return plan_quantized(queue, a, plan);
@@ -71,7 +65,7 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   if (taken.obstacle) {
     run_general(queue, a, workspace);
   } else if (taken.latent) {
-    run_latent(queue, a, tuned.wide_latent, workspace);
+    run_latent(queue, a, tuned.latent, workspace);
   } else if (taken.eight_bit) {
     (is_quantised(a.q.type) ? tuned.run_eight_bit : run_quantized)(queue, a, workspace);
   } else {
@@ -120,21 +114,13 @@ void softmax_matmul(const Queue& queue, const SoftmaxMatmul& call, Workspace /*w
 const Backend* plugin_backend() {
   static const Backend table = [] {
     Backend backend = runtime_backend();
+    bind_shared_operations(backend);
     backend.plan_attention.bind<plan_attention>();
     backend.attention.bind<attention>();
     backend.plan_backward.bind<plan_backward>();
     backend.backward.bind<backward>();
-    backend.plan_quantize.bind<plan_quantize>();
-    backend.quantize.bind<quantize>();
-    backend.summarize.bind<summarize>();
-    backend.plan_select.bind<plan_select>();
-    backend.select.bind<select_blocks>();
-    backend.plan_softmax.bind<plan_softmax>();
-    backend.softmax.bind<run_softmax>();
     backend.plan_softmax_matmul.bind<plan_softmax_matmul>();
     backend.softmax_matmul.bind<softmax_matmul>();
-    backend.plan_merge.bind<plan_merge>();
-    backend.merge.bind<run_merge>();
     return backend;
   }();
   return &table;

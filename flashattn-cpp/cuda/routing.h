@@ -1,8 +1,8 @@
 // Which kernel takes which call, for any NVIDIA plug-in.
 #pragma once
 
-#include "cuda/backward/work.h"
 #include "cuda/latent/latent.h"
+#include "gpu/backward/work.h"
 
 namespace flashattn::cuda {
 
@@ -19,7 +19,7 @@ struct TunedKernels {
   void (*plan_backward)(const Queue& queue, const Backward& call, flashattn_plan& plan);
   void (*run_backward)(const Queue& queue, const Backward& call, Workspace workspace);
 
-  WideLatent wide_latent;
+  LatentKernels latent;
 
   // Forward with an 8-bit q, which does not write probs. All are null if there is no such kernel.
   Obstacle (*eight_bit_obstacle)(const Attention& a) = nullptr;

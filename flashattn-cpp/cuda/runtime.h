@@ -5,16 +5,12 @@
 #include <cuda_runtime.h>
 
 #include "common/backend.h"
+#include "gpu/residency.h"
 
 namespace flashattn::cuda {
 
 // Every supported card gives a block at least this much shared memory.
 inline constexpr int kLeastSharedKib = 99;
-
-// How many blocks that each ask for `shared_bytes` fit a multiprocessor, up to `most`.
-inline int blocks_that_fit(const Queue& queue, int shared_bytes, int most) {
-  return lesser(queue.multiprocessor_shared_bytes / (shared_bytes + kReservedSharedBytes), most);
-}
 
 // Throws, saying what was being done, unless `status` is success.
 void check(cudaError_t status, const char* doing);
@@ -42,11 +38,11 @@ inline cudaStream_t stream_of(const Queue& queue) {
   return static_cast<cudaStream_t>(queue.handle);
 }
 
-// A table with everything but attention filled in.
+// Both add to the queue's stream. Its device is current.
+void clear_memory(const Queue& queue, void* to, uint64_t bytes);
+void copy_memory(const Queue& queue, void* to, const void* from, uint64_t bytes);
+
+// A table with only streams and memory filled in.
 Backend runtime_backend();
-
-void copy(const Queue& queue, const Copy& copy);
-
-void append(const Queue& queue, const Append& a);
 
 }  // namespace flashattn::cuda

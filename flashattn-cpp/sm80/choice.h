@@ -1,7 +1,8 @@
 // What forward and backward have in common in choosing a kernel.
 #pragma once
 
-#include "cuda/obstacle.h"
+#include "cuda/runtime.h"
+#include "gpu/obstacle.h"
 
 namespace flashattn::sm80 {
 

@@ -2,11 +2,12 @@
 #include "cuda/routing.h"
 #include "sm80/backward/backward.h"
 #include "sm80/forward/forward.h"
+#include "sm80/latent.h"
 
 const flashattn::cuda::TunedKernels& flashattn::cuda::tuned_kernels() {
   static constexpr TunedKernels kKernels{
       sm80::forward_obstacle,  sm80::forward_workspace, sm80::plan_forward, sm80::run_forward,
-      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward, warp_latent<64>};
+      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward, sm80::choose_latent};
   return kKernels;
 }
 

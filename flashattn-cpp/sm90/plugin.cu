@@ -9,7 +9,7 @@ const flashattn::cuda::TunedKernels& flashattn::cuda::tuned_kernels() {
   static constexpr TunedKernels kKernels{
       sm90::forward_obstacle,    sm90::forward_workspace, sm90::plan_forward,
       sm90::run_forward,         sm90::backward_obstacle, sm90::plan_backward,
-      sm90::run_backward,        sm90::wide_latent,       sm90::eight_bit_obstacle,
+      sm90::run_backward,        sm90::choose_latent,     sm90::eight_bit_obstacle,
       sm90::eight_bit_workspace, sm90::plan_eight_bit,    sm90::run_eight_bit};
   return kKernels;
 }

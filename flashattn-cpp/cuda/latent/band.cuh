@@ -1,8 +1,9 @@
 // The softmax and the results of a band: the 16 rows of a job that one warp holds.
 #pragma once
 
-#include "cuda/latent/job.cuh"
+#include "cuda/scores.cuh"
 #include "cuda/softmax.cuh"
+#include "gpu/latent/job.cuh"
 
 namespace flashattn::cuda {
 

@@ -1,6 +1,7 @@
 // Streams a job's keys through a block's ring of buffers.
 #pragma once
 
+#include "cuda/latent/config.h"
 #include "cuda/latent/row_finder.cuh"
 #include "cuda/mma.cuh"
 

@@ -1,7 +1,7 @@
 // A warp's channels of a band of queries, as tensor-core operands.
 #pragma once
 
-#include "cuda/latent/job.cuh"
+#include "gpu/latent/job.cuh"
 
 namespace flashattn::cuda {
 

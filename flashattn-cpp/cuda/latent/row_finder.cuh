@@ -2,7 +2,8 @@
 // pages or indices for them as many steps before.
 #pragma once
 
-#include "cuda/latent/job.cuh"
+#include "cuda/latent/latent.h"
+#include "gpu/latent/job.cuh"
 
 namespace flashattn::cuda {
 

@@ -1,4 +1,4 @@
-// The host's side of the wgmma kernel for latent attention with 64 rows.
+// The host's side of the wgmma kernel for latent attention, which takes up to 64 rows.
 #pragma once
 
 #include "cuda/latent/latent.h"
@@ -20,6 +20,6 @@ struct LatentConfig {
 template <class Config>
 void launch_latent(const Queue& queue, const LatentParams& params);
 
-cuda::LatentKernel wide_latent(const Attention& a);
+cuda::LatentKernel choose_latent(const Attention& a, int rows);
 
 }  // namespace flashattn::sm90
