@@ -117,16 +117,6 @@ public final class Attention {
   }
 
   /**
-   * {@return this attention with both {@link #windowLeft} and {@link #windowRight}}
-   *
-   * @param left how many keys before its own position a query sees
-   * @param right how many keys after its own position a query sees
-   */
-  public Attention window(long left, long right) {
-    return windowLeft(left).windowRight(right);
-  }
-
-  /**
    * {@return this attention with earlier keys hidden}
    *
    * @param left how many keys before its own position a query sees; 0 or more

@@ -153,7 +153,7 @@ public final class Device {
   }
 
   /** {@return the GPU's memory in bytes; 0 for the CPU} */
-  public long memory() {
+  public long memoryBytes() {
     return memory;
   }
 

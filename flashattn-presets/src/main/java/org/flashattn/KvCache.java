@@ -31,6 +31,7 @@ import org.flashattn.PagePool.Chain;
 public final class KvCache implements AutoCloseable {
   private final DeviceStream stream;
   private final int layers;
+  private final int pageSize;
   private final Allocations memory;
   private final CacheContents contents;
 
@@ -43,6 +44,7 @@ public final class KvCache implements AutoCloseable {
     this.stream = stream;
     this.memory = memory;
     layers = settings.layers;
+    pageSize = settings.pageSize;
     contents = settings.allocate(memory);
     pool = new PagePool(settings.pages, settings.pageSize);
   }
@@ -107,8 +109,13 @@ public final class KvCache implements AutoCloseable {
         });
   }
 
+  /** {@return the tokens in a page} */
+  public int pageSize() {
+    return pageSize;
+  }
+
   /** {@return how many pages no sequence holds} */
-  public int freePages() {
+  public int availablePages() {
     return stream.exclusively(() -> requireOpen().pool.freePages());
   }
 
@@ -117,14 +124,14 @@ public final class KvCache implements AutoCloseable {
    *
    * @param sequence the one to ask about
    */
-  public long room(Sequence sequence) {
+  public long availableTokens(Sequence sequence) {
     return stream.exclusively(() -> pool.room(chainOf(sequence)));
   }
 
   /**
    * {@return where some of a sequence's tokens lie, as {@link AttentionInputs#indices} takes them}
    * They are the same in every layer. Ask after a step's {@link Batch#extend}, which moves the
-   * tokens of a shared page that it copies.
+   * tokens of a shared page that it copies. On the device, use {@link Batch#pageTable} instead.
    *
    * @param sequence the one to ask about
    * @param tokens each below the sequence's length; a negative one gives -1, which is skipped
@@ -327,6 +334,36 @@ public final class KvCache implements AutoCloseable {
       requireLayer(layer);
       requireRows("q", q);
       return tensors.attentionInputs(contents, layer, q);
+    }
+
+    /**
+     * {@return a read-only view of the page table, for kernels of the caller's} Row b is that of
+     * the step's sequence b, whose token t has the {@linkplain KvCache#slots slot} table[b, t /
+     * page size] * page size + t % page size. The entries beyond a sequence's pages hold anything.
+     * It is {@link DataType#INT32} [most sequences, pages for the greatest length].
+     */
+    public Tensor pageTable() {
+      stream.runLocked(this::requireOpen);
+      return tensors.table();
+    }
+
+    /**
+     * {@return a read-only view of where each sequence's new tokens start, and the last one's end}
+     * It is {@link DataType#INT32} [most sequences + 1].
+     */
+    public Tensor queryOffsets() {
+      stream.runLocked(this::requireOpen);
+      return tensors.offsets();
+    }
+
+    /**
+     * {@return a read-only view of the lengths, the step's new tokens included} It is {@link
+     * DataType#INT32} [most sequences], with 0 in the rows that the step leaves unused, and -1 for
+     * a sequence that has left it.
+     */
+    public Tensor keyLengths() {
+      stream.runLocked(this::requireOpen);
+      return tensors.lengths();
     }
 
     /**

@@ -32,9 +32,8 @@ final class Operands {
 
   /** Describes a tensor that the call writes; null for an absent one. */
   flashattn_tensor output(String name, Tensor tensor) {
-    if (tensor != null && tensor.storage().region().isReadOnly()) {
-      throw new IllegalArgumentException(
-          name + " borrows a read-only buffer; expected writable memory");
+    if (tensor != null) {
+      tensor.requireWritable(name);
     }
     return input(name, tensor);
   }

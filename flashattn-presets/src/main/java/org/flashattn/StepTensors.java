@@ -49,6 +49,20 @@ final class StepTensors {
         .pageTable(table);
   }
 
+  // The host keeps a copy of these three, which a caller's write would put out of date.
+
+  Tensor table() {
+    return table.readOnly();
+  }
+
+  Tensor offsets() {
+    return offsets.readOnly();
+  }
+
+  Tensor lengths() {
+    return lengthsAfter.readOnly();
+  }
+
   /** Describes a step for chains that have yet to grow by their tokens. Other rows are empty. */
   void uploadCounts(List<Chain> chains, int[] tokens) {
     for (int row = 0; row < rows; row++) {

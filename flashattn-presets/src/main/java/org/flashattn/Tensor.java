@@ -18,20 +18,26 @@ import java.nio.ByteBuffer;
 public final class Tensor implements AutoCloseable {
   static final int MAX_ARRAY_LENGTH = Integer.MAX_VALUE - 8;
 
+  private enum Kind {
+    OWNER,
+    VIEW,
+    READ_ONLY_VIEW
+  }
+
   private final Storage storage;
   private final DataType type;
   private final Layout layout;
-  private final boolean isView;
+  private final Kind kind;
 
-  private Tensor(Storage storage, DataType type, Layout layout, boolean isView) {
+  private Tensor(Storage storage, DataType type, Layout layout, Kind kind) {
     this.storage = storage;
     this.type = type;
     this.layout = layout;
-    this.isView = isView;
+    this.kind = kind;
   }
 
   static Tensor owner(Storage storage, DataType type, Layout layout) {
-    return new Tensor(storage, type, layout, /* isView= */ false);
+    return new Tensor(storage, type, layout, Kind.OWNER);
   }
 
   /** {@return the type of the elements} */
@@ -270,7 +276,7 @@ public final class Tensor implements AutoCloseable {
    */
   @Override
   public void close() {
-    if (!isView) {
+    if (kind == Kind.OWNER) {
       storage.close();
     }
   }
@@ -289,13 +295,29 @@ public final class Tensor implements AutoCloseable {
     return layout;
   }
 
+  /** A view that, like the views made from it, serves only as an input. */
+  Tensor readOnly() {
+    return new Tensor(storage, type, layout, Kind.READ_ONLY_VIEW);
+  }
+
+  /** The message calls this tensor by the given name. */
+  void requireWritable(String name) {
+    if (storage.region().isReadOnly()) {
+      throw new IllegalArgumentException(
+          name + " borrows a read-only buffer; expected writable memory");
+    }
+    if (kind == Kind.READ_ONLY_VIEW) {
+      throw new IllegalArgumentException(name + " is a read-only view; expected writable memory");
+    }
+  }
+
   void requireOpen() {
     storage.requireOpen("the tensor");
   }
 
   private Tensor view(Layout viewed) {
     requireOpen();
-    return new Tensor(storage, type, viewed, /* isView= */ true);
+    return new Tensor(storage, type, viewed, kind == Kind.OWNER ? Kind.VIEW : kind);
   }
 
   private void requireLength(int length) {

@@ -44,7 +44,7 @@ class CudaTest {
     ok(cudaSetDevice(target.device().index()));
     CUstream_st callers = new CUstream_st();
     ok(cudaStreamCreateWithFlags(callers, cudaStreamNonBlocking));
-    try (DeviceStream stream = Cuda.wrap(target.device(), callers)) {
+    try (DeviceStream stream = Cuda.wrapStream(target.device(), callers)) {
       assertThat(Cuda.stream(stream).address()).isEqualTo(callers.address());
       new Rig(stream, dense(2, 200, 200).causal()).runAndVerify();
     }
@@ -207,7 +207,7 @@ class CudaTest {
     try (DeviceStream stream = target.open()) {
       badArgument(() -> Cuda.stream(stream), "stream is on rocm:0");
       badArgument(() -> Cuda.pointer(stream.tensor(FP32, 1)), "tensor is on rocm:0");
-      badArgument(() -> Cuda.wrap(stream.device(), null), "device is rocm:0");
+      badArgument(() -> Cuda.wrapStream(stream.device(), null), "device is rocm:0");
     }
   }
 
@@ -216,7 +216,7 @@ class CudaTest {
     try (DeviceStream stream = Device.cpu().newStream()) {
       badArgument(() -> Cuda.stream(stream), "stream is on the CPU");
       badArgument(() -> Cuda.pointer(stream.tensor(FP32, 1)), "tensor is on the CPU");
-      Expect.nullArgument(() -> Cuda.wrap(stream.device(), null), "stream");
+      Expect.nullArgument(() -> Cuda.wrapStream(stream.device(), null), "stream");
     }
   }
 

@@ -17,7 +17,7 @@ class DeviceTest {
         .hasSameHashCodeAs(device);
     assertThat(device.withBackend(device.backend())).isEqualTo(device);
     assertThat(device.name()).isNotBlank();
-    assertThat(device.memory() == 0).isEqualTo(device.isCpu());
+    assertThat(device.memoryBytes() == 0).isEqualTo(device.isCpu());
     assertThat(Device.all()).contains(device);
     try (DeviceStream stream = device.newStream()) {
       assertThat(stream.device()).isEqualTo(device);
@@ -84,7 +84,7 @@ class DeviceTest {
   @Test
   void attentionIsAnImmutableValue() {
     Attention causal = Attention.causal();
-    Attention windowed = causal.window(7, 0);
+    Attention windowed = causal.windowLeft(7).windowRight(0);
     assertThat(causal).isEqualTo(Attention.causal()).isNotEqualTo(windowed).hasToString("causal");
     assertThat(windowed)
         .isEqualTo(causal.windowRight(0).windowLeft(7))

@@ -22,7 +22,8 @@ class HugeSoftmaxTest {
 
   @OnEveryGpu
   void asManyRowsAndAsOne(Target target) {
-    assumeTrue(target.device().memory() > 6L << 30, "the scores take 4 GiB of the GPU's memory");
+    assumeTrue(
+        target.device().memoryBytes() > 6L << 30, "the scores take 4 GiB of the GPU's memory");
     try (DeviceStream stream = target.open()) {
       Tensor rows = stream.tensor(BF16, ROWS, COLUMNS);
       Tensor lse = stream.tensor(FP32, ROWS);

@@ -59,7 +59,7 @@ class KvCacheGraphTest {
                 layers.run();
               });
       assertThat(sequence.length()).isEqualTo(20);
-      assertThat(layers.cache.freePages()).isEqualTo(2);
+      assertThat(layers.cache.availablePages()).isEqualTo(2);
       ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
       layers.verify();
       ok(cudaGraphExecDestroy(graph));
@@ -74,7 +74,7 @@ class KvCacheGraphTest {
       serve(layers, steps, () -> ok(cudaGraphLaunch(graph, Cuda.stream(stream))));
       stream.synchronize();
       ok(cudaGraphExecDestroy(graph));
-      assertThat(layers.cache.freePages()).isEqualTo(form.pages());
+      assertThat(layers.cache.availablePages()).isEqualTo(form.pages());
     }
   }
 

@@ -81,7 +81,7 @@ class KvCacheModelTest {
         compareBooks(layers, live);
       }
       live.forEach(layers::free);
-      assertThat(layers.cache.freePages()).isEqualTo(form.pages());
+      assertThat(layers.cache.availablePages()).isEqualTo(form.pages());
       stream.synchronize();
     }
     return refusals;
@@ -101,10 +101,10 @@ class KvCacheModelTest {
   }
 
   private static void compareBooks(CachedLayers layers, List<Sequence> live) {
-    assertThat(layers.cache.freePages()).isEqualTo(layers.model.freePages());
+    assertThat(layers.cache.availablePages()).isEqualTo(layers.model.freePages());
     for (Sequence sequence : live) {
       assertThat(sequence.length()).isEqualTo(layers.model.tokens(sequence).size());
-      int room = (int) layers.cache.room(sequence);
+      int room = (int) layers.cache.availableTokens(sequence);
       assertThat(layers.model.fits(List.of(sequence), room)).as("room for %s", room).isTrue();
       assertThat(layers.model.fits(List.of(sequence), room + 1)).as("more room").isFalse();
     }

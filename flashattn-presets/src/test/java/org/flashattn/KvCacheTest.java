@@ -16,6 +16,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.function.Consumer;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.flashattn.CachedLayers.Form;
 import org.flashattn.KvCache.Batch;
@@ -35,10 +36,10 @@ class KvCacheTest {
       Sequence parent = layers.add();
       layers.step(List.of(parent), 10);
       Sequence child = layers.fork(parent);
-      assertThat(layers.cache.freePages()).isEqualTo(1);
+      assertThat(layers.cache.availablePages()).isEqualTo(1);
 
       layers.step(List.of(child, parent), 2, 1);
-      assertThat(layers.cache.freePages()).isZero();
+      assertThat(layers.cache.availablePages()).isZero();
       layers.step(List.of(parent), 1);
     }
   }
@@ -51,9 +52,50 @@ class KvCacheTest {
       layers.step(List.of(parent), 8);
       Sequence child = layers.fork(parent);
       layers.truncate(parent, 1);
-      assertThat(layers.cache.room(parent)).isEqualTo(7);
+      assertThat(layers.cache.availableTokens(parent)).isEqualTo(7);
       layers.step(List.of(parent), 3);
       layers.step(List.of(child), 1);
+    }
+  }
+
+  @OnEveryDevice
+  void aBatchsTensorsGiveTheSlotsOfEachStep(Target target) {
+    try (DeviceStream stream = target.open()) {
+      KvCache cache = builder(stream).pageSize(3).pages(8).build();
+      Batch batch = cache.newBatch(3, 9, 12);
+      Tensor table = batch.pageTable();
+      Tensor lengths = batch.keyLengths();
+      Sequence parent = cache.add();
+      batch.extend(List.of(parent), 7);
+      List<Sequence> step = List.of(cache.fork(parent), parent);
+      batch.extend(step, 3, 1);
+
+      assertThat(batch.queryOffsets().toIntArray()).containsExactly(0, 3, 4, 4);
+      assertThat(lengths.toIntArray()).containsExactly(10, 8, 0);
+      int size = cache.pageSize();
+      for (int row = 0; row < step.size(); row++) {
+        int[] pages = table.select(0, row).toIntArray();
+        int[] tokens = IntStream.range(0, step.get(row).length()).toArray();
+        assertThat(Arrays.stream(tokens).map(t -> pages[t / size] * size + t % size).toArray())
+            .isEqualTo(cache.slots(step.get(row), tokens));
+      }
+      cache.free(parent);
+      assertThat(lengths.toIntArray()).containsExactly(10, -1, 0);
+    }
+  }
+
+  @Test
+  void aBatchsTensorsCanBeNeitherWrittenNorClosed() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      Batch batch = builder(stream).build().newBatch(1, 1, 1);
+      List<Tensor> views = List.of(batch.pageTable(), batch.queryOffsets(), batch.keyLengths());
+      for (Tensor view : views) {
+        view.close();
+        badArgument(() -> view.slice(0, 0, 1).copyFrom(new int[1]), "is a read-only view");
+      }
+      batch.close();
+      views.forEach(view -> badState(view::address, "closed"));
+      badState(batch::pageTable, "the batch is closed");
     }
   }
 
@@ -90,7 +132,7 @@ class KvCacheTest {
       badState(freed::length, "freed");
       layers.cache.free(freed);
 
-      assertThat(List.of(a.length(), b.length(), layers.cache.freePages()))
+      assertThat(List.of(a.length(), b.length(), layers.cache.availablePages()))
           .containsExactly(5, 2, 1);
       layers.run();
       layers.verify();
@@ -247,7 +289,7 @@ class KvCacheTest {
 
     KvCache orphan = builder(stream).build();
     stream.close();
-    badState(orphan::freePages, "the stream is closed");
+    badState(orphan::availablePages, "the stream is closed");
     orphan.close();
   }
 
@@ -304,7 +346,7 @@ class KvCacheTest {
             }
           };
       Threads.together(Collections.nCopies(4, worker));
-      assertThat(cache.freePages()).isEqualTo(62);
+      assertThat(cache.availablePages()).isEqualTo(62);
     }
   }
 

@@ -24,7 +24,7 @@ public final class Cuda {
    * @param device the GPU that the stream belongs to
    * @param stream a stream that outlives the result
    */
-  public static DeviceStream wrap(Device device, CUstream_st stream) {
+  public static DeviceStream wrapStream(Device device, CUstream_st stream) {
     if (requireNonNull(device, "device is null").backend() == Backend.ROCM) {
       throw new IllegalArgumentException("device is " + device + "; expected a CUDA device");
     }

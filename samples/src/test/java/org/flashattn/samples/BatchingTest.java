@@ -11,8 +11,9 @@ class BatchingTest {
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void servesEveryRequestAndFreesEveryPage(Device device) {
-    for (int slots : new int[] {1, 5, 40}) {
-      Run run = Run.of("batching", "--device", device, "--requests", 24, "--slots", slots);
+    for (int maxSequences : new int[] {1, 5, 40}) {
+      Run run =
+          Run.of("batching", "--device", device, "--requests", 24, "--max-sequences", maxSequences);
       run.assertSucceeded();
       assertThat(run.out())
           .contains("24 requests", "tokens/s", "48 rows against plain fp64")
@@ -24,6 +25,6 @@ class BatchingTest {
   @Test
   void refusesBadCounts() {
     Run.of("batching", "--requests", 0).assertFailed(2, "--requests is 0");
-    Run.of("batching", "--slots", 1025).assertFailed(2, "--slots is 1025");
+    Run.of("batching", "--max-sequences", 1025).assertFailed(2, "--max-sequences is 1025");
   }
 }

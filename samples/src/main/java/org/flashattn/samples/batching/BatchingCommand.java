@@ -21,7 +21,7 @@ import picocli.CommandLine.Spec;
           + " On the CPU the model is smaller and there is no graph."
     })
 public final class BatchingCommand implements Runnable {
-  private static final int MAX_SLOTS = 1024;
+  private static final int MAX_SEQUENCES = 1024;
   private static final int PROGRESS_LINES = 8;
 
   @Spec private CommandSpec spec;
@@ -35,10 +35,10 @@ public final class BatchingCommand implements Runnable {
   private int requests = 512;
 
   @Option(
-      names = "--slots",
+      names = "--max-sequences",
       paramLabel = "N",
       description = "The most requests that decode together. Default: 64 on a GPU, 8 on the CPU.")
-  private Integer slots;
+  private Integer maxSequences;
 
   @Override
   public void run() {
@@ -46,13 +46,14 @@ public final class BatchingCommand implements Runnable {
       throw new ParameterException(
           spec.commandLine(), "--requests is " + requests + "; expected at least 1");
     }
-    if (slots != null && (slots < 1 || slots > MAX_SLOTS)) {
+    if (maxSequences != null && (maxSequences < 1 || maxSequences > MAX_SEQUENCES)) {
       throw new ParameterException(
-          spec.commandLine(), "--slots is " + slots + "; expected 1 to " + MAX_SLOTS);
+          spec.commandLine(),
+          "--max-sequences is " + maxSequences + "; expected 1 to " + MAX_SEQUENCES);
     }
     Device device = deviceOptions.select();
     Workload sizes = Workload.suiting(device);
-    int batchSize = slots != null ? slots : device.isCpu() ? 8 : 64;
+    int batchSize = maxSequences != null ? maxSequences : device.isCpu() ? 8 : 64;
     print("Device", Text.describe(device));
     print(
         "Model",
@@ -60,13 +61,13 @@ public final class BatchingCommand implements Runnable {
             "%d layers, %d query and %d key heads of size %d, bf16",
             sizes.layers(), sizes.queryHeads(), sizes.keyHeads(), sizes.headSize()));
     try (DeviceStream stream = device.newStream()) {
-      SyntheticModel model = new SyntheticModel(stream, sizes, sizes.maxPrompt() + MAX_SLOTS);
+      SyntheticModel model = new SyntheticModel(stream, sizes, sizes.maxPrompt() + MAX_SEQUENCES);
       Checker checker = new Checker(model);
       try (Server server = new Server(stream, model, checker, batchSize)) {
         print("Step", Text.count(batchSize, "slot") + ", " + server.describeDecoding());
         serve(server, sizes, checker);
         print("Checked", checker.summary());
-        print("Cache", server.freePages() + " of " + server.pages() + " pages free");
+        print("Cache", server.availablePages() + " of " + server.pages() + " pages free");
       }
     }
   }
@@ -97,7 +98,7 @@ public final class BatchingCommand implements Runnable {
             "",
             Text.format(
                 "step %d: %d done, %d decoding, %d waiting, %d pages free",
-                steps, done, server.active(), requests - admitted, server.freePages()));
+                steps, done, server.active(), requests - admitted, server.availablePages()));
       }
     }
     double seconds = (System.nanoTime() - start - checker.nanos()) / 1e9;

@@ -15,7 +15,7 @@ final class Server implements AutoCloseable {
   private final DeviceStream stream;
   private final SyntheticModel model;
   private final Checker checker;
-  private final int slots;
+  private final int maxSequences;
   private final int pages;
   private final KvCache cache;
   private final Step prompt;
@@ -30,14 +30,14 @@ final class Server implements AutoCloseable {
   /** Pages that the active requests will hold when they end, so that none can run out midway. */
   private int promisedPages;
 
-  Server(DeviceStream stream, SyntheticModel model, Checker checker, int slots) {
+  Server(DeviceStream stream, SyntheticModel model, Checker checker, int maxSequences) {
     this.stream = stream;
     this.model = model;
     this.checker = checker;
-    this.slots = slots;
+    this.maxSequences = maxSequences;
     Workload sizes = model.sizes();
     // Paging lets the cache be sized for the average request and not for the longest.
-    pages = pagesFor(sizes.maxLength()) * (slots / 2 + 1);
+    pages = pagesFor(sizes.maxLength()) * (maxSequences / 2 + 1);
     cache =
         KvCache.builder(stream)
             .layers(sizes.layers())
@@ -48,13 +48,13 @@ final class Server implements AutoCloseable {
             .pages(pages)
             .build();
     prompt = new Step(stream, model, cache, 1, sizes.maxPrompt());
-    decoding = new Step(stream, model, cache, slots, slots);
+    decoding = new Step(stream, model, cache, maxSequences, maxSequences);
     boolean hasCuda = !stream.device().isCpu() && stream.device().backend() != Backend.ROCM;
     graph = hasCuda ? new Graph(stream, decoding) : null;
   }
 
   boolean hasRoomFor(int length) {
-    return active.size() < slots && promisedPages + pagesFor(length) <= pages;
+    return active.size() < maxSequences && promisedPages + pagesFor(length) <= pages;
   }
 
   /** Runs the prompt of a request that will end after {@code length} tokens in all. */
@@ -93,8 +93,8 @@ final class Server implements AutoCloseable {
     return pages;
   }
 
-  int freePages() {
-    return cache.freePages();
+  int availablePages() {
+    return cache.availablePages();
   }
 
   String describeDecoding() {

@@ -42,7 +42,7 @@ public final class Text {
     String details =
         device.isCpu()
             ? Cpu.instructionSet() + ", " + count(Cpu.threads(), "thread")
-            : name(device.backend()) + ", " + bytes(device.memory());
+            : name(device.backend()) + ", " + bytes(device.memoryBytes());
     return device + " (" + device.name() + ", " + details + ")";
   }
 

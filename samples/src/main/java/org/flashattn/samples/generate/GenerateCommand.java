@@ -91,7 +91,7 @@ public final class GenerateCommand implements Callable<Integer> {
   private Path perplexityFile;
 
   @Option(
-      names = "--window",
+      names = "--perplexity-window",
       paramLabel = "N",
       description = "With --perplexity, start from an empty cache every N tokens. Default: 1024.")
   private int window = 1024;
@@ -199,7 +199,7 @@ public final class GenerateCommand implements Callable<Integer> {
     int capacity = Math.min(window, tokens - 1);
     if (capacity > maxPositions) {
       throw new IllegalArgumentException(
-          "--window is %s; the model has %s positions".formatted(window, maxPositions));
+          "--perplexity-window is %s; the model has %s positions".formatted(window, maxPositions));
     }
     return capacity;
   }
@@ -208,13 +208,13 @@ public final class GenerateCommand implements Callable<Integer> {
     cache.validate(spec.commandLine());
     selection.validate(spec.commandLine());
     require(maxTokens >= 1, "--max-tokens is " + maxTokens + "; expected at least 1");
-    require(window >= 1, "--window is " + window + "; expected at least 1");
+    require(window >= 1, "--perplexity-window is " + window + "; expected at least 1");
     require(
         temperature >= 0 && Double.isFinite(temperature),
         "--temperature is " + temperature + "; expected 0 or more");
     require(prompt == null || promptFile == null, "give a prompt or --prompt-file, not both");
     if (perplexityFile == null) {
-      require(!isGiven("--window"), "--window needs --perplexity");
+      require(!isGiven("--perplexity-window"), "--perplexity-window needs --perplexity");
       require(temperature > 0 || !isGiven("--seed"), "--seed needs a --temperature above 0");
       return;
     }

@@ -70,7 +70,8 @@ class GenerateTest {
     String text = Calibration.TEXT.substring(0, SelfAttention.MAX_TOKENS).repeat(2);
     double expected = reference.perplexity(text.getBytes(UTF_8), 300);
     for (Device device : Device.all()) {
-      assertThat(perplexity(text, "--window 300 --device " + device + " --cache " + cache))
+      assertThat(
+              perplexity(text, "--perplexity-window 300 --device " + device + " --cache " + cache))
           .isCloseTo(expected, withinPercentage(percent));
     }
   }
@@ -185,7 +186,7 @@ class GenerateTest {
     "--select moba --block 100, 2, multiple of 64",
     "--seed 1, 2, --seed needs a --temperature",
     "--seed 1 --temperature 0, 2, --seed needs a --temperature",
-    "--window 5, 2, needs --perplexity",
+    "--perplexity-window 5, 2, needs --perplexity",
     "--perplexity f --ids, 2, takes no --ids",
     "--prompt-file no-such-file, 1, no such file",
     "hello, 1, no chat template; use --raw"
@@ -195,7 +196,7 @@ class GenerateTest {
   }
 
   private void assertMatchesReference() throws IOException {
-    assertThat(perplexity(TEXT, "--cache fp32 --window 50"))
+    assertThat(perplexity(TEXT, "--cache fp32 --perplexity-window 50"))
         .isCloseTo(reference.perplexity(TEXT.getBytes(UTF_8), 50), withinPercentage(0.01));
   }
 
