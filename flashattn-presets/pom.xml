@@ -74,6 +74,13 @@
       <testResource>
         <directory>src/test/resources</directory>
       </testResource>
+      <!-- FeatureTableTest checks this page. -->
+      <testResource>
+        <directory>../docs</directory>
+        <includes>
+          <include>features.md</include>
+        </includes>
+      </testResource>
       <!-- PeersTest parses the one and compares the result with the other. -->
       <testResource>
         <directory>${header.directory}</directory>
