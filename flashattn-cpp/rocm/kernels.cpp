@@ -71,8 +71,8 @@ void load_kernels(int device) {
 }
 
 void launch_kernel(const Queue& queue, const void* handle, gpu::Grid grid, void** arguments) {
-  void* function = loaded_on(queue.device).functions.at(handle);
-  check(FA_HIP(hipModuleLaunchKernel)(function, grid.blocks, 1, 1, grid.threads, 1, 1,
+  void* kernel = loaded_on(queue.device).functions.at(handle);
+  check(FA_HIP(hipModuleLaunchKernel)(kernel, grid.blocks, 1, 1, grid.threads, 1, 1,
                                       grid.shared_bytes, queue.handle, arguments, nullptr),
         "launching a kernel");
 }
