@@ -23,15 +23,20 @@ JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
-# At head size 256, decoding and int8 attention need every register, and spill a few.
+# At head size 256, decoding and int8 attention need every register, and spill a few. So does
+# the mma.sync latent kernel with more than 16 rows.
 FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
 INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
+NARROW_LATENT = r"4cuda\d+latent_kernel.*Li16EE"
+WIDE_LATENT = r"4sm9013latent_kernel"
+WARP_KERNELS = {DECODE: "HMMA", NARROW_LATENT: "HMMA"}
 TUNED_KERNELS = {
-    "sm80": {FORWARD: "HMMA", BACKWARD: "HMMA", DECODE: "HMMA"},
-    "sm90": {FORWARD: "HGMMA", BACKWARD: "HGMMA", DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
+    "sm80": WARP_KERNELS | {FORWARD: "HMMA", BACKWARD: "HMMA"},
+    "sm90": WARP_KERNELS
+    | {FORWARD: "HGMMA", BACKWARD: "HGMMA", WIDE_LATENT: "HGMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.
 WITH_PTX = "libflashattn_sm80.so"

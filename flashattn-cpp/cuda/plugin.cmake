@@ -43,17 +43,13 @@ function(flashattn_instantiate list name header kernel)
 endfunction()
 
 function(flashattn_cuda_plugin target)
-  cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;LATENT_ROWS;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
   set(shared decode/decode.cu precision.cu probs.cu regroup/backward.cu
     regroup/forward.cu regroup/pairs.cu routing.cu runtime.cu selection/tiles.cu)
   list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} cuda/decode/kernel.cuh Decode
       "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
-  endforeach()
-  foreach(rows 16 32 ${PLUGIN_LATENT_ROWS})
-    flashattn_instantiate(shared rows_${rows} cuda/latent/kernel.cuh Latent "Type::kBf16, ${rows}"
-      "Type::kFp16, ${rows}" "Type::kE4m3, ${rows}" "Type::kMla656, ${rows}")
   endforeach()
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
   add_library(${target} SHARED ${FLASHATTN_GPU_SOURCES} ${shared} ${PLUGIN_SOURCES})

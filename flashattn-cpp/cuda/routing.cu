@@ -39,18 +39,13 @@ Route route(const Attention& a) {
   return {not_forward, decodes ? few : 0, true};
 }
 
-LatentKernel latent_kernel_for(const Attention& a, int rows) {
-  if (rows == 16) return warp_latent<16>(a);
-  return rows == 32 ? warp_latent<32>(a) : tuned_kernels().wide_latent(a);
-}
-
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan) {
   const Route taken = route(a);
   if (taken.obstacle) {
     explain(taken.obstacle, plan);
     return plan_general(queue, a, plan);
   }
-  if (taken.latent) return plan_latent(queue, a, latent_kernel_for, plan);
+  if (taken.latent) return plan_latent(queue, a, tuned_kernels().latent, plan);
   if (taken.eight_bit) {
     if (is_quantised(a.q.type)) return tuned_kernels().plan_eight_bit(queue, a, plan);
     return plan_quantized(queue, a, plan);
@@ -70,7 +65,7 @@ void attention(const Queue& queue, const Attention& a, Workspace workspace) {
   if (taken.obstacle) {
     run_general(queue, a, workspace);
   } else if (taken.latent) {
-    run_latent(queue, a, latent_kernel_for, workspace);
+    run_latent(queue, a, tuned.latent, workspace);
   } else if (taken.eight_bit) {
     (is_quantised(a.q.type) ? tuned.run_eight_bit : run_quantized)(queue, a, workspace);
   } else {

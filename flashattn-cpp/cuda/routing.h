@@ -19,7 +19,7 @@ struct TunedKernels {
   void (*plan_backward)(const Queue& queue, const Backward& call, flashattn_plan& plan);
   void (*run_backward)(const Queue& queue, const Backward& call, Workspace workspace);
 
-  WideLatent wide_latent;
+  LatentKernels latent;
 
   // Forward with an 8-bit q, which does not write probs. All are null if there is no such kernel.
   Obstacle (*eight_bit_obstacle)(const Attention& a) = nullptr;

@@ -14,9 +14,12 @@ foreach(kernel Forward Backward)
     endforeach()
   endforeach()
 endforeach()
+foreach(rows 16 32 64)
+  flashattn_instantiate(kernels rows_${rows} cuda/latent/kernel.cuh Latent "Type::kBf16, ${rows}"
+    "Type::kFp16, ${rows}" "Type::kE4m3, ${rows}" "Type::kMla656, ${rows}")
+endforeach()
 
 # Machine code for 8.x and for 9.0. Newer cards compile the PTX when they first load it.
 flashattn_cuda_plugin(flashattn_sm80 GENCODE "arch=compute_80,code=[sm_80,sm_90,compute_80]"
-  LATENT_ROWS 64
-  SOURCES plugin.cu softmax_matmul.cu
+  SOURCES plugin.cu latent.cu softmax_matmul.cu
     forward/forward.cu forward/half_sums.cu backward/backward.cu ${kernels})

@@ -19,6 +19,8 @@ foreach(shape RANGE 3)
 endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
   "Type::kBf16, 4, Features::kLight" "Type::kBf16, 4, Features::kAll")
+flashattn_instantiate(kernels rows_16 cuda/latent/kernel.cuh Latent
+  "Type::kE4m3, 16" "Type::kMla656, 16")
 foreach(size 64 128 256)
   flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit
     "${size}, false" "${size}, true")

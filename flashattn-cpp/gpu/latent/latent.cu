@@ -28,7 +28,7 @@ Workers choose_workers(const Queue& queue, const Attention& a, const LatentKerne
           tokens,
           abreast ? parts : 1,
           kernel.step_keys,
-          rows == kWideRows ? kCutKeys / kernel.step_keys : 0,
+          blocks == 1 ? kCutKeys / kernel.step_keys : 0,
           queue.multiprocessors * blocks,
           0};
 }
