@@ -81,13 +81,14 @@ class PlanTest {
         assertThat(kernel(target, decoding(1, keys).cache(type, scales)))
             .contains("decode")
             .doesNotContain("forward");
-        boolean widensCaches = target.device().backend() == Backend.SM90;
-        assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.BF16)))
-            .contains(widensCaches ? "forward" : "decode")
-            .doesNotContain(widensCaches ? "decode" : "forward");
-        assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(DataType.FP16)))
-            .contains("decode")
-            .doesNotContain("forward");
+        Backend backend = target.device().backend();
+        for (DataType queries : List.of(DataType.BF16, DataType.FP16)) {
+          boolean widensCaches =
+              backend == Backend.ROCM || backend == Backend.SM90 && queries == DataType.BF16;
+          assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(queries)))
+              .contains(widensCaches ? "forward" : "decode")
+              .doesNotContain(widensCaches ? "decode" : "forward");
+        }
       }
     }
   }
