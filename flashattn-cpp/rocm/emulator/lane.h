@@ -62,17 +62,12 @@ inline __attribute__((always_inline)) Quad switch_fibers(Handover handover) {
   return result;
 }
 
-// A lane always gets the same answer from each of these, so their calls may leave its loops.
-#if defined(FLASHATTN_EMULATED)
-#define FA_CONSTANT __attribute__((const, noconvergent))
-#else
-#define FA_CONSTANT
-#endif
-FA_CONSTANT unsigned thread_in_block();
-FA_CONSTANT unsigned block_in_grid();
-FA_CONSTANT unsigned threads_of_block();
-FA_CONSTANT unsigned blocks_of_grid();
-FA_CONSTANT unsigned char* dynamic_lds();
+// A lane always gets the same answer from each of these.
+__attribute__((const)) unsigned thread_in_block();
+__attribute__((const)) unsigned block_in_grid();
+__attribute__((const)) unsigned threads_of_block();
+__attribute__((const)) unsigned blocks_of_grid();
+__attribute__((const)) unsigned char* dynamic_lds();
 
 // The section flashattn_kernels has one of these for each kernel that is launched.
 struct HostKernel {
