@@ -22,6 +22,7 @@
   <modules>
     <module>flashattn-cpp</module>
     <module>flashattn-presets</module>
+    <module>flashattn-platform-cpu</module>
     <module>flashattn-platform</module>
     <module>samples</module>
   </modules>

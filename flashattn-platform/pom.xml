@@ -15,67 +15,102 @@
   <name>flashattn platform</name>
   <description>The one dependency: the Java API with the native libraries of every back end</description>
 
+  <properties>
+    <classifier.linux-x86_64-sm80>linux-x86_64-sm80</classifier.linux-x86_64-sm80>
+    <classifier.linux-x86_64-sm90>linux-x86_64-sm90</classifier.linux-x86_64-sm90>
+    <classifier.linux-x86_64-rocm>linux-x86_64-rocm</classifier.linux-x86_64-rocm>
+    <classifier.linux-arm64-sm90>linux-arm64-sm90</classifier.linux-arm64-sm90>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.flashattn</groupId>
-      <artifactId>flashattn</artifactId>
+      <artifactId>flashattn-platform-cpu</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>
       <groupId>org.flashattn</groupId>
       <artifactId>flashattn</artifactId>
       <version>${project.version}</version>
-      <classifier>linux-x86_64</classifier>
+      <classifier>${classifier.linux-x86_64-sm80}</classifier>
     </dependency>
     <dependency>
       <groupId>org.flashattn</groupId>
       <artifactId>flashattn</artifactId>
       <version>${project.version}</version>
-      <classifier>linux-x86_64-sm80</classifier>
+      <classifier>${classifier.linux-x86_64-sm90}</classifier>
     </dependency>
     <dependency>
       <groupId>org.flashattn</groupId>
       <artifactId>flashattn</artifactId>
       <version>${project.version}</version>
-      <classifier>linux-x86_64-sm90</classifier>
+      <classifier>${classifier.linux-x86_64-rocm}</classifier>
     </dependency>
     <dependency>
       <groupId>org.flashattn</groupId>
       <artifactId>flashattn</artifactId>
       <version>${project.version}</version>
-      <classifier>linux-x86_64-rocm</classifier>
-    </dependency>
-    <!-- Lets a program allocate a JavaCPP Pointer before its first call of flashattn. -->
-    <dependency>
-      <groupId>org.bytedeco</groupId>
-      <artifactId>javacpp</artifactId>
-      <version>${javacpp.version}</version>
-      <classifier>linux-x86_64</classifier>
+      <classifier>${classifier.linux-arm64-sm90}</classifier>
     </dependency>
   </dependencies>
 
   <build>
-    <!-- The jar's only content. -->
-    <resources>
-      <resource>
-        <directory>${project.basedir}/..</directory>
-        <targetPath>META-INF</targetPath>
-        <includes>
-          <include>LICENSE</include>
-        </includes>
-      </resource>
-    </resources>
     <plugins>
+      <!-- The descriptor is compiled against jars, which earlier phases do not make. -->
       <plugin>
-        <artifactId>maven-jar-plugin</artifactId>
-        <configuration>
-          <archive>
-            <manifestEntries>
-              <Automatic-Module-Name>org.flashattn.platform</Automatic-Module-Name>
-            </manifestEntries>
-          </archive>
-        </configuration>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <executions>
+          <execution>
+            <id>default-compile</id>
+            <phase>prepare-package</phase>
+          </execution>
+        </executions>
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <!-- A profile cannot remove a dependency, so every plug-in becomes this system's CPU jar. The
+         profiles after this one then restore the system's own plug-ins. -->
+    <profile>
+      <id>one-platform</id>
+      <activation>
+        <property>
+          <name>javacpp.platform</name>
+        </property>
+      </activation>
+      <properties>
+        <classifier.linux-x86_64-sm80>${javacpp.platform}</classifier.linux-x86_64-sm80>
+        <classifier.linux-x86_64-sm90>${javacpp.platform}</classifier.linux-x86_64-sm90>
+        <classifier.linux-x86_64-rocm>${javacpp.platform}</classifier.linux-x86_64-rocm>
+        <classifier.linux-arm64-sm90>${javacpp.platform}</classifier.linux-arm64-sm90>
+      </properties>
+    </profile>
+    <profile>
+      <id>linux-x86_64</id>
+      <activation>
+        <property>
+          <name>javacpp.platform</name>
+          <value>linux-x86_64</value>
+        </property>
+      </activation>
+      <properties>
+        <classifier.linux-x86_64-sm80>linux-x86_64-sm80</classifier.linux-x86_64-sm80>
+        <classifier.linux-x86_64-sm90>linux-x86_64-sm90</classifier.linux-x86_64-sm90>
+        <classifier.linux-x86_64-rocm>linux-x86_64-rocm</classifier.linux-x86_64-rocm>
+      </properties>
+    </profile>
+    <profile>
+      <id>linux-arm64</id>
+      <activation>
+        <property>
+          <name>javacpp.platform</name>
+          <value>linux-arm64</value>
+        </property>
+      </activation>
+      <properties>
+        <classifier.linux-arm64-sm90>linux-arm64-sm90</classifier.linux-arm64-sm90>
+      </properties>
+    </profile>
+  </profiles>
 </project>

@@ -18,8 +18,7 @@
   <properties>
     <peers.directory>${project.basedir}/src/gen/java</peers.directory>
     <header.directory>${project.basedir}/../flashattn-cpp/include</header.directory>
-    <!-- Has a folder for each classifier jar. -->
-    <native.directory>${project.build.directory}/native</native.directory>
+    <jar.prefix>${project.build.directory}/${project.build.finalName}</jar.prefix>
   </properties>
 
   <dependencies>
@@ -109,6 +108,38 @@
               </sources>
             </configuration>
           </execution>
+          <execution>
+            <id>attach-natives</id>
+            <phase>generate-test-sources</phase>
+            <goals>
+              <goal>attach-artifact</goal>
+            </goals>
+            <configuration>
+              <artifacts>
+                <artifact><classifier>linux-x86_64</classifier><file>${jar.prefix}-linux-x86_64.jar</file></artifact>
+                <artifact><classifier>linux-x86_64-sm80</classifier><file>${jar.prefix}-linux-x86_64-sm80.jar</file></artifact>
+                <artifact><classifier>linux-x86_64-sm90</classifier><file>${jar.prefix}-linux-x86_64-sm90.jar</file></artifact>
+                <artifact><classifier>linux-x86_64-rocm</classifier><file>${jar.prefix}-linux-x86_64-rocm.jar</file></artifact>
+                <artifact><classifier>linux-arm64</classifier><file>${jar.prefix}-linux-arm64.jar</file></artifact>
+                <artifact><classifier>linux-arm64-sm90</classifier><file>${jar.prefix}-linux-arm64-sm90.jar</file></artifact>
+                <artifact><classifier>windows-x86_64</classifier><file>${jar.prefix}-windows-x86_64.jar</file></artifact>
+                <artifact><classifier>macosx-arm64</classifier><file>${jar.prefix}-macosx-arm64.jar</file></artifact>
+              </artifacts>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+
+      <!-- Gives each dependency's file as a property. -->
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <executions>
+          <execution>
+            <phase>generate-resources</phase>
+            <goals>
+              <goal>properties</goal>
+            </goals>
+          </execution>
         </executions>
       </plugin>
 
@@ -185,99 +216,52 @@
               </arguments>
             </configuration>
           </execution>
+          <!-- Every classifier jar is always made, so that flashattn-platform always resolves. They
+               are made early because the tests load them. -->
+          <execution>
+            <id>pack-natives</id>
+            <phase>process-classes</phase>
+            <goals>
+              <goal>exec</goal>
+            </goals>
+            <configuration>
+              <executable>cmake</executable>
+              <arguments>
+                <argument>-DJAVA_HOME=${java.home}</argument>
+                <argument>-DNAME=${project.build.finalName}</argument>
+                <argument>-DDEPENDENCIES=${org.bytedeco:javacpp:jar}${path.separator}${org.bytedeco:cuda:jar}</argument>
+                <argument>-P</argument>
+                <argument>${project.basedir}/../scripts/cmake/pack-natives.cmake</argument>
+              </arguments>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
 
-      <!-- Every classifier jar is always made, so that flashattn-platform always resolves: that of a
-           plug-in that was not built is empty. They are made early because the tests load them. -->
       <plugin>
         <artifactId>maven-jar-plugin</artifactId>
-        <executions>
-          <execution>
-            <id>default-jar</id>
-            <configuration>
-              <archive>
-                <manifestEntries>
-                  <Automatic-Module-Name>org.flashattn</Automatic-Module-Name>
-                </manifestEntries>
-              </archive>
-            </configuration>
-          </execution>
-          <execution>
-            <id>core</id>
-            <phase>process-classes</phase>
-            <goals>
-              <goal>jar</goal>
-            </goals>
-            <configuration>
-              <classifier>${flashattn.platform}</classifier>
-              <classesDirectory>${native.directory}/core</classesDirectory>
-              <archive>
-                <manifestEntries>
-                  <Automatic-Module-Name>org.flashattn.natives.core</Automatic-Module-Name>
-                </manifestEntries>
-              </archive>
-            </configuration>
-          </execution>
-          <execution>
-            <id>sm80</id>
-            <phase>process-classes</phase>
-            <goals>
-              <goal>jar</goal>
-            </goals>
-            <configuration>
-              <classifier>${flashattn.platform}-sm80</classifier>
-              <classesDirectory>${native.directory}/sm80</classesDirectory>
-              <archive>
-                <manifestEntries>
-                  <Automatic-Module-Name>org.flashattn.natives.sm80</Automatic-Module-Name>
-                </manifestEntries>
-              </archive>
-            </configuration>
-          </execution>
-          <execution>
-            <id>sm90</id>
-            <phase>process-classes</phase>
-            <goals>
-              <goal>jar</goal>
-            </goals>
-            <configuration>
-              <classifier>${flashattn.platform}-sm90</classifier>
-              <classesDirectory>${native.directory}/sm90</classesDirectory>
-              <archive>
-                <manifestEntries>
-                  <Automatic-Module-Name>org.flashattn.natives.sm90</Automatic-Module-Name>
-                </manifestEntries>
-              </archive>
-            </configuration>
-          </execution>
-          <execution>
-            <id>rocm</id>
-            <phase>process-classes</phase>
-            <goals>
-              <goal>jar</goal>
-            </goals>
-            <configuration>
-              <classifier>${flashattn.platform}-rocm</classifier>
-              <classesDirectory>${native.directory}/rocm</classesDirectory>
-              <archive>
-                <manifestEntries>
-                  <Automatic-Module-Name>org.flashattn.natives.rocm</Automatic-Module-Name>
-                </manifestEntries>
-              </archive>
-            </configuration>
-          </execution>
-        </executions>
+        <configuration>
+          <archive>
+            <manifestEntries>
+              <Multi-Release>true</Multi-Release>
+            </manifestEntries>
+          </archive>
+        </configuration>
       </plugin>
 
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
+          <useModulePath>false</useModulePath>
           <additionalClasspathElements>
-            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}.jar</element>
-            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm80.jar</element>
-            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-sm90.jar</element>
-            <element>${project.build.directory}/${project.build.finalName}-${flashattn.platform}-rocm.jar</element>
+            <element>${jar.prefix}-linux-x86_64.jar</element>
+            <element>${jar.prefix}-linux-x86_64-sm80.jar</element>
+            <element>${jar.prefix}-linux-x86_64-sm90.jar</element>
+            <element>${jar.prefix}-linux-x86_64-rocm.jar</element>
+            <element>${jar.prefix}-linux-arm64.jar</element>
+            <element>${jar.prefix}-linux-arm64-sm90.jar</element>
+            <element>${jar.prefix}-windows-x86_64.jar</element>
+            <element>${jar.prefix}-macosx-arm64.jar</element>
           </additionalClasspathElements>
         </configuration>
       </plugin>
@@ -358,10 +342,22 @@
       </build>
     </profile>
 
+    <!-- The sources and the Javadoc, for scripts/release_bundle.py. -->
     <profile>
-      <id>lint</id>
+      <id>release</id>
       <build>
         <plugins>
+          <plugin>
+            <artifactId>maven-source-plugin</artifactId>
+            <version>3.3.1</version>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>jar-no-fork</goal>
+                </goals>
+              </execution>
+            </executions>
+          </plugin>
           <plugin>
             <artifactId>maven-javadoc-plugin</artifactId>
             <executions>

@@ -154,7 +154,17 @@
                     <exclude>META-INF/maven/**/pom.xml</exclude>
                     <exclude>META-INF/native-image/**</exclude>
                     <exclude>META-INF/versions/**</exclude>
+                    <exclude>module-info.class</exclude>
                   </excludes>
+                </filter>
+                <!-- Of JavaCPP's native libraries, only this system's. -->
+                <filter>
+                  <artifact>org.bytedeco:javacpp</artifact>
+                  <includes>
+                    <include>**/*.class</include>
+                    <include>**/*.properties</include>
+                    <include>**/${flashattn.platform}/*</include>
+                  </includes>
                 </filter>
                 <!-- Of the CUDA presets, only the runtime. -->
                 <filter>

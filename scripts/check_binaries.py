@@ -21,6 +21,9 @@ GLIBC_FLOOR = (2, 28)
 GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
+NO_LIBRARY = re.compile(r"META-INF/.*|.*/|module-info\.class|org/flashattn/natives/.*\.class")
+# For the Java API and the classifiers of PLATFORM together.
+BUDGET_BYTES = 30_000_000
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
@@ -47,7 +50,7 @@ MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
 PLUGINS = [*TUNED_KERNELS, "rocm"]
 AMD_ARCHITECTURES = {"gfx90a", "gfx942", "gfx950"}
 MFMA_KERNELS = [rf"4rocm\d+{name}_kernel" for name in ("forward", "decode", "latent")]
-# gfx90a reaches its scratch memory with buffer instructions, which no kernel uses for anything else.
+# gfx90a reaches its scratch memory with buffer instructions, which kernels use for nothing else.
 SCRATCH_ACCESS = re.compile(r"\b(scratch|buffer)_(load|store)")
 LDS_BYTES = 64 * 1024
 
@@ -174,7 +177,7 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
         return
     entries = {f"org/flashattn/peer/{classifier}/{name}" for name in libraries}
     with zipfile.ZipFile(jars[0]) as jar, tempfile.TemporaryDirectory() as folder:
-        found = {name for name in jar.namelist() if not re.match(r"META-INF/|.*/$", name)}
+        found = {name for name in jar.namelist() if not NO_LIBRARY.fullmatch(name)}
         if found != entries:
             yield f"holds {sorted(found)}; expected {sorted(entries)}"
             return
@@ -192,6 +195,16 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
             yield from (f"{library.name} {fault}" for fault in faults)
 
 
+def within_budget() -> bool:
+    ours = re.compile(rf"flashattn-[\d.]+(-SNAPSHOT)?(-{PLATFORM}(-\w+)?)?\.jar")
+    jars = [
+        jar for jar in (ROOT / "flashattn-presets/target").iterdir() if ours.fullmatch(jar.name)
+    ]
+    size = sum(jar.stat().st_size for jar in jars)
+    print(f"{len(jars)} jars take {size / 1e6:.1f} MB; the budget is {BUDGET_BYTES / 1e6:.0f} MB")
+    return size <= BUDGET_BYTES
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -202,7 +215,7 @@ def main() -> int:
     if not portable:
         print("Built with the system's toolchain, so portability is not checked.")
 
-    status = 0
+    status = 0 if within_budget() else 1
     for classifier, libraries in expected_libraries([] if cpu_only else PLUGINS).items():
         faults = list(check_jar(classifier, libraries, portable))
         for line in faults or [f"ok ({', '.join(libraries) or 'empty'})"]:
