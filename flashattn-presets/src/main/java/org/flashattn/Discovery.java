@@ -86,15 +86,12 @@ final class Discovery {
               FlashAttn.class, classifier + "/" + System.mapLibraryName("flashattn_" + name));
     } catch (IOException e) {
       throw new IllegalStateException(
-          "cannot extract the plug-in; set -Dorg.bytedeco.javacpp.cachedir to a writable folder: "
-              + e,
-          e);
+          "cannot extract the plug-in; " + LoadFailure.CACHE_ADVICE + ": " + e, e);
     }
     if (plugin == null) {
       throw new IllegalStateException(
-          "the plug-in is not on the class path; add the jar of org.flashattn:flashattn with the"
-              + " classifier "
-              + classifier);
+          "the plug-in is not on the class path or module path; "
+              + LoadFailure.jarAdvice(classifier));
     }
     return plugin;
   }

@@ -35,14 +35,7 @@ final class Native {
       Cpu.detectInstructionSets();
       loaded = true;
     } catch (LinkageError | RuntimeException e) {
-      failure =
-          "cannot load flashattn's native library. Depend on org.flashattn:flashattn-platform, or"
-              + " add the jar of org.flashattn:flashattn with the classifier "
-              + Loader.getPlatform()
-              + ". If it is there, set -Dorg.bytedeco.javacpp.cachedir to a folder that is writable"
-              + " and allows execution, and from JDK 24 on pass --enable-native-access=ALL-UNNAMED."
-              + " The cause: "
-              + e;
+      failure = LoadFailure.explain(e);
       throw new IllegalStateException(failure, e);
     }
   }

@@ -19,8 +19,7 @@ final class FreshJvm {
       case "small-heap" -> decodeOverALargeCache();
       case "small-heap-paged" -> decodeOverALargeKvCache();
       case "no-gpu" -> askForTheGpu();
-      case "no-library" -> askTwiceForTheCpu();
-      default -> System.out.println(attend(Device.cpu()));
+      default -> throw new IllegalArgumentException(args[0]);
     }
   }
 
@@ -32,7 +31,7 @@ final class FreshJvm {
         .prepare(stream, AttentionInputs.of(zeros, zeros, v), AttentionResult.of(out));
   }
 
-  private static String attend(Device device) {
+  static String attend(Device device) {
     try (DeviceStream stream = device.newStream()) {
       Tensor out = stream.tensor(BF16, 1, 2, 1, 1);
       prepareMean(stream, out).run();
@@ -138,12 +137,7 @@ final class FreshJvm {
     System.out.println(refusal(() -> Device.rocm(0)));
   }
 
-  private static void askTwiceForTheCpu() {
-    System.out.println("first: " + refusal(Device::cpu));
-    System.out.println("second: " + refusal(Cpu::threads));
-  }
-
-  private static String refusal(Runnable request) {
+  static String refusal(Runnable request) {
     try {
       request.run();
       return "no refusal";

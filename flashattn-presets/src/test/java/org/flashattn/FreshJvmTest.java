@@ -4,11 +4,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.TimeUnit;
+import java.util.Map;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -58,59 +57,22 @@ class FreshJvmTest {
         .contains("rocm:0 is unavailable", "no HIP runtime");
   }
 
-  @Test
-  void aMissingLibrarySaysWhatToAdd() throws Exception {
-    String advice =
-        "cannot load flashattn's native library. Depend on org.flashattn:flashattn-platform";
-    assertThat(
-            start(List.of("-Dorg.bytedeco.javacpp.platform=linux-ppc64le"), "no-library").output())
-        .contains("first: " + advice, "second: " + advice, "classifier linux-ppc64le", "cachedir");
-  }
-
-  @Test
-  void severalJvmsStartOnOneEmptyCache() throws Exception {
-    List<Child> children = new ArrayList<>();
-    for (int i = 0; i < 8; i++) {
-      children.add(start(List.of(), "cpu"));
-    }
-    for (Child child : children) {
-      assertThat(child.output()).contains("cpu gives [2.0, 2.0]");
-    }
-  }
-
-  private record Child(Process process, Path log) {
-    String output() throws IOException, InterruptedException {
-      try {
-        assertThat(process.waitFor(3, TimeUnit.MINUTES)).as("the JVM has ended").isTrue();
-      } finally {
-        process.destroyForcibly();
-      }
-      String output = Files.readString(log);
-      assertThat(process.exitValue()).as("the exit status after: %s", output).isZero();
-      return output;
-    }
-  }
-
-  private Child start(List<String> options, String... arguments) throws IOException {
-    List<String> command = new ArrayList<>();
-    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
-    command.addAll(
-        List.of("-XX:TieredStopAtLevel=1", "-cp", System.getProperty("java.class.path")));
+  private ChildJvm start(List<String> options, String... arguments) throws IOException {
+    List<String> command = new ArrayList<>(options);
     command.add("-Dorg.bytedeco.javacpp.cachedir=" + folder.resolve("cache"));
-    command.addAll(options);
     command.add(FreshJvm.class.getName());
     command.addAll(List.of(arguments));
-
-    Path log = Files.createTempFile(folder, "jvm", ".log");
-    ProcessBuilder builder =
-        new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log.toFile());
-    if (arguments[0].equals("no-gpu")) {
-      builder.environment().put("CUDA_VISIBLE_DEVICES", "-1");
-      builder.environment().put("FLASHATTN_HIP_LIBRARY", folder.resolve("absent.so").toString());
-    }
-    if (arguments[0].equals("small-shared-memory")) {
-      builder.environment().put("FLASHATTN_SHARED_MEMORY_KIB", "99");
-    }
-    return new Child(builder.start(), log);
+    Map<String, String> environment =
+        switch (arguments[0]) {
+          case "no-gpu" ->
+              Map.of(
+                  "CUDA_VISIBLE_DEVICES",
+                  "-1",
+                  "FLASHATTN_HIP_LIBRARY",
+                  folder.resolve("absent.so").toString());
+          case "small-shared-memory" -> Map.of("FLASHATTN_SHARED_MEMORY_KIB", "99");
+          default -> Map.of();
+        };
+    return ChildJvm.start(folder, environment, command);
   }
 }
