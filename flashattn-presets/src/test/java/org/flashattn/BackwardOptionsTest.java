@@ -17,6 +17,18 @@ import org.junit.jupiter.api.TestFactory;
 class BackwardOptionsTest {
   private final List<Problem> problems = new ArrayList<>();
 
+  /** In exact arithmetic dq and dk are 0. Few channels leave no errors to average out. */
+  @TestFactory
+  Stream<DynamicTest> dropoutOverOneKey() {
+    for (int size : new int[] {1, 3, 8, 64}) {
+      for (DataType type : List.of(DataType.BF16, DataType.FP16)) {
+        problems.add(dense(2, 40, 1).type(type).size(size).dropout(0.3));
+        problems.add(dense(1, 40, 40).type(type).size(size).causal().left(0).dropout(0.6));
+      }
+    }
+    return Rig.tests(Target.all(), Variants.backward(problems));
+  }
+
   /** Some leave whole tiles of queries, or of keys, that nothing sees. */
   @TestFactory
   Stream<DynamicTest> windows() {

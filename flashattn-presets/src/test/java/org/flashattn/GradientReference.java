@@ -105,6 +105,16 @@ final class GradientReference {
     }
   }
 
+  /**
+   * Whether a row has one key, which outweighs any sink. Its dP and delta then cancel, and what is
+   * left of dq and dk comes from the rounding of the output that backward is given. That rounding
+   * is known, as the output is a multiple of one value, so the reference starts from it too.
+   */
+  private static boolean hasOneKey(ExactRow softmax) {
+    double[] weights = Arrays.stream(softmax.probability).filter(p -> p > 0).limit(2).toArray();
+    return weights.length == 1 && weights[0] > 0.5;
+  }
+
   private void solveRow(int b, int query, int head) {
     ExactRow softmax = new ExactRow(data, b, query, head);
     int keyHead = problem.keyHeadOf(head);
@@ -116,7 +126,9 @@ final class GradientReference {
     double delta = -dLse;
     double deltaMagnitude = Math.abs(dLse);
     double[] out = new Reference.Row(data, b, query, head, softmax).out;
+    boolean isOneValue = hasOneKey(softmax);
     for (int c = 0; c < out.length; c++) {
+      out[c] = isOneValue ? Numbers.round((float) out[c], problem.type) : out[c];
       delta += dOut[outAt + c] * out[c];
       deltaMagnitude += Math.abs(dOut[outAt + c] * out[c]);
     }

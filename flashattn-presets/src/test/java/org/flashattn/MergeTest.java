@@ -5,12 +5,15 @@ import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.Arrangement.WRITABLE;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.RandomProblemsTest.pick;
 import static org.flashattn.RowOutputs.input;
 import static org.flashattn.SoftmaxTest.TYPES;
 import static org.flashattn.SoftmaxTest.type;
 
 import java.util.Arrays;
+import java.util.List;
 import java.util.Random;
+import java.util.SplittableRandom;
 import org.junit.jupiter.api.Tag;
 
 /** Merging of partial results, against fp64 and against attention over all keys. */
@@ -37,6 +40,17 @@ class MergeTest {
     for (Arrangement from : WRITABLE) {
       check(target, type(turn++), 4, 9, 40, from, PACKED);
       check(target, type(turn++), 4, 9, 40, PACKED, from);
+    }
+  }
+
+  @OnEveryTarget
+  void randomProblems(Target target) {
+    for (int seed = 0; seed < RandomProblemsTest.SEEDS / 5; seed++) {
+      SplittableRandom random = new SplittableRandom(seed + (12L << 32));
+      int parts = random.nextInt(pick(random, List.of(4, 40)));
+      int rows = random.nextInt(1, 40);
+      int size = random.nextInt(1, 40) * pick(random, List.of(1, 8));
+      check(target, type(seed), parts, rows, size, pick(random, WRITABLE), pick(random, WRITABLE));
     }
   }
 

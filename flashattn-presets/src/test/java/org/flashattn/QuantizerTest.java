@@ -9,6 +9,7 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Expect.badState;
+import static org.flashattn.RandomProblemsTest.pick;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -45,6 +46,22 @@ class QuantizerTest {
           check(target, problem, type, sharing, random.nextBoolean());
         }
       }
+    }
+  }
+
+  @OnEveryDevice
+  void randomProblems(Target target) {
+    for (int seed = 0; seed < RandomProblemsTest.SEEDS / 5; seed++) {
+      SplittableRandom random = new SplittableRandom(seed + (11L << 32));
+      Arrangement layout = pick(random, Arrangement.WRITABLE);
+      int heads = random.nextInt(1, 6);
+      int size = random.nextInt(1, 20) * pick(random, List.of(1, 8));
+      Problem problem =
+          keys(RandomProblemsTest.drawLengths(random).keys, size)
+              .heads(heads, heads)
+              .type(pick(random, INPUTS))
+              .arranged(layout, layout, layout, layout);
+      check(target, problem, pick(random, CODES), pick(random, SHARINGS), random.nextBoolean());
     }
   }
 
@@ -158,10 +175,6 @@ class QuantizerTest {
                             x[at + c] * (float) (1 + token / 64 % 3) + (float) (head * (c % 5));
                       }
                     }));
-  }
-
-  private static <T> T pick(SplittableRandom random, List<T> choices) {
-    return choices.get(random.nextInt(choices.size()));
   }
 
   private static Quantizer quantizer(DataType type, Sharing sharing) {

@@ -26,6 +26,29 @@ class RandomLatentTest {
     return Rig.tests(Target.all(), seeds.mapToObj(RandomLatentTest::drawOther).toList());
   }
 
+  @TestFactory
+  Stream<DynamicTest> withAllOtherOptions() {
+    IntStream seeds = IntStream.range(0, RandomProblemsTest.SEEDS / 3);
+    return Rig.tests(Target.all(), seeds.mapToObj(RandomLatentTest::drawFeatured).toList());
+  }
+
+  /** Listed keys of a quantised cache, or a latent call with what depends on positions. */
+  private static Problem drawFeatured(int seed) {
+    SplittableRandom random = new SplittableRandom(seed + (7L << 32));
+    Problem problem = drawOther(seed + 1_000_000);
+    if (problem.indices == null) {
+      RandomProblemsTest.drawFeatures(RandomProblemsTest.drawFormulas(problem, random), random);
+      if (random.nextInt(3) == 0) {
+        problem.probabilities(pick(random, Arrangement.WRITABLE));
+      }
+      return random.nextBoolean() ? RandomProblemsTest.drawBlocks(problem, random) : problem;
+    }
+    if (!problem.isLatent) {
+      RandomProblemsTest.drawCache(problem, random);
+    }
+    return problem;
+  }
+
   private static Problem drawTuned(int seed) {
     SplittableRandom random = new SplittableRandom(seed + (5L << 32));
     int heads = random.nextInt(1, pick(random, List.of(9, 33, 129)));

@@ -1,6 +1,5 @@
 package org.flashattn;
 
-import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -83,10 +82,10 @@ class RandomProblemsTest {
           case 2 -> drawFeatured(other);
           default -> drawTraining(other);
         };
-    if (problem.hasBackward && Arrays.stream(problem.keys.lengths()).anyMatch(n -> n == 1)) {
-      // Over one key dq and dk are 0, and with dropout they show only how the output was rounded.
-      problem.dropout = null;
-    }
+    return drawBlocks(problem, random);
+  }
+
+  static Problem drawBlocks(Problem problem, SplittableRandom random) {
     return problem.blocks(
         new Blocks(
             pick(random, List.of(1, 1, 1, 16, 32, 48, 64, 128, 144, 256)),
@@ -127,7 +126,7 @@ class RandomProblemsTest {
     return random.nextBoolean() ? problem.deterministic() : problem;
   }
 
-  private static Problem drawFeatures(Problem problem, SplittableRandom random) {
+  static Problem drawFeatures(Problem problem, SplittableRandom random) {
     if (random.nextInt(3) == 0) {
       problem.chunk(random.nextInt(1, 300));
     }
@@ -158,7 +157,7 @@ class RandomProblemsTest {
   }
 
   /** Mostly few queries, over a cache. */
-  private static Problem drawServing(int seed) {
+  static Problem drawServing(int seed) {
     SplittableRandom random = new SplittableRandom(~seed);
     int batch = random.nextInt(1, 5);
     int most = pick(random, List.of(1, 1, 4, 20, 150));
@@ -182,7 +181,7 @@ class RandomProblemsTest {
     return random.nextInt(4) == 0 ? problem.batchInvariant() : problem;
   }
 
-  private static Problem drawFormulas(Problem problem, SplittableRandom random) {
+  static Problem drawFormulas(Problem problem, SplittableRandom random) {
     if (random.nextInt(4) == 0) {
       problem.softcap(random.nextInt(1, 50));
     }
@@ -195,7 +194,7 @@ class RandomProblemsTest {
     return problem;
   }
 
-  private static void drawCache(Problem problem, SplittableRandom random) {
+  static void drawCache(Problem problem, SplittableRandom random) {
     // Rows of whole bytes; mostly of 16 bytes, as a tuned GPU kernel needs.
     int multiple = random.nextInt(4) == 0 ? 2 : 32;
     problem.sizes(roundUp(problem.headSize, multiple), roundUp(problem.valueSize, multiple));
@@ -210,7 +209,7 @@ class RandomProblemsTest {
     return (size + multiple - 1) / multiple * multiple;
   }
 
-  private static Problem drawOptions(Problem problem, int seed, SplittableRandom random) {
+  static Problem drawOptions(Problem problem, int seed, SplittableRandom random) {
     problem.note("seed " + seed);
     int keyHeads = random.nextInt(1, 3);
     problem.heads(keyHeads * random.nextInt(1, 4), keyHeads).causal(random.nextBoolean());
@@ -250,7 +249,7 @@ class RandomProblemsTest {
     return random.nextInt(6) == 0 ? problem.withoutLse() : problem;
   }
 
-  private static Problem drawLengths(SplittableRandom random) {
+  static Problem drawLengths(SplittableRandom random) {
     int batch = random.nextInt(1, 4);
     Side queries =
         random.nextBoolean()
@@ -265,7 +264,7 @@ class RandomProblemsTest {
     return new Problem(queries, keys);
   }
 
-  private static int[] lengths(SplittableRandom random, int batch) {
+  static int[] lengths(SplittableRandom random, int batch) {
     return IntStream.range(0, batch).map(b -> length(random)).toArray();
   }
 
