@@ -8,10 +8,14 @@ import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.Semaphore;
 import java.util.function.BiConsumer;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledForJreRange;
+import org.junit.jupiter.api.condition.JRE;
 
 /** Several threads, and several calls in flight. */
 @Tag("kernels")
@@ -38,6 +42,30 @@ class ConcurrencyTest {
             });
       }
       Threads.together(callers);
+    }
+  }
+
+  @OnEveryDevice
+  void aFreshThreadOfAPoolMayCall(Target target) throws Exception {
+    callFrom(Executors.newCachedThreadPool(), target);
+  }
+
+  @OnEveryDevice
+  @EnabledForJreRange(min = JRE.JAVA_21, disabledReason = "virtual threads came with Java 21")
+  void aVirtualThreadMayCall(Target target) throws Exception {
+    Object executor = Executors.class.getMethod("newVirtualThreadPerTaskExecutor").invoke(null);
+    callFrom((ExecutorService) executor, target);
+  }
+
+  /** Allocates, launches, copies and frees on threads other than the one that made the stream. */
+  private static void callFrom(ExecutorService executor, Target target) throws Exception {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = executor.submit(() -> new Rig(stream, dense(1, 70, 90))).get();
+      executor.submit(rig.call::run).get();
+      executor.submit(rig::verify).get();
+      executor.submit(stream::close).get();
+    } finally {
+      executor.shutdown();
     }
   }
 
