@@ -145,8 +145,6 @@ def seal(file: Path, key: str) -> None:
 
 
 def write_bundle(options: argparse.Namespace) -> None:
-    if VERSION.endswith("-SNAPSHOT") and not options.trial:
-        raise ReleaseError(f"the version is {VERSION}; expected one without -SNAPSHOT, or --trial")
     for folder in options.folders:
         if not folder.is_dir():
             raise ReleaseError(f"{folder} is not a folder")
@@ -154,6 +152,8 @@ def write_bundle(options: argparse.Namespace) -> None:
         repository = Path(temporary)
         for artifact in FOLDERS:
             write_artifact(artifact, repository / "org/flashattn" / artifact / VERSION, options)
+        if VERSION.endswith("-SNAPSHOT") and not options.trial:
+            raise ReleaseError(f"the version is {VERSION}; expected a release's, or --trial")
         for file in files_in(repository):
             seal(file, options.key)
         options.output.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,4 @@
+/** A user's program, which names no jar of native libraries. */
+module com.example {
+  requires org.flashattn;
+}
