@@ -47,7 +47,7 @@ MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
 PLUGINS = [*TUNED_KERNELS, "rocm"]
 AMD_ARCHITECTURES = {"gfx90a", "gfx942", "gfx950"}
 MFMA_KERNELS = [rf"4rocm\d+{name}_kernel" for name in ("forward", "decode", "latent")]
-# gfx90a reaches its scratch memory with buffer instructions, which no kernel uses for anything else.
+# gfx90a reaches its scratch memory with buffer instructions, which kernels use for nothing else.
 SCRATCH_ACCESS = re.compile(r"\b(scratch|buffer)_(load|store)")
 LDS_BYTES = 64 * 1024
 
