@@ -14,9 +14,9 @@
 namespace flashattn::cpu {
 namespace {
 
-// Each level has the instructions of those before it.
-enum Level : uint8_t { kPortable, kAvx2, kAvx512, kAvx512Bf16, kLevels };
-constexpr const char* kNames[kLevels] = {"portable", "avx2", "avx512", "avx512-bf16"};
+// A processor has every level up to its highest, but for those of other architectures.
+enum Level : uint8_t { kPortable, kNeon, kAvx2, kAvx512, kAvx512Bf16, kLevels };
+constexpr const char* kNames[kLevels] = {"portable", "neon", "avx2", "avx512", "avx512-bf16"};
 
 struct Support {
   Level highest;
@@ -24,8 +24,8 @@ struct Support {
 };
 
 #ifdef FA_CPU_X86
-constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels, &kAvx2Kernels, &kAvx512Kernels,
-                                              &kAvx512Bf16Kernels};
+constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels, nullptr, &kAvx2Kernels,
+                                              &kAvx512Kernels, &kAvx512Bf16Kernels};
 
 struct Registers {
   unsigned eax, ebx, ecx, edx;
@@ -73,9 +73,15 @@ std::string model_name() {
   return name;
 }
 #else
+#ifdef FA_CPU_ARM64
+constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels, &kNeonKernels};
+constexpr Level kBaseline = kNeon;
+#else
 constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels};
+constexpr Level kBaseline = kPortable;
+#endif
 
-Support detect() { return {kPortable, kPortable}; }
+Support detect() { return {kBaseline, kBaseline}; }
 
 std::string model_name() {
   char name[128] = {};
@@ -111,7 +117,12 @@ void set_instruction_set(const char* name) {
   int level = 0;
   while (level < kLevels && std::strcmp(name, kNames[level]) != 0) ++level;
   FA_REQUIRE(level < kLevels,
-             "instruction set is \"%.64s\"; expected portable, avx2, avx512 or avx512-bf16", name);
+             "instruction set is \"%.64s\"; expected portable, neon, avx2, avx512 or avx512-bf16",
+             name);
+  if (kKernels[level] == nullptr) {
+    fail(FLASHATTN_UNAVAILABLE, "instruction set is %s, of another architecture; expected up to %s",
+         name, kNames[support().highest]);
+  }
   if (level > support().highest) {
     fail(FLASHATTN_UNAVAILABLE, "instruction set is %s; this processor has nothing beyond %s", name,
          kNames[support().highest]);

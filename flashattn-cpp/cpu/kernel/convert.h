@@ -11,6 +11,8 @@ FA_INLINE Words widen(Halves x) {
   return cast<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, cast<__m256i>(x)));
 #elif FA_LANES == 8
   return cast<Words>(_mm256_cvtepu16_epi32(cast<__m128i>(x)));
+#elif defined(FA_NEON)
+  return vmovl_u16(x);
 #else
   return __builtin_convertvector(x, Words);
 #endif
@@ -30,6 +32,8 @@ FA_INLINE Floats from_fp16(Halves x) {
   return _mm512_maskz_cvtph_ps(kAllLanes, cast<__m256i>(x));
 #elif FA_LANES == 8
   return _mm256_cvtph_ps(cast<__m128i>(x));
+#elif defined(FA_NEON)
+  return vcvt_f32_f16(vreinterpret_f16_u16(x));
 #else
   const Words bits = widen(x);
   const auto magnitude = cast<Integers>(bits & 0x7FFFU);
@@ -46,6 +50,8 @@ FA_INLINE Halves to_fp16(Floats x) {
   return cast<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, x, _MM_FROUND_TO_NEAREST_INT));
 #elif FA_LANES == 8
   return cast<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(FA_NEON)
+  return vreinterpret_u16_f16(vcvt_f16_f32(x));
 #else
   Halves y{};
   for (int i = 0; i < kLanes; ++i) y[i] = flashattn::to_fp16(x[i]);

@@ -124,7 +124,7 @@ struct Quad {
   FA_INLINE void mask(int first) {
     for (int v = 0; v < kScoreVectors; ++v) {
       const int key = first + v * kVectorKeys;
-      scores[v] = (begin <= key) & (end > key) ? scores[v] : broadcast(-kInfinity);
+      scores[v] = ((begin <= key) & (end > key)) ? scores[v] : broadcast(-kInfinity);
     }
   }
 

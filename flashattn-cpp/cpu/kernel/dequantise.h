@@ -27,6 +27,10 @@ FA_INLINE Integers widen_bytes(const char* from) {
 #elif FA_LANES == 8
   const auto bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
   return cast<Integers>(kSigned ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+#elif defined(FA_NEON)
+  const auto word = load<uint32_t>(from);
+  return kSigned ? cast<Integers>(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word)))))
+                 : cast<Integers>(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word)))));
 #else
   const auto word = load<uint32_t>(from);
   const Words high = {word << 24, word << 16, word << 8, word};
@@ -45,6 +49,8 @@ FA_INLINE Chunk widen_fp8(const char* from) {
 #elif FA_LANES == 8
   auto bits =
       cast<Bits>(_mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(FA_NEON)
+  auto bits = cast<Bits>(vmovl_s8(vld1_s8(reinterpret_cast<const int8_t*>(from))));
 #else
   using Bytes = int8_t __attribute__((vector_size(kChunk)));
   auto bits = __builtin_convertvector(load<Bytes>(from), Bits);
@@ -198,7 +204,9 @@ FA_INLINE void read_query(const Attention& a, int b, int first_token, int query,
                           float* to) {
   const int token = first_token + query;
   const int channels = a.q_rotary.data != nullptr ? a.value_size : a.head_size;
-  read_cached(a.q, a.q_scales.of(b, query), {b, token}, head, channels, to);
+  // A sequence that is too long for its scales has no keys, but its queries are still read.
+  const Quantisation scales = query < a.most_queries ? a.q_scales.of(b, query) : Quantisation{};
+  read_cached(a.q, scales, {b, token}, head, channels, to);
   if (channels == a.head_size) return;
   read_cached(a.q_rotary, {}, {b, token}, head, a.head_size - channels, to + channels);
 }

@@ -52,6 +52,8 @@ class Dice {
     return cast<Longs>(_mm512_maskz_mul_epu32(0xFF, cast<__m512i>(x), _mm512_set1_epi64(factor)));
 #elif FA_LANES == 8
     return cast<Longs>(_mm256_mul_epu32(cast<__m256i>(x), _mm256_set1_epi64x(factor)));
+#elif defined(FA_NEON)
+    return cast<Longs>(vmull_n_u32(vmovn_u64(cast<uint64x2_t>(x)), factor));
 #else
     return (x & UINT32_MAX) * factor;
 #endif

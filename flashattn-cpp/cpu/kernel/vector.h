@@ -12,6 +12,8 @@
 
 #if FA_LANES > 4
 #include <immintrin.h>
+#elif defined(FA_NEON)
+#include <arm_neon.h>
 #endif
 
 // Arrays of vectors stay in registers only if the loops over them are unrolled.
@@ -63,6 +65,8 @@ FA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif FA_LANES == 8
   return _mm256_fmadd_ps(a, b, c);
+#elif defined(FA_NEON)
+  return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
 #endif
@@ -80,6 +84,8 @@ FA_INLINE Floats in_register(Floats x) {
 FA_INLINE void settle([[maybe_unused]] Floats& x) {
 #if FA_LANES > 4
   asm volatile("" : "+v"(x));
+#elif defined(FA_NEON)
+  asm volatile("" : "+w"(x));
 #endif
 }
 
@@ -113,6 +119,8 @@ FA_INLINE bool any(Integers holds) {
   return _mm512_movepi32_mask(cast<__m512i>(holds)) != 0;
 #elif FA_LANES == 8
   return _mm256_movemask_ps(cast<__m256>(holds)) != 0;
+#elif defined(FA_NEON)
+  return vmaxvq_u32(cast<uint32x4_t>(holds)) != 0;
 #else
   return (holds[0] | holds[1] | holds[2] | holds[3]) != 0;
 #endif

@@ -1,4 +1,4 @@
-// The kernels for any processor, on the 128-bit vectors of SSE2 or NEON.
+// The kernels for any processor, on 128-bit vectors and with no intrinsics.
 #define FA_TARGET portable
 #define FA_LANES 4
 #define FA_BF16_DOT 0

@@ -9,7 +9,8 @@ import org.flashattn.peer.flashattn_error;
 
 /** Settings of the CPU back end. They hold for the whole process, from the next call on. */
 public final class Cpu {
-  private static final List<String> KNOWN = List.of("portable", "avx2", "avx512", "avx512-bf16");
+  private static final List<String> KNOWN =
+      List.of("portable", "neon", "avx2", "avx512", "avx512-bf16");
 
   private static volatile List<String> supported = List.of();
 
@@ -48,8 +49,8 @@ public final class Cpu {
   }
 
   /**
-   * {@return those of {@code portable}, {@code avx2}, {@code avx512} and {@code avx512-bf16} that
-   * the processor has, in this order}
+   * {@return those of {@code portable}, {@code neon}, {@code avx2}, {@code avx512} and {@code
+   * avx512-bf16} that the processor has, in this order}
    */
   public static List<String> instructionSets() {
     Native.load();

@@ -70,6 +70,16 @@ class DeviceTest {
   }
 
   @Test
+  void anotherArchitecturesInstructionSetIsRefused() {
+    boolean arm = System.getProperty("os.arch").equals("aarch64");
+    assertThat(Cpu.instructionSets().contains("neon")).isEqualTo(arm);
+    String foreign = arm ? "avx2" : "neon";
+    String set = Cpu.instructionSet();
+    badState(() -> Cpu.setInstructionSet(foreign), foreign, "another architecture");
+    assertThat(Cpu.instructionSet()).isEqualTo(set);
+  }
+
+  @Test
   void badCpuSettingsChangeNothing() {
     int threads = Cpu.threads();
     String set = Cpu.instructionSet();
