@@ -28,8 +28,12 @@ function(flashattn_install_library target)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc -s
       LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map LINKER:--gc-sections
       LINKER:-z,nodelete LINKER:-z,defs)
+  elseif(MINGW)
+    target_link_options(${target} PRIVATE -static -s LINKER:--gc-sections)
+  elseif(APPLE)  # whose C++ runtime is part of the system
+    target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_flashattn_*" LINKER:-dead_strip)
   endif()
-  install(TARGETS ${target} LIBRARY DESTINATION lib RUNTIME DESTINATION lib)
+  install(TARGETS ${target} LIBRARY DESTINATION lib RUNTIME DESTINATION lib ARCHIVE DESTINATION lib)
 endfunction()
 
 add_subdirectory(cpu)

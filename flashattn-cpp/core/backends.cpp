@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "common/library.h"
+#include "core/drivers.h"
 #include "cpu/backend.h"
 
 namespace flashattn {
@@ -74,8 +74,7 @@ void load_backend(int32_t backend, const char* path) {
   Plugin& wanted = plugin(backend);
   if (wanted.table.load() != nullptr) return;
   FA_REQUIRE(path != nullptr, "path is NULL; expected the file of the %s plug-in", wanted.name);
-  const std::string symbol = std::string(kPluginSymbolPrefix) + wanted.name;
-  const Backend* table = Library(path, "plug-in").find<const Backend*()>(symbol.c_str())();
+  const Backend* table = open_plugin(wanted.name, path);
   if (table->version != kBackendVersion) {
     fail(FLASHATTN_UNAVAILABLE, "%s is from another release: its interface is %d; expected %d",
          path, table->version, kBackendVersion);

@@ -12,6 +12,10 @@
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
+#elif defined(_WIN32)
+#include <windows.h>
+#elif defined(__APPLE__)
+#include <dlfcn.h>
 #endif
 
 namespace flashattn::cpu {
@@ -46,6 +50,19 @@ void set_up_worker() {
 #endif
 }
 
+// Workers never end, so their code must stay when a JVM unloads the library with its class loader.
+// On Linux the linker sees to that.
+void pin_library() {
+#if defined(_WIN32)
+  HMODULE library = nullptr;
+  (void)GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                           reinterpret_cast<LPCWSTR>(&kSpinTime), &library);
+#elif defined(__APPLE__)
+  Dl_info library{};
+  if (dladdr(&kSpinTime, &library) != 0) (void)dlopen(library.dli_fname, RTLD_NOW | RTLD_NODELETE);
+#endif
+}
+
 // Polls for a short while, and returns whether the condition came true.
 template <class Condition>
 bool spin_until(const Condition& holds) {
@@ -75,6 +92,8 @@ struct Job {
 // A caller never waits for a worker that has not begun, so busy or missing workers only cost speed.
 class Pool {
  public:
+  Pool() { pin_library(); }
+
   int threads() const { return threads_; }
 
   void set_threads(int threads) {

@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** What depends on how a JVM starts, or on being its first use of the library. */
@@ -52,9 +53,13 @@ class FreshJvmTest {
   @Test
   @Tag("driver-errors")
   void withoutAGpuTheCpuWorksAndTheGpuGivesItsReason() throws Exception {
+    List<String> reasons =
+        OS.LINUX.isCurrentOs()
+            ? List.of("NVIDIA driver", "no HIP runtime")
+            : List.of("the GPU back ends need Linux");
     assertThat(start(List.of(), "no-gpu").output())
-        .contains("cpu gives [2.0, 2.0]", "cuda:0 is unavailable", "NVIDIA driver")
-        .contains("rocm:0 is unavailable", "no HIP runtime");
+        .contains("cpu gives [2.0, 2.0]", "cuda:0 is unavailable", "rocm:0 is unavailable")
+        .contains(reasons);
   }
 
   private ChildJvm start(List<String> options, String... arguments) throws IOException {
