@@ -34,7 +34,9 @@
     <flashattn.toolchain>auto</flashattn.toolchain>
     <!-- Whether the C++ compiler's warnings are errors. -->
     <flashattn.werror>OFF</flashattn.werror>
+    <!-- The host's, by the profiles below. See docs/platforms.md. -->
     <flashattn.platform>linux-x86_64</flashattn.platform>
+    <cuda.platform>${flashattn.platform}</cuda.platform>
 
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -148,6 +150,33 @@
   </build>
 
   <profiles>
+    <profile>
+      <id>on-linux-arm64</id>
+      <activation>
+        <os>
+          <name>linux</name>
+          <arch>aarch64</arch>
+        </os>
+      </activation>
+      <properties>
+        <flashattn.platform>linux-arm64</flashattn.platform>
+      </properties>
+    </profile>
+    <profile>
+      <id>on-macosx-arm64</id>
+      <activation>
+        <os>
+          <family>mac</family>
+          <arch>aarch64</arch>
+        </os>
+      </activation>
+      <properties>
+        <flashattn.platform>macosx-arm64</flashattn.platform>
+        <!-- The CUDA presets have no jar for macOS. This one resolves, and is never loaded. -->
+        <cuda.platform>linux-x86_64</cuda.platform>
+      </properties>
+    </profile>
+
     <!-- Error Prone, and every compiler warning as an error. -->
     <profile>
       <id>lint</id>

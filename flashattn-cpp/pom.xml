@@ -34,6 +34,7 @@
                 <argument>-DBACKENDS=${flashattn.backends}</argument>
                 <argument>-DTOOLCHAIN=${flashattn.toolchain}</argument>
                 <argument>-DWERROR=${flashattn.werror}</argument>
+                <argument>-DPLATFORM=${flashattn.platform}</argument>
                 <argument>-P</argument>
                 <argument>${project.basedir}/../scripts/cmake/build-native.cmake</argument>
               </arguments>
@@ -49,6 +50,7 @@
               <skip>${skipTests}</skip>
               <executable>cmake</executable>
               <arguments>
+                <argument>-DPLATFORM=${flashattn.platform}</argument>
                 <argument>-P</argument>
                 <argument>${project.basedir}/../scripts/cmake/test-native.cmake</argument>
               </arguments>

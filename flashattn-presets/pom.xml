@@ -53,7 +53,7 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>cuda</artifactId>
       <version>${cuda.version}</version>
-      <classifier>${flashattn.platform}</classifier>
+      <classifier>${cuda.platform}</classifier>
       <scope>test</scope>
     </dependency>
     <dependency>

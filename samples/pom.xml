@@ -36,7 +36,7 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>cuda</artifactId>
       <version>${cuda.version}</version>
-      <classifier>${flashattn.platform}</classifier>
+      <classifier>${cuda.platform}</classifier>
     </dependency>
     <dependency>
       <groupId>info.picocli</groupId>

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks the libraries inside the jars that `mvn package` made.
 
-Needs readelf and nm, cuobjdump for a CUDA plug-in, and llvm-readelf and llvm-objdump for ROCm's.
-The pinned toolchain has them.
+Needs readelf and nm, cuobjdump for a CUDA plug-in, and llvm-readelf and llvm-objdump for ROCm's and
+for the CPU's libraries. The pinned toolchain has them.
 """
 
 import argparse
@@ -17,10 +17,24 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PLATFORM = "linux-x86_64"
+ARM = "linux-arm64"
+WINDOWS = "windows-x86_64"
 GLIBC_FLOOR = (2, 28)
 GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
+JNI_DLL = "jniFlashAttn.dll"
+CORE_DLL = "flashattn.dll"
+WINDOWS_LIBRARIES = re.compile(r"(kernel32|psapi|api-ms-win-crt-.*)\.dll", re.IGNORECASE)
+# What the CPU's kernels must use: multiply-adds on whole vectors, and conversions of fp16.
+X86_INSTRUCTIONS = [r"vfmadd\d+ps.*ymm", r"vfmadd\d+ps.*zmm", "vdpbf16ps", "vcvtph2ps"]
+CPU_INSTRUCTIONS = {
+    PLATFORM: X86_INSTRUCTIONS,
+    WINDOWS: X86_INSTRUCTIONS,
+    ARM: [r"fmla\s+v\d+\.4s", r"fcvtl\s+v\d+\.4s"],
+}
+# Windows aligns the stack to 16 bytes, and GCC does not make up for it.
+ALIGNED_WIDE_MOVE = re.compile(r"vmov(ap[sd]|dqa)(?=.*\().*%[yz]mm")
 NO_LIBRARY = re.compile(r"META-INF/.*|.*/|module-info\.class|org/flashattn/natives/.*\.class")
 # For the Java API and the classifiers of PLATFORM together.
 BUDGET_BYTES = 30_000_000
@@ -59,10 +73,17 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def check_exports(library: Path, expected: set[str]) -> Iterator[str]:
+def exports_of(library: Path) -> set[str]:
+    if library.suffix == ".dll":
+        headers = output_of("llvm-objdump", "--private-headers", library)
+        return set(re.findall(r"^ +\d+ +0x\w+ +(\S+)$", headers, re.MULTILINE))
     listing = output_of("nm", "--dynamic", "--defined-only", library)
-    exported = {line.split()[-1] for line in listing.splitlines()}
-    if library.name == JNI_LIBRARY:
+    return {line.split()[-1] for line in listing.splitlines()}
+
+
+def check_exports(library: Path, expected: set[str]) -> Iterator[str]:
+    exported = exports_of(library)
+    if library.name in (JNI_LIBRARY, JNI_DLL):
         exported = {name for name in exported if not re.match(r"Java_|JNI_On\w+_", name)}
     if missing := expected - exported:
         yield f"does not export {', '.join(sorted(missing))}"
@@ -82,6 +103,23 @@ def check_portable(library: Path) -> Iterator[str]:
     for major, minor in sorted(set(re.findall(r"GLIBC_(\d+)\.(\d+)", dynamic))):
         if (int(major), int(minor)) > GLIBC_FLOOR:
             yield f"needs glibc {major}.{minor}"
+
+
+def check_imports(dll: Path) -> Iterator[str]:
+    for needed in re.findall(
+        r"DLL Name: (\S+)", output_of("llvm-objdump", "--private-headers", dll)
+    ):
+        if (dll.name, needed) != (JNI_DLL, CORE_DLL) and not WINDOWS_LIBRARIES.fullmatch(needed):
+            yield f"needs {needed}"
+
+
+def check_cpu_kernels(library: Path, platform: str) -> Iterator[str]:
+    code = output_of("llvm-objdump", "--disassemble", "--no-show-raw-insn", library)
+    for pattern in CPU_INSTRUCTIONS[platform]:
+        if not re.search(pattern, code):
+            yield f"has no instruction that matches {pattern}"
+    if platform == WINDOWS and (move := ALIGNED_WIDE_MOVE.search(code)):
+        yield f"has an aligned move of a wide vector: {move[0]}"
 
 
 def check_kernels(library: Path, tuned: dict[str, str]) -> Iterator[str]:
@@ -163,10 +201,13 @@ def expected_libraries(plugins: list[str]) -> dict[str, dict[str, set[str]]]:
     """Maps each classifier to its libraries, and each library to the symbols that it exports."""
     header = (ROOT / "flashattn-cpp/include/flashattn.h").read_text()
     functions = set(re.findall(r"^FLASHATTN_API [^(]*\b(flashattn_\w+)\(", header, re.MULTILINE))
-    jars = {PLATFORM: {CORE_LIBRARY: functions, JNI_LIBRARY: {"JNI_OnLoad", "JNI_OnUnload"}}}
+    hooks = {"JNI_OnLoad", "JNI_OnUnload"}
+    jars = {linux: {CORE_LIBRARY: functions, JNI_LIBRARY: hooks} for linux in (PLATFORM, ARM)}
+    jars[WINDOWS] = {CORE_DLL: functions, JNI_DLL: hooks}
     for plugin in PLUGINS:
         library = {f"libflashattn_{plugin}.so": {f"flashattn_plugin_{plugin}"}}
         jars[f"{PLATFORM}-{plugin}"] = library if plugin in plugins else {}
+    jars[f"{ARM}-sm90"] = jars[f"{PLATFORM}-sm90"]
     return jars
 
 
@@ -184,13 +225,17 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
         for entry in sorted(entries):
             library = Path(jar.extract(entry, folder))
             faults = list(check_exports(library, libraries[library.name]))
-            if portable:
+            if classifier == WINDOWS:
+                faults += check_imports(library)
+            elif portable:
                 faults += check_portable(library)
+            if library.name in (CORE_LIBRARY, CORE_DLL):
+                faults += check_cpu_kernels(library, classifier)
             if b"FLASHATTN_EMULATOR" in library.read_bytes():
                 faults.append("holds the emulator")
             if classifier == f"{PLATFORM}-rocm":
                 faults += check_amd_kernels(library)
-            if kernels := TUNED_KERNELS.get(classifier.removeprefix(f"{PLATFORM}-")):
+            if kernels := TUNED_KERNELS.get(classifier.rpartition("-")[2]):
                 faults += check_kernels(library, kernels)
             yield from (f"{library.name} {fault}" for fault in faults)
 
@@ -210,13 +255,24 @@ def main() -> int:
     parser.add_argument(
         "--cpu-only", action="store_true", help="expect the plug-ins' jars to be empty"
     )
-    cpu_only = parser.parse_args().cpu_only
-    portable = (ROOT / "flashattn-cpp/target/toolchain").read_text() == "pinned"
+    parser.add_argument(
+        "--classifier",
+        choices=list(expected_libraries(PLUGINS)),
+        help=f"check this jar, which must be portable, instead of all those of {PLATFORM}",
+    )
+    arguments = parser.parse_args()
+    jars = expected_libraries([] if arguments.cpu_only else PLUGINS)
+    if arguments.classifier:
+        classifiers, portable = [arguments.classifier], True
+    else:
+        classifiers = [classifier for classifier in jars if classifier.startswith(PLATFORM)]
+        portable = (ROOT / "flashattn-cpp/target/toolchain").read_text() == "pinned"
     if not portable:
         print("Built with the system's toolchain, so portability is not checked.")
 
-    status = 0 if within_budget() else 1
-    for classifier, libraries in expected_libraries([] if cpu_only else PLUGINS).items():
+    status = 0 if arguments.classifier or within_budget() else 1
+    for classifier in classifiers:
+        libraries = jars[classifier]
         faults = list(check_jar(classifier, libraries, portable))
         for line in faults or [f"ok ({', '.join(libraries) or 'empty'})"]:
             print(f"{classifier}: {line}")

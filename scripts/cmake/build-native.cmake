@@ -1,6 +1,7 @@
-# Builds the C library and its plug-ins into flashattn-cpp/target/install.
+# Builds the C library and its plug-ins into flashattn-cpp/target/install, or for
+# another platform than the host's into flashattn-cpp/target/PLATFORM/install.
 #   cmake -DBACKENDS=auto|all|cpu|LIST -DTOOLCHAIN=auto|pinned|system -DWERROR=ON|OFF
-#         -P build-native.cmake
+#         [-DPLATFORM=NAME] -P build-native.cmake
 cmake_minimum_required(VERSION 3.22)
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
@@ -26,7 +27,12 @@ endfunction()
 
 function(select_plugins result)
   if(BACKENDS STREQUAL "auto")
-    plugins_for_this_machine(plugins)
+    set(plugins "")
+    if(PLUGINS AND NOT CROSS)
+      plugins_for_this_machine(plugins)
+      list(JOIN PLUGINS "|" offered)
+      list(FILTER plugins INCLUDE REGEX "${offered}")
+    endif()
   elseif(BACKENDS STREQUAL "all")
     set(plugins ${PLUGINS})
   else()
@@ -35,9 +41,9 @@ function(select_plugins result)
     list(REMOVE_DUPLICATES plugins)
     foreach(plugin IN LISTS plugins)
       if(NOT plugin IN_LIST PLUGINS)
-        list(JOIN PLUGINS ", " known)
+        string(JOIN ", " known cpu ${PLUGINS})
         message(FATAL_ERROR "flashattn.backends names '${plugin}'; "
-                            "expected auto, all, or a list of: cpu, ${known}")
+                            "expected auto, all, or for ${PLATFORM} a list of: ${known}")
       endif()
     endforeach()
   endif()
@@ -49,7 +55,15 @@ if(NOT TOOLCHAIN MATCHES "^(auto|pinned|system)$")
 endif()
 select_plugins(plugins)
 
-if(TOOLCHAIN STREQUAL "auto")
+if(CROSS)
+  if(plugins)
+    message(FATAL_ERROR "The plug-in ${plugins} of ${PLATFORM} is built only on that platform; "
+                        "set flashattn.backends to cpu.")
+  elseif(TOOLCHAIN STREQUAL "system")
+    message(FATAL_ERROR "flashattn.toolchain is system; expected auto or pinned for ${PLATFORM}")
+  endif()
+  set(TOOLCHAIN pinned)
+elseif(TOOLCHAIN STREQUAL "auto")
   missing_pinned_packages(missing)
   if(plugins AND (CONDA OR NOT missing))
     set(TOOLCHAIN pinned)
@@ -76,7 +90,7 @@ elseif(plugins MATCHES "sm[89]0")
 endif()
 
 string(JOIN ", " names cpu ${plugins})
-message(STATUS "Building ${names} with the ${TOOLCHAIN} toolchain")
-build_project(${TOOLCHAIN} "${ROOT}/flashattn-cpp" "${ROOT}/flashattn-cpp/target" "${NATIVE_INSTALL}"
+message(STATUS "Building ${names} for ${PLATFORM} with the ${TOOLCHAIN} toolchain")
+build_project(${TOOLCHAIN} "${ROOT}/flashattn-cpp" "${NATIVE_TARGET}" "${NATIVE_INSTALL}"
   "FLASHATTN_BACKENDS=${plugins}" "FLASHATTN_WERROR=${WERROR}" ${settings})
 file(WRITE "${TOOLCHAIN_RECORD}" "${TOOLCHAIN}")

@@ -2,15 +2,21 @@
 include("${CMAKE_CURRENT_LIST_DIR}/toolchain.cmake")
 get_filename_component(ROOT "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
 
-# Every plug-in, and for NVIDIA's the compute capabilities of the GPUs that get them by default.
+# The platform's plug-ins, and the compute capabilities of the GPUs that get NVIDIA's by default.
+set(PLUGINS ${${PLATFORM}_PLUGINS})
 set(CUDA_PLUGINS sm80 sm90)
-set(PLUGINS ${CUDA_PLUGINS} rocm)
 set(sm80_CAPABILITIES "8\\.[0-9]|[1-9][0-9]\\.[0-9]")
 set(sm90_CAPABILITIES "9\\.0")
 
-set(NATIVE_INSTALL "${ROOT}/flashattn-cpp/target/install")
+# Where a module's native code is built. Cross builds leave the host's alone.
+set(TARGET_FOLDER target)
+if(CROSS)
+  set(TARGET_FOLDER target/${PLATFORM})
+endif()
+set(NATIVE_TARGET "${ROOT}/flashattn-cpp/${TARGET_FOLDER}")
+set(NATIVE_INSTALL "${NATIVE_TARGET}/install")
 # Holds "pinned" or "system": the toolchain that made NATIVE_INSTALL.
-set(TOOLCHAIN_RECORD "${ROOT}/flashattn-cpp/target/toolchain")
+set(TOOLCHAIN_RECORD "${NATIVE_TARGET}/toolchain")
 
 # Configures and builds a CMake project, and installs it into an emptied prefix. Each toolchain has
 # its own build folder under `work`. Further arguments are cache entries, as NAME=VALUE.
@@ -33,6 +39,11 @@ function(build_project toolchain source work prefix)
       "CMAKE_CUDA_HOST_COMPILER=${PINNED_CXX}"
       "CMAKE_SHARED_LINKER_FLAGS=${portable}"
       "CMAKE_MODULE_LINKER_FLAGS=${portable}")
+  endif()
+  if(CROSS)
+    list(APPEND settings ${${PLATFORM}_SYSTEM})
+  elseif(CMAKE_HOST_APPLE)
+    list(APPEND settings CMAKE_OSX_ARCHITECTURES=arm64 CMAKE_OSX_DEPLOYMENT_TARGET=11.0)
   endif()
 
   find_program(ccache ccache NO_CACHE)

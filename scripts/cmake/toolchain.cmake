@@ -1,15 +1,29 @@
 # The pinned toolchain: a conda-forge environment in the user's cache, shared by all checkouts.
+# Each platform that is cross-compiled has a smaller one of its own, without CUDA.
 # Run as a script, this installs it and prints its folder.
 cmake_minimum_required(VERSION 3.22)
+include("${CMAKE_CURRENT_LIST_DIR}/platforms.cmake")
 
 if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
   set(PINNED_PREFIX "$ENV{HOME}/.cache/flashattn/toolchain")
 else()
   set(PINNED_PREFIX "$ENV{XDG_CACHE_HOME}/flashattn/toolchain")
 endif()
-set(PINNED_CXX "${PINNED_PREFIX}/bin/x86_64-conda-linux-gnu-g++")
-set(PINNED_CC "${PINNED_PREFIX}/bin/x86_64-conda-linux-gnu-gcc")
+if(CROSS)
+  string(APPEND PINNED_PREFIX "-${PLATFORM}")
+endif()
+set(PINNED_CXX "${PINNED_PREFIX}/bin/${${PLATFORM}_TRIPLE}-g++")
+set(PINNED_CC "${PINNED_PREFIX}/bin/${${PLATFORM}_TRIPLE}-gcc")
 file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/../toolchain.txt" PINNED_PACKAGES REGEX "^[^#]")
+if(CROSS)
+  list(FILTER PINNED_PACKAGES INCLUDE REGEX "^(gxx_|sysroot_|cmake|ninja|ccache)")
+  # The compiler alone: gxx_* would bring the host's too.
+  list(TRANSFORM PINNED_PACKAGES REPLACE "^gxx_" gxx_impl_)
+endif()
+if(NOT PLATFORM MATCHES "^linux")
+  list(FILTER PINNED_PACKAGES EXCLUDE REGEX "^sysroot_")
+endif()
+list(TRANSFORM PINNED_PACKAGES REPLACE linux-64 "${${PLATFORM}_SUBDIR}")
 find_program(CONDA NAMES micromamba mamba conda)
 
 # Lists the packages that the environment lacks, or has in another version.
@@ -30,6 +44,9 @@ function(missing_pinned_packages result)
 endfunction()
 
 function(install_pinned_toolchain)
+  if(NOT ${PLATFORM}_TRIPLE)
+    message(FATAL_ERROR "${PLATFORM} has no pinned toolchain; set flashattn.toolchain to system.")
+  endif()
   file(LOCK "${PINNED_PREFIX}.lock" GUARD FUNCTION)
   missing_pinned_packages(missing)
   if(NOT missing)
@@ -43,7 +60,7 @@ function(install_pinned_toolchain)
   else()
     set(verb create)
   endif()
-  message(NOTICE "Installing the pinned toolchain (2.4 GB) in ${PINNED_PREFIX}")
+  message(NOTICE "Installing the pinned toolchain in ${PINNED_PREFIX}")
   execute_process(
     COMMAND "${CONDA}" ${verb} --yes --quiet --prefix "${PINNED_PREFIX}"
             --override-channels --channel conda-forge ${PINNED_PACKAGES}

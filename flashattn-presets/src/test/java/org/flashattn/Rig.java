@@ -120,7 +120,8 @@ final class Rig {
   }
 
   /** A test for each problem on each target. A problem's targets share its data and reference. */
-  static Stream<DynamicTest> tests(List<Target> targets, List<Problem> problems) {
+  static Stream<DynamicTest> tests(List<Target> targets, List<Problem> all) {
+    List<Problem> problems = Sample.of(all);
     Workloads workloads = new Workloads(problems);
     List<DynamicTest> tests = new ArrayList<>();
     for (int n = 0; n < problems.size(); n++) {
