@@ -83,7 +83,7 @@ FA_DEVICE void write_part(const Attention& a, Multiply multiply, int b, int head
   const bool has_row = lane < queries.size();
   const Range own_keys = has_row ? sequence.keys_of(queries.begin + lane) : Range{0, 0};
   const float own_lse = has_row ? *a.lse.row<float>(b, first_token + lane, head) : 0.0F;
-  const float own_scale = has_row ? a.q_scales.at(b, queries.begin + lane, head) : 0.0F;
+  const float own_scale = own_keys.size() > 0 ? a.q_scales.at(b, queries.begin + lane, head) : 0.0F;
 
   for (int first_key = columns.begin; first_key < columns.end; first_key += kLanes) {
     const int key = first_key + lane;
