@@ -71,6 +71,7 @@ class Segments {
   // For x >= 0, by a few estimates that never overshoot. The compiler's 64-bit division is a long
   // subroutine, which takes registers from the whole kernel.
   FA_DEVICE static int64_t quotient(int64_t x, int64_t divisor) {
+    if ((x | divisor) >> 32 == 0) return static_cast<uint32_t>(x) / static_cast<uint32_t>(divisor);
     const float reciprocal = fast_divide(0.999999F, static_cast<float>(divisor));
     int64_t whole = 0;
 #pragma unroll 1
