@@ -84,7 +84,7 @@ class PlanTest {
         Backend backend = target.device().backend();
         for (DataType queries : List.of(DataType.BF16, DataType.FP16)) {
           boolean widensCaches =
-              backend == Backend.ROCM || backend == Backend.SM90 && queries == DataType.BF16;
+              backend == Backend.ROCM || (backend == Backend.SM90 && queries == DataType.BF16);
           assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(queries)))
               .contains(widensCaches ? "forward" : "decode")
               .doesNotContain(widensCaches ? "decode" : "forward");
