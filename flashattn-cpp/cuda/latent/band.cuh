@@ -112,7 +112,11 @@ FA_DEVICE void store_band(const LatentParams& params, const LatentJob& job, int 
   for (int r = 0; r < 2; ++r) {
     const int row = first_row + fragment_row(r);
     const bool exists = row < job.rows.count;
-    out.scale_row(r, scale.factor[r]);
+    // A spoiled row is empty even if it met a NaN.
+#pragma unroll
+    for (int i = 0; i < out.kPerRow; ++i) {
+      out.at(r, i) = scale.factor[r] == 0 ? 0.0F : out.at(r, i) * scale.factor[r];
+    }
     if (job.partial >= 0) {
       float* const target = params.partials.outputs + int64_t{job.partial + row} * kLatentChannels +
                             channel + 2 * (lane_index() % 4);
