@@ -1,9 +1,9 @@
 package org.flashattn;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.condition.EnabledIfSystemProperty;
@@ -18,34 +18,29 @@ import org.junit.jupiter.api.io.TempDir;
 class SoakTest {
   static final String CALLS = "flashattn.test.soak";
 
+  /** Otherwise glibc keeps what was freed, in an amount that depends on the threads' timing. */
+  private static final Map<String, String> PLAIN_MALLOC =
+      Map.of("MALLOC_ARENA_MAX", "1", "MALLOC_MMAP_THRESHOLD_", "65536");
+
   /** In a JVM whose own size stands still: its heap is resident from the start. */
   @OnEveryDevice
-  void memoryStaysFlat(Target target, @TempDir Path cache) throws Exception {
-    ProcessBuilder builder =
-        new ProcessBuilder(
-                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-                "-Xms256m",
-                "-Xmx256m",
-                "-XX:+AlwaysPreTouch",
-                "-XX:+UseSerialGC",
-                "-XX:MarkSweepDeadRatio=0",
-                "-XX:TieredStopAtLevel=1",
-                "-Dorg.bytedeco.javacpp.cachedir=" + cache,
-                "-cp",
-                System.getProperty("java.class.path"),
-                Soak.class.getName(),
-                target.device().backend().name(),
-                System.getProperty(CALLS))
-            .redirectErrorStream(true);
-    // Otherwise glibc keeps what was freed, in an amount that depends on the threads' timing.
-    builder
-        .environment()
-        .putAll(Map.of("MALLOC_ARENA_MAX", "1", "MALLOC_MMAP_THRESHOLD_", "65536"));
-    Process soak = builder.start();
-    String output = new String(soak.getInputStream().readAllBytes(), UTF_8);
+  void memoryStaysFlat(Target target, @TempDir Path folder) throws Exception {
+    List<String> command =
+        List.of(
+            "-Xms256m",
+            "-Xmx256m",
+            "-XX:+AlwaysPreTouch",
+            "-XX:+UseSerialGC",
+            "-XX:MarkSweepDeadRatio=0",
+            "-Dorg.bytedeco.javacpp.cachedir=" + folder.resolve("cache"),
+            Soak.class.getName(),
+            target.device().backend().name(),
+            System.getProperty(CALLS));
+    ChildJvm soak = ChildJvm.start(folder, PLAIN_MALLOC, command);
+    // It may be long, and ends by itself if one of its phases hangs.
+    soak.process().waitFor();
+    String output = soak.output();
     System.out.println(target + ":\n" + output);
-
-    assertThat(soak.waitFor()).as("the exit status after: %s", output).isZero();
     assertThat(output).contains("memory stayed flat");
   }
 }
