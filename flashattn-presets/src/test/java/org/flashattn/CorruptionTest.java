@@ -64,6 +64,14 @@ class CorruptionTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> sequencesBeyondTheirScales() {
+    Side tokens = ragged(70, 70, 70);
+    return tests(
+        CorruptionTest::outgrowScales,
+        new Problem(tokens, tokens).heads(1, 1).eightBit(EightBit.FP8.inBlocks(64)));
+  }
+
+  @TestFactory
   Stream<DynamicTest> overLatentCachesAndListedKeys() {
     Side few = ragged(1, 2, 1);
     return attend(
@@ -139,6 +147,24 @@ class CorruptionTest {
     if (backward != null) {
       backward.runAndVerify();
     }
+  }
+
+  /** The offsets are in bounds, but give the last sequence nearly all tokens. */
+  private static void outgrowScales(DeviceStream stream, Problem problem) {
+    Rig rig = new Rig(stream, problem);
+    long tokens = rig.q.size(0);
+    AttentionResult roomy =
+        rig.result.withProbabilities(stream.tensor(problem.type, 3, 1, tokens, tokens));
+    for (Tensor offsets : List.of(rig.queryOffsets, rig.keyExtents)) {
+      int[] right = offsets.toIntArray();
+      offsets.copyFrom(new int[] {0, 1, 2, right[3]});
+      for (AttentionResult into : List.of(rig.result, roomy)) {
+        problem.attention().forward(stream, rig.inputs, into);
+        Expect.badArgument(stream::synchronize, "too few blocks", "sequence 2");
+      }
+      offsets.copyFrom(right);
+    }
+    rig.runAndVerify();
   }
 
   private static void select(DeviceStream stream, Problem problem) {
