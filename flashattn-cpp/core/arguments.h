@@ -13,6 +13,12 @@ int bounded(const Tensor& t, int axis, const char* what, int least, int most);
 // Checks the rank of dense or ragged tokens, and returns the number of sequences that they hold.
 int count_sequences(const Tensor& t, const Tensor& offsets, Device device);
 
+// A call's batch, or at most 1 if its shapes show that no sequence has a token. A billion such
+// sequences take no memory, and should take no time.
+inline int sequences_to_visit(const Attention& a) {
+  return a.q_tokens == 0 && a.k_tokens == 0 && !a.has_lengths() ? lesser(a.batch, 1) : a.batch;
+}
+
 // The shape of `t`, of rank 4 at most, with another size on its last axis.
 std::array<int64_t, 4> shape_ending_in(const Tensor& t, int64_t last);
 

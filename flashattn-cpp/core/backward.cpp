@@ -67,6 +67,7 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
     if (*output)
       in.require_writable(*output, {&out, &lse, &d_out, &d_lse, &dq, &dk, &dv, &d_sinks});
   }
+  b.a.batch = sequences_to_visit(b.a);
   return b;
 }
 

@@ -74,6 +74,7 @@ Summarize validate(const flashattn_stream& stream, const flashattn_summarize_arg
     summaries.require_writable({&old_k_len, &weights});
     cache.require_apart_from(summaries);
   }
+  s.a.batch = sequences_to_visit(s.a);
   return s;
 }
 

@@ -32,7 +32,7 @@ record Moba(int blockSize, BlockSelection selection) {
     int blocks = (int) ((scores[3] + blockSize - 1) / blockSize);
     int entries = (int) lists.size(3);
     Tensor mask = stream.tensor(DataType.BOOL, scores[0], scores[1], queries, blocks);
-    for (int sequence = 0; sequence < scores[0]; sequence++) {
+    for (int sequence = 0; queries > 0 && sequence < scores[0]; sequence++) {
       for (int head = 0; head < scores[1]; head++) {
         int[] chosen = lists.select(0, sequence).select(0, head).slice(0, 0, queries).toIntArray();
         boolean[] kept = new boolean[Math.multiplyExact(queries, blocks)];

@@ -94,7 +94,7 @@ public final class ReplayCommand implements Callable<Integer> {
     return status;
   }
 
-  private static void replay(Device device, Path input, Path result) throws IOException {
+  static void replay(Device device, Path input, Path result) throws IOException {
     try (SafetensorsReader file = SafetensorsReader.open(input);
         DeviceStream stream = device.newStream()) {
       Map<String, Tensor> tensors = Operation.of(new Request(file)).run(stream);

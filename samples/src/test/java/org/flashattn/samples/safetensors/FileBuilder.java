@@ -11,6 +11,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.TreeMap;
 
 /** Makes safetensors files for tests, without the writer under test. */
 public final class FileBuilder {
@@ -38,14 +39,20 @@ public final class FileBuilder {
 
   public FileBuilder tensor(String name, String dtype, byte[] bytes, long... shape) {
     int[] offsets = {data.size(), data.size() + bytes.length};
-    header.put(name, Map.of("dtype", dtype, "shape", shape, "data_offsets", offsets));
+    // Sorted, so that the same calls give the same bytes in every JVM.
+    header.put(
+        name, new TreeMap<>(Map.of("dtype", dtype, "shape", shape, "data_offsets", offsets)));
     data.writeBytes(bytes);
     return this;
   }
 
   public Path save(Path path) throws IOException {
     Files.createDirectories(path.getParent());
-    return Files.write(path, bytes(new Gson().toJson(header), data.toByteArray()));
+    return Files.write(path, toBytes());
+  }
+
+  public byte[] toBytes() {
+    return bytes(new Gson().toJson(header), data.toByteArray());
   }
 
   static byte[] bytes(String header, byte[] data) {
