@@ -29,6 +29,8 @@ class SoakTest {
         List.of(
             "-Xms256m",
             "-Xmx256m",
+            // The native arguments of finished calls are freed after the next collection.
+            "-Xmn8m",
             "-XX:+AlwaysPreTouch",
             "-XX:+UseSerialGC",
             "-XX:MarkSweepDeadRatio=0",
