@@ -108,7 +108,7 @@ void launches_are_checked(Random& /*random*/) {
   expect_failure("64 KiB", Mistake::kNone, {1, kFaultyThreads, kMostDynamic + 1});
   expect_failure("launch bounds", Mistake::kNone, {1, 2 * kFaultyThreads});
   expect_failure("a grid has", Mistake::kNone, {0, kFaultyThreads});
-  expect_failure("a grid has", Mistake::kNone, {1 << 25, kFaultyThreads});
+  expect_failure("under 2^32 threads", Mistake::kNone, {1 << 25, kFaultyThreads});
 }
 
 void mfma_multiplies_matrices(Random& random) {
