@@ -71,10 +71,13 @@ void load_kernels(int device) {
 }
 
 void launch_kernel(const Queue& queue, const void* handle, gpu::Grid grid, void** arguments) {
-  FA_REQUIRE(int64_t{grid.blocks} * grid.threads <= UINT32_MAX,
-             "the call needs %d blocks of %d threads; expected under 2^32 threads, which is HIP's "
-             "limit, so split the batch or the heads",
-             grid.blocks, grid.threads);
+  // Not an invalid argument, since the call's earlier kernels may have run.
+  if (int64_t{grid.blocks} * grid.threads > UINT32_MAX) {
+    fail(FLASHATTN_FAILURE,
+         "the call needs %d blocks of %d threads; expected under 2^32 threads, which is HIP's "
+         "limit, so split the batch or the heads",
+         grid.blocks, grid.threads);
+  }
   void* kernel = loaded_on(queue.device).functions.at(handle);
   check(FA_HIP(hipModuleLaunchKernel)(kernel, grid.blocks, 1, 1, grid.threads, 1, 1,
                                       grid.shared_bytes, queue.handle, arguments, nullptr),
