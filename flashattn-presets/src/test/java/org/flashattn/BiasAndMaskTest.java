@@ -13,6 +13,7 @@ import static org.flashattn.Side.ragged;
 import static org.flashattn.Table.FAR_ROWS;
 import static org.flashattn.Table.HOLES;
 import static org.flashattn.Table.NOISE;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -153,6 +154,9 @@ class BiasAndMaskTest {
   /** Each table's last rows lie more than 2^31 elements from its first. */
   @OnEveryDevice
   void offsetsBeyond32Bits(Target target) {
+    assumeTrue(
+        target.device().isCpu() || target.device().memoryBytes() > 11L << 30,
+        "the tables take 10.3 GiB of the GPU's memory");
     try (DeviceStream stream = target.open()) {
       List<Tensor> memory =
           Stream.of(BF16, DataType.BOOL, BF16)
