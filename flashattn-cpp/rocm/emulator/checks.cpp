@@ -16,6 +16,7 @@ FA_INLINE size_t lds_offset(uintptr_t address) {
 }
 
 FA_INLINE bool is_lds(uintptr_t address) {
+  // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): the linker puts both at one section
   return lds_offset(address) < static_cast<size_t>(__stop_flashattn_lds - __start_flashattn_lds);
 }
 

@@ -24,6 +24,7 @@ const HostKernel& host_kernel(const std::string& name);
 
 // What llvm-symbolizer takes.
 inline size_t offset_in_image(const void* address) {
+  // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): it marks the start of the whole image
   return static_cast<const char*>(address) - __ehdr_start;
 }
 

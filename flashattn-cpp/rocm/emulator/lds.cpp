@@ -32,6 +32,7 @@ struct Variables {
 };
 
 size_t offset_of(const void* address) {
+  // NOLINTNEXTLINE(clang-analyzer-security.PointerSub): it marks the start of the whole section
   return static_cast<const unsigned char*>(address) - __start_flashattn_lds;
 }
 
