@@ -85,8 +85,8 @@ FLASHATTN_API int32_t flashattn_cpu_set_threads(int32_t threads, flashattn_error
 
 FLASHATTN_API int32_t flashattn_cpu_threads(void);
 
-/** Selects the CPU kernels: "portable", "avx2", "avx512" or "avx512-bf16"; NULL for the fastest
- * that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
+/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512" or "avx512-bf16"; NULL for the
+ * fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
 FLASHATTN_API int32_t flashattn_cpu_set_instruction_set(const char* name, flashattn_error* error);
 
 FLASHATTN_API const char* flashattn_cpu_instruction_set(void);

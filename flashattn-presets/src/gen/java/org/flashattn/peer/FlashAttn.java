@@ -98,8 +98,8 @@ public static native int flashattn_cpu_set_threads(int threads, flashattn_error 
 
 public static native int flashattn_cpu_threads();
 
-/** Selects the CPU kernels: "portable", "avx2", "avx512" or "avx512-bf16"; NULL for the fastest
- * that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
+/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512" or "avx512-bf16"; NULL for the
+ * fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
 public static native int flashattn_cpu_set_instruction_set(@Cast("const char*") BytePointer name, flashattn_error error);
 public static native int flashattn_cpu_set_instruction_set(String name, flashattn_error error);
 
