@@ -50,6 +50,7 @@ class Runtime {
     }
     OutsideGraphs(const OutsideGraphs&) = delete;
     OutsideGraphs& operator=(const OutsideGraphs&) = delete;
+    // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found the driver's function
     ~OutsideGraphs() { Driver::exchange_capture_mode(mode_); }
 
    private:

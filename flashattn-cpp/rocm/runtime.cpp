@@ -105,6 +105,7 @@ OnDevice::OnDevice(const Queue& queue) {
   if (switched_) check(FA_HIP(hipSetDevice)(queue.device), "selecting the device");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found hipSetDevice
 OnDevice::~OnDevice() {
   if (switched_) forget(FA_HIP(hipSetDevice)(previous_));
 }

@@ -103,6 +103,7 @@ Work launch_of(const Function& function, Launch launch, void** arguments) {
   }
   return [&function, launch, segment](int64_t& allowance) mutable {
     std::vector<void*> copies;
+    copies.reserve(function.facts.parameters.size());
     for (const Parameter& parameter : function.facts.parameters) {
       copies.push_back(reinterpret_cast<char*>(segment.data()) + parameter.offset);
     }
