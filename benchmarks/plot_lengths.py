@@ -14,8 +14,9 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
+
+from plot_svg import text, write_svg
 
 Curve = dict[int, float]  # Milliseconds by length.
 
@@ -65,12 +66,6 @@ def read_curves(path: Path) -> tuple[str, dict[str, Curve]]:
     return title, curves
 
 
-def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#222") -> str:
-    return (
-        f'<text x="{x}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
-    )
-
-
 def grid(lengths: Axis, times: Axis) -> Iterator[str]:
     for length in lengths.ticks():
         x = lengths.place(length)
@@ -88,11 +83,6 @@ def draw(title: str, curves: dict[str, Curve]) -> Iterator[str]:
     points = [point for curve in curves.values() for point in curve.items()]
     lengths = Axis.covering([length for length, _ in points], 2, LEFT, RIGHT)
     times = Axis.covering([ms for _, ms in points], 10, BOTTOM, TOP)
-    yield (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
-        ' font-family="sans-serif" font-size="13">'
-    )
-    yield f'<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>'
     yield text(WIDTH / 2, TOP - 22, title)
     yield from grid(lengths, times)
     for index, (kind, curve) in enumerate(curves.items()):
@@ -104,7 +94,6 @@ def draw(title: str, curves: dict[str, Curve]) -> Iterator[str]:
         y = TOP + 10 + 22 * index
         yield f'<path d="M{RIGHT + 10} {y - 4}h14" stroke="{colour}" stroke-width="3"/>'
         yield text(RIGHT + 30, y, kind, "start", colour)
-    yield "</svg>"
 
 
 def main() -> None:
@@ -115,7 +104,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="the SVG file to write")
     args = parser.parse_args()
     try:
-        args.out.write_text("\n".join(draw(*read_curves(args.rows))) + "\n")
+        write_svg(args.out, WIDTH, HEIGHT, draw(*read_curves(args.rows)))
     except (OSError, ValueError) as error:
         sys.exit(f"plot_lengths.py: {error}")
 
