@@ -41,19 +41,19 @@ BUDGET_BYTES = 30_000_000
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
-# the mma.sync latent kernel with more than 16 rows, or over e4m3.
+# the mma.sync latent kernel with more than 16 rows.
 FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
 INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
-NARROW_LATENT = r"4cuda\d+latent_kernel.*TypeE(1|2|10)ELi16EE"
+WARP_LATENT = r"4cuda\d+latent_kernel.*Li16EE"
+NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
-WARP_KERNELS = {DECODE: "HMMA", NARROW_LATENT: "HMMA"}
 TUNED_KERNELS = {
-    "sm80": WARP_KERNELS | {FORWARD: "HMMA", BACKWARD: "HMMA"},
-    "sm90": WARP_KERNELS
-    | {FORWARD: "HGMMA", BACKWARD: "HGMMA", WIDE_LATENT: "HGMMA", FP8: "QGMMA", INT8: "IGMMA"},
+    "sm80": dict.fromkeys([FORWARD, BACKWARD, DECODE, WARP_LATENT], "HMMA"),
+    "sm90": dict.fromkeys([FORWARD, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
+    | {DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.
 WITH_PTX = "libflashattn_sm80.so"

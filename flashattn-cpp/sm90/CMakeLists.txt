@@ -19,8 +19,6 @@ foreach(shape RANGE 3)
 endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
   "Type::kBf16, 4, Features::kLight" "Type::kBf16, 4, Features::kAll")
-flashattn_instantiate(kernels rows_16 cuda/latent/kernel.cuh Latent
-  "Type::kE4m3, 16" "Type::kMla656, 16")
 foreach(size 64 128 256)
   flashattn_instantiate(kernels ${size} sm90/eight_bit/kernel.cuh EightBit
     "${size}, false" "${size}, true")
@@ -29,4 +27,4 @@ endforeach()
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
   SOURCES plugin.cu softmax_matmul.cu
     tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
-    forward/forward.cu latent/latent.cu ${kernels})
+    forward/forward.cu latent/latent.cu latent/narrow/kernel.cu ${kernels})

@@ -39,6 +39,7 @@ struct Fp16SumAtoms;
     using Shared = gmma::MMA_64x##N##x16_F16F16F16_SS<kA, kB>;      \
     using Registers = gmma::MMA_64x##N##x16_F16F16F16_RS<kA, kB>;   \
   };
+FA_ATOMS(16)
 FA_ATOMS(64)
 FA_ATOMS(128)
 FA_ATOMS(256)

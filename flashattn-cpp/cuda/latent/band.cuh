@@ -69,13 +69,14 @@ class Band {
     Rescale result;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float sum = sum_across<4>(softmax_.sum[r]);
-      const float largest = softmax_.reference[r];
-      const float log2_sum = good ? largest + __log2f(sum) : -kInfinity;
+      // A spoiled row counts as empty.
+      const float sum = sum_across<4>(good ? softmax_.sum[r] : 0.0F);
+      const float largest = good ? softmax_.reference[r] : -kInfinity;
+      const float log2_sum = largest + __log2f(sum);
       const int own_row = first_row + fragment_row(r);
       const int row = lesser(own_row, job.rows.count - 1);
       const bool stores = writes && row == own_row && lane_index() % 4 == 0;
-      result.factor[r] = sum == 0 || !good ? 0.0F : __fdividef(cache_scale(a), sum);
+      result.factor[r] = sum == 0 ? 0.0F : __fdividef(cache_scale(a), sum);
       if (job.partial >= 0) {
         const bool maxima = params.keeps_maxima();
         store_if(stores, params.partials.log2_sums + job.partial + row,
@@ -91,8 +92,8 @@ class Band {
       result.factor[r] *= with_sink.share;
       store_if(stores && a.lse.data != nullptr, a.lse.row<float>(job.rows.batch, token, head),
                with_sink.lse);
-      store_statistics(stores && a.row_max.data != nullptr, a, job.rows.batch, token, head,
-                       good ? largest : -kInfinity, good ? sum : 0);
+      store_statistics(stores && a.row_max.data != nullptr, a, job.rows.batch, token, head, largest,
+                       sum);
     }
     return result;
   }
@@ -102,6 +103,10 @@ class Band {
 
   Softmax softmax_;
 };
+
+FA_DEVICE uint32_t pack_as(Type type, float low, float high) {
+  return type == Type::kBf16 ? pack<Type::kBf16>(low, high) : pack<Type::kFp16>(low, high);
+}
 
 // Scales a band's output from a channel on, and writes it as a partial result or as the final one.
 template <int kColumns>
@@ -134,10 +139,8 @@ FA_DEVICE void store_band(const LatentParams& params, const LatentJob& job, int 
       PackedFragment<32> piece;
 #pragma unroll
       for (int g = 0; g < 4; ++g) {
-        const float low = out.at(r, column / 4 + 2 * g);
-        const float high = out.at(r, column / 4 + 2 * g + 1);
-        piece.at(r, g) =
-            type == Type::kBf16 ? pack<Type::kBf16>(low, high) : pack<Type::kFp16>(low, high);
+        const int i = column / 4 + 2 * g;
+        piece.at(r, g) = pack_as(type, out.at(r, i), out.at(r, i + 1));
       }
       store_row(piece, r, target + column, exists ? 32 : 0);
     }

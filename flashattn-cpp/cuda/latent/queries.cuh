@@ -1,6 +1,7 @@
 // A warp's channels of a band of queries, as tensor-core operands.
 #pragma once
 
+#include "cuda/latent/quantised.cuh"
 #include "gpu/latent/job.cuh"
 
 namespace flashattn::cuda {
@@ -30,9 +31,14 @@ struct BandQueries {
         read<kWidensRotary>(rotary, r, start(a.q_rotary, member * kOwnRotary));
       }
     }
-    if constexpr (Config::kQuantised) {
-      normalise(rotary, 0, a.q.type);
-      normalise(rotary, 1, a.q.type);
+#pragma unroll
+    for (int r = 0; r < 2 && Config::kQuantised; ++r) {
+      unit[r] = bring_into_fp16<4>(a.q.type, [&](const auto& use) {
+#pragma unroll
+        for (int g = 0; g < kOwnLatent / 8; ++g) use(latent.at(r, g));
+#pragma unroll
+        for (int g = 0; g < kOwnRotary / 8 && kWidensRotary; ++g) use(rotary.at(r, g));
+      });
     }
     return {rotary.x[0], rotary.x[1], rotary.x[2], rotary.x[3]};
   }
@@ -55,30 +61,6 @@ struct BandQueries {
         f.at(r, g + 1) = reinterpret_cast<const uint32_t*>(row + 8 * g + 8)[part];
       }
     }
-  }
-
-  template <class Use>
-  FA_DEVICE void for_each_widened(Rotary& rotary, int r, const Use& use) {
-#pragma unroll
-    for (int g = 0; g < kOwnLatent / 8; ++g) use(latent.at(r, g));
-#pragma unroll
-    for (int g = 0; g < kOwnRotary / 8 && kWidensRotary; ++g) use(rotary.at(r, g));
-  }
-
-  // Scales a bf16 row by a power of two, so that its largest number is from 2^14 to 2^15.
-  FA_DEVICE void normalise(Rotary& rotary, int r, Type type) {
-    unit[r] = 1;
-    if (type == Type::kFp16) return;
-    float largest = 0x1p-112F;
-    for_each_widened(rotary, r, [&](uint32_t pair) {
-      largest = fmaxf(largest, fmaxf(fabsf(from_bf16(pair)), fabsf(from_bf16(pair >> 16))));
-    });
-    const uint32_t exponent = __float_as_uint(max_across<4>(largest)) >> 23;
-    unit[r] = __uint_as_float((exponent - 14) << 23);
-    const float inverse = __uint_as_float((268 - exponent) << 23);
-    for_each_widened(rotary, r, [&](uint32_t& pair) {
-      pair = pack<Type::kFp16>(from_bf16(pair) * inverse, from_bf16(pair >> 16) * inverse);
-    });
   }
 };
 

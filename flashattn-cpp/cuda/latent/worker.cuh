@@ -171,23 +171,18 @@ class LatentWorker {
   FA_DEVICE void weigh(int step, int slot, float factor, Scores (&scores)[kBands],
                        Weights (&weights)[kBands]) {
     const Stage& stage = shared_.stages[slot];
-    // The values' scales go into the weights, in units of the largest so far to stay within fp16.
     float shrinkage = 1;
     if constexpr (kScaledByToken) {
-      const float own = token_scale(stage, lane_index() % kStepKeys);
-      const float unit = fmaxf(weight_unit_, largest_magnitude(fabsf(own)));
-      if (unit != weight_unit_) shrinkage = __fdividef(weight_unit_, unit);
-      weight_unit_ = unit;
+      shrinkage = weight_unit_.admit(fabsf(token_scale(stage, lane_index() % kStepKeys)));
     }
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
       const uint32_t hidden = Band::find_hidden(job_, first_row(b), step, shared_.missing[slot]);
-      Rescale rescale = bands_[b].weigh(a_, hidden, factor, scores[b]);
-      rescale.factor[0] *= shrinkage;
-      rescale.factor[1] *= shrinkage;
+      const Rescale rescale = times(bands_[b].weigh(a_, hidden, factor, scores[b]), shrinkage);
       if (rescale.is_needed()) rescale.apply(out_[b]);
     }
-    if constexpr (kScaledByToken) scale_columns(stage, __fdividef(1.0F, weight_unit_), scores);
+    if constexpr (kScaledByToken)
+      scale_columns(stage, __fdividef(1.0F, weight_unit_.value), scores);
 #pragma unroll
     for (int b = 0; b < kBands; ++b) scores[b].template round_into<kOperand>(weights[b]);
   }
@@ -218,10 +213,7 @@ class LatentWorker {
 
   FA_DEVICE void finish(int b) {
     Rescale scale = bands_[b].finish(params_, job_, first_row(b), member() == 0);
-    if constexpr (kScaledByToken) {
-      scale.factor[0] *= weight_unit_;
-      scale.factor[1] *= weight_unit_;
-    }
+    if constexpr (kScaledByToken) scale = times(scale, weight_unit_.value);
     if constexpr (Config::kQuantised) restore_order(out_[b]);
     store_band(params_, job_, first_row(b), member() * kOwnLatent, out_[b], scale,
                Config::kQuantised ? a_.out.type : kOperand);
@@ -254,7 +246,7 @@ class LatentWorker {
   BandQueries<Config> queries_[kBands];
   Band bands_[kBands];
   Fragment<kOwnLatent> out_[kBands] = {};
-  float weight_unit_ = 1e-30F;
+  WeightUnit weight_unit_;
 };
 
 }  // namespace flashattn::cuda

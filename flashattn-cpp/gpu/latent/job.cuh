@@ -82,9 +82,13 @@ class JobSearch {
     if (!a.pages || a.indices || s.sequence.q_len <= split.tile_tokens) return true;
     const Range all = s.sequence.keys_of_any({0, s.sequence.q_len});
     const Range own = s.sequence.keys_of_any(split.queries(s.sequence, s.tile));
-    const bool before = check_pages(a, s.batch, Range{all.begin, own.begin}, lane_index(), kLanes);
-    const bool after = check_pages(a, s.batch, Range{own.end, all.end}, lane_index(), kLanes);
-    return all_lanes(before && after);
+    bool good = true;
+#pragma unroll 1
+    for (int side = 0; side < 2; ++side) {
+      const Range keys = side == 0 ? Range{all.begin, own.begin} : Range{own.end, all.end};
+      good &= all_lanes(check_pages(a, s.batch, keys, lane_index(), kLanes));
+    }
+    return good;
   }
 
   Progress progress_;

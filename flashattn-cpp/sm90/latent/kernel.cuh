@@ -1,4 +1,5 @@
-// The wgmma kernel for latent attention. Each file that includes this instantiates launch_latent.
+// The wide wgmma kernel for latent attention. Each file that includes this instantiates
+// launch_latent.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>

@@ -13,9 +13,8 @@ cuda::DecodeLauncher latent_launcher(Type cache) {
 }  // namespace
 
 cuda::LatentKernel choose_latent(const Attention& a, int rows) {
-  // Widening in shared memory does not keep up with the memory, and mma.sync does not need it.
-  if (rows == 16 && a.k.type == Type::kE4m3) return cuda::warp_latent<Type::kE4m3, 16>();
-  if (rows == 16 && a.k.type == Type::kMla656) return cuda::warp_latent<Type::kMla656, 16>();
+  // The wide kernel widens in shared memory, which does not keep up with the memory.
+  if (rows == 16 && is_quantised(a.k.type)) return narrow_latent(a.k.type);
   const auto choose =
       a.q.type == Type::kBf16 ? latent_launcher<Type::kBf16> : latent_launcher<Type::kFp16>;
   return {choose(a.k.type), "wgmma", kLatentKeys, kLatentSharedBytes, 1};

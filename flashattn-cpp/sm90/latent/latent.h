@@ -1,4 +1,4 @@
-// The host's side of the wgmma kernel for latent attention, which takes up to 64 rows.
+// The host's side of the wgmma kernels for latent attention.
 #pragma once
 
 #include "cuda/latent/latent.h"
@@ -10,7 +10,8 @@ using cuda::LatentParams;
 inline constexpr int kLatentKeys = 64;  // of a step
 inline constexpr int kLatentSharedBytes = 227 * 1024;
 
-// sm90/CMakeLists.txt builds both 16-bit types, with a cache of that type, of e4m3 and of mla656.
+// Of the wide kernel, which takes up to 64 rows. sm90/CMakeLists.txt builds both 16-bit types, with
+// a cache of that type, of e4m3 and of mla656.
 template <Type kQueryType, Type kCacheType>
 struct LatentConfig {
   static constexpr Type kType = kQueryType;
@@ -19,6 +20,9 @@ struct LatentConfig {
 
 template <class Config>
 void launch_latent(const Queue& queue, const LatentParams& params);
+
+// The kernel for up to 16 rows over an e4m3 or mla656 cache.
+cuda::LatentKernel narrow_latent(Type cache);
 
 cuda::LatentKernel choose_latent(const Attention& a, int rows);
 

@@ -1,4 +1,4 @@
-// The latent kernel's shared memory. A job's queries, and then each step of its keys, are the items
+// The wide kernel's shared memory. A job's queries, and then each step of its keys, are the items
 // that go through one ring.
 #pragma once
 
