@@ -17,6 +17,8 @@ inline constexpr int kStepChunks = kStepBytes / kChunkBytes;
 struct alignas(128) ScoreTile {
   cute::uint128_t chunks[kLanes][kStepChunks + 1];
 
+  FA_DEVICE const cute::uint128_t& at(int row, int chunk) const { return chunks[row][chunk]; }
+
   // Starts to copy `bytes`, up to kStepBytes, of each of the `rows` that exist.
   FA_DEVICE void load(int lane, const uint8_t* first, int64_t row_bytes, int rows, int bytes) {
     const int row = lane / kStepChunks;
@@ -62,15 +64,15 @@ class RawScores {
   static constexpr int kKeys = kStepBytes / bytes_of(kType);
 
   // From rows that start at their first chunks.
-  FA_DEVICE void read(const ScoreTile& tile, int first_row, int lane) {
+  template <class Tile>
+  FA_DEVICE void read(Tile& tile, int first_row, int lane) {
     if constexpr (kPerWord == 1) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        const auto* pairs =
-            reinterpret_cast<const uint2*>(tile.chunks[first_row + lane / 4 + 8 * r]);
 #pragma unroll
         for (int i = 0; i < kWords; i += 2) {
-          const uint2 pair = pairs[2 * i + lane % 4];
+          const auto& chunk = tile.at(first_row + lane / 4 + 8 * r, i + lane % 4 / 2);
+          const uint2 pair = reinterpret_cast<const uint2*>(&chunk)[lane % 2];
           words_[r][i] = pair.x;
           words_[r][i + 1] = pair.y;
         }
@@ -78,9 +80,8 @@ class RawScores {
     } else {
 #pragma unroll
       for (int i = 0; i < kWords; i += 2) {
-        cute::SM75_U32x4_LDSM_N::copy(tile.chunks[first_row + lane % 16][i + lane / 16],
-                                      words_[0][i], words_[1][i], words_[0][i + 1],
-                                      words_[1][i + 1]);
+        cute::SM75_U32x4_LDSM_N::copy(tile.at(first_row + lane % 16, i + lane / 16), words_[0][i],
+                                      words_[1][i], words_[0][i + 1], words_[1][i + 1]);
       }
     }
   }
