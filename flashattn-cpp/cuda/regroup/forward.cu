@@ -72,11 +72,11 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   const Gatherer<kThreads> job(pairs, static_cast<int>(blockIdx.x));
   const Range slots = job.batch.slots;
-  int key = job.keys.begin / kStepKeys * kStepKeys;
-  job.load_keys(shared.k, a.k, a.head_size, key);
+  const int first_key = uniform(job.keys.begin / kStepKeys * kStepKeys);
+  job.load_keys(shared.k, a.k, a.head_size, first_key);
   job.load_queries(shared.q, a.q, a.head_size, slots.begin);
   commit_copies();
-  job.load_keys(shared.v, a.v, a.value_size, key);
+  job.load_keys(shared.v, a.v, a.value_size, first_key);
   commit_copies();
   if (threadIdx.x < Config::kRows) {
     const int slot = lesser(slots.begin + static_cast<int>(threadIdx.x), slots.end - 1);
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   Fragment<Config::kSize> out[kSlabs] = {};
   Softmax softmax[kSlabs];
 #pragma unroll 1
-  for (;; key += kStepKeys) {
+  for (int key = first_key;; key += kStepKeys) {
     const bool more = uniform(key + kStepKeys < job.keys.end) != 0;
     Fragment<kStepKeys> scores[kSlabs] = {};
     await_copies<1>();
@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(kThreads, 2)
           scores[slab].scale_row(r, a.scale * kLog2E);
           hide_keys(scores[slab], r, shared.visible[row + slab * kWarpRows + fragment_row(r)], key);
         }
-        softmax[slab].absorb(scores[slab]).apply(out[slab]);
+        const Rescale rescale = softmax[slab].absorb(scores[slab]);
+        if (key != first_key) rescale.apply(out[slab]);
       }
       multiply<kType, kStepKeys>(
           out, [&](int slab, int step) { return round_square<kType>(scores[slab], step); },

@@ -57,6 +57,25 @@ class Heap {
   FA_DEVICE float threshold() const { return score_of(worst_); }
   FA_DEVICE int block(int i) const { return block_of(at(i)); }
 
+  // Offers rank(i) for each bit i, lowest first. Their blocks ascend from above all offered before.
+  template <class RankOf>
+  FA_DEVICE void offer_each(uint32_t bits, const RankOf& rank) {
+    if (size_ <= kMostSorted) return sort_in(bits, rank);
+    for (; bits != 0; bits &= bits - 1) offer(rank(lowest_one(bits)));
+  }
+
+  // The lowest of its blocks from `first` on, or INT32_MAX.
+  FA_DEVICE int lowest_from(int first) const {
+    int lowest = INT32_MAX;
+    for (int i = 0; i < size_; ++i) {
+      if (block(i) >= first) lowest = lesser(lowest, block(i));
+    }
+    return lowest;
+  }
+
+ private:
+  static constexpr int kMostSorted = 8;
+
   FA_DEVICE void offer(Rank rank) {
     if (rank <= worst_) return;
     worst_ = rank;
@@ -73,16 +92,28 @@ class Heap {
     at(hole) = rank;
   }
 
-  // The lowest of its blocks from `first` on, or INT32_MAX.
-  FA_DEVICE int lowest_from(int first) const {
-    int lowest = INT32_MAX;
-    for (int i = 0; i < size_; ++i) {
-      if (block(i) >= first) lowest = lesser(lowest, block(i));
+  // A small heap is kept sorted, which takes no branches in registers. A newcomer loses any tie, so
+  // only the scores' halves of the ranks are compared.
+  template <class RankOf>
+  FA_DEVICE void sort_in(uint32_t bits, const RankOf& rank) {
+    uint2 sorted[kMostSorted];
+#pragma unroll
+    for (int i = 0; i < kMostSorted; ++i) sorted[i] = bit_cast<uint2>(i < size_ ? at(i) : ~kNoRank);
+    for (; bits != 0; bits &= bits - 1) {
+      const auto offered = bit_cast<uint2>(rank(lowest_one(bits)));
+#pragma unroll
+      for (int i = 0; i < kMostSorted; ++i) {
+        if (offered.y > sorted[i].y) sorted[i] = offered;
+        if (i + 1 < kMostSorted && offered.y > sorted[i + 1].y) sorted[i] = sorted[i + 1];
+      }
     }
-    return lowest;
+#pragma unroll
+    for (int i = 0; i < kMostSorted; ++i) {
+      if (i < size_) at(i) = bit_cast<Rank>(sorted[i]);
+    }
+    worst_ = bit_cast<Rank>(sorted[0]);
   }
 
- private:
   FA_DEVICE Rank& at(int i) const { return first_[i * kLanes]; }
 
   Rank* const first_;
@@ -223,10 +254,7 @@ __global__ void __launch_bounds__(kMostWarps* kLanes, kSize <= 128 ? 2 : 1)
       const int earlier = clamped(own_blocks - first, 0, kStepBlocks);
       uint32_t hopeful = scores.above(lane, heap.threshold()) &
                          static_cast<uint32_t>((uint64_t{1} << earlier) - 1);
-      for (; hopeful != 0; hopeful &= hopeful - 1) {
-        const int i = __ffs(static_cast<int>(hopeful)) - 1;
-        heap.offer(rank_of(scores.at(lane, i), first + i));
-      }
+      heap.offer_each(hopeful, [&](int i) { return rank_of(scores.at(lane, i), first + i); });
     }
   }
   write_row(work, b, query, head, heap);
