@@ -136,10 +136,18 @@ FA_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kLater) : "memory");
 }
 
-// Every thread of a kernel started by `launch` calls this before it touches global memory.
+// Every thread of a kernel started by `launch` calls this before it writes global memory, or relies
+// on what it reads there. It also lets the next kernel start up.
 FA_DEVICE void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start up even before await_predecessor.
+FA_DEVICE void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -151,8 +159,11 @@ FA_DEVICE void prefetch_parameters(const Parameters& parameters) {
 #pragma unroll
   for (size_t i = 0; i < sizeof parameters / 4; i += 16)
     sum += reinterpret_cast<const uint32_t*>(&parameters)[i];
-  // No thread has this index, but the compiler cannot drop the reads that decide it.
-  if ((sum | 1024) == threadIdx.y + blockIdx.y) __nanosleep(0);
+  // No thread has this index, but the compiler cannot drop the reads that decide it. A branch here
+  // would make ptxas doubt that the warp is converged.
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, %1; @p prefetch.global.L2 [%2]; }"
+               :
+               : "r"(sum | 1024), "r"(threadIdx.y + blockIdx.y), "l"(uint64_t{0}));
 }
 
 }  // namespace flashattn::gpu

@@ -128,6 +128,7 @@ FA_DEVICE void await_copies() {}
 
 // A kernel starts when its predecessor has ended, and has its parameters in the scalar cache.
 FA_DEVICE void await_predecessor() {}
+FA_DEVICE void admit_successor() {}
 
 template <class Parameters>
 FA_DEVICE void prefetch_parameters(const Parameters& /*parameters*/) {}
