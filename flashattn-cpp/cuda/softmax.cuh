@@ -37,11 +37,11 @@ struct Softmax {
   float sum[2] = {0, 0};  // of this lane's weights only
 
   // Raises the reference to the maximum so far, and turns scores into weights.
-  template <int kRows = 2, int kColumns>
+  template <int kColumns>
   FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
-    Rescale rescale{{1, 1}};
+    Rescale rescale;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < 2; ++r) {
       const float top = fmaxf(reference[r], scores.row_max(r));
       const float shift = subtrahend(top);
       rescale.factor[r] = fast_exp2(reference[r] - shift);
@@ -50,21 +50,28 @@ struct Softmax {
       for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= shift;
     }
     float added[2];
-    exponentiate<kRows>(scores, added);
+    exponentiate(scores, added);
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
+    for (int r = 0; r < 2; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
     return rescale;
   }
 
   // Likewise, but the reference stays while no score of the warp is over it by more than `slack`.
-  // Most steps then need no exchange between lanes, and no rescaling.
-  template <int kColumns>
+  // Most steps then need no exchange between lanes, and no rescaling. It takes the first kRows
+  // rows.
+  template <int kRows = 2, int kColumns>
   FA_DEVICE Rescale absorb_lazily(Fragment<kColumns>& scores, float slack) {
     Rescale rescale{{1, 1}};
-    const float own[] = {scores.own_max(0), scores.own_max(1)};
-    if (__any_sync(kAllLanes, (own[0] > reference[0] + slack) | (own[1] > reference[1] + slack))) {
+    float own[kRows];
+    bool is_over = false;
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
+    for (int r = 0; r < kRows; ++r) {
+      own[r] = scores.own_max(r);
+      is_over |= own[r] > reference[r] + slack;
+    }
+    if (any_lane(is_over)) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
         const float top = fmaxf(reference[r], max_across<4>(own[r]));
         rescale.factor[r] = fast_exp2(reference[r] - subtrahend(top));
         reference[r] = top;
@@ -72,11 +79,13 @@ struct Softmax {
       }
     }
 #pragma unroll
-    for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] -= subtrahend(reference[i / 2 % 2]);
+    for (int i = 0; i < kRows * scores.kPerRow; ++i) {
+      scores.at(i % kRows, i / kRows) -= subtrahend(reference[i % kRows]);
+    }
     float added[2];
-    exponentiate(scores, added);
-    sum[0] += added[0];
-    sum[1] += added[1];
+    exponentiate<kRows>(scores, added);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) sum[r] += added[r];
     return rescale;
   }
 

@@ -11,7 +11,7 @@
 
 namespace flashattn::cuda {
 
-// The channel that a column of q, or of the output, stands for.
+// The channel that a column of the output stands for.
 template <int kPacking>
 FA_DEVICE int channel_of(unsigned column) {
   return column / (8 * kPacking) * (8 * kPacking) + column % 8 * kPacking + column / 8 % kPacking;
@@ -49,13 +49,9 @@ class Widener {
         operands[j] = less(insert(x >> 4 * j, 0x000F, 0x6400), 0x6408);
         operands[j + 1] = less(insert(x >> 4 * j, 0x00F0, 0x5400), 0x5480);
       }
+    } else if constexpr (kConverts) {
+      convert(__byte_perm(x, 0, 0x3120), operands);
     } else if constexpr (kCache == Type::kE4m3) {
-#if __CUDA_ARCH__ >= 890
-      asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
-          "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
-          : "=r"(operands[0]), "=r"(operands[1])
-          : "r"(__byte_perm(x, 0, 0x3120)));
-#else
       // With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller. Only NaN,
       // which has every bit set, carries into the place above and so stays one.
       uint32_t magnitudes = x & 0x7F7F7F7FU;
@@ -66,7 +62,6 @@ class Widener {
         const uint32_t rest = (j == 0 ? magnitudes << 7 : magnitudes >> 1) & 0x7F807F80U;
         operands[j] = packed_fma<Type::kFp16>(signs | rest, 0x5C005C00U, 0);
       }
-#endif
     } else if constexpr (kCache == Type::kE5m2) {
       // e5m2 is the upper byte of an fp16.
       operands[0] = __byte_perm(x, 0, 0x2404);
@@ -76,25 +71,54 @@ class Widener {
     }
   }
 
-  // Keys of 4 bits are only masked, which leaves subnormal numbers: u * kKeyStep * key_unit. That
-  // saves the subtraction, which the short sums over channels can do without.
+  // Keys take fewer instructions, since q can be laid out to suit them. Integers are only masked,
+  // which leaves subnormal numbers: u * kKeyStep * key_unit. That saves the subtraction, which the
+  // short sums over channels can do without.
   FA_DEVICE void keys(uint32_t x, uint32_t* operands) const {
-    if constexpr (kMasksKeys) {
+    if constexpr (kCache == Type::kUint4x2) {
 #pragma unroll
       for (int j = 0; j < 4; ++j) operands[j] = x >> (j / 2 * 8) & 0x000F000FU << (j % 2 * 4);
+    } else if constexpr (kCache == Type::kUint8) {
+      operands[0] = __byte_perm(x ^ sign_flip_, 0, 0x4240);
+      operands[1] = __byte_perm(x ^ sign_flip_, 0, 0x4341);
+    } else if constexpr (kConverts) {
+      convert(x, operands);
     } else {
       (*this)(x, operands);
     }
   }
 
-  static constexpr bool kMasksKeys = kCache == Type::kUint4x2;
+  static constexpr bool kMasksKeys = kCache == Type::kUint4x2 || kCache == Type::kUint8;
   static constexpr float kKeyStep = kMasksKeys ? 0x1p-24F : 1;
   FA_DEVICE static float key_unit(unsigned column) {
-    return kMasksKeys && column / 8 % 2 == 1 ? 16 : 1;
+    return kCache == Type::kUint4x2 && column / 8 % 2 == 1 ? 16 : 1;
   }
-  FA_DEVICE static float key_centre(Type stored) { return kMasksKeys ? 0 : centre_of(stored); }
+
+  // How much more than the stored number a widened key is.
+  FA_DEVICE static float key_excess(Type stored) { return stored == Type::kInt8 ? 128 : 0; }
+
+  // The channel that a column of q stands for.
+  template <int kPacking>
+  FA_DEVICE static int key_channel(unsigned column) {
+    if (!kConverts) return channel_of<kPacking>(column);
+    return column / 16 * 16 + column % 8 / 2 * 4 + column / 8 % 2 * 2 + column % 2;
+  }
 
  private:
+#if __CUDA_ARCH__ >= 890
+  static constexpr bool kConverts = kCache == Type::kE4m3;
+#else
+  static constexpr bool kConverts = false;
+#endif
+
+  // Each operand is one unit's two numbers.
+  FA_DEVICE static void convert(uint32_t x, uint32_t* operands) {
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
+        "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+        : "=r"(operands[0]), "=r"(operands[1])
+        : "r"(x));
+  }
+
   // (x & mask) | bits on both units, as one instruction.
   FA_DEVICE static uint32_t insert(uint32_t x, uint32_t mask, uint32_t bits) {
     asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(x) : "r"(mask * 0x10001U), "r"(bits * 0x10001U));
