@@ -26,7 +26,7 @@ struct ForwardShape {
 // may be.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
-    {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, false},
+    {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, true},
     {128, 128, 2, 128, 2, false, true, true},
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
@@ -52,7 +52,9 @@ struct ForwardConfig {
   static constexpr int kStages = kShape.stages;
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr bool kStagedOutput = kShape.staged_output;
+  static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
   static constexpr bool kWidens = kShape.widens;
+  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see deal_strips
   static constexpr bool kMayStageBias = kAllFeatures && kShape.has_room_for_bias();
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;

@@ -49,6 +49,7 @@ class Consumer {
   };
 
   // Runs tiles back to back: the first scores of one overlap the last product of the one before.
+  // Queries in shared memory arrive too late for that, since their buffer has only just come free.
   FA_DEVICE void run_tiles() {
     begin_tile();
     turns_.take();
@@ -57,10 +58,11 @@ class Consumer {
     first_softmax();
     for (;;) {
       while (walk_.block < walk_.careful_end) careful_step();
-      if constexpr (!Config::kFeatured) {
+      if constexpr (!Config::kAllFeatures) {
         while (walk_.block < walk_.plain_end) quick_step<false>();
         while (walk_.block < walk_.end) quick_step<true>();
       }
+      if (!Config::kQueriesInRegisters) break;
       if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
       ++jobs_;
       begin_tile();
@@ -76,6 +78,7 @@ class Consumer {
   }
 
   FA_DEVICE void first_softmax() {
+    look_ahead();
     finish_scores<0>();
     softmax_ = {};
     careful_softmax();
@@ -97,7 +100,7 @@ class Consumer {
   template <bool kMasked>
   FA_DEVICE void quick_step() {
     start_both();
-    softmax_.shift(scores_, params_.scale_log2);
+    softmax_.shift(scores_, Config::kFeatured ? options_.cap(scores_) : params_.scale_log2);
     if constexpr (kMasked) mask();
     float added[2];
     softmax_.exponentiate(scores_, added);
@@ -133,13 +136,21 @@ class Consumer {
 
   FA_DEVICE void begin_tile() {
     const Job& job = shared_.job(jobs_);
-    const Sequence sequence = job.sequence;
-    const int first = job.first_query + warp_ / 4 * kWarpgroupRows;
-    // Rows past the last query behave as it does, and are not stored.
-    const int last_query = sequence.q_len - 1;
-    const Range queries{lesser(first, last_query), lesser(first + kWarpgroupRows, sequence.q_len)};
-    const Range unmasked = sequence.keys_of_all(queries);
-    const int seen = first <= last_query ? sequence.keys_of_any(queries).end : 0;
+    const int first = strip_of<Config>(job, warp_ / 4).first_query;
+    // Half of the lanes find the keys of the warp's queries, and the others those of the strip's
+    // first and last. Rows past the last query behave as it does, and are not stored.
+    const int lane = cuda::lane_index();
+    const int row = lane < cuda::kWarpRows ? warp_ % 4 * cuda::kWarpRows + lane
+                                           : lane % 2 * (kWarpgroupRows - 1);
+    const Range own = job.sequence.keys_of(lesser(first + row, job.sequence.q_len - 1));
+    const auto keys_in = [&](int source) {
+      return Range{__shfl_sync(cuda::kAllLanes, own.begin, source),
+                   __shfl_sync(cuda::kAllLanes, own.end, source)};
+    };
+    const Range of_first = keys_in(cuda::kWarpRows);
+    const Range of_last = keys_in(cuda::kWarpRows + 1);
+    const Range unmasked{of_last.begin, of_first.end};
+    const int seen = first < job.sequence.q_len ? of_last.end : 0;
     const int end = Config::kFeatured && job.kept
                         ? job.blocks.end
                         : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
@@ -150,12 +161,9 @@ class Consumer {
     walk_.plain_end = cuda::uniform(lesser(unmasked.end / kBlockKeys, end));
     walk_.end = cuda::uniform(end);
     walk_.skipped = cuda::uniform(job.blocks.end - end);
-    walk_.unmasked = {cuda::uniform(unmasked.begin), cuda::uniform(unmasked.end)};
+    walk_.unmasked = unmasked;
 #pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int query = job.first_query + warp_ * cuda::kWarpRows + cuda::fragment_row(r);
-      walk_.keys[r] = sequence.keys_of(lesser(query, last_query));
-    }
+    for (int r = 0; r < 2; ++r) walk_.keys[r] = keys_in(cuda::fragment_row(r));
     if constexpr (Config::kFeatured) options_.begin_tile(job, walk_.block * kBlockKeys);
 
     query_ring().await(tiles_++);
@@ -179,7 +187,12 @@ class Consumer {
     start_scores();
     start_output();
     turns_.pass();
+    look_ahead();
     finish_scores<1>();
+  }
+
+  FA_DEVICE void look_ahead() {
+    if constexpr (Config::kFeatured) walk_.next = options_.block_after(walk_.block, walk_.end);
   }
 
   // ptxas would move a wait for the tensor cores ahead of the softmax that is meant to overlap
@@ -230,7 +243,10 @@ class Consumer {
   FA_DEVICE cuda::Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
     if constexpr (Config::kFeatured) {
-      walk_.next = options_.block_after(walk_.block, walk_.end);
+      // A leap must not pass the last careful step.
+      if (walk_.block + 1 < walk_.careful_end) {
+        walk_.careful_end = greater(walk_.careful_end, lesser(walk_.next + 1, walk_.end));
+      }
       options_.make_scores(scores_, key, walk_.keys,
                            walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
     } else {

@@ -7,14 +7,16 @@
 
 namespace flashattn::sm90 {
 
-// Scales and rounds the output, and hands it to store(column, piece) in pieces of 32 columns. A
+inline constexpr int kPieceColumns = 32;
+
+// Scales and rounds the output, and hands it to store(column, piece) a piece at a time. A
 // row's residue stays 0 unless it has a NaN or an infinity: only those survive a product with 0.
 template <Type kType, int kColumns, class Store>
 FA_DEVICE void round_output(cuda::Fragment<kColumns>& out, const float (&factor)[2],
                             uint32_t (&residue)[2], const Store& store) {
 #pragma unroll
-  for (int column = 0; column < kColumns; column += 32) {
-    cuda::PackedFragment<32> piece;
+  for (int column = 0; column < kColumns; column += kPieceColumns) {
+    cuda::PackedFragment<kPieceColumns> piece;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const float* pair = &out.x[column / 2 + 2 * i];
@@ -25,64 +27,80 @@ FA_DEVICE void round_output(cuda::Fragment<kColumns>& out, const float (&factor)
   }
 }
 
+// Lets the head's sink join the lane's two rows, and stores their statistics. `token` is the first
+// row's, and `factor` is what their outputs are to be multiplied by.
+template <class Config>
+FA_DEVICE void account_for_rows(const Attention& a, int b, int token, int head,
+                                const bool (&exists)[2], const cuda::Softmax& softmax,
+                                const float (&sum)[2], float (&factor)[2]) {
+  float* lse = static_cast<float*>(a.lse.data) + a.lse.offset(b, token, head);
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const bool stores = exists[r] && cuda::lane_index() % 4 == 0;
+    const cuda::WithSink total(a, head, softmax.reference[r] + __log2f(sum[r]));
+    factor[r] *= total.share;
+    cuda::store_if(stores && a.lse.data != nullptr, lse + 8 * r * a.lse.token_stride, total.lse);
+    if (Config::kAllFeatures && a.row_max.data != nullptr) {
+      cuda::store_statistics(stores, a, b, token + 8 * r, head, softmax.reference[r], sum[r]);
+    }
+  }
+}
+
 // `warp` counts the block's consumer warps.
 template <class Config>
 FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& shared, Job& job,
                            int warp, const cuda::Softmax& softmax,
                            cuda::Fragment<Config::kValueSize>& out) {
   const Attention& a = params.a;
-  const int first_query = job.first_query + warp * cuda::kWarpRows;
-  const int first_token = job.sequence.q_start + first_query;
-  const int rows = cuda::uniform(job.sequence.q_len - first_query);
+  const Strip share = share_of<Config>(job, warp);
+  const int head = share.head;
+  const int first_token = job.sequence.q_start + share.first_query;
+  const int rows = cuda::uniform(job.sequence.q_len - share.first_query);
   const bool careful = cuda::uniform(job.careful) != 0;
   const int row = cuda::fragment_row(0);
   const bool exists[2] = {row < rows, row + 8 < rows};
 
+  float sum[2];
   float inverse[2];
   uint32_t residue[2];
-  float* lse =
-      static_cast<float*>(a.lse.data) + a.lse.offset(job.batch, first_token + row, job.head);
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float sum = cuda::sum_across<4>(softmax.sum[r]);
-    const float reference = softmax.reference[r];
-    const cuda::WithSink total(a, job.head, reference + __log2f(sum));
-    inverse[r] = sum == 0 ? 0.0F : __fdividef(total.share, sum);
-    if constexpr (Config::kAllFeatures) {
-      inverse[r] *= a.dropout.gain;
-      if (a.row_max.data != nullptr) {
-        cuda::store_statistics(exists[r] && cuda::lane_index() % 4 == 0, a, job.batch,
-                               first_token + row + 8 * r, job.head, reference, sum);
-      }
-    }
-    residue[r] =
-        sum < cuda::kLargestSum && fabsf(cuda::subtrahend(reference)) < cuda::kLargestReference
-            ? 0
-            : 0x7FFF;
-    cuda::store_if(exists[r] && a.lse.data != nullptr && cuda::lane_index() % 4 == 0,
-                   lse + 8 * r * a.lse.token_stride, total.lse);
+    sum[r] = cuda::sum_across<4>(softmax.sum[r]);
+    inverse[r] = sum[r] == 0 ? 0.0F : __fdividef(1, sum[r]);
+    if constexpr (Config::kAllFeatures) inverse[r] *= a.dropout.gain;
+    const bool in_range = (sum[r] < cuda::kLargestSum) &
+                          (fabsf(cuda::subtrahend(softmax.reference[r])) < cuda::kLargestReference);
+    residue[r] = in_range ? 0 : 0x7FFF;
+  }
+  if (Config::kAllFeatures || a.lse.data != nullptr || a.sinks) {
+    account_for_rows<Config>(a, job.batch, first_token + row, head, exists, softmax, sum, inverse);
   }
 
   const bool buffer_is_free =
       Config::kStagedOutput && !(Config::kMayStageBias && params.stages_bias);
   if (buffer_is_free && rows >= cuda::kWarpRows) {
     if constexpr (Config::kStagedOutput) {
-      cute::tma_store_wait<0>();
-      if (careful && !Config::kFeatured)
-        await_stores();  // a tile's second result has to land after its first
-      __syncwarp();
+      // A tile's second result has to land after its first.
+      if (careful && !Config::kAllFeatures) await_stores();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
-        shared.out[warp].write(0, column, piece);
+        const int staged = column % Config::kStagedColumns;
+        if (staged == 0) {
+          cute::tma_store_wait<0>();
+          __syncwarp();
+        }
+        shared.out[warp].write(0, staged, piece);
+        if (staged + kPieceColumns < Config::kStagedColumns) return;
+        publish_shared_writes();
+        if (cute::elect_one_sync()) {
+          store_tile(shared.out[warp], params.out,
+                     Corner(a.out, job.batch, first_token, head, column - staged));
+        }
+        __syncwarp();
       });
-      publish_shared_writes();
-      if (cute::elect_one_sync()) {
-        store_tile(shared.out[warp], params.out, Corner(a.out, job.batch, first_token, job.head));
-      }
-      __syncwarp();
     }
   } else {
     auto* target =
-        static_cast<uint16_t*>(a.out.data) + a.out.offset(job.batch, first_token + row, job.head);
+        static_cast<uint16_t*>(a.out.data) + a.out.offset(job.batch, first_token + row, head);
     round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {

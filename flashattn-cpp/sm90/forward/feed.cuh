@@ -6,6 +6,12 @@
 
 namespace flashattn::sm90 {
 
+// What a warpgroup takes of a tile: 64 queries in one head.
+struct Strip {
+  int head;
+  int first_query;
+};
+
 // One entry of a block's agenda: usually a tile of queries, to be taken through blocks of keys.
 struct Job {
   // A pause makes consumers finish the tile before it without waiting for another.
@@ -16,12 +22,26 @@ struct Job {
   int head;
   int key_head;
   int first_query;
+  Strip strips[4];  // in place of those, where a kernel mixes heads
   Sequence sequence;
   Range blocks;       // never empty: a tile that sees nothing takes one block, wholly masked
   cuda::MapRow kept;  // those of them that it takes; without a map, all
   bool careful;       // whether every block has to update the softmax's reference
   bool overflowed;    // set by a consumer, to have the tile done again carefully
 };
+
+template <class Config>
+FA_DEVICE Strip strip_of(const Job& job, int warpgroup) {
+  if (!Config::kMixesHeads) return {job.head, job.first_query + warpgroup * kWarpgroupRows};
+  return job.strips[warpgroup];
+}
+
+// Likewise a consumer warp's 16 queries.
+template <class Config>
+FA_DEVICE Strip share_of(const Job& job, int warp) {
+  const Strip strip = strip_of<Config>(job, warp / 4);
+  return {strip.head, strip.first_query + warp % 4 * cuda::kWarpRows};
+}
 
 template <class Config>
 struct Feed {

@@ -125,7 +125,8 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
       plan_schedule(queue, a, shape).start(queue, a, workspace, least_queries),
       a.scale * kLog2E,
       piece_rows,
-      stages_bias};
+      stages_bias,
+      features_of(a) == Features::kAll || static_cast<bool>(a.alibi)};
   launcher(a, index)(queue, params);
 }
 

@@ -15,6 +15,7 @@ struct ForwardParams {
   float scale_log2;
   int piece_rows;  // of the boxes of k and v, which divide both a block and a page
   bool stages_bias;
+  bool always_careful;  // because scores may well rise far above those of the first keys
 };
 
 template <class Config>

@@ -18,7 +18,7 @@ class Options {
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
-    slope_ = cuda::Slope::of(a_, job.sequence, first_query() + cuda::fragment_row(0), job.head);
+    slope_ = cuda::Slope::of(a_, job.sequence, first_query() + cuda::fragment_row(0), head());
     if (stages_bias()) request_bias(first_key);
   }
 
@@ -26,16 +26,23 @@ class Options {
     return a_.kept ? cuda::next_tile(job_->kept, block, end) : block + 1;
   }
 
+  // Applies the softcap, if there is one, but for its last factor. Returns what is left for the
+  // products to be multiplied by.
+  FA_DEVICE float cap(Scores& products) const {
+    if (!(a_.softcap > 0)) return params_.scale_log2;
+    const float inner = cuda::softcap_argument(a_.scale, a_.softcap);
+#pragma unroll
+    for (int i = 0; i < 2 * Scores::kPerRow; ++i)
+      products.x[i] = cuda::fast_tanh(products.x[i] * inner);
+    return a_.softcap * kLog2E;
+  }
+
   // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
   // two queries, and `next_key` begins the next block, or is -1.
   FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], int next_key) {
-    if (a_.softcap > 0) {
+    const float factor = cap(scores);
 #pragma unroll
-      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores, r, a_.scale, a_.softcap);
-    } else {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
-    }
+    for (int r = 0; r < 2; ++r) scores.scale_row(r, factor);
     if (a_.alibi) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) slope_.apply(scores, r, key - 8 * r);
@@ -43,7 +50,7 @@ class Options {
     if (!Config::kAllFeatures) return;
     const auto place = [&](int r) {
       const int query = lesser(first_query() + cuda::fragment_row(r), job_->sequence.q_len - 1);
-      return cuda::RowPlace{job_->batch, job_->head, query, key, visible[r]};
+      return cuda::RowPlace{job_->batch, head(), query, key, visible[r]};
     };
     if (stages_bias()) {
       add_staged_bias(scores);
@@ -53,25 +60,26 @@ class Options {
     }
     if (a_.mask.data != nullptr) cuda::apply_mask<cuda::Across::kKeys>(scores, a_.mask, place);
     if (a_.kept && cuda::splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
-      cuda::hide_blocks(scores, a_, job_->sequence, job_->batch, job_->head, first_query(), key);
+      cuda::hide_blocks(scores, a_, job_->sequence, job_->batch, head(), first_query(), key);
     }
   }
 
   FA_DEVICE void drop(Scores& weights, int key) const {
     if (!Config::kAllFeatures || !a_.dropout) return;
-    cuda::drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, job_->head),
-                       first_query(), key);
+    cuda::drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(),
+                       key);
   }
 
  private:
-  FA_DEVICE int first_query() const { return job_->first_query + warp_ * cuda::kWarpRows; }
+  FA_DEVICE int head() const { return share_of<Config>(*job_, warp_).head; }
+  FA_DEVICE int first_query() const { return share_of<Config>(*job_, warp_).first_query; }
 
   FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
 
   // Each warp loads its own share, a block ahead.
   FA_DEVICE void request_bias(int key) {
     if constexpr (Config::kMayStageBias) {
-      const Corner corner(a_.bias, job_->batch, first_query(), job_->head, key);
+      const Corner corner(a_.bias, job_->batch, first_query(), head(), key);
       if (cute::elect_one_sync()) {
         load_tile(shared_.out[warp_], params_.bias, corner, shared_.bias_loaded[warp_],
                   CacheHint::EVICT_NORMAL);

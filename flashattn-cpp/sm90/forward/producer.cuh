@@ -7,22 +7,45 @@
 
 namespace flashattn::sm90 {
 
+// A tile takes every block that any of its strips sees. So under a band, the heads of a group trade
+// strips among their tiles of the same queries, to bring together those that see the same blocks.
+template <class Config>
+FA_DEVICE void deal_strips(const Attention& a, Job& job) {
+  const bool trades =
+      a.is_banded() && !a.kept && job.first_query + Config::kTileRows <= job.sequence.q_len;
+  const unsigned heads = trades ? a.group() : 1;
+  const int first_head = trades ? job.key_head * a.group() : job.head;
+  // Strips are numbered through those heads first, and then through the queries.
+  const unsigned before = (job.head - first_head) * Config::kWarpgroups;
+  unsigned head = before % heads;
+  int query = job.first_query + static_cast<int>(before / heads) * kWarpgroupRows;
+#pragma unroll
+  for (int w = 0; w < Config::kWarpgroups; ++w) {
+    job.strips[w] = {first_head + static_cast<int>(head), query};
+    if (++head == heads) {
+      head = 0;
+      query += kWarpgroupRows;
+    }
+  }
+}
+
 template <class Config>
 FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job) {
   const TileId id = params.schedule.tiling.locate(params.a, position);
   const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
-  const int first = id.index * Config::kTileRows;
-  const Range queries{first, lesser(first + Config::kTileRows, sequence.q_len)};
-  job = {Job::kTile,
-         id.batch,
-         id.head,
-         id.head / params.a.group(),
-         first,
-         sequence,
-         blocks_of<Config::kBlockKeys>(sequence.keys_of_any(queries)),
-         {},
-         Config::kFeatured,
-         false};
+  job.kind = Job::kTile;
+  job.batch = id.batch;
+  job.head = id.head;
+  job.key_head = id.head / params.a.group();
+  job.first_query = id.index * Config::kTileRows;
+  job.sequence = sequence;
+  job.kept = {};
+  job.careful = Config::kFeatured && params.always_careful;
+  if constexpr (Config::kMixesHeads) deal_strips<Config>(params.a, job);
+  const int first = strip_of<Config>(job, 0).first_query;
+  const int end = strip_of<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
+  job.blocks =
+      blocks_of<Config::kBlockKeys>(sequence.keys_of_any({first, lesser(end, sequence.q_len)}));
   if (Config::kFeatured && params.a.kept) {
     job.kept = params.schedule.row_of(params.a, id);
     const Range span = job.kept.span();
@@ -37,8 +60,8 @@ FA_DEVICE void load_queries(const ForwardParams& params, Feed<Config>& shared, c
                             uint32_t n) {
   using QueryTile = typename Feed<Config>::QueryTile;
   const auto corner = [&](int warpgroup) {
-    const int token = job.sequence.q_start + job.first_query + warpgroup * kWarpgroupRows;
-    return Corner(params.a.q, job.batch, token, job.head);
+    const Strip strip = strip_of<Config>(job, warpgroup);
+    return Corner(params.a.q, job.batch, job.sequence.q_start + strip.first_query, strip.head);
   };
   if constexpr (!Config::kQueriesInRegisters) {
     for (int w = 0; w < Config::kWarpgroups; ++w) prefetch_tile<QueryTile>(params.q, corner(w));

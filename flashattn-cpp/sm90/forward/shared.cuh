@@ -8,7 +8,7 @@ namespace flashattn::sm90 {
 
 template <class Config>
 struct ForwardShared : Feed<Config> {
-  using OutputTile = SharedTile<cuda::kWarpRows, Config::kValueSize>;
+  using OutputTile = SharedTile<cuda::kWarpRows, Config::kStagedColumns>;
   struct NoTile {};
 
   SharedTile<Config::kBlockKeys, Config::kValueSize> v[Config::kStages];

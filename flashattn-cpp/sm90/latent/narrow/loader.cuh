@@ -47,7 +47,8 @@ class Loader {
   FA_DEVICE static unsigned key() { return Finder::own_row(threadIdx.x, 0); }
   FA_DEVICE bool has_rotary() const { return a_.head_size > kLatentChannels; }
 
-  // Rows of a run that are neighbours in the cache go in one copy, which the first one's lane makes.
+  // Rows of a run that are neighbours in the cache go in one copy, which the first one's lane
+  // makes.
   FA_DEVICE int rows_to_copy(cuda::FoundRow source) const {
     const uintptr_t before = cuda::shuffle_up(source.bits, kRowLanes);
     const bool follows =

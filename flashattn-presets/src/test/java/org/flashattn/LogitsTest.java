@@ -61,6 +61,20 @@ class LogitsTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> underSoftcapsAndBlocks() {
+    Blocks blocks = Blocks.mask(256, 128).pattern(Blocks.Pattern.ENDS);
+    for (int size : new int[] {64, 128, 256}) {
+      for (DataType type : List.of(FP16, BF16)) {
+        Supplier<Problem> problem = () -> dense(1, 100, 700).type(type).size(size);
+        problems.add(rising(problem.get().softcap(30), 60, ALL));
+        problems.add(jumping(problem.get().softcap(500), 570, 300, SOME));
+        problems.add(jumping(problem.get().blocks(blocks).causal().left(400), 650, 300, ALL));
+      }
+    }
+    return Rig.tests(Target.devices(), problems);
+  }
+
+  @TestFactory
   Stream<DynamicTest> extremeValues() {
     for (int rise : new int[] {8, 20, 60}) {
       problems.add(hugeValues(rising(dense(1, 40, 700), rise, ALL)));

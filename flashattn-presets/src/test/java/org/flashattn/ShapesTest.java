@@ -105,6 +105,21 @@ class ShapesTest {
     return Rig.tests(Target.all(), problems);
   }
 
+  /** Under a band, the heads of a group may share tiles, except those at a sequence's end. */
+  @TestFactory
+  Stream<DynamicTest> groupedHeadsOverWholeTiles() {
+    for (int size : new int[] {64, 256}) {
+      for (int group : new int[] {2, 3, 5}) {
+        problems.add(dense(1, 300, 330).heads(2 * group, 2).size(size).causal());
+      }
+      problems.add(dense(1, 520, 520).heads(3, 1).size(size).left(70).right(10).scoreOptions());
+      problems.add(dense(1, 260, 260).heads(3, 1).type(FP16).size(size).causal().featured());
+      problems.add(
+          new Problem(ragged(257, 3, 256), ragged(90, 5, 300)).heads(3, 1).size(size).causal());
+    }
+    return Rig.tests(Target.devices(), problems);
+  }
+
   @TestFactory
   Stream<DynamicTest> withoutLse() {
     problems.add(dense(2, 130, 200).causal().withoutLse());
