@@ -26,16 +26,14 @@ Route route(const Attention& a) {
   if (is_quantised(a.q.type) && tuned_kernels().eight_bit_obstacle != nullptr) {
     return {tuned_kernels().eight_bit_obstacle(a), 0, false, true};
   }
-  const Obstacle not_decoded = decode_obstacle(a);
   const int few = most_decoded_queries(a);
   const bool quantised = is_quantised(a.k.type) || is_quantised(a.v.type);
-  // Without a cache, ragged sequences are prompts, and short ones are not worth two more launches.
-  const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
+  const bool decodes = decodes_short_sequences(a);
   if (decodes && a.q_tokens <= few) return {{}, few};
   if (regroups(a)) return {{}, decodes ? few : 0, true, false, true};
   if (!decodes && quantizes_first(a)) return {{}, 0, false, true};
   const Obstacle not_forward = tuned_kernels().forward_obstacle(a);
-  if (not_forward && quantised) return {not_decoded, kMaxTokens};
+  if (not_forward && quantised) return {decode_obstacle(a), kMaxTokens};
   return {not_forward, decodes ? few : 0, true};
 }
 

@@ -20,9 +20,8 @@ struct Route {
 
 Route route(const Attention& a) {
   if (needs_latent_kernel(a)) return {latent_obstacle(a), 0, false, true};
-  const Obstacle not_decoded = decode_obstacle(a);
   const int few = most_decoded_queries(a);
-  const bool decodes = !not_decoded && (a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= few);
+  const bool decodes = decodes_short_sequences(a);
   if (decodes && a.q_tokens <= few) return {{}, few};
   return {cache_obstacle(a), decodes ? few : 0, true};
 }

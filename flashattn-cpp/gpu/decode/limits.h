@@ -20,4 +20,7 @@ Obstacle decode_obstacle(const Attention& a);
 // Up to this many queries, a sequence is served better by decoding than by tiles of queries.
 int most_decoded_queries(const Attention& a);
 
+// Whether the call's sequences with that few queries are decoded.
+bool decodes_short_sequences(const Attention& a);
+
 }  // namespace flashattn::gpu
