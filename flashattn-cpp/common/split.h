@@ -54,6 +54,7 @@ struct Split {
   int column_tokens;
   // A slot takes up to this many steps more than its share, if it then cuts no tile.
   int slack_steps;
+  int most_tile_keys;  // that the band lets any tile see
 
   FA_INLINE int key_head(int column) const { return column / head_parts; }
 
@@ -78,11 +79,19 @@ struct Split {
             lesser(tokens.end - first, column_tokens) * lesser<int>(group - skipped, tile_heads)};
   }
 
+  // No tile has more steps than this. Every worker asks it of every sequence before it can start,
+  // so the band is left to the host.
   FA_INLINE Cost cost(const Sequence& s) const {
-    if (!query_counts.contains(s.q_len)) return {0, 1};
-    const int widest = s.band_end - s.band_begin + tile_tokens - 1;
-    const int keys = lesser(s.keys_of_any({0, s.q_len}).size(), widest);
-    return {ceil_div(s.q_len, tile_tokens), ceil_div(keys, step_keys) + Cost::kSpareSteps};
+    const int seen = s.chunk == 0 || s.q_len == 0 ? s.k_len : s.keys_of_any({0, s.q_len}).size();
+    return {query_counts.contains(s.q_len) ? ceil_div(s.q_len, tile_tokens) : 0,
+            ceil_div(lesser(seen, most_tile_keys), step_keys) + Cost::kSpareSteps};
+  }
+
+  // For sequences of up to `queries` queries.
+  static int most_keys_of_tile(const Attention& a, int tile_tokens, int queries) {
+    const int64_t band = a.window_left + a.window_right + tile_tokens;
+    const int64_t reach = a.has_diagonal ? a.diagonal + queries + a.window_right : band;
+    return static_cast<int>(clamped<int64_t>(lesser(band, reach), 0, kMaxTokens));
   }
 
   // The keys of a range of a tile's steps.

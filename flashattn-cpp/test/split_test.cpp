@@ -23,7 +23,8 @@ Split random_split(Random& random, int k_heads) {
           tile_heads,
           16 << random.between(0, 2),
           kRows / tile_heads,
-          0};
+          0,
+          kMaxTokens};
 }
 
 void tiles_and_columns_hold_each_row_once(Random& random) {
@@ -75,8 +76,9 @@ void columns_with_token_parts_hold_each_row_once(Random& random) {
 }
 
 void steps_hold_each_visible_key_once(Random& random) {
-  const Split split = random_split(random, 1);
+  Split split = random_split(random, 1);
   const Attention a = random_call(random, random.between(1, 20), random.between(1, 300));
+  split.most_tile_keys = Split::most_keys_of_tile(a, split.tile_tokens, a.q_tokens);
   const Sequence s = read_sequence(a, 0);
   const Cost cost = split.cost(s);
   for (int tile = 0; tile < cost.tiles; ++tile) {

@@ -23,13 +23,23 @@ struct DecodeShape {
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
   constexpr bool queries_in_registers() const { return head_size <= 128; }
   constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
+  // An array needs some, and tiles stay aligned with these.
+  constexpr int scaled_channels() const { return is_quantised(cache) ? head_size : 16; }
   // Of shared memory.
   constexpr int worker_bytes() const {
     const int queries = queries_in_registers() ? 0 : kDecodeRows * head_size * 2;
-    return queries + stages() * (stage_bytes() + 2 * step_keys() * static_cast<int>(sizeof(float)));
+    constexpr int kSlots = 32 * sizeof(Slot);  // one for each lane
+    const int scales =
+        2 * (stages() * step_keys() + scaled_channels()) * static_cast<int>(sizeof(float));
+    return queries + stages() * (stage_bytes() + kSlots) + scales;
   }
   // Of kDecodeWarps each, where shared memory allows.
   constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
+  // Of a thread. Where it can, the plain kernel leaves room for a block of the merge beside it.
+  constexpr int registers(bool options) const {
+    if (head_size == 128 && !options) return 192;
+    return lesser(512 / blocks_per_multiprocessor() / 8 * 8, 255);
+  }
 };
 
 // A shape as a template parameter.
@@ -46,7 +56,6 @@ struct DecodeConfig {
   static constexpr int kStepKeys = kShape.step_keys();
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers();
   static constexpr int kStages = kShape.stages();
-  static constexpr int kBlocksPerMultiprocessor = kShape.blocks_per_multiprocessor();
 };
 
 }  // namespace flashattn::cuda

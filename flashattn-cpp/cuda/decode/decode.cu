@@ -3,6 +3,8 @@
 namespace flashattn::cuda {
 namespace {
 
+constexpr int kSlackSteps = 4;  // which take about as long as merging a cut tile
+
 template <Type kCache>
 DecodeLauncher launcher_of_size(int head_size) {
   if (head_size == 64) return launch_decode<DecodeConfig<kCache, 64>>;
@@ -58,7 +60,7 @@ Workers choose_workers(const Queue& queue, const Attention& a) {
           tile_tokens(a),
           1,
           shape.step_keys(),
-          0,
+          kSlackSteps,
           queue.multiprocessors * residency.warps,
           residency.block_warps};
 }

@@ -1,7 +1,7 @@
 // A tile's queries as a tensor-core operand, with the keys' quantisation folded in.
 #pragma once
 
-#include "cuda/decode/loader.cuh"
+#include "cuda/decode/shared.cuh"
 #include "cuda/widen.cuh"
 
 namespace flashattn::cuda {
@@ -12,11 +12,11 @@ struct Queries {
   float factor[2];
   float bias[2] = {0, 0};
 
-  // Starts to copy the rows, two lanes to each, as one group. Those that do not exist become zeros.
-  FA_DEVICE Queries(const DecodeParams& params, const TileRows& rows, int key_head,
-                    WorkerShared<Config>& shared)
-      : factor{params.a.scale, params.a.scale} {
+  // Starts to copy the rows, two lanes to each. Those that do not exist become zeros.
+  FA_DEVICE void fetch(const DecodeParams& params, const TileRows& rows, int key_head,
+                       WorkerShared<Config>& shared) {
     const Attention& a = params.a;
+    factor[0] = factor[1] = a.scale;
     const int lane = lane_index();
     const int row = lane / 2;
     const auto* source = static_cast<const uint16_t*>(a.q.data) +
@@ -27,16 +27,9 @@ struct Queries {
       copy_async<16>(&shared.queries().at(row, chunk), source + 8 * chunk,
                      row < rows.count && 8 * chunk < a.head_size);
     }
-    commit_copies();
-#pragma unroll
-    for (int i = 0; i < kLaneColumns && Config::kQuantised; ++i) {
-      const int channel = channel_of<Config::kPacking>(i * kLanes + lane);
-      keys_[i] = {a.k_quantisation,
-                  params.k_by_token,
-                  rows.batch,
-                  key_head,
-                  lesser(channel, a.head_size - 1),
-                  Widener<Config::kCache>::key_centre(a.k.type)};
+    if constexpr (Config::kQuantised) {
+      keys_.read(a.k_quantisation, params.k_by_token, rows.batch, key_head,
+                 [&](int i) { return lesser(channel(i * kLanes + lane), a.head_size - 1); });
     }
   }
 
@@ -46,7 +39,7 @@ struct Queries {
     if constexpr (Config::kQuantised) {
 #pragma unroll 1
       for (int first = 0; first < rows; first += kRowsAtOnce)
-        fold_scales(a.q.type, first, lane, shared.queries());
+        fold_scales(a, first, lane, shared.queries());
       __syncwarp();
     }
     if constexpr (Config::kQueriesInRegisters) {
@@ -61,9 +54,14 @@ struct Queries {
   }
 
  private:
+  using Keys = Widener<Config::kCache>;
   static constexpr int kLaneColumns = Config::kHeadSize / kLanes;
   static constexpr int kRowsAtOnce = 4;
   static constexpr int kSteps = Config::kHeadSize / 16;
+
+  FA_DEVICE static int channel(int column) {
+    return Keys::template key_channel<Config::kPacking>(column);
+  }
 
   FA_DEVICE static PackedFragment<16> read(WorkerShared<Config>& shared, int lane, int step) {
     uint32_t x[2][2];
@@ -74,7 +72,7 @@ struct Queries {
   // Rewrites some rows as fp16 in the order of widened channels. Each is also scaled by the power
   // of two that puts its largest number near 2^10.
   template <class Tile>
-  FA_DEVICE void fold_scales(Type type, int first, int lane, Tile& tile) {
+  FA_DEVICE void fold_scales(const Attention& a, int first, int lane, Tile& tile) {
     const auto element = [&](int row, unsigned column) -> uint16_t& {
       return reinterpret_cast<uint16_t*>(&tile.at(first + row, column / 8))[column % 8];
     };
@@ -85,8 +83,8 @@ struct Queries {
       float largest = 0;
 #pragma unroll
       for (int i = 0; i < kLaneColumns; ++i) {
-        const uint16_t bits = element(n, channel_of<Config::kPacking>(i * kLanes + lane));
-        x[n][i] = keys_[i].scale * (type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
+        const uint16_t bits = element(n, channel(i * kLanes + lane));
+        x[n][i] = keys_.scale[i] * (a.q.type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
         largest = fmaxf(largest, fabsf(x[n][i]));
       }
       exponents[n] = clamped(__float_as_uint(largest_magnitude(largest)) >> 23, 16U, 254U);
@@ -97,25 +95,23 @@ struct Queries {
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kLaneColumns; ++i) {
-        const float unit = Widener<Config::kCache>::key_unit(i * kLanes + lane);
+        const float unit = Keys::key_unit(i * kLanes + lane);
         const uint16_t rounded = pack<Type::kFp16>(
             x[n][i] * __uint_as_float((264 - exponents[n]) << 23) * (unit == 1 ? 1 : 1.0F / 16), 0);
         element(n, i * kLanes + lane) = rounded;
-        sum = fmaf(unpack_fp16(rounded) * unit, keys_[i].zero, sum);
+        sum = fmaf(unpack_fp16(rounded) * unit, keys_.zero[i] + Keys::key_excess(a.k.type), sum);
       }
       sum = sum_across<kLanes>(sum);
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         const bool mine = lane / 4 + 8 * r == first + n;
-        factor[r] *=
-            mine ? __uint_as_float((exponents[n] - 10) << 23) / Widener<Config::kCache>::kKeyStep
-                 : 1.0F;
-        bias[r] = mine ? sum * Widener<Config::kCache>::kKeyStep : bias[r];
+        factor[r] *= mine ? __uint_as_float((exponents[n] - 10) << 23) / Keys::kKeyStep : 1.0F;
+        bias[r] = mine ? sum * Keys::kKeyStep : bias[r];
       }
     }
   }
 
-  ChannelScale keys_[kLaneColumns];
+  ChannelScales<kLaneColumns> keys_;
   PackedFragment<16> held_[kSteps];
 };
 

@@ -11,16 +11,22 @@ namespace flashattn::cuda {
 template <class Config>
 class StraightWalk {
  public:
-  FA_DEVICE explicit StraightWalk(Range keys) : keys_(keys) {}
+  FA_DEVICE StraightWalk(const Attention& /*a*/, const Split& split, const Segment& s,
+                         const TileRows& /*rows*/, int /*estimate*/)
+      : keys_(split.keys(s.sequence, s.tile, s.steps)), next_(s.sequence.k_start + keys_.begin) {}
 
   FA_DEVICE Range keys() const { return keys_; }
-  FA_DEVICE void start(Loader<Config>&) const {}
-  FA_DEVICE void load(Loader<Config>& loader, int stage) const { loader.load(stage); }
+  FA_DEVICE StepTokens next_for(int /*stage*/) {
+    const int first = next_;
+    next_ += Config::kStepKeys;
+    return {first, 0};
+  }
   FA_DEVICE int first() const { return keys_.begin; }
   FA_DEVICE int after(int key, int /*stage*/) const { return key + Config::kStepKeys; }
 
  private:
-  Range keys_;
+  const Range keys_;
+  int next_;  // the token at which the next step begins
 };
 
 // The keys that KeptSteps gives.
@@ -33,23 +39,21 @@ class KeptWalk {
 
   FA_DEVICE Range keys() const { return steps_.keys(); }
 
-  FA_DEVICE void start(Loader<Config>& loader) const { loader.seek(tokens()); }
-
-  FA_DEVICE void load(Loader<Config>& loader, int stage) {
-    loader.copy(stage);
-    if (lane_index() == stage) staged_ = steps_.key();
+  FA_DEVICE StepTokens next_for(int stage) {
+    const int key = steps_.key();
     steps_.advance();
-    loader.seek(tokens());
+    staged_ = lane_index() == stage ? looked_up_ : staged_;
+    looked_up_ = lane_index() == stage ? key : looked_up_;
+    return {k_start_ + key, k_start_ + keys().begin};
   }
 
   FA_DEVICE int first() const { return shuffle(staged_, 0); }
   FA_DEVICE int after(int /*key*/, int stage) const { return shuffle(staged_, stage); }
 
  private:
-  FA_DEVICE StepTokens tokens() const { return {k_start_ + steps_.key(), k_start_ + keys().begin}; }
-
   const int k_start_;
-  KeptSteps<Config::kStepKeys> steps_;  // at the step to be loaded next
+  KeptSteps<Config::kStepKeys> steps_;  // at the step to be looked up next
+  int looked_up_ = 0;                   // in lane i, the step that stage i takes next
   int staged_ = 0;                      // in lane i, the step that stage i holds
 };
 

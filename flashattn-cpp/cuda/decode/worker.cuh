@@ -1,6 +1,7 @@
 // One warp takes a tile of query rows through a segment's keys. docs/decoding.md explains why so.
 #pragma once
 
+#include "cuda/decode/output.cuh"
 #include "cuda/decode/queries.cuh"
 #include "cuda/decode/walk.cuh"
 #include "cuda/scores.cuh"
@@ -12,109 +13,88 @@ namespace flashattn::cuda {
 template <class Config, bool kOptions>
 class Worker {
  public:
-  FA_DEVICE Worker(const DecodeParams& params, WorkerShared<Config>& shared, int batch,
-                   int key_head)
+  using Walk = std::conditional_t<kOptions, KeptWalk<Config>, StraightWalk<Config>>;
+
+  // `tile_steps` is what the segment's tile was counted as.
+  FA_DEVICE Worker(const DecodeParams& params, WorkerShared<Config>& shared, const Segment& segment,
+                   const TileRows& rows, int key_head, int tile_steps)
       : params_(params),
         a_(params.a),
         shared_(shared),
-        batch_(batch),
+        rows_(rows),
         key_head_(key_head),
         lane_(lane_index()),
-        widen_(a_.k.type) {}
+        place_(TilePlace<Tile>::of(shared.stages[0].k, lane_ % 16, lane_ / 16)),
+        widen_(a_.k.type),
+        walk_(a_, params.split, segment, rows, tile_steps),
+        loader_(params, shared, rows.batch, key_head, segment.sequence.k_start + walk_.keys().end) {
+  }
+
+  // Keeps the memory busy while the predecessor ends. Steps 1 and 3 were best by measurement.
+  FA_DEVICE void prefetch(int k_start) const {
+#pragma unroll 1
+    for (unsigned first = 0; first < 2 * kStepKeys; first += kLanes) {
+      const unsigned i = first + lane_;
+      const int step = 1 + i / kStepKeys * 2;
+      loader_.prefetch(k_start + walk_.keys().begin + step * kStepKeys + i % kStepKeys);
+    }
+  }
+
+  // Starts the copies that `start` needs. It writes nothing to global memory.
+  FA_DEVICE void fetch() {
+#pragma unroll(kOptions ? 1 : kStages)
+    for (int stage = 0; stage < kStages; ++stage) loader_.look_up(stage, walk_.next_for(stage));
+    queries_.fetch(params_, rows_, key_head_, shared_);
+  }
+
+  // Once they have arrived, fills the ring of buffers and prepares the queries.
+  FA_DEVICE void start(const Sequence& sequence) {
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage) {
+      if (stage == kStages - 1) {
+        queries_.prepare(a_, rows_.count, shared_);
+        __syncwarp();
+        if constexpr (Config::kQuantised)
+          out_.fetch_scales(params_, rows_.batch, key_head_, shared_);
+      }
+      loader_.load(stage, walk_.next_for(stage));
+    }
+    const int first_query = rows_.first_token - sequence.q_start;
+    unmasked_ = shared_from(
+        0, sequence.keys_of_all({first_query, first_query + ceil_div(rows_.count, rows_.heads)}));
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = lesser(fragment_row(r), rows_.count - 1);
+      positions_[r] = rows_.token(row) - sequence.q_start;
+      heads_[r] = rows_.head(row);
+      visible_[r] = shared_from(lane_ & ~3, sequence.keys_of(positions_[r]));
+      if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, positions_[r], heads_[r]);
+    }
+  }
 
   // Returns whether all pages were good.
-  template <class Walk>
-  FA_DEVICE bool attend(const Sequence& sequence, const TileRows& rows, Walk walk) {
-    const Range keys = walk.keys();
-    Loader<Config> loader(params_, shared_, rows.batch, key_head_,
-                          {sequence.k_start + keys.begin, sequence.k_start + keys.end});
-    walk.start(loader);
-    Queries<Config> queries(params_, rows, key_head_, shared_);
-#pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) walk.load(loader, stage);
-    await_copies<kStages - 1>();
-    __syncwarp();
-    queries.prepare(a_, rows.count, shared_);
-    const int first_query = rows.first_token - sequence.q_start;
-    unmasked_ = shared_from(
-        0, sequence.keys_of_all({first_query, first_query + ceil_div(rows.count, rows.heads)}));
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int row = lesser(fragment_row(r), rows.count - 1);
-      queries_[r] = rows.token(row) - sequence.q_start;
-      heads_[r] = rows.head(row);
-      visible_[r] = shared_from(lane_ & ~3, sequence.keys_of(queries_[r]));
-      if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, queries_[r], heads_[r]);
-    }
-
-    for (int key = walk.first(), stage = 0; key < keys.end; key = walk.after(key, stage)) {
-      __syncwarp();
-      walk.load(loader, stage == 0 ? kStages - 1 : stage - 1);
+  FA_DEVICE bool attend() {
+    for (int key = walk_.first(), stage = 0; key < walk_.keys().end;
+         key = walk_.after(key, stage)) {
       await_copies<kStages - 1>();
       __syncwarp();
-      Scores products = multiply_keys(queries, stage);
-      add_values(rows.count > 8 ? weigh<2>(products, queries, key, stage)
-                                : weigh<1>(products, queries, key, stage),
+      Scores products = multiply_keys(stage);
+      add_values(rows_.count > 8 ? weigh<2>(products, key, stage) : weigh<1>(products, key, stage),
                  stage);
+      keep_in_step();
+      loader_.load(stage, walk_.next_for(stage));
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
-    await_copies<0>();
-    __syncwarp();
-    return !loader.met_bad_page();
+    drain_copies();
+    return !loader_.met_bad_page();
   }
 
-  // Calls store(row, channel, four channels of the output, log2 sum) across the lanes.
-  template <class Store>
-  FA_DEVICE void finish(int rows, const Store& store) {
-    float* log2_sums = shared_.k_scales[0];
-    float* totals = shared_.v_scales[0];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float sum = sum_across<4>(softmax_.sum[r]);
-      const float inverse =
-          sum == 0 ? 0.0F : __fdividef(weight_unit_ > 0 ? weight_unit_ : 1.0F, sum);
-      if (fragment_row(r) >= rows) continue;
-      if (lane_ % 4 == 0) {
-        log2_sums[fragment_row(r)] = softmax_.reference[r] + __log2f(sum);
-        totals[fragment_row(r)] = total_.at(r, 0) * inverse;
-      }
-      float* row = shared_.output[fragment_row(r)] + channel_of<kPacking>(2 * (lane_ % 4));
-#pragma unroll
-      for (int i = 0; i < out_.kPerRow; ++i)
-        row[channel_of<kPacking>(i / 2 * 8 + i % 2)] = out_.at(r, i) * inverse;
-    }
+  // Writes the rows to the partial result that begins at row `partial`, or if that is negative, to
+  // the output. They are `good` unless they met a bad page.
+  FA_DEVICE void finish(int partial, bool good) {
+    finish_row(0, partial, good);
+    if (rows_.count > 8) finish_row(1, partial, good);
     __syncwarp();
-#pragma unroll 1
-    for (int channel = 4 * lane_; channel < a_.value_size; channel += 4 * kLanes) {
-      ChannelScale values[4];
-#pragma unroll
-      for (int i = 0; i < 4 && Config::kQuantised; ++i)
-        values[i] = {a_.v_quantisation, params_.v_by_token, batch_,
-                     key_head_,         channel + i,        centre_of(a_.v.type)};
-#pragma unroll 1
-      for (int row = 0; row < rows; ++row) {
-        float x[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          x[i] = shared_.output[row][channel + i];
-          if (Config::kQuantised) x[i] = (x[i] - values[i].zero * totals[row]) * values[i].scale;
-        }
-        store(row, channel, float4{x[0], x[1], x[2], x[3]}, log2_sums[row]);
-      }
-    }
-    __syncwarp();
-  }
-
-  // Calls use(row, its largest score, the sum of 2^(score - that)) in one lane for each row.
-  template <class Use>
-  FA_DEVICE void for_each_row(int rows, const Use& use) const {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float sum = sum_across<4>(softmax_.sum[r]);
-      if (fragment_row(r) < rows && lane_ % 4 == 0) {
-        use(fragment_row(r), softmax_.reference[r], sum);
-      }
-    }
   }
 
  private:
@@ -123,6 +103,8 @@ class Worker {
   static constexpr int kStepKeys = Config::kStepKeys;
   static constexpr int kPacking = Config::kPacking;
   static constexpr int kChunks = Config::kRowBytes / 16;
+  static constexpr float kSlack = 8;  // how far a score may pass the reference
+  using Tile = typename Stage<Config>::Tile;
   using Scores = Fragment<kStepKeys>;
   using Weights = PackedFragment<kStepKeys>;
 
@@ -132,20 +114,68 @@ class Worker {
     return {__shfl_sync(kAllLanes, keys.begin, lane), __shfl_sync(kAllLanes, keys.end, lane)};
   }
 
-  FA_DEVICE Scores multiply_keys(const Queries<Config>& queries, int stage) const {
+  // Warps that take neighbouring heads of the same keys read faster if they ask for them together.
+  FA_DEVICE void keep_in_step() const {
+    if (!kOptions && params_.blocks_share_slots) {
+      __syncthreads();
+    } else {
+      __syncwarp();
+    }
+  }
+
+  FA_DEVICE void finish_row(int r, int partial, bool good) {
+    const int row = lane_ / 4 + 8 * r;
+    const bool reports = row < rows_.count && lane_ % 4 == 0;
+    const int channels = row < rows_.count ? a_.value_size : 0;
+    const bool keeps_maxima = kOptions && params_.keeps_maxima();
+    const float largest = softmax_.reference[r];
+    const float sum = sum_across<4>(softmax_.sum[r]);
+    const float inverse =
+        sum == 0 ? 0.0F : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, sum);
+    const float log2_sum =
+        good ? (keeps_maxima && partial >= 0 ? 0 : largest) + fast_log2(sum) : kSpoiled;
+    if (partial >= 0) {
+      const Partials& partials = params_.partials;
+      float* const first = partials.outputs + int64_t{partial + row} * a_.value_size;
+      out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
+        if (channel < channels) *reinterpret_cast<float4*>(first + channel) = x;
+      });
+      store_if(reports, partials.log2_sums + partial + row, log2_sum);
+      if (keeps_maxima) store_if(reports, params_.partial_maxima + partial + row, largest);
+    } else {
+      const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), log2_sum);
+      out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
+        result.store(channel < channels, channel, x);
+      });
+      result.store_lse(reports);
+      if (keeps_maxima && reports) store_statistics(a_, rows_, row, largest, sum, good);
+    }
+    __syncwarp();
+  }
+
+  // Reads 16 rows of two chunks, as SwizzledTile::read does. `tile` counts bytes from the stage.
+  template <bool kTransposed>
+  FA_DEVICE void read(int stage, int tile, int key, int chunk, uint32_t (&x)[2][2]) const {
+    const TilePlace<Tile> place{place_.address + stage * static_cast<int>(sizeof(Stage<Config>))};
+    read_matrices<kTransposed>(*static_cast<const cute::uint128_t*>(
+                                   __cvta_shared_to_generic(place.after(key, chunk) + tile)),
+                               x);
+  }
+
+  FA_DEVICE Scores multiply_keys(int stage) const {
     Scores scores;
 #pragma unroll
-    for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = -queries.bias[i / 2 % 2];
+    for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = -queries_.bias[i / 2 % 2];
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; chunk += 2) {
       PackedFragment<16> q[kPacking];
 #pragma unroll
       for (int j = 0; j < kPacking; ++j)
-        q[j] = queries.operand(shared_, lane_, chunk / 2 * kPacking + j);
+        q[j] = queries_.operand(shared_, lane_, chunk / 2 * kPacking + j);
 #pragma unroll
       for (int key = 0; key < kStepKeys; key += 16) {
         uint32_t stored[2][2];
-        shared_.stages[stage].k.template read<false>(lane_, key, chunk, stored);
+        read<false>(stage, 0, key, chunk, stored);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           uint32_t k[2 * kPacking];
@@ -163,14 +193,15 @@ class Worker {
 
   // The softmax of each lane's first kRows rows. A tile of up to 8 rows leaves the second at zero.
   template <int kRows>
-  FA_DEVICE Weights weigh(Scores& scores, const Queries<Config>& queries, int key, int stage) {
-    if (Config::kQuantised && params_.k_by_token) scale_columns(scores, shared_.k_scales[stage], 1);
+  FA_DEVICE Weights weigh(Scores& scores, int key, int stage) {
+    if (Config::kQuantised && params_.k_by_token)
+      scale_columns<kRows>(scores, shared_.k_scales[stage], 1);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       if (kOptions && a_.softcap > 0) {
-        scale_and_cap(scores, r, queries.factor[r], a_.softcap);
+        scale_and_cap(scores, r, queries_.factor[r], a_.softcap);
       } else {
-        scores.scale_row(r, queries.factor[r] * kLog2E);
+        scores.scale_row(r, queries_.factor[r] * kLog2E);
       }
       if (kOptions && a_.alibi) slopes_[r].apply(scores, r, key);
       if (key < unmasked_.begin || key + kStepKeys > unmasked_.end) {
@@ -178,21 +209,23 @@ class Worker {
       }
     }
     if constexpr (kOptions) apply_tables<kRows>(scores, key);
-    Rescale rescale = softmax_.absorb<kRows>(scores);
+    Rescale rescale = softmax_.absorb_lazily<kRows>(scores, kOptions ? 0 : kSlack);
     if (Config::kQuantised && params_.v_by_token) {
       // The values' scales go into the weights, in units of the largest so far to stay within fp16.
       const float unit = fmaxf(greater(weight_unit_, 1e-30F),
                                largest_magnitude(fabsf(shared_.v_scales[stage][lane_])));
-      scale_columns(scores, shared_.v_scales[stage], __fdividef(1.0F, unit));
+      scale_columns<kRows>(scores, shared_.v_scales[stage], __fdividef(1.0F, unit));
 #pragma unroll
       for (int r = 0; r < kRows; ++r)
         rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
       weight_unit_ = unit;
     }
     if (rescale.is_needed()) {
-      rescale.apply(out_);
-      rescale.apply(total_);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) out_.scale_row(r, rescale.factor[r]);
     }
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow && kRows == 1; ++i) scores.at(1, i) = 0;
     Weights weights;
     scores.template round_into<kOperand>(weights);
     return weights;
@@ -202,7 +235,7 @@ class Worker {
   template <int kRows>
   FA_DEVICE void apply_tables(Scores& scores, int key) const {
     const auto place = [&](int r) {
-      return RowPlace{batch_, heads_[r], queries_[r], key, visible_[r]};
+      return RowPlace{rows_.batch, heads_[r], positions_[r], key, visible_[r]};
     };
     if (a_.bias.data != nullptr) {
       if (Config::kQuantised && a_.bias.type == Type::kBf16) {
@@ -218,11 +251,11 @@ class Worker {
 #pragma unroll
     for (int key = 0; key < kStepKeys; key += 16) {
       constexpr uint32_t kFp16Ones = 0x3C003C00;
-      if (Config::kQuantised) mma<kOperand>(total_, 0, weights, key / 16, kFp16Ones, kFp16Ones);
+      if (Config::kQuantised) mma<kOperand>(out_.total, 0, weights, key / 16, kFp16Ones, kFp16Ones);
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += 2) {
         uint32_t stored[2][2];
-        shared_.stages[stage].v.template read<true>(lane_, key, chunk, stored);
+        read<true>(stage, sizeof(Tile), key, chunk, stored);
 #pragma unroll
         for (int c = 0; c < 2; ++c) {
           uint32_t v[2][kPacking];
@@ -230,38 +263,43 @@ class Worker {
           widen_(stored[c][1], v[1]);
 #pragma unroll
           for (int j = 0; j < kPacking; ++j) {
-            mma<kOperand>(out_, (chunk + c) * kPacking + j, weights, key / 16, v[0][j], v[1][j]);
+            mma<kOperand>(out_.sums, (chunk + c) * kPacking + j, weights, key / 16, v[0][j],
+                          v[1][j]);
           }
         }
       }
     }
   }
 
+  template <int kRows>
   FA_DEVICE void scale_columns(Scores& scores, const float* scales, float factor) const {
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) {
       const float scale = scales[i / 2 * 8 + 2 * (lane_ % 4) + i % 2] * factor;
       scores.at(0, i) *= scale;
-      scores.at(1, i) *= scale;
+      if (kRows > 1) scores.at(1, i) *= scale;
     }
   }
 
   const DecodeParams& params_;
   const Attention& a_;
   WorkerShared<Config>& shared_;
-  const int batch_;
+  const TileRows rows_;
   const int key_head_;
   const int lane_;
+  const TilePlace<Tile> place_;  // in the first stage
   const Widener<Config::kCache> widen_;
+  Walk walk_;
+  Loader<Config> loader_;
+  Queries<Config> queries_;
 
   Range unmasked_;    // the keys that all rows see
   Range visible_[2];  // those that the lane's rows see
-  int queries_[2];    // the lane's rows, in their sequence
+  int positions_[2];  // the lane's rows, in their sequence
   int heads_[2];
   Slope slopes_[2];
   Softmax softmax_;
-  Fragment<Config::kHeadSize> out_{};
-  Fragment<8> total_{};    // the sum of the weights as rounded, which multiplies the zero points
+  Output<Config> out_;
   float weight_unit_ = 0;  // stays 0 unless the values have a scale for each token
 };
 

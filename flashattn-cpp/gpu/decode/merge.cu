@@ -8,9 +8,20 @@
 namespace flashattn::gpu {
 namespace {
 
-constexpr int kThreads = 128;  // a block stands for a worker, or for a slice of a wide one
-constexpr int kResident = 8;   // blocks on a multiprocessor
-constexpr int kAtOnce = 5;     // reads in flight: a warp's are one from each multiprocessor
+constexpr int kThreads = 256;
+constexpr int kWarps = kThreads / kLanes;  // each stands for a worker, or for a slice of a wide one
+constexpr int kResident = 4;               // blocks on a multiprocessor
+constexpr int kAtOnce = 9;                 // a lane's reads in flight
+constexpr int kLanesLog2 = kLanes == 32 ? 5 : 6;
+constexpr int kLeastWidthLog2 = 2;  // of the quads that a warp takes at a time: 64 bytes of a part
+
+// Over the lanes that are a multiple of `apart` away.
+FA_DEVICE float max_across_team(float x, int apart) {
+#pragma unroll
+  for (int step = kLanes / 2; step >= 1 && step >= apart; step /= 2)
+    x = fmaxf(x, shuffle_xor(x, step));
+  return x;
+}
 
 // Four channels of a sum of parts, each weighted by 2^(its log2 sum - reference).
 struct Sum {
@@ -37,113 +48,132 @@ struct Sum {
     }
   }
 
-  // Over each aligned group of `team` lanes.
-  FA_DEVICE void add_across(int team) {
-    float top = reference;
-#pragma unroll 1
-    for (int step = 1; step < team; step *= 2) top = fmaxf(top, shuffle_xor(top, step));
-    raise_to(top);
-#pragma unroll 1
-    for (int step = 1; step < team; step *= 2) {
+  // Over the lanes that are a multiple of `apart` away.
+  FA_DEVICE void add_across(int apart) {
+    raise_to(max_across_team(reference, apart));
+#pragma unroll
+    for (int step = kLanes / 2; step >= 1 && step >= apart; step /= 2) {
       for (int i = 0; i < 4; ++i) x[i] += shuffle_xor(x[i], step);
       weight += shuffle_xor(weight, step);
     }
   }
 };
 
-// The largest of a row's scores in its first `count` parts, which an aligned team of lanes reads.
-FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, int count, int column,
-                              int row, int team) {
+// The parts that a lane reads of one row.
+struct OwnParts {
+  int first;
+  int step;
+  int end;
+};
+
+FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, OwnParts own, int column,
+                              int row) {
   float largest = -kInfinity;
 #pragma unroll 4
-  for (int part = lane_index() & (team - 1); part < count; part += team) {
+  for (int part = own.first; part < own.end; part += own.step) {
     largest = fmaxf(largest, params.partial_maxima[partial_row(params, parts, part, column) + row]);
   }
-#pragma unroll 1
-  for (int step = 1; step < team; step *= 2) {
-    largest = fmaxf(largest, shuffle_xor(largest, step));
-  }
+  sync_warp();
   return largest;
 }
 
+struct MergeShape {
+  Divisor slots;
+  Divisor row_quads;
+  int slices_log2;  // of each worker
+};
+
 template <bool kMaxima>
 __global__ void __launch_bounds__(kThreads, kResident)
-    merge_kernel(const Divisor row_quads, const int slices_log2,
-                 const __grid_constant__ DecodeParams params) {
+    merge_kernel(const MergeShape shape, const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
   const Partials& partials = params.partials;
-  const int worker = static_cast<int>(blockIdx.x) >> slices_log2;
-  const int slot = worker / params.split.columns;
-  const int column = worker % params.split.columns;
+  const int index = static_cast<int>(blockIdx.x) * kWarps + warp_index();
+  const int slice = index & ((1 << shape.slices_log2) - 1);
+  const int slot = (index >> shape.slices_log2) % shape.slots;
+  const int column = (index >> shape.slices_log2) / shape.slots;
   prefetch_plain_parameters(params);
+  admit_successor();
   await_predecessor();
-  const Share share = partials.shares[worker];
+  if (column >= params.split.columns) return;
+  const Share share = partials.shares[slot * params.split.columns + column];
   const Parts parts = share.parts;
   if (parts.count == 0) return;
 
-  // The block takes a range of quads of channels, and a team of lanes reads the parts of each.
-  const int quads = share.rows.count * row_quads;
-  const int each = ((quads - 1) >> (highest_one(parts.count - 1) + slices_log2)) + 1;
-  const int slice = static_cast<int>(blockIdx.x) - (worker << slices_log2);
-  const int begin = (((slot - parts.first_slot - 1) << slices_log2) + slice) * each;
-  const int end = lesser(begin + each, quads);
-  const int team_log2 = lesser(highest_one((parts.count - 1) / kAtOnce * 2 + 1), 5);
-  const int team = 1 << team_log2;
-  const int member = static_cast<int>(threadIdx.x) & (team - 1);
+  // The warp takes a few neighbouring quads of channels at a time, and a team of lanes reads the
+  // parts of each.
+  const int team_log2 =
+      lesser(highest_one((parts.count - 1) / kAtOnce * 2 + 1), kLanesLog2 - kLeastWidthLog2);
+  const int width_log2 = kLanesLog2 - team_log2;
+  const int quads = share.rows.count * shape.row_quads;
+  const int warps_log2 = highest_one(parts.count - 1) + shape.slices_log2;
+  const int own = ((slot - parts.first_slot - 1) << shape.slices_log2) + slice;
+  const int rounds = ((quads - 1) >> width_log2) + 1;
+  const int member = lane_index() >> width_log2;
 
 #pragma unroll 1
-  for (int quad = begin + (static_cast<int>(threadIdx.x) >> team_log2); any_lane(quad < end);
-       quad += kThreads >> team_log2) {
-    const int row = quad / row_quads;
-    const int channel = quad % row_quads * 4;
-    const int count = quad < end ? parts.count : 0;
-    const float largest = kMaxima ? largest_score(params, parts, count, column, row, team) : 0;
+  for (int round = own * rounds >> warps_log2;
+       round < lesser((own + 1) * rounds >> warps_log2, rounds); ++round) {
+    const int wanted = (round << width_log2) + (lane_index() & ((1 << width_log2) - 1));
+    const int quad = lesser(wanted, quads - 1);
+    const int row = quad / shape.row_quads;
+    const int channel = quad % shape.row_quads * 4;
+    const float largest =
+        kMaxima ? max_across_team(largest_score(params, parts,
+                                                {member, 1 << team_log2, parts.count}, column, row),
+                                  1 << width_log2)
+                : 0;
     Sum sum;
 #pragma unroll 1
-    for (int first = member; first < count; first += kAtOnce * team) {
+    for (int first = 0; first < parts.count; first += kAtOnce << team_log2) {
       float4 outputs[kAtOnce];
       float log2_sums[kAtOnce];
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
-        // Past the last part, the first one is read again and weighs nothing.
-        const bool exists = first + n * team < count;
-        const int at = partial_row(params, parts, exists ? first + n * team : first, column) + row;
-        outputs[n] = *reinterpret_cast<const float4*>(partials.outputs +
-                                                      int64_t{at} * a.value_size + channel);
-        log2_sums[n] = exists ? partials.log2_sums[at] : -kInfinity;
+        // Past the last part, that one is read again and weighs nothing.
+        const int part = first + (n << team_log2) + member;
+        const uint32_t at = partial_row(params, parts, lesser(part, parts.count - 1), column) + row;
+        outputs[n] = *reinterpret_cast<const float4*>(partials.outputs + channel +
+                                                      wide_product(at, a.value_size));
+        log2_sums[n] = partials.log2_sums[at];
         if (kMaxima && log2_sums[n] != kSpoiled)
           log2_sums[n] += params.partial_maxima[at] - subtrahend(largest);
+        if (part >= parts.count) log2_sums[n] = -kInfinity;
       }
       sum.add(outputs, log2_sums);
     }
-    sum.add_across(team);
-    if (quad >= end || member != 0) continue;
+    sum.add_across(1 << width_log2);
+    const bool writes = wanted < quads && member == 0;
     const float inverse = sum.weight == 0 ? 0.0F : fast_divide(1.0F, sum.weight);
     const float log2_sum =
         sum.reference == kSpoiled ? kSpoiled : sum.reference + fast_log2(sum.weight);
-    store_result(a, share.rows, row, channel,
-                 {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse},
-                 kMaxima ? subtrahend(largest) + log2_sum : log2_sum);
-    if (kMaxima && channel == 0) {
+    const ResultRow result(a, share.rows, row, kMaxima ? subtrahend(largest) + log2_sum : log2_sum);
+    result.store(writes, channel,
+                 {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse});
+    result.store_lse(writes && channel == 0);
+    if (kMaxima && writes && channel == 0) {
       store_statistics(a, share.rows, row, largest, fast_exp2(log2_sum), log2_sum != kSpoiled);
     }
+    sync_warp();
   }
 }
 
 }  // namespace
 
 void launch_merge(const Queue& queue, const DecodeParams& params) {
-  const Divisor row_quads(params.a.value_size / 4);
+  const int row_quads = params.a.value_size / 4;
   const int workers = params.split.slots * params.split.columns;
-  const int most_slices = lesser(kResident * queue.multiprocessors / workers,
-                                 params.partials.rows * row_quads / kThreads);
+  // Few, wide workers are sliced until they fill the chip, or a slice has four quads for each lane.
+  const int most_slices = lesser(queue.multiprocessors * kResident * kWarps / workers,
+                                 params.partials.rows * row_quads / (4 * kLanes));
   int slices_log2 = 0;
   while (2 << slices_log2 <= most_slices) ++slices_log2;
-  const Grid grid{workers << slices_log2, kThreads};
+  const MergeShape shape{params.split.slots, row_quads, slices_log2};
+  const Grid grid{ceil_div(workers << slices_log2, kWarps), kThreads};
   if (params.keeps_maxima()) {
-    launch<merge_kernel<true>>(queue, grid, row_quads, slices_log2, params);
+    launch<merge_kernel<true>>(queue, grid, shape, params);
   } else {
-    launch<merge_kernel<false>>(queue, grid, row_quads, slices_log2, params);
+    launch<merge_kernel<false>>(queue, grid, shape, params);
   }
 }
 

@@ -24,26 +24,40 @@ FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int
   return (worker * partials.per_worker + (part == 0 ? partials.per_worker - 1 : 0)) * partials.rows;
 }
 
-// Writes four channels of a finished row, and with the first four its lse.
-FA_DEVICE void store_result(const Attention& a, const TileRows& rows, int row, int channel,
-                            float4 x, float log2_sum) {
-  if (log2_sum == kSpoiled) {
-    x = {};
-    log2_sum = -kInfinity;
+// A finished row's place in the output.
+class ResultRow {
+ public:
+  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, float log2_sum)
+      : a_(a),
+        is_spoiled_(log2_sum == kSpoiled),
+        softmax_(a, rows.head(row), is_spoiled_ ? -kInfinity : log2_sum),
+        out_(a.out.row<uint16_t>(rows.batch, rows.token(row), rows.head(row))),
+        lse_(a.lse.offset(rows.batch, rows.token(row), rows.head(row))) {}
+
+  // Takes four channels, normalised over the keys.
+  FA_DEVICE void store(bool wanted, int channel, float4 x) const {
+    const uint2 pairs{round(x.x, x.y), round(x.z, x.w)};
+    if (wanted) *reinterpret_cast<uint2*>(out_ + channel) = pairs;
   }
-  const int token = rows.token(row);
-  const int head = rows.head(row);
-  const WithSink softmax(a, head, log2_sum);
-  const auto round = [&](float low, float high) {
-    return a.out.type == Type::kBf16 ? pack<Type::kBf16>(low * softmax.share, high * softmax.share)
-                                     : pack<Type::kFp16>(low * softmax.share, high * softmax.share);
-  };
-  auto* target = static_cast<uint16_t*>(a.out.data) + a.out.offset(rows.batch, token, head);
-  *reinterpret_cast<uint2*>(target + channel) = {round(x.x, x.y), round(x.z, x.w)};
-  if (channel == 0 && a.lse.data != nullptr) {
-    static_cast<float*>(a.lse.data)[a.lse.offset(rows.batch, token, head)] = softmax.lse;
+
+  FA_DEVICE void store_lse(bool wanted) const {
+    if (a_.lse.data != nullptr)
+      store_if(wanted, static_cast<float*>(a_.lse.data) + lse_, softmax_.lse);
   }
-}
+
+ private:
+  FA_DEVICE uint32_t round(float low, float high) const {
+    const uint32_t bf16 = pack<Type::kBf16>(low * softmax_.share, high * softmax_.share);
+    const uint32_t fp16 = pack<Type::kFp16>(low * softmax_.share, high * softmax_.share);
+    return is_spoiled_ ? 0 : a_.out.type == Type::kBf16 ? bf16 : fp16;
+  }
+
+  const Attention& a_;
+  const bool is_spoiled_;
+  const WithSink softmax_;
+  uint16_t* const out_;
+  const int64_t lse_;
+};
 
 // Writes a finished row's row_max and row_sum, if they are wanted. It is `good` unless it met a bad
 // page.

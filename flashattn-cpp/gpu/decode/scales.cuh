@@ -23,4 +23,27 @@ struct ChannelScale {
   ChannelScale() = default;
 };
 
+// The scales and the zero points of some channels of a head, apart from any scale for the token.
+template <int kCount>
+struct ChannelScales {
+  float scale[kCount];
+  float zero[kCount];
+
+  // The i-th is that of channel(i). Nothing here waits for the reads.
+  template <class Channel>
+  FA_DEVICE void read(const Quantisation& quantisation, bool by_token, int batch, int head,
+                      const Channel& channel) {
+    const auto fill = [&](float (&x)[kCount], const Rows& from, bool exists, float absent) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) x[i] = absent;
+      if (!exists) return;
+      const float* row = from.row<const float>(batch, 0, head);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) x[i] = row[channel(i) * from.channel_stride];
+    };
+    fill(scale, quantisation.scales, quantisation.scales.data != nullptr && !by_token, 1);
+    fill(zero, quantisation.zeros, quantisation.zeros.data != nullptr, 0);
+  }
+};
+
 }  // namespace flashattn::gpu

@@ -36,10 +36,12 @@ class Segments {
       int64_t own = 0;
       int longest = 1;
 #pragma unroll 1
-      for (int b = first; b < lesser(first + strip, at_.batch + count); ++b) {
+      for (int i = 0; i < strip; ++i) {
+        // All lanes read, so that none leaves the others.
+        const int b = lesser(first + i, at_.batch + count - 1);
         const Cost cost = cost_of(b, read(b));
-        own += cost.total();
-        longest = greater(longest, cost.steps);
+        own += b == first + i ? cost.total() : 0;
+        longest = greater(longest, cost.tiles > 0 ? cost.steps : 1);
       }
       const int64_t through = at_.before + running_sum(own);
       if (round == 0) {
@@ -111,9 +113,22 @@ class Segments {
     return kKeys == Keys::kChunksAndIndices && a_.indices ? as_listed(a_, sequence) : sequence;
   }
 
+  // Of what may lie in any address space, the compiler cannot tell that all lanes read the same.
+  FA_DEVICE Sequence read_in_all_lanes(int b) const {
+    const Sequence s = read(b);
+    return {uniform(s.q_start),
+            uniform(s.q_len),
+            uniform(s.k_start),
+            uniform(s.k_len),
+            uniform(s.band_begin),
+            uniform(s.band_end),
+            s.chunk,
+            s.end_position};
+  }
+
   FA_DEVICE bool next_even(Segment& segment) {
     while (at_.position < at_.end && at_.batch < a_.batch) {
-      const Sequence sequence = read(at_.batch);
+      const Sequence sequence = read_in_all_lanes(at_.batch);
       const Cost cost = cost_of(at_.batch, sequence);
       if (at_.position >= at_.before + cost.total()) {
         at_.before += cost.total();
@@ -126,21 +141,24 @@ class Segments {
       const int done = static_cast<int>(at_.position - start);
       at_.position = start + cost.steps;
       tile_steps_ = cost.steps - Cost::kSpareSteps;
-      segment = {at_.batch, sequence, tile, {0, cost.steps}, {slot_, 1}};
-      if (split_.mode == Split::kWhole) {
-        if (done > 0) continue;
-      } else if (done > 0 || at_.position > at_.end) {
-        // The spare steps need no part of their own.
-        const int first_slot = static_cast<int>(quotient(start, at_.quota));
-        const int last_slot = static_cast<int>(
-            quotient(greater(at_.position - 1 - Cost::kSpareSteps, start), at_.quota));
-        if (slot_ > last_slot) continue;
-        segment.steps = {done, static_cast<int>(lesser(at_.position, at_.end) - start)};
-        segment.parts = {first_slot, lesser(last_slot, split_.slots - 1) - first_slot + 1};
-      }
+      // The spare steps need no part of their own.
+      if (done > 0 && (split_.mode == Split::kWhole || done >= tile_steps_)) continue;
+      const int64_t end =
+          split_.mode == Split::kWhole ? at_.position : lesser(at_.position, at_.end);
+      const Range steps{done, static_cast<int>(end - start)};
+      segment = {at_.batch, sequence, tile, steps, parts_around(steps)};
       return true;
     }
     return false;
+  }
+
+  // Of the tile in which this slot takes `steps`.
+  FA_DEVICE Parts parts_around(Range steps) const {
+    const auto quota = static_cast<uint32_t>(lesser<int64_t>(at_.quota, kMaxTokens));
+    const int before = static_cast<int>(ceil_div<uint32_t>(steps.begin, quota));
+    const int after =
+        static_cast<int>(ceil_div<uint32_t>(greater(tile_steps_ - steps.end, 0), quota));
+    return {slot_ - before, before + 1 + lesser(after, split_.slots - 1 - slot_)};
   }
 
   FA_DEVICE bool next_fixed(Segment& segment) {
@@ -148,7 +166,7 @@ class Segments {
     const int most_parts = split_.slots / a_.batch;
     const int b = slot_ / most_parts;
     const int part = slot_ % most_parts;
-    const Sequence sequence = read(b);
+    const Sequence sequence = read_in_all_lanes(b);
     const Cost cost = cost_of(b, sequence);
     tile_steps_ = cost.steps - Cost::kSpareSteps;
     const int parts = Split::fixed_parts(tile_steps_ * split_.step_keys);

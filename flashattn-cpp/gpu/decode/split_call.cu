@@ -14,26 +14,24 @@ class Pass {
     params_.v_by_token = scaled_by_token(a, a.v_quantisation.scales);
     params_.block_warps = workers.block_warps;
     const int tile_heads = lesser(workers.group, workers.rows);
+    const int tile_tokens = workers.tokens * workers.token_parts;
     const int head_parts = ceil_div(workers.group, workers.rows);
     const int columns = a.q_heads / workers.group * head_parts * workers.token_parts;
+    params_.blocks_share_slots = columns % workers.block_warps == 0;
     const int fixed_parts = Split::fixed_parts(a.indices ? a.indices.size : a.k_tokens);
     const int64_t slots = mode == Split::kFixed ? int64_t{a.batch} * fixed_parts
                                                 : greater(workers.resident / columns, 1);
+    // Where a fixed split cuts a sequence may not depend on the rest of the batch.
+    const int queries = mode == Split::kFixed ? tile_tokens : a.q_tokens;
     const int most_workers = kMostPartialRows / workers.rows;
     FA_REQUIRE(slots * columns <= most_workers,
                "batch_invariant takes %d sequences of this shape at most; got %d",
                most_workers / columns / fixed_parts, a.batch);
-    params_.split = {mode,
-                     query_counts,
-                     static_cast<int>(slots),
-                     workers.group,
-                     head_parts,
-                     columns,
-                     workers.tokens * workers.token_parts,
-                     tile_heads,
-                     workers.step_keys,
-                     workers.tokens,
-                     workers.slack_steps};
+    params_.split = {
+        mode,           query_counts,        static_cast<int>(slots),
+        workers.group,  head_parts,          columns,
+        tile_tokens,    tile_heads,          workers.step_keys,
+        workers.tokens, workers.slack_steps, Split::most_keys_of_tile(a, tile_tokens, queries)};
     params_.partials.per_worker =
         mode == Split::kEven ? 2 : mode == Split::kFixed && fixed_parts > 1;
     params_.partials.rows = tile_heads * lesser(workers.tokens, a.q_tokens);

@@ -27,6 +27,7 @@ struct DecodeParams {
   // Whether scales are read for each token. Otherwise they are read once for each channel.
   bool k_by_token;
   bool v_by_token;
+  bool blocks_share_slots;  // so that all warps of a block take the same steps
   int block_warps;
   // What only options need comes last, where plain calls do not prefetch it.
   Attention a;
