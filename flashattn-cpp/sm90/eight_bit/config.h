@@ -25,6 +25,7 @@ struct EightBitConfig {
   // The tensor cores keep only 14 bits of a sum of fp8 products, so no sum of theirs is longer.
   static constexpr int kSegmentKeys = kHeadSize == 256 ? 1024 : 512;
   static constexpr bool kFeatured = false;
+  static constexpr bool kMixesHeads = false;
   // Whether a warpgroup's softmax overlaps its own products. Three have not the registers for that,
   // and fill each other's gaps instead.
   static constexpr bool kOverlaps = kWarpgroups == 2;

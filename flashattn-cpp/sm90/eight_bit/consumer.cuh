@@ -12,7 +12,7 @@ class EightBitConsumer {
  public:
   // `warp` counts the block's consumer warps.
   FA_DEVICE EightBitConsumer(const ForwardParams& params, EightBitShared<Config>& shared, int warp)
-      : params_(params), a_(params.a), shared_(shared), warp_(warp), turns_(warp / 4) {}
+      : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
 
   FA_DEVICE void run() {
 #pragma unroll 1
@@ -22,7 +22,6 @@ class EightBitConsumer {
       if (kind == Job::kTile) run_tile(shared_.job(n));
       shared_.release_job(n);
     }
-    turns_.finish();
     await_stores();
   }
 
@@ -78,9 +77,7 @@ class EightBitConsumer {
   FA_DEVICE void first_step(const Job& job, int block) {
     const Factors<kBlockKeys> factors = factors_of(job, block);
     shared_.k_ring.await(blocks_);
-    take_turn();
     start_products<false>();
-    pass_turn();
     finish_products<0>(block + 1 == walk_.blocks.end);
     cuda::Rescale unused;
     weigh(job, block, factors, unused);
@@ -136,10 +133,8 @@ class EightBitConsumer {
   FA_DEVICE void start_step(int block, bool last) {
     shared_.k_ring.await(blocks_);
     if constexpr (Config::kOverlaps) shared_.v_ring.await(blocks_ - 1);
-    take_turn();
     start_products<kUsual>();
     if constexpr (Config::kOverlaps) start_output<kUsual, true>(!begins_segment(block - 1));
-    pass_turn();
     finish_products<Config::kOverlaps>(last);
   }
 
@@ -187,14 +182,6 @@ class EightBitConsumer {
     }
   }
 
-  FA_DEVICE void take_turn() const {
-    if (Config::kOverlaps) turns_.take();
-  }
-
-  FA_DEVICE void pass_turn() const {
-    if (Config::kOverlaps) turns_.pass();
-  }
-
   template <bool kUsual>
   FA_DEVICE void start_products() {
     const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
@@ -237,11 +224,7 @@ class EightBitConsumer {
 
   FA_DEVICE void skip(int blocks) {
 #pragma unroll 1
-    for (int i = cuda::uniform(blocks); i > 0; --i) {
-      take_turn();
-      pass_turn();
-      shared_.skip_block(blocks_++);
-    }
+    for (int i = cuda::uniform(blocks); i > 0; --i) shared_.skip_block(blocks_++);
     __syncwarp();
   }
 
@@ -305,7 +288,6 @@ class EightBitConsumer {
   const Attention& a_;
   EightBitShared<Config>& shared_;
   const int warp_;
-  const Turns<Config::kWarpgroups> turns_;
 
   // Positions in the rings.
   uint32_t tiles_ = 0;
