@@ -81,7 +81,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
   if (buffer_is_free && rows >= cuda::kWarpRows) {
     if constexpr (Config::kStagedOutput) {
       // A tile's second result has to land after its first.
-      if (careful && !Config::kAllFeatures) await_stores();
+      if (careful && !(Config::kFeatured && params.always_careful)) await_stores();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
         const int staged = column % Config::kStagedColumns;
         if (staged == 0) {

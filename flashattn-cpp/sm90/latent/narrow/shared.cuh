@@ -86,6 +86,7 @@ struct Shared {
     job_ring.init(kTeamWarps);
     row_ring.init(kTeamWarps, kTeamWarps);
     weight_ring.init(kWeighers, kTeamWarps);
+    cutlass::arch::fence_barrier_init();
   }
 
   FA_DEVICE Stage& stage(uint32_t item) { return stages[row_ring.stage(item)]; }
