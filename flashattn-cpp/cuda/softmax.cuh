@@ -67,7 +67,7 @@ struct Softmax {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       own[r] = scores.own_max(r);
-      is_over |= own[r] > reference[r] + slack;
+      is_over |= own[r] - reference[r] > slack;  // a huge reference would round the sum up
     }
     if (any_lane(is_over)) {
 #pragma unroll

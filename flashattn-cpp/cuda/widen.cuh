@@ -2,6 +2,7 @@
 //
 // A register is two 16-bit units of kPacking numbers each. Operand j pairs the j-th numbers of both
 // units, which needs no movement between lanes but permutes the channels: see channel_of.
+// Keys may take another form, whose permutation is key_channel.
 #pragma once
 
 #include <type_traits>

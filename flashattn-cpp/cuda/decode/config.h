@@ -10,7 +10,7 @@ namespace flashattn::cuda {
 // plugin.cmake builds each of these for every cache type but int8, which shares uint8's kernel.
 inline constexpr int kDecodeHeadSizes[] = {64, 128, 256};
 
-inline constexpr int kDecodeWarps = 4;  // in a block at most; each is a worker on its own
+inline constexpr int kDecodeWarps = 4;  // in a block at most; each is a worker
 
 struct DecodeShape {
   Type cache;
@@ -23,15 +23,12 @@ struct DecodeShape {
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
   constexpr bool queries_in_registers() const { return head_size <= 128; }
   constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
-  // An array needs some, and tiles stay aligned with these.
-  constexpr int scaled_channels() const { return is_quantised(cache) ? head_size : 16; }
   // Of shared memory.
   constexpr int worker_bytes() const {
     const int queries = queries_in_registers() ? 0 : kDecodeRows * head_size * 2;
     constexpr int kSlots = 32 * sizeof(Slot);  // one for each lane
-    const int scales =
-        2 * (stages() * step_keys() + scaled_channels()) * static_cast<int>(sizeof(float));
-    return queries + stages() * (stage_bytes() + kSlots) + scales;
+    const int scales = is_quantised(cache) ? 2 * (stages() * step_keys() + head_size) : 0;
+    return queries + stages() * (stage_bytes() + kSlots) + scales * static_cast<int>(sizeof(float));
   }
   // Of kDecodeWarps each, where shared memory allows.
   constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }

@@ -79,7 +79,7 @@ __global__ void __maxnreg__(Config::kShape.registers(kOptions))
 template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params) {
   constexpr int kWorkerBytes = Config::kShape.worker_bytes();
-  static_assert(kWorkerBytes == sizeof(WorkerShared<Config>));
+  static_assert(kWorkerBytes == sizeof(WorkerShared<Config>) && kWorkerBytes % 128 == 0);
   static_assert(kWorkerBytes <= kLeastSharedKib * 1024);
   const int warps = params.block_warps;
   const Grid grid{ceil_div(params.split.slots * params.split.columns, warps), warps * kLanes,

@@ -13,8 +13,21 @@ struct Stage {
   Tile k, v;
 };
 
+template <class Config, bool kQuantised = Config::kQuantised>
+struct SharedScales {};
+
 template <class Config>
-struct WorkerShared {
+struct SharedScales<Config, true> {
+  // Where k or v has a scale for each token.
+  float k_scales[Config::kStages][Config::kStepKeys];
+  float v_scales[Config::kStages][Config::kStepKeys];
+  // Of the values.
+  float channel_scales[Config::kHeadSize];
+  float channel_zeros[Config::kHeadSize];
+};
+
+template <class Config>
+struct WorkerShared : SharedScales<Config> {
   using QueryTile = SwizzledTile<kDecodeRows, 2 * Config::kHeadSize>;
   static_assert(sizeof(QueryTile) <= sizeof(Stage<Config>));
 
@@ -29,12 +42,6 @@ struct WorkerShared {
     uint8_t bytes[kQueryOffset + sizeof(QueryTile)];
   };
   Slot slots[Config::kStages][kLanes];  // of the keys that each stage takes next
-  // Where k or v has a scale for each token.
-  float k_scales[Config::kStages][Config::kStepKeys];
-  float v_scales[Config::kStages][Config::kStepKeys];
-  // Of the values.
-  float channel_scales[Config::kShape.scaled_channels()];
-  float channel_zeros[Config::kShape.scaled_channels()];
 
   FA_DEVICE QueryTile& queries() { return reinterpret_cast<QueryTile&>(bytes[kQueryOffset]); }
 };

@@ -194,8 +194,9 @@ class Worker {
   // The softmax of each lane's first kRows rows. A tile of up to 8 rows leaves the second at zero.
   template <int kRows>
   FA_DEVICE Weights weigh(Scores& scores, int key, int stage) {
-    if (Config::kQuantised && params_.k_by_token)
-      scale_columns<kRows>(scores, shared_.k_scales[stage], 1);
+    if constexpr (Config::kQuantised) {
+      if (params_.k_by_token) scale_columns<kRows>(scores, shared_.k_scales[stage], 1);
+    }
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       if (kOptions && a_.softcap > 0) {
@@ -210,15 +211,8 @@ class Worker {
     }
     if constexpr (kOptions) apply_tables<kRows>(scores, key);
     Rescale rescale = softmax_.absorb_lazily<kRows>(scores, kOptions ? 0 : kSlack);
-    if (Config::kQuantised && params_.v_by_token) {
-      // The values' scales go into the weights, in units of the largest so far to stay within fp16.
-      const float unit = fmaxf(greater(weight_unit_, 1e-30F),
-                               largest_magnitude(fabsf(shared_.v_scales[stage][lane_])));
-      scale_columns<kRows>(scores, shared_.v_scales[stage], __fdividef(1.0F, unit));
-#pragma unroll
-      for (int r = 0; r < kRows; ++r)
-        rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
-      weight_unit_ = unit;
+    if constexpr (Config::kQuantised) {
+      if (params_.v_by_token) fold_value_scales<kRows>(scores, shared_.v_scales[stage], rescale);
     }
     if (rescale.is_needed()) {
 #pragma unroll
@@ -229,6 +223,18 @@ class Worker {
     Weights weights;
     scores.template round_into<kOperand>(weights);
     return weights;
+  }
+
+  // The values' scales go into the weights, in units of the largest so far to stay within fp16.
+  template <int kRows>
+  FA_DEVICE void fold_value_scales(Scores& weights, const float* scales, Rescale& rescale) {
+    const float unit =
+        fmaxf(greater(weight_unit_, 1e-30F), largest_magnitude(fabsf(scales[lane_])));
+    scale_columns<kRows>(weights, scales, __fdividef(1.0F, unit));
+#pragma unroll
+    for (int r = 0; r < kRows; ++r)
+      rescale.factor[r] *= unit == weight_unit_ ? 1.0F : __fdividef(weight_unit_, unit);
+    weight_unit_ = unit;
   }
 
   // Neither is read where the band hides a key, so its score stays -inf.

@@ -6,7 +6,7 @@
 
 namespace flashattn::gpu {
 
-// What widening subtracts, so that sums of products stay small.
+// What widening subtracts from values, so that sums of products stay small.
 FA_DEVICE float centre_of(Type type) {
   return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
 }
