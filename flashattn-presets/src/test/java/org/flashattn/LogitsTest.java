@@ -109,6 +109,27 @@ class LogitsTest {
     return Rig.tests(Target.devices(), problems);
   }
 
+  /** Batch invariance leaves a short sequence to one worker, which then meets the whole rise. */
+  @TestFactory
+  Stream<DynamicTest> whileDecoding() {
+    for (DataType type : List.of(FP16, BF16)) {
+      for (int queries : new int[] {1, 3}) {
+        Supplier<Problem> problem =
+            () ->
+                Problem.decoding(queries, Side.paged(16, 500))
+                    .heads(4, 1)
+                    .type(type)
+                    .batchInvariant();
+        for (int rise : new int[] {5, 20, 300, -300}) {
+          problems.add(rising(problem.get(), rise, ALL));
+        }
+        problems.add(jumping(problem.get().size(128), 333, 1e9, SOME_HEADS));
+        problems.add(jumping(problem.get().size(256), 0, -1e9, ALL));
+      }
+    }
+    return Rig.tests(Target.all(), problems);
+  }
+
   /** The edits go to the rotary channels, which are in no value. */
   @TestFactory
   Stream<DynamicTest> overLatentCaches() {
