@@ -52,7 +52,7 @@ struct Workers {
   int step_keys;
   int slack_steps;  // as in Split
   int resident;     // on the whole chip
-  int block_warps;
+  int block_warps;  // the workers in a block
 };
 
 using DecodeLauncher = void (*)(const Queue&, const DecodeParams&);

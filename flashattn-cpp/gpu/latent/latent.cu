@@ -30,7 +30,7 @@ Workers choose_workers(const Queue& queue, const Attention& a, const LatentKerne
           kernel.step_keys,
           blocks == 1 ? kCutKeys / kernel.step_keys : 0,
           queue.multiprocessors * blocks,
-          0};
+          1};
 }
 
 Obstacle shape_obstacle(const Attention& a) {
