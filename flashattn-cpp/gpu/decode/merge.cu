@@ -15,11 +15,18 @@ constexpr int kAtOnce = 9;                 // a lane's reads in flight
 constexpr int kLanesLog2 = kLanes == 32 ? 5 : 6;
 constexpr int kLeastWidthLog2 = 2;  // of the quads that a warp takes at a time: 64 bytes of a part
 
-// Over the lanes that are a multiple of `apart` away.
-FA_DEVICE float max_across_team(float x, int apart) {
+// A team is the lanes that are a multiple of `apart` away. Calls use(bits) for each shuffle_xor of
+// a reduction over it.
+template <class Use>
+FA_DEVICE void for_each_exchange(int apart, const Use& use) {
 #pragma unroll
-  for (int step = kLanes / 2; step >= 1 && step >= apart; step /= 2)
-    x = fmaxf(x, shuffle_xor(x, step));
+  for (int bits = kLanes / 2; bits >= 1 << kLeastWidthLog2; bits /= 2) {
+    if (bits >= apart) use(bits);
+  }
+}
+
+FA_DEVICE float max_across_team(float x, int apart) {
+  for_each_exchange(apart, [&](int bits) { x = fmaxf(x, shuffle_xor(x, bits)); });
   return x;
 }
 
@@ -48,14 +55,12 @@ struct Sum {
     }
   }
 
-  // Over the lanes that are a multiple of `apart` away.
-  FA_DEVICE void add_across(int apart) {
+  FA_DEVICE void add_across_team(int apart) {
     raise_to(max_across_team(reference, apart));
-#pragma unroll
-    for (int step = kLanes / 2; step >= 1 && step >= apart; step /= 2) {
-      for (int i = 0; i < 4; ++i) x[i] += shuffle_xor(x[i], step);
-      weight += shuffle_xor(weight, step);
-    }
+    for_each_exchange(apart, [&](int bits) {
+      for (int i = 0; i < 4; ++i) x[i] += shuffle_xor(x[i], bits);
+      weight += shuffle_xor(weight, bits);
+    });
   }
 };
 
@@ -142,7 +147,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
       }
       sum.add(outputs, log2_sums);
     }
-    sum.add_across(1 << width_log2);
+    sum.add_across_team(1 << width_log2);
     const bool writes = wanted < quads && member == 0;
     const float inverse = sum.weight == 0 ? 0.0F : fast_divide(1.0F, sum.weight);
     const float log2_sum =
