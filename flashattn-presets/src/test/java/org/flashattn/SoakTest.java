@@ -34,6 +34,8 @@ class SoakTest {
             "-XX:+AlwaysPreTouch",
             "-XX:+UseSerialGC",
             "-XX:MarkSweepDeadRatio=0",
+            // The optimising compiler takes megabytes, whenever the busy cores let it run.
+            "-XX:TieredStopAtLevel=1",
             "-Dorg.bytedeco.javacpp.cachedir=" + folder.resolve("cache"),
             Soak.class.getName(),
             target.device().backend().name(),
