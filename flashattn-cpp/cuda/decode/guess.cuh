@@ -40,6 +40,7 @@ class GuessedLengths {
       const int i = lesser(first + lane_index(), size(a) - 1);
       same &= early_[i] == late_[i];
     }
+    __syncwarp();  // before keys are copied over the lengths
     return all_lanes(same);
   }
 
