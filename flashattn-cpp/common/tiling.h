@@ -14,21 +14,26 @@ struct TileId {
 
 // Orders the tiles of `heads` heads that have `tiles` each; the result's batch is 0. Heads go in
 // sections, whose keys share the L2 cache. Within a section the last queries go first: under a
-// causal mask they take longest, so the grid ends on short tiles. A section has one to three times
-// `section_tiles`: short sequences need the cache more, and long ones more tiles to end evenly.
-FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_tiles) {
+// causal mask they take longest, so the grid ends on short tiles. The last section has one to three
+// times `section_tiles`: short sequences need the cache more, and long ones more tiles to end
+// evenly. Those before it need not end evenly, and so also keep to `cached_tiles`.
+FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_tiles,
+                             int cached_tiles = INT32_MAX) {
   constexpr int kPreferredHeads = 16;
-  const int section_heads = lesser(
+  const int last_heads = lesser(
       clamped(kPreferredHeads, ceil_div(section_tiles, tiles), ceil_div(3 * section_tiles, tiles)),
       heads);
-  const int spare_heads = heads % section_heads;  // they form a narrower section, which goes first
-  int first_head = 0;
-  int width = spare_heads;
-  if (position >= spare_heads * tiles) {
-    width = section_heads;
-    first_head = spare_heads + (position / tiles - spare_heads) / width * width;
-    position -= first_head * tiles;
+  const int head = position / tiles;  // some head of the position's section
+  int first_head = heads - last_heads;
+  int width = last_heads;
+  if (head < first_head) {
+    // They are counted from the last, so the first may be narrower.
+    const int usual = clamped(cached_tiles / tiles, 1, last_heads);
+    const int end = head + (first_head - 1 - head) % usual + 1;
+    first_head = greater(end - usual, 0);
+    width = end - first_head;
   }
+  position -= first_head * tiles;
   return {0, first_head + position % width, tiles - 1 - position / width};
 }
 
@@ -36,6 +41,7 @@ FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_til
 struct Tiling {
   int rows;           // the height of a tile
   int section_tiles;  // see order_tiles
+  int cached_tiles;   // likewise
   // Where lengths live on the device, these hold the checked sequences, and for each sequence and
   // for the end the number of one head's tiles before it. Otherwise they are null.
   Sequence* sequences;
@@ -55,15 +61,16 @@ struct Tiling {
 
   FA_INLINE TileId locate(const Attention& a, int position) const {
     if (!a.cu_q) {
-      const TileId id =
-          order_tiles(position, a.batch * a.q_heads, ceil_div(a.q_tokens, rows), section_tiles);
+      const TileId id = order_tiles(position, a.batch * a.q_heads, ceil_div(a.q_tokens, rows),
+                                    section_tiles, cached_tiles);
       if (heads_outer) return {id.head % a.batch, id.head / a.batch, id.index};
       return {id.head / a.q_heads, id.head % a.q_heads, id.index};
     }
     const int tile = position / a.q_heads;
     const int b = last_where(a.batch, [&](int i) { return tiles_before[i] <= tile; });
-    const TileId id = order_tiles(position - tiles_before[b] * a.q_heads, a.q_heads,
-                                  tiles_before[b + 1] - tiles_before[b], section_tiles);
+    const TileId id =
+        order_tiles(position - tiles_before[b] * a.q_heads, a.q_heads,
+                    tiles_before[b + 1] - tiles_before[b], section_tiles, cached_tiles);
     return {b, id.head, id.index};
   }
 

@@ -9,6 +9,9 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
+// Of the keys and values of a section. L2 also holds the next section's, and a GPU whose L2 has two
+// halves keeps a copy in each.
+constexpr int64_t kSectionBytes = int64_t{8} << 20;
 
 // The warps check the pages of the block's sequences, the first of which is `first`.
 FA_DEVICE void check_all_pages(const Attention& a, int first, Sequence& own) {
@@ -72,6 +75,9 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
              (ends_short && tiles / 4 > most_blocks);
   schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
+  const int64_t tile_bytes = int64_t{tile_rows} * (a.head_size + a.value_size) * bytes_of(a.k.type);
+  schedule_.tiling.cached_tiles =
+      static_cast<int>(lesser(kSectionBytes / tile_bytes * a.group(), kMaxTiles));
   const auto per_head_only = [](const Rows& t) {
     return t.batch_stride == 0 && t.head_stride != 0;
   };

@@ -49,10 +49,11 @@ void order_tiles_is_a_bijection(Random& random) {
   const int heads = random.between(1, 70);
   const int tiles = random.between(1, 20);
   const auto section_tiles = static_cast<int>(random.of_any_size(9));
+  const auto cached_tiles = static_cast<int>(random.of_any_size(9));
   // Each head's tiles come from the last to the first.
   std::vector<int> left(heads, tiles);
   for (int position = 0; position < heads * tiles; ++position) {
-    const TileId id = order_tiles(position, heads, tiles, section_tiles);
+    const TileId id = order_tiles(position, heads, tiles, section_tiles, cached_tiles);
     FA_CHECK(id.index >= 0 && id.index == --left.at(id.head));
   }
 }
@@ -63,6 +64,7 @@ void tiling_is_a_bijection(Random& random) {
   Tiling tiling{};
   tiling.rows = random.between(3, 20);
   tiling.section_tiles = random.between(1, 30);
+  tiling.cached_tiles = random.between(0, 30);
   tiling.heads_outer = random.one_in(2);
   std::vector<int> before = batch.count_pieces(&Sequence::q_len, tiling.rows);
   tiling.sequences = batch.checked();
