@@ -38,6 +38,7 @@ struct TileSlots {
 // Prefetches the rows that the next product reads, a line for each line that this one reads: a
 // burst of prefetches would stall it. Products go head by head, but this goes token by token, as a
 // cache's addresses do, and along two such streams at once: memory serves that fastest.
+// The lines go to L2, since the rows of a tile's heads together may be more than L1 holds.
 class Lookahead {
  public:
   // Where each run of neighbouring bytes starts. The streams' runs alternate.
@@ -66,7 +67,7 @@ class Lookahead {
     constexpr int kLines = round_up(ceil_div(kTurns * kBytes, kLineBytes), kStreams);
     FA_UNROLL
     for (int line = turn * kLines / kTurns; line < (turn + 1) * kLines / kTurns; ++line) {
-      __builtin_prefetch(runs_[line % kStreams] + offset_);
+      __builtin_prefetch(runs_[line % kStreams] + offset_, 0, 2);
       if (line % kStreams == kStreams - 1) advance();
     }
   }
