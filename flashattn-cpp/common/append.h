@@ -56,6 +56,15 @@ struct Append {
   int k_heads;
   bool dynamic_scales;
   Faults* faults;
+  // Only if a cache holds integers: workspace with an entry for each new token, which a back end
+  // fills with find_non_finite before it checks any addition.
+  Fault* token_faults;
+
+  FA_INLINE int64_t all_tokens() const { return cu_q ? tokens : int64_t{batch} * tokens; }
+  // Numbers the new tokens of all sequences through.
+  FA_INLINE int64_t number_of(int b, int token) const {
+    return cu_q ? token : int64_t{b} * tokens + token;
+  }
 };
 
 // One sequence's new tokens, and its length before them.
@@ -74,8 +83,26 @@ FA_INLINE Addition read_addition(const Append& a, int b) {
   return {b, checked_tokens(a.cu_q, b, a.tokens, a.faults, Fault::kCuQ), a.k_len[b]};
 }
 
-// Checks the room, the pages and the positions, and raises a fault if one is bad; the sequence is
-// then left out. Callers may share the work out by `first` and `step`.
+// Integers cannot stand for NaN or infinity. Gives the fault of a new token that has one for them,
+// or Fault::kCount. Callers may share its channels out by `first` and `step`.
+FA_INLINE Fault find_non_finite(const Append& a, int b, int token, int first = 0, int step = 1) {
+  const auto has_one = [&](const AppendSide& side) {
+    if (!is_quantised_integer(side.cache.type)) return false;
+    const Rows& t = side.fresh;
+    bool found = false;
+    for (int head = 0; head < a.k_heads; ++head) {
+      const int64_t row = t.offset(b, token, head);
+      for (int c = first; c < side.channels; c += step) {
+        found |= !is_finite(load_float(t.data, t.type, row + c * t.channel_stride));
+      }
+    }
+    return found;
+  };
+  return has_one(a.k) ? Fault::kKNew : has_one(a.v) ? Fault::kVNew : Fault::kCount;
+}
+
+// Checks the room, the pages, the positions and the numbers, and raises a fault if one is bad; the
+// sequence is then left out. Callers may share the work out by `first` and `step`.
 FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0, int step = 1) {
   Fault fault = Fault::kCount;
   if (s.length < 0 || s.length > a.capacity) {
@@ -84,6 +111,7 @@ FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0,
     fault = Fault::kCapacity;
   } else {
     for (int token = s.tokens.begin + first; token < s.tokens.end; token += step) {
+      if (a.token_faults != nullptr) fault = lesser(fault, a.token_faults[a.number_of(s.b, token)]);
       const int position = s.position(a, token);
       if (a.rotary.pairs > 0 && (position < 0 || position >= a.rotary.positions)) {
         fault = Fault::kPositions;
@@ -102,6 +130,12 @@ FA_INLINE float scale_to_fit(Type type, float x, float zero) {
   const float room = (x > 0 ? highest_of(type) : lowest_of(type)) - zero;
   const float scale = x / room;
   return scale > 0 && scale < kInfinity ? scale : 0;
+}
+
+// The code of x under a scale, which may be 0. Saturating would make a number of an infinity.
+FA_INLINE uint32_t encode(Type type, float x, float scale, float zero) {
+  if (!is_finite(x)) return to_code(type, __builtin_nanf(""));
+  return to_code(type, (scale != 0 ? x / scale : 0) + zero);
 }
 
 // The functions below work on one row with a Team: the threads that share out its channels, with
@@ -133,7 +167,7 @@ FA_INLINE void write_mla656(Strided<uint8_t> row, const Value& value, Team team)
     scale = team.max(scale);
     if (team.rank() == 0) Mla656::put<4>(row, Mla656::scale_at(first), bit_cast<uint32_t>(scale));
     for (int c = first + team.rank(); c < end; c += team.size()) {
-      row[c] = static_cast<uint8_t>(to_code(Type::kE4m3, value(c) / (scale != 0 ? scale : 1)));
+      row[c] = static_cast<uint8_t>(encode(Type::kE4m3, value(c), scale, 0));
     }
   }
   for (int c = kLatentChannels + team.rank(); c < Mla656::kChannels; c += team.size()) {
@@ -181,8 +215,10 @@ FA_INLINE void append_row(const Append& a, const AppendSide& side, const Rotary&
     for (int half = 0; half < per_byte; ++half) {
       const int c = i * per_byte + half;
       const float scale = a.dynamic_scales ? own_scale : quantisation.scale(slot, head, c);
-      const float steps = scale != 0 ? rotary.apply(side.fresh, from, c, position) / scale : 0;
-      byte |= to_code(cache.type, steps + quantisation.zero(slot, head, c)) << (4 * half);
+      const float x = rotary.apply(side.fresh, from, c, position);
+      // The token's own numbers are finite by now, but cos and sin may not be.
+      if (is_quantised_integer(cache.type) && !is_finite(x)) a.faults->raise(Fault::kKNew, s.b);
+      byte |= encode(cache.type, x, scale, quantisation.zero(slot, head, c)) << (4 * half);
     }
     static_cast<uint8_t*>(cache.data)[to + i * cache.channel_stride] = static_cast<uint8_t>(byte);
   }

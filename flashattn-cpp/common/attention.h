@@ -55,7 +55,7 @@ struct Indices {
 struct Attention {
   Rows q, k, v, out;
   Rows lse;  // data is null if it is not wanted
-  Ints cu_q, cu_k, k_len;
+  Ints cu_q, cu_k, q_len, k_len;
   Pages pages;
   Quantisation k_quantisation, v_quantisation;
   Floats alibi, sinks;
@@ -108,7 +108,8 @@ struct Attention {
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
-  FA_INLINE bool has_lengths() const { return cu_q || cu_k || k_len; }
+  FA_INLINE bool has_query_lengths() const { return cu_q || q_len; }
+  FA_INLINE bool has_lengths() const { return has_query_lengths() || cu_k || k_len; }
   // Whether the keys that a query sees depend on its position.
   FA_INLINE bool is_banded() const {
     return window_left < kUnbounded || window_right < kUnbounded || chunk != 0;

@@ -55,7 +55,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 6;
+inline constexpr int32_t kBackendVersion = 7;
 
 struct Backend {
   int32_t version = kBackendVersion;
@@ -80,6 +80,8 @@ struct Backend {
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;
   // Refuses a workspace that is too small, by require_workspace.
   Entry<const Queue&, const Attention&, Workspace> attention;
+  // Writes the results of the rows that attention leaves out; see padding.h. The batch may be 0.
+  Entry<const Queue&, const Attention&> blank_padding;
   Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;
   Entry<const Queue&, const Backward&, Workspace> backward;
   Entry<const Queue&, const Append&> append;

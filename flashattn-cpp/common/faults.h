@@ -8,6 +8,7 @@ namespace flashattn {
 enum class Fault : int32_t {
   kCuQ,
   kCuK,
+  kQLen,
   kKLen,
   kPageTable,
   kCapacity,
@@ -18,6 +19,8 @@ enum class Fault : int32_t {
   kBlockLists,
   kOldKLen,
   kIndices,
+  kKNew,  // these two are numbers that a cache cannot hold
+  kVNew,
   kCount
 };
 

@@ -28,6 +28,12 @@ FA_INLINE constexpr bool is_floating(Type type) { return type <= Type::kBf16; }
 
 FA_INLINE constexpr bool is_quantised(Type type) { return type >= Type::kInt8; }
 
+FA_INLINE constexpr bool is_quantised_integer(Type type) {
+  return Type::kInt8 <= type && type <= Type::kUint4x2;
+}
+
+FA_INLINE bool is_finite(float x) { return -kInfinity < x && x < kInfinity; }
+
 FA_INLINE constexpr int bytes_of(Type type) {
   if (type >= Type::kBool) return 1;
   return type == Type::kFp16 || type == Type::kBf16 ? 2 : 4;

@@ -26,14 +26,9 @@ struct Quantize {
 
 // The tokens of sequence b. Bad lengths raise a fault and count as 0.
 FA_INLINE Range read_tokens(const Quantize& z, int b) {
-  Range tokens = checked_tokens(z.offsets, b, z.tokens, z.faults, Fault::kOffsets);
-  if (z.lengths) {
-    tokens.end = z.lengths[b];
-    if (tokens.end < 0 || tokens.end > z.tokens) {
-      z.faults->raise(Fault::kLengths, b);
-      return {0, 0};
-    }
-  }
+  const Range tokens = z.lengths
+                           ? checked_prefix(z.lengths, b, z.tokens, z.faults, Fault::kLengths)
+                           : checked_tokens(z.offsets, b, z.tokens, z.faults, Fault::kOffsets);
   if (z.block == 0 || tokens.size() <= int64_t{z.block} * z.scale_blocks) return tokens;
   z.faults->raise(Fault::kTooLong, b);
   return {0, 0};

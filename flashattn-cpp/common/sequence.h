@@ -12,6 +12,8 @@ struct Range {
 
   FA_INLINE bool contains(int i) const { return begin <= i && i < end; }
   FA_INLINE int size() const { return greater(end - begin, 0); }
+  // Counts from 0 through the numbers that it does not contain.
+  FA_INLINE int nth_outside(int n) const { return n < begin ? n : n + size(); }
 };
 
 // Query i of sequence b is q's row (b, q_start + i), and key j is in the slot
@@ -81,6 +83,19 @@ FA_INLINE Range checked_tokens(Ints offsets, int b, int tokens, Faults* faults, 
   return {0, 0};
 }
 
+// Likewise for the first tokens, of which `lengths` gives the number.
+FA_INLINE Range checked_prefix(Ints lengths, int b, int tokens, Faults* faults, Fault fault) {
+  const int length = lengths[b];
+  if (0 <= length && length <= tokens) return {0, length};
+  faults->raise(fault, b);
+  return {0, 0};
+}
+
+FA_INLINE Range read_queries(const Attention& a, int b) {
+  return a.q_len ? checked_prefix(a.q_len, b, a.q_tokens, a.faults, Fault::kQLen)
+                 : checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
+}
+
 // The position of query 0.
 FA_INLINE int64_t diagonal_of(const Attention& a, int q_len, int k_len) {
   return a.has_diagonal ? a.diagonal : k_len - q_len;
@@ -88,15 +103,9 @@ FA_INLINE int64_t diagonal_of(const Attention& a, int q_len, int k_len) {
 
 // Reads and checks the lengths of sequence b. Bad ones raise a fault and count as 0.
 FA_INLINE Sequence read_sequence(const Attention& a, int b) {
-  const Range queries = checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
-  Range keys = checked_tokens(a.cu_k, b, a.k_tokens, a.faults, Fault::kCuK);
-  if (a.k_len) {
-    keys.end = a.k_len[b];
-    if (keys.end < 0 || keys.end > a.k_tokens) {
-      a.faults->raise(Fault::kKLen, b);
-      keys.end = 0;
-    }
-  }
+  const Range queries = read_queries(a, b);
+  Range keys = a.k_len ? checked_prefix(a.k_len, b, a.k_tokens, a.faults, Fault::kKLen)
+                       : checked_tokens(a.cu_k, b, a.k_tokens, a.faults, Fault::kCuK);
   const int q_len = queries.size();
   if (q_len > a.most_queries || keys.size() > a.most_keys) {
     a.faults->raise(Fault::kTooLong, b);

@@ -175,8 +175,8 @@ int32_t flashattn_append_plan(flashattn_stream* stream, const flashattn_append_a
 int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
                          void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
   return fa::guarded(error, [&] {
-    checked_workspace(workspace, workspace_bytes);
-    fa::run_append(required("stream", stream), fa::read_sized("args", args));
+    fa::run_append(required("stream", stream), fa::read_sized("args", args),
+                   checked_workspace(workspace, workspace_bytes));
   });
 }
 

@@ -177,21 +177,31 @@ Append validate(const flashattn_stream& stream, const flashattn_append_args& arg
   return a;
 }
 
+uint64_t workspace_of(const Append& a) {
+  const bool holds_integers =
+      is_quantised_integer(a.k.cache.type) || is_quantised_integer(a.v.cache.type);
+  return holds_integers ? a.all_tokens() * sizeof *a.token_faults : 0;
+}
+
 }  // namespace
 
 flashattn_plan plan_append(flashattn_stream& stream, const flashattn_append_args& args) {
   const Append a = validate(stream, args);
   if (a.batch == 0) return {0, 0, "none, as there are no sequences", "", 0};
   flashattn_plan plan{};
+  plan.workspace_bytes = workspace_of(a);
   (void)std::snprintf(plan.kernel, sizeof plan.kernel, "append %s to %s %s, rotating %d channels",
                       name_of(a.k.fresh.type), a.pages ? "paged" : "contiguous",
                       name_of(a.k.cache.type), 2 * a.rotary.pairs);
   return plan;
 }
 
-void run_append(flashattn_stream& stream, const flashattn_append_args& args) {
-  const Append a = validate(stream, args);
-  if (a.batch > 0) stream.backend.append(stream.queue, a);
+void run_append(flashattn_stream& stream, const flashattn_append_args& args, Workspace workspace) {
+  Append a = validate(stream, args);
+  if (a.batch == 0) return;
+  require_workspace(workspace, workspace_of(a));
+  if (workspace_of(a) > 0) a.token_faults = static_cast<Fault*>(workspace.data);
+  stream.backend.append(stream.queue, a);
 }
 
 }  // namespace flashattn

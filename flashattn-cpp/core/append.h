@@ -7,6 +7,6 @@ namespace flashattn {
 
 flashattn_plan plan_append(flashattn_stream& stream, const flashattn_append_args& args);
 
-void run_append(flashattn_stream& stream, const flashattn_append_args& args);
+void run_append(flashattn_stream& stream, const flashattn_append_args& args, Workspace workspace);
 
 }  // namespace flashattn

@@ -67,6 +67,9 @@ void run_attention(flashattn_stream& stream, const flashattn_attention_args& arg
   } else if (a.probs.data != nullptr) {
     clear_tensor(stream, {"probs", args.probs});
   }
+  const bool has_padding =
+      a.cu_q ? (args.options & FLASHATTN_ALL_ROWS) != 0 : a.q_len && a.batch > 0;
+  if (has_padding && a.q_tokens > 0) stream.backend.blank_padding(stream.queue, a);
 }
 
 }  // namespace flashattn

@@ -15,7 +15,7 @@ constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATT
                                    FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
                                    FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
                                    FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION |
-                                   FLASHATTN_BLOCKS | FLASHATTN_V_FROM_K;
+                                   FLASHATTN_BLOCKS | FLASHATTN_V_FROM_K | FLASHATTN_ALL_ROWS;
 
 void check_types(const AttentionInputs& in, const Options& options) {
   check_latent_tensors(in, options);
@@ -34,6 +34,8 @@ void check_types(const AttentionInputs& in, const Options& options) {
 void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
   in.q.require_on(device);
   a.batch = count_sequences(in.q, in.cu_q, device);
+  FA_REQUIRE(!in.q_len || !in.cu_q, "q_len and cu_q are both set; expected one of them at most");
+  check_vector(in.q_len, device, Type::kInt32, a.batch, "a length for each sequence");
   a.q_tokens = bounded(in.q, -3, "number of tokens", 0, kMaxTokens);
   a.q_heads = bounded(in.q, -2, "number of heads", 1, kMaxHeads);
   a.head_size = bounded(in.q, -1, "head size", 1, kMaxHeadSize);
@@ -54,6 +56,7 @@ void read_tokens(const AttentionInputs& in, Device device, Attention& a) {
 
   a.q = in.q.rows(!in.cu_q);
   a.cu_q = in.cu_q.vector<const int32_t>();
+  a.q_len = in.q_len.vector<const int32_t>();
   a.alibi = in.alibi.vector<const float>();
   a.sinks = in.sinks.vector<const float>();
   assign_cache(cache, a);
@@ -98,6 +101,11 @@ Precision read_precision(int64_t precision, Type q) {
   return static_cast<Precision>(precision);
 }
 
+// Whether k_len says how much of both q and k is not padding.
+bool is_right_padded(const Attention& a) {
+  return a.k_len && !a.has_query_lengths() && !a.pages && a.q_tokens == a.k_tokens;
+}
+
 void read_options(const flashattn_attention_args& args, const Options& options, Attention& a) {
   a.scale = checked_scale(options.has(FLASHATTN_SCALE) ? args.scale : 1 / std::sqrt(a.head_size));
 
@@ -109,8 +117,8 @@ void read_options(const flashattn_attention_args& args, const Options& options, 
   }
   a.batch_invariant = options.has(FLASHATTN_BATCH_INVARIANT);
 
-  a.has_diagonal = options.has(FLASHATTN_DIAGONAL);
-  a.diagonal = a.has_diagonal ? checked_diagonal(args.diagonal) : 0;
+  a.has_diagonal = options.has(FLASHATTN_DIAGONAL) || is_right_padded(a);
+  a.diagonal = options.has(FLASHATTN_DIAGONAL) ? checked_diagonal(args.diagonal) : 0;
   a.window_left = read_window("window_left", options.has(FLASHATTN_WINDOW_LEFT), args.window_left);
   a.window_right =
       read_window("window_right", options.has(FLASHATTN_WINDOW_RIGHT), args.window_right);
@@ -190,7 +198,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
   t.require_on(device);
   t.require_rank(4, "[batch, heads of q, queries, keys]");
   // Kernels compare the lengths that are on the device with the extents.
-  const int64_t full[] = {a.batch, a.q_heads, cu_q ? t.size(2) : a.q_tokens,
+  const int64_t full[] = {a.batch, a.q_heads, cu_q || q_len ? t.size(2) : a.q_tokens,
                           cache.has_lengths() ? t.size(3) : a.k_tokens};
   const auto is_broadcast = [&](int axis) { return broadcasts && t.size(axis) == 1; };
   for (int axis = 0; axis < 4; ++axis) {
@@ -212,7 +220,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
-  output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &alibi, &sinks, &bias, &mask,
+  output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &q_len, &alibi, &sinks, &bias, &mask,
                            &block_mask, &block_lists, &indices});
   output.require_apart_from(others);
   cache.require_apart_from(output);

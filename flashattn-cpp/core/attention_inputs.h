@@ -12,6 +12,7 @@ struct AttentionInputs {
         q_rotary("q_rotary", args.q_rotary),
         q_scale("q_scale", args.q_scale),
         cu_q("cu_q", args.cu_q),
+        q_len("q_len", args.q_len),
         alibi("alibi", args.alibi),
         sinks("sinks", args.sinks),
         bias("bias", args.bias),
@@ -41,7 +42,8 @@ struct AttentionInputs {
   // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
-  Tensor q, q_rotary, q_scale, cu_q, alibi, sinks, bias, mask, block_mask, block_lists, indices;
+  Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, block_mask, block_lists,
+      indices;
   CacheTensors cache;
 
  private:

@@ -73,7 +73,7 @@ void read_kept_blocks(const AttentionInputs& in, const flashattn_attention_args&
   kept.present = true;
 
   // Kernels compare the lengths that are on the device with the extents.
-  if (!in.cu_q) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
+  if (!a.has_query_lengths()) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
   limit_to_blocks(a.most_queries, kept.row_count, kept.queries);
   if (are_lists) return;
   if (!in.cache.has_lengths()) require_blocks(t, 3, "keys", a.k_tokens, kept.keys);

@@ -16,6 +16,12 @@ std::string explain(Fault fault, int sequence) {
       return "cu_q" + offsets + "the tokens";
     case Fault::kCuK:
       return "cu_k" + offsets + "the tokens";
+    case Fault::kQLen:
+      return "q_len is out of range" + which + "; expected 0 up to the tokens of q";
+    case Fault::kKNew:
+    case Fault::kVNew:
+      return (fault == Fault::kKNew ? "k_new" : "v_new") + (" has a NaN or an infinity" + which) +
+             "; expected finite numbers, as the cache holds integers";
     case Fault::kPageTable:
       return "page_table has a bad page" + which + "; expected 0 <= page < the pages of k";
     case Fault::kCapacity:

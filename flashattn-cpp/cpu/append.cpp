@@ -23,6 +23,21 @@ Addition checked_addition(const Append& a, int b) {
   return addition;
 }
 
+// A token's few instructions for each channel are far cheaper than its append.
+void scan_tokens(const Append& a) {
+  const int64_t share = ceil_div(16 * kShareChannels, int64_t{a.k_heads} * a.k.channels);
+  const int64_t tokens = a.all_tokens();
+  Tickets tickets;
+  run_together(static_cast<int>(clamped<int64_t>(tokens / share, 1, threads())), [&](int /*seat*/) {
+    for (int64_t first = tickets.draw(share); first < tokens; first = tickets.draw(share)) {
+      for (int64_t i = first; i < lesser(first + share, tokens); ++i) {
+        a.token_faults[i] =
+            find_non_finite(a, static_cast<int>(i / a.tokens), static_cast<int>(i % a.tokens));
+      }
+    }
+  });
+}
+
 void append_tokens(const Append& a, const Addition& addition, Range tokens) {
   for (int token = tokens.begin; token < tokens.end; ++token) {
     for (int row = 0; row < rows_per_token(a); ++row) {
@@ -34,6 +49,7 @@ void append_tokens(const Append& a, const Addition& addition, Range tokens) {
 }  // namespace
 
 void append(const Queue& /*queue*/, const Append& a) {
+  if (a.token_faults != nullptr) scan_tokens(a);
   int64_t tokens = 0;
   bool all_valid = true;
   for (int b = 0; b < a.batch; ++b) {

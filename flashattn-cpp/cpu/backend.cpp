@@ -70,6 +70,7 @@ Backend make_backend() {
   table.copy.bind<copy>();
   table.plan_attention.bind<plan_attention>();
   table.attention.bind<attention>();
+  table.blank_padding.bind<blank_padding>();
   table.plan_backward.bind<plan_backward>();
   table.backward.bind<backward>();
   table.append.bind<append>();

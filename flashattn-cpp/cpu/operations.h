@@ -9,6 +9,7 @@ void copy(const Queue& queue, const Copy& copy);
 
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan);
 void attention(const Queue& queue, const Attention& a, Workspace workspace);
+void blank_padding(const Queue& queue, const Attention& a);
 
 void plan_backward(const Queue& queue, const Backward& b, flashattn_plan& plan);
 void backward(const Queue& queue, const Backward& b, Workspace workspace);

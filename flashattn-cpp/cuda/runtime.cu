@@ -108,12 +108,36 @@ struct Driver {
   }
 };
 
+int32_t status_of(cudaError_t error) {
+  switch (error) {
+    case cudaErrorMemoryAllocation:
+      return FLASHATTN_OUT_OF_MEMORY;
+    // After these, every call in the context fails.
+    case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
+    case cudaErrorIllegalAddress:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorContextIsDestroyed:
+    case cudaErrorAssert:
+    case cudaErrorHardwareStackError:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorInvalidPc:
+    case cudaErrorLaunchFailure:
+    case cudaErrorExternalDevice:
+      return FLASHATTN_DEVICE_LOST;
+    default:
+      return FLASHATTN_FAILURE;
+  }
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  fail(status == cudaErrorMemoryAllocation ? FLASHATTN_OUT_OF_MEMORY : FLASHATTN_FAILURE,
-       "CUDA failed %s: %s (%s)", doing, cudaGetErrorString(status), cudaGetErrorName(status));
+  fail(status_of(status), "CUDA failed %s: %s (%s)", doing, cudaGetErrorString(status),
+       cudaGetErrorName(status));
 }
 
 void* driver_symbol(const char* name) {

@@ -1,4 +1,4 @@
-// Append in one launch. A block takes a run of new tokens, and each of its warps one row at a time.
+// Append. A block takes a run of new tokens, and each of its warps one row at a time.
 #include "gpu/append.h"
 #include "gpu/launch.cuh"
 
@@ -6,6 +6,7 @@ namespace flashattn::gpu {
 namespace {
 
 constexpr int kThreads = 512;
+constexpr int kScanThreads = 128;
 constexpr int kWarps = kThreads / kLanes;
 
 struct Warp {
@@ -13,6 +14,21 @@ struct Warp {
   FA_DEVICE int size() const { return kLanes; }
   FA_DEVICE float max(float x) const { return max_across<kLanes>(x); }
 };
+
+// A block looks through a token at a time.
+__global__ void __launch_bounds__(kScanThreads) scan_kernel(const __grid_constant__ Append a) {
+  await_predecessor();
+  for (int64_t i = blockIdx.x; i < a.all_tokens(); i += gridDim.x) {
+    const Fault own =
+        find_non_finite(a, static_cast<int>(i / a.tokens), static_cast<int>(i % a.tokens),
+                        static_cast<int>(threadIdx.x), kScanThreads);
+    const bool keys_finite = all_threads(own != Fault::kKNew);
+    const bool finite = all_threads(own == Fault::kCount);
+    if (threadIdx.x == 0) {
+      a.token_faults[i] = finite ? Fault::kCount : keys_finite ? Fault::kVNew : Fault::kKNew;
+    }
+  }
+}
 
 FA_DEVICE bool is_sound(const Append& a, const Addition& addition) {
   return all_threads(check_addition(a, addition, static_cast<int>(threadIdx.x), kThreads));
@@ -62,7 +78,11 @@ __global__ void __launch_bounds__(kThreads)
 
 void append(const Queue& queue, const Append& a) {
   const OnDevice device(queue);
-  const int64_t tokens = a.cu_q ? a.tokens : int64_t{a.batch} * a.tokens;
+  const int64_t tokens = a.all_tokens();
+  if (a.token_faults != nullptr) {
+    const auto scanners = static_cast<int>(lesser<int64_t>(tokens, 16 * queue.multiprocessors));
+    launch<scan_kernel>(queue, {scanners, kScanThreads}, a);
+  }
   const auto blocks = lesser<int64_t>(greater<int64_t>(tokens, a.batch), 4 * queue.multiprocessors);
   launch<append_kernel>(queue, {static_cast<int>(blocks), kThreads}, a, ceil_div(tokens, blocks));
 }

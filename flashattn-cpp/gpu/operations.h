@@ -3,6 +3,7 @@
 
 #include "gpu/append.h"
 #include "gpu/copy.h"
+#include "gpu/padding.h"
 #include "gpu/quantize/quantize.h"
 #include "gpu/selection/selection.h"
 #include "gpu/softmax/softmax.h"
@@ -11,6 +12,7 @@ namespace flashattn::gpu {
 
 inline void bind_shared_operations(Backend& backend) {
   backend.copy.bind<copy>();
+  backend.blank_padding.bind<blank_padding>();
   backend.append.bind<append>();
   backend.plan_quantize.bind<plan_quantize>();
   backend.quantize.bind<quantize>();

@@ -27,8 +27,8 @@ enum {
   FLASHATTN_OK = 0,
   /** The host found a bad argument. Nothing has run. */
   FLASHATTN_INVALID_ARGUMENT = 1,
-  /** A kernel found bad offsets, lengths, pages or positions in device memory. The stream stays
-     usable. */
+  /** A kernel found bad offsets, lengths, pages, positions or new tokens in device memory. The
+     stream stays usable. On the CPU the operation itself returns this. */
   FLASHATTN_INVALID_DATA = 2,
   /** The call is not possible now, such as a wait during graph capture. */
   FLASHATTN_INVALID_STATE = 3,
@@ -36,7 +36,10 @@ enum {
   FLASHATTN_UNAVAILABLE = 4,
   FLASHATTN_OUT_OF_MEMORY = 5,
   /** The driver or the operating system reported a failure. */
-  FLASHATTN_FAILURE = 6
+  FLASHATTN_FAILURE = 6,
+  /** The GPU has failed for good, as after any program's stray access: this process can run nothing
+     more on it. */
+  FLASHATTN_DEVICE_LOST = 7
 };
 
 /** The cause of a failure, as NUL-terminated UTF-8. */
@@ -113,8 +116,9 @@ FLASHATTN_API int32_t flashattn_stream_synchronize(flashattn_stream* stream,
 /** Reports, once, bad data that finished work has found. Does not wait. */
 FLASHATTN_API int32_t flashattn_stream_check(flashattn_stream* stream, flashattn_error* error);
 
-/** Waits for the queued work and frees the stream, but not the memory allocated through it. After
- * FLASHATTN_INVALID_STATE (a graph is being captured) the stream still exists. */
+/** Does what flashattn_stream_synchronize does and frees the stream, but not the memory allocated
+ * through it. Only after FLASHATTN_INVALID_STATE (a graph is being captured) does it still exist.
+ */
 FLASHATTN_API int32_t flashattn_stream_destroy(flashattn_stream* stream, flashattn_error* error);
 
 /* ---- Memory and tensors ---- */
@@ -220,7 +224,10 @@ enum {
   FLASHATTN_PRECISION = 16384,
   /** Covers `block_q` and `block_k`. */
   FLASHATTN_BLOCKS = 32768,
-  FLASHATTN_V_FROM_K = 65536
+  FLASHATTN_V_FROM_K = 65536,
+  /** The rows of a ragged q outside its offsets get results too, as those past q_len do. Otherwise
+     they are left alone. */
+  FLASHATTN_ALL_ROWS = 131072
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -253,7 +260,9 @@ typedef struct flashattn_attention_args {
   uint64_t options;
   /** 1 / sqrt(D) by default. */
   double scale;
-  /** By default Sk - Sq for each sequence, which aligns its last query with its last key. */
+  /** By default Sk - Sq for each sequence, which aligns its last query with its last key. But dense
+   * q and k of one length, with k_len and without q_len or pages, are a right-padded batch, and the
+   * default there is 0. */
   int64_t diagonal;
   int64_t window_left;
   int64_t window_right;
@@ -297,7 +306,7 @@ typedef struct flashattn_attention_args {
    * that some query sees have to be valid. */
   const flashattn_tensor* page_table;
   /** Optional fp32 of k's rank, each axis 1 or as long as k's (counted in channels): a quantised u
-   * stands for (u - zero) * scale. The defaults are 0 and 1. */
+   * stands for (u - zero) * scale. The defaults are 0 and 1, but an integer type needs a scale. */
   const flashattn_tensor* k_scale;
   const flashattn_tensor* k_zero;
   const flashattn_tensor* v_scale;
@@ -335,6 +344,10 @@ typedef struct flashattn_attention_args {
   /** Optional output of q's type, with lse: e^(score - lse), its sign bit set where dropout drops
    * it. It is 0 where a key is hidden, and past a sequence's ends. */
   const flashattn_tensor* probs;
+
+  /** Optional int32 [B] input, without cu_q: how many of each sequence's Sq queries count. The rows
+   * past them may hold anything. They get out = 0, lse = -infinity and gradients of 0. */
+  const flashattn_tensor* q_len;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
@@ -349,7 +362,8 @@ FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
 /** Backward: the gradients of attention's inputs, from those of its outputs.
  *
  * Keys and values are dense or ragged, and of q's type. Tokens that are part of no sequence get a
- * gradient of 0. */
+ * gradient of 0. Where lse is too large for fp32 to hold the logarithm of a row's sum beside it,
+ * that sum is worked out again. */
 typedef struct flashattn_backward_args {
   uint64_t size;
   /** FLASHATTN_DETERMINISTIC or 0. */
@@ -384,7 +398,8 @@ FLASHATTN_API int32_t flashattn_backward(flashattn_stream* stream,
  *
  * With cos and sin it first rotates R channels of the new keys, and of q. It rounds to nearest, and
  * saturates quantised types. A sequence that would pass its capacity, or that has a bad length,
- * page or position, is left out altogether. */
+ * page or position, is left out altogether. So is one with a NaN or an infinity for an integer
+ * cache; an fp8 cache keeps either as NaN. */
 typedef struct flashattn_append_args {
   uint64_t size;
   uint64_t options;

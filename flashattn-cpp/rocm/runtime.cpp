@@ -90,12 +90,18 @@ struct Driver {
   }
 };
 
+int32_t status_of(hip::Status error) {
+  if (error == hip::kOutOfMemory) return FLASHATTN_OUT_OF_MEMORY;
+  const bool lasts =
+      error == hip::kIllegalAddress || error == hip::kLaunchTimeOut || error == hip::kLaunchFailure;
+  return lasts ? FLASHATTN_DEVICE_LOST : FLASHATTN_FAILURE;
+}
+
 }  // namespace
 
 void check(hip::Status status, const char* doing) {
   if (forget(status) == hip::kSuccess) return;
-  fail(status == hip::kOutOfMemory ? FLASHATTN_OUT_OF_MEMORY : FLASHATTN_FAILURE,
-       "HIP failed %s: %s (%s)", doing, FA_HIP(hipGetErrorString)(status),
+  fail(status_of(status), "HIP failed %s: %s (%s)", doing, FA_HIP(hipGetErrorString)(status),
        FA_HIP(hipGetErrorName)(status));
 }
 

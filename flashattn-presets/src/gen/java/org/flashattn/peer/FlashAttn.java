@@ -40,8 +40,8 @@ public static final int
   FLASHATTN_OK = 0,
   /** The host found a bad argument. Nothing has run. */
   FLASHATTN_INVALID_ARGUMENT = 1,
-  /** A kernel found bad offsets, lengths, pages or positions in device memory. The stream stays
-     usable. */
+  /** A kernel found bad offsets, lengths, pages, positions or new tokens in device memory. The
+     stream stays usable. On the CPU the operation itself returns this. */
   FLASHATTN_INVALID_DATA = 2,
   /** The call is not possible now, such as a wait during graph capture. */
   FLASHATTN_INVALID_STATE = 3,
@@ -49,7 +49,10 @@ public static final int
   FLASHATTN_UNAVAILABLE = 4,
   FLASHATTN_OUT_OF_MEMORY = 5,
   /** The driver or the operating system reported a failure. */
-  FLASHATTN_FAILURE = 6;
+  FLASHATTN_FAILURE = 6,
+  /** The GPU has failed for good, as after any program's stray access: this process can run nothing
+     more on it. */
+  FLASHATTN_DEVICE_LOST = 7;
 // Targeting flashattn_error.java
 
 
@@ -129,8 +132,9 @@ public static native int flashattn_stream_synchronize(flashattn_stream stream,
 /** Reports, once, bad data that finished work has found. Does not wait. */
 public static native int flashattn_stream_check(flashattn_stream stream, flashattn_error error);
 
-/** Waits for the queued work and frees the stream, but not the memory allocated through it. After
- * FLASHATTN_INVALID_STATE (a graph is being captured) the stream still exists. */
+/** Does what flashattn_stream_synchronize does and frees the stream, but not the memory allocated
+ * through it. Only after FLASHATTN_INVALID_STATE (a graph is being captured) does it still exist.
+ */
 public static native int flashattn_stream_destroy(flashattn_stream stream, flashattn_error error);
 
 /* ---- Memory and tensors ---- */
@@ -211,7 +215,10 @@ public static final int
   FLASHATTN_PRECISION = 16384,
   /** Covers {@code block_q} and {@code block_k}. */
   FLASHATTN_BLOCKS = 32768,
-  FLASHATTN_V_FROM_K = 65536;
+  FLASHATTN_V_FROM_K = 65536,
+  /** The rows of a ragged q outside its offsets get results too, as those past q_len do. Otherwise
+     they are left alone. */
+  FLASHATTN_ALL_ROWS = 131072;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */

@@ -13,7 +13,8 @@ import static org.flashattn.peer.FlashAttn.*;
  *
  * With cos and sin it first rotates R channels of the new keys, and of q. It rounds to nearest, and
  * saturates quantised types. A sequence that would pass its capacity, or that has a bad length,
- * page or position, is left out altogether. */
+ * page or position, is left out altogether. So is one with a NaN or an infinity for an integer
+ * cache; an fp8 cache keeps either as NaN. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_append_args extends Pointer {
     static { Loader.load(); }

@@ -45,7 +45,9 @@ public class flashattn_attention_args extends Pointer {
   public native @Cast("uint64_t") long options(); public native flashattn_attention_args options(long setter);
   /** 1 / sqrt(D) by default. */
   public native double scale(); public native flashattn_attention_args scale(double setter);
-  /** By default Sk - Sq for each sequence, which aligns its last query with its last key. */
+  /** By default Sk - Sq for each sequence, which aligns its last query with its last key. But dense
+   * q and k of one length, with k_len and without q_len or pages, are a right-padded batch, and the
+   * default there is 0. */
   public native @Cast("int64_t") long diagonal(); public native flashattn_attention_args diagonal(long setter);
   public native @Cast("int64_t") long window_left(); public native flashattn_attention_args window_left(long setter);
   public native @Cast("int64_t") long window_right(); public native flashattn_attention_args window_right(long setter);
@@ -89,7 +91,7 @@ public class flashattn_attention_args extends Pointer {
    * that some query sees have to be valid. */
   public native @Const flashattn_tensor page_table(); public native flashattn_attention_args page_table(flashattn_tensor setter);
   /** Optional fp32 of k's rank, each axis 1 or as long as k's (counted in channels): a quantised u
-   * stands for (u - zero) * scale. The defaults are 0 and 1. */
+   * stands for (u - zero) * scale. The defaults are 0 and 1, but an integer type needs a scale. */
   public native @Const flashattn_tensor k_scale(); public native flashattn_attention_args k_scale(flashattn_tensor setter);
   public native @Const flashattn_tensor k_zero(); public native flashattn_attention_args k_zero(flashattn_tensor setter);
   public native @Const flashattn_tensor v_scale(); public native flashattn_attention_args v_scale(flashattn_tensor setter);
@@ -127,4 +129,8 @@ public class flashattn_attention_args extends Pointer {
   /** Optional output of q's type, with lse: e^(score - lse), its sign bit set where dropout drops
    * it. It is 0 where a key is hidden, and past a sequence's ends. */
   public native @Const flashattn_tensor probs(); public native flashattn_attention_args probs(flashattn_tensor setter);
+
+  /** Optional int32 [B] input, without cu_q: how many of each sequence's Sq queries count. The rows
+   * past them may hold anything. They get out = 0, lse = -infinity and gradients of 0. */
+  public native @Const flashattn_tensor q_len(); public native flashattn_attention_args q_len(flashattn_tensor setter);
 }

@@ -12,7 +12,8 @@ import static org.flashattn.peer.FlashAttn.*;
 /** Backward: the gradients of attention's inputs, from those of its outputs.
  *
  * Keys and values are dense or ragged, and of q's type. Tokens that are part of no sequence get a
- * gradient of 0. */
+ * gradient of 0. Where lse is too large for fp32 to hold the logarithm of a row's sum beside it,
+ * that sum is worked out again. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_backward_args extends Pointer {
     static { Loader.load(); }
