@@ -120,6 +120,14 @@ struct Attention {
   }
 };
 
+// Whether lse is too large to give a row's weights, as e^(score - lse), to the accuracy of q's
+// `type`. They then come from the row's maximum and sum. The lse of an empty row, or of an infinite
+// sink, says all there is to say.
+FA_INLINE bool is_coarse(Type type, float lse) {
+  const float limit = type == Type::kFp32 ? 64.0F : 1024.0F;
+  return is_finite(lse) && (lse > limit || lse < -limit);
+}
+
 // Whether scales or zero points differ among the tokens of one sequence.
 FA_INLINE bool scaled_by_token(const Attention& a, const Rows& scales) {
   return scales.token_stride != 0 || (a.pages && scales.batch_stride != 0);
