@@ -55,7 +55,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 7;
+inline constexpr int32_t kBackendVersion = 8;
 
 struct Backend {
   int32_t version = kBackendVersion;

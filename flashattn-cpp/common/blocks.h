@@ -38,18 +38,30 @@ struct KeptRow {
 struct KeptBlocks {
   Rows rows;        // bool or int32, indexed by (sequence, block of queries, head, entry)
   int entries;      // in a row; may be 0
-  int row_count;    // blocks of queries
+  int row_count;    // blocks of queries that a sequence has room for
   Divisor queries;  // in a block
   Divisor keys;
   Divisor heads;  // neighbouring query heads that share a row: 1, the group or all
   bool present;
+  // cu_q, if the sequences' rows are packed. Sequence b's then start at starts[b] / queries, and
+  // the batch stride adds the b spare ones that blocks of several queries need.
+  Ints starts;
 
   FA_INLINE explicit operator bool() const { return present; }
   FA_INLINE bool are_lists() const { return rows.type == Type::kInt32; }
 
+  // Where a sequence's i-th row is, in elements. Bad starts do not lead outside the tensor.
+  FA_INLINE int64_t offset(int b, int i, int row_head) const {
+    if (starts) {
+      const uint32_t packed = static_cast<uint32_t>(starts[b] / queries) + static_cast<uint32_t>(i);
+      i = static_cast<int>(lesser<uint32_t>(packed, row_count - 1));
+    }
+    return rows.offset(b, i, row_head);
+  }
+
   // That of a query, counted from its sequence's first, in a query head.
   FA_INLINE KeptRow row(int b, int head, int query) const {
-    const int64_t first = rows.offset(b, query / queries, head / heads) * bytes_of(rows.type);
+    const int64_t first = offset(b, query / queries, head / heads) * bytes_of(rows.type);
     return {static_cast<const uint8_t*>(rows.data) + first, rows.channel_stride, entries,
             are_lists()};
   }

@@ -27,6 +27,12 @@ struct Summarize {
   Summaries summaries;
 };
 
+// The index-th run of some number of queries in sequence b. It may lie outside the sequence.
+struct QueryRun {
+  int b;
+  int index;
+};
+
 // Writes all of a.kept, which are lists with no axis broadcast. A query past its sequence's last,
 // or before its first key, takes nothing; the own block of one past the last key is the last block.
 struct Select {
@@ -36,6 +42,29 @@ struct Select {
   int first_blocks;
   int newest_blocks;
   int dense_below;
+
+  // Work is shared out in runs of `size` queries, on a grid of lines() by runs(). A line is a
+  // sequence of up to `queries`; but packed lists have one line, whose runs lie as their rows do.
+  FA_INLINE int lines() const { return a.kept.starts ? 1 : a.batch; }
+
+  FA_INLINE int runs(int queries, int size) const {
+    return a.kept.starts ? a.q_tokens / size + (size > 1 ? a.batch : 0) : ceil_div(queries, size);
+  }
+
+  // That of the runs which are the lists.
+  FA_INLINE int list_runs() const {
+    return a.kept.starts ? runs(0, a.kept.queries) : a.kept.row_count;
+  }
+
+  // With bad offsets, a packed line may miss runs of any sequence.
+  FA_INLINE QueryRun locate(int line, int run, int size) const {
+    if (!a.kept.starts) return {line, run};
+    const auto first = [&](int b) {
+      return clamped(a.kept.starts[b], 0, a.q_tokens) / size + (size > 1 ? b : 0);
+    };
+    const int b = last_where(a.batch, [&](int i) { return first(i) <= run; });
+    return {b, lesser(run - first(b), a.q_tokens / size)};
+  }
 };
 
 inline constexpr int kMostBestBlocks = 64;

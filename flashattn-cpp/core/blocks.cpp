@@ -12,11 +12,8 @@ int checked_block_q(int64_t block_q) {
   return static_cast<int>(block_q);
 }
 
-// Checks the batch and the heads, and returns how many query heads share a row.
+// Checks the heads, and returns how many query heads share a row.
 int count_sharing_heads(const Tensor& t, const Attention& a) {
-  FA_REQUIRE(t.size(0) == 1 || t.size(0) == a.batch,
-             "%s has shape %s; expected a batch of %d sequences, or 1", t.name(),
-             t.shape_text().c_str(), a.batch);
   const int64_t heads = t.size(1);
   FA_REQUIRE(heads == 1 || heads == a.k_heads || heads == a.q_heads,
              "%s has shape %s, so it has %" PRId64 " heads; expected 1, k's %d or q's %d", t.name(),
@@ -30,6 +27,37 @@ void require_blocks(const Tensor& t, int axis, const char* what, int tokens, int
       t.size(axis) == blocks,
       "%s has shape %s, so it has %" PRId64 " blocks of %s; expected %d, for %d %s in blocks of %d",
       t.name(), t.shape_text().c_str(), t.size(axis), what, blocks, tokens, what, block_tokens);
+}
+
+void read_padded_rows(const Tensor& t, Attention& a) {
+  KeptBlocks& kept = a.kept;
+  t.require_rank(4, t.type() == Type::kBool ? "[batch, heads, blocks of queries, blocks of keys]"
+                    : a.cu_q ? "[batch, heads, blocks of queries, entries], or 3 for packed lists"
+                             : "[batch, heads, blocks of queries, entries]");
+  FA_REQUIRE(t.size(0) == 1 || t.size(0) == a.batch,
+             "%s has shape %s; expected a batch of %d sequences, or 1", t.name(),
+             t.shape_text().c_str(), a.batch);
+  kept.row_count = bounded(t, 2, "number of blocks of queries", 0, kMaxTokens);
+  kept.rows = {t.data(), t.type(), t.stride(0), t.stride(2), t.stride(1), t.stride(3)};
+  // Kernels compare the lengths that are on the device with the extents.
+  if (!a.has_query_lengths()) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
+  limit_to_blocks(a.most_queries, kept.row_count, kept.queries);
+}
+
+// These have room for any offsets.
+void read_packed_rows(const Tensor& t, Attention& a) {
+  KeptBlocks& kept = a.kept;
+  const int spare = kept.queries > 1 ? 1 : 0;
+  const int whole = a.q_tokens / kept.queries;
+  FA_REQUIRE(
+      t.size(0) == whole + spare * a.batch,
+      "%s has shape %s; expected %d packed rows, for %d sequences with %d queries in all, in "
+      "blocks of %d",
+      t.name(), t.shape_text().c_str(), whole + spare * a.batch, a.batch, a.q_tokens,
+      static_cast<int>(kept.queries));
+  kept.row_count = whole + spare;
+  kept.rows = {t.data(), t.type(), spare * t.stride(0), t.stride(0), t.stride(1), t.stride(2)};
+  kept.starts = a.cu_q;
 }
 
 }  // namespace
@@ -63,18 +91,11 @@ void read_kept_blocks(const AttentionInputs& in, const flashattn_attention_args&
   kept.keys = checked_block_k(args.block_k);
   t.require_on(device);
   t.require_type(are_lists ? Type::kInt32 : Type::kBool);
-  t.require_rank(4, are_lists ? "[batch, heads, blocks of queries, entries]"
-                              : "[batch, heads, blocks of queries, blocks of keys]");
+  (are_lists && a.cu_q && t.rank() == 3 ? read_packed_rows : read_padded_rows)(t, a);
   kept.heads = count_sharing_heads(t, a);
-  kept.row_count = bounded(t, 2, "number of blocks of queries", 0, kMaxTokens);
   kept.entries =
-      bounded(t, 3, are_lists ? "number of entries" : "number of blocks of keys", 0, kMaxTokens);
-  kept.rows = {t.data(), t.type(), t.stride(0), t.stride(2), t.stride(1), t.stride(3)};
+      bounded(t, -1, are_lists ? "number of entries" : "number of blocks of keys", 0, kMaxTokens);
   kept.present = true;
-
-  // Kernels compare the lengths that are on the device with the extents.
-  if (!a.has_query_lengths()) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
-  limit_to_blocks(a.most_queries, kept.row_count, kept.queries);
   if (are_lists) return;
   if (!in.cache.has_lengths()) require_blocks(t, 3, "keys", a.k_tokens, kept.keys);
   limit_to_blocks(a.most_keys, kept.entries, kept.keys);

@@ -98,7 +98,7 @@ int longest_list(const Select& s) {
 void check_lists(const AttentionInputs& in, Select& s) {
   const Tensor& lists = in.block_lists;
   Attention& a = s.a;
-  FA_REQUIRE(lists.size(0) == a.batch,
+  FA_REQUIRE(a.kept.starts || lists.size(0) == a.batch,
              "block_lists has shape %s; expected a batch of %d sequences, as select writes it",
              lists.shape_text().c_str(), a.batch);
   const int needed = longest_list(s);

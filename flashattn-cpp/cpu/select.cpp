@@ -52,7 +52,7 @@ int useful_threads(const Select& s) {
   return upper_bound(scored).useful_threads(threads());
 }
 
-// Writes the lists of some neighbouring blocks of queries of a sequence.
+// Writes the lists of some neighbouring blocks of queries.
 class ListWriter {
  public:
   ListWriter(const Select& s, const Call& call, const Memory& memory, int seat)
@@ -65,7 +65,20 @@ class ListWriter {
         united_(reinterpret_cast<int32_t*>(scratch_ + memory.united)) {}
 
   // No other key head shares a list with these.
-  void write(int b, Range query_blocks, Range k_heads) const {
+  void write(int line, Range runs, Range k_heads) const {
+    while (runs.size() > 0) {
+      const auto at = [&](int i) { return s_.locate(line, runs.begin + i, a_.kept.queries); };
+      const QueryRun first = at(0);
+      const int count = 1 + last_where(runs.size(), [&](int i) { return at(i).b == first.b; });
+      write_sequence(first.b, {first.index, first.index + count}, k_heads);
+      runs.begin += count;
+    }
+  }
+
+ private:
+  using List = Strided<int32_t>;
+
+  void write_sequence(int b, Range query_blocks, Range k_heads) const {
     const Sequence sequence = call_.sequence(b);
     const int group = a_.group();
     for (int i = query_blocks.begin; i < query_blocks.end; ++i) {
@@ -87,20 +100,18 @@ class ListWriter {
     }
   }
 
- private:
-  using List = Strided<int32_t>;
-
   bool is_dense(const Sequence& sequence) const { return sequence.k_len < s_.dense_below; }
 
   List list_of(int b, int query_block, int head) const {
     const Rows& lists = a_.kept.rows;
-    return {static_cast<int32_t*>(lists.data) + lists.offset(b, query_block, head / a_.kept.heads),
-            lists.channel_stride};
+    return {
+        static_cast<int32_t*>(lists.data) + a_.kept.offset(b, query_block, head / a_.kept.heads),
+        lists.channel_stride};
   }
 
   Range queries_of(const Sequence& sequence, Range query_blocks) const {
     const auto first_of = [&](int i) {
-      return static_cast<int>(lesser<int64_t>(int64_t{i} * a_.kept.queries, sequence.q_len));
+      return static_cast<int>(clamped<int64_t>(int64_t{i} * a_.kept.queries, 0, sequence.q_len));
     };
     return {first_of(query_blocks.begin), first_of(query_blocks.end)};
   }
@@ -189,8 +200,8 @@ void select(const Queue& /*queue*/, const Select& given, Workspace workspace) {
   const int heads = ceil_div<int>(a.kept.heads, a.group());
   const int step = greater(kRankedRows / a.group() / a.kept.queries, 1);
   const int64_t head_pieces = a.k_heads / heads;
-  const int64_t query_pieces = ceil_div(a.kept.row_count, step);
-  const int64_t pieces = a.batch * head_pieces * query_pieces;
+  const int64_t query_pieces = ceil_div<int64_t>(s.list_runs(), step);
+  const int64_t pieces = s.lines() * head_pieces * query_pieces;
   Tickets tickets;
   run_together(static_cast<int>(lesser<int64_t>(seats, pieces)), [&](int seat) {
     const ListWriter writer(s, call, memory, seat);
@@ -198,7 +209,7 @@ void select(const Queue& /*queue*/, const Select& given, Workspace workspace) {
       const int first = static_cast<int>(query_pieces - 1 - i % query_pieces) * step;
       const int head = static_cast<int>(i / query_pieces % head_pieces) * heads;
       writer.write(static_cast<int>(i / query_pieces / head_pieces),
-                   {first, lesser(first + step, a.kept.row_count)}, {head, head + heads});
+                   {first, lesser(first + step, s.list_runs())}, {head, head + heads});
     }
   });
 }

@@ -326,7 +326,9 @@ typedef struct flashattn_attention_args {
    * latter. B may be 1, and H is 1, Hk or Hq. The blocks cover the longest sequence. */
   const flashattn_tensor* block_mask;
   /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
-   * ascending order, and then -1. */
+   * ascending order, and then -1. With cu_q the lists may be packed instead, in memory that is
+   * linear in the tokens: [tokens, H, n] if block_q is 1, and otherwise [tokens / block_q + B, H,
+   * n], where sequence b's start at row cu_q[b] / block_q + b. Divisions round down. */
   const flashattn_tensor* block_lists;
   /** Optional int32 [B, Sq, n] or [tokens, n]: the only keys that a query sees, in any order. They
    * are distinct keys of its own sequence, as page * page size + offset if k is paged, and
@@ -428,7 +430,8 @@ typedef struct flashattn_append_args {
   /** int32 [B], which is left as it is, since a model's layers share it. */
   const flashattn_tensor* k_len;
   const flashattn_tensor* page_table;
-  /** As for attention. Dynamic scales are outputs, with k's shape but for a last axis of 1. */
+  /** As for attention. Dynamic scales are outputs, with k's shape but for a last axis of 1; an
+   * unsigned type needs a zero point with them. */
   const flashattn_tensor* k_scale;
   const flashattn_tensor* k_zero;
   const flashattn_tensor* v_scale;
@@ -530,7 +533,7 @@ FLASHATTN_API int32_t flashattn_summarize(flashattn_stream* stream,
  * the largest q * summary, the lower number winning a tie; the first_blocks that begin the
  * sequence; and the newest_blocks that end with its own. It takes none after its own, but all up to
  * it if its sequence has fewer than dense_below keys. A list is the union over the queries and
- * heads that share it. */
+ * heads that share it. Bad offsets leave all packed lists unspecified. */
 typedef struct flashattn_select_args {
   uint64_t size;
   /** 0. */

@@ -192,7 +192,9 @@ FA_DEVICE void write_row(const SelectWork& work, int b, int query, int head, con
     if (!is_ours || query >= s.q_len) return;
     int* picks = work.picks_of(b, s, query, head);
     for (int i = 0; i < work.best_blocks; ++i) picks[i] = heap.block(i);
-  } else if (query < work.a.kept.row_count && (is_ours || query >= work.few_queries)) {
+  } else if (work.a.kept.starts
+                 ? is_ours && query < s.q_len
+                 : query < work.a.kept.row_count && (is_ours || query >= work.few_queries)) {
     const FixedBlocks fixed(work, s, work.own_block(s, query), work.own_block(s, query));
     const ListWriter list(work.a.kept, b, query, head);
     int count = fixed.first_end;
@@ -221,11 +223,13 @@ __global__ void __launch_bounds__(kMostWarps* kLanes, kSize <= 128 ? 2 : 1)
             work.best_blocks);
   // The last queries have the most blocks, and so go first.
   const int index = static_cast<int>(blockIdx.x);
-  const int first_query = (tiles - 1 - index % tiles) * threads;
   const int head = index / tiles % a.q_heads;
-  const int b = index / tiles / a.q_heads;
-  const int query = first_query + warp * kLanes + lane;
   await_predecessor();
+  const QueryRun run = work.locate(index / tiles / a.q_heads, tiles - 1 - index % tiles, threads);
+  if (run.index < 0) return;
+  const int b = run.b;
+  const int first_query = run.index * threads;
+  const int query = first_query + warp * kLanes + lane;
 
   const Sequence s = read_sequence(a, b);
   const int blocks = s.q_len > work.few_queries && first_query < s.q_len
@@ -274,8 +278,8 @@ void launch_tiles(const Queue& queue, const SelectWork& work) {
   while (shared_bytes(warps) > queue.block_shared_bytes) warps /= 2;
   const int queries =
       work.tiles_write_lists ? a.kept.row_count : lesser(a.q_tokens, a.most_queries);
-  const int tiles = ceil_div(queries, warps * kLanes);
-  const Grid grid{blocks_for(int64_t{a.batch} * a.q_heads * tiles, 1), warps * kLanes,
+  const int tiles = work.runs(queries, warps * kLanes);
+  const Grid grid{blocks_for(int64_t{work.lines()} * a.q_heads * tiles, 1), warps * kLanes,
                   shared_bytes(warps), queue.block_shared_bytes};
   launch<tile_kernel<kType, kSize>>(queue, grid, work, tiles);
 }

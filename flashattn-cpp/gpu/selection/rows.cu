@@ -191,17 +191,19 @@ FA_DEVICE void offer_all(Ranking& ranking, int blocks, const Score& score) {
 }
 
 __global__ void __launch_bounds__(kPickWarps* kLanes)
-    pick_kernel(const __grid_constant__ SelectWork work, int queries) {
+    pick_kernel(const __grid_constant__ SelectWork work, int runs) {
   const Attention& a = work.a;
   const int64_t row = int64_t{blockIdx.x} * kPickWarps + warp_index();
-  const int query = static_cast<int>(row % queries);
-  const int head = static_cast<int>(row / queries % a.q_heads);
-  const int b = static_cast<int>(row / queries / a.q_heads);
+  const int head = static_cast<int>(row / runs % a.q_heads);
+  const int line = static_cast<int>(row / runs / a.q_heads);
   await_predecessor();
-  if (b >= a.batch) return;
+  if (line >= work.lines()) return;
+  const QueryRun run = work.locate(line, static_cast<int>(row % runs), 1);
+  const int b = run.b;
+  const int query = run.index;
   const Sequence s = read_sequence(a, b);
   const bool scored = s.q_len <= work.few_queries;
-  if (query >= s.q_len || (!scored && work.packed_size > 0)) return;
+  if (query < 0 || query >= s.q_len || (!scored && work.packed_size > 0)) return;
 
   Ranking ranking(work.best_blocks);
   if (scored) {
@@ -234,8 +236,9 @@ void score_few(const Queue& queue, const SelectWork& work) {
 }
 
 void pick_rows(const Queue& queue, const SelectWork& work, int queries) {
-  const int blocks = blocks_for(int64_t{work.a.batch} * work.a.q_heads * queries, kPickWarps);
-  launch<pick_kernel>(queue, {blocks, kPickWarps * kLanes}, work, queries);
+  const int runs = work.runs(queries, 1);
+  const int blocks = blocks_for(int64_t{work.lines()} * work.a.q_heads * runs, kPickWarps);
+  launch<pick_kernel>(queue, {blocks, kPickWarps * kLanes}, work, runs);
 }
 
 }  // namespace flashattn::gpu

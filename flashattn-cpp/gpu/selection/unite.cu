@@ -46,22 +46,35 @@ FA_DEVICE int append_marked(const uint32_t* words, Range window, const ListWrite
   return count;
 }
 
+// The grid checks every sequence's lengths, since packed lists may give a bad one no row.
+FA_DEVICE void check_sequences(const Attention& a) {
+  const int64_t threads = int64_t{gridDim.x} * kWarps * kLanes;
+  for (int64_t b = int64_t{blockIdx.x} * kWarps * kLanes + threadIdx.x; b < a.batch; b += threads) {
+    read_sequence(a, static_cast<int>(b));
+  }
+}
+
 __global__ void __launch_bounds__(kWarps* kLanes)
     unite_kernel(const __grid_constant__ SelectWork work, int rows, int list_heads) {
   __shared__ uint32_t sets[kWarps][kWords];
   const Attention& a = work.a;
   const int64_t index = int64_t{blockIdx.x} * kWarps + warp_index();
   const int list_head = static_cast<int>(index % list_heads);
-  const int row = static_cast<int>(index / list_heads % rows);
-  const int b = static_cast<int>(index / list_heads / rows);
+  const int line = static_cast<int>(index / list_heads / rows);
   await_predecessor();
-  if (b >= a.batch) return;
+  if (a.kept.starts) check_sequences(a);
+  if (line >= work.lines()) return;
+  const auto [b, row] =
+      work.locate(line, static_cast<int>(index / list_heads % rows), a.kept.queries);
   const Sequence s = read_sequence(a, b);
-  if (work.tiles_write_lists && s.q_len > work.few_queries) return;
-
   const int64_t first = int64_t{row} * a.kept.queries;
-  const Range queries{static_cast<int>(lesser<int64_t>(first, s.q_len)),
-                      static_cast<int>(lesser<int64_t>(first + a.kept.queries, s.q_len))};
+  const Range queries{static_cast<int>(clamped<int64_t>(first, 0, s.q_len)),
+                      static_cast<int>(clamped<int64_t>(first + a.kept.queries, 0, s.q_len))};
+  if (work.tiles_write_lists && s.q_len > work.few_queries &&
+      (!a.kept.starts || queries.size() > 0)) {
+    return;
+  }
+
   const FixedBlocks fixed(work, s, work.own_block(s, queries.begin),
                           queries.size() > 0 ? work.own_block(s, queries.end - 1) : -1);
   const ListWriter list(a.kept, b, row, list_head);
@@ -81,10 +94,10 @@ __global__ void __launch_bounds__(kWarps* kLanes)
 
 void unite(const Queue& queue, const SelectWork& work) {
   const KeptBlocks& kept = work.a.kept;
-  const int rows =
-      work.tiles_write_lists ? lesser(work.few_queries, kept.row_count) : kept.row_count;
+  const int rows = work.tiles_write_lists && !kept.starts ? lesser(work.few_queries, kept.row_count)
+                                                          : work.list_runs();
   const int list_heads = work.a.q_heads / kept.heads;
-  const int blocks = blocks_for(int64_t{work.a.batch} * rows * list_heads, kWarps);
+  const int blocks = blocks_for(int64_t{work.lines()} * rows * list_heads, kWarps);
   if (blocks > 0) launch<unite_kernel>(queue, {blocks, kWarps * kLanes}, work, rows, list_heads);
 }
 

@@ -27,7 +27,7 @@ struct SelectWork : Select {
   int packed_steps;  // that a sequence has room for, unless the keys are ragged
   uint4* packed;
   // Whether those tiles write lists in place of picks, as each list has only one row. They then
-  // also write the empty lists past the first few_queries.
+  // also write the empty lists past the first few_queries, unless lists are packed.
   bool tiles_write_lists;
 
   FA_INLINE int64_t first_score(int b, int query, int head) const {
@@ -85,7 +85,7 @@ struct ListWriter {
   int size;
 
   FA_INLINE ListWriter(const KeptBlocks& kept, int b, int row, int list_head)
-      : data(static_cast<int*>(kept.rows.data) + kept.rows.offset(b, row, list_head)),
+      : data(static_cast<int*>(kept.rows.data) + kept.offset(b, row, list_head)),
         stride(kept.rows.channel_stride),
         size(kept.entries) {}
 

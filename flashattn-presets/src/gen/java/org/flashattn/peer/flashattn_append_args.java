@@ -60,7 +60,8 @@ public class flashattn_append_args extends Pointer {
   /** int32 [B], which is left as it is, since a model's layers share it. */
   public native @Const flashattn_tensor k_len(); public native flashattn_append_args k_len(flashattn_tensor setter);
   public native @Const flashattn_tensor page_table(); public native flashattn_append_args page_table(flashattn_tensor setter);
-  /** As for attention. Dynamic scales are outputs, with k's shape but for a last axis of 1. */
+  /** As for attention. Dynamic scales are outputs, with k's shape but for a last axis of 1; an
+   * unsigned type needs a zero point with them. */
   public native @Const flashattn_tensor k_scale(); public native flashattn_append_args k_scale(flashattn_tensor setter);
   public native @Const flashattn_tensor k_zero(); public native flashattn_append_args k_zero(flashattn_tensor setter);
   public native @Const flashattn_tensor v_scale(); public native flashattn_append_args v_scale(flashattn_tensor setter);

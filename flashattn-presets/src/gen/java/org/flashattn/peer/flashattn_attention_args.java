@@ -111,7 +111,9 @@ public class flashattn_attention_args extends Pointer {
    * latter. B may be 1, and H is 1, Hk or Hq. The blocks cover the longest sequence. */
   public native @Const flashattn_tensor block_mask(); public native flashattn_attention_args block_mask(flashattn_tensor setter);
   /** Or likewise int32 [B, H, blocks of queries, n]: the blocks of keys that may be seen, in
-   * ascending order, and then -1. */
+   * ascending order, and then -1. With cu_q the lists may be packed instead, in memory that is
+   * linear in the tokens: [tokens, H, n] if block_q is 1, and otherwise [tokens / block_q + B, H,
+   * n], where sequence b's start at row cu_q[b] / block_q + b. Divisions round down. */
   public native @Const flashattn_tensor block_lists(); public native flashattn_attention_args block_lists(flashattn_tensor setter);
   /** Optional int32 [B, Sq, n] or [tokens, n]: the only keys that a query sees, in any order. They
    * are distinct keys of its own sequence, as page * page size + offset if k is paged, and

@@ -15,7 +15,7 @@ import static org.flashattn.peer.FlashAttn.*;
  * the largest q * summary, the lower number winning a tie; the first_blocks that begin the
  * sequence; and the newest_blocks that end with its own. It takes none after its own, but all up to
  * it if its sequence has fewer than dense_below keys. A list is the union over the queries and
- * heads that share it. */
+ * heads that share it. Bad offsets leave all packed lists unspecified. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_select_args extends Pointer {
     static { Loader.load(); }
