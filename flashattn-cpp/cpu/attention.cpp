@@ -10,7 +10,7 @@
 namespace flashattn::cpu {
 namespace {
 
-bool may_decode(const Attention& a) { return decodes(a, a.cu_q ? 1 : a.q_tokens); }
+bool may_decode(const Attention& a) { return decodes(a, a.has_query_lengths() ? 1 : a.q_tokens); }
 
 bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
 

@@ -9,12 +9,14 @@ namespace {
 
 constexpr int64_t kMostTokens = 1'000'000'000;
 
+Form unpaged_form(Dice& dice) { return dice.pick({Form::kDense, Form::kPadded, Form::kRagged}); }
+
 // Draws the parts of a forward call, which come in the order of these functions.
 struct Forward {
   Forward(Call& call, Form form)
       : c(call),
         dice(call.dice),
-        queries(draw_queries(c, draw_batch(dice))),
+        queries(draw_queries(c, unpaged_form(dice))),
         keys(draw_keys(c, form, queries.batch())),
         type(any_floating(dice)),
         k_heads(dice.between(1, 2)),
@@ -23,6 +25,7 @@ struct Forward {
         value_size(dice.one_in(2) ? head_size : draw_head_size(dice)) {
     a.cu_q = queries.offsets;
     a.cu_k = keys.offsets;
+    a.q_len = queries.counts;
     a.k_len = keys.counts;
     a.page_table = keys.page_table;
     c.expose(a, offsetof(flashattn_attention_args, q), offsetof(flashattn_attention_args, q));
@@ -165,6 +168,7 @@ struct Forward {
   }
 
   void outputs() {
+    maybe(3, FLASHATTN_ALL_ROWS);
     a.out = c.tensors.output(type, by_query({value_size}));
     if (!dice.one_in(4)) a.lse = c.tensors.output(kFp32, by_query({}));
     if (dice.one_in(4)) {
@@ -239,7 +243,7 @@ Outcome attention(Call& c) {
 }
 
 Outcome backward(Call& c) {
-  Forward f(c, c.dice.pick({Form::kDense, Form::kPadded, Form::kRagged}));
+  Forward f(c, unpaged_form(c.dice));
   f.floating_inputs();
   f.formulas();
   f.bands();

@@ -31,7 +31,7 @@ void draw_rotation(Call& c, const Sequences& fresh, int64_t places, Type type, i
 
 Outcome append(Call& c) {
   Dice& dice = c.dice;
-  const Sequences fresh = draw_queries(c, draw_batch(dice));
+  const Sequences fresh = draw_queries(c, dice.pick({Form::kDense, Form::kRagged}));
   const Sequences cache =
       draw_keys(c, dice.pick({Form::kPadded, Form::kPaged}), fresh.batch(), fresh.longest());
   const Type type = any_floating(dice);

@@ -64,11 +64,12 @@ Sequences lay_out(Call& c, Form form, Shape lengths, int64_t spare) {
   return s;
 }
 
-Sequences draw_queries(Call& c, int64_t batch) {
+Sequences draw_queries(Call& c, Form form) {
+  const int64_t batch = draw_batch(c.dice);
   const int64_t most = c.dice.pick({1, 1, 4, 4, 20, 20, 70, 140});
   Shape lengths(batch);
   for (int64_t& length : lengths) length = c.dice.between(c.dice.one_in(8) ? 0 : 1, most);
-  return lay_out(c, c.dice.pick({Form::kDense, Form::kRagged}), lengths);
+  return lay_out(c, form, lengths);
 }
 
 Sequences draw_keys(Call& c, Form form, int64_t batch, int64_t spare) {

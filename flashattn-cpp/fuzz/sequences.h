@@ -29,7 +29,7 @@ int64_t draw_head_size(Dice& dice);
 
 // Dense sequences all take the first length. Each has room for `spare` more tokens.
 Sequences lay_out(Call& c, Form form, Shape lengths, int64_t spare = 0);
-Sequences draw_queries(Call& c, int64_t batch);
+Sequences draw_queries(Call& c, Form form);
 Sequences draw_keys(Call& c, Form form, int64_t batch, int64_t spare = 0);
 
 // Keys or values.

@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Function;
@@ -32,6 +34,17 @@ final class Allocations {
   Tensor adopt(Tensor tensor) {
     tensors.add(tensor);
     return tensor;
+  }
+
+  /**
+   * Fills a new tensor with zeros, where a call may leave some of it unwritten. Waits for the
+   * device.
+   */
+  Tensor cleared(Tensor tensor) {
+    try (Tensor zero = stream.tensor(tensor.type(), 1)) {
+      zero.copyFrom(ByteBuffer.allocate((int) zero.type().bytes(1)).order(ByteOrder.LITTLE_ENDIAN));
+      return tensor.copyFrom(zero.broadcast(tensor.shape()));
+    }
   }
 
   /** A packed tensor with the type and the shape of another. */

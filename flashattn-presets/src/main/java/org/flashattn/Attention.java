@@ -49,6 +49,7 @@ public final class Attention {
     SCALE_BLOCK(FlashAttn.FLASHATTN_SCALE_BLOCK),
     PRECISION(FlashAttn.FLASHATTN_PRECISION),
     BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
+    ALL_ROWS(FlashAttn.FLASHATTN_ALL_ROWS),
     // Its bit belongs in backward's struct, and not in forward's.
     DETERMINISTIC(0);
 
@@ -73,7 +74,7 @@ public final class Attention {
         case OFFSET -> args.offset((Long) value);
         case SCALE_BLOCK -> args.scale_block((Integer) value);
         case PRECISION -> args.precision(((Precision) value).code());
-        case BATCH_INVARIANT, DETERMINISTIC -> args;
+        case BATCH_INVARIANT, ALL_ROWS, DETERMINISTIC -> args;
       };
     }
   }
@@ -108,6 +109,9 @@ public final class Attention {
   /**
    * {@return this attention with query i at position i + diagonal} The default, Sk - Sq for each
    * sequence, aligns its last query with its last key.
+   *
+   * <p>There is one exception. Dense q and k of one length, with {@link AttentionInputs#keyLengths}
+   * but without query lengths or pages, are a right-padded batch, and the default there is 0.
    *
    * @param diagonal 0 aligns the first query with the first key; other values place a shard of the
    *     queries within a longer sequence. At most 2^40 in size
@@ -231,6 +235,15 @@ public final class Attention {
   }
 
   /**
+   * {@return this attention with results also for the rows of a ragged q outside its offsets} They
+   * get those of {@linkplain AttentionInputs#queryLengths padding}. Otherwise a call leaves these
+   * rows of the caller's tensors alone. A call that allocates its outputs always writes them.
+   */
+  public Attention allRows() {
+    return with(Option.ALL_ROWS, true);
+  }
+
+  /**
    * Queues attention over a dense batch, as {@link #forward(DeviceStream, AttentionInputs)} does.
    *
    * @param stream a stream on the tensors' device
@@ -244,8 +257,8 @@ public final class Attention {
   }
 
   /**
-   * Allocates the outputs and queues attention. In a hot loop, and under graph capture, use {@link
-   * #prepare} instead.
+   * Allocates the outputs and queues attention, for {@linkplain #allRows all rows}. In a hot loop,
+   * and under graph capture, use {@link #prepare} instead.
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read
@@ -253,7 +266,7 @@ public final class Attention {
    * @throws DeviceOutOfMemoryException if there is no room for the outputs
    */
   public AttentionResult forward(DeviceStream stream, AttentionInputs inputs) {
-    return new AttentionCall(stream, this, inputs).forward();
+    return new AttentionCall(stream, allRows(), inputs).forward();
   }
 
   /**

@@ -12,7 +12,7 @@ import org.flashattn.peer.flashattn_attention_args;
  * <p>Offsets, lengths and pages are {@link DataType#INT32} tensors on the same device as the
  * others, and kernels read them each time they run. A kernel that finds a bad one treats the
  * sequence as empty, and {@link DeviceStream#synchronize} then throws. Messages call them {@code
- * cu_q}, {@code cu_k}, {@code k_len} and {@code page_table}.
+ * cu_q}, {@code cu_k}, {@code q_len}, {@code k_len} and {@code page_table}.
  */
 public final class AttentionInputs {
   private final Slots slots;
@@ -87,8 +87,19 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with padded queries} The padding may hold anything, NaN included, as may
+   * that of the result and its gradient in backward. Its rows see nothing, not even a sink: the
+   * output and the gradient are 0 there, and the log-sum-exp is negative infinity.
+   *
+   * @param qLen [B]: how many of each sequence's queries count. Not with {@link #queryOffsets}
+   */
+  public AttentionInputs queryLengths(Tensor qLen) {
+    return with(Slot.Q_LEN, qLen);
+  }
+
+  /**
    * {@return these inputs with padded or paged keys and values} The padding may hold anything, NaN
-   * included.
+   * included. Lengths can change the default {@linkplain Attention#diagonal diagonal}.
    *
    * @param kLen [B]: how many of each sequence's keys count
    */
@@ -286,6 +297,7 @@ public final class AttentionInputs {
         .v(slots.input(Slot.V, operands))
         .cu_q(slots.input(Slot.CU_Q, operands))
         .cu_k(slots.input(Slot.CU_K, operands))
+        .q_len(slots.input(Slot.Q_LEN, operands))
         .k_len(slots.input(Slot.K_LEN, operands))
         .page_table(slots.input(Slot.PAGE_TABLE, operands))
         .q_scale(slots.input(Slot.Q_SCALE, operands))

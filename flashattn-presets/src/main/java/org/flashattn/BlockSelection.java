@@ -156,13 +156,14 @@ public final class BlockSelection {
    *
    * @param stream a stream on the tensors' device
    * @param inputs whose keys to summarise
-   * @return a tensor for {@link AttentionInputs#summaries}, freed when it or the stream is closed
+   * @return a tensor for {@link AttentionInputs#summaries}, freed when it or the stream is closed.
+   *     It is 0 where there is no summary
    */
   public Tensor summarize(DeviceStream stream, AttentionInputs inputs) {
     return Allocations.allOrNone(
         stream,
         allocations -> {
-          Tensor summaries = allocations.adopt(newSummaries(stream, inputs));
+          Tensor summaries = allocations.cleared(allocations.adopt(newSummaries(stream, inputs)));
           summarize(stream, inputs, summaries);
           return summaries;
         });

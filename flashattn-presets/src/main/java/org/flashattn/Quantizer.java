@@ -124,7 +124,8 @@ public final class Quantizer {
    *
    * @param stream a stream on the tensors' device
    * @param inputs what to read
-   * @return packed tensors, freed when the result or the stream is closed
+   * @return packed tensors, freed when the result or the stream is closed. Tokens that are part of
+   *     no sequence have the code 0
    * @throws DeviceOutOfMemoryException if there is no room for the outputs
    */
   public QuantizerResult quantize(DeviceStream stream, QuantizerInputs inputs) {
@@ -133,9 +134,10 @@ public final class Quantizer {
     return Allocations.allOrNone(
         stream,
         allocations -> {
+          Tensor codes = allocations.tensor(type, inputs.input().shape());
           QuantizerResult result =
               QuantizerResult.of(
-                  allocations.tensor(type, inputs.input().shape()),
+                  inputs.mayHavePadding() ? allocations.cleared(codes) : codes,
                   allocations.tensor(DataType.FP32, scaleShape(sizes)));
           if (centered) {
             result =

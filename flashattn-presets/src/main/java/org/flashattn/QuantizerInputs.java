@@ -7,7 +7,7 @@ import org.flashattn.peer.flashattn_quantize_args;
  * The tensors that a {@link Quantizer} reads. Immutable: each method returns a new object.
  *
  * <p>Offsets and lengths are as those of {@link AttentionInputs}. Tokens that are part of no
- * sequence are neither read nor written.
+ * sequence are not read, and their codes in the caller's tensor are left alone.
  */
 public final class QuantizerInputs {
   private final Slots slots;
@@ -45,6 +45,11 @@ public final class QuantizerInputs {
 
   Tensor input() {
     return slots.get(Slot.INPUT);
+  }
+
+  /** Whether some tokens may be part of no sequence. */
+  boolean mayHavePadding() {
+    return slots.has(Slot.OFFSETS) || slots.has(Slot.LENGTHS);
   }
 
   /** B, the most tokens that a sequence can have, H and D. */

@@ -18,6 +18,7 @@ final class Slots {
     V_NEW,
     CU_Q,
     CU_K,
+    Q_LEN,
     K_LEN,
     NEW_K_LEN,
     PAGE_TABLE,

@@ -3,6 +3,7 @@ package org.flashattn;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 
 /** The backward call of a rig that has run: guarded inputs, and poisoned gradients. */
@@ -28,8 +29,8 @@ final class BackwardRig {
     Arrangement ofResult = problem.arrangements.get(3);
     result =
         AttentionResult.of(
-            likeOut(withNaN(forward.output()), ofResult),
-            likeLse(withNaN(forward.lse()), ofResult));
+            likeOut(withNaN(forward.output(), problem.valueSize), ofResult),
+            likeLse(withNaN(forward.lse(), 1), ofResult));
 
     Arrangement ofGradient = problem.gradientArrangements.get(0);
     Tensor dOut = likeOut(workload.dOut.data, ofGradient);
@@ -88,11 +89,15 @@ final class BackwardRig {
     return problem + " on " + stream.device() + " by " + call.plan();
   }
 
-  private static float[] withNaN(float[] values) {
-    for (int i = 0; i < values.length; i++) {
-      values[i] = values[i] == Placed.POISON ? Float.NaN : values[i];
+  private float[] withNaN(float[] values, int channels) {
+    float[] owned = new float[values.length];
+    Arrays.fill(owned, Float.NaN);
+    int perToken = problem.queryHeads * channels;
+    for (int b = 0; b < problem.batch(); b++) {
+      int first = workload.q.starts[b] * perToken;
+      System.arraycopy(values, first, owned, first, workload.q.lengths[b] * perToken);
     }
-    return values;
+    return owned;
   }
 
   private Tensor likeOut(float[] values, Arrangement arrangement) {

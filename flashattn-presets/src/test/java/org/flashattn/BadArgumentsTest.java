@@ -64,6 +64,8 @@ class BadArgumentsTest {
     refused(dense.queryOffsets(three), "q has shape", "rank 3");
     refused(dense.keyLengths(three), "k_len has shape [3]", "[2]");
     refused(dense.keyLengths(stream.tensor(FP32, 2)), "k_len has type fp32", "int32");
+    refused(dense.queryLengths(three), "q_len has shape [3]");
+    refused(ragged.queryOffsets(three).keyOffsets(three).queryLengths(two), "q_len", "cu_q");
     refused(ragged.queryOffsets(three), "k has shape", "cu_k");
     refused(ragged.queryOffsets(three).keyOffsets(two), "cu_k has a batch of 1", "cu_q");
     refused(ragged.queryOffsets(three.slice(0, 0, 0)).keyOffsets(three), "cu_q has shape [0]");

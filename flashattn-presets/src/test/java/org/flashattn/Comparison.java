@@ -142,7 +142,7 @@ final class Comparison {
 
   /**
    * Checks, for every row and not just the reference's, that it was written with a number if a
-   * sequence owns it, and otherwise not at all.
+   * sequence owns it, as one that sees nothing if it is padding, and otherwise not at all.
    */
   void coverage(String name, float[] values, int channels) {
     int perToken = problem.queryHeads * channels;
@@ -166,6 +166,14 @@ final class Comparison {
         boolean sawNothing = value == Float.NEGATIVE_INFINITY && isLogarithm;
         if (value == Placed.POISON || !(Float.isFinite(value) || sawNothing)) {
           wrong.addNonNumber(value, b, i / perToken, i % perToken / channels, i % channels);
+        }
+      }
+      float blank = isLogarithm ? Float.NEGATIVE_INFINITY : 0;
+      int end = (starts[b + 1] - starts[b]) * perToken;
+      for (int i = problem.queries.lengths()[b] * perToken; i < end; i++) {
+        if (values[first + i] != blank) {
+          wrong.add(
+              values[first + i], blank, 0, b, i / perToken, i % perToken / channels, i % channels);
         }
       }
     }

@@ -56,6 +56,27 @@ class CorruptionTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> withPaddedQueries() {
+    Side prompts = padded(2, 70, 1, 20);
+    Side few = padded(1, 1, 2, 1);
+    return attend(
+        new Problem(prompts, PADDED).causal().statistics().backward(),
+        new Problem(prompts, KEYS).size(128).featured().probabilities(Arrangement.PACKED),
+        new Problem(prompts, KEYS).type(FP32).size(12).backward(),
+        new Problem(prompts, PAGES).causal(),
+        new Problem(few, LONG).causal().heads(4, 1),
+        new Problem(prompts, KEYS).size(128).eightBit(EightBit.INT8.inBlocks(64)),
+        new Problem(prompts, KEYS).size(128).precision(Precision.FP8),
+        Latent.of(new Problem(few, PAGES), 4).causal(),
+        // Nobody reads the list of a row of padding, so this has none.
+        Latent.of(new Problem(padded(0, 2, 2, 2), PAGES), 64).indices(LISTED).thinning(9),
+        new Problem(prompts, ragged(520, 70, 300))
+            .heads(1, 1)
+            .selecting(Rule.moba(64, 2))
+            .backward());
+  }
+
+  @TestFactory
   Stream<DynamicTest> inEightBits() {
     return attend(
         new Problem(PROMPTS, KEYS).size(128).eightBit(EightBit.INT8.inBlocks(64)),
@@ -100,6 +121,7 @@ class CorruptionTest {
         CorruptionTest::select,
         decoding(1, paged(16, 300, 64, 140)).selecting(Rule.shared(64, 1).decoding()),
         new Problem(PROMPTS, ragged(300, 64, 140)).selecting(Rule.moba(64, 2).learned(true)),
+        new Problem(padded(2, 70, 1, 20), paged(16, 300, 64, 140)).selecting(Rule.shared(64, 1)),
         decoding(9, padded(3, 300, 64, 140)).type(FP32).size(12).selecting(Rule.shared(64, 1)));
   }
 
@@ -239,6 +261,9 @@ class CorruptionTest {
     all.add(upTo(problem.keys.isRagged() ? "cu_k" : "k_len", rig.keyExtents, capacity(rig)));
     if (rig.queryOffsets != null) {
       all.add(upTo("cu_q", rig.queryOffsets, rig.q.size(0)));
+    }
+    if (rig.queryLengths != null) {
+      all.add(upTo("q_len", rig.queryLengths, rig.q.size(1)));
     }
     if (rig.pageTable != null && rig.indices == null) {
       // Nobody has to look at the pages of a block that is left out.

@@ -46,7 +46,9 @@ final class Features {
       changes(
           it -> it.laidOut(Features::shifted),
           it -> it.laidOut((on, type, shape) -> swapped(on, type, shape, 1, 3)));
-  private static final List<Change> UNEVEN = changes(Sketch::padded, Sketch::ragged);
+  private static final List<Change> UNEVEN =
+      changes(
+          Sketch::padded, Sketch::paddedQueries, it -> it.padded().paddedQueries(), Sketch::ragged);
   private static final List<Change> BANDS =
       changes(
           option(it -> Attention.causal()),
@@ -65,7 +67,8 @@ final class Features {
   private static final List<Change> BLOCKS =
       changes(Sketch::blockMask, it -> it.blockLists(128), it -> it.blockLists(1));
   private static final List<Change> PAGED = each(List.of(1, 16, 256), Sketch::paged);
-  private static final List<Change> DECODING = changes(Sketch::decoding);
+  private static final List<Change> DECODING =
+      changes(Sketch::decoding, it -> it.decoding().paddedQueries());
   private static final List<Change> INDICES = changes(Sketch::indices);
   private static final List<Change> QUANTISED =
       each(CACHE_TYPES, (it, type) -> it.paged(16).cache(type));
@@ -147,7 +150,7 @@ final class Features {
         cross(DECODING, join(changes(Sketch::padded), PAGED)));
     forward(
         "Prompts and mixed batches over pages of any size",
-        join(PAGED, cross(PAGED, changes(Sketch::raggedQueries))));
+        join(PAGED, cross(PAGED, changes(Sketch::raggedQueries, Sketch::paddedQueries))));
     forward("Decoding over int8, uint8, uint4, e4m3 and e5m2", cross(DECODING, QUANTISED));
     forward("Prompts over those types", QUANTISED);
     forward(
@@ -231,7 +234,7 @@ final class Features {
         changes(
             option(it -> it.precision(Precision.INT8)), option(it -> it.precision(Precision.FP8))),
         Finding::ofPrecision);
-    forward("int8 and fp8 inputs", IN_8_BITS);
+    forward("int8 and fp8 inputs", join(IN_8_BITS, cross(IN_8_BITS, UNEVEN)));
     forward(
         "The same with pages, softcap, ALiBi, bias, masks, blocks or dropout",
         cross(IN_8_BITS, join(PAGED, SOFTCAP, BY_POSITION, BLOCKS, DROPOUT)));

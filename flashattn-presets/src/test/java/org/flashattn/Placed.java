@@ -34,13 +34,17 @@ final class Placed {
     return ragged ? view.select(0, 0) : view;
   }
 
-  /** Writes packed values into the view, and NaN around it. */
+  /**
+   * Writes packed values into the view, and NaN around it. In a broadcast, numbers win over NaN.
+   */
   Placed fill(float[] values) {
     float[] image = image(Float.NaN);
     forEachRow(
         (packed, placed) -> {
           for (int c = 0; c < shape[3]; c++) {
-            image[placed + c * (int) strides[3]] = values[packed + c];
+            if (!Float.isNaN(values[packed + c])) {
+              image[placed + c * (int) strides[3]] = values[packed + c];
+            }
           }
         });
     store(image);

@@ -350,7 +350,12 @@ final class Problem {
 
   /** The position of a sequence's first query. */
   long diagonalOf(int sequence) {
-    return diagonal == null ? keys.lengths()[sequence] - queries.lengths()[sequence] : diagonal;
+    if (diagonal != null) {
+      return diagonal;
+    }
+    boolean isRightPadded =
+        queries.form() == Side.Form.DENSE && keys.isPadded() && queries.tokens() == keys.tokens();
+    return isRightPadded ? 0 : keys.lengths()[sequence] - queries.lengths()[sequence];
   }
 
   int keyHeadOf(int head) {

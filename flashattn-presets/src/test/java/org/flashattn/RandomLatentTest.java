@@ -83,10 +83,7 @@ class RandomLatentTest {
   /** The lengths and the options. */
   private static Problem drawCall(int seed, int mostQueries, SplittableRandom random) {
     int batch = random.nextInt(1, 4);
-    Side queries =
-        random.nextBoolean()
-            ? Side.dense(batch, random.nextInt(1, mostQueries + 1))
-            : Side.ragged(random.ints(batch, 0, mostQueries + 1).toArray()).withSpare(1);
+    Side queries = RandomProblemsTest.drawQueries(batch, mostQueries, random);
     int[] lengths = random.ints(batch, 0, pick(random, List.of(5, 70, 200))).toArray();
     Side keys =
         switch (random.nextInt(4)) {

@@ -161,10 +161,7 @@ class RandomProblemsTest {
     SplittableRandom random = new SplittableRandom(~seed);
     int batch = random.nextInt(1, 5);
     int most = pick(random, List.of(1, 1, 4, 20, 150));
-    Side queries =
-        random.nextBoolean()
-            ? Side.dense(batch, random.nextInt(1, most + 1))
-            : Side.ragged(random.ints(batch, 0, most + 1).toArray()).withSpare(random.nextInt(3));
+    Side queries = drawQueries(batch, most, random);
     int[] lengths = lengths(random, batch);
     Side keys =
         switch (random.nextInt(6)) {
@@ -179,6 +176,19 @@ class RandomProblemsTest {
     }
     drawFormulas(problem, random);
     return random.nextInt(4) == 0 ? problem.batchInvariant() : problem;
+  }
+
+  /** Up to so many for each sequence, in any form. */
+  static Side drawQueries(int batch, int most, SplittableRandom random) {
+    return random.nextInt(3) == 0
+        ? Side.dense(batch, random.nextInt(1, most + 1))
+        : paddedOrRagged(random.ints(batch, 0, most + 1).toArray(), random);
+  }
+
+  private static Side paddedOrRagged(int[] lengths, SplittableRandom random) {
+    return random.nextBoolean()
+        ? Side.padded(random.nextInt(pick(random, List.of(1, 3, 70))), lengths)
+        : Side.ragged(lengths).withSpare(random.nextInt(3));
   }
 
   static Problem drawFormulas(Problem problem, SplittableRandom random) {
@@ -252,9 +262,9 @@ class RandomProblemsTest {
   static Problem drawLengths(SplittableRandom random) {
     int batch = random.nextInt(1, 4);
     Side queries =
-        random.nextBoolean()
+        random.nextInt(3) == 0
             ? Side.dense(batch, length(random))
-            : Side.ragged(lengths(random, batch)).withSpare(random.nextInt(3));
+            : paddedOrRagged(lengths(random, batch), random);
     Side keys =
         switch (random.nextInt(3)) {
           case 0 -> Side.dense(batch, length(random));

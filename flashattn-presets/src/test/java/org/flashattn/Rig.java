@@ -23,6 +23,9 @@ final class Rig {
   /** Null unless the queries are ragged. */
   final Tensor queryOffsets;
 
+  /** Null unless the queries are padded. */
+  final Tensor queryLengths;
+
   /** The keys' offsets or lengths; null if they are dense. */
   final Tensor keyExtents;
 
@@ -94,6 +97,7 @@ final class Rig {
     pageTable =
         paging == null ? null : ints(stream, paging.table()).reshape(problem.batch(), paging.width);
     queryOffsets = raggedQueries ? ints(stream, workload.q.starts) : null;
+    queryLengths = problem.queries.isPadded() ? ints(stream, problem.queries.lengths()) : null;
     keyExtents =
         problem.keys.form() == Form.DENSE
             ? null
@@ -299,6 +303,7 @@ final class Rig {
     all = rotaryQueries == null ? all : all.rotaryQueries(rotaryQueries);
     all = indices == null ? all : all.indices(indices);
     all = queryOffsets == null ? all : all.queryOffsets(queryOffsets);
+    all = queryLengths == null ? all : all.queryLengths(queryLengths);
     all = queryQuantization == null ? all : all.queryQuantization(queryQuantization);
     all = keyQuantization == null ? all : all.keyQuantization(keyQuantization);
     all = valueQuantization == null ? all : all.valueQuantization(valueQuantization);

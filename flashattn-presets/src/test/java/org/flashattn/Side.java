@@ -43,6 +43,10 @@ record Side(Form form, int[] lengths, int spare, int pageSize) {
     return form == Form.RAGGED;
   }
 
+  boolean isPadded() {
+    return form == Form.PADDED;
+  }
+
   /** The tensor's shape, with a batch of 1 if it is ragged. {@link Paging} has it for pages. */
   long[] shape(int heads, int channels) {
     return new long[] {isRagged() ? 1 : lengths.length, tokens(), heads, channels};
@@ -59,7 +63,8 @@ record Side(Form form, int[] lengths, int spare, int pageSize) {
     return starts;
   }
 
-  private int tokens() {
+  /** The extent of the tensor's token axis, unless it is paged. */
+  int tokens() {
     return isRagged()
         ? Arrays.stream(lengths).sum() + 2 * spare
         : Arrays.stream(lengths).max().orElse(0) + spare;

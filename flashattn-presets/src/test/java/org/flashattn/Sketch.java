@@ -92,6 +92,10 @@ final class Sketch {
     return with(AttentionInputs::keyLengths, INT32, SEQUENCES);
   }
 
+  Sketch paddedQueries() {
+    return with(AttentionInputs::queryLengths, INT32, SEQUENCES);
+  }
+
   Sketch paged(int pageSize) {
     this.pageSize = pageSize;
     return padded().with(AttentionInputs::pageTable, INT32, SEQUENCES, KEYS / pageSize);

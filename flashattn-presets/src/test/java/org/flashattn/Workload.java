@@ -190,10 +190,19 @@ final class Workload {
       }
     }
 
+    private int longestSequence() {
+      int longest = 0;
+      for (int b = 1; b < lengths.length; b++) {
+        longest = lengths[b] > lengths[longest] ? b : longest;
+      }
+      return longest;
+    }
+
     private void finish(
         Problem problem, Arrangement arrangement, CacheFormat format, SplittableRandom random) {
       if (arrangement == Arrangement.BROADCAST) {
-        edit((x, at, token, head) -> System.arraycopy(x, at(0, token, 0), x, at, channels));
+        int longest = longestSequence();
+        edit((x, at, token, head) -> System.arraycopy(x, at(longest, token, 0), x, at, channels));
       }
       if (arrangement == Arrangement.ONE_ELEMENT) {
         Arrays.fill(data, 0.75f);

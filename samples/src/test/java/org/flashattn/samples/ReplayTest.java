@@ -130,6 +130,29 @@ class ReplayTest {
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
+  void givesRowsOfNoSequenceAsIfTheySawNothing(Device device) throws IOException {
+    FileBuilder padded = dense().longs("q_len", 2);
+    FileBuilder spare = layer(4, 1, 1).longs("cu_q", 0, 2).longs("cu_k", 0, 4);
+    float nothing = Float.NEGATIVE_INFINITY;
+    for (FileBuilder file : new FileBuilder[] {padded, spare}) {
+      assertOutput(device, file.option("stats", "True").option("probs", "True"), 4, 4, 0, 0);
+      assertThat(result("lse")).endsWith(nothing, nothing);
+      assertThat(result("row_max")).endsWith(nothing, nothing);
+      assertResult("row_sum", 4, 4, 0, 0);
+      assertResult("probs", .25f, .25f, .25f, .25f, .25f, .25f, .25f, .25f);
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void alignsTheFirstTokensOfARightPaddedBatch(Device device) throws IOException {
+    FileBuilder file = dense().longs("k_len", 2).option("causal", "True");
+    assertOutput(device, file, 1, 2, 2, 2);
+    assertOutput(device, file.longs("q_len", 1), 2, 0, 0, 0);
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
   void takesSeedsAndOffsetsAsSignedOrUnsigned(Device device) throws IOException {
     String ones = Long.toUnsignedString(-1);
     float[] probs = dropped(device, "-1", "-1");

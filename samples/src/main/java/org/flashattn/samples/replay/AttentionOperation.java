@@ -47,6 +47,7 @@ final class AttentionOperation implements Operation {
         new Sequences(
             extras.take("cu_q", INTEGERS, AttentionInputs::queryOffsets),
             extras.take("cu_k", INTEGERS, AttentionInputs::keyOffsets),
+            extras.take("q_len", INTEGERS, AttentionInputs::queryLengths),
             extras.take("k_len", INTEGERS, AttentionInputs::keyLengths),
             extras.take("page_table", INTEGERS, AttentionInputs::pageTable));
     extras.take(
@@ -68,7 +69,7 @@ final class AttentionOperation implements Operation {
     if (lseGradient.isPresent() && outputGradient.isEmpty()) {
       throw new IllegalArgumentException("tensor 'd_out' is missing; expected it with d_lse");
     }
-    attention = takeOptions(request);
+    attention = takeOptions(request).allRows();
     statistics = request.flag("stats");
     probabilities = request.flag("probs");
     layout = Layout.of(request);

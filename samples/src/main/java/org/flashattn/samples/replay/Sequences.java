@@ -12,6 +12,7 @@ import org.flashattn.samples.replay.Request.Input;
 record Sequences(
     Optional<Input> queryOffsets,
     Optional<Input> keyOffsets,
+    Optional<Input> queryLengths,
     Optional<Input> keyLengths,
     Optional<Input> pageTable) {
   /**
@@ -29,6 +30,9 @@ record Sequences(
     }
     if (keyOffsets.isPresent()) {
       keys = longest(steps(keyOffsets.get().load(stream).toIntArray()), keys);
+    }
+    if (queryLengths.isPresent()) {
+      queries = longest(Arrays.stream(queryLengths.get().load(stream).toIntArray()), queries);
     }
     if (keyLengths.isPresent()) {
       keys = longest(Arrays.stream(keyLengths.get().load(stream).toIntArray()), keys);

@@ -37,6 +37,7 @@ final class Draft {
         attention("F32 q 2 3 4 8", "F32 k 2 5 2 8", "F32 v 2 5 2 6")
             .with("F32 d_out 2 3 4 6", "F32 d_lse 2 3 4", "F32 alibi 4", "F32 sinks 4")
             .with("F32 bias 1 4 3 5", "BOOL mask 2 1 3 5", "I64 k_len 2 = 5 1")
+            .with("I32 q_len 2 = 3 2")
             .set("causal=True", "scale=0.5", "softcap=9", "dropout=0.1", "seed=1", "offset=2")
             .set("stats=True", "probs=True", "deterministic=True", "format=pt"),
         attention("BF16 q 1 2 3 8", "BF16 k 1 2 70 8", "BF16 v 1 2 70 8")
