@@ -1,9 +1,10 @@
 package org.flashattn.samples;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
-import java.nio.charset.Charset;
 import java.util.Objects;
 import org.flashattn.DeviceOutOfMemoryException;
 import org.flashattn.samples.batching.BatchingCommand;
@@ -55,11 +56,10 @@ public final class Main {
 
   /** Runs a command, and exits with 0, with 1 if it failed, or with 2 if it was mistyped. */
   public static void main(String[] args) {
-    Charset charset = Charset.defaultCharset();
     System.exit(
         run(
-            new PrintWriter(System.out, true, charset),
-            new PrintWriter(System.err, true, charset),
+            new PrintWriter(System.out, true, UTF_8),
+            new PrintWriter(System.err, true, UTF_8),
             args));
   }
 
@@ -76,6 +76,18 @@ public final class Main {
     if (args.length == 0) {
       commandLine.usage(err);
       return ExitCode.USAGE;
+    }
+    for (int i = 0; i < args.length; i++) {
+      // Java has decoded the arguments by the locale, and this is all that is left of other bytes.
+      if (args[i].contains("\uFFFD")) {
+        complain(
+            commandLine,
+            Text.format(
+                "argument %d has bytes that are not text in the locale's encoding, %s; pass UTF-8"
+                    + " with LC_ALL=C.UTF-8 set, or give a prompt with --prompt-file",
+                i + 1, System.getProperty("native.encoding")));
+        return ExitCode.USAGE;
+      }
     }
     try {
       return commandLine.execute(args);
