@@ -1,16 +1,18 @@
 package org.flashattn.samples.generate;
 
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
-import com.hubspot.jinjava.Jinjava;
-import com.hubspot.jinjava.JinjavaConfig;
-import com.hubspot.jinjava.LegacyOverrides;
-import com.hubspot.jinjava.interpret.RenderResult;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.LocalDateTime;
 import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import org.flashattn.samples.generate.jinja.Template;
+import org.flashattn.samples.generate.jinja.TemplateException;
 
 /** Wraps a prompt as a user's message, by the Jinja template that comes with the checkpoint. */
 final class ChatTemplate {
@@ -19,59 +21,46 @@ final class ChatTemplate {
 
   private ChatTemplate() {}
 
-  static String apply(Path folder, String prompt) throws IOException {
+  /** The prompt is data, and is never read as a template. */
+  static String apply(Path folder, String prompt, LocalDateTime now) throws IOException {
     Settings settings = Settings.readIfPresent(folder.resolve(SETTINGS_FILE));
     Path file = folder.resolve(FILE);
-    String template = Files.exists(file) ? Files.readString(file) : templateIn(settings);
+    String template = Files.exists(file) ? TextFile.read(file) : templateIn(settings);
     if (template.isEmpty()) {
       throw new IllegalArgumentException(folder + " has no chat template; use --raw");
     }
-    Map<String, Object> variables = new HashMap<>();
-    variables.put("messages", List.of(Map.of("role", "user", "content", prompt)));
+    Map<String, String> message = new LinkedHashMap<>();
+    message.put("role", "user");
+    message.put("content", prompt);
+    Map<String, Object> variables = new HashMap<>(SpecialTokens.read(folder, settings, template));
+    variables.put("messages", List.of(message));
     variables.put("add_generation_prompt", true);
-    for (String token : List.of("bos_token", "eos_token", "pad_token", "unk_token")) {
-      boolean isObject = settings.json().get(token) instanceof JsonObject;
-      variables.put(
-          token, isObject ? settings.object(token).text("content", "") : settings.text(token, ""));
-    }
-    // Jinja drops a template's last line break.
-    RenderResult result = engine().renderForResult(template.replaceFirst("\n\\z", ""), variables);
-    if (result.hasErrors()) {
+    variables.put("tools", null);
+    variables.put("documents", null);
+    try {
+      return Template.render(template, variables, now);
+    } catch (TemplateException e) {
       throw new IllegalArgumentException(
           "cannot apply the chat template of %s (%s); format the prompt yourself and use --raw"
-              .formatted(folder, result.getErrors().get(0).getMessage()));
+              .formatted(folder, e.getMessage()),
+          e);
     }
-    return result.getOutput();
   }
 
   private static String templateIn(Settings settings) {
     String key = "chat_template";
-    if (settings.find(key).filter(value -> !value.isJsonPrimitive()).isPresent()) {
-      throw new IllegalArgumentException(
-          settings.file() + ": " + key + " is not a single template; use --raw");
+    if (!(settings.json().get(key) instanceof JsonArray templates)) {
+      return settings.text(key, "");
     }
-    return settings.text(key, "");
-  }
-
-  /** Set up as transformers sets up Jinja. The prompt is data, and is never read as a template. */
-  private static Jinjava engine() {
-    Jinjava engine =
-        new Jinjava(
-            JinjavaConfig.newBuilder()
-                .withTrimBlocks(true)
-                .withLstripBlocks(true)
-                .withNestedInterpretationEnabled(false)
-                .withLegacyOverrides(
-                    LegacyOverrides.newBuilder()
-                        .withParseWhitespaceControlStrictly(true)
-                        .withUseNaturalOperatorPrecedence(true)
-                        .withUseTrimmingForNotesAndExpressions(true)
-                        .build())
-                .build());
-    engine.setResourceLocator(
-        (name, charset, interpreter) -> {
-          throw new IOException("a chat template cannot include " + name);
-        });
-    return engine;
+    for (JsonElement element : templates) {
+      if (element instanceof JsonObject json) {
+        Settings named = new Settings(settings.file(), json);
+        if (named.text("name", "").equals("default")) {
+          return named.text("template", "");
+        }
+      }
+    }
+    throw new IllegalArgumentException(
+        settings.file() + ": " + key + " has no template named default; use --raw");
   }
 }

@@ -2,9 +2,9 @@ package org.flashattn.samples.generate;
 
 import java.io.IOException;
 import java.io.PrintWriter;
-import java.nio.charset.CharacterCodingException;
-import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.LocalDateTime;
+import java.time.ZoneId;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.concurrent.Callable;
@@ -38,7 +38,6 @@ public final class GenerateCommand implements Callable<Integer> {
   private static final List<String> LIBRARIES =
       List.of(
           "ai/djl/huggingface/tokenizers/jni/LibUtils.class",
-          "com/hubspot/jinjava/Jinjava.class",
           "org/bytedeco/openblas/global/openblas_nolapack.class");
 
   @Spec private CommandSpec spec;
@@ -107,7 +106,7 @@ public final class GenerateCommand implements Callable<Integer> {
     validate();
     requireLibraries();
     Path file = perplexityFile != null ? perplexityFile : promptFile;
-    String text = file != null ? read(file) : prompt != null ? prompt : DEFAULT_PROMPT;
+    String text = file != null ? TextFile.read(file) : prompt != null ? prompt : DEFAULT_PROMPT;
     Device device = deviceOptions.select();
     Path folder = Hub.locate(modelName, System.getenv(), err());
     Config config = Config.read(folder);
@@ -117,7 +116,9 @@ public final class GenerateCommand implements Callable<Integer> {
       int[] tokens =
           raw || perplexityFile != null
               ? tokenizer.encode(text, true)
-              : tokenizer.encode(ChatTemplate.apply(folder, text), false);
+              : tokenizer.encode(
+                  ChatTemplate.apply(folder, text, LocalDateTime.now(ZoneId.systemDefault())),
+                  false);
       int capacity = capacity(tokens.length, config.maxPositions());
       err().println(modelName + ", " + cache + ", " + selection + ", on " + Text.describe(device));
       Llama model = new Llama(folder, config, cpu);
@@ -248,17 +249,6 @@ public final class GenerateCommand implements Callable<Integer> {
     String key = "eos_token_id";
     Settings settings = Settings.readIfPresent(folder.resolve(SETTINGS_FILE));
     return (settings.has(key) ? settings : Settings.read(folder.resolve(Config.FILE))).tokens(key);
-  }
-
-  private static String read(Path file) throws IOException {
-    if (Files.isDirectory(file)) {
-      throw new IOException(file + " is a directory; expected a text file");
-    }
-    try {
-      return Files.readString(file);
-    } catch (CharacterCodingException e) {
-      throw new IOException(file + " is not UTF-8 text", e);
-    }
   }
 
   private PrintWriter out() {

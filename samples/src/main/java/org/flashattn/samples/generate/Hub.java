@@ -80,6 +80,7 @@ final class Hub {
         List.of(
             ChatTemplate.SETTINGS_FILE,
             ChatTemplate.FILE,
+            SpecialTokens.OLD_FILE,
             GenerateCommand.SETTINGS_FILE,
             Weights.INDEX)) {
       fetch(commit, file, false);

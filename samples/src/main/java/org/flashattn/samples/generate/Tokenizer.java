@@ -4,7 +4,6 @@ import static ai.djl.huggingface.tokenizers.jni.TokenizersLibrary.LIB;
 
 import ai.djl.huggingface.tokenizers.jni.LibUtils;
 import java.io.IOException;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
@@ -26,7 +25,7 @@ final class Tokenizer implements AutoCloseable {
 
   Tokenizer(Path folder) throws IOException {
     Path file = folder.resolve(FILE);
-    String json = Files.readString(file);
+    String json = TextFile.read(file);
     try {
       LibUtils.checkStatus();
     } catch (RuntimeException e) {
