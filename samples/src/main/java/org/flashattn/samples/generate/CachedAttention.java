@@ -3,6 +3,7 @@ package org.flashattn.samples.generate;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
+import java.util.OptionalInt;
 import org.flashattn.Append;
 import org.flashattn.Attention;
 import org.flashattn.AttentionInputs;
@@ -140,16 +141,17 @@ final class CachedAttention implements SelfAttention {
       k = stream.tensor(type, tokens, config.keyHeads(), config.headSize());
       v = stream.tensor(type, k.shape());
       out = stream.tensor(type, q.shape());
-      Attention attention = Attention.causal();
-      if (config.window().isPresent()) {
-        attention = attention.windowLeft(config.window().getAsInt() - 1L);
-      }
-      attention = selection.map(attention::blocks).orElse(attention);
       // Each layer is done with the lists before the next writes them.
       Optional<Tensor> lists =
           selection.map(
               blocks -> blocks.maxQueries(tokens).newLists(stream, batch.attentionInputs(0, q)));
       for (int layer = 0; layer < config.layers(); layer++) {
+        Attention attention = Attention.causal();
+        OptionalInt window = config.windows().get(layer);
+        if (window.isPresent()) {
+          attention = attention.windowLeft(window.getAsInt() - 1L);
+        }
+        attention = selection.map(attention::blocks).orElse(attention);
         List<PreparedCall> calls = new ArrayList<>();
         calls.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
         AttentionInputs inputs = batch.attentionInputs(layer, q);

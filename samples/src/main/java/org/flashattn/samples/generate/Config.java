@@ -1,5 +1,6 @@
 package org.flashattn.samples.generate;
 
+import com.google.gson.JsonElement;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
@@ -10,7 +11,7 @@ import java.util.stream.IntStream;
 /**
  * What config.json says about a model. Settings that this sample does not implement are refused.
  *
- * @param window how many keys a query sees, its own included, if there is a limit
+ * @param windows for each layer, how many keys a query sees, its own included, if there is a limit
  * @param frequencies the angle per position of each pair of rotated channels
  */
 record Config(
@@ -27,15 +28,15 @@ record Config(
     boolean queryKeyValueBias,
     boolean outputBias,
     boolean feedForwardBias,
-    OptionalInt window,
+    List<OptionalInt> windows,
     List<Double> frequencies) {
   static final String FILE = "config.json";
 
   static Config read(Path folder) throws IOException {
     Settings json = Settings.read(folder.resolve(FILE));
     String family = json.text("model_type", "");
-    if (!List.of("llama", "mistral", "qwen2").contains(family)) {
-      throw json.refuse("model_type", "llama, mistral or qwen2");
+    if (!List.of("llama", "mistral", "ministral", "qwen2").contains(family)) {
+      throw json.refuse("model_type", "llama, mistral, ministral or qwen2");
     }
     refuseUnimplemented(json);
     int hiddenSize = json.count("hidden_size");
@@ -48,8 +49,10 @@ record Config(
     if (headSize == 0 || headSize % 2 != 0) {
       throw json.refuse("head_dim", "an even size, and it comes to " + headSize);
     }
+    int layers = json.count("num_hidden_layers");
+    boolean isLlama = family.equals("llama");
     return new Config(
-        json.count("num_hidden_layers"),
+        layers,
         hiddenSize,
         json.count("intermediate_size"),
         queryHeads,
@@ -59,10 +62,10 @@ record Config(
         json.count("max_position_embeddings"),
         json.positive("rms_norm_eps", 1e-6),
         json.flag("tie_word_embeddings"),
-        json.flag("attention_bias") || family.equals("qwen2"),
-        json.flag("attention_bias"),
-        json.flag("mlp_bias"),
-        family.equals("mistral") ? mistralWindow(json) : OptionalInt.empty(),
+        isLlama ? json.flag("attention_bias") : family.equals("qwen2"),
+        isLlama && json.flag("attention_bias"),
+        isLlama && json.flag("mlp_bias"),
+        Windows.read(json, family, layers),
         frequencies(json, headSize / 2));
   }
 
@@ -73,25 +76,35 @@ record Config(
     if (json.has("quantization_config")) {
       throw json.refuse("quantization_config", "none: weights must be fp32, fp16 or bf16");
     }
-    for (String flag : List.of("rope_interleaved", "use_sliding_window")) {
-      if (json.flag(flag)) {
-        throw json.refuse(flag, "false");
+    if (json.flag("rope_interleaved")) {
+      throw json.refuse("rope_interleaved", "false");
+    }
+    if (json.has("is_causal") && !json.flag("is_causal")) {
+      throw json.refuse("is_causal", "true");
+    }
+    // These change attention in transformers, whatever the family.
+    for (String key :
+        List.of(
+            "attention_chunk_size",
+            "kv_sharing_modes",
+            "num_kv_shared_layers",
+            "per_layer_config")) {
+      if (json.has(key)) {
+        throw json.refuse(key, "none");
       }
     }
-  }
-
-  /** A null means no window, and a missing key means the first Mistral's. */
-  private static OptionalInt mistralWindow(Settings json) {
-    String key = "sliding_window";
-    return json.keys().contains(key) && !json.has(key)
-        ? OptionalInt.empty()
-        : OptionalInt.of(json.count(key, 4096));
+    if (json.object("auto_map").has("AutoModelForCausalLM")) {
+      throw json.refuse("auto_map", "no AutoModelForCausalLM: a model's own code cannot be run");
+    }
   }
 
   private static List<Double> frequencies(Settings json, int pairs) {
     // Version 5 of transformers moved rope_theta and rope_scaling into rope_parameters.
-    String key = json.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+    String key = json.object("rope_scaling").keys().isEmpty() ? "rope_parameters" : "rope_scaling";
     Settings rope = json.object(key);
+    if (rope.json().asMap().values().stream().anyMatch(JsonElement::isJsonObject)) {
+      throw json.refuse(key, "one set of parameters for all layers");
+    }
     for (Settings place : List.of(json, rope)) {
       if (place.positive("partial_rotary_factor", 1) != 1) {
         throw place.refuse("partial_rotary_factor", "1");
@@ -102,7 +115,8 @@ record Config(
         switch (rope.text("rope_type", rope.text("type", "default"))) {
           case "default" -> frequency -> frequency;
           case "linear" -> frequency -> frequency / rope.positive("factor");
-          case "llama3" -> frequency -> scaleAsLlama3(frequency, rope);
+          case "llama3" ->
+              frequency -> scaleAsLlama3(frequency, originalPositions(json, rope), rope);
           default -> throw json.refuse(key, "the type default, linear or llama3");
         };
     return IntStream.range(0, pairs)
@@ -110,9 +124,14 @@ record Config(
         .toList();
   }
 
+  private static int originalPositions(Settings json, Settings rope) {
+    String key = "original_max_position_embeddings";
+    return json.count(key, rope.count(key, json.count("max_position_embeddings")));
+  }
+
   /** Slows the pairs that turn few times in the original context, and spares the fast ones. */
-  private static double scaleAsLlama3(double frequency, Settings rope) {
-    double turns = frequency * rope.count("original_max_position_embeddings") / (2 * Math.PI);
+  private static double scaleAsLlama3(double frequency, int positions, Settings rope) {
+    double turns = frequency * positions / (2 * Math.PI);
     double low = rope.positive("low_freq_factor");
     double high = rope.positive("high_freq_factor");
     double spared = Math.max(0, Math.min(1, (turns - low) / (high - low)));

@@ -1,12 +1,12 @@
 package org.flashattn.samples.generate;
 
+import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParseException;
 import com.google.gson.JsonParser;
 import com.google.gson.JsonPrimitive;
 import java.io.IOException;
-import java.nio.charset.CharacterCodingException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -18,11 +18,11 @@ import java.util.function.Predicate;
 record Settings(String file, JsonObject json) {
   static Settings read(Path path) throws IOException {
     try {
-      if (JsonParser.parseString(Files.readString(path)) instanceof JsonObject json) {
+      if (JsonParser.parseString(TextFile.read(path)) instanceof JsonObject json) {
         return new Settings(path.toString(), json);
       }
       throw new IOException(path + " is not a JSON object");
-    } catch (JsonParseException | CharacterCodingException e) {
+    } catch (JsonParseException e) {
       throw new IOException(path + " is not valid JSON", e);
     }
   }
@@ -74,6 +74,18 @@ record Settings(String file, JsonObject json) {
 
   int count(String key, int fallback) {
     return has(key) ? count(key) : fallback;
+  }
+
+  int index(String key, int fallback) {
+    return has(key) ? primitive(key, Settings::isIndex, "an integer from 0").getAsInt() : fallback;
+  }
+
+  List<String> texts(String key) {
+    if (json.get(key) instanceof JsonArray array
+        && array.asList().stream().allMatch(x -> x instanceof JsonPrimitive p && p.isString())) {
+      return array.asList().stream().map(JsonElement::getAsString).toList();
+    }
+    throw refuse(key, "a list of strings");
   }
 
   /** Reads a token's number, or a list of them. */

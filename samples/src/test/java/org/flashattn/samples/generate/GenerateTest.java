@@ -1,5 +1,6 @@
 package org.flashattn.samples.generate;
 
+import static java.nio.charset.StandardCharsets.UTF_16;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.withinPercentage;
@@ -107,7 +108,8 @@ class GenerateTest {
   @Test
   void readsQwen2() throws IOException {
     checkpoint.addBiases("[qkv]");
-    checkpoint.config.putAll(Map.of("model_type", "qwen2", "sliding_window", 5));
+    checkpoint.config.putAll(
+        Map.of("model_type", "qwen2", "sliding_window", 5, "attention_bias", true));
     assertMatchesReference();
   }
 
@@ -115,16 +117,67 @@ class GenerateTest {
   void appliesAWindowAndLinearScaling() throws IOException {
     checkpoint.config.putAll(Map.of("model_type", "mistral", "sliding_window", 5));
     checkpoint.config.put("rope_scaling", Map.of("type", "linear", "factor", 4));
-    reference.window = 5;
+    reference.windows = new int[] {5, 5};
     reference.frequencyScaling = frequency -> frequency / 4;
     assertMatchesReference();
   }
 
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      textBlock =
+          """
+          mistral   | layer_types: [full_attention, sliding_attention]     | 400 | 5
+          mistral   | layer_types: [full_attention, full_attention]        | 400 | 400
+          ministral | layer_types: [sliding_attention, full_attention]     | 5   | 400
+          qwen2     | use_sliding_window: true, max_window_layers: 1       | 400 | 5
+          qwen2     | use_sliding_window: true, max_window_layers: 0       | 5   | 5
+          qwen2     | use_sliding_window: true, layer_types: [sliding_attention, full_attention] | 5 | 400
+          llama     | sliding_window: 400                                  | 400 | 400
+          """)
+  void givesEachLayerItsWindow(String family, String settings, int first, int second)
+      throws IOException {
+    if (family.equals("qwen2")) {
+      checkpoint.addBiases("[qkv]");
+    }
+    checkpoint.config.putAll(Map.of("model_type", family, "sliding_window", 5));
+    checkpoint.config.putAll(
+        JsonParser.parseString("{" + settings + "}").getAsJsonObject().asMap());
+    reference.windows = new int[] {first, second};
+    assertMatchesReference();
+  }
+
   @Test
-  void appliesLlama3Scaling() throws IOException {
+  void aByteOrderMarkIsNoPartOfAFile() throws IOException {
+    String text = "one\r\ntwo\uFEFF\n";
+    Path file = Files.writeString(folder.resolve("prompt"), "\uFEFF" + text);
+    String options = "--raw --cache fp32 --max-tokens 5 --ids";
+    Run run = run(options, "--prompt-file", file);
+    assertThat(run.err()).contains("Read 12 tokens");
+    assertThat(run.out()).isEqualTo(run(options, text).out());
+    assertThat(perplexity("\uFEFF" + text, "--cache fp32"))
+        .isCloseTo(reference.perplexity(text.getBytes(UTF_8), 50), withinPercentage(0.01));
+    for (String name : List.of("config.json", "tokenizer.json")) {
+      Files.writeString(folder.resolve(name), "\uFEFF" + Files.readString(folder.resolve(name)));
+    }
+    Run.of("generate", "--model", folder, "--raw", "--max-tokens", 1, "a").assertSucceeded();
+  }
+
+  @Test
+  void refusesAPromptThatIsNotUtf8() throws IOException {
+    Path file = Files.writeString(folder.resolve("prompt"), "Größe", UTF_16);
+    run("--raw --prompt-file", file).assertFailed(1, "is not UTF-8");
+  }
+
+  @ParameterizedTest
+  @CsvSource({"original_max_position_embeddings, 16", "max_position_embeddings, ", "unused, 64"})
+  void appliesLlama3Scaling(String keyOf64, Integer positionsInRope) throws IOException {
     String rope =
         "{rope_type: llama3, rope_theta: 500, factor: 8, low_freq_factor: 1, high_freq_factor: 4,"
-            + " original_max_position_embeddings: 64}";
+            + " original_max_position_embeddings: "
+            + positionsInRope
+            + "}";
+    checkpoint.config.putAll(Map.of(keyOf64, 64, "rope_scaling", Map.of()));
     checkpoint.config.remove("rope_theta");
     checkpoint.config.put("rope_parameters", JsonParser.parseString(rope));
     reference.frequencyScaling =
@@ -164,6 +217,19 @@ class GenerateTest {
     "partial_rotary_factor, 0.5, partial_rotary_factor",
     "quantization_config, {bits: 4}, quantization_config",
     "use_sliding_window, true, use_sliding_window",
+    "sliding_window, 5, sliding_window is 5",
+    "layer_types, [full_attention], each of 2 layers",
+    "layer_types, '[full_attention, linear_attention]', linear_attention",
+    "layer_types, '[full_attention, sliding_attention]', no sliding_window",
+    "layer_types, full_attention, a list of strings",
+    "rope_parameters, {full_attention: {rope_theta: 500}}, one set of parameters",
+    "rope_interleaved, true, rope_interleaved",
+    "is_causal, false, is_causal",
+    "attention_chunk_size, 8, attention_chunk_size",
+    "kv_sharing_modes, [reuse], kv_sharing_modes",
+    "num_kv_shared_layers, 1, num_kv_shared_layers",
+    "per_layer_config, {1: {sliding_window: 5}}, per_layer_config",
+    "auto_map, {AutoModelForCausalLM: own.Model}, own code",
     "num_key_value_heads, 3, num_key_value_heads",
     "hidden_size, -1, hidden_size is -1",
     "intermediate_size, 41, 'has shape [40, 24]'",

@@ -17,7 +17,7 @@ import java.util.stream.IntStream;
 
 /** A tiny checkpoint's model in plain fp64, a token at a time. */
 final class ReferenceModel {
-  int window = Integer.MAX_VALUE;
+  int[] windows = {Integer.MAX_VALUE, Integer.MAX_VALUE};
   DoubleUnaryOperator frequencyScaling = frequency -> frequency;
 
   private final Map<String, float[][]> tensors;
@@ -62,7 +62,7 @@ final class ReferenceModel {
   }
 
   private double[] attend(int layer, double[] q) {
-    List<Past> seen = past.subList(Math.max(0, past.size() - window), past.size());
+    List<Past> seen = past.subList(Math.max(0, past.size() - windows[layer]), past.size());
     double[] out = new double[q.length];
     for (int head = 0; head < QUERY_HEADS; head++) {
       int at = head * HEAD_SIZE;
