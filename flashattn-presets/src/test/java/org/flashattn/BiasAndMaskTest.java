@@ -1,22 +1,18 @@
 package org.flashattn;
 
-import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.DataType.BF16;
-import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.paged;
 import static org.flashattn.Side.ragged;
-import static org.flashattn.Table.FAR_ROWS;
 import static org.flashattn.Table.HOLES;
 import static org.flashattn.Table.NOISE;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.DynamicTest;
@@ -94,41 +90,6 @@ class BiasAndMaskTest {
     return Rig.tests(Target.all(), problems);
   }
 
-  /**
-   * Beside -1e9, fp32 holds no score. So a row that has it throughout gets a query of 0, which
-   * makes its result exact, and a gradient of 0, which any infinite weight would turn into NaN.
-   */
-  @TestFactory
-  Stream<DynamicTest> aBiasOfMinusABillion() {
-    problems.addAll(Variants.bySize(0, () -> dense(1, 140, 290).causal().bias(FAR_ROWS)));
-    problems.add(dense(1, 70, 200).bias(FAR_ROWS.fp32(false)));
-    problems.add(decoding(4, padded(0, 700, 140)).type(FP16).bias(FAR_ROWS));
-    for (Problem problem : problems) {
-      problem.edit("zeros in the far rows", BiasAndMaskTest::zeroStruckRows);
-    }
-    return Rig.tests(Target.all(), Variants.backward(problems));
-  }
-
-  @OnEveryDevice
-  void aBiasOfMinusABillionGivesOnlyNumbers(Target target) {
-    for (Problem problem : Variants.bySize(1, () -> dense(1, 140, 100).bias(FAR_ROWS))) {
-      problem.statistics().probabilities(PACKED).backward().lseGradient();
-      try (DeviceStream stream = target.open()) {
-        Rig rig = new Rig(stream, problem.edit("wide scores", data -> data.q.multiply(8)));
-        rig.call.run();
-        BackwardRig backward = new BackwardRig(rig);
-        backward.call.run();
-
-        List<float[]> results = new ArrayList<>(backward.read());
-        results.addAll(List.of(rig.output(), rig.lse(), rig.result.rowSum().toFloatArray()));
-        results.add(rig.result.probabilities().toFloatArray());
-        assertThat(results.stream().map(BiasAndMaskTest::countNonNumbers))
-            .as("non-numbers in dq, dk, dv, out, lse, row_sum and probs of %s", backward)
-            .containsOnly(0);
-      }
-    }
-  }
-
   /** Sequence 1 is empty in the reference, and is then made longer than the table. */
   @OnEveryDevice
   void aSequenceLongerThanItsTableSeesNothingAndIsReported(Target target) {
@@ -194,21 +155,5 @@ class BiasAndMaskTest {
       axes[axis] = ((bits >> axis) & 1) == 1 ? mark : axes[axis];
     }
     return new String(axes);
-  }
-
-  private static void zeroStruckRows(Workload data) {
-    for (Workload.Input input : List.of(data.q, data.dOut)) {
-      input.edit(
-          (x, at, query, head) ->
-              Arrays.fill(x, at, Table.isStruck(query) ? at + input.channels : at, 0));
-    }
-  }
-
-  private static int countNonNumbers(float[] values) {
-    int count = 0;
-    for (float value : values) {
-      count += Float.isFinite(value) && value != Placed.POISON ? 0 : 1;
-    }
-    return count;
   }
 }

@@ -163,8 +163,11 @@ final class Comparison {
       int count = b == problem.spoiled ? 0 : problem.queries.lengths()[b] * perToken;
       for (int i = 0; i < count; i++) {
         float value = values[first + i];
-        boolean sawNothing = value == Float.NEGATIVE_INFINITY && isLogarithm;
-        if (value == Placed.POISON || !(Float.isFinite(value) || sawNothing)) {
+        boolean mayBeInfinite =
+            isLogarithm
+                && (value == Float.NEGATIVE_INFINITY
+                    || value == problem.sink(i % problem.queryHeads));
+        if (value == Placed.POISON || !(Float.isFinite(value) || mayBeInfinite)) {
           wrong.addNonNumber(value, b, i / perToken, i % perToken / channels, i % channels);
         }
       }

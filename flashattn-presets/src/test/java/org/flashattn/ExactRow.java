@@ -47,9 +47,14 @@ final class ExactRow {
     lse = max + Math.log(total);
   }
 
-  /** e^(x - origin), which is 0 for a hidden x even if all are hidden. */
+  /**
+   * e^(x - origin), which is 0 for a hidden x even if all are hidden, and 1 at an infinite origin.
+   */
   static double exp(double x, double origin) {
-    return x == Double.NEGATIVE_INFINITY ? 0 : Math.exp(x - origin);
+    if (x == Double.NEGATIVE_INFINITY) {
+      return 0;
+    }
+    return x == origin ? 1 : Math.exp(x - origin);
   }
 
   static double dot(float[] a, int aAt, float[] b, int bAt, int channels) {

@@ -148,7 +148,7 @@ final class GradientReference {
       }
     }
     if (problem.sinks != null) {
-      double share = ExactRow.exp(problem.sink(head), softmax.lse);
+      double share = ExactRow.exp(problem.sink(head), softmax.max) / Math.max(softmax.sum, 1);
       synchronized (dSinks) {
         dSinks.add(head, -share * delta, share * deltaMagnitude, new float[] {1}, 0);
       }

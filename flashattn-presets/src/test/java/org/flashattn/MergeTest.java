@@ -122,7 +122,10 @@ class MergeTest {
     }
   }
 
-  /** Row 0 has only empty parts, and the others have some. Row 1's log-sum-exps are huge. */
+  /**
+   * Row 0 has only empty parts, and the others have some. Row 1's log-sum-exps are huge, and in row
+   * 2 every other one is infinite.
+   */
   private static void check(
       Target target,
       DataType type,
@@ -137,6 +140,7 @@ class MergeTest {
     Random random = new Random(parts);
     for (int i = 0; i < lses.length; i++) {
       lses[i] += i % rows == 1 ? 5000 : 0;
+      lses[i] = i % rows == 2 && i / rows % 2 == 1 ? Float.POSITIVE_INFINITY : lses[i];
       if (i % rows == 0 || random.nextInt(4) == 0) {
         lses[i] = NOTHING;
         Arrays.fill(outs, i * size, (i + 1) * size, Float.NaN);

@@ -177,7 +177,7 @@ class QuantizerTest {
                     }));
   }
 
-  private static Quantizer quantizer(DataType type, Sharing sharing) {
+  static Quantizer quantizer(DataType type, Sharing sharing) {
     if (sharing.block() > 0) {
       return Quantizer.perBlock(type, sharing.block());
     }

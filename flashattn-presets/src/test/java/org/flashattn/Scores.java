@@ -100,9 +100,9 @@ final class Scores {
       Arrays.fill(logits, 0);
       return max;
     }
-    double sum = Math.exp(other - max);
+    double sum = ExactRow.exp(other, max);
     for (int c = 0; c < logits.length; c++) {
-      logits[c] = Math.exp(logits[c] - max);
+      logits[c] = ExactRow.exp(logits[c], max);
       sum += logits[c];
     }
     for (int c = 0; c < logits.length; c++) {

@@ -13,6 +13,7 @@ final class SoftmaxRig {
   private boolean inPlace;
   private boolean extending;
   private int old;
+  private boolean infiniteOldRows;
 
   SoftmaxRig(Scores scores) {
     this.scores = scores;
@@ -36,11 +37,18 @@ final class SoftmaxRig {
     return this;
   }
 
+  /** Another third has met an infinite sink. */
+  SoftmaxRig infiniteOldRows() {
+    infiniteOldRows = true;
+    return this;
+  }
+
   void check(Target target) {
     float[] oldLse = Scores.normal(1, scores.rows(), 3, FP32);
     float[] oldProbs = Scores.normal(2, scores.rows() * old, 0.125f, scores.type);
     for (int row = 0; row < oldLse.length; row++) {
       boolean empty = !extending || row % 3 == 2;
+      oldLse[row] = infiniteOldRows && row % 3 == 1 ? Float.POSITIVE_INFINITY : oldLse[row];
       oldLse[row] = empty ? Float.NEGATIVE_INFINITY : oldLse[row];
       for (int i = row * old; i < (row + 1) * old; i++) {
         oldProbs[i] = empty ? Float.NaN : Math.abs(oldProbs[i]);
@@ -59,7 +67,7 @@ final class SoftmaxRig {
         double[] fresh = scores.logits(row, old);
         double lse = Scores.normalise(fresh, oldLse[row]);
         double[] expected = new double[old + fresh.length];
-        double share = Math.exp(oldLse[row] - lse);
+        double share = ExactRow.exp(oldLse[row], lse);
         for (int c = 0; c < old && oldLse[row] != Float.NEGATIVE_INFINITY; c++) {
           expected[c] = oldProbs[row * old + c] * share;
         }

@@ -154,6 +154,13 @@ class SoftmaxTest {
   }
 
   @OnEveryTarget
+  void anInfiniteOldLseLeavesNewColumnsNoWeight(Target target) {
+    for (int turn = 0; turn < LENGTHS.length; turn++) {
+      rig(type(turn), 3, LENGTHS[turn]).extending(24).infiniteOldRows().check(target);
+    }
+  }
+
+  @OnEveryTarget
   void randomProblems(Target target) {
     for (int seed = 0; seed < 60; seed++) {
       Random random = new Random(seed * 7919L);

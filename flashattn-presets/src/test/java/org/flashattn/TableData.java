@@ -27,7 +27,7 @@ final class TableData {
           for (int j = band.first(); j < band.end(); j++) {
             int at = index(b, h, i, j);
             if (Float.isNaN(entries[at]) && (mask == null || mask.shows(b, h, i, j))) {
-              float entry = table.content().draw(random, along(2, i), along(3, j));
+              float entry = table.draw(random, along(2, i), along(3, j));
               // A table of one entry would otherwise be apt to hide everything.
               entries[at] = entries.length == 1 ? 1 : Numbers.round(entry, type);
             }
