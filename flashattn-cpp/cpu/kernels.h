@@ -271,7 +271,8 @@ struct Kernels {
   void (*read)(const Strip& from, float* to);
   void (*write)(const Strip& to, const float* from);
   // The quantiser's work on a row less `means`. The arrays hold whole vectors.
-  void (*measure)(const Strip& row, const float* means, float* largest_magnitudes);
+  void (*measure)(const Strip& row, const float* means, float magnitude_of_nan,
+                  float* largest_magnitudes);
   void (*encode)(const Strip& row, const float* means, const float* factors, const Strip& codes);
 };
 

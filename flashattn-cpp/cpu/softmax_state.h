@@ -28,13 +28,18 @@ struct SoftmaxState {
     } else if (other.max > max) {
       *this = {other.max, other.sum + sum * std::exp(max - other.max)};
     } else {
-      sum += other.sum * std::exp(other.max - max);
+      sum += other.sum * weight_of(other);
     }
   }
 
   // The factor that turns the weights of a part of this into probabilities.
   float factor_for(SoftmaxState part) const {
-    return part.is_empty() ? 0 : static_cast<float>(std::exp(part.max - max) / sum);
+    return part.is_empty() ? 0 : static_cast<float>(weight_of(part) / sum);
+  }
+
+  // e^(part.max - max), where parts that are infinite weigh the same.
+  double weight_of(SoftmaxState part) const {
+    return part.max == max ? 1 : std::exp(part.max - max);
   }
 
   float lse() const { return is_empty() ? -kInfinity : static_cast<float>(max + std::log(sum)); }

@@ -78,7 +78,8 @@ class BackwardPass {
         d_scores_(lanes_at(scratch + layout.d_scores)),
         terms_(lanes_at(scratch + layout.terms)),
         staging_(scratch + layout.staging),
-        parked_(scratch + layout.parked) {}
+        parked_(scratch + layout.parked),
+        normalisers_({a_, block, layout, scratch, scratch + layout.panels, weights_}) {}
 
   // A block without keys takes one empty tile, on which its panels open and close.
   void run() {
@@ -129,7 +130,7 @@ class BackwardPass {
   }
 
   void open(BackwardPanel& panel) {
-    panel.open(b_, block_.sink_shares, staging_);
+    panel.open(b_, normalisers_, block_.sink_shares, staging_);
     if (a_.kept) panel.unpark(panel.d_queries, parked_, layout_.head_size);
   }
 
@@ -223,6 +224,7 @@ class BackwardPass {
   Lanes* terms_;
   float* staging_;
   float* parked_;
+  Normalisers normalisers_;
   Prefetcher prefetcher_;
 };
 

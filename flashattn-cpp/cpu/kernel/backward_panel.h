@@ -1,13 +1,14 @@
 // The query rows of backward, and their way in from q, out and d_out, and out to dq.
 #pragma once
 
-#include "cpu/kernel/probs.h"
+#include "cpu/kernel/normalisers.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
 // Keys' gradients are sums over the lanes, so here every lane has to hold finite numbers. Spare
 // rows hold zeros, and so do those that see nothing.
-struct BackwardPanel : ProbsPanel {
+struct BackwardPanel : Panel {
+  KnownSoftmax softmax;
   Lanes delta;       // d_out . out - d_lse
   Lanes* d_outputs;  // dO^T: an entry for each channel
   Lanes* d_queries;  // dQ^T, not yet scaled
@@ -35,9 +36,9 @@ struct BackwardPanel : ProbsPanel {
     prefetch(b.a.out, b.a.value_size, prefetcher);
   }
 
-  void open(const Backward& b, const Rows& sink_shares, float* staging) {
+  void open(const Backward& b, const Normalisers& normalisers, const Rows& sink_shares, float* staging) {
     const Attention& a = b.a;
-    read_lse(a);
+    softmax = normalisers.softmax_of(*this);
     delta = {};
     for (int v = 0; v < kPanelVectors; ++v) {
       const ptrdiff_t head_size = stage(a, a.q, a.head_size, v, staging, query_rows);
@@ -49,9 +50,8 @@ struct BackwardPanel : ProbsPanel {
     for (int c = 0; c < a.head_size; ++c) d_queries[c] = {};
 
     for (int row = 0; b.d_sinks && row < rows; ++row) {
-      const float excess = lesser(a.sinks[head[row]] - lse_of(a, row), 0.0F);
       number_of(sink_shares, batch, token[row], head[row]) =
-          counts(a, row) ? -__builtin_expf(excess) * delta.vector[row / kLanes][row % kLanes] : 0;
+          -normalisers[place[row]].sink_share * delta.vector[row / kLanes][row % kLanes];
     }
   }
 
@@ -69,7 +69,7 @@ struct BackwardPanel : ProbsPanel {
 
  private:
   FA_INLINE bool counts(const Attention& a, int row) const {
-    return row < rows && lse_of(a, row) != -kInfinity;
+    return row < rows && number_of(a.lse, batch, token[row], head[row]) != -kInfinity;
   }
 
   // Reads the rows of vector v to `staging` and to `as_rows`, and returns their pitch in `staging`.

@@ -159,24 +159,36 @@ struct Panel {
     return any(shown);
   }
 
-  // Turns the keys' products into scores, if the call adjusts_scores.
+  // Turns the keys' products into scores, if the call adjusts_scores. No bit of a score depends on
+  // where its tile starts.
   __attribute__((noinline)) void adjust(const Attention& a, Range keys, const Lanes* terms,
                                         Lanes* scores) const {
     const ScoreRule rule(a);
     const bool adds_terms = has_terms(a);
     for (int v = 0; v * kLanes < rows; ++v) {
       Floats slope{};
-      Floats distance{};
+      // A distance has a part beyond all keys, and one that an int holds.
+      Floats beyond{};
+      Integers within{};
       for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
         slope[lane] = a.alibi[head[row]];
-        distance[lane] = static_cast<float>(first_position + token[row] - keys.begin);
+        const int64_t position = first_position + token[row];
+        const int64_t nearest = clamped<int64_t>(position, 0, kMaxTokens);
+        beyond[lane] = static_cast<float>(position - nearest);
+        within[lane] = static_cast<int>(nearest) - keys.begin;
       }
       for (int i = 0; i < keys.size(); ++i) {
-        const Floats score =
-            rule.apply(scores[i].vector[v], slope, distance - static_cast<float>(i));
+        const Floats distance = beyond + __builtin_convertvector(within - i, Floats);
+        const Floats score = rule.apply(scores[i].vector[v], slope, distance);
         scores[i].vector[v] = adds_terms ? with_term(score, terms[i].vector[v]) : score;
       }
     }
+  }
+
+  // Turns products into scores, which are minus infinity where a key is hidden.
+  FA_INLINE void score(const Attention& a, Range keys, const Lanes* terms, Lanes* scores) const {
+    if (adjusts_scores(a)) adjust(a, keys, terms, scores);
+    if (mask.hides_some(keys)) mask.apply<kPanelVectors>(keys, scores);
   }
 
   // Calls visit(i, v, dropped) for the i-th of the keys and each vector v that has rows.

@@ -24,10 +24,14 @@ class CentredRow {
 
 FA_INLINE Floats magnitudes(Floats x) { return cast<Floats>(cast<Words>(x) & 0x7FFFFFFFU); }
 
+FA_INLINE Integers are_numbers(Floats x) {
+  return x == x;  // NOLINT(misc-redundant-expression)
+}
+
 // Each code is its lane's low byte.
 template <Type kType>
 FA_INLINE Words to_codes(Floats x) {
-  const Integers is_number = x == x;  // NOLINT(misc-redundant-expression)
+  const Integers is_number = are_numbers(x);
   x = x < lowest_of(kType) ? broadcast(lowest_of(kType)) : x;
   x = x > highest_of(kType) ? broadcast(highest_of(kType)) : x;
   if constexpr (kType == Type::kInt8) {
@@ -46,10 +50,11 @@ FA_INLINE Words to_codes(Floats x) {
   }
 }
 
-inline void measure(const Strip& row, const float* means, float* largest) {
+inline void measure(const Strip& row, const float* means, float magnitude_of_nan, float* largest) {
   const CentredRow centred(row, means);
   for (int c = 0; c < row.count; c += kLanes) {
-    const Floats size = magnitudes(centred.at(c));
+    const Floats x = centred.at(c);
+    const Floats size = are_numbers(x) ? magnitudes(x) : broadcast(magnitude_of_nan);
     const auto so_far = load<Floats>(largest + c);
     store(largest + c, size > so_far ? size : so_far);
   }

@@ -85,6 +85,25 @@ struct RowTotals {
   float sum = 0;  // of e^(score - max)
 };
 
+// The parts of a row's weight that go to its keys and to its sink.
+struct Shares {
+  float keys;
+  float sink;
+};
+
+// Goes by the maximum and the sum, since lse may be too large to hold the sum. Every kernel calls
+// the same copy, and so rounds alike.
+__attribute__((noinline)) inline Shares add_sink(float sink, RowTotals& row) {
+  if (sink == -kInfinity) return {1, 0};
+  const float max = greater(row.max, sink);
+  const auto weight_of = [max](float x) { return x == max ? 1 : __builtin_expf(x - max); };
+  const float of_keys = row.sum * weight_of(row.max);
+  const float of_sink = weight_of(sink);
+  const float sum = of_keys + of_sink;
+  row = {max + __builtin_logf(sum), max, sum};
+  return {of_keys / sum, of_sink / sum};
+}
+
 // Whether conclude_row has anything to do.
 FA_INLINE bool concludes_rows(const Attention& a) {
   return a.sinks || a.dropout || a.lse.data != nullptr || a.row_max.data != nullptr;
@@ -94,18 +113,7 @@ FA_INLINE bool concludes_rows(const Attention& a) {
 // gain, and writes lse and the statistics.
 inline void conclude_row(const Attention& a, int batch, int token, int head, RowTotals row,
                          float* means) {
-  float factor = a.dropout.gain;
-  const float sink = a.sinks ? a.sinks[head] : -kInfinity;
-  if (sink != -kInfinity && row.lse == -kInfinity) {
-    row = {sink, sink, 1};
-  } else if (sink != -kInfinity) {
-    const float excess = sink - row.lse;
-    factor /= 1 + __builtin_expf(excess);
-    const float lesser_weight = __builtin_expf(-__builtin_fabsf(sink - row.max));
-    row = {greater(row.lse, sink) + __builtin_log1pf(__builtin_expf(-__builtin_fabsf(excess))),
-           greater(row.max, sink),
-           sink > row.max ? row.sum * lesser_weight + 1 : row.sum + lesser_weight};
-  }
+  const float factor = a.dropout.gain * (a.sinks ? add_sink(a.sinks[head], row).keys : 1);
   if (factor != 1) {
     for (int c = 0; c < a.value_size; ++c) means[c] *= factor;
   }

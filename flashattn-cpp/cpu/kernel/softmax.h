@@ -38,6 +38,11 @@ class Softmax {
   struct State {
     float max;
     float sum;
+
+    FA_INLINE RowTotals totals(float scale) const {
+      if (sum == 0) return {};
+      return {max * scale + __builtin_logf(sum), max * scale, sum};
+    }
   };
 
   // The factors by which the weights of two sets of keys shrink when they are joined.
@@ -118,11 +123,7 @@ class Softmax {
     }
   }
 
-  FA_INLINE RowTotals totals(int row) const {
-    const auto [max, sum] = state(row);
-    if (sum == 0) return {};
-    return {max * scale_ + __builtin_logf(sum), max * scale_, sum};
-  }
+  FA_INLINE RowTotals totals(int row) const { return state(row).totals(scale_); }
 
  private:
   static_assert(kSoftmaxStep == 4 && kTileKeys % kSoftmaxStep == 0);
@@ -153,17 +154,27 @@ class Softmax {
   float scale_;
 };
 
-// The softmax of a panel whose lse is known. Rows have probabilities of 0 until they are set.
+// How a row's scores become probabilities: as e^((score - reference) * scale + offset).
+struct Normaliser {
+  float reference;
+  float offset;
+  float sink_share;  // the sink's own probability
+};
+
+// The softmax of a panel whose normalisers are known. Rows have probabilities of 0 until they are
+// set.
 class KnownSoftmax {
  public:
   // `scale` is not negative.
   FA_INLINE void reset(float scale) {
-    minus_lse_ = lowest_lanes();
+    reference_ = {};
+    offset_ = lowest_lanes();
     scale_ = greater(scale, FLT_MIN);  // 0 would turn a hidden score into NaN
   }
 
-  FA_INLINE void set(int row, float lse) {
-    if (lse != -kInfinity) minus_lse_.vector[row / kLanes][row % kLanes] = -lse;
+  FA_INLINE void set(int row, const Normaliser& normaliser) {
+    reference_.vector[row / kLanes][row % kLanes] = normaliser.reference;
+    offset_.vector[row / kLanes][row % kLanes] = normaliser.offset;
   }
 
   // Replaces scores by probabilities, in whole steps. Rounding can put a large score far above its
@@ -171,13 +182,14 @@ class KnownSoftmax {
   FA_INLINE void apply(Lanes* scores, int keys) const {
     const Floats scale = broadcast(scale_);
     for (int v = 0; v < kPanelVectors; ++v) {
-      const Floats minus_lse = minus_lse_.vector[v];
+      const Floats reference = reference_.vector[v];
+      const Floats offset = offset_.vector[v];
       for (int key = 0; key < keys; key += kSoftmaxStep) {
         Floats x[kSoftmaxStep];
         FA_UNROLL
         for (int i = 0; i < kSoftmaxStep; ++i) {
-          x[i] =
-              minimum(Floats{}, multiply_add(scores[key + i].vector[v], scale, minus_lse)) * kLog2E;
+          const Floats score = scores[key + i].vector[v] - reference;
+          x[i] = minimum(Floats{}, multiply_add(score, scale, offset)) * kLog2E;
         }
         powers_of_two(x);
         FA_UNROLL
@@ -187,7 +199,8 @@ class KnownSoftmax {
   }
 
  private:
-  Lanes minus_lse_;
+  Lanes reference_;
+  Lanes offset_;
   float scale_;
 };
 

@@ -1,0 +1,80 @@
+// The scores of a block of query rows once more, after forward.
+#pragma once
+
+#include "cpu/kernel/key_tile.h"
+#include "cpu/kernel/operands.h"
+#include "cpu/kernel/panel.h"
+#include "cpu/kernel/walk.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+// scores = K * Q^T, for some keys of the tile.
+__attribute__((noinline)) inline void multiply_keys(const Attention& a,
+                                                    const KeyTile<Fp32Operands>& tile, Range keys,
+                                                    const Panel& panel, Lanes* scores,
+                                                    Prefetcher& prefetcher) {
+  multiply<Fp32Operands, kPanelVectors>(
+      tile.keys_from(keys.begin), keys.size(), panel.queries, a.head_size, prefetcher,
+      [&](int key, int v, Floats score) FA_INLINE_LAMBDA { scores[key].vector[v] = score; });
+}
+
+struct Rescoring {
+  const Attention& a;
+  const Block& block;
+  const ScratchLayout& layout;
+  float* scratch;
+  float* queries;  // room for those of the block
+  Lanes* scores;   // and for a panel's of one tile
+
+  // Calls visit(panel, keys) with `scores` filled in, for each tile and each panel that sees some
+  // of it and has a row whose place in the block is `wanted`.
+  template <class Wanted, class Visit>
+  void run(const Wanted& wanted, const Visit& visit) const {
+    Panel panels[kMaxBlockRows / kPanelRows];
+    int count = 0;
+    const auto open = [&](const Block& rows) {
+      count = 0;
+      for (int first = 0; first < rows.rows; first += kPanelRows) {
+        Panel& panel = panels[count];
+        panel.assign(a, rows, first, lanes_at(queries + first * layout.head_size));
+        bool is_wanted = false;
+        for (int row = 0; row < panel.rows; ++row) is_wanted |= wanted(panel.place[row]);
+        if (!is_wanted) continue;
+        panel.read_queries<Fp32Operands>(a, scratch + layout.staging);
+        ++count;
+      }
+    };
+
+    Lanes* const terms = lanes_at(scratch + layout.terms);
+    const KeySource source(a, block);
+    KeyTile<Fp32Operands> tile(a, layout, scratch);
+    Prefetcher prefetcher;
+    const auto score_tile = [&](Range fetched) {
+      tile.fetch(source, fetched);
+      for (int i = 0; i < count; ++i) {
+        const Panel& panel = panels[i];
+        const Range keys = overlap(panel.mask.keys(), fetched);
+        if (keys.size() == 0 || (has_terms(a) && !panel.gather_terms(a, keys, terms))) continue;
+        multiply_keys(a, tile, keys, panel, scores, prefetcher);
+        panel.score(a, keys, terms, scores);
+        visit(panel, keys);
+      }
+    };
+
+    if (a.kept) {
+      for (Regrouping walk(a, block); walk.advance();) {
+        if (walk.has_new_rows()) open(walk.keepers());
+        score_tile(walk.tile());
+      }
+      return;
+    }
+    open(block);
+    const Range seen = keys_of_block(a, block);
+    const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
+    for (int key = in_steps(seen, kTileKeys, visible).begin; key < seen.end; key += kTileKeys) {
+      score_tile(overlap({key, key + kTileKeys}, seen));
+    }
+  }
+};
+
+}  // namespace flashattn::cpu::FA_TARGET
