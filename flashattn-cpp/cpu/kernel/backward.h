@@ -79,7 +79,8 @@ class BackwardPass {
         terms_(lanes_at(scratch + layout.terms)),
         staging_(scratch + layout.staging),
         parked_(scratch + layout.parked),
-        normalisers_({a_, block, layout, scratch, scratch + layout.panels, weights_}) {}
+        normalisers_({a_, block, layout, scratch, scratch + layout.panels, weights_},
+                     /*may_be_shard=*/true) {}
 
   // A block without keys takes one empty tile, on which its panels open and close.
   void run() {

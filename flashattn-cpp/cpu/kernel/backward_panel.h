@@ -36,7 +36,8 @@ struct BackwardPanel : Panel {
     prefetch(b.a.out, b.a.value_size, prefetcher);
   }
 
-  void open(const Backward& b, const Normalisers& normalisers, const Rows& sink_shares, float* staging) {
+  void open(const Backward& b, const Normalisers& normalisers, const Rows& sink_shares,
+            float* staging) {
     const Attention& a = b.a;
     softmax = normalisers.softmax_of(*this);
     delta = {};

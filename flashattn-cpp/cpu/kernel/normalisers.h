@@ -9,13 +9,15 @@ namespace flashattn::cpu::FA_TARGET {
 
 class Normalisers {
  public:
-  explicit Normalisers(const Rescoring& rescoring) : scale_(softmax_scale(rescoring.a)) {
+  // Only backward may be given an lse that is of more keys than its own. That one then has to
+  // serve.
+  Normalisers(const Rescoring& rescoring, bool may_be_shard) : scale_(softmax_scale(rescoring.a)) {
     bool has_coarse_rows = false;
-    for_each_row(rescoring, [&](int place, float lse, float sink) FA_INLINE_LAMBDA {
-      rows_[place] = from_lse(lse, sink);
-      has_coarse_rows |= is_coarse(rescoring.a.q.type, lse);
+    for_each_row(rescoring, [&](const Row& row) FA_INLINE_LAMBDA {
+      rows_[row.place] = from_lse(row.lse, row.sink);
+      has_coarse_rows |= is_coarse(rescoring.a.q.type, row.lse);
     });
-    if (has_coarse_rows) refine(rescoring);
+    if (has_coarse_rows) refine(rescoring, may_be_shard);
   }
 
   FA_INLINE const Normaliser& operator[](int place) const { return rows_[place]; }
@@ -28,7 +30,14 @@ class Normalisers {
   }
 
  private:
-  // Calls visit(place, lse, sink).
+  struct Row {
+    int place;
+    int token;
+    int head;
+    float lse;
+    float sink;
+  };
+
   template <class Visit>
   static FA_INLINE void for_each_row(const Rescoring& rescoring, const Visit& visit) {
     const Attention& a = rescoring.a;
@@ -38,8 +47,8 @@ class Normalisers {
     int member = static_cast<int>(block.first_row % group);
     for (int place = 0; place < block.rows; ++place) {
       const int head = block.k_head * group + member;
-      visit(place, number_of(a.lse, block.batch, token, head),
-            a.sinks ? a.sinks[head] : -kInfinity);
+      visit(Row{place, token, head, number_of(a.lse, block.batch, token, head),
+                a.sinks ? a.sinks[head] : -kInfinity});
       if (++member < group) continue;
       member = 0;
       ++token;
@@ -52,20 +61,42 @@ class Normalisers {
     return {0, -lse, sink >= lse ? 1 : __builtin_expf(sink - lse)};
   }
 
-  // An lse that was merged over shards of the keys exceeds what one shard's totals account for,
-  // and then has to serve.
-  static FA_INLINE bool accounts_for(const RowTotals& totals, Type type, float lse) {
-    const float rounding = __builtin_fabsf(lse) * (type == Type::kFp32 ? 0x1p-20F : 0x1p-18F);
-    return lse - totals.max - __builtin_logf(totals.sum) <= rounding;
+  static float largest_in(const Strip& row) {
+    alignas(64) float channels[kMaxHeadSize];
+    read_row(row, channels);
+    float largest = 0;
+    for (int c = 0; c < row.count; ++c) largest = greater(largest, __builtin_fabsf(channels[c]));
+    return largest;
   }
 
-  __attribute__((noinline)) void refine(const Rescoring& rescoring) {
-    const Type type = rescoring.a.q.type;
+  static float largest_in_keys(const Attention& a, const Block& block) {
+    const KeySource source(a, block);
+    const Range keys = keys_of_block(a, block);
+    float largest = 0;
+    for (int key = keys.begin; key < keys.end; ++key) {
+      largest = greater(largest, largest_in(source.key(source.slot(key))));
+    }
+    return largest;
+  }
+
+  // Whether lse has weight that the totals lack, as it was merged over other shards of the keys
+  // too. Rounding alone explains a little: forward may have summed a score's terms in another
+  // order.
+  static FA_INLINE bool is_of_more_keys(float lse, const RowTotals& totals, float largest_term,
+                                        int terms) {
+    const float size =
+        greater(__builtin_fabsf(lse), largest_term * __builtin_sqrtf(static_cast<float>(terms)));
+    return lse - totals.max - __builtin_logf(totals.sum) > size * 0x1p-20F;
+  }
+
+  __attribute__((noinline)) void refine(const Rescoring& rescoring, bool may_be_shard) {
+    const Attention& a = rescoring.a;
+    const Block& block = rescoring.block;
     bool is_wanted[kMaxBlockRows];
     Softmax::State states[kMaxBlockRows];
-    for_each_row(rescoring, [&](int place, float lse, float /*sink*/) {
-      is_wanted[place] = is_coarse(type, lse);
-      states[place] = {-kInfinity, 0};
+    for_each_row(rescoring, [&](const Row& row) {
+      is_wanted[row.place] = is_coarse(a.q.type, row.lse);
+      states[row.place] = {-kInfinity, 0};
     });
 
     Lanes* const scores = rescoring.scores;
@@ -79,13 +110,18 @@ class Normalisers {
     };
     rescoring.run([&](int place) { return is_wanted[place]; }, add_tile);
 
-    for_each_row(rescoring, [&](int place, float lse, float sink) {
-      if (!is_wanted[place]) return;
-      const Softmax::State keys = states[place];
+    const float largest_factor =
+        may_be_shard ? largest_in_keys(a, block) * __builtin_fabsf(a.scale) : 0;
+    for_each_row(rescoring, [&](const Row& row) {
+      const Softmax::State keys = states[row.place];
+      if (!is_wanted[row.place] || keys.sum == 0) return;
       RowTotals totals = keys.totals(scale_);
-      const Shares shares = add_sink(sink, totals);
-      if (keys.sum == 0 || !accounts_for(totals, type, lse)) return;
-      rows_[place] = {keys.max, __builtin_logf(shares.keys / keys.sum), shares.sink};
+      const Shares shares = add_sink(row.sink, totals);
+      if (may_be_shard) {
+        const float query = largest_in(row_of(a.q, block.batch, row.token, row.head, a.head_size));
+        if (is_of_more_keys(row.lse, totals, query * largest_factor, a.head_size)) return;
+      }
+      rows_[row.place] = {keys.max, __builtin_logf(shares.keys / keys.sum), shares.sink};
     });
   }
 

@@ -168,7 +168,7 @@ public final class AttentionInputs {
    * {@return these inputs with an attention sink for each head}
    *
    * @param sinks {@link DataType#FP32} [Hq]: the score of one more key that all queries see, and
-   *     whose value is 0
+   *     whose value is 0. Positive infinity takes all the weight
    */
   public AttentionInputs sinks(Tensor sinks) {
     return with(Slot.SINKS, sinks);

@@ -25,6 +25,9 @@ import org.flashattn.peer.flashattn_quantize_args;
  * <p>The numbers that share a scale are divided by it and rounded to nearest. It is their largest
  * magnitude over the type's, or 1 if that is 0 or there are none. Scales have four axes, even those
  * of a ragged tensor.
+ *
+ * <p>A NaN or an infinity never becomes a number. It makes the scale NaN for {@link DataType#INT8},
+ * and has the code of NaN in fp8.
  */
 public final class Quantizer {
   private static final int BLOCK_MULTIPLE = 64;

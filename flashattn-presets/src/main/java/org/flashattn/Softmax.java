@@ -187,7 +187,7 @@ public final class Softmax {
   /**
    * Allocates the outputs, and queues the merging of results over disjoint keys into the result
    * over all of them. A part whose log-sum-exp is negative infinity is left out, whatever its
-   * output holds.
+   * output holds. Parts where it is positive infinity share all the weight equally.
    *
    * @param stream a stream on the tensors' device
    * @param parts N results stacked on a first axis: outputs [N, ..., Dv] and log-sum-exps [N, ...]

@@ -7,27 +7,67 @@ import java.util.List;
 import org.junit.jupiter.api.Tag;
 
 /**
- * Beside a bias of -1e9, fp32 rounds scores to multiples of 64, so no reference knows a row's
- * weights. Whichever forward has used, they sum to 1, and the probabilities and backward have the
- * same. Value j is 1 in channel j alone, which makes the output those weights.
+ * Rows whose weights depend on how fp32 rounds their scores, so that no reference knows them.
+ * Whichever forward has used, they sum to 1, and the probabilities and backward have the same.
+ * Value j is 1 in channel j alone, which makes the output those weights.
  */
 @Tag("kernels")
 class RoundedScoresTest {
-  private static final int QUERIES = 140;
+  /** The last is for fp32. */
+  private static final int[] SIZES = {64, 128, 256, 100};
 
+  /** Beside it, scores are multiples of 64. */
   @OnEveryTarget
-  void probabilitiesAndGradientsHaveTheWeightsOfForward(Target target) {
-    for (int size : new int[] {64, 128, 256, 100}) {
-      for (int spread : new int[] {1, 32}) {
-        Problem problem = dense(1, QUERIES, size).heads(1, 1).size(size);
-        problem.type(size == 100 ? DataType.FP32 : Variants.sixteenBit(size / 64));
-        problem.bias(Table.farRows(-1e9f)).probabilities(PACKED).backward();
-        problem.edit("q times " + spread, data -> data.q.multiply(spread));
-        problem.edit("one-hot values", RoundedScoresTest::makeOneHot);
-        try (DeviceStream stream = target.open()) {
-          check(new Rig(stream, spread > 1 ? problem.alibi() : problem));
-        }
+  void underABiasOfMinusABillion(Target target) {
+    for (int size : SIZES) {
+      check(target, problem(140, size).bias(Table.farRows(-1e9f)));
+      check(
+          target,
+          problem(140, size)
+              .bias(Table.farRows(-1e9f))
+              .alibi()
+              .edit("q times 32", data -> data.q.multiply(32)));
+    }
+  }
+
+  /** Kernels that sum in other orders then differ by many roundings of a row's only score. */
+  @OnEveryTarget
+  void whereHugeTermsNearlyCancel(Target target) {
+    for (int size : SIZES) {
+      for (int queries : new int[] {3, 16, size}) {
+        Problem problem = problem(queries, size).causal().left(0).scale(0x1p30);
+        check(
+            target, problem.edit("q nearly at right angles to k", RoundedScoresTest::turnQueries));
       }
+    }
+  }
+
+  private static Problem problem(int queries, int size) {
+    Problem problem = dense(1, queries, size).heads(1, 1).size(size);
+    problem.type(size == 100 ? DataType.FP32 : Variants.sixteenBit(size / 64));
+    return problem
+        .probabilities(PACKED)
+        .backward()
+        .edit("one-hot v", RoundedScoresTest::makeOneHot);
+  }
+
+  /** Takes most of its own key's direction out of each query. */
+  private static void turnQueries(Workload data) {
+    int size = data.k.channels;
+    float[] k = data.k.data;
+    data.q.edit(
+        (q, at, query, head) -> {
+          int own = data.k.at(0, query + (int) data.problem.diagonalOf(0), 0);
+          double along = ExactRow.dot(q, at, k, own, size) / ExactRow.dot(k, own, k, own, size);
+          for (int c = 0; c < size; c++) {
+            q[at + c] -= (float) (0.99 * along * k[own + c]);
+          }
+        });
+  }
+
+  private static void check(Target target, Problem problem) {
+    try (DeviceStream stream = target.open()) {
+      check(new Rig(stream, problem));
     }
   }
 
@@ -41,6 +81,7 @@ class RoundedScoresTest {
     BackwardRig backward = new BackwardRig(rig);
     backward.call.run();
     Problem problem = rig.workload.problem;
+    int queries = problem.queries.tokens();
     int keys = problem.valueSize;
     float[] weights = rig.output();
     float[] probs = rig.result.probabilities().toFloatArray();
@@ -51,7 +92,7 @@ class RoundedScoresTest {
 
     Mismatches wrongSums = new Mismatches("the weights' sum", "query");
     Mismatches wrongProbs = new Mismatches("probs", "query", "key");
-    for (int query = 0; query < QUERIES; query++) {
+    for (int query = 0; query < queries; query++) {
       double sum = 0;
       for (int key = 0, at = query * keys; key < keys; key++, at++) {
         sum += weights[at];
@@ -64,7 +105,7 @@ class RoundedScoresTest {
       for (int c = 0; c < keys; c++) {
         double expected = 0;
         double magnitude = 0;
-        for (int query = 0; query < QUERIES; query++) {
+        for (int query = 0; query < queries; query++) {
           double term = (double) weights[query * keys + key] * dOut[query * keys + c];
           expected += term;
           magnitude += Math.abs(term);
