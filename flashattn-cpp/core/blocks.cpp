@@ -29,7 +29,7 @@ void require_blocks(const Tensor& t, int axis, const char* what, int tokens, int
       t.name(), t.shape_text().c_str(), t.size(axis), what, blocks, tokens, what, block_tokens);
 }
 
-void read_padded_rows(const Tensor& t, Attention& a) {
+void read_padded_rows(const AttentionInputs& in, const Tensor& t, Attention& a) {
   KeptBlocks& kept = a.kept;
   t.require_rank(4, t.type() == Type::kBool ? "[batch, heads, blocks of queries, blocks of keys]"
                     : a.cu_q ? "[batch, heads, blocks of queries, entries], or 3 for packed lists"
@@ -40,7 +40,7 @@ void read_padded_rows(const Tensor& t, Attention& a) {
   kept.row_count = bounded(t, 2, "number of blocks of queries", 0, kMaxTokens);
   kept.rows = {t.data(), t.type(), t.stride(0), t.stride(2), t.stride(1), t.stride(3)};
   // Kernels compare the lengths that are on the device with the extents.
-  if (!a.has_query_lengths()) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
+  if (!in.cu_q && !in.q_len) require_blocks(t, 2, "queries", a.q_tokens, kept.queries);
   limit_to_blocks(a.most_queries, kept.row_count, kept.queries);
 }
 
@@ -91,7 +91,11 @@ void read_kept_blocks(const AttentionInputs& in, const flashattn_attention_args&
   kept.keys = checked_block_k(args.block_k);
   t.require_on(device);
   t.require_type(are_lists ? Type::kInt32 : Type::kBool);
-  (are_lists && a.cu_q && t.rank() == 3 ? read_packed_rows : read_padded_rows)(t, a);
+  if (are_lists && a.cu_q && t.rank() == 3) {
+    read_packed_rows(t, a);
+  } else {
+    read_padded_rows(in, t, a);
+  }
   kept.heads = count_sharing_heads(t, a);
   kept.entries =
       bounded(t, -1, are_lists ? "number of entries" : "number of blocks of keys", 0, kMaxTokens);

@@ -80,7 +80,7 @@ void check_eight_bit_types(const AttentionInputs& in) {
 
 void read_block_scales(const AttentionInputs& in, int block, Device device, Attention& a) {
   const CacheTensors& cache = in.cache;
-  const Scaled q{in.q, a.q_heads, 1, a.has_query_lengths() ? 0 : a.q_tokens};
+  const Scaled q{in.q, a.q_heads, 1, in.cu_q || in.q_len ? 0 : a.q_tokens};
   const Scaled k{cache.k.stored, a.k_heads, 1, cache.cu_k || cache.k_len ? 0 : a.k_tokens};
   const Scaled v{cache.v.stored, a.k_heads, a.value_size, 0};
   a.q_scales = read_scales(in.q_scale, q, a.batch, block, device, &a.most_queries);
