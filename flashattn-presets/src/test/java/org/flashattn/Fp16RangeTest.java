@@ -81,8 +81,7 @@ class Fp16RangeTest {
     return problem.edit(
         "q and k times %s, v times %s, d_out times %s".formatted(queriesAndKeys, values, dOut),
         data -> {
-          data.q.multiply(queriesAndKeys);
-          data.k.multiply(queriesAndKeys);
+          List.of(data.q, data.k).forEach(input -> input.multiply(queriesAndKeys));
           data.v.multiply(values);
           if (data.dOut != null) {
             data.dOut.multiply(dOut);
