@@ -147,8 +147,8 @@
                     <exclude>META-INF/MANIFEST.MF</exclude>
                     <exclude>META-INF/maven/**/pom.xml</exclude>
                     <exclude>META-INF/native-image/**</exclude>
-                    <exclude>META-INF/versions/**</exclude>
-                    <exclude>module-info.class</exclude>
+                    <exclude>META-INF/versions/9/**</exclude>
+                    <exclude>**/module-info.class</exclude>
                   </excludes>
                 </filter>
                 <!-- Of JavaCPP's native libraries, only this system's. -->
@@ -178,6 +178,7 @@
                   <manifestEntries>
                     <Implementation-Version>${project.version}</Implementation-Version>
                     <Class-Path>${generate.classpath}</Class-Path>
+                    <Multi-Release>true</Multi-Release>
                     <Enable-Native-Access>ALL-UNNAMED</Enable-Native-Access>
                   </manifestEntries>
                 </transformer>

@@ -270,6 +270,30 @@ class Hosts(Case):
                 self.assert_works(output)
                 self.assertNotIn("warning", output.lower())
 
+    def test_jdk_25_compiles_and_runs_a_program_that_wraps_segments(self) -> None:
+        jdk, jars = jdk_25() / "bin", application() / "dependency"
+        classes = tempfile.mkdtemp(dir=WORK)
+        source = ROOT / "scripts/consumer/Segments.java"
+        run(jdk / "javac", "--release=22", "-cp", f"{jars}/*", "-d", classes, source)
+        launcher = (jdk / "java", "--illegal-native-access=deny")
+        on_class_path = ["--enable-native-access=ALL-UNNAMED", "-cp"]
+        as_modules = ["--enable-native-access=org.flashattn,org.bytedeco.javacpp", "-p", str(jars)]
+        for options in (
+            [*on_class_path, f"{classes}:{jars}/*"],
+            [*on_class_path, f"{classes}:{application()}/app-shaded.jar"],
+            [*as_modules, "--add-modules=org.flashattn", "-cp", classes],
+        ):
+            output = java(*options, "Segments", launcher=launcher)
+            self.assertRegex(output, r"^Open: \[1.0, 3.0]\nClosed: .*arena.*\nHeap: .*heap.*\n$")
+
+    def test_jdk_25_passes_the_tests_that_older_ones_skip(self) -> None:
+        options = [f"-Djvm={jdk_25()}/bin/java", "-Dsurefire.failIfNoSpecifiedTests=false"]
+        options += ["-Dtest=ClosedArenaTest,BorrowingTest,ConcurrencyTest#aVirtualThreadMayCall"]
+        output = run(
+            "mvn", "-B", "-pl=flashattn-presets", "-am", *options, "surefire:test", cwd=ROOT
+        )
+        self.assertRegex(output, r"Tests run: [1-9]\d*, Failures: 0, Errors: 0, Skipped: 0\n")
+
     def test_glibc_2_28_without_libstdcxx(self) -> None:
         if (ROOT / "flashattn-cpp/target/toolchain").read_text() != "pinned":
             self.skipTest("only the pinned toolchain builds for old hosts")

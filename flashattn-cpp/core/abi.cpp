@@ -26,6 +26,23 @@ fa::Workspace checked_workspace(void* data, uint64_t bytes) {
   return {data, bytes};
 }
 
+// Queues an operation. On the CPU that finishes it, so bad data is reported at once.
+template <class Args, class Run>
+int32_t launch(flashattn_stream* stream, const Args* args, void* workspace,
+               uint64_t workspace_bytes, flashattn_error* error, Run run) {
+  return fa::guarded(error, [&] {
+    flashattn_stream& s = required("stream", stream);
+    run(s, fa::read_sized("args", args), checked_workspace(workspace, workspace_bytes));
+    if (s.device == fa::kCpu) fa::report_faults(s);
+  });
+}
+
+// Takes the overload for its arguments.
+constexpr auto kRunSoftmax = [](flashattn_stream& stream, const auto& args,
+                                fa::Workspace workspace) {
+  fa::run_softmax(stream, args, workspace);
+};
+
 }  // namespace
 
 int32_t flashattn_device_count(int32_t device_type, int32_t* count, flashattn_error* error) {
@@ -142,10 +159,7 @@ int32_t flashattn_attention_plan(flashattn_stream* stream, const flashattn_atten
 
 int32_t flashattn_attention(flashattn_stream* stream, const flashattn_attention_args* args,
                             void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_attention(required("stream", stream), fa::read_sized("args", args),
-                      checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_attention);
 }
 
 int32_t flashattn_backward_plan(flashattn_stream* stream, const flashattn_backward_args* args,
@@ -158,10 +172,7 @@ int32_t flashattn_backward_plan(flashattn_stream* stream, const flashattn_backwa
 
 int32_t flashattn_backward(flashattn_stream* stream, const flashattn_backward_args* args,
                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_backward(required("stream", stream), fa::read_sized("args", args),
-                     checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_backward);
 }
 
 int32_t flashattn_append_plan(flashattn_stream* stream, const flashattn_append_args* args,
@@ -174,10 +185,7 @@ int32_t flashattn_append_plan(flashattn_stream* stream, const flashattn_append_a
 
 int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
                          void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_append(required("stream", stream), fa::read_sized("args", args),
-                   checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_append);
 }
 
 int32_t flashattn_quantize_plan(flashattn_stream* stream, const flashattn_quantize_args* args,
@@ -190,10 +198,7 @@ int32_t flashattn_quantize_plan(flashattn_stream* stream, const flashattn_quanti
 
 int32_t flashattn_quantize(flashattn_stream* stream, const flashattn_quantize_args* args,
                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_quantize(required("stream", stream), fa::read_sized("args", args),
-                     checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_quantize);
 }
 
 int32_t flashattn_summarize_plan(flashattn_stream* stream, const flashattn_summarize_args* args,
@@ -206,10 +211,7 @@ int32_t flashattn_summarize_plan(flashattn_stream* stream, const flashattn_summa
 
 int32_t flashattn_summarize(flashattn_stream* stream, const flashattn_summarize_args* args,
                             void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    checked_workspace(workspace, workspace_bytes);
-    fa::run_summarize(required("stream", stream), fa::read_sized("args", args));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_summarize);
 }
 
 int32_t flashattn_select_plan(flashattn_stream* stream, const flashattn_select_args* args,
@@ -222,10 +224,7 @@ int32_t flashattn_select_plan(flashattn_stream* stream, const flashattn_select_a
 
 int32_t flashattn_select(flashattn_stream* stream, const flashattn_select_args* args,
                          void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_select(required("stream", stream), fa::read_sized("args", args),
-                   checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_select);
 }
 
 int32_t flashattn_softmax_plan(flashattn_stream* stream, const flashattn_softmax_args* args,
@@ -238,10 +237,7 @@ int32_t flashattn_softmax_plan(flashattn_stream* stream, const flashattn_softmax
 
 int32_t flashattn_softmax(flashattn_stream* stream, const flashattn_softmax_args* args,
                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
-                    checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
 }
 
 int32_t flashattn_softmax_extend_plan(flashattn_stream* stream,
@@ -256,10 +252,7 @@ int32_t flashattn_softmax_extend_plan(flashattn_stream* stream,
 int32_t flashattn_softmax_extend(flashattn_stream* stream,
                                  const flashattn_softmax_extend_args* args, void* workspace,
                                  uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
-                    checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
 }
 
 int32_t flashattn_softmax_matmul_plan(flashattn_stream* stream,
@@ -274,10 +267,7 @@ int32_t flashattn_softmax_matmul_plan(flashattn_stream* stream,
 int32_t flashattn_softmax_matmul(flashattn_stream* stream,
                                  const flashattn_softmax_matmul_args* args, void* workspace,
                                  uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_softmax(required("stream", stream), fa::read_sized("args", args),
-                    checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
 }
 
 int32_t flashattn_merge_plan(flashattn_stream* stream, const flashattn_merge_args* args,
@@ -290,8 +280,5 @@ int32_t flashattn_merge_plan(flashattn_stream* stream, const flashattn_merge_arg
 
 int32_t flashattn_merge(flashattn_stream* stream, const flashattn_merge_args* args, void* workspace,
                         uint64_t workspace_bytes, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::run_merge(required("stream", stream), fa::read_sized("args", args),
-                  checked_workspace(workspace, workspace_bytes));
-  });
+  return launch(stream, args, workspace, workspace_bytes, error, fa::run_merge);
 }

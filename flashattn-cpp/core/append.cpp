@@ -154,6 +154,11 @@ void check_outputs(const Tensors& t, const Append& a) {
     side->scale.require_shape(4, shape_ending_in(side->stored, 1).data(),
                               "one for each token and head, with dynamic_scales");
     check(side->scale);
+    const bool is_unsigned = lowest_of(side->stored.type()) == 0;
+    FA_REQUIRE(side->zero || !is_unsigned,
+               "%s is missing; expected it with dynamic_scales, as %s has type %s and no scale "
+               "alone makes room for a negative number",
+               side->zero.name(), side->stored.name(), name_of(side->stored.type()));
     computes_scales = true;
   }
   FA_REQUIRE(computes_scales == a.dynamic_scales,

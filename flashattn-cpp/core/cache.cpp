@@ -113,6 +113,12 @@ void StoredTensors::require_channels(int channels, const char* why) const {
   stored.require_shape(stored.rank(), shape_ending_in(stored, channels / packed).data(), why);
 }
 
+void StoredTensors::require_scale_for_integers() const {
+  FA_REQUIRE(scale || !stored || !is_quantised_integer(stored.type()),
+             "%s is missing; expected it, as %s has type %s", scale.name(), stored.name(),
+             name_of(stored.type()));
+}
+
 Cache CacheTensors::read(Device device, int batch, const char* batch_source) const {
   k.stored.require_present();
   Cache cache{};
@@ -134,6 +140,10 @@ Cache CacheTensors::read(Device device, int batch, const char* batch_source) con
   }
   cache.k = read_side(k, device);
   cache.v = read_side(v, device);
+  if (reads_scales) {
+    k.require_scale_for_integers();
+    v.require_scale_for_integers();
+  }
   return cache;
 }
 
@@ -141,6 +151,7 @@ CacheTensors CacheTensors::without_scales() const {
   CacheTensors rest = *this;
   rest.k.scale = {k.scale.name(), nullptr};
   rest.v.scale = {v.scale.name(), nullptr};
+  rest.reads_scales = false;
   return rest;
 }
 

@@ -33,6 +33,9 @@ struct StoredTensors {
 
   // `stored` has its rank checked. `why` says where the expected number comes from.
   void require_channels(int channels, const char* why) const;
+
+  // Whole numbers under a scale of 1 would lose nearly everything, without a word.
+  void require_scale_for_integers() const;
 };
 
 struct CacheTensors {
@@ -54,6 +57,7 @@ struct CacheTensors {
   // Whether only the device knows how many keys a sequence has.
   bool has_lengths() const { return cu_k || k_len; }
 
+  // Leaves the scales to 8-bit attention, whose own are not a cache's.
   CacheTensors without_scales() const;
 
   // That `output`, which may be one of these tensors, shares no memory with the others.
@@ -61,6 +65,7 @@ struct CacheTensors {
 
   StoredTensors k, v;
   Tensor cu_k, k_len, page_table;
+  bool reads_scales = true;
 };
 
 }  // namespace flashattn

@@ -148,7 +148,8 @@ flashattn_plan plan_summarize(flashattn_stream& stream, const flashattn_summariz
   return {0, 0, "summarize", "", 0};
 }
 
-void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& args) {
+void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& args,
+                   Workspace /*workspace*/) {
   const Summarize s = validate(stream, args);
   FA_REQUIRE(args.summaries != nullptr, "summaries is missing");
   if (s.a.batch > 0) stream.backend.summarize(stream.queue, s);

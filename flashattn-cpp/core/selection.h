@@ -8,7 +8,8 @@ namespace flashattn {
 
 flashattn_plan plan_summarize(flashattn_stream& stream, const flashattn_summarize_args& args);
 
-void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& args);
+void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& args,
+                   Workspace workspace);
 
 flashattn_plan plan_select(flashattn_stream& stream, const flashattn_select_args& args);
 

@@ -66,13 +66,16 @@ flashattn_stream* open_stream(int32_t backend, int32_t device_id, bool borrowed,
 }
 
 void close_stream(flashattn_stream* stream) {
-  std::unique_ptr<flashattn_stream> owner(stream);
-  try {
-    stream->backend.close(stream->queue);
-  } catch (const Error& error) {
-    if (error.status == FLASHATTN_INVALID_STATE) stream = owner.release();
-    throw;
-  }
+  Error pending{};
+  pending.status = guarded(&pending.cause, [stream] {
+    if (stream->device != kCpu) stream->backend.refuse_during_capture(stream->queue, "close");
+    stream->backend.wait(stream->queue);
+    report_faults(*stream);
+  });
+  if (pending.status == FLASHATTN_INVALID_STATE) throw Error(pending);
+  const std::unique_ptr<flashattn_stream> owner(stream);
+  stream->backend.close(stream->queue);
+  if (pending.status != FLASHATTN_OK) throw Error(pending);
 }
 
 void report_faults(flashattn_stream& stream) {

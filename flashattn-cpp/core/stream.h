@@ -14,6 +14,7 @@ namespace flashattn {
 
 flashattn_stream* open_stream(int32_t backend, int32_t device_id, bool borrowed, void* handle);
 
+// Throws what is pending once the stream is freed; only FLASHATTN_INVALID_STATE leaves it open.
 void close_stream(flashattn_stream* stream);
 
 // Throws FLASHATTN_INVALID_DATA if kernels have raised faults, and lowers them.

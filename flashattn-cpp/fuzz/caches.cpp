@@ -41,6 +41,7 @@ Outcome append(Call& c) {
   const Shape rows = cache.axes + Shape{heads};
 
   flashattn_append_args a{};
+  bool holds_integers = false;
   const auto draw_side = [&](int64_t channels, Tensor& source, Tensor& stored, Tensor& scale,
                              Tensor& zero) {
     const Type cached = is_mla656 ? kMla656 : draw_cache_type(dice, any_floating(dice), channels);
@@ -52,7 +53,11 @@ Outcome append(Call& c) {
     if (wants_dynamic_scales && cached.bytes() == 1) {
       a.options |= FLASHATTN_DYNAMIC_SCALES;
       scale = c.tensors.output(kFp32, rows + Shape{1});
+      if (zero == nullptr && cached.code == FLASHATTN_TYPE_UINT) {
+        zero = c.tensors.input(kFp32, {1, 1, 1, 1});
+      }
     }
+    holds_integers |= cached.is_integer();
   };
   const int64_t head_size = is_mla656 ? 576 : draw_head_size(dice);
   draw_side(head_size, a.k_new, a.k, a.k_scale, a.k_zero);
@@ -62,6 +67,7 @@ Outcome append(Call& c) {
   if (head_size > 1 && dice.one_in(2)) {
     draw_rotation(c, fresh, cache.longest() + fresh.longest(), type, head_size, a);
   }
+  if (holds_integers) c.tensors.spoil_by_any_bits();
   a.cu_q = fresh.offsets;
   a.k_len = cache.counts;
   a.page_table = cache.page_table;

@@ -158,8 +158,8 @@ Outcome Call::make(const Plan& plan, const Run& run) {
       ::operator new(bytes, kWorkspaceAlignment));
   // Its contents must not matter.
   std::memset(workspace.get(), dice.pick({0x00, 0x7f, 0xff}), bytes);
-  const int32_t status = run(workspace.get(), bytes);
-  return judge(status == FLASHATTN_OK ? flashattn_stream_synchronize(stream_, &error_) : status);
+  // On the CPU the call itself reports bad data.
+  return judge(run(workspace.get(), bytes));
 }
 
 Outcome Call::copy(Tensor to, Tensor from) {

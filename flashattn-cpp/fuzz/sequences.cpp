@@ -85,7 +85,7 @@ Stored draw_stored(Call& c, Type type, const Shape& rows, int64_t channels, bool
   Stored stored{is_output ? c.tensors.output(type, shape) : c.tensors.input(type, shape)};
   if (type.bytes() > 1 || type == kMla656) return stored;
   for (Tensor* factor : {&stored.scale, &stored.zero}) {
-    if (c.dice.one_in(3)) continue;
+    if (c.dice.one_in(3) && !(factor == &stored.scale && type.is_integer())) continue;
     *factor = c.tensors.input(kFp32, thinned(c.dice, rows + Shape{channels}));
   }
   return stored;

@@ -24,16 +24,18 @@ std::vector<unsigned char> make_noise(Type type) {
 }
 
 // Mostly ordinary numbers; else zeros, or any bits, among which are NaN and the infinities.
-void fill(Dice& dice, Type type, unsigned char* bytes, size_t count) {
+// Returns whether it has given a floating type the last.
+bool fill(Dice& dice, Type type, unsigned char* bytes, size_t count) {
   static const std::vector<unsigned char> kNoise[] = {make_noise(kUint8), make_noise(kFp32),
                                                       make_noise(kBf16), make_noise(kFp16)};
-  if (dice.one_in(20)) return;
-  const int kind =
-      dice.one_in(10) ? 0 : (type == kFp32) + 2 * (type == kBf16) + 3 * (type == kFp16);
+  if (dice.one_in(20)) return false;
+  const int ordinary = (type == kFp32) + 2 * (type == kBf16) + 3 * (type == kFp16);
+  const int kind = dice.one_in(10) ? 0 : ordinary;
   for (size_t done = 0; done < count; done += kNoiseBytes / 2) {
     std::memcpy(bytes + done, &kNoise[kind][4 * dice.between(0, kNoiseBytes / 8)],
                 std::min(count - done, kNoiseBytes / 2));
   }
+  return kind != ordinary;
 }
 
 int64_t span_of(const flashattn_tensor& t) {
@@ -110,7 +112,7 @@ flashattn_tensor* Tensors::make(Type type, const Shape& shape, bool is_output, b
   const size_t size = shift + t.capacity;
   auto bytes = std::make_unique<unsigned char[]>(size);
   unsigned char* const start = bytes.get();
-  fill(dice_, type, start + shift, t.capacity);
+  has_any_bits_ |= fill(dice_, type, start + shift, t.capacity);
   t.data = t.capacity == 0 && dice_.one_in(2) ? nullptr : start + shift;
   blocks_.push_back({std::move(bytes), {start, start + size}, is_output});
   return &t;

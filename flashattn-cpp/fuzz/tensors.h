@@ -19,6 +19,7 @@ struct Type {
   int16_t bits;
 
   int bytes() const { return (bits + 7) / 8; }
+  bool is_integer() const { return code == FLASHATTN_TYPE_INT || code == FLASHATTN_TYPE_UINT; }
   bool operator==(Type other) const { return code == other.code && bits == other.bits; }
 };
 
@@ -60,6 +61,8 @@ class Tensors {
 
   std::deque<flashattn_tensor>& descriptors() { return descriptors_; }
   bool are_spoilt() const { return spoilt_; }
+  // For a call to which NaN and the infinities are bad data.
+  void spoil_by_any_bits() { spoilt_ |= has_any_bits_; }
 
   // Whether memory is as it was made.
   bool inputs_are_intact() const;
@@ -81,6 +84,7 @@ class Tensors {
   Dice& dice_;
   bool spoils_;
   bool spoilt_ = false;
+  bool has_any_bits_ = false;  // in a floating type
   std::deque<flashattn_tensor> descriptors_;
   std::deque<Block> blocks_;
 };

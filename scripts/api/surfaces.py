@@ -35,6 +35,12 @@ def java_api(jar: Path) -> set[str]:
     for head, body in re.findall(r"^(public .*) \{\n((?:  .*\n)*)\}", listing, re.MULTILINE):
         members = [HIDDEN_MODIFIERS.sub("", line.strip(" ;")) for line in body.splitlines()]
         types[DECLARED_TYPE.findall(head)[0]] = [head, *members]
+    # Callers cannot name a superclass that is not public.
+    hidden = {f" extends {name.replace('/', '.')}" for name in names} - {
+        f" extends {name}" for name in types
+    }
+    for lines in types.values():
+        lines[0] = re.sub(r" extends [\w.$]+", lambda m: "" if m[0] in hidden else m[0], lines[0])
     return {
         f"{name}: {shorten(line)}"
         for name, lines in types.items()

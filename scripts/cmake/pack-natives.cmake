@@ -1,5 +1,5 @@
-# Compiles the module descriptors, and makes a jar for each classifier from what build-jni.cmake has
-# laid out. The jar of a classifier that was not built holds no library.
+# Compiles the module descriptors and the class for JDK 22, and makes a jar for each classifier from
+# what build-jni.cmake has laid out. The jar of a classifier that was not built holds no library.
 #   cmake -DJAVA_HOME=FOLDER -DNAME=flashattn-VERSION -DDEPENDENCIES=JARS -P pack-natives.cmake
 cmake_minimum_required(VERSION 3.22)
 get_filename_component(root "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
@@ -33,6 +33,16 @@ execute_process(
 file(COPY "${work}/out/org.flashattn/module-info.class"
   DESTINATION "${target}/classes/META-INF/versions/17")
 file(COPY "${root}/LICENSE" DESTINATION "${target}/classes/META-INF")
+
+# The class for JDK 22 only names MemorySegment, so any JDK can compile it against an empty one.
+file(WRITE "${work}/names/java/lang/foreign/MemorySegment.java"
+  "package java.lang.foreign; public interface MemorySegment {}")
+execute_process(
+  COMMAND "${JAVA_HOME}/bin/javac" --release 17 -proc:none -implicit:none
+          -d "${target}/classes/META-INF/versions/22" -classpath "${target}/classes"
+          -sourcepath "${work}/names"
+          "${root}/flashattn-presets/src/main/java22/org/flashattn/SegmentWrapper.java"
+  COMMAND_ERROR_IS_FATAL ANY)
 
 foreach(classifier IN LISTS classifiers)
   string(REPLACE "-" "." content "org.flashattn.natives.${classifier}")

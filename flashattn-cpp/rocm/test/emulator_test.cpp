@@ -61,10 +61,11 @@ std::vector<int> reversed(Mistake mistake, gpu::Grid grid = kGrid) {
   return bench.download(numbers, kFaultyThreads);
 }
 
-void expect_failure(const char* words, Mistake mistake, gpu::Grid grid = kGrid) {
+void expect_failure(const char* words, Mistake mistake, gpu::Grid grid = kGrid,
+                    int32_t expected = FLASHATTN_DEVICE_LOST) {
   flashattn_error cause{};
   const int32_t status = guarded(&cause, [&] { reversed(mistake, grid); });
-  FA_REQUIRE(status == FLASHATTN_FAILURE && std::strstr(cause.message, words) != nullptr,
+  FA_REQUIRE(status == expected && std::strstr(cause.message, words) != nullptr,
              "expected '%s', but got '%.400s'", words, cause.message);
 }
 
@@ -105,10 +106,12 @@ void no_kernel_ends_or_hangs_the_process(Random& /*random*/) {
 void launches_are_checked(Random& /*random*/) {
   constexpr int kMostDynamic = rocm::kLdsBytes - kFaultyLdsBytes;
   reversed(Mistake::kNone, {1, kFaultyThreads, kMostDynamic});
-  expect_failure("64 KiB", Mistake::kNone, {1, kFaultyThreads, kMostDynamic + 1});
+  expect_failure("64 KiB", Mistake::kNone, {1, kFaultyThreads, kMostDynamic + 1},
+                 FLASHATTN_FAILURE);
   expect_failure("launch bounds", Mistake::kNone, {1, 2 * kFaultyThreads});
-  expect_failure("a grid has", Mistake::kNone, {0, kFaultyThreads});
-  expect_failure("under 2^32 threads", Mistake::kNone, {1 << 25, kFaultyThreads});
+  expect_failure("a grid has", Mistake::kNone, {0, kFaultyThreads}, FLASHATTN_FAILURE);
+  expect_failure("under 2^32 threads", Mistake::kNone, {1 << 25, kFaultyThreads},
+                 FLASHATTN_FAILURE);
 }
 
 void mfma_multiplies_matrices(Random& random) {

@@ -17,8 +17,9 @@ import org.flashattn.peer.flashattn_append_args;
  * }</pre>
  *
  * <p>Numbers are rounded to nearest, and saturate in the quantised types. A sequence that would
- * pass its capacity, or that has a bad length, page or position, is left out altogether, and {@link
- * DeviceStream#synchronize} then throws.
+ * pass its capacity, or that has a bad length, page or position, is left out altogether, and
+ * reported as {@linkplain BadDataException bad data}. So is one with a NaN or an infinity for an
+ * integer cache; the fp8 types keep either as NaN.
  */
 public final class Append {
   private final Rotary rotary;
@@ -47,8 +48,8 @@ public final class Append {
   /**
    * {@return this append with a scale computed for each new token and head} It writes them to the
    * scales of the inputs' {@link Quantization}s, which have the cache's shape with 1 last; zero
-   * points stay as given. The inputs of a {@linkplain KvCacheBuilder#dynamicScales cache with
-   * dynamic scales} imply this.
+   * points stay as given, and the unsigned types need them. The inputs of a {@linkplain
+   * KvCacheBuilder#dynamicScales cache with dynamic scales} imply this.
    */
   public Append dynamicScales() {
     return new Append(rotary, /* dynamicScales= */ true);

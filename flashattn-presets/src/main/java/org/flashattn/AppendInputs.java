@@ -112,7 +112,8 @@ public final class AppendInputs {
   }
 
   /**
-   * {@return these inputs with a scale for a quantised k other than 1}
+   * {@return these inputs with a scale for a quantised k} An integer type needs one; fp8 has 1 by
+   * default.
    *
    * @param quantization the one that attention over this cache is given
    */
@@ -121,7 +122,7 @@ public final class AppendInputs {
   }
 
   /**
-   * {@return these inputs with a scale for a quantised v other than 1}
+   * {@return these inputs with a scale for a quantised v, as for k}
    *
    * @param quantization the one that attention over this cache is given
    */

@@ -11,7 +11,7 @@ import org.flashattn.peer.flashattn_attention_args;
  *
  * <p>Offsets, lengths and pages are {@link DataType#INT32} tensors on the same device as the
  * others, and kernels read them each time they run. A kernel that finds a bad one treats the
- * sequence as empty, and {@link DeviceStream#synchronize} then throws. Messages call them {@code
+ * sequence as empty, and reports {@linkplain BadDataException bad data}. Messages call them {@code
  * cu_q}, {@code cu_k}, {@code q_len}, {@code k_len} and {@code page_table}.
  */
 public final class AttentionInputs {
@@ -133,6 +133,7 @@ public final class AttentionInputs {
       throw new IllegalArgumentException(
           "q's quantization has a zero point; expected only q_scale");
     }
+    quantization.requireSuits("q_scale", slots.get(Slot.Q).type());
     return with(Slot.Q_SCALE, quantization.scale());
   }
 
@@ -208,11 +209,12 @@ public final class AttentionInputs {
 
   /**
    * {@return these inputs with lists in place of a {@link #blockMask}, so that memory is linear in
-   * the length} A list that is out of order makes {@link DeviceStream#synchronize} throw, and
-   * leaves its sequence's results unspecified.
+   * the length} A list that is out of order is {@linkplain BadDataException bad data}, and leaves
+   * its sequence's results unspecified.
    *
    * @param blockLists {@link DataType#INT32} [B, H, blocks of queries, n]: the numbers of the kept
-   *     blocks in ascending order, and then -1. A {@link BlockSelection} writes such lists
+   *     blocks in ascending order, and then -1. With a ragged q they may be {@linkplain
+   *     BlockSelection#newLists packed} instead. A {@link BlockSelection} writes such lists
    */
   public AttentionInputs blockLists(Tensor blockLists) {
     return with(Slot.BLOCK_LISTS, blockLists);
@@ -221,8 +223,8 @@ public final class AttentionInputs {
   /**
    * {@return these inputs with a list, for each query, of the only keys that it sees} Keys that are
    * not listed are not read. Options that depend on a key's position, such as causal masking, are
-   * refused. A query with an entry beyond the keys sees nothing, and {@link
-   * DeviceStream#synchronize} then throws.
+   * refused. A query with an entry beyond the keys sees nothing, which is reported as {@linkplain
+   * BadDataException bad data}.
    *
    * @param indices {@link DataType#INT32} [B, Sq, n] or [tokens, n]: distinct keys of the query's
    *     own sequence, in any order. With a {@link #pageTable} they are page * page size + offset,

@@ -74,8 +74,14 @@ final class Call<A> {
 
   private int launch(flashattn_stream peer, Pointer workspace, long bytes, flashattn_error error) {
     int status = launcher.launch(peer, args, workspace, bytes, error);
-    return status == FlashAttn.FLASHATTN_OK && next != null
-        ? next.launch(peer, workspace, bytes, error)
-        : status;
+    if (next == null) {
+      return status;
+    }
+    if (status == FlashAttn.FLASHATTN_INVALID_DATA) {
+      // The good sequences need the rest of the work too, as they get it on a GPU. That reads the
+      // same lengths and pages, so it has nothing to add to the message.
+      next.launch(peer, workspace, bytes, /* error= */ null);
+    }
+    return status == FlashAttn.FLASHATTN_OK ? next.launch(peer, workspace, bytes, error) : status;
   }
 }

@@ -74,7 +74,7 @@ final class Copies {
     }
 
     flashattn_tensor describe(Operands operands, DataType type, Tensor piece) {
-      Region region = new Region(Device.cpu(), memory.address(), memory.limit(), false, null);
+      Region region = new Region(Device.cpu(), memory.address(), memory.limit(), false, Loan.NONE);
       return operands.describe(region, type, Layout.packed(piece.shape()));
     }
   }

@@ -9,6 +9,7 @@ import org.flashattn.peer.flashattn_error;
 
 /** Settings of the CPU back end. They hold for the whole process, from the next call on. */
 public final class Cpu {
+  private static final int MAX_THREADS = 1024;
   private static final List<String> KNOWN =
       List.of("portable", "neon", "avx2", "avx512", "avx512-bf16");
 
@@ -19,10 +20,12 @@ public final class Cpu {
   /**
    * Sets how many threads a call uses.
    *
-   * @param threads the count, the calling thread included; 0 for one on each core, the default
+   * @param threads the count, the calling thread included; 0 for the default, which is {@link
+   *     Runtime#availableProcessors} and so heeds a container's quota
    */
   public static void setThreads(int threads) {
-    Native.call(error -> FlashAttn.flashattn_cpu_set_threads(threads, error));
+    int count = threads == 0 ? defaultThreads() : threads;
+    Native.call(error -> FlashAttn.flashattn_cpu_set_threads(count, error));
   }
 
   /** {@return how many threads a call uses, the calling thread included} */
@@ -57,9 +60,23 @@ public final class Cpu {
     return supported;
   }
 
-  /** Tries each set in turn. Runs as the library loads, when no call can be disturbed by it. */
-  static void detectInstructionSets() {
+  /** Runs as the library loads, when no call can be disturbed by it. */
+  static void setUp() {
     flashattn_error error = Native.newError();
+    // Class loaders share the C library, so a count that another one has chosen stays.
+    int found = FlashAttn.flashattn_cpu_threads();
+    Native.check(FlashAttn.flashattn_cpu_set_threads(0, error), error);
+    int count = found == FlashAttn.flashattn_cpu_threads() ? defaultThreads() : found;
+    Native.check(FlashAttn.flashattn_cpu_set_threads(count, error), error);
+    detectInstructionSets(error);
+  }
+
+  private static int defaultThreads() {
+    return Math.min(Runtime.getRuntime().availableProcessors(), MAX_THREADS);
+  }
+
+  /** Tries each set in turn. */
+  private static void detectInstructionSets(flashattn_error error) {
     String initial = selected();
     List<String> found = new ArrayList<>();
     for (String name : KNOWN) {

@@ -30,7 +30,7 @@ import org.flashattn.peer.flashattn_stream;
  * <p>The stream holds on to each tensor that it makes, borrowed ones too, until one of the two is
  * closed. The garbage collector frees nothing, since a captured graph may still use the memory.
  */
-public final class DeviceStream implements AutoCloseable {
+public final class DeviceStream extends SegmentWrapper implements AutoCloseable {
   /** A function of the C ABI that takes a stream and returns a status. */
   interface Function {
     int call(flashattn_stream stream, flashattn_error error);
@@ -81,7 +81,9 @@ public final class DeviceStream implements AutoCloseable {
    * Borrows the memory between a buffer's position and its limit, without a copy.
    *
    * <p>The tensor is on the CPU whatever this stream's device, so on a GPU's stream it serves as
-   * the source or the target of {@link Tensor#copyFrom(Tensor)}.
+   * the source or the target of {@link Tensor#copyFrom(Tensor)}. A buffer over a {@code
+   * MemorySegment} follows that one's arena: once it is closed, the tensor throws {@link
+   * AlreadyClosedException}.
    *
    * @param buffer a direct, little-endian {@code ByteBuffer}, or a view of one that suits the type:
    *     {@code FloatBuffer}, {@code IntBuffer}, or {@code ShortBuffer} for the 16-bit types. A
@@ -98,6 +100,10 @@ public final class DeviceStream implements AutoCloseable {
   /**
    * Borrows the memory between a pointer's position and its limit, without a copy.
    *
+   * <p>Once the pointer that owns the memory is closed, this one or one that it was derived from,
+   * the tensor throws {@link AlreadyClosedException}. A close during a call takes effect when that
+   * returns, which {@link Pointer#deallocate()} does not wait for.
+   *
    * @param pointer memory on this stream's device, which must stay allocated until the work that
    *     uses it is done. On a GPU it may lack a limit, as one from {@code cudaMalloc} does
    * @param type the type of the elements
@@ -111,8 +117,7 @@ public final class DeviceStream implements AutoCloseable {
   }
 
   /**
-   * Borrows memory by its address, without a copy: that of a {@code MemorySegment}, say, or of
-   * another library's tensor.
+   * Borrows memory by its address, without a copy: that of another library's tensor, say.
    *
    * <p>A GPU's driver is asked whether the memory exists. On the CPU, the caller vouches for it.
    *
@@ -127,8 +132,13 @@ public final class DeviceStream implements AutoCloseable {
     if (bytes < 0) {
       throw new IllegalArgumentException("bytes is " + bytes + "; expected 0 or more");
     }
-    Region region = new Region(device, address, bytes, false, null);
+    Region region = new Region(device, address, bytes, false, Loan.NONE);
     return borrow("the memory", reachable(region), type, Layout.packed(shape));
+  }
+
+  @Override
+  Tensor wrapSegment(Object segment, DataType type, long... shape) {
+    return borrow("segment", Region.ofSegment(segment), type, Layout.packed(shape));
   }
 
   /** {@return the bytes allocated through this stream and not yet freed, workspaces included} */
@@ -144,7 +154,7 @@ public final class DeviceStream implements AutoCloseable {
   /**
    * Waits for the queued work, then does what {@link #check} does.
    *
-   * @throws IllegalArgumentException if a kernel has found bad offsets, lengths, pages or positions
+   * @throws BadDataException if a GPU's kernel has found any
    * @throws IllegalStateException while a graph is being captured
    */
   public void synchronize() {
@@ -152,10 +162,10 @@ public final class DeviceStream implements AutoCloseable {
   }
 
   /**
-   * Reports, once, bad offsets, lengths, pages or positions that finished work has found. It does
-   * not wait, and is for callers who wait by other means, such as events. The stream stays usable.
+   * Reports, once, bad data that finished work on a GPU has found. It does not wait, and is for
+   * callers who wait by other means, such as events. The stream stays usable.
    *
-   * @throws IllegalArgumentException naming the tensor, if a kernel has found any
+   * @throws BadDataException naming the tensor, if a kernel has found any
    */
   public void check() {
     call(FlashAttn::flashattn_stream_check);
@@ -165,6 +175,8 @@ public final class DeviceStream implements AutoCloseable {
    * Waits for the queued work, then closes the stream with its tensors and prepared calls. Closing
    * twice does nothing.
    *
+   * @throws BadDataException if a kernel has found any that is not yet reported; the stream is
+   *     closed all the same, as it is after a {@link DeviceLostException}
    * @throws IllegalStateException while a graph is being captured; the stream then stays open
    */
   @Override
@@ -246,7 +258,7 @@ public final class DeviceStream implements AutoCloseable {
           Pointer memory = new Pointer();
           Native.check(FlashAttn.flashattn_allocate(peer, bytes, memory, error), error);
           allocatedBytes += bytes;
-          return track(new Region(device, memory.address(), bytes, true, null));
+          return track(new Region(device, memory.address(), bytes, true, Loan.NONE));
         });
   }
 
@@ -266,7 +278,7 @@ public final class DeviceStream implements AutoCloseable {
 
   /** A storage of no bytes, for an object that has to close with the stream. */
   Storage newToken() {
-    return exclusively(() -> track(new Region(device, 0, 0, false, null)));
+    return exclusively(() -> track(new Region(device, 0, 0, false, Loan.NONE)));
   }
 
   /** Closes one of this stream's storages, if it is open. */
@@ -315,6 +327,7 @@ public final class DeviceStream implements AutoCloseable {
 
   private static void throwFirst(List<RuntimeException> failures) {
     if (!failures.isEmpty()) {
+      failures.subList(1, failures.size()).forEach(failures.get(0)::addSuppressed);
       throw failures.get(0);
     }
   }
@@ -327,6 +340,7 @@ public final class DeviceStream implements AutoCloseable {
 
   private Tensor borrow(String name, Region region, DataType type, Layout layout) {
     long needed = bytes(type, layout);
+    region.loan().requireOpen(name);
     if (region.bytes() < needed) {
       throw new IllegalArgumentException(
           "%s has %s bytes; expected at least %s, for %s%s"
@@ -348,7 +362,7 @@ public final class DeviceStream implements AutoCloseable {
   /** The caller holds the lock. */
   void requireOpen() {
     if (closed) {
-      throw new IllegalStateException("the stream is closed");
+      throw new AlreadyClosedException("the stream is closed");
     }
   }
 }

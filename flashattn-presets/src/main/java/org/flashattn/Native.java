@@ -32,7 +32,7 @@ final class Native {
     }
     try {
       Loader.load(FlashAttn.class);
-      Cpu.detectInstructionSets();
+      Cpu.setUp();
       loaded = true;
     } catch (LinkageError | RuntimeException e) {
       failure = LoadFailure.explain(e);
@@ -60,8 +60,9 @@ final class Native {
   static RuntimeException exception(int status, flashattn_error error) {
     String message = string(error.message());
     return switch (status) {
-      case FlashAttn.FLASHATTN_INVALID_ARGUMENT, FlashAttn.FLASHATTN_INVALID_DATA ->
-          new IllegalArgumentException(message);
+      case FlashAttn.FLASHATTN_INVALID_ARGUMENT -> new IllegalArgumentException(message);
+      case FlashAttn.FLASHATTN_INVALID_DATA -> new BadDataException(message);
+      case FlashAttn.FLASHATTN_DEVICE_LOST -> new DeviceLostException(message);
       case FlashAttn.FLASHATTN_OUT_OF_MEMORY -> new DeviceOutOfMemoryException(message);
       default -> new IllegalStateException(message);
     };

@@ -32,7 +32,8 @@ public final class PreparedCall implements AutoCloseable {
    * Queues the operation on its stream. This allocates nothing on the Java heap or on a GPU and
    * does not wait for one, so a CUDA graph can capture it.
    *
-   * @throws IllegalStateException if this call, its stream or one of its tensors is closed
+   * @throws AlreadyClosedException if this call, its stream or one of its tensors is closed
+   * @throws BadDataException on the CPU, if a tensor holds bad data
    */
   public void run() {
     token.stream().call(operands, launch);

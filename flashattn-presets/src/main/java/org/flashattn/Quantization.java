@@ -18,8 +18,11 @@ import java.util.Optional;
 public final class Quantization {
   private final Tensor scale;
   private final Tensor zero;
+  // The type whose range the scale was fitted to; null if only the caller knows it.
+  private final DataType fitted;
 
-  private Quantization(Tensor scale, Tensor zero) {
+  Quantization(Tensor scale, Tensor zero, DataType fitted) {
+    this.fitted = fitted;
     this.scale = requireNonNull(scale, "scale is null");
     this.zero = zero;
   }
@@ -30,7 +33,7 @@ public final class Quantization {
    * @param scale the factor on stored numbers
    */
   public static Quantization of(Tensor scale) {
-    return new Quantization(scale, null);
+    return new Quantization(scale, /* zero= */ null, /* fitted= */ null);
   }
 
   /**
@@ -41,7 +44,7 @@ public final class Quantization {
    *     range
    */
   public static Quantization of(Tensor scale, Tensor zero) {
-    return new Quantization(scale, requireNonNull(zero, "zero is null"));
+    return new Quantization(scale, requireNonNull(zero, "zero is null"), /* fitted= */ null);
   }
 
   /**
@@ -51,7 +54,8 @@ public final class Quantization {
    * <p>This reads the samples on the CPU, and so waits for their stream.
    *
    * @param stream where to allocate the result
-   * @param stored the cache's type, one of the 8-bit ones but MLA656
+   * @param stored the cache's type, one of the 8-bit ones but MLA656. The result is refused with
+   *     any other
    * @param samples [..., H, D]: finite keys, after rotary embedding, or values of at least one
    *     token, in FP16, BF16 or FP32 on any device
    * @return tensors of shape [1, 1, H, D], freed when they or the stream are closed
@@ -66,9 +70,8 @@ public final class Quantization {
         stream,
         allocations -> {
           Tensor scale = allocations.tensor(DataType.FP32, shape).copyFrom(fit.scales());
-          return stored.isUnsigned()
-              ? of(scale, allocations.tensor(DataType.FP32, shape).copyFrom(fit.zeros()))
-              : of(scale);
+          Tensor zero = stored.isUnsigned() ? allocations.like(scale).copyFrom(fit.zeros()) : null;
+          return new Quantization(scale, zero, stored);
         });
   }
 
@@ -80,5 +83,14 @@ public final class Quantization {
   /** {@return the stored number that stands for 0, or nothing if that is 0} */
   public Optional<Tensor> zero() {
     return Optional.ofNullable(zero);
+  }
+
+  /** Another type's range would saturate most numbers, or use few of its codes. */
+  void requireSuits(String scaleName, DataType stored) {
+    if (fitted != null && fitted != stored) {
+      throw new IllegalArgumentException(
+          "%s was fitted to %s; expected one for %s, the type that it scales"
+              .formatted(scaleName, fitted, stored));
+    }
   }
 }

@@ -41,7 +41,7 @@ public final class QuantizerResult implements AutoCloseable {
 
   /** {@return the scales, for {@link AttentionInputs#queryQuantization} and its like} */
   public Quantization quantization() {
-    return Quantization.of(slots.get(Slot.SCALE));
+    return new Quantization(slots.get(Slot.SCALE), /* zero= */ null, codes().type());
   }
 
   /**

@@ -14,9 +14,8 @@ import org.bytedeco.javacpp.Pointer;
  * A range of a device's memory, and whose it is.
  *
  * @param owned whether flashattn allocated it, and so has to free it
- * @param lender the buffer or pointer that keeps borrowed memory alive; null if there is none
  */
-record Region(Device device, long address, long bytes, boolean owned, Object lender) {
+record Region(Device device, long address, long bytes, boolean owned, Loan loan) {
 
   /** What lies between a direct buffer's position and its limit. */
   static Region of(Buffer buffer, DataType type) {
@@ -26,8 +25,20 @@ record Region(Device device, long address, long bytes, boolean owned, Object len
     }
     requireLittleEndian(order(buffer, type));
     long unit = buffer instanceof ByteBuffer ? 1 : type.bytes(1);
-    long address = new Pointer(buffer.slice()).address();
-    return new Region(Device.cpu(), address, buffer.remaining() * unit, false, buffer);
+    Buffer slice = buffer.slice();
+    long address = new Pointer(slice).address();
+    return new Region(Device.cpu(), address, slice.remaining() * unit, false, BufferLoan.of(slice));
+  }
+
+  /** All of a {@code MemorySegment}. */
+  static Region ofSegment(Object segment) {
+    if (!Foreign.isNative(requireNonNull(segment, "segment is null"))) {
+      throw new IllegalArgumentException(
+          "segment is on the heap; expected a native one, from an Arena");
+    }
+    long address = Foreign.address(segment);
+    return new Region(
+        Device.cpu(), address, Foreign.byteSize(segment), false, SegmentLoan.of(segment));
   }
 
   /**
@@ -53,12 +64,9 @@ record Region(Device device, long address, long bytes, boolean owned, Object len
     }
     long bytes = limit == 0 ? wanted : (limit - position) * unit;
     return pointer.isNull()
-        ? new Region(device, 0, 0, false, null)
-        : new Region(device, pointer.address() + position * unit, bytes, false, pointer);
-  }
-
-  boolean isReadOnly() {
-    return lender instanceof Buffer buffer && buffer.isReadOnly();
+        ? new Region(device, 0, 0, false, Loan.NONE)
+        : new Region(
+            device, pointer.address() + position * unit, bytes, false, new PointerLoan(pointer));
   }
 
   static void requireLittleEndian(ByteOrder order) {

@@ -70,8 +70,13 @@ final class Slots {
 
   /** Replaces both slots, so that no earlier zero point outlasts its scale. */
   Slots with(Slot scale, Slot zero, Quantization quantization) {
+    requireNonNull(quantization, "quantization is null");
+    Tensor stored = get(scale == Slot.K_SCALE ? Slot.K : Slot.V);
+    if (stored != null) {
+      quantization.requireSuits(scale.label, stored.type());
+    }
     Map<Slot, Tensor> more = new EnumMap<>(tensors);
-    more.put(scale, requireNonNull(quantization, "quantization is null").scale());
+    more.put(scale, quantization.scale());
     more.put(zero, quantization.zero().orElse(null));
     return new Slots(more);
   }

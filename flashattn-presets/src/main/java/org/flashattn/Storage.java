@@ -1,9 +1,5 @@
 package org.flashattn;
 
-import java.util.concurrent.Semaphore;
-import java.util.concurrent.atomic.AtomicInteger;
-import org.bytedeco.javacpp.Pointer;
-
 /**
  * A block of memory, and the count of native calls that are using it.
  *
@@ -12,12 +8,9 @@ import org.bytedeco.javacpp.Pointer;
  * before it pins.
  */
 final class Storage {
-  private static final int RETIRED = Integer.MIN_VALUE;
-
   private final DeviceStream stream;
   private final Region region;
-  private final AtomicInteger pins = new AtomicInteger();
-  private final Semaphore unpinned = new Semaphore(0);
+  private final Pins pins = new Pins();
 
   Storage(DeviceStream stream, Region region) {
     this.stream = stream;
@@ -34,41 +27,47 @@ final class Storage {
 
   /** Throws if the memory is gone. The message calls it by the given name. */
   void requireOpen(String name) {
-    if (pins.get() < 0) {
-      throw new IllegalStateException(name + " is closed");
+    if (pins.isRetired()) {
+      throw closed(name);
     }
-    if (region.lender() instanceof Pointer pointer && pointer.isNull()) {
-      throw new IllegalStateException(name + " borrows a Pointer that has been deallocated");
-    }
+    region.loan().requireOpen(name);
   }
 
   void pin(String name) {
-    int count;
-    do {
-      count = pins.get();
-      requireOpen(name);
-    } while (count < 0 || !pins.compareAndSet(count, count + 1));
+    if (!pins.tryPin()) {
+      throw closed(name);
+    }
+    try {
+      region.loan().hold(name);
+    } catch (RuntimeException | Error e) {
+      pins.unpin();
+      throw e;
+    }
   }
 
   void unpin() {
-    if (pins.decrementAndGet() == RETIRED) {
-      unpinned.release();
+    try {
+      region.loan().release();
+    } finally {
+      pins.unpin();
     }
   }
 
   /** Refuses new pins and waits for the present ones. The caller holds the stream's lock. */
   void retire() {
-    if (pins.getAndAdd(RETIRED) != 0) {
-      unpinned.acquireUninterruptibly();
-    }
+    pins.retire();
   }
 
   /** Undoes {@link #retire}, when the memory could not be freed. */
   void reinstate() {
-    pins.set(0);
+    pins.reinstate();
   }
 
   void close() {
     stream.release(this);
+  }
+
+  private static AlreadyClosedException closed(String name) {
+    return new AlreadyClosedException(name + " is closed");
   }
 }

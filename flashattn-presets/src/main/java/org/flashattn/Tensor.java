@@ -270,7 +270,7 @@ public final class Tensor implements AutoCloseable {
   /**
    * Frees the memory once the device's queued work is done, or lets go of borrowed memory without
    * waiting for a GPU. From then on this tensor, its views and the prepared calls that use them
-   * throw {@link IllegalStateException}. Closing a view, or closing twice, does nothing.
+   * throw {@link AlreadyClosedException}. Closing a view, or closing twice, does nothing.
    *
    * @throws IllegalStateException while a graph is being captured; the tensor then stays open
    */
@@ -300,11 +300,16 @@ public final class Tensor implements AutoCloseable {
     return new Tensor(storage, type, layout, Kind.READ_ONLY_VIEW);
   }
 
+  /** A packed view of the same bytes, for a tensor that is itself all of its memory. */
+  Tensor reinterpret(DataType other, long... shape) {
+    return new Tensor(storage, other, Layout.packed(shape), Kind.VIEW);
+  }
+
   /** The message calls this tensor by the given name. */
   void requireWritable(String name) {
-    if (storage.region().isReadOnly()) {
+    if (storage.region().loan().isReadOnly()) {
       throw new IllegalArgumentException(
-          name + " borrows a read-only buffer; expected writable memory");
+          name + " borrows a read-only buffer or segment; expected writable memory");
     }
     if (kind == Kind.READ_ONLY_VIEW) {
       throw new IllegalArgumentException(name + " is a read-only view; expected writable memory");

@@ -2,7 +2,7 @@ package org.flashattn;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.util.ArrayList;
@@ -151,8 +151,7 @@ final class AppendRig {
     PreparedCall call = prepare();
     verify(
         () -> {
-          call.run();
-          badArgument(stream::synchronize, cause, "sequence " + sequence);
+          badData(stream, call::run, cause, "sequence " + sequence);
         });
   }
 

@@ -152,9 +152,9 @@ class AppendTest {
           (data, at, token, head) -> {
             float x = values[token];
             float tie = (x + values[Math.min(token + 1, values.length - 1)]) / 2;
-            float infinity = Math.copySign(Float.POSITIVE_INFINITY, x);
+            float most = Math.copySign(Float.MAX_VALUE, x);
             float[] row = {
-              x, tie, Math.nextDown(tie), Math.nextUp(tie), 1.1f * x, -2 * x, 1e30f * x, infinity
+              x, tie, Math.nextDown(tie), Math.nextUp(tie), 1.1f * x, -2 * x, 1e30f * x, most
             };
             System.arraycopy(row, 0, data, at, row.length);
           };

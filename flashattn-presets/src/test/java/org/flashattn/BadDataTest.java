@@ -1,8 +1,10 @@
 package org.flashattn;
 
+import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
+import static org.flashattn.Expect.thrown;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.ragged;
 
@@ -10,6 +12,7 @@ import java.util.List;
 import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
 
 /**
  * Kernels treat a sequence with bad offsets, lengths or pages as empty, and the stream reports it
@@ -89,8 +92,7 @@ class BadDataTest {
           row[fault[0]] = fault[1];
           rig.pageTable.select(0, 1).copyFrom(row);
           rig.poison();
-          rig.call.run();
-          badArgument(stream::synchronize, "page_table", "sequence 1");
+          badData(stream, rig.call::run, "page_table", "sequence 1");
           rig.verify();
         }
         rig.keyExtents.copyFrom(problem.keys.lengths());
@@ -127,8 +129,7 @@ class BadDataTest {
             new Rig(stream, new Problem(ragged(lengths), ragged(lengths)).type(type).size(16));
         int[] right = rig.queryOffsets.toIntArray();
         rig.queryOffsets.copyFrom(zigzag);
-        rig.call.run();
-        badArgument(stream::synchronize, "cu_q");
+        badData(stream, rig.call::run, "cu_q");
 
         // The guard zones are as the bad call left them.
         rig.queryOffsets.copyFrom(right);
@@ -137,7 +138,7 @@ class BadDataTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryGpu
   void aCopyToTheHostReportsItAndOtherStreamsDoNot(Target target) {
     try (DeviceStream stream = target.open();
         DeviceStream other = target.open()) {
@@ -146,8 +147,32 @@ class BadDataTest {
       rig.call.run();
 
       other.synchronize();
-      badArgument(() -> rig.result.output().toFloatArray(), "k_len", "sequence 0");
+      thrown(BadDataException.class, rig.result.output()::toFloatArray, "k_len", "sequence 0");
       rig.verify();
+    }
+  }
+
+  @OnEveryGpu
+  void closingAStreamReportsItAndFreesEverything(Target target) {
+    DeviceStream stream = target.open();
+    Rig rig = new Rig(stream, new Problem(Side.dense(1, 4), padded(8, 0)));
+    rig.keyExtents.copyFrom(new int[] {9});
+    rig.call.run();
+
+    thrown(BadDataException.class, stream::close, "k_len", "sequence 0");
+    assertThat(stream.allocatedBytes()).isZero();
+    Expect.closed(stream::synchronize, "the stream is closed");
+    stream.close();
+  }
+
+  @Test
+  void onTheCpuAnAllocatingCallThrowsAndLeaksNothing() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      Rig rig = new Rig(stream, new Problem(Side.dense(1, 4), padded(8, 0)));
+      rig.keyExtents.copyFrom(new int[] {9});
+      long before = stream.allocatedBytes();
+      badData(stream, () -> Attention.full().forward(stream, rig.inputs), "k_len");
+      assertThat(stream.allocatedBytes()).isEqualTo(before);
     }
   }
 
@@ -195,9 +220,7 @@ class BadDataTest {
       int[] right = tensor.toIntArray();
       for (int[] values : wrong) {
         tensor.copyFrom(values);
-        backward.call.run();
-        badArgument(stream::synchronize, name);
-        stream.check();
+        badData(stream, backward.call::run, name);
       }
       tensor.copyFrom(right);
       backward.runAndVerify();
@@ -232,9 +255,7 @@ class BadDataTest {
         for (int value : values) {
           rig.poison();
           entry.copyFrom(new int[] {value});
-          rig.call.run();
-          badArgument(stream::synchronize, name);
-          stream.check();
+          badData(stream, rig.call::run, name);
           rig.verify();
         }
       }

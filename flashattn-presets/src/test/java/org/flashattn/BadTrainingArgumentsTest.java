@@ -8,6 +8,7 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT32;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Expect.badState;
+import static org.flashattn.Expect.closed;
 import static org.flashattn.Expect.nullArgument;
 
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
@@ -141,8 +142,8 @@ class BadTrainingArgumentsTest {
     AttentionGradients into = AttentionGradients.of(like(q), like(k), like(k));
     PreparedCall call = attention.prepareBackward(stream, inputs, result, gradient, into);
     gradient.close();
-    badState(call::run, "d_out", "closed");
-    badState(() -> attention.backward(stream, inputs, result, gradient), "d_out", "closed");
+    closed(call::run, "d_out", "closed");
+    closed(() -> attention.backward(stream, inputs, result, gradient), "d_out", "closed");
   }
 
   @OnEveryDevice

@@ -103,8 +103,7 @@ class BiasAndMaskTest {
           try (DeviceStream stream = target.open()) {
             Rig rig = new Rig(stream, problem.type(type));
             rig.keyExtents.copyFrom(new int[] {100, 121});
-            rig.call.run();
-            Expect.badArgument(stream::synchronize, "sequence 1", "bias");
+            Expect.badData(stream, rig.call::run, "sequence 1", "bias");
             rig.verify();
           }
         }

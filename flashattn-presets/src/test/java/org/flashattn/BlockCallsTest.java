@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.Blocks.lists;
 import static org.flashattn.Blocks.mask;
 import static org.flashattn.Blocks.shortLists;
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Problem.dense;
 import static org.flashattn.Side.padded;
@@ -193,9 +193,7 @@ class BlockCallsTest {
       tensor.copyFrom(values);
       for (PreparedCall call :
           backward == null ? List.of(rig.call) : List.of(rig.call, backward.call)) {
-        call.run();
-        badArgument(rig.stream::synchronize, message, "sequence 1");
-        rig.stream.check();
+        badData(rig.stream, call::run, message, "sequence 1");
       }
     }
     tensor.copyFrom(right);

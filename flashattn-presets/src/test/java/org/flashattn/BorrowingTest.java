@@ -117,7 +117,7 @@ class BorrowingTest {
     try (FloatPointer pointer = new FloatPointer(counting(4))) {
       x = cpu.wrap(pointer, FP32, 4);
     }
-    Expect.badState(x::toFloatArray, "deallocated");
+    Expect.closed(x::toFloatArray, "deallocated");
   }
 
   @OnEveryDevice

@@ -46,6 +46,10 @@ record CacheFormat(DataType type, Per scales, Per zeros) {
     return new CacheFormat(type, scales, unsigned ? zeros : Per.NONE);
   }
 
+  static boolean holdsIntegers(DataType type) {
+    return type == DataType.INT8 || type.isUnsigned();
+  }
+
   /** The elements of the stored type that hold a row. */
   long elements(long channels) {
     return type == DataType.MLA656 ? Mla656.BYTES : channels / Numbers.channelsPerElement(type);

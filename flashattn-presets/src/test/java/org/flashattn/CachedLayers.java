@@ -83,6 +83,7 @@ final class CachedLayers {
   final KvCache cache;
   final KvCache.Batch batch;
   final PlainCache<Sequence, Token> model;
+  private final DeviceStream stream;
   private final Form form;
 
   /** Null for causal attention. */
@@ -94,6 +95,7 @@ final class CachedLayers {
   private final List<Query> step = new ArrayList<>();
 
   CachedLayers(DeviceStream stream, Form form) {
+    this.stream = stream;
     this.form = form;
     cache = build(stream, form);
     batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, form.pages * form.pageSize + MAX_TOKENS);
@@ -240,6 +242,11 @@ final class CachedLayers {
 
   void run() {
     calls.forEach(PreparedCall::run);
+  }
+
+  /** Runs every call, each of which has to find bad data. */
+  void runReporting(String cause) {
+    calls.forEach(call -> Expect.badData(stream, call::run, cause));
   }
 
   /** Compares the step's outputs with attention over the model's tokens, in fp64. */

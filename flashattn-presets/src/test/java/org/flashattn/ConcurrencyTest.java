@@ -10,7 +10,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
-import java.util.concurrent.Semaphore;
 import java.util.function.BiConsumer;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
@@ -159,25 +158,11 @@ class ConcurrencyTest {
         Rig rig = new Rig(stream, data);
         PreparedCall call =
             Attention.full().prepare(stream, AttentionInputs.of(rig.q, k, rig.v), rig.result);
-        Semaphore running = new Semaphore(0);
-        Threads.together(
-            List.of(
-                () -> Expect.badState(() -> runForever(call, running), "closed"),
-                () -> {
-                  running.acquireUninterruptibly(2);
-                  close.accept(stream, keys);
-                }));
+        Threads.closeWhileRunning(call, () -> close.accept(stream, keys), "closed");
         if (stream.allocatedBytes() > 0) {
           rig.verify();
         }
       }
-    }
-  }
-
-  private static void runForever(PreparedCall call, Semaphore running) {
-    while (true) {
-      call.run();
-      running.release();
     }
   }
 }

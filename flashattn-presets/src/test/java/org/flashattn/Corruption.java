@@ -1,6 +1,6 @@
 package org.flashattn;
 
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -53,9 +53,7 @@ record Corruption(
       }
       tensor.copyFrom(wrong);
       for (Runnable call : calls) {
-        call.run();
-        badArgument(stream::synchronize, name);
-        stream.synchronize();
+        badData(stream, call, name);
       }
     }
     tensor.copyFrom(right);

@@ -181,8 +181,11 @@ class CorruptionTest {
       int[] right = offsets.toIntArray();
       offsets.copyFrom(new int[] {0, 1, 2, right[3]});
       for (AttentionResult into : List.of(rig.result, roomy)) {
-        problem.attention().forward(stream, rig.inputs, into);
-        Expect.badArgument(stream::synchronize, "too few blocks", "sequence 2");
+        Expect.badData(
+            stream,
+            () -> problem.attention().forward(stream, rig.inputs, into),
+            "too few blocks",
+            "sequence 2");
       }
       offsets.copyFrom(right);
     }

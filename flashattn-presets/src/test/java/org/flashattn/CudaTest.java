@@ -175,7 +175,7 @@ class CudaTest {
       rig.keyExtents.copyFrom(new int[] {9});
       rig.call.run();
       ok(cudaStreamSynchronize(Cuda.stream(stream)));
-      badArgument(stream::check, "k_len");
+      Expect.thrown(BadDataException.class, stream::check, "k_len");
       stream.check();
     }
   }

@@ -9,6 +9,7 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT8;
 import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Problem.dense;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.ragged;
@@ -87,8 +88,7 @@ class EightBitCallsTest {
                   Quantization.of(rig.queryQuantization.scale().slice(1, 0, 3))),
               rig.inputs.keyQuantization(
                   Quantization.of(rig.keyQuantization.scale().slice(1, 0, 3))))) {
-        problem.attention().forward(stream, inputs);
-        badArgument(stream::synchronize, "sequence 1", "scale");
+        badData(stream, () -> problem.attention().forward(stream, inputs), "sequence 1", "scale");
       }
       rig.runAndVerify();
     }

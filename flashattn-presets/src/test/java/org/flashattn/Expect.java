@@ -16,6 +16,21 @@ final class Expect {
     thrown(IllegalStateException.class, call, parts);
   }
 
+  static void closed(ThrowingCallable call, String... parts) {
+    thrown(AlreadyClosedException.class, call, parts);
+  }
+
+  /** The CPU reports bad data from the call, and a GPU from the next wait. Both do so once. */
+  static void badData(DeviceStream stream, Runnable call, String... parts) {
+    if (stream.device().isCpu()) {
+      thrown(BadDataException.class, call::run, parts);
+    } else {
+      call.run();
+      thrown(BadDataException.class, stream::synchronize, parts);
+    }
+    stream.synchronize();
+  }
+
   static void nullArgument(ThrowingCallable call, String name) {
     thrown(NullPointerException.class, call, name + " is null");
   }

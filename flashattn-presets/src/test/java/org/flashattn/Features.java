@@ -178,10 +178,13 @@ final class Features {
           Tensor angles = on.tensor(FP32, KEYS, 64);
           Tensor cache = on.tensor(type, 2, 1, KEYS, HEADS, type.elementsFor(128));
           Tensor length = on.tensor(INT32, 1);
-          return Append.rotary(Rotary.halves(angles, angles))
-              .prepare(
-                  on,
-                  AppendInputs.of(fresh, fresh, cache.select(0, 0), cache.select(0, 1), length));
+          AppendInputs inputs =
+              AppendInputs.of(fresh, fresh, cache.select(0, 0), cache.select(0, 1), length);
+          if (cache.type().isQuantized()) {
+            Quantization scale = Quantization.of(on.tensor(FP32, 1, 1, 1, 1));
+            inputs = inputs.keyQuantization(scale).valueQuantization(scale);
+          }
+          return Append.rotary(Rotary.halves(angles, angles)).prepare(on, inputs);
         });
   }
 

@@ -2,6 +2,8 @@ package org.flashattn;
 
 import static org.flashattn.DataType.BF16;
 
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -12,13 +14,16 @@ import org.flashattn.CacheFormat.Per;
 final class FreshJvm {
   private FreshJvm() {}
 
-  public static void main(String[] args) {
+  public static void main(String[] args) throws Exception {
     switch (args[0]) {
       case "scope" -> firstCallInAScope(Backend.valueOf(args[1]));
       case "small-shared-memory" -> runEachTunedKernel();
       case "small-heap" -> decodeOverALargeCache();
       case "small-heap-paged" -> decodeOverALargeKvCache();
       case "no-gpu" -> askForTheGpu();
+      case "threads" -> countThreads();
+      case "incubator" -> closeAnIncubatingSegment();
+      case "stray-access" -> loseTheDevice(Backend.valueOf(args[1]));
       default -> throw new IllegalArgumentException(args[0]);
     }
   }
@@ -135,6 +140,47 @@ final class FreshJvm {
     System.out.println(attend(Device.best()));
     System.out.println(refusal(() -> Device.cuda(0)));
     System.out.println(refusal(() -> Device.rocm(0)));
+  }
+
+  private static void countThreads() {
+    int initial = Cpu.threads();
+    Cpu.setThreads(7);
+    Cpu.setThreads(0);
+    System.out.println("threads: " + List.of(initial, Cpu.threads()));
+  }
+
+  private static void closeAnIncubatingSegment() throws Exception {
+    Class<?> scopes = Class.forName("jdk.incubator.foreign.ResourceScope");
+    Class<?> segments = Class.forName("jdk.incubator.foreign.MemorySegment");
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      Borrowed borrowed;
+      try (var scope = (AutoCloseable) scopes.getMethod("newSharedScope").invoke(null)) {
+        Object segment =
+            segments
+                .getMethod("allocateNative", long.class, scopes)
+                .invoke(null, 4L * Borrowed.FLOATS, scope);
+        ByteBuffer buffer = (ByteBuffer) segments.getMethod("asByteBuffer").invoke(segment);
+        buffer.order(ByteOrder.LITTLE_ENDIAN);
+        borrowed = new Borrowed(stream, stream.wrap(buffer, DataType.FP32, Borrowed.FLOATS));
+        borrowed.runAndVerify();
+      }
+      borrowed.verifyThatEveryUseThrows("closed");
+    }
+  }
+
+  /** Has a kernel read memory that was freed, as another library's mistake might. */
+  private static void loseTheDevice(Backend backend) {
+    DeviceStream stream = backend.devices().get(0).newStream();
+    Tensor target = stream.tensor(DataType.FP32, 64);
+    Tensor stray;
+    try (Tensor freed = stream.tensor(BF16, 1 << 27)) {
+      stray = stream.wrap(freed.address() + (1 << 27), 128, BF16, 64);
+    }
+    Expect.thrown(DeviceLostException.class, () -> target.copyFrom(stray).toFloatArray(), "failed");
+    Expect.thrown(DeviceLostException.class, stream::synchronize, "failed");
+    Expect.thrown(DeviceLostException.class, stream::close, "failed");
+    Expect.closed(stream::synchronize, "the stream is closed");
+    System.out.println(attend(Device.cpu()));
   }
 
   static String refusal(Runnable request) {

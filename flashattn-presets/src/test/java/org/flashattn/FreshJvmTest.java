@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
+import java.lang.module.ModuleFinder;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -60,6 +61,32 @@ class FreshJvmTest {
     assertThat(start(List.of(), "no-gpu").output())
         .contains("cpu gives [2.0, 2.0]", "cuda:0 is unavailable", "rocm:0 is unavailable")
         .contains(reasons);
+  }
+
+  @OnEveryGpu
+  @Tag("driver-errors")
+  void aLostDeviceHasItsOwnExceptionAndLeavesTheCpuUsable(Target target) throws Exception {
+    assertThat(start(List.of(), "stray-access", target.device().backend().name()).output())
+        .contains("cpu gives [2.0, 2.0]");
+  }
+
+  /** A container's quota reaches the library through the same count. */
+  @Test
+  void theCpuHasAsManyThreadsAsTheJvmCountsProcessors() throws Exception {
+    for (int processors : new int[] {1, 3}) {
+      assertThat(start(List.of("-XX:ActiveProcessorCount=" + processors), "threads").output())
+          .contains("threads: " + List.of(processors, processors));
+    }
+  }
+
+  @Test
+  void aBufferOverAClosedSegmentOfJdk17Throws() throws Exception {
+    String module = "jdk.incubator.foreign";
+    assumeTrue(
+        Runtime.version().feature() == 17 && ModuleFinder.ofSystem().find(module).isPresent(),
+        "this runtime lacks JDK 17's " + module);
+    assertThat(start(List.of("--add-modules=" + module), "incubator").output())
+        .doesNotContain("Exception");
   }
 
   private ChildJvm start(List<String> options, String... arguments) throws IOException {

@@ -5,7 +5,7 @@ import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT4X2;
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Indices.Pattern.FULL;
 import static org.flashattn.Indices.Pattern.GAPS;
 import static org.flashattn.Indices.Pattern.REPEATED;
@@ -223,8 +223,7 @@ class IndicesTest {
         list[fault[0]] = fault[1];
         victim.copyFrom(list);
         rig.poison();
-        rig.call.run();
-        badArgument(stream::synchronize, "indices", "sequence 1");
+        badData(stream, rig.call::run, "indices", "sequence 1");
         rig.verify();
       }
       victim.copyFrom(empty);

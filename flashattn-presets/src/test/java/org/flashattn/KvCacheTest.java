@@ -8,7 +8,9 @@ import static org.flashattn.DataType.INT32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT4X2;
 import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Expect.badState;
+import static org.flashattn.Expect.closed;
 import static org.flashattn.Expect.nullArgument;
 import static org.flashattn.Expect.thrown;
 
@@ -95,7 +97,7 @@ class KvCacheTest {
       }
       batch.close();
       views.forEach(view -> badState(view::address, "closed"));
-      badState(batch::pageTable, "the batch is closed");
+      closed(batch::pageTable, "the batch is closed");
     }
   }
 
@@ -116,7 +118,7 @@ class KvCacheTest {
       thrown(
           KvCacheFullException.class, () -> batch.extend(List.of(a, b), 4, 3), "2 more", "1 free");
       badArgument(() -> batch.extend(List.of(a, b, a), 1, 1, 1), "sequences[2] repeats");
-      badState(() -> batch.extend(List.of(a, freed), 1, 1), "freed");
+      closed(() -> batch.extend(List.of(a, freed), 1, 1), "freed");
       badArgument(() -> batch.extend(List.of(a, foreign), 1, 1), "another cache");
       badArgument(() -> batch.extend(List.of(a, b), 1), "newTokens has 1", "expected 2");
       badArgument(() -> batch.extend(List.of(a, b), 1, -1), "newTokens[1] is -1");
@@ -128,8 +130,8 @@ class KvCacheTest {
       badArgument(() -> layers.cache.truncate(a, 6), "length is 6", "0 to 5");
       badArgument(() -> layers.cache.truncate(a, -1), "length is -1");
       badArgument(() -> layers.cache.free(foreign), "another cache");
-      badState(() -> layers.cache.fork(freed), "freed");
-      badState(freed::length, "freed");
+      closed(() -> layers.cache.fork(freed), "freed");
+      closed(freed::length, "freed");
       layers.cache.free(freed);
 
       assertThat(List.of(a.length(), b.length(), layers.cache.availablePages()))
@@ -155,8 +157,7 @@ class KvCacheTest {
         Sequence heir = layers.add();
         layers.step(List.of(heir), 3);
 
-        append.run();
-        badArgument(stream::synchronize, "k_len");
+        badData(stream, append::run, "k_len");
         layers.step(List.of(heir), 1);
       }
     }
@@ -174,8 +175,7 @@ class KvCacheTest {
       layers.verify();
 
       layers.fork(busy);
-      layers.run();
-      badArgument(stream::synchronize, "k_len");
+      layers.runReporting("k_len");
       layers.step(List.of(busy), 1);
     }
   }
@@ -191,8 +191,7 @@ class KvCacheTest {
         layers.extend(all, 2, 3, 2, 5);
         exit.accept(all.get(2));
         exit.accept(all.get(0));
-        layers.run();
-        badArgument(stream::synchronize, "k_len");
+        layers.runReporting("k_len");
         // These queries read what the interrupted step wrote, in every layer.
         layers.step(List.of(all.get(1), all.get(3)), 1, 1);
       }
@@ -274,22 +273,22 @@ class KvCacheTest {
 
     first.close();
     first.close();
-    badState(() -> first.extend(List.of()), "the batch is closed");
-    badState(() -> first.attentionInputs(0, x), "the batch is closed");
-    badState(() -> Append.plain().run(stream, inputs), "is closed");
+    closed(() -> first.extend(List.of()), "the batch is closed");
+    closed(() -> first.attentionInputs(0, x), "the batch is closed");
+    closed(() -> Append.plain().run(stream, inputs), "is closed");
     cache.truncate(sequence, 0);
 
     cache.close();
     cache.close();
     assertThat(stream.allocatedBytes()).isEqualTo(before);
-    badState(cache::add, "the cache is closed");
-    badState(sequence::length, "the cache is closed");
-    badState(() -> second.extend(List.of()), "the cache is closed");
-    badState(() -> cache.newBatch(1, 1, 1), "the cache is closed");
+    closed(cache::add, "the cache is closed");
+    closed(sequence::length, "the cache is closed");
+    closed(() -> second.extend(List.of()), "the cache is closed");
+    closed(() -> cache.newBatch(1, 1, 1), "the cache is closed");
 
     KvCache orphan = builder(stream).build();
     stream.close();
-    badState(orphan::availablePages, "the stream is closed");
+    closed(orphan::availablePages, "the stream is closed");
     orphan.close();
   }
 
@@ -320,7 +319,9 @@ class KvCacheTest {
       badArgument(bytes::build, "layer 1 has no quantization");
       badArgument(bytes.quantization(1, good, perToken)::build, "layer 1's value scale", "2 or 1");
       badArgument(bytes.dynamicScales()::build, "both");
-      badArgument(builder(stream).type(E4M3).quantization(1, good, good)::build, "layer is 1");
+      badArgument(
+          builder(stream).type(E4M3).quantization(0, good, good).quantization(1, good, good)::build,
+          "layer is 1");
       assertThat(stream.allocatedBytes()).isEqualTo(before);
 
       KvCache cache = builder(stream).build();

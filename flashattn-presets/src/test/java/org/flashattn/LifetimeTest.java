@@ -3,7 +3,7 @@ package org.flashattn;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Expect.badState;
+import static org.flashattn.Expect.closed;
 import static org.flashattn.Numbers.counting;
 import static org.flashattn.Problem.dense;
 
@@ -33,13 +33,13 @@ class LifetimeTest {
       owner.close();
 
       assertThat(stream.allocatedBytes()).isEqualTo(before - 128);
-      badState(call::run, "k is closed");
-      badState(() -> Attention.full().forward(stream, q, q, k), "v is closed");
-      badState(() -> q.copyFrom(k), "source is closed");
+      closed(call::run, "k is closed");
+      closed(() -> Attention.full().forward(stream, q, q, k), "v is closed");
+      closed(() -> q.copyFrom(k), "source is closed");
       for (Tensor closed : List.of(owner, k)) {
-        badState(closed::toFloatArray, "closed");
-        badState(closed::address, "closed");
-        badState(() -> closed.transpose(0, 1), "closed");
+        closed(closed::toFloatArray, "closed");
+        closed(closed::address, "closed");
+        closed(() -> closed.transpose(0, 1), "closed");
       }
     }
   }
@@ -57,7 +57,7 @@ class LifetimeTest {
       rig.call.close();
       rig.call.close();
 
-      badState(rig.call::run, "the prepared call is closed");
+      closed(rig.call::run, "the prepared call is closed");
       rig.verify();
     }
   }
@@ -76,14 +76,14 @@ class LifetimeTest {
     borrowed.close();
 
     assertThat(stream.allocatedBytes()).isZero();
-    badState(rig.call::run, "the stream is closed");
-    badState(stream::synchronize, "the stream is closed");
-    badState(stream::handle, "the stream is closed");
-    badState(() -> stream.tensor(FP32, 1), "the stream is closed");
-    badState(borrowed::address, "closed");
-    badState(empty::address, "closed");
+    closed(rig.call::run, "the stream is closed");
+    closed(stream::synchronize, "the stream is closed");
+    closed(stream::handle, "the stream is closed");
+    closed(() -> stream.tensor(FP32, 1), "the stream is closed");
+    closed(borrowed::address, "closed");
+    closed(empty::address, "closed");
     try (DeviceStream other = target.open()) {
-      badState(() -> Attention.full().forward(other, rig.inputs), "q is closed");
+      closed(() -> Attention.full().forward(other, rig.inputs), "q is closed");
     }
   }
 

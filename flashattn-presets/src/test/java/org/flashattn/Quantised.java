@@ -49,9 +49,11 @@ final class Quantised {
     }
   }
 
-  /** Uploads the scales and zero points; null if there are none. */
+  /**
+   * Uploads the scales and zero points; null if there are none. Integers get at least a scale of 1.
+   */
   Quantization upload(DeviceStream stream, boolean ragged) {
-    if (format.scales() == Per.NONE) {
+    if (format.scales() == Per.NONE && !CacheFormat.holdsIntegers(format.type())) {
       return null;
     }
     Tensor scale = upload(stream, format.scales(), scales, ragged);

@@ -139,6 +139,7 @@ class QuantisedCacheTest {
   @OnEveryDevice
   void everyFiniteCodeIsReadExactly(Target target) {
     try (DeviceStream stream = target.open()) {
+      Quantization one = Quantization.of(stream.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {1}));
       for (DataType stored : CacheFormat.TYPES) {
         byte[] codes = Numbers.finiteCodes(stored);
         float[] values = Numbers.decode(codes, stored);
@@ -146,7 +147,9 @@ class QuantisedCacheTest {
         for (DataType type : List.of(FP16, BF16, FP32)) {
           Tensor q =
               stream.tensor(type, 1, 1, 4, values.length / 4).copyFrom(new float[values.length]);
-          float[] out = Attention.full().forward(stream, q, cache, cache).output().toFloatArray();
+          AttentionInputs inputs =
+              AttentionInputs.of(q, cache, cache).keyQuantization(one).valueQuantization(one);
+          float[] out = Attention.full().forward(stream, inputs).output().toFloatArray();
           assertArrayEquals(values, out, 0, stored + " under " + type);
         }
       }

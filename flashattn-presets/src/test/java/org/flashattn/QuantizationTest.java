@@ -85,10 +85,13 @@ class QuantizationTest {
   void refusesBadSamplesAndLeaksNothing() {
     try (DeviceStream stream = Device.cpu().newStream()) {
       Tensor nan = stream.tensor(FP32, 1, 2).copyFrom(new float[] {1, Float.NaN});
+      Tensor infinite = stream.tensor(BF16, 1, 1).copyFrom(new float[] {Float.NEGATIVE_INFINITY});
       Tensor integers = stream.tensor(INT32, 1, 2);
       long before = stream.allocatedBytes();
       badArgument(() -> Quantization.calibrate(stream, BF16, nan), "stored is BF16");
       badArgument(() -> Quantization.calibrate(stream, INT8, nan), "NaN at element 1");
+      badArgument(() -> Quantization.calibrate(stream, E4M3, nan), "NaN at element 1");
+      badArgument(() -> Quantization.calibrate(stream, UINT8, infinite), "-Infinity at element 0");
       badArgument(() -> Quantization.calibrate(stream, INT8, integers), "samples is INT32");
       badArgument(() -> Quantization.calibrate(stream, INT8, nan.select(0, 0)), "heads, channels");
       badArgument(() -> Quantization.calibrate(stream, INT8, nan.broadcast(0, 1, 2)), "one token");
@@ -110,7 +113,10 @@ class QuantizationTest {
             AppendInputs.of(tokens, tokens, k, v, lengths)
                 .keyQuantization(quantization)
                 .valueQuantization(quantization));
-    AttentionInputs inputs = AttentionInputs.of(tokens, k, v).valueQuantization(quantization);
+    AttentionInputs inputs =
+        AttentionInputs.of(tokens, k, v)
+            .keyQuantization(quantization)
+            .valueQuantization(quantization);
     return Attention.full().scale(0).forward(stream, inputs).output().toFloatArray();
   }
 }

@@ -8,6 +8,7 @@ import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT8;
 import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Expect.badState;
 import static org.flashattn.RandomProblemsTest.pick;
 import static org.flashattn.Side.padded;
@@ -113,17 +114,26 @@ class QuantizerTest {
       Quantizer blocks = Quantizer.perBlock(INT8, 64);
       for (int bad : new int[] {201, -1, Integer.MAX_VALUE, Integer.MIN_VALUE}) {
         for (Quantizer quantizer : List.of(blocks, Quantizer.perTensor(E4M3).centered())) {
-          quantizer.quantize(stream, QuantizerInputs.of(x).lengths(Rig.ints(stream, 9, bad)));
-          badArgument(stream::synchronize, "lengths", "sequence 1");
-          quantizer.quantize(stream, flat.offsets(Rig.ints(stream, 0, 9, bad)));
-          badArgument(stream::synchronize, "offsets", "sequence 1");
+          badData(
+              stream,
+              () ->
+                  quantizer.quantize(
+                      stream, QuantizerInputs.of(x).lengths(Rig.ints(stream, 9, bad))),
+              "lengths",
+              "sequence 1");
+          badData(
+              stream,
+              () -> quantizer.quantize(stream, flat.offsets(Rig.ints(stream, 0, 9, bad))),
+              "offsets",
+              "sequence 1");
         }
       }
       QuantizerResult few =
           QuantizerResult.of(stream.tensor(INT8, 200, 1, 64), stream.tensor(FP32, 2, 2, 1, 1));
-      blocks.quantize(stream, flat.offsets(Rig.ints(stream, 0, 9, 200)), few);
-      badArgument(stream::synchronize, "too few blocks");
-      stream.synchronize();
+      badData(
+          stream,
+          () -> blocks.quantize(stream, flat.offsets(Rig.ints(stream, 0, 9, 200)), few),
+          "too few blocks");
     }
   }
 

@@ -7,7 +7,7 @@ import static org.flashattn.DataType.INT8;
 import static org.flashattn.DataType.UINT4X2;
 import static org.flashattn.DataType.UINT8;
 import static org.flashattn.Expect.badArgument;
-import static org.flashattn.Expect.badState;
+import static org.flashattn.Expect.closed;
 import static org.flashattn.Expect.nullArgument;
 
 import com.sun.management.ThreadMXBean;
@@ -26,7 +26,11 @@ class ServingApiTest {
   private final Tensor k = cpu.tensor(INT8, 1, 1, 1, 2);
   private final Tensor v = cpu.tensor(INT8, 1, 1, 1, 2);
   private final Tensor length = cpu.tensor(INT32, 1).copyFrom(new int[1]);
-  private final AppendInputs inputs = AppendInputs.of(fresh, fresh, k, v, length);
+  private final Tensor one = cpu.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {1});
+  private final AppendInputs inputs =
+      AppendInputs.of(fresh, fresh, k, v, length)
+          .keyQuantization(Quantization.of(one))
+          .valueQuantization(Quantization.of(one));
 
   @AfterEach
   void close() {
@@ -50,13 +54,16 @@ class ServingApiTest {
         append.dynamicScales(), inputs.keyQuantization(own).valueQuantization(scale), "v_scale");
 
     Tensor zeros = readOnly(FP32, 1, 1, 1, 2);
-    append.run(cpu, AppendInputs.of(zeros, fresh, k, v, readOnly(INT32, 1)).keyQuantization(scale));
+    append.run(
+        cpu,
+        AppendInputs.of(zeros, fresh, k, v, readOnly(INT32, 1))
+            .keyQuantization(scale)
+            .valueQuantization(Quantization.of(one)));
     assertThat(bytes(v)).containsExactly(127, -3);
   }
 
   @Test
   void aLaterQuantizationReplacesTheZeroPointToo() {
-    Tensor one = cpu.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {1});
     Append.plain()
         .run(
             cpu,
@@ -80,7 +87,7 @@ class ServingApiTest {
     assertThat(threads.getCurrentThreadAllocatedBytes() - before).isLessThan(runs);
 
     table.close();
-    badState(call::run, "cos is closed");
+    closed(call::run, "cos is closed");
   }
 
   @OnEveryDevice

@@ -5,8 +5,10 @@ import static org.flashattn.DataType.BOOL;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT32;
 
+import java.util.Optional;
 import java.util.function.BiFunction;
 import java.util.function.UnaryOperator;
+import java.util.stream.LongStream;
 
 /**
  * An attention call that is planned and never run, so that its tensors hold nothing. It starts as a
@@ -141,10 +143,23 @@ final class Sketch {
   AttentionInputs inputs() {
     Tensor q = maker.make(stream, type, queryShape(headSize));
     Tensor k = keysOrValues(keyType, headSize);
-    return extras.apply(
-        latent
-            ? AttentionInputs.latent(q, k, valueSize)
-            : AttentionInputs.of(q, k, keysOrValues(valueType, valueSize)));
+    if (latent) {
+      AttentionInputs inputs = AttentionInputs.latent(q, k, valueSize);
+      return extras.apply(scaleFor(k).map(inputs::keyQuantization).orElse(inputs));
+    }
+    Tensor v = keysOrValues(valueType, valueSize);
+    AttentionInputs inputs = AttentionInputs.of(q, k, v);
+    inputs = scaleFor(k).map(inputs::keyQuantization).orElse(inputs);
+    return extras.apply(scaleFor(v).map(inputs::valueQuantization).orElse(inputs));
+  }
+
+  /** A cache of integers needs one. */
+  private Optional<Quantization> scaleFor(Tensor cache) {
+    if (!type.isFloating() || !CacheFormat.holdsIntegers(cache.type())) {
+      return Optional.empty();
+    }
+    long[] ones = LongStream.generate(() -> 1).limit(cache.rank()).toArray();
+    return Optional.of(Quantization.of(stream.tensor(FP32, ones)));
   }
 
   Attention attention() {

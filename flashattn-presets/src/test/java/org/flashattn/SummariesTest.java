@@ -1,6 +1,6 @@
 package org.flashattn;
 
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.Expect.badData;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.paged;
@@ -93,8 +93,7 @@ class SummariesTest {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, step(paged(16, 200, 130), 64, false));
       for (int old : new int[] {131, -1, Integer.MIN_VALUE, Integer.MAX_VALUE}) {
-        update(rig, 0, old);
-        badArgument(stream::synchronize, "old_k_len", "sequence 1");
+        badData(stream, () -> update(rig, 0, old), "old_k_len", "sequence 1");
       }
       rig.runAndVerify();
     }
@@ -111,8 +110,7 @@ class SummariesTest {
         int[] right = entry.toIntArray();
         for (int wrong : new int[] {-1, 400, Integer.MAX_VALUE, Integer.MIN_VALUE}) {
           entry.copyFrom(new int[] {wrong});
-          rig.selection.run();
-          badArgument(stream::synchronize, "sequence 1");
+          badData(stream, rig.selection::run, "sequence 1");
         }
         entry.copyFrom(right);
       }

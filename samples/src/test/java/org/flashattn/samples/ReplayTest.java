@@ -116,6 +116,25 @@ class ReplayTest {
         .assertFailed(1, "moba_block", "block_mask");
   }
 
+  /** The first and the last row of q are in no sequence. */
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void mobaTakesARaggedBatch(Device device) throws IOException {
+    FileBuilder file =
+        layer(4, 1, 1)
+            .option("causal", "True")
+            .option("moba_block", "64")
+            .option("moba_topk", "2")
+            .longs("cu_q", 1, 2, 2, 3)
+            .longs("cu_k", 0, 2, 2, 4);
+    assertOutput(device, file, 0, 2, 6, 0);
+    try (SafetensorsReader result = SafetensorsReader.open(out().resolve("layer"));
+        DeviceStream stream = Device.cpu().newStream()) {
+      assertThat(result.load("block_mask", stream).toBooleanArray())
+          .containsExactly(true, false, true);
+    }
+  }
+
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void returnsStatisticsAndProbabilities(Device device) throws IOException {
@@ -204,9 +223,9 @@ class ReplayTest {
     file.tensor("page_table", "I32", new byte[] {2, 0, 0, 0, 0, 0, 0, 0}, 1, 2)
         .longs("k_len", 2)
         .option("cache", "uint4");
-    assertOutput(device, file, 2, 3);
-    assertOutput(device, file.floats("v_zero", new float[] {1}, 1, 1, 1, 1), 1, 2);
-    assertOutput(device, file.floats("v_scale", new float[] {2, 3}, 1, 1, 1, 2), 2, 6);
+    assertRefused(file, "v_scale is missing");
+    assertOutput(device, file.floats("v_scale", new float[] {2, 3}, 1, 1, 1, 2), 4, 9);
+    assertOutput(device, file.floats("v_zero", new float[] {1}, 1, 1, 1, 1), 2, 6);
   }
 
   @ParameterizedTest

@@ -25,7 +25,7 @@ public final class DeviceOptions {
   @Option(
       names = "--threads",
       paramLabel = "N",
-      description = "Threads for a call on the CPU. Default: one for each core.")
+      description = "Threads for a call on the CPU. Default: one for each of the JVM's processors.")
   private Integer threads;
 
   @Option(

@@ -59,8 +59,9 @@ final class Draft {
             .set("cache=mla656", "v_from_k=512"),
         attention("F32 q " + EMPTY, "F32 k " + EMPTY, "F32 v " + EMPTY, "F32 d_out " + EMPTY)
             .set("causal=True", "moba_block=64", "moba_topk=2"),
-        operation("append", "F16 k_new 3 2 8", "F16 v_new 3 2 4", "F16 q 3 4 8", "I8 k 3 2 2 8")
-            .with("I8 v 3 2 2 4", "F32 k_scale 3 2 2 1", "F32 v_scale 3 2 2 1", "F32 cos 5 2")
+        operation(
+                "append", "F16 k_new 3 2 8", "F16 v_new 3 2 4", "F16 q 3 4 8", "F8_E4M3 k 3 2 2 8")
+            .with("F8_E5M2 v 3 2 2 4", "F32 k_scale 3 2 2 1", "F32 v_scale 3 2 2 1", "F32 cos 5 2")
             .with("F32 sin 5 2", "I32 cu_q 3 = 0 1 3", "I32 k_len 2 = 1 1")
             .with("I32 page_table 2 2 = 2 -1 0 1", "I64 positions 3 = 4 0 1")
             .set("rotary=halves", "rotary_start=2", "dynamic_scales=True"),
