@@ -1,5 +1,8 @@
 package org.flashattn;
 
+import java.util.ArrayList;
+import java.util.List;
+
 /**
  * What a cache's pages hold, for all layers.
  *
@@ -35,12 +38,18 @@ record CacheContents(PageStore keys, PageStore values, int valueSize, SummarySto
     return inputs.with(summaries.of(layer));
   }
 
+  /** Every tensor with an entry for each token, as {@link PageStore#tensors} gives them. */
+  List<Tensor> tokenStores() {
+    List<Tensor> stores = new ArrayList<>(keys.tensors());
+    if (!isLatent()) {
+      stores.addAll(values.tensors());
+    }
+    return stores;
+  }
+
   /** Queues a copy of one page in every layer. */
   void copy(PagePool.Copy copy) {
-    keys.copy(copy);
-    if (!isLatent()) {
-      values.copy(copy);
-    }
+    tokenStores().forEach(store -> PageStore.copy(store, copy));
     summaries.copy(copy);
   }
 }

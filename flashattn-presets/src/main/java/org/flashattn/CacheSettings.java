@@ -56,7 +56,13 @@ final class CacheSettings {
 
   private PageStore allocatePages(
       Allocations allocations, int channels, Map<Integer, Quantization> fixed) {
-    return new PageStore(allocations, type, shape(channels), fixed, dynamicScales);
+    return new PageStore(allocations, type, shape(channels), fixed, hasDynamicScales());
+  }
+
+  /** Under a scale of 1, fp8 would lose numbers that are far from 1. */
+  private boolean hasDynamicScales() {
+    boolean isFp8 = type == DataType.E4M3 || type == DataType.E5M2;
+    return dynamicScales || (isFp8 && keyQuantizations.isEmpty());
   }
 
   private SummaryStore allocateSummaries(Allocations allocations) {
@@ -64,6 +70,7 @@ final class CacheSettings {
         ? SummaryStore.NONE
         : new SummaryStore(
             allocations.tensor(DataType.FP32, Summaries.shape(shape(headSize), summaryBlock)),
+            pageSize,
             summaryBlock,
             Map.copyOf(summaryWeights));
   }
@@ -141,8 +148,7 @@ final class CacheSettings {
       throw new IllegalArgumentException(
           "both quantization and dynamicScales are set; expected one of them");
     }
-    // Whole numbers with a scale of 1 would lose nearly everything, without a word.
-    if ((type == DataType.INT8 || type.isUnsigned()) && !dynamicScales) {
+    if (type.isQuantized() && type != DataType.MLA656 && !hasDynamicScales()) {
       for (int layer = 0; layer < layers; layer++) {
         if (!keyQuantizations.containsKey(layer)) {
           throw new IllegalArgumentException(
@@ -174,6 +180,7 @@ final class CacheSettings {
       int layer, Quantization quantization, String side, int channels, Device device) {
     requireWithin("a quantization's layer", layer, 0, layers - 1);
     String name = "layer %s's %s ".formatted(layer, side);
+    quantization.requireSuits(name + "scale", type);
     requireFit(name + "scale", quantization.scale(), channels, device);
     quantization.zero().ifPresent(zero -> requireFit(name + "zero", zero, channels, device));
   }

@@ -26,7 +26,7 @@ import org.flashattn.PagePool.Chain;
  *
  * <p>Run these calls, and graphs of them, on the cache's stream: its own uploads and copies are
  * queued there. A refused call changes nothing. A freed sequence, like a closed cache or batch,
- * throws {@link IllegalStateException}.
+ * throws {@link AlreadyClosedException}.
  */
 public final class KvCache implements AutoCloseable {
   private final DeviceStream stream;
@@ -184,7 +184,7 @@ public final class KvCache implements AutoCloseable {
   private KvCache requireOpen() {
     stream.requireOpen();
     if (closed) {
-      throw new IllegalStateException("the cache is closed");
+      throw new AlreadyClosedException("the cache is closed");
     }
     return this;
   }
@@ -198,7 +198,7 @@ public final class KvCache implements AutoCloseable {
 
   private Chain chainOf(Sequence sequence) {
     if (own(sequence).freed) {
-      throw new IllegalStateException("the sequence has been freed");
+      throw new AlreadyClosedException("the sequence has been freed");
     }
     return sequence.chain;
   }
@@ -239,15 +239,15 @@ public final class KvCache implements AutoCloseable {
    *
    * <p>A step lasts from {@link #extend} until the next one. A sequence that is forked, truncated
    * or freed leaves the step, and the others go on. Queue the calls that it needs before that; they
-   * need not have finished. A later call touches none of its pages, and {@link
-   * DeviceStream#synchronize} reports a bad {@code k_len}. During graph capture, starting or
-   * leaving a step throws {@link IllegalStateException}. On the CPU, both first do what {@link
-   * DeviceStream#check} does.
+   * need not have finished. A later call touches none of its pages, and reports its {@code k_len}
+   * as {@linkplain BadDataException bad data}. During graph capture, starting or leaving a step
+   * throws {@link IllegalStateException}.
    */
   public final class Batch implements AutoCloseable {
     private final StepLimits limits;
     private final Allocations allocations;
     private final StepTensors tensors;
+    private final Eraser eraser;
     // The row of each sequence that is still in the step.
     private Map<Chain, Integer> rows = new HashMap<>();
 
@@ -256,12 +256,13 @@ public final class KvCache implements AutoCloseable {
       this.allocations = allocations;
       tensors =
           new StepTensors(allocations, limits.maxSequences(), pool.pagesFor(limits.maxLength()));
+      eraser = new Eraser(stream, allocations, contents, tensors::appendInputs);
     }
 
     /**
      * Starts a step: reserves room for new tokens, copies the shared pages that they fall in, and
-     * advances the lengths. It does not wait for a GPU. The new tokens hold anything until each
-     * layer's append has run.
+     * advances the lengths. It does not wait for a GPU. In each layer the new tokens are stored as
+     * zeros until its append has run, so they never show another sequence's.
      *
      * @param sequences distinct sequences, in the order of their tokens in the step's tensors
      * @param newTokens how many tokens each one gains, possibly none
@@ -281,6 +282,7 @@ public final class KvCache implements AutoCloseable {
             rows = admitted;
             pool.grow(chains, tokens).forEach(contents::copy);
             tensors.uploadPages(chains);
+            eraser.erase(chains, tokens);
           });
     }
 
@@ -377,13 +379,14 @@ public final class KvCache implements AutoCloseable {
       stream.runLocked(
           () -> {
             allocations.close();
+            eraser.close();
             batches.remove(this);
           });
     }
 
     private void requireOpen() {
       if (!KvCache.this.requireOpen().batches.contains(this)) {
-        throw new IllegalStateException("the batch is closed");
+        throw new AlreadyClosedException("the batch is closed");
       }
     }
 

@@ -6,8 +6,8 @@ import static org.flashattn.CacheSettings.requireWithin;
 
 /** The settings of a {@link KvCache}. Each method changes this builder, which is for one thread. */
 public final class KvCacheBuilder {
-  private static final int MAX_HEADS = 65_536;
-  private static final int MAX_HEAD_SIZE = 576;
+  static final int MAX_HEADS = 65_536;
+  static final int MAX_HEAD_SIZE = 576;
 
   private final DeviceStream stream;
   private final CacheSettings settings = new CacheSettings();
@@ -92,8 +92,9 @@ public final class KvCacheBuilder {
    * {@return this builder}
    *
    * @param type how keys and values are stored; any but INT32 and BOOL. The integer types need
-   *     {@link #quantization} in every layer, or {@link #dynamicScales}. MLA656 needs a head size
-   *     of 576 and {@link #latent latent(512)}, and takes neither of those nor {@link #summaries}
+   *     {@link #quantization} or {@link #dynamicScales}, which is the default for fp8. MLA656 needs
+   *     a head size of 576 and {@link #latent latent(512)}, and takes neither of those nor {@link
+   *     #summaries}
    */
   public KvCacheBuilder type(DataType type) {
     if (!requireNonNull(type, "type is null").isFloating() && !type.isQuantized()) {
@@ -105,8 +106,8 @@ public final class KvCacheBuilder {
   }
 
   /**
-   * {@return this builder, with fixed scales for one layer of an 8-bit cache} Keep their tensors
-   * open while the cache is in use.
+   * {@return this builder, with fixed scales for one layer of an 8-bit cache} Every layer then
+   * needs them. Keep their tensors open while the cache is in use.
    *
    * @param layer the layer, from 0
    * @param keys of shape [1, 1, heads or 1, head size or 1]
@@ -134,7 +135,8 @@ public final class KvCacheBuilder {
 
   /**
    * {@return this builder, with a scale for each token and head of an 8-bit cache} Any {@link
-   * Append} computes them. An unsigned type's zero point is the middle of its range.
+   * Append} computes them. An unsigned type's zero point is the middle of its range. The fp8 types
+   * have these unless they are given a {@link #quantization}.
    */
   public KvCacheBuilder dynamicScales() {
     settings.dynamicScales = true;

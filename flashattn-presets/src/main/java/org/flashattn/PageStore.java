@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 
@@ -45,12 +46,9 @@ final class PageStore {
     return Optional.of(zero == null ? Quantization.of(scale) : Quantization.of(scale, zero));
   }
 
-  /** Queues a copy of one page in every layer, with its scales. */
-  void copy(PagePool.Copy copy) {
-    copy(pages, copy);
-    if (hasDynamicScales()) {
-      copy(scales, copy);
-    }
+  /** The pages and any dynamic scales, each [layers, pages, page size, heads, elements]. */
+  List<Tensor> tensors() {
+    return hasDynamicScales() ? List.of(pages, scales) : List.of(pages);
   }
 
   /** Queues a copy of one page of a tensor that is [layers, pages, ...]. */

@@ -34,11 +34,17 @@ final class StepTensors {
 
   /** A latent cache has no new values. */
   AppendInputs appendInputs(CacheContents cache, int layer, Tensor newKeys, Tensor newValues) {
-    return cache
-        .appendInputs(layer, newKeys, newValues, lengthsBefore)
-        .queryOffsets(offsets)
-        .pageTable(table)
+    return inStep(cache.appendInputs(layer, newKeys, newValues, lengthsBefore))
         .with(cache.summaries().of(layer), lengthsAfter);
+  }
+
+  /** For any tensor that has the cache's pages. */
+  AppendInputs appendInputs(Tensor newKeys, Tensor pages) {
+    return inStep(AppendInputs.latent(newKeys, pages, lengthsBefore));
+  }
+
+  private AppendInputs inStep(AppendInputs inputs) {
+    return inputs.queryOffsets(offsets).pageTable(table);
   }
 
   AttentionInputs attentionInputs(CacheContents cache, int layer, Tensor q) {
@@ -100,10 +106,6 @@ final class StepTensors {
   }
 
   private static void upload(Tensor target, int[] values, int from, int to) {
-    if (target.device().isCpu()) {
-      // A copy to the CPU reports earlier bad data after it has written. Fail before instead.
-      target.storage().stream().check();
-    }
     for (long start = from; start < to; start += UPLOAD_ENTRIES) {
       int first = (int) start;
       Copies.write(

@@ -11,14 +11,28 @@ import java.util.Map;
  * @param pages [layers, pages, summaries in a page, heads, head size]
  * @param weights by layer
  */
-record SummaryStore(Tensor pages, int blockSize, Map<Integer, Tensor> weights) {
-  static final SummaryStore NONE = new SummaryStore(null, 0, Map.of());
+record SummaryStore(Tensor pages, int pageSize, int blockSize, Map<Integer, Tensor> weights) {
+  static final SummaryStore NONE = new SummaryStore(null, 0, 0, Map.of());
 
   /** Null if the cache keeps none. */
   Summaries of(int layer) {
     return pages == null
         ? null
         : new Summaries(pages.select(0, layer), blockSize, weights.get(layer));
+  }
+
+  /** Queues zeros, in every layer, for the blocks that a chain's last tokens complete. */
+  void erase(PagePool.Chain chain, int tokens, Tensor zero) {
+    if (pages == null) {
+      return;
+    }
+    int whole = chain.length() / blockSize;
+    for (int block = (chain.length() - tokens) / blockSize; block < whole; block++) {
+      int last = (block + 1) * blockSize - 1;
+      Tensor summary =
+          pages.select(1, chain.pages()[last / pageSize]).select(1, last % pageSize / blockSize);
+      summary.copyFrom(zero.broadcast(summary.shape()));
+    }
   }
 
   /** Queues a copy of one page's summaries in every layer. */
