@@ -136,6 +136,12 @@ struct Forward {
             blocks_for(queries.longest(), a.block_q)};
   }
 
+  // Those of lists, which may be packed if q is ragged.
+  Shape list_rows(const Shape& padded) {
+    if (queries.offsets == nullptr || dice.one_in(2)) return padded;
+    return {queries.capacity / a.block_q + (a.block_q > 1 ? queries.batch() : 0), padded[1]};
+  }
+
   void blocks() {
     Shape rows = block_sizes();
     rows[0] = dice.one_in(4) ? 1 : rows[0];
@@ -145,7 +151,8 @@ struct Forward {
       return;
     }
     const int64_t width = dice.between(0, count + 1);
-    Shape entries(rows[0] * rows[1] * rows[2] * width);
+    rows = list_rows(rows);
+    Shape entries(rows[0] * rows[1] * (rows.size() > 2 ? rows[2] : 1) * width);
     for (size_t n = 0; n < entries.size(); ++n) {
       const bool is_first = n % width == 0;
       const int64_t last = is_first ? -1 : entries[n - 1];
@@ -271,7 +278,7 @@ Outcome select(Call& c) {
   f.cached_inputs();
   f.bands();
   f.a.options |= FLASHATTN_CAUSAL;
-  const Shape rows = f.block_sizes();
+  const Shape rows = f.list_rows(f.block_sizes());
   f.a.block_lists =
       c.tensors.output(kInt32, rows + Shape{blocks_for(f.keys.longest(), f.a.block_k)});
 

@@ -114,11 +114,11 @@ public final class BlockSelection {
   }
 
   /**
-   * {@return this selection with {@link #newLists} sized for ragged sequences up to some length} A
-   * longer one is reported as bad data.
+   * {@return this selection with {@link #newLists} padded to some length for each ragged sequence}
+   * A longer one is reported as bad data.
    *
-   * @param queries 1 or more; by default all of q's tokens, or 1 {@linkplain #forDecoding for
-   *     decoding}
+   * @param queries 1 or more; by default 1 {@linkplain #forDecoding for decoding}, and otherwise
+   *     the lists are packed and suit any length
    */
   public BlockSelection maxQueries(int queries) {
     requireWithin("maxQueries", queries, 1, MAX_COUNT);
@@ -198,7 +198,10 @@ public final class BlockSelection {
    * @param stream a stream on the tensors' device
    * @param inputs what attention will read
    * @return {@link DataType#INT32} [B, H, blocks of queries, n], which holds anything. H is Hk for
-   *     shared selection in decoding, and otherwise Hq
+   *     shared selection in decoding, and otherwise Hq. For a ragged q without {@link #maxQueries}
+   *     or {@link #forDecoding} they are packed as [rows, H, n]: a row for each token of q, or with
+   *     tiles of 128 queries tokens / 128 + B rows, of which sequence b's start at offsets[b] / 128
+   *     + b
    */
   public Tensor newLists(DeviceStream stream, AttentionInputs inputs) {
     Extents extents = new Extents(inputs);
@@ -208,9 +211,14 @@ public final class BlockSelection {
             Math.min(blockQueries(), extents.queries()),
             extents.queryHeads() / Math.max(heads, 1),
             extents.keys());
+    requireNonNull(stream, "stream is null");
+    if (extents.hasRaggedQueries() && maxQueries == 0 && !decoding) {
+      long spare = blockQueries() > 1 ? extents.sequences() : 0;
+      return stream.tensor(
+          DataType.INT32, extents.queries() / blockQueries() + spare, heads, entries);
+    }
     long rows = Summaries.blocksFor(longestSequence(extents), blockQueries());
-    return requireNonNull(stream, "stream is null")
-        .tensor(DataType.INT32, extents.sequences(), heads, rows, entries);
+    return stream.tensor(DataType.INT32, extents.sequences(), heads, rows, entries);
   }
 
   /**
@@ -294,7 +302,7 @@ public final class BlockSelection {
   }
 
   private long longestSequence(Extents extents) {
-    int bound = maxQueries > 0 ? maxQueries : decoding ? 1 : MAX_COUNT;
+    int bound = Math.max(maxQueries, 1);
     return extents.hasRaggedQueries() ? Math.min(extents.queries(), bound) : extents.queries();
   }
 

@@ -89,7 +89,7 @@ final class Rule {
     return (heads == null ? usual : heads).rows(problem);
   }
 
-  /** Without weights. Ragged queries with spare tokens get lists for all of their tokens. */
+  /** Without weights. Ragged queries with spare tokens get packed lists. */
   BlockSelection selection(Problem problem) {
     BlockSelection selection = selection();
     int longest = Arrays.stream(problem.queries.lengths()).max().orElse(0);

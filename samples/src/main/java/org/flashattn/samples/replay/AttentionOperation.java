@@ -129,8 +129,10 @@ final class AttentionOperation implements Operation {
     Attention chosen = attention;
     if (moba.isPresent()) {
       long[] scores = sequences.shapeOfScores(stream, queries, keys);
-      Tensor lists = moba.get().selectionFor(scores).select(stream, attention, inputs);
-      results.put("block_mask", moba.get().asMask(stream, lists, scores));
+      Tensor lists = moba.get().selection().select(stream, attention, inputs);
+      results.put(
+          "block_mask",
+          moba.get().asMask(stream, lists, sequences.readQueryOffsets(stream), scores));
       chosen = attention.blocks(moba.get().selection());
       inputs = inputs.blockLists(lists);
     }

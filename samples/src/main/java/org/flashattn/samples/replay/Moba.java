@@ -21,20 +21,26 @@ record Moba(int blockSize, BlockSelection selection) {
     }
   }
 
-  /** Returns the selection for scores that are [B, Hq, longest Sq, longest Sk]. */
-  BlockSelection selectionFor(long[] scores) {
-    return selection.maxQueries((int) Math.max(scores[2], 1));
-  }
-
-  /** Spells the lists out as a mask, [B, Hq, longest Sq, blocks in the longest Sk]. */
-  Tensor asMask(DeviceStream stream, Tensor lists, long[] scores) {
+  /**
+   * Spells the lists out as a mask, [B, Hq, longest Sq, blocks in the longest Sk].
+   *
+   * @param queryOffsets those of a ragged q, whose lists are packed
+   */
+  Tensor asMask(DeviceStream stream, Tensor lists, Optional<int[]> queryOffsets, long[] scores) {
+    stream.synchronize(); // Reports bad offsets before they cut the lists.
     int queries = (int) scores[2];
     int blocks = (int) ((scores[3] + blockSize - 1) / blockSize);
-    int entries = (int) lists.size(3);
+    int entries = (int) lists.size(-1);
     Tensor mask = stream.tensor(DataType.BOOL, scores[0], scores[1], queries, blocks);
-    for (int sequence = 0; queries > 0 && sequence < scores[0]; sequence++) {
+    for (int sequence = 0; mask.elements() > 0 && sequence < scores[0]; sequence++) {
+      Tensor own =
+          queryOffsets.isEmpty()
+              ? lists.select(0, sequence)
+              : lists
+                  .slice(0, queryOffsets.get()[sequence], queryOffsets.get()[sequence + 1])
+                  .transpose(0, 1);
       for (int head = 0; head < scores[1]; head++) {
-        int[] chosen = lists.select(0, sequence).select(0, head).slice(0, 0, queries).toIntArray();
+        int[] chosen = own.select(0, head).toIntArray();
         boolean[] kept = new boolean[Math.multiplyExact(queries, blocks)];
         for (int i = 0; i < chosen.length; i++) {
           if (chosen[i] >= 0) {

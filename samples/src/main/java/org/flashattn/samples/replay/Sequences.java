@@ -24,7 +24,7 @@ record Sequences(
     long queries = q.size(-3);
     long keys = k.size(-3) * pageTable.map(table -> table.stored().shape().get(1)).orElse(1L);
     if (queryOffsets.isPresent()) {
-      int[] offsets = queryOffsets.get().load(stream).toIntArray();
+      int[] offsets = readQueryOffsets(stream).orElseThrow();
       batch = offsets.length - 1L;
       queries = longest(steps(offsets), queries);
     }
@@ -38,6 +38,12 @@ record Sequences(
       keys = longest(Arrays.stream(keyLengths.get().load(stream).toIntArray()), keys);
     }
     return new long[] {batch, q.size(-2), queries, keys};
+  }
+
+  Optional<int[]> readQueryOffsets(DeviceStream stream) throws IOException {
+    return queryOffsets.isEmpty()
+        ? Optional.empty()
+        : Optional.of(queryOffsets.get().load(stream).toIntArray());
   }
 
   private static IntStream steps(int[] offsets) {
