@@ -1,5 +1,6 @@
 package org.flashattn.samples.generate;
 
+import com.google.common.base.Throwables;
 import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
@@ -11,8 +12,6 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import org.flashattn.samples.generate.jinja.Template;
-import org.flashattn.samples.generate.jinja.TemplateException;
 
 /** Wraps a prompt as a user's message, by the Jinja template that comes with the checkpoint. */
 final class ChatTemplate {
@@ -35,14 +34,15 @@ final class ChatTemplate {
     Map<String, Object> variables = new HashMap<>(SpecialTokens.read(folder, settings, template));
     variables.put("messages", List.of(message));
     variables.put("add_generation_prompt", true);
-    variables.put("tools", null);
-    variables.put("documents", null);
+    variables.put("tools", JinjaValues.NONE);
+    variables.put("documents", JinjaValues.NONE);
+    variables.put("strftime_now", now);
     try {
-      return Template.render(template, variables, now);
-    } catch (TemplateException e) {
+      return Jinja.apply(template, variables);
+    } catch (RuntimeException e) {
       throw new IllegalArgumentException(
           "cannot apply the chat template of %s (%s); format the prompt yourself and use --raw"
-              .formatted(folder, e.getMessage()),
+              .formatted(folder, Throwables.getRootCause(e).getMessage()),
           e);
     }
   }

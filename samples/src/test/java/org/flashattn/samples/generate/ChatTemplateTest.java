@@ -65,33 +65,36 @@ class ChatTemplateTest {
       delimiterString = "=>",
       textBlock =
           """
-          {{ raise_exception('no system role') }}     => no system role
-          {{ 'a' + pad_token }}                       => pad_token is undefined
-          {{ 'a' + 1 }}                               => cannot compute string + integer
-          {% if a b %}{% endif %}                     => found 'b'; expected '%}'
-          {% with a = 1 %}{% endwith %}               => the tag with is not supported
-          {{ 'a' | wordwrap }}                        => the filter wordwrap is not supported
-          {{ 'a' is lower }}                          => the test lower is not supported
-          {{ 'a'.zfill(3) }}                          => the string method zfill is not supported
-          {{ [1].index(1) }}                          => list.index is not supported
-          {{ (1).real }}                              => integer.real is not supported
-          {{ joiner is defined }}                     => joiner is not supported
-          {{ strftime_now('%U') }}                    => %U in strftime_now is not supported
-          {{ '%5d' % 1 }}                             => the format %5d is not supported
-          {{ '{:>5}'.format(1) }}                     => the format {:>5} is not supported
-          {{ '%s' | format(a=1) }}                    => format cannot take the argument a
-          {{ 'a'.find('a', 1) }}                      => find takes at most 1 argument
-          {{ range(2) }}                              => printing a range is not supported
-          {{ 2 ** 62 * 4 }}                           => long overflow
-          {{ 1.5 // 1 }}                              => // on floats is not supported
-          {{ '1_0' | int }}                           => reading 1_0 as a number is not supported
-          {{ 'a' | safe | upper }}                    => found safe string
-          {{ 'a' | safe | last }}                     => found safe string
+          {{ raise_exception('100% no system role') }}       => 100% no system role
+          {{ 'a' + pad_token }}                              => expected a String, found undefined
+          {{ messages }}                                     => expected a String, found [
+          {{ 1.5 }}                                          => a float is not supported
+          {{ 'a' | safe }}                                   => |safe is not supported
+          {{ 'a' is lower }}                                 => is lower is not supported
+          {{ 'a,b'.split(',', 1) }}                          => .split is not supported
+          {{ 'a'.getBytes() }}                               => .getBytes is not supported
+          {{ messages | join(attribute='role') }}            => |join with a named argument
+          {{ 'é' | tojson(ensure_ascii=true) }}              => |tojson with ensure_ascii
+          {{ 'abc'[::2] }}                                   => a slice with a step
+          {{ strftime_now('%U') }}                           => %U is not supported
+          {{ dict(a=1) }}                                    => 'dict'
+          {% raw %}a{% endraw %}                             => the tag raw is not supported
+          {% for x in [1] %}{% break %}{% endfor %}          => the tag break is not supported
+          {% for x in [1] if x %}{% endfor %}                => for with if or else
+          {% for x in [] %}{% else %}{% endfor %}            => for with if or else
+          {% for x in [1] %}{{ loop.previtem }}{% endfor %}  => previtem
           """)
-  void namesTheLineAndTheCause(String template, String cause) {
+  void namesTheCause(String template, String cause) {
     assertThatIllegalArgumentException()
-        .isThrownBy(() -> render("{% if true %}\r\n{{ 'a\nb' }}" + template + "\n{% endif %}"))
-        .withMessageContaining("line 3: " + cause);
+        .isThrownBy(() -> render(template))
+        .withMessageContainingAll(cause, "--raw");
+  }
+
+  @Test
+  void refusesJsonThatGsonWouldEscapeDifferently() {
+    assertThatIllegalArgumentException()
+        .isThrownBy(() -> render("{{ '\u2028' | tojson }}"))
+        .withMessageContaining("U+2028");
   }
 
   @Test
