@@ -10,6 +10,8 @@ namespace {
 
 // CUDA 12's runtime works with any driver from 12.0 on.
 constexpr int kOldestCudaDriver = 12000;
+// But a driver compiles no PTX from a later toolkit than its own.
+constexpr int kOldestPtxDriver = 12090;
 
 struct Plugin {
   const char* name;
@@ -30,6 +32,11 @@ Plugin& plugin(int32_t backend) {
   return sm90;
 }
 
+// Whether a released plug-in has only PTX for a card that it serves. See sm80/CMakeLists.txt.
+bool runs_from_ptx(const Plugin& wanted, int architecture) {
+  return wanted.serves_newer && architecture / 10 != 8 && architecture / 10 != 12;
+}
+
 void require_nvidia(const Plugin& wanted, Device device, const DeviceFacts& facts) {
   if (wanted.serves_newer ? facts.architecture < wanted.architecture
                           : facts.architecture != wanted.architecture) {
@@ -38,10 +45,13 @@ void require_nvidia(const Plugin& wanted, Device device, const DeviceFacts& fact
          facts.architecture % 10, wanted.name, wanted.architecture / 10, wanted.architecture % 10,
          wanted.serves_newer ? " or later" : "");
   }
-  if (facts.driver_version < kOldestCudaDriver) {
+  const bool from_ptx = runs_from_ptx(wanted, facts.architecture);
+  if (facts.driver_version < (from_ptx ? kOldestPtxDriver : kOldestCudaDriver)) {
     fail(FLASHATTN_UNAVAILABLE,
-         "the NVIDIA driver is too old: it supports CUDA %d.%d, and %s needs 12.0 (driver 525)",
-         facts.driver_version / 1000, facts.driver_version % 1000 / 10, wanted.name);
+         "the NVIDIA driver is too old: it supports CUDA %d.%d, and %s needs %s",
+         facts.driver_version / 1000, facts.driver_version % 1000 / 10, wanted.name,
+         from_ptx ? "12.9 (driver 575) on this card, for which the driver has to compile its PTX"
+                  : "12.0 (driver 525)");
   }
 }
 

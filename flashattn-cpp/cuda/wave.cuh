@@ -160,10 +160,11 @@ FA_DEVICE void prefetch_parameters(const Parameters& parameters) {
   for (size_t i = 0; i < sizeof parameters / 4; i += 16)
     sum += reinterpret_cast<const uint32_t*>(&parameters)[i];
   // No thread has this index, but the compiler cannot drop the reads that decide it. A branch here
-  // would make ptxas doubt that the warp is converged.
+  // would make ptxas doubt that the warp is converged, and a constant address would crash that of
+  // CUDA 13.1 to 13.4.
   asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, %1; @p prefetch.global.L2 [%2]; }"
                :
-               : "r"(sum | 1024), "r"(threadIdx.y + blockIdx.y), "l"(uint64_t{0}));
+               : "r"(sum | 1024), "r"(threadIdx.y + blockIdx.y), "l"(uint64_t{sum}));
 }
 
 }  // namespace flashattn::gpu

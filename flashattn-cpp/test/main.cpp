@@ -2,5 +2,5 @@
 
 int main() {
   using namespace flashattn::test;
-  return run({numbers_tests(), sequence_tests(), split_tests(), tiling_tests()});
+  return run({latent_tests(), numbers_tests(), sequence_tests(), split_tests(), tiling_tests()});
 }
