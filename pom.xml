@@ -30,6 +30,10 @@
   <properties>
     <!-- auto, all, cpu, or plug-ins separated by commas. See docs/building.md. -->
     <flashattn.backends>auto</flashattn.backends>
+    <!-- Whether sm90 is built for racecheck. See docs/testing.md. -->
+    <flashattn.racecheck>OFF</flashattn.racecheck>
+    <!-- The architectures that the sm80 plug-in has machine code for, beside its PTX. -->
+    <flashattn.sm80.code>80,120</flashattn.sm80.code>
     <!-- auto, pinned or system. -->
     <flashattn.toolchain>auto</flashattn.toolchain>
     <!-- Whether the C++ compiler's warnings are errors. -->

@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 project(flashattn LANGUAGES CXX)
 
 set(FLASHATTN_BACKENDS "" CACHE STRING "The GPU plug-ins to build, as a list: sm80, sm90, rocm")
+set(FLASHATTN_SM80_CODE "80,120" CACHE STRING "The architectures that sm80 has machine code for")
+option(FLASHATTN_RACECHECK "Make all lanes arrive at sm90's barriers, for racecheck" OFF)
 option(FLASHATTN_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

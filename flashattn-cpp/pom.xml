@@ -32,6 +32,8 @@
               <executable>cmake</executable>
               <arguments>
                 <argument>-DBACKENDS=${flashattn.backends}</argument>
+                <argument>-DRACECHECK=${flashattn.racecheck}</argument>
+                <argument>-DSM80_CODE=${flashattn.sm80.code}</argument>
                 <argument>-DTOOLCHAIN=${flashattn.toolchain}</argument>
                 <argument>-DWERROR=${flashattn.werror}</argument>
                 <argument>-DPLATFORM=${flashattn.platform}</argument>

@@ -19,7 +19,13 @@ foreach(rows 16 32 64)
     "Type::kFp16, ${rows}" "Type::kE4m3, ${rows}" "Type::kMla656, ${rows}")
 endforeach()
 
-# Machine code for 8.x and for 9.0. Newer cards compile the PTX when they first load it.
-flashattn_cuda_plugin(flashattn_sm80 GENCODE "arch=compute_80,code=[sm_80,sm_90,compute_80]"
+# Other cards compile the PTX when they first load it. core/backends.cpp knows the default list.
+string(REPLACE "," ";" code "${FLASHATTN_SM80_CODE}")
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  list(REMOVE_ITEM code 120)
+endif()
+list(TRANSFORM code PREPEND sm_)
+string(JOIN "," code ${code} compute_80)
+flashattn_cuda_plugin(flashattn_sm80 GENCODE "arch=compute_80,code=[${code}]"
   SOURCES plugin.cu latent.cu softmax_matmul.cu
     forward/forward.cu forward/half_sums.cu backward/backward.cu ${kernels})

@@ -1,7 +1,7 @@
 # Builds the C library and its plug-ins into flashattn-cpp/target/install, or for
 # another platform than the host's into flashattn-cpp/target/PLATFORM/install.
 #   cmake -DBACKENDS=auto|all|cpu|LIST -DTOOLCHAIN=auto|pinned|system -DWERROR=ON|OFF
-#         [-DPLATFORM=NAME] -P build-native.cmake
+#         -DRACECHECK=ON|OFF -DSM80_CODE=LIST [-DPLATFORM=NAME] -P build-native.cmake
 cmake_minimum_required(VERSION 3.22)
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
@@ -92,5 +92,6 @@ endif()
 string(JOIN ", " names cpu ${plugins})
 message(STATUS "Building ${names} for ${PLATFORM} with the ${TOOLCHAIN} toolchain")
 build_project(${TOOLCHAIN} "${ROOT}/flashattn-cpp" "${NATIVE_TARGET}" "${NATIVE_INSTALL}"
-  "FLASHATTN_BACKENDS=${plugins}" "FLASHATTN_WERROR=${WERROR}" ${settings})
+  "FLASHATTN_BACKENDS=${plugins}" "FLASHATTN_SM80_CODE=${SM80_CODE}" "FLASHATTN_WERROR=${WERROR}"
+  "FLASHATTN_RACECHECK=${RACECHECK}" ${settings})
 file(WRITE "${TOOLCHAIN_RECORD}" "${TOOLCHAIN}")
