@@ -134,7 +134,7 @@ FA_INLINE float scale_to_fit(Type type, float x, float zero) {
 
 // The code of x under a scale, which may be 0. Saturating would make a number of an infinity.
 FA_INLINE uint32_t encode(Type type, float x, float scale, float zero) {
-  if (!is_finite(x)) return to_code(type, __builtin_nanf(""));
+  if (!is_finite(x)) return to_code(type, kNaN);
   return to_code(type, (scale != 0 ? x / scale : 0) + zero);
 }
 
@@ -171,7 +171,8 @@ FA_INLINE void write_mla656(Strided<uint8_t> row, const Value& value, Team team)
     }
   }
   for (int c = kLatentChannels + team.rank(); c < Mla656::kChannels; c += team.size()) {
-    Mla656::put<2>(row, Mla656::rotary_at(c), to_bf16(value(c)));
+    const float x = value(c);
+    Mla656::put<2>(row, Mla656::rotary_at(c), to_bf16(is_finite(x) ? x : kNaN));
   }
 }
 

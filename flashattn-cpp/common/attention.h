@@ -110,6 +110,11 @@ struct Attention {
   // Whether lengths have to be read from device memory.
   FA_INLINE bool has_query_lengths() const { return cu_q || q_len; }
   FA_INLINE bool has_lengths() const { return has_query_lengths() || cu_k || k_len; }
+  // Whether sequences of up to `few` queries are worth launches of their own. Without a cache,
+  // ragged sequences are prompts.
+  FA_INLINE bool may_have_few_queries(int few) const {
+    return cu_q ? static_cast<bool>(k_len) : q_len || q_tokens <= few;
+  }
   // Whether the keys that a query sees depend on its position.
   FA_INLINE bool is_banded() const {
     return window_left < kUnbounded || window_right < kUnbounded || chunk != 0;

@@ -40,6 +40,7 @@ struct KeyJob {
   Range blocks;     // in its sequence; empty if no query sees the tile, whose gradients are then 0
   int first_block;  // the number of the sequence's first in the batch
   int first_tile;
+  float gain = 1;  // what dS is multiplied by before it is rounded
 };
 
 struct BackwardTiling {

@@ -21,6 +21,7 @@ enum class Type : int32_t {
 };
 
 inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kNaN = __builtin_nanf("");
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;
 

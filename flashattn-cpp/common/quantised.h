@@ -34,7 +34,7 @@ FA_INLINE float from_code(Type type, uint32_t code) {
     case Type::kE5m2:
       return from_fp16(static_cast<uint16_t>(code << 8));
     case Type::kE4m3:
-      if ((code & 0x7FU) == 0x7FU) return __builtin_nanf("");
+      if ((code & 0x7FU) == 0x7FU) return kNaN;
       return 256 * from_fp16(static_cast<uint16_t>((code & 0x80U) << 8 | (code & 0x7FU) << 7));
     default:
       return static_cast<float>(code);

@@ -60,7 +60,7 @@ struct Tiling {
   }
 
   FA_INLINE TileId locate(const Attention& a, int position) const {
-    if (!a.cu_q) {
+    if (!a.has_query_lengths()) {
       const TileId id = order_tiles(position, a.batch * a.q_heads, ceil_div(a.q_tokens, rows),
                                     section_tiles, cached_tiles);
       if (heads_outer) return {id.head % a.batch, id.head / a.batch, id.index};

@@ -53,7 +53,7 @@ class Quantizer {
       Channels largest = {};
       measure(piece, largest);
       factor_of(z_.scales, piece.batch, piece.index, piece.head, 0) =
-          scale_of(*std::max_element(largest, largest + z_.channels));
+          scale_for(z_.codes.type, *std::max_element(largest, largest + z_.channels));
       encode(piece);
     });
   }
@@ -73,7 +73,7 @@ class Quantizer {
         shared = greater(shared, largest[c]);
       }
     });
-    for_each_scale([&](float& scale) { scale = scale_of(scale); });
+    for_each_scale([&](float& scale) { scale = scale_for(z_.codes.type, scale); });
     for_each_piece(parts, 0, [&](const Piece& piece) { encode(piece); });
   }
 
@@ -111,14 +111,6 @@ class Quantizer {
     }
   }
 
-  bool has_integer_codes() const { return is_quantised_integer(z_.codes.type); }
-
-  // No integer stands for NaN or infinity, so the scale has to.
-  float scale_of(float largest) const {
-    if (has_integer_codes() && largest == kInfinity) return __builtin_nanf("");
-    return scale_for(z_.codes.type, largest);
-  }
-
   static Range piece_of(Range tokens, int64_t index, int size) {
     const auto start = [&](int64_t i) {
       return static_cast<int>(lesser<int64_t>(tokens.begin + i * size, tokens.end));
@@ -139,7 +131,7 @@ class Quantizer {
   void measure(const Piece& piece, Channels& largest) const {
     Channels means = {};
     read_means(piece, means);
-    const float magnitude_of_nan = has_integer_codes() ? kInfinity : 0;
+    const float magnitude_of_nan = is_quantised_integer(z_.codes.type) ? kInfinity : 0;
     for (int token = piece.tokens.begin; token < piece.tokens.end; ++token) {
       simd_.measure(row_in(z_.input, piece, token), means, magnitude_of_nan, largest);
     }

@@ -18,8 +18,6 @@ FA_DEVICE float fast_tanh(float x) {
 }
 
 FA_DEVICE float fast_log2(float x) { return __log2f(x); }
-FA_DEVICE float fast_exp(float x) { return __expf(x); }
-FA_DEVICE float fast_log(float x) { return __logf(x); }
 FA_DEVICE float fast_divide(float a, float b) { return __fdividef(a, b); }
 
 // Neither becomes part of a fused multiply-add.
@@ -78,13 +76,3 @@ FA_DEVICE uint32_t pack_codes(float a, float b, float c, float d) {
 }
 
 }  // namespace flashattn::gpu
-
-namespace flashattn::cuda {
-
-// Unlike fminf, it keeps a NaN.
-FA_DEVICE float at_most(float x, float limit) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
-  return x;
-}
-
-}  // namespace flashattn::cuda

@@ -91,8 +91,8 @@ FA_DEVICE void encode_queries(const Team<kInput>& team, const Work& work) {
 #pragma unroll
     for (int r = 0; r < kHeldRows; ++r) {
       const float offset = team.across_row(offsets[r], Plus{});
-      const float scale =
-          scale_for(team.z.codes.type, team.across_row(tile[r].largest(), Larger{}));
+      const float scale = scale_for(team.z.codes.type,
+                                    team.across_row(tile[r].largest(team.z.codes.type), Larger{}));
       team.store(tile, r, run.begin, run.size(), all_of(1 / scale));
       const int token = run.begin + team.row(r);
       if (token >= run.end || !team.leads_row()) continue;
@@ -158,6 +158,7 @@ class Layout {
     any.batch = a.batch;
     any.faults = static_cast<Faults*>(take(sizeof(Faults)));
 
+    any.lengths = a.q_len;
     Quantize& q = work.q = with_tokens(any, a.q, a.cu_q, a.q_tokens, a.q_heads, a.head_size, codes);
     q.scales = take(Type::kFp32, a.cu_q ? 1 : a.batch, a.q_tokens, a.q_heads, 1);
     work.product_offsets = take(Type::kFp32, a.cu_q ? 1 : a.batch, a.q_tokens, a.q_heads, 1);

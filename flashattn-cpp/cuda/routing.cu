@@ -31,7 +31,8 @@ Route route(const Attention& a) {
   const bool decodes = decodes_short_sequences(a);
   if (decodes && a.q_tokens <= few) return {{}, few};
   if (regroups(a)) return {{}, decodes ? few : 0, true, false, true};
-  if (!decodes && quantizes_first(a)) return {{}, 0, false, true};
+  // Padded queries go where they would go without their lengths.
+  if ((!decodes || a.q_len) && quantizes_first(a)) return {{}, 0, false, true};
   const Obstacle not_forward = tuned_kernels().forward_obstacle(a);
   if (not_forward && quantised) return {decode_obstacle(a), kMaxTokens};
   return {not_forward, decodes ? few : 0, true};

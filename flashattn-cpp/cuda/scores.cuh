@@ -1,4 +1,4 @@
-// The options that change a fragment's scores, in the base-2 units that kernels work in.
+// The options that change a fragment's scores.
 #pragma once
 
 #include "cuda/fragment.cuh"
@@ -11,8 +11,10 @@ struct Slope {
   float per_key;
   int64_t position;
 
+  template <Units kUnits>
   FA_DEVICE static Slope of(const Attention& a, const Sequence& s, int query, int head) {
-    return {a.alibi ? a.alibi[head] * kLog2E : 0.0F, query + diagonal_of(a, s.q_len, s.k_len)};
+    return {a.alibi ? a.alibi[head] * kUnitFactor<kUnits> : 0.0F,
+            query + diagonal_of(a, s.q_len, s.k_len)};
   }
 
   // The fragment's first column is `first_key`.
@@ -28,12 +30,12 @@ struct Slope {
 };
 
 // Makes scores of row r's products, which `factor` scales to natural units.
-template <int kColumns>
+template <Units kUnits, int kColumns>
 FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
   const float inner = softcap_argument(factor, softcap);
 #pragma unroll
   for (int i = 0; i < products.kPerRow; ++i) {
-    products.at(r, i) = softcap * kLog2E * fast_tanh(products.at(r, i) * inner);
+    products.at(r, i) = softcap * kUnitFactor<kUnits> * fast_tanh(products.at(r, i) * inner);
   }
 }
 
@@ -72,17 +74,16 @@ FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Pla
   }
 }
 
-// Both take any strides, and change the lane's first kRows rows. kType is that of q.
+// Both take any strides, and change the lane's first kRows rows. kType is that of q. A bias is
+// added to scores in natural units.
 template <Type kType, Across kAcross, int kRows = 2, int kColumns, class Place>
 FA_DEVICE void add_bias(Fragment<kColumns>& scores, const Rows& bias, const Place& place) {
   if (bias.type == Type::kFp32) {
-    combine<uint32_t, kAcross, kRows>(scores, bias, place, [](float x, uint32_t bits) {
-      return fmaf(__uint_as_float(bits), kLog2E, x);
-    });
+    combine<uint32_t, kAcross, kRows>(
+        scores, bias, place, [](float x, uint32_t bits) { return x + __uint_as_float(bits); });
   } else {
-    combine<uint16_t, kAcross, kRows>(scores, bias, place, [](float x, uint32_t bits) {
-      return fmaf(unpack<kType>(bits), kLog2E, x);
-    });
+    combine<uint16_t, kAcross, kRows>(
+        scores, bias, place, [](float x, uint32_t bits) { return x + unpack<kType>(bits); });
   }
 }
 
@@ -97,7 +98,7 @@ template <Type kType, int kColumns>
 FA_DEVICE void add_bias(Fragment<kColumns>& scores, const PackedFragment<kColumns>& bias) {
 #pragma unroll
   for (int i = 0; i < 2 * scores.kPerRow; ++i) {
-    scores.x[i] = fmaf(unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)), kLog2E, scores.x[i]);
+    scores.x[i] += unpack<kType>(bias.x[i / 2] >> (i % 2 * 16));
   }
 }
 

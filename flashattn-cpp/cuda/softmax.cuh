@@ -1,7 +1,8 @@
-// Online softmax over fragments of scores, in base 2.
+// Online softmax over fragments of scores.
 #pragma once
 
 #include "cuda/fragment.cuh"
+#include "gpu/scores.cuh"
 
 namespace flashattn::cuda {
 
@@ -30,11 +31,17 @@ struct Rescale {
   }
 };
 
-// The state of a lane's two rows. A key's weight is 2^(score - reference). Any reference gives the
-// same softmax, as long as no weight overflows and the largest does not underflow.
-struct Softmax {
+// The state of a lane's two rows. A key's weight is weight_of(score, reference). Any reference
+// gives the same softmax, as long as no weight overflows and the largest does not underflow.
+template <Units kUnits>
+struct SoftmaxIn {
   float reference[2] = {-kInfinity, -kInfinity};
   float sum[2] = {0, 0};  // of this lane's weights only
+
+  // The whole warp makes the call.
+  FA_DEVICE RowTotal total(int r) const {
+    return RowTotal::from<kUnits>(reference[r], sum_across<4>(sum[r]));
+  }
 
   // Raises the reference to the maximum so far, and turns scores into weights.
   template <int kColumns>
@@ -43,14 +50,11 @@ struct Softmax {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float top = fmaxf(reference[r], scores.row_max(r));
-      const float shift = subtrahend(top);
-      rescale.factor[r] = fast_exp2(reference[r] - shift);
+      rescale.factor[r] = weight_of<kUnits>(reference[r], top);
       reference[r] = top;
-#pragma unroll
-      for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= shift;
     }
     float added[2];
-    exponentiate(scores, added);
+    weigh<2>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, reference[r]); });
 #pragma unroll
     for (int r = 0; r < 2; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
     return rescale;
@@ -67,23 +71,20 @@ struct Softmax {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       own[r] = scores.own_max(r);
-      is_over |= own[r] - reference[r] > slack;  // a huge reference would round the sum up
+      // A huge reference would round its sum with the slack up.
+      is_over |= unfused_sum(own[r], -reference[r]) > slack;
     }
     if (any_lane(is_over)) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         const float top = fmaxf(reference[r], max_across<4>(own[r]));
-        rescale.factor[r] = fast_exp2(reference[r] - subtrahend(top));
+        rescale.factor[r] = weight_of<kUnits>(reference[r], top);
         reference[r] = top;
         sum[r] *= rescale.factor[r];
       }
     }
-#pragma unroll
-    for (int i = 0; i < kRows * scores.kPerRow; ++i) {
-      scores.at(i % kRows, i / kRows) -= subtrahend(reference[i % kRows]);
-    }
     float added[2];
-    exponentiate<kRows>(scores, added);
+    weigh<kRows>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, reference[r]); });
 #pragma unroll
     for (int r = 0; r < kRows; ++r) sum[r] += added[r];
     return rescale;
@@ -92,6 +93,7 @@ struct Softmax {
   // Scales products and subtracts the reference as it stands, in one instruction each.
   template <int kColumns>
   FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
+    static_assert(kUnits == Units::kBase2);
 #pragma unroll
     for (int i = 0; i < products.kPerRow; ++i) {
 #pragma unroll
@@ -100,16 +102,9 @@ struct Softmax {
   }
 
   // Turns shifted scores into weights, and gives this lane's sum of them for each row.
-  template <int kRows = 2, int kColumns>
+  template <int kColumns>
   FA_DEVICE static void exponentiate(Fragment<kColumns>& scores, float (&added)[2]) {
-#pragma unroll
-    for (int i = 0; i < scores.kPerRow; ++i) {
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        scores.at(r, i) = fast_exp2(scores.at(r, i));
-        added[r] = i == 0 ? scores.at(r, i) : added[r] + scores.at(r, i);
-      }
-    }
+    weigh<2>(scores, added, [](float x, int /*r*/) { return fast_exp2(x); });
   }
 
   // Raises the reference after the fact, in the rows whose new weights sum to more than `limit` in
@@ -129,6 +124,22 @@ struct Softmax {
     rescale.apply(weights);
     return rescale;
   }
+
+ private:
+  // Replaces each score x in row r with weight(x, r), and gives this lane's sum of them.
+  template <int kRows, int kColumns, class Weight>
+  FA_DEVICE static void weigh(Fragment<kColumns>& scores, float (&added)[2], const Weight& weight) {
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        scores.at(r, i) = weight(scores.at(r, i), r);
+        added[r] = i == 0 ? scores.at(r, i) : added[r] + scores.at(r, i);
+      }
+    }
+  }
 };
+
+using Softmax = SoftmaxIn<Units::kBase2>;
 
 }  // namespace flashattn::cuda

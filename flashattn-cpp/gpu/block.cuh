@@ -8,7 +8,8 @@ namespace flashattn::gpu {
 // Returns the sum of x over the threads up to this one, and sets `total` to that over all.
 template <int kThreads, class Number>
 FA_DEVICE Number block_running_sum(Number x, Number& total) {
-  __shared__ Number warp_sums[kThreads / kLanes];
+  // Aligned, or vector loads of it take in a neighbour, which racecheck reports.
+  alignas(16) __shared__ Number warp_sums[kThreads / kLanes];
   x = running_sum(x);
   const int warp = warp_index();
   __syncthreads();

@@ -105,7 +105,7 @@ Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace w
   if (map_bytes_ > 0) {
     schedule.map.words = static_cast<uint32_t*>(workspace.data);
     const Pieces tiles{tiling.rows, ceil_div(a.q_tokens, tiling.rows),
-                       a.cu_q ? tiling.tiles_before : nullptr,
+                       a.has_query_lengths() ? tiling.tiles_before : nullptr,
                        static_cast<int>(tiling.most_per_head(a))};
     map_queries(queue, a, tiling.sequences, tiles, block_keys_, schedule.map);
   }

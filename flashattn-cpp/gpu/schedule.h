@@ -16,8 +16,8 @@ struct Schedule {
 
   FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
     if (map.words == nullptr) return {nullptr};
-    const int first =
-        a.cu_q ? tiling.tiles_before[id.batch] : id.batch * ceil_div(a.q_tokens, tiling.rows);
+    const int first = a.has_query_lengths() ? tiling.tiles_before[id.batch]
+                                            : id.batch * ceil_div(a.q_tokens, tiling.rows);
     return map.row(a, first + id.index, id.head);
   }
 
@@ -34,8 +34,8 @@ class SchedulePlan {
 
   uint64_t workspace_bytes() const;
 
-  // Queues the kernel that checks the lengths and sets the schedule up, if one is needed. Ragged
-  // sequences with fewer than `least_queries` queries get no tiles.
+  // Queues the kernel that checks the lengths and sets the schedule up, if one is needed. Sequences
+  // with fewer than `least_queries` queries get no tiles.
   Schedule start(const Queue& queue, const Attention& a, Workspace workspace,
                  int least_queries = 1) const;
 

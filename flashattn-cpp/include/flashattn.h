@@ -315,7 +315,8 @@ typedef struct flashattn_attention_args {
   const flashattn_tensor* q_scale;
   /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
   const flashattn_tensor* alibi;
-  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
+  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0.
+   * +infinity takes all the weight. */
   const flashattn_tensor* sinks;
   /** Optional, of q's type or fp32: added to each score after the softcap. It may hold -infinity.
    * An axis of 1 is broadcast. */
@@ -452,8 +453,8 @@ FLASHATTN_API int32_t flashattn_append(flashattn_stream* stream, const flashattn
 /** Quantize: makes the codes and scales of a tensor for 8-bit attention.
  *
  * The numbers that share a scale are divided by it and rounded to nearest. It is their largest
- * magnitude over the type's, or 1 if that is 0 or there are none. Tokens that are part of no
- * sequence are neither read nor written. */
+ * magnitude over the type's, or 1 if that is 0 or there are none. For int8 it is NaN if one of them
+ * is not finite. Tokens that are part of no sequence are neither read nor written. */
 typedef struct flashattn_quantize_args {
   uint64_t size;
   /** FLASHATTN_SCALE_BLOCK or 0. */
@@ -648,7 +649,8 @@ FLASHATTN_API int32_t flashattn_softmax_matmul(flashattn_stream* stream,
                                                flashattn_error* error);
 
 /** Merges the results of attention over disjoint keys into the result over all of them. A part
- * whose lse is -infinity is left out, whatever its output holds. */
+ * whose lse is -infinity is left out, whatever its output holds. Those where it is +infinity share
+ * all the weight equally. */
 typedef struct flashattn_merge_args {
   uint64_t size;
   /** 0. */

@@ -8,8 +8,6 @@ namespace flashattn::gpu {
 
 FA_DEVICE float fast_exp2(float x) { return builtin::exp2(x); }
 FA_DEVICE float fast_log2(float x) { return builtin::log2(x); }
-FA_DEVICE float fast_exp(float x) { return fast_exp2(x * kLog2E); }
-FA_DEVICE float fast_log(float x) { return fast_log2(x) * kLn2; }
 FA_DEVICE float fast_tanh(float x) { return tanhf(x); }
 FA_DEVICE float fast_divide(float a, float b) { return a * builtin::reciprocal(b); }
 

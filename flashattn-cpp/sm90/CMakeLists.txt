@@ -13,10 +13,6 @@ foreach(type Bf16 Fp16)
       "Type::k${type}, ${pass}, false" "Type::k${type}, ${pass}, true")
   endforeach()
 endforeach()
-foreach(shape RANGE 3)
-  flashattn_instantiate(kernels fp16_sums_${shape} sm90/forward/kernel.cuh Forward
-    "Type::kFp16, ${shape}, Features::kFp16Sums")
-endforeach()
 flashattn_instantiate(kernels widening sm90/forward/kernel.cuh Forward
   "Type::kBf16, 4, Features::kLight" "Type::kBf16, 4, Features::kAll")
 foreach(size 64 128 256)
@@ -28,3 +24,7 @@ flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
   SOURCES plugin.cu softmax_matmul.cu
     tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu ${kernels})
+target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)
+
+add_executable(hand_offs test/hand_offs.cu)
+target_compile_options(hand_offs PRIVATE -gencode=arch=compute_90a,code=sm_90a)

@@ -3,11 +3,43 @@
 
 #include <cutlass/arch/barrier.h>
 
+#include <cute/arch/copy_sm90.hpp>
+
 #include "gpu/warp.cuh"
 
 namespace flashattn::sm90 {
 
-using Barrier = cutlass::arch::ClusterTransactionBarrier;
+// One lane arrives at a barrier for its warp. racecheck does not see that this orders the other
+// lanes' accesses too (test/hand_offs.cu), so in a build for it they all arrive.
+constexpr uint32_t kArrivalsPerWarp = FLASHATTN_RACECHECK ? gpu::kLanes : 1;
+
+// A phase ends when its warps have arrived, and the bytes that they expect of TMA have too.
+class Barrier {
+ public:
+  FA_DEVICE void init(uint32_t warps) { Instructions::init(&word_, warps * kArrivalsPerWarp); }
+
+  // For a lane that has done its warp's work alone.
+  FA_DEVICE void arrive() {
+    arrive_for_other_lanes();
+    Instructions::arrive(&word_);
+  }
+
+  FA_DEVICE void arrive_and_expect_tx(uint32_t bytes) {
+    arrive_for_other_lanes();
+    Instructions::arrive_and_expect_tx(&word_, bytes);
+  }
+
+  FA_DEVICE void expect_tx(uint32_t bytes) { Instructions::expect_transaction(&word_, bytes); }
+
+ private:
+  using Instructions = cutlass::arch::ClusterTransactionBarrier;
+
+  FA_DEVICE void arrive_for_other_lanes() {
+    for (uint32_t lane = 1; lane < kArrivalsPerWarp; ++lane) Instructions::arrive(&word_);
+  }
+
+  uint64_t word_;
+};
 
 // Waits until the barrier's phase of the given parity is over. The lanes that wait do so together.
 FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
@@ -20,15 +52,24 @@ FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
       : "memory");
 }
 
-// The warp arrives as one. A predicate in place of a branch lets the compiler see that it stays
-// converged.
+// The warp arrives as one, after what any of its lanes has read or written. A predicate in place of
+// a branch lets the compiler see that it stays converged.
 FA_DEVICE void arrive_once(Barrier& barrier) {
+  __syncwarp();
   asm volatile(
+#if FLASHATTN_RACECHECK
+      "mbarrier.arrive.shared::cta.b64 _, [%0];"
+#else
       "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+#endif
       :
       : "r"(cute::cast_smem_ptr_to_uint(&barrier))
       : "memory");
 }
+
+// TMA and wgmma reach shared memory by another path than loads and stores do, and barriers do not
+// order the two. A thread calls this between its own accesses and the barrier that hands them over.
+FA_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Keeps the barrier's phase from ending until this thread's cp.async copies so far have arrived.
 FA_DEVICE void count_copies(Barrier& barrier) {
@@ -61,6 +102,12 @@ struct Ring {
   // Each reading warp waits for item n, and releases it when all of its lanes are done with it.
   FA_DEVICE void await(uint32_t n) { await_phase(full[stage(n)], phase(n)); }
   FA_DEVICE void release(uint32_t n) { arrive_once(empty[stage(n)]); }
+
+  // For a buffer that TMA refills, and that lanes have read themselves and not only through wgmma.
+  FA_DEVICE void release_to_tma(uint32_t n) {
+    fence_async_proxy();
+    release(n);
+  }
 
  private:
   FA_DEVICE static uint32_t phase(uint32_t n) { return n / kStages % 2; }

@@ -7,6 +7,7 @@
 #include <cute/swizzle.hpp>
 
 #include "cuda/fragment.cuh"
+#include "sm90/pipeline.cuh"
 #include "sm90/tensor_map.h"
 
 namespace flashattn::sm90 {
@@ -61,9 +62,10 @@ struct alignas(1024) SharedTile {
   }
 };
 
-// Makes the warp's writes to shared memory visible to the TMA and wgmma that one lane starts next.
-FA_DEVICE void publish_shared_writes() {
-  cute::tma_store_fence();
+// Puts the warp's reads and writes of shared memory before the TMA and wgmma that one lane starts,
+// or lets others start, next.
+FA_DEVICE void publish_shared_accesses() {
+  fence_async_proxy();
   __syncwarp();
 }
 

@@ -29,7 +29,7 @@ struct Values {
     }
   }
 
-  FA_DEVICE static void publish() { publish_shared_writes(); }
+  FA_DEVICE static void publish() { publish_shared_accesses(); }
 
   // One slab's product runs while the next one's weights are made.
   template <class Weights>
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kThreads)
       scores[slab].read(stage.scores, (warp * kSlabs + slab) * cuda::kWarpRows, product.lane());
     }
     product.add(scores, n * shared.kKeys, stage.values);
-    shared.ring.release(n);
+    shared.ring.release_to_tma(n);
   }
   product.store();
 }

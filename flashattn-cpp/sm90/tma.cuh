@@ -57,8 +57,8 @@ class CleanLoader {
     if (!unclean) return;
     await_phase(own_, cleaned_++ % 2);
     tile.clear_from(rows);
-    publish_shared_writes();
-    if (cuda::lane_index() == 0) full.arrive();
+    fence_async_proxy();
+    arrive_once(full);
   }
 
  private:

@@ -20,9 +20,6 @@ inline constexpr int kDepth = 16;  // of one instruction
 template <Type kType, int kColumns, Major kA, Major kB>
 struct Atoms;
 
-template <int kColumns, Major kA, Major kB>
-struct Fp16SumAtoms;
-
 #define FA_ATOMS(N)                                                 \
   template <Major kA, Major kB>                                     \
   struct Atoms<Type::kBf16, N, kA, kB> {                            \
@@ -33,11 +30,6 @@ struct Fp16SumAtoms;
   struct Atoms<Type::kFp16, N, kA, kB> {                            \
     using Shared = gmma::MMA_64x##N##x16_F32F16F16_SS<kA, kB>;      \
     using Registers = gmma::MMA_64x##N##x16_F32F16F16_RS<kA, kB>;   \
-  };                                                                \
-  template <Major kA, Major kB>                                     \
-  struct Fp16SumAtoms<N, kA, kB> {                                  \
-    using Shared = gmma::MMA_64x##N##x16_F16F16F16_SS<kA, kB>;      \
-    using Registers = gmma::MMA_64x##N##x16_F16F16F16_RS<kA, kB>;   \
   };
 FA_ATOMS(16)
 FA_ATOMS(64)
@@ -156,19 +148,11 @@ inline constexpr Major kMajorOf = A::kMajor;
 template <int kColumns>
 inline constexpr Major kMajorOf<cuda::PackedFragment<kColumns>> = Major::K;
 
-// Likewise for 16-bit numbers with sums in fp32.
+// Likewise for 16-bit numbers.
 template <Type kType, int kColumns, class A, class B>
 FA_DEVICE void start(cuda::Fragment<kColumns>& sum, A&& a, const B& b, bool accumulate = false) {
   using Pair = Atoms<kType, kColumns, kMajorOf<std::decay_t<A>>, B::kMajor>;
   start_with<Pair, B::kSteps>(sum, a, b, accumulate);
-}
-
-// And for fp16 numbers with sums in fp16.
-template <Type kType, int kColumns, class A, class B>
-FA_DEVICE void start(cuda::PackedFragment<kColumns>& product, A&& a, const B& b) {
-  static_assert(kType == Type::kFp16);
-  using Pair = Fp16SumAtoms<kColumns, kMajorOf<std::decay_t<A>>, B::kMajor>;
-  start_with<Pair, B::kSteps>(product, a, b, false);
 }
 
 // Waits for the product into `result`, after which kLater more have been started.

@@ -43,7 +43,7 @@ def compare(folder: Path, built: dict[str, set[str]], record: bool) -> list[str]
         broken += [f"{name}: removed or changed: {line}" for line in in_order(recorded - lines)]
         added += [f"{name}: not recorded: {line}" for line in in_order(lines - recorded)]
     if broken:
-        return [*broken, *added, "This breaks callers. Keep the old form beside the new one."]
+        return [*broken, *added, "This breaks callers. See docs/compatibility.md."]
     if record:
         for name, lines in built.items():
             (folder / name).write_text(HEADING + "".join(f"{it}\n" for it in in_order(lines)))

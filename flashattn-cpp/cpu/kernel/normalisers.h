@@ -2,6 +2,7 @@
 // lse, unless it is coarse: the row's maximum and sum are then worked out again.
 #pragma once
 
+#include "common/shards.h"
 #include "cpu/kernel/rescoring.h"
 #include "cpu/kernel/softmax.h"
 
@@ -79,16 +80,6 @@ class Normalisers {
     return largest;
   }
 
-  // Whether lse has weight that the totals lack, as it was merged over other shards of the keys
-  // too. Rounding alone explains a little: forward may have summed a score's terms in another
-  // order.
-  static FA_INLINE bool is_of_more_keys(float lse, const RowTotals& totals, float largest_term,
-                                        int terms) {
-    const float size =
-        greater(__builtin_fabsf(lse), largest_term * __builtin_sqrtf(static_cast<float>(terms)));
-    return lse - totals.max - __builtin_logf(totals.sum) > size * 0x1p-20F;
-  }
-
   __attribute__((noinline)) void refine(const Rescoring& rescoring, bool may_be_shard) {
     const Attention& a = rescoring.a;
     const Block& block = rescoring.block;
@@ -110,8 +101,7 @@ class Normalisers {
     };
     rescoring.run([&](int place) { return is_wanted[place]; }, add_tile);
 
-    const float largest_factor =
-        may_be_shard ? largest_in_keys(a, block) * __builtin_fabsf(a.scale) : 0;
+    const float largest_key = may_be_shard ? largest_in_keys(a, block) : 0;
     for_each_row(rescoring, [&](const Row& row) {
       const Softmax::State keys = states[row.place];
       if (!is_wanted[row.place] || keys.sum == 0) return;
@@ -119,7 +109,10 @@ class Normalisers {
       const Shares shares = add_sink(row.sink, totals);
       if (may_be_shard) {
         const float query = largest_in(row_of(a.q, block.batch, row.token, row.head, a.head_size));
-        if (is_of_more_keys(row.lse, totals, query * largest_factor, a.head_size)) return;
+        if (is_of_more_keys(a.q.type, row.lse, totals.max, __builtin_logf(totals.sum),
+                            partial_sum_of(query, largest_key, a.scale, a.head_size))) {
+          return;
+        }
       }
       rows_[row.place] = {keys.max, __builtin_logf(shares.keys / keys.sum), shares.sink};
     });

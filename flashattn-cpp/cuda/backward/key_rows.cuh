@@ -15,6 +15,12 @@ struct QueryColumns {
   int first;         // a multiple of 16
   const float* lse;  // their row terms, in shared memory
   const float* deltas;
+  bool coarse;  // whether their unit is
+
+  // The whole warp makes the call, once the terms have arrived.
+  FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas) {
+    return {head, first, lse, deltas, any_lane(*lse == kCoarseUnit)};
+  }
 };
 
 template <Type kType, bool kFeatured>
@@ -33,17 +39,20 @@ class KeyRows {
   template <int kColumns>
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
     if constexpr (!kFeatured) {
-      with_terms(scores, at.lse, [&](int i, float lse) {
-        scores.x[i] = fmaf(scores.x[i], work_.scale_log2, -lse);
-      });
+      if (at.coarse) {
+        __syncwarp();  // keeps the rare path from being predicated into the common one
+        subtract_split_lse(scores, at, work_.call.a.scale);
+      } else {
+        subtract_lse(scores, at, work_.scale_log2);
+      }
       mask(scores, at.first);
 #pragma unroll
       for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = fast_exp2(scores.x[i]);
     }
   }
 
-  // Leaves P, less what is dropped, in `scores`, and turns v * d_out^T into dS. Neither has the
-  // scale or dropout's gain for dv yet.
+  // Leaves P, less what is dropped, in `scores`, and turns v * d_out^T into dS times the job's
+  // gain. Neither has the scale or dropout's gain for dv yet.
   template <int kColumns>
   FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
                         QueryColumns at) const {
@@ -62,7 +71,8 @@ class KeyRows {
           x.x[i] = scores.x[column / 2 + i];
           dx.x[i] = gradients.x[column / 2 + i];
         }
-        finish_piece(x, dx, {at.head, at.first + column, at.lse + column, at.deltas + column});
+        finish_piece(x, dx,
+                     {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse});
 #pragma unroll
         for (int i = 0; i < kPieceSize; ++i) {
           scores.x[column / 2 + i] = x.x[i];
@@ -72,48 +82,61 @@ class KeyRows {
     }
   }
 
- private:
-  template <int kPieceColumns>
-  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
-                              QueryColumns at) const {
-    constexpr int kPieceSize = kPieceColumns / 2;
+  // Turns products into scores in natural units, and gives the softcap's slope at each. With
+  // `checks_blocks`, not all of them are known to be kept.
+  template <int kColumns>
+  FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& slope, int head,
+                             int first_query, bool checks_blocks) const {
     const Attention& a = work_.call.a;
-    Fragment<kPieceColumns> slope;  // of the softcap
     if (a.softcap > 0) {
       const float inner = softcap_argument(a.scale, a.softcap);
 #pragma unroll
-      for (int i = 0; i < kPieceSize; ++i) {
+      for (int i = 0; i < 2 * x.kPerRow; ++i) {
         const float t = fast_tanh(x.x[i] * inner);
-        x.x[i] = a.softcap * kLog2E * t;
+        x.x[i] = unfused_product(a.softcap, t);
         slope.x[i] = fmaf(-t, t, 1);
       }
     } else {
 #pragma unroll
-      for (int i = 0; i < kPieceSize; ++i) {
-        x.x[i] *= work_.scale_log2;
+      for (int i = 0; i < 2 * x.kPerRow; ++i) {
+        x.x[i] = unfused_product(x.x[i], a.scale);
         slope.x[i] = 1;
       }
     }
     const auto place = [&](int r) {
-      return RowPlace{job_.batch, at.head, first_key_ + fragment_row(r), at.first, visible(r)};
+      return RowPlace{job_.batch, head, first_key_ + fragment_row(r), first_query, visible(r)};
     };
     if (a.alibi) {
       const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
-      const Slope alibi{a.alibi[at.head] * kLog2E, place(0).row - diagonal};
+      const Slope alibi{a.alibi[head], place(0).row - diagonal};
 #pragma unroll
-      for (int r = 0; r < 2; ++r) alibi.apply(x, r, at.first - 8 * r);
+      for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
     if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
     if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
-    if (a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size)) {
-      hide_queries(x, a, job_.sequence, job_.batch, at.head, at.first, first_key_);
+    if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
+    mask(x, first_query);
+  }
+
+ private:
+  template <int kPieceColumns>
+  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
+                              QueryColumns at) const {
+    const Attention& a = work_.call.a;
+    Fragment<kPieceColumns> slope;
+    make_scores(x, slope, at.head, at.first,
+                a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size));
+    if (at.coarse) {
+      __syncwarp();
+      subtract_split_lse(x, at, 1);
+    } else {
+      subtract_lse(x, at, kLog2E);
     }
-    mask(x, at.first);
-    // Where scores are huge, as under a bias of -1e9, lse's rounding may exceed any weight's range.
-    with_terms(x, at.lse, [&](int i, float lse) {
-      x.x[i] = fast_exp2(at_most(x.x[i] - lse, 0));
+#pragma unroll
+    for (int i = 0; i < 2 * x.kPerRow; ++i) {
+      x.x[i] = fast_exp2(x.x[i]);
       slope.x[i] *= x.x[i];
-    });
+    }
     if (a.dropout) {
       const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
       for_each_draw<Across::kQueries, kPieceColumns>(
@@ -125,11 +148,35 @@ class KeyRows {
     differentiate(slope, dx, at.deltas);
   }
 
+  // Both leave the base-2 logarithms of the probabilities. Here `factor` brings x to base 2.
   template <int kColumns>
-  FA_DEVICE static void differentiate(Fragment<kColumns>& weights, Fragment<kColumns>& gradients,
-                                      const float* deltas) {
+  FA_DEVICE static void subtract_lse(Fragment<kColumns>& x, QueryColumns at, float factor) {
+    with_terms(x, at.lse, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
+  }
+
+  // Here it brings x to natural units.
+  template <int kColumns>
+  FA_DEVICE void subtract_split_lse(Fragment<kColumns>& x, QueryColumns at, float factor) const {
+    const Divisor& size = work_.tiling.blocks.size;
+    const SplitLse* own =
+        work_.split_lse_of(work_.unit(job_.first_block + at.first / size, at.head)) +
+        (at.first % size + 2 * (lane_index() % 4));
+#pragma unroll
+    for (int i = 0; i < x.kPerRow; ++i) {
+      const SplitLse lse = own[i / 2 * 8 + i % 2];
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        x.at(r, i) = lse.exponent(unfused_product(x.at(r, i), factor)) * kLog2E;
+      }
+    }
+  }
+
+  template <int kColumns>
+  FA_DEVICE void differentiate(Fragment<kColumns>& weights, Fragment<kColumns>& gradients,
+                               const float* deltas) const {
+    const float gain = kType == Type::kFp16 ? job_.gain : 1.0F;
     with_terms(gradients, deltas, [&](int i, float delta) {
-      gradients.x[i] = weights.x[i] * (gradients.x[i] - delta);
+      gradients.x[i] = weights.x[i] * fmaf(gradients.x[i], gain, -delta * gain);
     });
   }
 

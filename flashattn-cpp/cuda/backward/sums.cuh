@@ -104,12 +104,19 @@ FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int 
   }
 }
 
+// What makes gradients of the sums of products with dS, which has the job's gain in fp16.
+template <Type kType>
+FA_DEVICE float gradient_factor(const Attention& a, float gain) {
+  return kType == Type::kFp16 ? __fdividef(a.scale, gain) : a.scale;
+}
+
 // A job's turn at the gradient of a block of queries in one head.
 struct QueryTurn {
   TurnCounter* counter;
   float* sums;
   uint16_t* gradient;  // of the block's first query
   int rows;            // that exist, from there on
+  float gain;          // of the job, and of all others that add
   Turn turn;
 
   // One thread waits for it, or one warp. The cut has kValues for each unit.
@@ -129,9 +136,12 @@ struct QueryTurn {
     const Rows& dq = work.call.dq;
     TurnCounter* counter = work.queries.counters + unit;
     return {
-        counter, work.queries.values + unit * kValues,
+        counter,
+        work.queries.values + unit * kValues,
         static_cast<uint16_t*>(dq.data) + dq.offset(job.batch, job.sequence.q_start + query, head),
-        job.sequence.q_len - query, await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
+        job.sequence.q_len - query,
+        job.gain,
+        await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
   }
 
   // A warp adds its 16 rows of some columns of dS * K. A block has kHeadSize columns in all.
@@ -141,8 +151,9 @@ struct QueryTurn {
     const int columns = call.a.head_size - column;
     contribute(term, sums + row * kHeadSize + kWarpRows * column, own, columns);
     if (!own.last) return;
-    store_fragment<kType>(term, call.a.scale, gradient + row * call.dq.token_stride + column,
-                          call.dq.token_stride, rows - row, columns);
+    store_fragment<kType>(term, gradient_factor<kType>(call.a, gain),
+                          gradient + row * call.dq.token_stride + column, call.dq.token_stride,
+                          rows - row, columns);
   }
 };
 
@@ -172,7 +183,7 @@ FA_DEVICE void finish_keys(const BackwardWork& work, const KeyJob& job, Fragment
   }
   const Rows& t = kOfValues ? work.call.dv : work.call.dk;
   const int key = job.tile * tiling.tiles.size + row;
-  store_fragment<kType>(term, kOfValues ? a.dropout.gain : a.scale,
+  store_fragment<kType>(term, kOfValues ? a.dropout.gain : gradient_factor<kType>(a, job.gain),
                         static_cast<uint16_t*>(t.data) + column +
                             t.offset(job.batch, job.sequence.k_start + key, job.key_head),
                         t.token_stride, (a.cu_k ? job.sequence.k_len : a.k_tokens) - key, columns);

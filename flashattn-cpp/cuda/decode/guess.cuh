@@ -58,6 +58,7 @@ class GuessedLengths {
       first += count;
     };
     visit(a.k_len, a.batch);
+    visit(a.q_len, a.batch);
     visit(a.cu_q, a.batch + 1);
     visit(a.cu_k, a.batch + 1);
     return first;

@@ -68,7 +68,8 @@ class Worker {
       positions_[r] = rows_.token(row) - sequence.q_start;
       heads_[r] = rows_.head(row);
       visible_[r] = shared_from(lane_ & ~3, sequence.keys_of(positions_[r]));
-      if constexpr (kOptions) slopes_[r] = Slope::of(a_, sequence, positions_[r], heads_[r]);
+      if constexpr (kOptions)
+        slopes_[r] = Slope::of<kUnits>(a_, sequence, positions_[r], heads_[r]);
     }
   }
 
@@ -104,6 +105,7 @@ class Worker {
   static constexpr int kPacking = Config::kPacking;
   static constexpr int kChunks = Config::kRowBytes / 16;
   static constexpr float kSlack = 8;  // how far a score may pass the reference
+  static constexpr Units kUnits = kOptions ? Units::kNatural : Units::kBase2;
   using Tile = typename Stage<Config>::Tile;
   using Scores = Fragment<kStepKeys>;
   using Weights = PackedFragment<kStepKeys>;
@@ -127,28 +129,22 @@ class Worker {
     const int row = lane_ / 4 + 8 * r;
     const bool reports = row < rows_.count && lane_ % 4 == 0;
     const int channels = row < rows_.count ? a_.value_size : 0;
-    const bool keeps_maxima = kOptions && params_.keeps_maxima();
-    const float largest = softmax_.reference[r];
-    const float sum = sum_across<4>(softmax_.sum[r]);
+    const RowTotal total = softmax_.total(r);
     const float inverse =
-        sum == 0 ? 0.0F : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, sum);
-    const float log2_sum =
-        good ? (keeps_maxima && partial >= 0 ? 0 : largest) + fast_log2(sum) : kSpoiled;
+        total.sum == 0 ? 0.0F : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, total.sum);
     if (partial >= 0) {
       const Partials& partials = params_.partials;
       float* const first = partials.outputs + int64_t{partial + row} * a_.value_size;
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
         if (channel < channels) *reinterpret_cast<float4*>(first + channel) = x;
       });
-      store_if(reports, partials.log2_sums + partial + row, log2_sum);
-      if (keeps_maxima) store_if(reports, params_.partial_maxima + partial + row, largest);
+      store_partial_total(reports, partials, partial + row, total, good);
     } else {
-      const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), log2_sum);
+      const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), total, good);
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
         result.store(channel < channels, channel, x);
       });
-      result.store_lse(reports);
-      if (keeps_maxima && reports) store_statistics(a_, rows_, row, largest, sum, good);
+      result.template store_total<kOptions>(reports);
     }
     __syncwarp();
   }
@@ -200,9 +196,9 @@ class Worker {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       if (kOptions && a_.softcap > 0) {
-        scale_and_cap(scores, r, queries_.factor[r], a_.softcap);
+        scale_and_cap<kUnits>(scores, r, queries_.factor[r], a_.softcap);
       } else {
-        scores.scale_row(r, queries_.factor[r] * kLog2E);
+        scores.scale_row(r, queries_.factor[r] * kUnitFactor<kUnits>);
       }
       if (kOptions && a_.alibi) slopes_[r].apply(scores, r, key);
       if (key < unmasked_.begin || key + kStepKeys > unmasked_.end) {
@@ -304,7 +300,7 @@ class Worker {
   int positions_[2];  // the lane's rows, in their sequence
   int heads_[2];
   Slope slopes_[2];
-  Softmax softmax_;
+  SoftmaxIn<kUnits> softmax_;
   Output<Config> out_;
   float weight_unit_ = 0;  // stays 0 unless the values have a scale for each token
 };

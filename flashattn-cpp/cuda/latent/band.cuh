@@ -44,8 +44,8 @@ class Band {
                           Fragment<kKeys>& scores) {
     if (a.softcap > 0) {
       __syncwarp();  // keeps the rare paths from being predicated into the common one
-      scale_and_cap(scores, 0, factor, a.softcap);
-      scale_and_cap(scores, 1, factor, a.softcap);
+      scale_and_cap<Units::kBase2>(scores, 0, factor, a.softcap);
+      scale_and_cap<Units::kBase2>(scores, 1, factor, a.softcap);
     } else {
       scores.scale_row(0, factor * kLog2E);
       scores.scale_row(1, factor * kLog2E);
@@ -70,30 +70,20 @@ class Band {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       // A spoiled row counts as empty.
-      const float sum = sum_across<4>(good ? softmax_.sum[r] : 0.0F);
-      const float largest = good ? softmax_.reference[r] : -kInfinity;
-      const float log2_sum = largest + __log2f(sum);
+      const RowTotal own = softmax_.total(r);
+      const RowTotal total = good ? own : RowTotal::empty();
       const int own_row = first_row + fragment_row(r);
       const int row = lesser(own_row, job.rows.count - 1);
       const bool stores = writes && row == own_row && lane_index() % 4 == 0;
-      result.factor[r] = sum == 0 ? 0.0F : __fdividef(cache_scale(a), sum);
+      result.factor[r] = total.sum == 0 ? 0.0F : __fdividef(cache_scale(a), total.sum);
       if (job.partial >= 0) {
-        const bool maxima = params.keeps_maxima();
-        store_if(stores, params.partials.log2_sums + job.partial + row,
-                 !good    ? kSpoiled
-                 : maxima ? __log2f(sum)
-                          : log2_sum);
-        store_if(stores && maxima, params.partial_maxima + job.partial + row, largest);
+        store_partial_total(stores, params.partials, job.partial + row, total, good);
         continue;
       }
-      const int token = job.rows.token(row);
       const int head = job.rows.head(row);
-      const WithSink with_sink(a, head, log2_sum);
-      result.factor[r] *= with_sink.share;
-      store_if(stores && a.lse.data != nullptr, a.lse.row<float>(job.rows.batch, token, head),
-               with_sink.lse);
-      store_statistics(stores && a.row_max.data != nullptr, a, job.rows.batch, token, head, largest,
-                       sum);
+      const RowEpilogue finished(a, head, total);
+      result.factor[r] *= finished.share;
+      finished.store(stores, a, job.rows.batch, job.rows.token(row), head);
     }
     return result;
   }

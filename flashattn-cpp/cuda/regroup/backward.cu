@@ -1,5 +1,6 @@
 // A job holds a tile of a block's keys and takes it through a batch of pairs. Jobs add their terms
 // of dq, dk and dv to sums in fp32, in no fixed order.
+#include "cuda/backward/row_terms.h"
 #include "cuda/backward/sums.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/regroup/gather.cuh"
@@ -26,6 +27,8 @@ struct BackwardParams {
   Pairs pairs;
   Sums sums;
   const float* row_terms;
+  const SplitLse* split_lse;
+  const Magnitudes* magnitudes;
   Rows d_out, dq, dk, dv;
   int tiles;  // in a block of keys
 };
@@ -37,13 +40,13 @@ FA_DEVICE int place_of(int column) {
 }
 
 template <int kColumns>
-FA_DEVICE void add_row(float* sums, Fragment<kColumns>& terms, int r) {
+FA_DEVICE void add_row(float* sums, Fragment<kColumns>& terms, int r, float factor) {
   float* own = sums + lane_index() % 4 * SumPiece::kSize;
 #pragma unroll
   for (int i = 0; i < terms.kPerRow; i += SumPiece::kSize) {
     float piece[SumPiece::kSize];
 #pragma unroll
-    for (int j = 0; j < SumPiece::kSize; ++j) piece[j] = terms.at(r, i + j);
+    for (int j = 0; j < SumPiece::kSize; ++j) piece[j] = terms.at(r, i + j) * factor;
     SumPiece::add(own + 4 * i, piece);
   }
 }
@@ -51,7 +54,7 @@ FA_DEVICE void add_row(float* sums, Fragment<kColumns>& terms, int r) {
 // What a step knows of the row in one of its slots.
 struct RowTerms {
   Range visible;
-  float lse;
+  SplitLse lse;
   float delta;
   int index;  // in the pass; negative past the batch's end
 };
@@ -82,7 +85,12 @@ class BackwardJob {
         job_(params.pairs, batch),
         key_((job_.keys.begin / kSide + tile) * kSide),
         row_(warp_index() / 2 * kWarpRows),
-        half_(warp_index() % 2) {}
+        half_(warp_index() % 2),
+        gain_(
+            kType == Type::kFp16
+                ? params.magnitudes[int64_t{job_.batch.sequence} * a_.k_heads + job_.batch.key_head]
+                      .gain(a_.dropout)
+                : 1.0F) {}
 
   // Leaves all tiles free.
   FA_DEVICE void run() {
@@ -120,13 +128,14 @@ class BackwardJob {
   }
 
   FA_DEVICE RowTerms read_terms(int slot) const {
-    if (slot >= job_.batch.slots.end) return {{0, 0}, kInfinity, 0, -1};
+    if (slot >= job_.batch.slots.end) return {{0, 0}, SplitLse::of(-kInfinity), 0, -1};
     const Pairs& pairs = params_.pairs;
     const Row row = job_.row_in(slot);
     const int64_t unit =
         int64_t{pairs.queries.first(row.b) + row.query / kUnitQueries} * a_.q_heads + row.head;
-    const float* lse = params_.row_terms + unit * 2 * kUnitQueries + row.query % kUnitQueries;
-    return {job_.sequence.keys_of(row.query), lse[0], lse[kUnitQueries],
+    const int place = row.query % kUnitQueries;
+    return {job_.sequence.keys_of(row.query), params_.split_lse[unit * kUnitQueries + place],
+            params_.row_terms[(2 * unit + 1) * kUnitQueries + place],
             pairs.row_in[slot] - pairs.rows.begin};
   }
 
@@ -145,13 +154,14 @@ class BackwardJob {
       const RowTerms own = terms[row_ + fragment_row(r)];
 #pragma unroll
       for (int i = 0; i < scores->kPerRow; ++i) {
-        scores->at(r, i) = at_most(fmaf(scores->at(r, i), a_.scale * kLog2E, -own.lse), 0);
+        scores->at(r, i) = own.lse.exponent(unfused_product(scores->at(r, i), a_.scale)) * kLog2E;
       }
       hide_keys(*scores, r, own.visible, key_ + column);
 #pragma unroll
       for (int i = 0; i < scores->kPerRow; ++i) {
         scores->at(r, i) = fast_exp2(scores->at(r, i));
-        gradients->at(r, i) = scores->at(r, i) * (gradients->at(r, i) - own.delta);
+        gradients->at(r, i) =
+            scores->at(r, i) * fmaf(gradients->at(r, i), gain_, -own.delta * gain_);
       }
     }
     write_fragment<kType>(shared_.weights, lane, row_, column, *scores);
@@ -181,7 +191,8 @@ class BackwardJob {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         const int index = terms[row_ + fragment_row(r)].index;
-        if (index >= 0) add_row(params_.sums.dq + int64_t{index} * kSize + column, *product, r);
+        if (index >= 0)
+          add_row(params_.sums.dq + int64_t{index} * kSize + column, *product, r, 1 / gain_);
       }
       __syncwarp();
     }
@@ -197,7 +208,8 @@ class BackwardJob {
     for (int r = 0; r < 2; ++r) {
       const int key = key_ + row_ + fragment_row(r);
       if (job_.keys.contains(key)) {
-        add_row((sums_values() ? sums.dv : sums.dk) + (first + key) * kSize, *key_sums_, r);
+        add_row((sums_values() ? sums.dv : sums.dk) + (first + key) * kSize, *key_sums_, r,
+                sums_values() ? 1 : 1 / gain_);
       }
     }
   }
@@ -209,6 +221,7 @@ class BackwardJob {
   const int key_;  // the tile's first
   const int row_;  // the warp's first, in each product
   const int half_;
+  const float gain_;  // as in KeyJob
   Fragment<kSize> key_sums_[1] = {};
 };
 
@@ -271,9 +284,8 @@ __global__ void __launch_bounds__(kRoundThreads)
   }
 }
 
-BackwardPlan plan_row_terms(Backward call) {
+BackwardPlan plan_row_terms(const Backward& call) {
   const int size = padded_size(call.a);
-  call.a = without_lists(call.a);
   return {call, {kUnitQueries, kUnitQueries, size, size, 1, false}};
 }
 
@@ -335,14 +347,15 @@ void run_regrouped_backward(const Queue& queue, const Backward& call, Workspace 
   using namespace regroup;
   const SumsPlan plan(call, workspace.data);
   require_workspace(workspace, plan.carver.used);
-  const BackwardWork work = plan_row_terms(call).start(queue, workspace);
+  const BackwardWork work = plan_row_terms(call).start(queue, workspace, complete_row_terms);
   for (int pass = 0; pass < plan.passes.count(); ++pass) {
     zero(queue, plan.sums.dq, plan.sum_bytes);
     const Pairs pairs =
         plan.passes.invert(queue, pass, work.tiling.sequences, work.tiling.blocks.before);
     with_config<BackwardConfig>(call.a, [&](auto config) {
       launch_pass<decltype(config)>(
-          queue, {pairs, plan.sums, work.row_terms, work.call.d_out, call.dq, call.dk, call.dv, 0});
+          queue, {pairs, plan.sums, work.row_terms, work.split_lse, work.magnitudes,
+                  work.call.d_out, call.dq, call.dk, call.dv, 0});
     });
   }
 }

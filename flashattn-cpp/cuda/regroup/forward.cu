@@ -188,16 +188,10 @@ __global__ void __launch_bounds__(kMergeThreads, 3)
   const Sequence sequence = pairs.sequence(row.b);
   if (row.query >= sequence.q_len) return;
   const int token = sequence.q_start + row.query;
-  const WithSink total(a, row.head, merged.top + __log2f(merged.sum));
+  const RowEpilogue finished(a, row.head, RowTotal::from<Units::kBase2>(merged.top, merged.sum));
   store_chunk<Config::kType>(row_of(a.out, row.b, token, row.head) + column, merged.out,
-                             merged.sum == 0 ? 0.0F : __fdividef(total.share, merged.sum));
-  if (column != 0) return;
-  if (a.lse.data != nullptr) {
-    static_cast<float*>(a.lse.data)[a.lse.offset(row.b, token, row.head)] = total.lse;
-  }
-  if (a.row_max.data != nullptr) {
-    store_statistics(true, a, row.b, token, row.head, merged.top, merged.sum);
-  }
+                             merged.sum == 0 ? 0.0F : __fdividef(finished.share, merged.sum));
+  finished.store(column == 0, a, row.b, token, row.head);
 }
 
 // Its tiles are single queries, so it numbers the tokens.

@@ -189,7 +189,7 @@ FA_DEVICE void write_row(const SelectWork& work, int b, int query, int head, con
   const Sequence s = read_sequence(work.a, b);
   const bool is_ours = s.q_len > work.few_queries;
   if (!work.tiles_write_lists) {
-    if (!is_ours || query >= s.q_len) return;
+    if (!is_ours || query >= lesser(s.q_len, work.a.most_queries)) return;
     int* picks = work.picks_of(b, s, query, head);
     for (int i = 0; i < work.best_blocks; ++i) picks[i] = heap.block(i);
   } else if (work.a.kept.starts

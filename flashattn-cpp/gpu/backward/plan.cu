@@ -73,8 +73,14 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
   if (a.cu_k) take(tiling.tiles.before, a.batch + 1);
   if (a.cu_q) take(tiling.blocks.before, a.batch + 1);
   take(work.row_terms, units * 2 * cut_.block_queries);
+  take(work.split_lse, units * cut_.block_queries);
+  take(work.coarse_units, units);
   if (cut_.head_size == 0) return used;
 
+  if (a.q.type == Type::kFp16) {
+    take(work.d_out_norms, units * cut_.block_queries);
+    take(work.magnitudes, int64_t{a.batch} * a.k_heads);
+  }
   if (cut_.shares_sums && a.kept) {
     work.by_block = size_map(a, lesser(a.k_tokens, a.most_keys), cut_.tile_keys);
     work.by_tile = size_map(a, lesser(a.q_tokens, a.most_queries), cut_.block_queries);
@@ -106,12 +112,13 @@ uint64_t BackwardPlan::workspace_bytes() const {
   return lay_out(0, work);
 }
 
-BackwardWork BackwardPlan::start(const Queue& queue, Workspace workspace) const {
+BackwardWork BackwardPlan::start(const Queue& queue, Workspace workspace,
+                                 RowTermsStep complete) const {
   BackwardWork work = work_;
   require_workspace(workspace, lay_out(reinterpret_cast<uintptr_t>(workspace.data), work));
   const int64_t keys = int64_t{work.tiling.tiles.most} * work.call.a.k_heads * cut_.tile_keys;
   launch_preparation(queue, work, work_.call.d_out,
-                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0);
+                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0, complete);
   return work;
 }
 

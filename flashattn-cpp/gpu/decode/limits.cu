@@ -48,10 +48,9 @@ int most_decoded_queries(const Attention& a) {
   return a.kept && a.kept.queries == 1 ? kDecodeRows : lesser(4 * tile_tokens(a), kDecodeRows);
 }
 
-// Without a cache, ragged sequences are prompts, and short ones are not worth two more launches.
 bool decodes_short_sequences(const Attention& a) {
   if (decode_obstacle(a)) return false;
-  return a.cu_q ? static_cast<bool>(a.k_len) : a.q_tokens <= most_decoded_queries(a);
+  return a.may_have_few_queries(most_decoded_queries(a));
 }
 
 }  // namespace flashattn::gpu

@@ -30,25 +30,25 @@ FA_DEVICE float max_across_team(float x, int apart) {
   return x;
 }
 
-// Four channels of a sum of parts, each weighted by 2^(its log2 sum - reference).
+// Four channels of a sum of parts, each weighted by its share of a row's total.
 struct Sum {
   float x[4] = {};
   float weight = 0;
   float reference = -kInfinity;
 
   FA_DEVICE void raise_to(float top) {
-    const float factor = fast_exp2(reference - subtrahend(top));
+    const float factor = weight_of<Units::kNatural>(reference, top);
     for (int i = 0; i < 4; ++i) x[i] *= factor;
     weight *= factor;
     reference = top;
   }
 
-  FA_DEVICE void add(const float4 (&parts)[kAtOnce], const float (&log2_sums)[kAtOnce]) {
+  FA_DEVICE void add(const float4 (&parts)[kAtOnce], const RowTotal (&totals)[kAtOnce]) {
     float top = reference;
-    for (int n = 0; n < kAtOnce; ++n) top = fmaxf(top, log2_sums[n]);
+    for (int n = 0; n < kAtOnce; ++n) top = fmaxf(top, totals[n].reference);
     raise_to(top);
     for (int n = 0; n < kAtOnce; ++n) {
-      const float w = fast_exp2(log2_sums[n] - subtrahend(top));
+      const float w = totals[n].sum * weight_of<Units::kNatural>(totals[n].reference, top);
       const float part[] = {parts[n].x, parts[n].y, parts[n].z, parts[n].w};
       for (int i = 0; i < 4; ++i) x[i] = fmaf(part[i], w, x[i]);
       weight += w;
@@ -64,31 +64,13 @@ struct Sum {
   }
 };
 
-// The parts that a lane reads of one row.
-struct OwnParts {
-  int first;
-  int step;
-  int end;
-};
-
-FA_DEVICE float largest_score(const DecodeParams& params, Parts parts, OwnParts own, int column,
-                              int row) {
-  float largest = -kInfinity;
-#pragma unroll 4
-  for (int part = own.first; part < own.end; part += own.step) {
-    largest = fmaxf(largest, params.partial_maxima[partial_row(params, parts, part, column) + row]);
-  }
-  sync_warp();
-  return largest;
-}
-
 struct MergeShape {
   Divisor slots;
   Divisor row_quads;
   int slices_log2;  // of each worker
 };
 
-template <bool kMaxima>
+template <bool kStatistics>
 __global__ void __launch_bounds__(kThreads, kResident)
     merge_kernel(const MergeShape shape, const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
@@ -123,16 +105,11 @@ __global__ void __launch_bounds__(kThreads, kResident)
     const int quad = lesser(wanted, quads - 1);
     const int row = quad / shape.row_quads;
     const int channel = quad % shape.row_quads * 4;
-    const float largest =
-        kMaxima ? max_across_team(largest_score(params, parts,
-                                                {member, 1 << team_log2, parts.count}, column, row),
-                                  1 << width_log2)
-                : 0;
     Sum sum;
 #pragma unroll 1
     for (int first = 0; first < parts.count; first += kAtOnce << team_log2) {
       float4 outputs[kAtOnce];
-      float log2_sums[kAtOnce];
+      RowTotal totals[kAtOnce];
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
         // Past the last part, that one is read again and weighs nothing.
@@ -140,25 +117,19 @@ __global__ void __launch_bounds__(kThreads, kResident)
         const uint32_t at = partial_row(params, parts, lesser(part, parts.count - 1), column) + row;
         outputs[n] = *reinterpret_cast<const float4*>(partials.outputs + channel +
                                                       wide_product(at, a.value_size));
-        log2_sums[n] = partials.log2_sums[at];
-        if (kMaxima && log2_sums[n] != kSpoiled)
-          log2_sums[n] += params.partial_maxima[at] - subtrahend(largest);
-        if (part >= parts.count) log2_sums[n] = -kInfinity;
+        totals[n] = partials.totals[at];
+        if (part >= parts.count) totals[n].reference = -kInfinity;
       }
-      sum.add(outputs, log2_sums);
+      sum.add(outputs, totals);
     }
     sum.add_across_team(1 << width_log2);
     const bool writes = wanted < quads && member == 0;
     const float inverse = sum.weight == 0 ? 0.0F : fast_divide(1.0F, sum.weight);
-    const float log2_sum =
-        sum.reference == kSpoiled ? kSpoiled : sum.reference + fast_log2(sum.weight);
-    const ResultRow result(a, share.rows, row, kMaxima ? subtrahend(largest) + log2_sum : log2_sum);
+    const ResultRow result(a, share.rows, row, {sum.reference, sum.weight},
+                           sum.reference != kSpoiled);
     result.store(writes, channel,
                  {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse});
-    result.store_lse(writes && channel == 0);
-    if (kMaxima && writes && channel == 0) {
-      store_statistics(a, share.rows, row, largest, fast_exp2(log2_sum), log2_sum != kSpoiled);
-    }
+    result.store_total<kStatistics>(writes && channel == 0);
     sync_warp();
   }
 }
@@ -175,7 +146,7 @@ void launch_merge(const Queue& queue, const DecodeParams& params) {
   while (2 << slices_log2 <= most_slices) ++slices_log2;
   const MergeShape shape{params.split.slots, row_quads, slices_log2};
   const Grid grid{ceil_div(workers << slices_log2, kWarps), kThreads};
-  if (params.keeps_maxima()) {
+  if (params.a.row_max.data != nullptr) {
     launch<merge_kernel<true>>(queue, grid, shape, params);
   } else {
     launch<merge_kernel<false>>(queue, grid, shape, params);

@@ -1,6 +1,7 @@
 // Where a tile's rows go: to the output, or to the partial results of a tile that was cut.
 #pragma once
 
+#include <cfloat>
 #include <cstddef>
 
 #include "gpu/decode/split_call.h"
@@ -9,7 +10,7 @@
 
 namespace flashattn::gpu {
 
-// In place of a log2 sum, which is never this: the row met a bad page, and so counts as empty.
+// In place of a part's reference: the row met a bad page, and so counts as empty.
 inline constexpr float kSpoiled = kInfinity;
 
 FA_DEVICE void prefetch_plain_parameters(const DecodeParams& params) {
@@ -24,15 +25,25 @@ FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int
   return (worker * partials.per_worker + (part == 0 ? partials.per_worker - 1 : 0)) * partials.rows;
 }
 
+// Writes the total of a part's row, which is `good` unless it met a bad page.
+FA_DEVICE void store_partial_total(bool wanted, const Partials& partials, int row, RowTotal total,
+                                   bool good) {
+  RowTotal& stored = partials.totals[row];
+  store_if(wanted, &stored.reference, good ? fminf(total.reference, FLT_MAX) : kSpoiled);
+  store_if(wanted, &stored.sum, total.sum);
+}
+
 // A finished row's place in the output.
 class ResultRow {
  public:
-  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, float log2_sum)
+  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, RowTotal total, bool good)
       : a_(a),
-        is_spoiled_(log2_sum == kSpoiled),
-        softmax_(a, rows.head(row), is_spoiled_ ? -kInfinity : log2_sum),
-        out_(a.out.row<uint16_t>(rows.batch, rows.token(row), rows.head(row))),
-        lse_(a.lse.offset(rows.batch, rows.token(row), rows.head(row))) {}
+        batch_(rows.batch),
+        token_(rows.token(row)),
+        head_(rows.head(row)),
+        good_(good),
+        finished_(a, head_, good ? total : RowTotal::empty()),
+        out_(a.out.row<uint16_t>(batch_, token_, head_)) {}
 
   // Takes four channels, normalised over the keys.
   FA_DEVICE void store(bool wanted, int channel, float4 x) const {
@@ -40,31 +51,27 @@ class ResultRow {
     if (wanted) *reinterpret_cast<uint2*>(out_ + channel) = pairs;
   }
 
-  FA_DEVICE void store_lse(bool wanted) const {
-    if (a_.lse.data != nullptr)
-      store_if(wanted, static_cast<float*>(a_.lse.data) + lse_, softmax_.lse);
+  template <bool kMayHaveStatistics>
+  FA_DEVICE void store_total(bool wanted) const {
+    if (kMayHaveStatistics || a_.lse.data != nullptr) {
+      finished_.store<kMayHaveStatistics>(wanted, a_, batch_, token_, head_);
+    }
   }
 
  private:
   FA_DEVICE uint32_t round(float low, float high) const {
-    const uint32_t bf16 = pack<Type::kBf16>(low * softmax_.share, high * softmax_.share);
-    const uint32_t fp16 = pack<Type::kFp16>(low * softmax_.share, high * softmax_.share);
-    return is_spoiled_ ? 0 : a_.out.type == Type::kBf16 ? bf16 : fp16;
+    const uint32_t bf16 = pack<Type::kBf16>(low * finished_.share, high * finished_.share);
+    const uint32_t fp16 = pack<Type::kFp16>(low * finished_.share, high * finished_.share);
+    return !good_ ? 0 : a_.out.type == Type::kBf16 ? bf16 : fp16;
   }
 
   const Attention& a_;
-  const bool is_spoiled_;
-  const WithSink softmax_;
+  const int batch_;
+  const int token_;
+  const int head_;
+  const bool good_;
+  const RowEpilogue finished_;
   uint16_t* const out_;
-  const int64_t lse_;
 };
-
-// Writes a finished row's row_max and row_sum, if they are wanted. It is `good` unless it met a bad
-// page.
-FA_DEVICE void store_statistics(const Attention& a, const TileRows& rows, int row, float largest,
-                                float sum, bool good) {
-  store_statistics(a.row_max.data != nullptr, a, rows.batch, rows.token(row), rows.head(row),
-                   good ? largest : -kInfinity, good ? sum : 0);
-}
 
 }  // namespace flashattn::gpu

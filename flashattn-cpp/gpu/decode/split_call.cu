@@ -39,17 +39,17 @@ class Pass {
 
   uint64_t workspace_bytes() const {
     if (partial_rows() == 0) return 0;
-    const uint64_t floats = partial_rows() * (params_.a.value_size + 1) + maxima();
-    return floats * sizeof(float) + workers() * sizeof(Share);
+    return partial_rows() * (params_.a.value_size * sizeof(float) + sizeof(RowTotal)) +
+           workers() * sizeof(Share);
   }
 
   void run(const Queue& queue, DecodeLauncher launch_workers, Workspace workspace) {
     Partials& partials = params_.partials;
     if (partial_rows() > 0) {
       partials.outputs = static_cast<float*>(workspace.data);
-      partials.log2_sums = partials.outputs + partial_rows() * params_.a.value_size;
-      params_.partial_maxima = partials.log2_sums + partial_rows();
-      partials.shares = reinterpret_cast<Share*>(params_.partial_maxima + maxima());
+      partials.totals =
+          reinterpret_cast<RowTotal*>(partials.outputs + partial_rows() * params_.a.value_size);
+      partials.shares = reinterpret_cast<Share*>(partials.totals + partial_rows());
     }
     launch_workers(queue, params_);
     if (partial_rows() > 0) launch_merge(queue, params_);
@@ -60,14 +60,14 @@ class Pass {
   uint64_t partial_rows() const {
     return workers() * params_.partials.per_worker * params_.partials.rows;
   }
-  uint64_t maxima() const { return params_.keeps_maxima() ? partial_rows() : 0; }
 
   DecodeParams params_{};
 };
 
 template <class Use>
 void for_each_pass(const Attention& a, const Workers& workers, int most_queries, const Use& use) {
-  const Range possible{a.cu_q ? 1 : a.q_tokens, lesser(a.q_tokens, most_queries) + 1};
+  const Range possible{a.has_query_lengths() ? 1 : a.q_tokens,
+                       lesser(a.q_tokens, most_queries) + 1};
   const auto pass = [&](Split::Mode mode, Range counts) {
     if (counts.size() > 0) use(Pass(a, workers, mode, counts));
   };

@@ -3,6 +3,7 @@
 
 #include "common/backend.h"
 #include "common/split.h"
+#include "gpu/scores.cuh"
 
 namespace flashattn::gpu {
 
@@ -16,7 +17,7 @@ struct Share {
 struct Partials {
   Share* shares;     // one for each worker
   float* outputs;    // [partial, row, value_size], normalised
-  float* log2_sums;  // [partial, row]
+  RowTotal* totals;  // [partial, row]
   int per_worker;
   int rows;
 };
@@ -31,13 +32,6 @@ struct DecodeParams {
   int block_warps;
   // What only options need comes last, where plain calls do not prefetch it.
   Attention a;
-  float* partial_maxima;  // [partial, row]: the largest scores, if they are kept
-
-  // The parts' log2 sums then count from their largest scores, to which a huge bias would round
-  // them.
-  FA_INLINE bool keeps_maxima() const {
-    return a.row_max.data != nullptr || a.bias.data != nullptr;
-  }
 
   // Whether the call needs more than scale, windows and sinks.
   bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }

@@ -43,7 +43,7 @@ class RunningRows {
     top = max_across<kLanes>(top);
     float added = 0;
     for (int c = 0; c < kLaneSpan; ++c) added += x[c] = expf(x[c] - subtrahend(top));
-    const float factor = expf(top_[r] - subtrahend(top));
+    const float factor = top_[r] == top ? 1.0F : expf(top_[r] - top);  // either may be infinite
     top_[r] = top;
     sum_[r] = sum_[r] * factor + sum_across<kLanes>(added);
 #pragma unroll

@@ -1,6 +1,6 @@
 // The general backward kernels. One holds queries and sums dq; the other holds keys and sums dk and
 // dv. Each computes the scores anew, so no sum is shared among blocks and results always repeat.
-#include "gpu/backward/work.h"
+#include "gpu/backward/coarse.cuh"
 #include "gpu/general.h"
 #include "gpu/general/panels.cuh"
 #include "gpu/general/scoring.cuh"
@@ -18,7 +18,13 @@ class Patch {
  public:
   FA_DEVICE Patch(const BackwardWork& work, const Sequence& sequence, int b, int head,
                   Range queries, Range keys)
-      : work_(work), sequence_(sequence), batch_(b), head_(head), queries_(queries), keys_(keys) {}
+      : work_(work),
+        sequence_(sequence),
+        batch_(b),
+        head_(head),
+        queries_(queries),
+        keys_(keys),
+        scoring_(work.call.a, sequence, b, head) {}
 
   FA_DEVICE Tokens q() const { return of_queries(work_.call.a.q, work_.call.a.head_size); }
   FA_DEVICE Tokens d_out() const { return of_queries(work_.call.d_out, work_.call.a.value_size); }
@@ -29,14 +35,39 @@ class Patch {
     return keeps_none(work_.call.a, batch_, head_, queries_, keys_);
   }
 
+  // Adds the scores to the softmaxes of the queries that the warp owns, each lane for its keys.
+  FA_DEVICE void measure(Panels& panels, online::Running (&rows)[kOwnRows]) const {
+    Share products = {};
+    panels.add_products(products, q(), k());
+    for_each_score<Held::kQueries>(products, [&](int r, int /*c*/, int /*query*/, int /*key*/,
+                                                 Score x) { rows[r].join({x.value, 1}, {}); });
+  }
+
   // Adds to zeros the weights that the output gave to v, and the gradients of q * k^T.
   template <Held kHeld>
   FA_DEVICE void differentiate(Panels& panels, Share& weights, Share& gradients) const {
     constexpr bool kByQuery = kHeld == Held::kQueries;
-    const Attention& a = work_.call.a;
     panels.add_products(weights, kByQuery ? q() : k(), kByQuery ? k() : q());
     panels.add_products(gradients, kByQuery ? d_out() : v(), kByQuery ? v() : d_out());
-    const Scoring scoring(a, sequence_, batch_, head_);
+    for_each_score<kHeld>(weights, [&](int r, int c, int query, int key, Score x) {
+      if (x.hidden()) {
+        weights[r][c] = gradients[r][c] = 0;
+        return;
+      }
+      const int64_t unit = work_.unit(work_.tiling.blocks.first(batch_) + query / kRows, head_);
+      const float p = x.probability(work_.split_lse_of(unit)[query % kRows]);
+      const float delta = work_.terms_of(unit)[kRows + query % kRows];
+      const float gain = scoring_.drops(query, key) ? 0.0F : work_.call.a.dropout.gain;
+      weights[r][c] = p * gain;
+      gradients[r][c] = p * x.slope * (gradients[r][c] * gain - delta);
+    });
+  }
+
+ private:
+  // Calls use(r, c, query, key, score) for each of the lane's products.
+  template <Held kHeld, class Use>
+  FA_DEVICE void for_each_score(const Share& products, const Use& use) const {
+    constexpr bool kByQuery = kHeld == Held::kQueries;
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       const Range rows = kByQuery ? queries_ : keys_;
@@ -48,21 +79,12 @@ class Patch {
         const int column = (kByQuery ? keys_ : queries_).begin + own_column(c);
         const int query = kByQuery ? row : column;
         const int key = kByQuery ? column : row;
-        const Score x =
-            visible.contains(column) ? scoring.score(query, key, weights[r][c]) : Score{};
-        if (x.hidden()) {
-          weights[r][c] = gradients[r][c] = 0;
-          continue;
-        }
-        const float p = x.probability(*a.lse.row<float>(batch_, sequence_.q_start + query, head_));
-        const float gain = scoring.drops(query, key) ? 0.0F : a.dropout.gain;
-        weights[r][c] = p * gain;
-        gradients[r][c] = p * x.slope * (gradients[r][c] * gain - delta(query));
+        use(r, c, query, key,
+            visible.contains(column) ? scoring_.score(query, key, products[r][c]) : Score{});
       }
     }
   }
 
- private:
   FA_DEVICE Tokens of_queries(const Rows& t, int channels) const {
     return {t, batch_, sequence_.q_start + queries_.begin, queries_.size(), head_, channels};
   }
@@ -72,18 +94,13 @@ class Patch {
     return {t, batch_, sequence_.k_start + keys_.begin, keys_.size(), head, channels};
   }
 
-  // The query's sum of d_out * out, less d_lse.
-  FA_DEVICE float delta(int query) const {
-    const int64_t unit = work_.unit(work_.tiling.blocks.first(batch_) + query / kRows, head_);
-    return work_.row_terms[(2 * unit + 1) * kRows + query % kRows];
-  }
-
   const BackwardWork& work_;
   const Sequence& sequence_;
   const int batch_;
   const int head_;
   const Range queries_;
   const Range keys_;
+  const Scoring scoring_;
 };
 
 template <int kSpans>
@@ -92,35 +109,59 @@ FA_DEVICE void store(const Tokens& target, const Share (&sums)[kSpans]) {
   for (int r = 0; r < kOwnRows; ++r) target.write(sums, r, [](float x) { return x; });
 }
 
+// Calls use(patch) for those of a unit that may have visible scores.
+template <class Use>
+FA_DEVICE void for_each_patch(const BackwardWork& work, const Unit& unit, const Use& use) {
+  const Range keys = unit.sequence.keys_of_any(unit.queries);
+  for (int key = keys.begin; key < keys.end; key += kSpan) {
+    const Patch patch(work, unit.sequence, unit.batch, unit.head, unit.queries,
+                      {key, lesser(key + kSpan, keys.end)});
+    if (!patch.is_dropped()) use(patch);
+  }
+}
+
+// Works out the maximum and the sum of the rows whose lse is coarse.
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    general_refine_kernel(const __grid_constant__ BackwardWork work) {
+  __shared__ Panels panels;
+  __shared__ online::Running totals[kRows];
+  await_predecessor();
+  for_each_coarse_unit(work, [&](int index) {
+    const Unit unit = work.unit_at(index);
+    online::Running rows[kOwnRows];
+#pragma unroll
+    for (online::Running& row : rows) row = online::Running::empty();
+    for_each_patch(work, unit, [&](const Patch& patch) { patch.measure(panels, rows); });
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) {
+      rows[r].join_lanes(kLanes, {});
+      if (lane_index() == 0) totals[own_row(r)] = rows[r];
+    }
+    split_coarse_lse<kThreads>(work, index, unit, totals);
+  });
+}
+
 // A block takes a unit. The last go first: under a causal mask they take longest.
 template <int kSpans>
 __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMultiprocessor : 1)
     general_dq_kernel(const __grid_constant__ BackwardWork work) {
   __shared__ Panels panels;
   const Attention& a = work.call.a;
-  const Pieces& blocks = work.tiling.blocks;
   await_predecessor();
-  const int unit = static_cast<int>(gridDim.x - 1 - blockIdx.x);
-  const int head = unit % a.q_heads;
-  const int block = unit / a.q_heads;
-  if (block >= blocks.first(a.batch)) return;
-  const int b = blocks.sequence_of(block, a.batch);
-  const Sequence sequence = work.tiling.sequence(a, b);
-  const Range queries = blocks.tokens(block - blocks.first(b), sequence.q_len);
-  if (queries.size() == 0) return;
+  const int index = static_cast<int>(gridDim.x - 1 - blockIdx.x);
+  if (index >= work.units()) return;
+  const Unit unit = work.unit_at(index);
+  if (unit.queries.size() == 0) return;
 
-  check_lists(a, sequence, b, head, queries);
+  check_lists(a, unit.sequence, unit.batch, unit.head, unit.queries);
   Share dq[kSpans] = {};
-  const Range keys = sequence.keys_of_any(queries);
-  for (int key = keys.begin; key < keys.end; key += kSpan) {
-    const Patch patch(work, sequence, b, head, queries, {key, lesser(key + kSpan, keys.end)});
-    if (patch.is_dropped()) continue;
+  for_each_patch(work, unit, [&](const Patch& patch) {
     Share weights = {};
     Share gradients = {};
     patch.differentiate<Held::kQueries>(panels, weights, gradients);
     panels.add_weighted(dq, gradients, patch.k());
-  }
-  store({work.call.dq, b, sequence.q_start + queries.begin, queries.size(), head, a.head_size}, dq);
+  });
+  store({work.call.dq, unit.batch, unit.token(0), unit.queries.size(), unit.head, a.head_size}, dq);
 }
 
 // A block takes a job.
@@ -162,9 +203,13 @@ BackwardPlan plan_work(const Queue& queue, const Backward& call) {
   return {call, {kRows, kRows, 0, 0, kBlocksPerMultiprocessor * queue.multiprocessors}};
 }
 
+void refine_rows(const Queue& queue, const BackwardWork& work) {
+  launch<general_refine_kernel>(queue, refining_grid(queue, work, kThreads), work);
+}
+
 template <int kSpans>
 void launch_both(const Queue& queue, const BackwardWork& work) {
-  const int units = work.tiling.blocks.most * work.call.a.q_heads;
+  const int units = work.most_units();
   const int jobs = work.tiling.tiles.most * work.call.a.k_heads;
   if (units > 0) launch<general_dq_kernel<kSpans>>(queue, {units, kThreads}, work);
   if (jobs > 0) launch<general_dk_dv_kernel<kSpans>>(queue, {jobs, kThreads}, work);
@@ -181,7 +226,7 @@ void plan_general_backward(const Queue& queue, const Backward& call, flashattn_p
 
 void run_general_backward(const Queue& queue, const Backward& call, Workspace workspace) {
   using namespace general;
-  const BackwardWork work = plan_work(queue, call).start(queue, workspace);
+  const BackwardWork work = plan_work(queue, call).start(queue, workspace, refine_rows);
   if (greater(call.a.head_size, call.a.value_size) <= kFewSpans * kSpan) {
     launch_both<kFewSpans>(queue, work);
   } else {

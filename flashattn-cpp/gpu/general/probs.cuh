@@ -66,51 +66,102 @@ struct Scalars {
   }
 };
 
-// `rows` and `columns` are those of probs, and may reach past the sequence's ends.
+// A warp's queries in one head. Lane i keeps what belongs to row i.
 template <class Multiply>
-FA_DEVICE void write_part(const Attention& a, Multiply multiply, int b, int head, Range rows,
-                          Range columns, Products& products) {
-  const int lane = lane_index();
-  Sequence sequence = read_sequence(a, b);
-  if (!all_lanes(check_pages(a, b, sequence, lane, kLanes))) {
-    sequence = without_keys(sequence);
-  }
-  const Range queries{rows.begin, lesser(rows.end, sequence.q_len)};
-  const Range keys = queries.size() > 0 ? sequence.keys_of_any(queries) : Range{0, 0};
-  const int first_token = sequence.q_start + queries.begin;
-  const Scoring scoring(a, sequence, b, head);
-  // Lane i keeps what belongs to row i.
-  const bool has_row = lane < queries.size();
-  const Range own_keys = has_row ? sequence.keys_of(queries.begin + lane) : Range{0, 0};
-  const float own_lse = has_row ? *a.lse.row<float>(b, first_token + lane, head) : 0.0F;
-  const float own_scale = own_keys.size() > 0 ? a.q_scales.at(b, queries.begin + lane, head) : 0.0F;
+class QueryRows {
+ public:
+  // `rows` are those of probs, and may reach past the sequence's end.
+  FA_DEVICE QueryRows(const Attention& a, Multiply multiply, const Sequence& sequence, int b,
+                      int head, Range rows, Products& products)
+      : a_(a),
+        multiply_(multiply),
+        sequence_(sequence),
+        batch_(b),
+        head_(head),
+        rows_(rows),
+        queries_{rows.begin, lesser(rows.end, sequence.q_len)},
+        keys_(queries_.size() > 0 ? sequence.keys_of_any(queries_) : Range{0, 0}),
+        scoring_(a, sequence, b, head),
+        products_(products),
+        own_keys_(has_row() ? sequence.keys_of(own_query()) : Range{0, 0}),
+        own_scale_(own_keys_.size() > 0 ? a.q_scales.at(b, own_query(), head) : 0.0F) {}
 
-  for (int first_key = columns.begin; first_key < columns.end; first_key += kLanes) {
-    const int key = first_key + lane;
-    const bool wanted = keys.contains(key);
-    const float key_scale = wanted ? a.k_scales.at(b, key, head / a.group()) : 0.0F;
-    if (any_lane(wanted)) {
-      const Slot slot = wanted ? a.pages.slot(b, sequence.k_start + key) : Slot{};
-      sync_warp();
-      multiply(a, {b, first_token, head, queries.size(), head / a.group(), slot, wanted}, products);
-      sync_warp();
-    }
-#pragma unroll 1
-    for (int row = 0; row < rows.size(); ++row) {
-      const int query = rows.begin + row;
-      const Range visible{shuffle(own_keys.begin, row), shuffle(own_keys.end, row)};
-      const float lse = shuffle(own_lse, row);
-      const float scale = shuffle(own_scale, row) * key_scale;
-      const Score x =
-          visible.contains(key) ? scoring.score(query, key, products[row][lane] * scale) : Score{};
+  // `columns` are those of probs too.
+  FA_DEVICE void write(Range columns) const {
+    const SplitLse own = own_lse();
+    for_each_score(columns, [&](int row, int key, Score x) {
+      const int query = rows_.begin + row;
+      const SplitLse lse{shuffle(own.reference, row), shuffle(own.log_sum, row)};
       float p = 0;
-      if (!x.hidden()) p = copysignf(x.probability(lse), scoring.drops(query, key) ? -1.0F : 1.0F);
+      if (!x.hidden()) p = copysignf(x.probability(lse), scoring_.drops(query, key) ? -1.0F : 1.0F);
       if (key < columns.end) {
-        store_float(a.probs.data, a.probs.type, scoring.index(a.probs, query, key), p);
+        store_float(a_.probs.data, a_.probs.type, scoring_.index(a_.probs, query, key), p);
+      }
+    });
+  }
+
+ private:
+  FA_DEVICE int own_query() const { return queries_.begin + lane_index(); }
+  FA_DEVICE bool has_row() const { return own_query() < queries_.end; }
+
+  // If one is coarse, the warp goes through all of the keys for it.
+  FA_DEVICE SplitLse own_lse() const {
+    const float lse =
+        has_row() ? *a_.lse.row<float>(batch_, sequence_.q_start + own_query(), head_) : 0.0F;
+    const bool coarse = is_coarse(a_.q.type, lse);
+    if (!any_lane(coarse)) return SplitLse::of(lse);
+    online::Running own = online::Running::empty();
+    for_each_score(keys_, [&](int row, int /*key*/, Score x) {
+      online::Running step{x.value, 1};
+      step.join_lanes(kLanes, {});
+      if (row == lane_index()) own.join(step, {});
+    });
+    return coarse ? SplitLse::measured(a_, head_, own) : SplitLse::of(lse);
+  }
+
+  // All lanes call use(row, key, score) together, each for a key of its own.
+  template <class Use>
+  FA_DEVICE void for_each_score(Range columns, const Use& use) const {
+    const int lane = lane_index();
+    const int key_head = head_ / a_.group();
+    for (int first_key = columns.begin; first_key < columns.end; first_key += kLanes) {
+      const int key = first_key + lane;
+      const bool wanted = keys_.contains(key);
+      const float key_scale = wanted ? a_.k_scales.at(batch_, key, key_head) : 0.0F;
+      if (any_lane(wanted)) {
+        const Slot slot = wanted ? a_.pages.slot(batch_, sequence_.k_start + key) : Slot{};
+        sync_warp();
+        multiply_(a_,
+                  {batch_, sequence_.q_start + queries_.begin, head_, queries_.size(), key_head,
+                   slot, wanted},
+                  products_);
+        sync_warp();
+      }
+#pragma unroll 1
+      for (int row = 0; row < rows_.size(); ++row) {
+        const Range visible{shuffle(own_keys_.begin, row), shuffle(own_keys_.end, row)};
+        const float scale = shuffle(own_scale_, row) * key_scale;
+        use(row, key,
+            visible.contains(key)
+                ? scoring_.score(rows_.begin + row, key, products_[row][lane] * scale)
+                : Score{});
       }
     }
   }
-}
+
+  const Attention& a_;
+  const Multiply multiply_;
+  const Sequence& sequence_;
+  const int batch_;
+  const int head_;
+  const Range rows_;
+  const Range queries_;
+  const Range keys_;  // that any of them sees
+  const Scoring scoring_;
+  Products& products_;
+  const Range own_keys_;
+  const float own_scale_;
+};
 
 // Neighbouring warps take the next queries through the same keys, and find them in the L1 cache.
 template <class Multiply>
@@ -124,9 +175,14 @@ __global__ void __launch_bounds__(kWarps* kLanes, kBlocksPerMultiprocessor)
     const int query = static_cast<int>(job % cut.tiles) * kQueries;
     const int key = static_cast<int>(job / cut.tiles % cut.parts) * cut.part_keys;
     const int64_t head = job / cut.tiles / cut.parts;
-    write_part(a, multiply, static_cast<int>(head / a.q_heads), static_cast<int>(head % a.q_heads),
-               {query, lesser(query + kQueries, a.probs_queries)},
-               {key, lesser(key + cut.part_keys, a.probs_keys)}, products[warp]);
+    const auto b = static_cast<int>(head / a.q_heads);
+    Sequence sequence = read_sequence(a, b);
+    if (!all_lanes(check_pages(a, b, sequence, lane_index(), kLanes))) {
+      sequence = without_keys(sequence);
+    }
+    QueryRows<Multiply>(a, multiply, sequence, b, static_cast<int>(head % a.q_heads),
+                        {query, lesser(query + kQueries, a.probs_queries)}, products[warp])
+        .write({key, lesser(key + cut.part_keys, a.probs_keys)});
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/sequence.h"
-#include "gpu/warp.cuh"
+#include "gpu/split_lse.cuh"
 
 namespace flashattn::gpu::general {
 
@@ -21,26 +21,22 @@ struct QueryPart {
   }
 };
 
+// No product in it is left for the compiler to fuse, so that every kernel gets the same bits.
 struct Score {
   float value = -kInfinity;
   float slope = 0;  // its derivative by the product of q and k
 
   // After the scale and the softcap.
   FA_DEVICE static Score of(const Attention& a, float product) {
-    const float x = product * a.scale;
+    const float x = unfused_product(product, a.scale);
     if (a.softcap == 0) return {x, a.scale};
     const float t = tanhf(x / a.softcap);
-    return {a.softcap * t, a.scale * fmaf(-t, t, 1)};
+    return {unfused_product(a.softcap, t), a.scale * fmaf(-t, t, 1)};
   }
 
   FA_DEVICE bool hidden() const { return value == -kInfinity; }
 
-  // Where scores are huge, as under a bias of -1e9, lse's rounding may exceed any weight's range.
-  FA_DEVICE float probability(float lse) const {
-    if (lse == -kInfinity) return 0;
-    const float exponent = value - lse;
-    return expf(exponent > 0 ? 0.0F : exponent);
-  }
+  FA_DEVICE float probability(SplitLse lse) const { return expf(lse.exponent(value)); }
 };
 
 // For one head of one sequence. Queries and keys count from its first.
@@ -59,7 +55,10 @@ class Scoring {
     if (mask != nullptr && mask[index(a_.mask, query, key)] == 0) return {};
     if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
     Score x = Score::of(a_, product);
-    if (a_.alibi) x.value -= a_.alibi[head_] * fabsf(static_cast<float>(diagonal_ + (query - key)));
+    if (a_.alibi) {
+      const float distance = fabsf(static_cast<float>(diagonal_ + (query - key)));
+      x.value = fmaf(-a_.alibi[head_], distance, x.value);
+    }
     if (a_.bias.data != nullptr) {
       x.value += load_float(a_.bias.data, a_.bias.type, index(a_.bias, query, key));
     }

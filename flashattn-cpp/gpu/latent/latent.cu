@@ -21,7 +21,8 @@ Workers choose_workers(const Queue& queue, const Attention& a, const LatentKerne
   const int tokens = a.indices ? 1 : greater(rows / a.q_heads, 1);
   // A few draft tokens go side by side, so that their keys come from memory once.
   const int parts = ceil_div(a.q_tokens, tokens);
-  const bool abreast = !a.cu_q && !a.indices && !a.batch_invariant && parts <= kMostTokenParts;
+  const bool abreast =
+      !a.has_query_lengths() && !a.indices && !a.batch_invariant && parts <= kMostTokenParts;
   const int blocks = blocks_that_fit(queue, kernel.shared_bytes, kernel.most_blocks);
   return {a.q_heads,
           rows,

@@ -53,7 +53,7 @@ FA_DEVICE void encode_blocks(const Team<kInput>& team, const Change& change, con
       change(tile);
       if (measures) {
 #pragma unroll
-        for (const Piece& piece : tile) largest = fmaxf(largest, piece.largest());
+        for (const Piece& piece : tile) largest = fmaxf(largest, piece.largest(team.z.codes.type));
         if (first + span < block.end) continue;
         const float scale = scale_for(team.z.codes.type, team.largest(largest));
         if (threadIdx.x == 0) record(index, scale);
@@ -82,7 +82,7 @@ FA_DEVICE void survey(const Team<kInput>& team, const Rows& maxima) {
     for (const Piece& piece : tile) {
 #pragma unroll
       for (int i = 0; i < kPieceChannels; ++i)
-        largest.x[i] = fmaxf(largest.x[i], fabsf(piece.x[i]));
+        largest.x[i] = fmaxf(largest.x[i], magnitude_of(piece.x[i], team.z.codes.type));
     }
   });
   // Numbers that are not negative have the order of their bits.
@@ -91,7 +91,7 @@ FA_DEVICE void survey(const Team<kInput>& team, const Rows& maxima) {
               bit_cast<int>(x));
   };
   if (team.z.scale_channels > 1) return team.down_columns(largest, Larger{}, raise);
-  const float of_all = team.largest(largest.largest());
+  const float of_all = team.largest(largest.largest(team.z.codes.type));
   if (threadIdx.x == 0) raise(0, of_all);
 }
 

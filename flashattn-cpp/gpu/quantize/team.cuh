@@ -7,14 +7,19 @@
 
 namespace flashattn::gpu::quantizer {
 
+// As scale_for counts a number: fminf makes an infinity of a NaN, or else leaves it for fmaxf to
+// drop.
+FA_DEVICE float magnitude_of(float x, Type codes) {
+  return fminf(fabsf(x), codes == Type::kInt8 ? kInfinity : kNaN);
+}
+
 struct Piece {
   float x[kPieceChannels];
 
-  // NaN is left out.
-  FA_DEVICE float largest() const {
+  FA_DEVICE float largest(Type codes) const {
     float top = 0;
 #pragma unroll
-    for (int i = 0; i < kPieceChannels; ++i) top = fmaxf(top, fabsf(x[i]));
+    for (int i = 0; i < kPieceChannels; ++i) top = fmaxf(top, magnitude_of(x[i], codes));
     return top;
   }
 };

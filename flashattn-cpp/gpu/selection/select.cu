@@ -29,9 +29,7 @@ class SelectPlan {
     if (queries == 0 || work_.most_blocks == 0) work_.best_blocks = 0;
     if (work_.best_blocks == 0) return;
 
-    // Without a cache, ragged sequences are prompts.
-    const bool has_few = a.cu_q ? static_cast<bool>(a.k_len) : queries <= kFewQueries;
-    work_.few_queries = has_few ? lesser(queries, kFewQueries) : 0;
+    work_.few_queries = a.may_have_few_queries(kFewQueries) ? lesser(queries, kFewQueries) : 0;
     row_queries_ = work_.few_queries;
     if (queries > work_.few_queries) {
       obstacle_ = tile_obstacle(a);

@@ -37,7 +37,7 @@ FA_DEVICE void merge_row(const Merge& call, int64_t row, int lane, int lanes) {
       const float lse = lses[part * call.lses_part_stride];
       const auto term =
           Channels::load(outs + part * call.outs_part_stride + channel * call.outs.stride);
-      const float share = unit.weight(lse - all.top) * normaliser;
+      const float share = all.weight_of(lse, unit) * normaliser;
 #pragma unroll
       for (int i = 0; i < Channels::kSize; ++i) {
         sum.x[i] = lse == -kInfinity ? sum.x[i] : fmaf(share, term.x[i], sum.x[i]);

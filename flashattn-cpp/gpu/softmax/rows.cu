@@ -28,7 +28,7 @@ struct Outcome {
     Running all{old_lse, 1};
     all.join({top, scores.sum}, unit);
     return {unit.weight(top - all.top) * all.normaliser(),
-            unit.weight(old_lse - all.top) * all.normaliser(), all.lse(unit)};
+            all.weight_of(old_lse, unit) * all.normaliser(), all.lse(unit)};
   }
 };
 

@@ -31,11 +31,16 @@ struct alignas(8) Running {
 
   FA_DEVICE static Running empty() { return {-kInfinity, 0}; }
 
+  // The weight of a part's top or lse, which is not over `top`. That of an infinite sink is 1.
+  FA_DEVICE float weight_of(float score, const Scale& scale) const {
+    return score == kInfinity ? 1.0F : scale.weight(score - subtrahend(top));
+  }
+
   // Returns the factor for what was weighted before.
   FA_DEVICE float raise(float score, const Scale& scale) {
     const float old_top = top;
     top = fmaxf(top, score);
-    const float factor = scale.weight(old_top - subtrahend(top));
+    const float factor = weight_of(old_top, scale);
     sum *= factor;
     return factor;
   }
@@ -55,7 +60,7 @@ struct alignas(8) Running {
 
   FA_DEVICE void join(Running other, const Scale& scale) {
     raise(other.top, scale);
-    sum += other.sum * scale.weight(other.top - subtrahend(top));
+    sum += other.sum * weight_of(other.top, scale);
   }
 
   // Joins each aligned group of `lanes`, a power of two up to kLanes. The whole warp makes the

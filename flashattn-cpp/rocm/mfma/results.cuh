@@ -12,13 +12,9 @@ class WholeRow {
   // One lane of the row `reports`, and writes its lse and its statistics.
   FA_DEVICE WholeRow(const Attention& a, int b, int token, int head, RowTotal total, bool reports)
       : row_(a.out.row<uint16_t>(b, token, head)) {
-    const WithSink softmax(a, head, total.largest + fast_log2(total.sum));
-    factor_ = total.sum == 0 ? 0.0F : fast_divide(softmax.share, total.sum);
-    if (!reports) return;
-    if (a.lse.data != nullptr) *a.lse.row<float>(b, token, head) = softmax.lse;
-    if (a.row_max.data != nullptr) {
-      store_statistics(true, a, b, token, head, total.largest, total.sum);
-    }
+    const RowEpilogue finished(a, head, total);
+    factor_ = total.sum == 0 ? 0.0F : fast_divide(finished.share, total.sum);
+    if (reports) finished.store(true, a, b, token, head);
   }
 
   // Takes four channels' weighted sums.
@@ -48,14 +44,10 @@ FA_DEVICE void store_split_row(const DecodeParams& params, Type type, const Tile
     for_each_quad([&](int channel, Quad sums) {
       *reinterpret_cast<Quad*>(outputs + channel) = sums * inverse;
     });
-    if (!reports) return;
-    const float log2_sum = fast_log2(total.sum) + (params.keeps_maxima() ? 0 : total.largest);
-    params.partials.log2_sums[partial] = good ? log2_sum : kSpoiled;
-    if (params.keeps_maxima()) params.partial_maxima[partial] = total.largest;
-    return;
+    return store_partial_total(reports, params.partials, partial, total, good);
   }
   const WholeRow whole(a, rows.batch, rows.token(row), rows.head(row),
-                       good ? total : RowTotal{-kInfinity, 0}, reports);
+                       good ? total : RowTotal::empty(), reports);
   for_each_quad([&](int channel, Quad sums) { whole.store(type, channel, good ? sums : Quad(0)); });
 }
 

@@ -1,4 +1,4 @@
-// Turns a query's products into scores in base 2, with all the options that change them.
+// Turns a query's products into scores in natural units, with all the options that change them.
 #pragma once
 
 #include "gpu/scores.cuh"
@@ -39,10 +39,10 @@ template <int kStrips>
 FA_DEVICE void scale_and_cap(Quad (&products)[kStrips], float factor, float softcap) {
   if (softcap > 0) {
     const float inner = softcap_argument(factor, softcap);
-    change_each(products, [&](float x, int) { return softcap * kLog2E * fast_tanh(x * inner); });
+    change_each(products, [&](float x, int) { return softcap * fast_tanh(x * inner); });
   } else {
 #pragma unroll
-    for (Quad& x : products) x *= factor * kLog2E;
+    for (Quad& x : products) x *= factor;
   }
 }
 
@@ -69,7 +69,7 @@ template <int kStrips>
 FA_DEVICE void apply_tables(Quad (&scores)[kStrips], const Attention& a, const Sequence& sequence,
                             const QueryRow& row, int step) {
   if (a.alibi) {
-    const float slope = a.alibi[row.head] * kLog2E;
+    const float slope = a.alibi[row.head];
     const auto ahead = static_cast<float>(diagonal_of(a, sequence.q_len, sequence.k_len) +
                                           (row.query - own_key(step)));
     change_each(scores, [&](float x, int i) {
@@ -78,11 +78,10 @@ FA_DEVICE void apply_tables(Quad (&scores)[kStrips], const Attention& a, const S
   }
   if (row.visible.size() == 0) return;
   if (a.bias.data != nullptr && a.bias.type == Type::kFp32) {
-    combine<float>(scores, a.bias, row, step,
-                   [](float x, float bias) { return fmaf(bias, kLog2E, x); });
+    combine<float>(scores, a.bias, row, step, [](float x, float bias) { return x + bias; });
   } else if (a.bias.data != nullptr) {
     combine<uint16_t>(scores, a.bias, row, step, [&](float x, uint16_t bits) {
-      return fmaf(a.bias.type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits), kLog2E, x);
+      return x + (a.bias.type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
     });
   }
   if (a.mask.data != nullptr) {

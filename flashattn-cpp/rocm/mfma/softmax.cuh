@@ -1,15 +1,10 @@
-// Online softmax in base 2, for a query whose scores lie in the four lanes of a column.
+// Online softmax in natural units, for a query whose scores lie in the four lanes of a column.
 #pragma once
 
+#include "gpu/scores.cuh"
 #include "rocm/mfma/matrix.cuh"
 
 namespace flashattn::rocm {
-
-// A row's largest score, and the sum of 2^(score - that).
-struct RowTotal {
-  float largest;
-  float sum;
-};
 
 struct Softmax {
   float largest = -kInfinity;  // of the scores so far
@@ -25,15 +20,14 @@ struct Softmax {
     float factor = 1;
     if (any_lane(top > largest)) {
       top = column_max(top);
-      factor = fast_exp2(largest - subtrahend(top));
+      factor = weight_of<Units::kNatural>(largest, top);
       largest = top;
     }
     sum *= factor;
 #pragma unroll
     for (Quad& x : scores) {
-      x -= subtrahend(largest);
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[e] = fast_exp2(x[e]);
+      for (int e = 0; e < 4; ++e) x[e] = weight_of<Units::kNatural>(x[e], largest);
       sum += sum_of(x);
     }
     return factor;

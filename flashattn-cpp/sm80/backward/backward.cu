@@ -1,3 +1,4 @@
+#include "cuda/backward/row_terms.h"
 #include "sm80/backward/backward.h"
 #include "sm80/choice.h"
 
@@ -37,8 +38,8 @@ void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& pla
 
 void run_backward(const Queue& queue, const Backward& call, Workspace workspace) {
   const int index = choose_shape(queue, call.a);
-  const BackwardParams work =
-      plan_work(queue, call, kBackwardShapes[index]).start(queue, workspace);
+  const BackwardParams work = plan_work(queue, call, kBackwardShapes[index])
+                                  .start(queue, workspace, cuda::complete_row_terms);
   with_config<BackwardConfig, kBackwardShapeCount>(
       call.a, index, [&](auto config) { launch_backward<decltype(config)>(queue, work); });
 }

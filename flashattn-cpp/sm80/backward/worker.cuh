@@ -60,7 +60,7 @@ class BackwardWorker {
     const int position = atomicAdd(work_.claimed, 1);
     const bool exists = position < work_.tiling.jobs(work_.call.a);
     agenda_.has_next = exists;
-    if (exists) agenda_.next = work_.job_at<Config::kFeatured>(position);
+    if (exists) agenda_.next = work_.job_at<kType, Config::kFeatured>(position);
   }
 
   // Starts the next job's first loads, and returns whether there is such a job.
@@ -130,8 +130,9 @@ class BackwardWorker {
 #pragma unroll 1
     for (int pass = 0; pass < ceil_div(kBlockQueries, kStride); ++pass, column += kStride) {
       const int lane = cuda::lane_index();
-      const cuda::QueryColumns at{step.head, step.block * kBlockQueries + column,
-                                  shared_.terms + column, shared_.terms + kBlockQueries + column};
+      const auto at =
+          cuda::QueryColumns::of(step.head, step.block * kBlockQueries + column,
+                                 shared_.terms + column, shared_.terms + kBlockQueries + column);
       Fragment<kScoreColumns> scores[kScoreSlabs] = {};
       Fragment<kScoreColumns> gradients[kScoreSlabs] = {};
       multiply<kType, kHeadSize>(scores, left<Over::kColumns>(shared_.k, lane, score_row()),

@@ -32,6 +32,8 @@ class ForwardWorker {
   static constexpr int kHeadSize = Config::kHeadSize;
   static constexpr float kLargestWeight =
       Config::kHalfSums ? kLargestHalfSumsWeight : cuda::kLargestFp16Weight;
+  static constexpr cuda::Units kUnits =
+      Config::kFeatured ? cuda::Units::kNatural : cuda::Units::kBase2;
   using Scores = Fragment<kBlockKeys>;
 
   FA_DEVICE void attend(int quick_end) {
@@ -166,15 +168,16 @@ class ForwardWorker {
     };
     if (Config::kFeatured && a_.softcap > 0) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) cuda::scale_and_cap(scores, r, a_.scale, a_.softcap);
+      for (int r = 0; r < 2; ++r) cuda::scale_and_cap<kUnits>(scores, r, a_.scale, a_.softcap);
     } else {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
+      for (int r = 0; r < 2; ++r)
+        scores.scale_row(r, Config::kFeatured ? a_.scale : params_.scale_log2);
     }
     if constexpr (Config::kFeatured) {
       if (a_.alibi) {
         const int query = job_.first_query + row + cuda::fragment_row(0);
-        const auto slope = cuda::Slope::of(a_, job_.sequence, query, job_.head);
+        const auto slope = cuda::Slope::of<kUnits>(a_, job_.sequence, query, job_.head);
 #pragma unroll
         for (int r = 0; r < 2; ++r) slope.apply(scores, r, key_ - 8 * r);
       }
@@ -301,18 +304,11 @@ class ForwardWorker {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = cuda::fragment_row(r);
-      const bool reports = row < rows && lane() % 4 == 0;
-      const float sum = cuda::sum_across<4>(softmax_[slab].sum[r]);
-      const float reference = softmax_[slab].reference[r];
-      const cuda::WithSink total(a_, job_.head, reference + __log2f(sum));
-      out_[slab].scale_row(r, sum == 0 ? 0.0F : __fdividef(total.share * a_.dropout.gain, sum));
-      cuda::store_if(
-          reports && a_.lse.data != nullptr,
-          static_cast<float*>(a_.lse.data) + a_.lse.offset(job_.batch, token + row, job_.head),
-          total.lse);
-      if (a_.row_max.data != nullptr) {
-        cuda::store_statistics(reports, a_, job_.batch, token + row, job_.head, reference, sum);
-      }
+      const cuda::RowTotal keys = softmax_[slab].total(r);
+      const cuda::RowEpilogue finished(a_, job_.head, keys);
+      out_[slab].scale_row(
+          r, keys.sum == 0 ? 0.0F : __fdividef(finished.share * a_.dropout.gain, keys.sum));
+      finished.store(row < rows && lane() % 4 == 0, a_, job_.batch, token + row, job_.head);
     }
     cuda::store_fragment<kType>(out_[slab], 1, row_of(a_.out, job_.batch, token, job_.head),
                                 a_.out.token_stride, rows, a_.value_size);
@@ -346,7 +342,7 @@ class ForwardWorker {
   int end_;  // of the keys that the tile sees
   int next_key_;
   int stage_;
-  cuda::Softmax softmax_[kSlabs];
+  cuda::SoftmaxIn<kUnits> softmax_[kSlabs];
   Square queries_[kSlabs][kHeadSize / 16];
   Fragment<Config::kValueSize> out_[kSlabs];
 };

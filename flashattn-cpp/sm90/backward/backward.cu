@@ -1,3 +1,4 @@
+#include "cuda/backward/row_terms.h"
 #include "sm90/backward/backward.h"
 #include "sm90/tensor_map.h"
 
@@ -43,7 +44,8 @@ void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& pla
 void run_backward(const Queue& queue, const Backward& call, Workspace workspace) {
   const Attention& a = call.a;
   const cuda::BackwardCut cut = choose_cut(queue, a);
-  const cuda::BackwardWork work = cuda::BackwardPlan(call, cut).start(queue, workspace);
+  const cuda::BackwardWork work =
+      cuda::BackwardPlan(call, cut).start(queue, workspace, cuda::complete_row_terms);
   const auto query_map = [&](const Rows& rows, int channels) {
     return make_tensor_map(rows, {a.batch, a.q_tokens, a.q_heads, channels}, cut.block_queries);
   };

@@ -52,16 +52,14 @@ class BackwardConsumer {
     dk_ = {};
     dv_ = {};
     for_each_step<Config>(work_, job, [&](int head, int block, bool last) {
-      const auto& terms = shared_.row_terms[stage()];
-      const cuda::QueryColumns columns{head, block * kBlockQueries, terms[0], terms[1]};
       const bool first = after_ != After::kSameJob;
       if (first) {
         shared_.k_ring.await(tiles_);
         if (Config::kMakesKeys) shared_.v_ring.await(tiles_);
       }
-      if constexpr (Config::kPass == Pass::kWhole) whole_step(keys, columns, first, last);
-      if constexpr (Config::kPass == Pass::kValues) values_step(keys, columns, last);
-      if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, columns, last);
+      if constexpr (Config::kPass == Pass::kWhole) whole_step(keys, head, block, first, last);
+      if constexpr (Config::kPass == Pass::kValues) values_step(keys, head, block, last);
+      if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, head, block, last);
       ++steps_;
       tiles_ += last ? 1 : 0;
       after_ = last ? After::kOtherJob : After::kSameJob;
@@ -76,14 +74,14 @@ class BackwardConsumer {
 
   // dq needs both warpgroups' dS, and so is made a step late. A step with none owed makes one from
   // whatever the buffers hold, and drops it.
-  FA_DEVICE void whole_step(const KeyRows& keys, cuda::QueryColumns columns, bool first,
-                            bool last) {
+  FA_DEVICE void whole_step(const KeyRows& keys, int head, int block, bool first, bool last) {
     Scores scores;
     Scores d_scores;
     shared_.d_out_ring.await(steps_);
     shared_.q_ring.await(steps_);
     start_scores(scores);
     start_d_scores(d_scores);
+    const cuda::QueryColumns columns = columns_of(head, block);
     wgmma::finish<1>(scores);
     keys.begin(scores, columns);
     // ptxas would move the next wait for the tensor cores up, but not across one for a barrier.
@@ -112,19 +110,19 @@ class BackwardConsumer {
     shared_.q_ring.release(steps_);
   }
 
-  FA_DEVICE void values_step(const KeyRows& keys, cuda::QueryColumns columns, bool last) {
+  FA_DEVICE void values_step(const KeyRows& keys, int head, int block, bool last) {
     Scores scores;
     Scores unused{};
     shared_.q_ring.await(steps_);
     start_scores(scores);
+    const cuda::QueryColumns columns = columns_of(head, block);
     wgmma::finish<0>(scores);
     if (last) shared_.k_ring.release(tiles_);
     keys.begin(scores, columns);
     keys.finish(scores, unused, columns);
     PackedScores weights = rounded(scores);
     wgmma::pin(weights);
-    __syncwarp();
-    shared_.q_ring.release(steps_);
+    shared_.q_ring.release_to_tma(steps_);
 
     shared_.d_out_ring.await(steps_);
     start_dv(weights);
@@ -133,13 +131,14 @@ class BackwardConsumer {
   }
 
   // q and d_out have one buffer each, and are used in an order that leaves time to refill them.
-  FA_DEVICE void keys_step(const KeyRows& keys, cuda::QueryColumns columns, bool last) {
+  FA_DEVICE void keys_step(const KeyRows& keys, int head, int block, bool last) {
     Scores scores;
     Scores d_scores;
     shared_.d_out_ring.await(steps_);
     start_d_scores(d_scores);
     shared_.q_ring.await(steps_);
     start_scores(scores);
+    const cuda::QueryColumns columns = columns_of(head, block);
     wgmma::finish<1>(d_scores);
     shared_.d_out_ring.release(steps_);
     if (last) shared_.v_ring.release(tiles_);
@@ -159,6 +158,12 @@ class BackwardConsumer {
     wgmma::finish<0>(dq);
     if (last) shared_.k_ring.release(tiles_);
     add_dq(dq, steps_);
+  }
+
+  // Once q has arrived. It waits for a load, and so belongs in the shadow of a product.
+  FA_DEVICE cuda::QueryColumns columns_of(int head, int block) const {
+    const auto& terms = shared_.row_terms[stage()];
+    return cuda::QueryColumns::of(head, block * kBlockQueries, terms[0], terms[1]);
   }
 
   // S^T = K * Q^T
@@ -195,7 +200,6 @@ class BackwardConsumer {
     shared_.turn_ring.await(step);
     const cuda::QueryTurn& turn = shared_.turn;
     turn.add<kType, kHeadSize>(work_.call, dq, dq_row() + warp_ % 4 * cuda::kWarpRows, dq_column());
-    __syncwarp();
     arrive_once(shared_.added_ring.barrier(step));
   }
 
@@ -203,9 +207,10 @@ class BackwardConsumer {
     shared_.d_scores[steps_ % 2].write(warp_ * cuda::kWarpRows, 0, d_weights);
   }
 
-  // The warpgroup's dq of the step before has to be finished by now.
+  // The warpgroup's dq of the step before has to be finished by now. The fence also covers the
+  // reads of the row terms, which TMA overwrites once q is released.
   FA_DEVICE void publish_d_scores() {
-    publish_shared_writes();
+    fence_async_proxy();
     arrive_once(shared_.d_scores_ring.barrier(steps_));
   }
 

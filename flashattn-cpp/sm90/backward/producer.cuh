@@ -20,7 +20,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
     if (cuda::lane_index() == 0) {
       const int position = atomicAdd(work.claimed + Config::kMakesKeys, 1);
       if (position < work.tiling.jobs(a)) {
-        job = work.job_at<Config::kFeatured>(position);
+        job = work.job_at<Config::kType, Config::kFeatured>(position);
       } else {
         job.heads = {};
       }
@@ -147,7 +147,6 @@ FA_DEVICE void end_turns(BackwardShared<Config>& shared) {
     const cuda::QueryTurn turn = shared.turn;
     if (turn.rows == 0) return;
     shared.added_ring.await(step);
-    __syncwarp();
     shared.turn_ring.release(step);
     if (cuda::lane_index() == 0) cuda::end_turn(turn.counter, turn.turn);
     if (turn.turn.last && !turn.turn.first)

@@ -59,7 +59,6 @@ struct BackwardShared {
       const KeyJob& job = jobs[job_ring.stage(n)];
       if (cuda::uniform(job.heads.size()) == 0) return;
       use(job);
-      __syncwarp();
       job_ring.release(n);
     }
   }

@@ -45,8 +45,10 @@ class EightBitConsumer {
     if constexpr (Config::kQueriesInRegisters) {
       shared_.q[warp_ / 4].read(warp_ % 4 * cuda::kWarpRows, queries_);
       wgmma::pin(queries_);
+      query_ring().release_to_tma(tiles_);
+    } else if (walk_.blocks.size() == 0) {
+      query_ring().release(tiles_);
     }
-    if (Config::kQueriesInRegisters || walk_.blocks.size() == 0) query_ring().release(tiles_);
     skip(walk_.blocks.begin - job.blocks.begin);
 
     Segments earlier(shared_.buffers[warp_].sums, shared_.softmaxes[warp_]);
@@ -245,8 +247,9 @@ class EightBitConsumer {
         (keys_have_block_scales() ? 1 : a_.k_scales.at(job.batch, 0, job.key_head));
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      walk_.factors[r] =
-          factor * a_.q_scales.at(job.batch, origin + query_of(job, warp_, r), job.head);
+      // A row past the end holds anything, which must not sway the warp's votes.
+      const float scale = a_.q_scales.at(job.batch, origin + query_of(job, warp_, r), job.head);
+      walk_.factors[r] = has_query(job, warp_, r) ? factor * scale : 0;
     }
     const Range unmasked = sequence.keys_of_all(queries);
     walk_.careful_end =

@@ -10,8 +10,7 @@ namespace flashattn::sm90 {
 FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp,
                            const cuda::Softmax& softmax, int r) {
   const Attention& a = params.a;
-  const int query = job.first_query + warp * cuda::kWarpRows + cuda::fragment_row(r);
-  const bool stores = query < job.sequence.q_len && cuda::lane_index() % 4 == 0;
+  const bool stores = has_query(job, warp, r) && cuda::lane_index() % 4 == 0;
   const int token = job.sequence.q_start + query_of(job, warp, r);
   const float lifted_sum = cuda::sum_across<4>(softmax.sum[r]);
   const float sum = lifted_sum * (1 / kReferenceWeight);
@@ -19,13 +18,10 @@ FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp
   if (a.product_offsets.data != nullptr) {
     top += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
   }
-  const cuda::WithSink total(a, job.head, top + __log2f(sum));
-  cuda::store_if(stores && a.lse.data != nullptr, a.lse.row<float>(job.batch, token, job.head),
-                 total.lse);
-  if (a.row_max.data != nullptr) {
-    cuda::store_statistics(stores, a, job.batch, token, job.head, top, sum);
-  }
-  return sum == 0 ? 0.0F : __fdividef(total.share, lifted_sum);
+  const cuda::RowEpilogue finished(a, job.head,
+                                   cuda::RowTotal::from<cuda::Units::kBase2>(top, sum));
+  finished.store(stores, a, job.batch, token, job.head);
+  return sum == 0 ? 0.0F : __fdividef(finished.share, lifted_sum);
 }
 
 template <int kChannels>
@@ -52,8 +48,9 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
   bool sound = true;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    sound &= softmax.sum[r] < cuda::kLargestSum &&
-             fabsf(cuda::subtrahend(softmax.reference[r])) < cuda::kLargestReference;
+    sound &= !has_query(job, warp, r) ||
+             (softmax.sum[r] < cuda::kLargestSum &&
+              fabsf(cuda::subtrahend(softmax.reference[r])) < cuda::kLargestReference);
   }
   if (!careful && !__all_sync(cuda::kAllLanes, sound)) {
     job.overflowed = true;
@@ -77,7 +74,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
   if (careful) await_stores();  // a tile's second result has to land after its first
   __syncwarp();
   tile.write(0, 0, rounded);
-  publish_shared_writes();
+  publish_shared_accesses();
   const int first_query = job.first_query + warp * cuda::kWarpRows;
   const int token = job.sequence.q_start + first_query;
   const int rows = cuda::uniform(job.sequence.q_len - first_query);

@@ -30,6 +30,10 @@ FA_DEVICE int query_of(const Job& job, int warp, int r) {
                 job.sequence.q_len - 1);
 }
 
+FA_DEVICE bool has_query(const Job& job, int warp, int r) {
+  return job.first_query + warp * cuda::kWarpRows + cuda::fragment_row(r) < job.sequence.q_len;
+}
+
 // Whether all of the tile's blocks are careful. Statistics need the true maximum.
 FA_DEVICE bool is_careful(const Attention& a, const Job& job) {
   return job.careful || a.row_max.data != nullptr;

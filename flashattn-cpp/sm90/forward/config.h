@@ -1,7 +1,7 @@
 // The instantiations of the forward kernel, and the choice among them.
 #pragma once
 
-#include "common/attention.h"
+#include "gpu/scores.cuh"
 
 namespace flashattn::sm90 {
 
@@ -33,7 +33,7 @@ inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(Forward
 
 // What a kernel does beyond a scale, a band and sinks. The light features are softcap, ALiBi and
 // blocks that are whole tiles; the code for the rest would cost them a tenth of their speed.
-enum class Features { kNone, kFp16Sums, kLight, kAll };
+enum class Features { kNone, kLight, kAll };
 
 // The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, Features kLevel>
@@ -41,8 +41,8 @@ struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
   static constexpr bool kFeatured = kLevel >= Features::kLight;
-  static constexpr bool kSumsInFp16 = kLevel == Features::kFp16Sums;  // of q * k^T
   static constexpr bool kAllFeatures = kLevel == Features::kAll;
+  static constexpr gpu::Units kUnits = kAllFeatures ? gpu::Units::kNatural : gpu::Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;

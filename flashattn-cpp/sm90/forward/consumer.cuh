@@ -170,7 +170,7 @@ class Consumer {
     if constexpr (Config::kQueriesInRegisters) {
       query_tile().read(warp_ % 4 * cuda::kWarpRows, queries_);
       wgmma::pin(queries_);
-      query_ring().release(tiles_ - 1);
+      query_ring().release_to_tma(tiles_ - 1);
     }
     shared_.k_ring.await(blocks_);
   }
@@ -205,22 +205,16 @@ class Consumer {
   FA_DEVICE void start_scores() {
     const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
     if constexpr (Config::kQueriesInRegisters) {
-      wgmma::start<kType>(products(), queries_, keys);
+      wgmma::start<kType>(scores_, queries_, keys);
     } else {
-      wgmma::start<kType>(products(), wgmma::rows_of(query_tile()), keys);
+      wgmma::start<kType>(scores_, wgmma::rows_of(query_tile()), keys);
     }
   }
 
   template <int kLater>
   FA_DEVICE void finish_scores() {
-    wgmma::finish<kLater>(products());
+    wgmma::finish<kLater>(scores_);
     shared_.k_ring.release(blocks_);
-    if constexpr (Config::kSumsInFp16) {
-#pragma unroll
-      for (int i = 0; i < kBlockKeys / 2; ++i) {
-        scores_.x[i] = cuda::unpack_fp16(fp16_products_.x[i / 2] >> (i % 2 * 16));
-      }
-    }
     if (!Config::kQueriesInRegisters && walk_.block + 1 == walk_.end) {
       query_ring().release(tiles_ - 1);
     }
@@ -274,14 +268,6 @@ class Consumer {
     ++blocks_;
   }
 
-  FA_DEVICE auto& products() {
-    if constexpr (Config::kSumsInFp16) {
-      return fp16_products_;
-    } else {
-      return scores_;
-    }
-  }
-
   FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
   FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4]; }
 
@@ -298,9 +284,8 @@ class Consumer {
 
   Walk walk_;
   bool has_output_ = false;
-  cuda::Softmax softmax_;
+  cuda::SoftmaxIn<Config::kUnits> softmax_;
   cuda::PackedFragment<Config::kHeadSize> queries_;
-  cuda::PackedFragment<kBlockKeys> fp16_products_;
   cuda::Fragment<kBlockKeys> scores_;
   cuda::PackedFragment<kBlockKeys> weights_;
   cuda::Fragment<Config::kValueSize> out_;

@@ -27,29 +27,10 @@ FA_DEVICE void round_output(cuda::Fragment<kColumns>& out, const float (&factor)
   }
 }
 
-// Lets the head's sink join the lane's two rows, and stores their statistics. `token` is the first
-// row's, and `factor` is what their outputs are to be multiplied by.
-template <class Config>
-FA_DEVICE void account_for_rows(const Attention& a, int b, int token, int head,
-                                const bool (&exists)[2], const cuda::Softmax& softmax,
-                                const float (&sum)[2], float (&factor)[2]) {
-  float* lse = static_cast<float*>(a.lse.data) + a.lse.offset(b, token, head);
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const bool stores = exists[r] && cuda::lane_index() % 4 == 0;
-    const cuda::WithSink total(a, head, softmax.reference[r] + __log2f(sum[r]));
-    factor[r] *= total.share;
-    cuda::store_if(stores && a.lse.data != nullptr, lse + 8 * r * a.lse.token_stride, total.lse);
-    if (Config::kAllFeatures && a.row_max.data != nullptr) {
-      cuda::store_statistics(stores, a, b, token + 8 * r, head, softmax.reference[r], sum[r]);
-    }
-  }
-}
-
 // `warp` counts the block's consumer warps.
 template <class Config>
 FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& shared, Job& job,
-                           int warp, const cuda::Softmax& softmax,
+                           int warp, const cuda::SoftmaxIn<Config::kUnits>& softmax,
                            cuda::Fragment<Config::kValueSize>& out) {
   const Attention& a = params.a;
   const Strip share = share_of<Config>(job, warp);
@@ -60,20 +41,26 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
   const int row = cuda::fragment_row(0);
   const bool exists[2] = {row < rows, row + 8 < rows};
 
-  float sum[2];
+  cuda::RowTotal totals[2];
   float inverse[2];
   uint32_t residue[2];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    sum[r] = cuda::sum_across<4>(softmax.sum[r]);
-    inverse[r] = sum[r] == 0 ? 0.0F : __fdividef(1, sum[r]);
+    totals[r] = softmax.total(r);
+    inverse[r] = totals[r].sum == 0 ? 0.0F : __fdividef(1, totals[r].sum);
     if constexpr (Config::kAllFeatures) inverse[r] *= a.dropout.gain;
-    const bool in_range = (sum[r] < cuda::kLargestSum) &
+    const bool in_range = (totals[r].sum < cuda::kLargestSum) &
                           (fabsf(cuda::subtrahend(softmax.reference[r])) < cuda::kLargestReference);
     residue[r] = in_range ? 0 : 0x7FFF;
   }
   if (Config::kAllFeatures || a.lse.data != nullptr || a.sinks) {
-    account_for_rows<Config>(a, job.batch, first_token + row, head, exists, softmax, sum, inverse);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const cuda::RowEpilogue finished(a, head, totals[r]);
+      inverse[r] *= finished.share;
+      finished.store<Config::kAllFeatures>(exists[r] && cuda::lane_index() % 4 == 0, a, job.batch,
+                                           first_token + row + 8 * r, head);
+    }
   }
 
   const bool buffer_is_free =
@@ -90,7 +77,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
         }
         shared.out[warp].write(0, staged, piece);
         if (staged + kPieceColumns < Config::kStagedColumns) return;
-        publish_shared_writes();
+        publish_shared_accesses();
         if (cute::elect_one_sync()) {
           store_tile(shared.out[warp], params.out,
                      Corner(a.out, job.batch, first_token, head, column - staged));

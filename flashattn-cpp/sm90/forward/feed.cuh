@@ -81,10 +81,7 @@ struct Feed {
     return static_cast<Job::Kind>(cuda::uniform(job(n).kind));
   }
 
-  FA_DEVICE void release_job(uint32_t n) {
-    __syncwarp();
-    job_ring.release(n);
-  }
+  FA_DEVICE void release_job(uint32_t n) { job_ring.release(n); }
 };
 
 // The blocks that hold `keys`, but at least one.

@@ -27,9 +27,7 @@ Features features_of(const Attention& a) {
     const ForwardShape& shape = kForwardShapes[choose_shape(a)];
     if (cuda::splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return Features::kAll;
   }
-  if (a.is_featured()) return Features::kLight;
-  return a.precision == Precision::kFp16 && a.q.type == Type::kFp16 ? Features::kFp16Sums
-                                                                    : Features::kNone;
+  return a.is_featured() ? Features::kLight : Features::kNone;
 }
 
 using Launcher = void (*)(const Queue&, const ForwardParams&);
@@ -39,10 +37,6 @@ Launcher launcher_with(Features features) {
   if constexpr (!kForwardShapes[kShape].widens) {
     if (features == Features::kNone)
       return launch_forward<ForwardConfig<kType, kShape, Features::kNone>>;
-  }
-  if constexpr (kType == Type::kFp16) {
-    if (features == Features::kFp16Sums)
-      return launch_forward<ForwardConfig<kType, kShape, Features::kFp16Sums>>;
   }
   return features == Features::kAll
              ? launch_forward<ForwardConfig<kType, kShape, Features::kAll>>
@@ -96,10 +90,9 @@ void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) 
   cuda::add_kernel(plan, forward_workspace(queue, a),
                    "sm90 wgmma forward, %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type),
                    shape.head_size, shape.value_size, shape.tile_rows(), shape.block_keys,
-                   shape.widens                            ? ", widening"
-                   : features_of(a) == Features::kFp16Sums ? ", fp16 sums"
-                   : features_of(a) != Features::kNone     ? ", featured"
-                                                           : "");
+                   shape.widens                        ? ", widening"
+                   : features_of(a) != Features::kNone ? ", featured"
+                                                       : "");
 }
 
 void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {

@@ -18,7 +18,8 @@ class Options {
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
-    slope_ = cuda::Slope::of(a_, job.sequence, first_query() + cuda::fragment_row(0), head());
+    slope_ = cuda::Slope::of<Config::kUnits>(a_, job.sequence,
+                                             first_query() + cuda::fragment_row(0), head());
     if (stages_bias()) request_bias(first_key);
   }
 
@@ -29,12 +30,13 @@ class Options {
   // Applies the softcap, if there is one, but for its last factor. Returns what is left for the
   // products to be multiplied by.
   FA_DEVICE float cap(Scores& products) const {
-    if (!(a_.softcap > 0)) return params_.scale_log2;
+    constexpr bool kBase2 = Config::kUnits == cuda::Units::kBase2;
+    if (!(a_.softcap > 0)) return kBase2 ? params_.scale_log2 : a_.scale;
     const float inner = cuda::softcap_argument(a_.scale, a_.softcap);
 #pragma unroll
     for (int i = 0; i < 2 * Scores::kPerRow; ++i)
       products.x[i] = cuda::fast_tanh(products.x[i] * inner);
-    return a_.softcap * kLog2E;
+    return a_.softcap * cuda::kUnitFactor<Config::kUnits>;
   }
 
   // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
@@ -95,7 +97,7 @@ class Options {
       shared_.out[warp_].read(0, bias);
       cuda::add_bias<Config::kType>(scores, bias);
       wgmma::pin(scores);
-      __syncwarp();
+      publish_shared_accesses();  // before the next block overwrites it
     }
   }
 

@@ -138,8 +138,8 @@ FA_DEVICE void widen_cache(const Attention& a, ForwardShared<Config>& shared, in
     ring.acquire(n);
     cuda::with_widener_type(
         a.k.type, [&](auto cache) { half.template fill<decltype(cache)::value>(tile, a.k.type); });
-    publish_shared_writes();
-    if (cuda::lane_index() == 0) ring.barrier(n).arrive();
+    fence_async_proxy();
+    arrive_once(ring.barrier(n));
   });
 }
 

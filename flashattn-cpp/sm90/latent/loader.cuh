@@ -59,7 +59,6 @@ class LatentLoader {
       cuda::commit_copies();
     } else {
       count_copies(shared_.ring.barrier(item));
-      __syncwarp();
       arrive_once(shared_.ring.barrier(item));
     }
   }
@@ -71,7 +70,6 @@ class LatentLoader {
       cuda::await_copies<kLater>();
       __syncwarp();
       if (kind(kLater) == kKeys) OwnRows<Config>(shared_.tile(item)).widen();
-      __syncwarp();
       arrive_once(shared_.ring.barrier(item));
     }
   }

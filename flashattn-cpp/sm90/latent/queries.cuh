@@ -17,7 +17,7 @@ class LatentQueries {
     cuda::PackedFragment<kRotaryChannels> rotary;
     shared.rotary(item).read(first_row, rotary);
     shared.rotary_queries.write(first_row, 0, rotary);
-    publish_shared_writes();
+    publish_shared_accesses();
     cuda::PackedFragment<kLatentChannels> all;
     shared.latent(item).read(first_row, all);
 #pragma unroll

@@ -45,7 +45,7 @@ class Scorer {
     for (int step = 0; step < steps; ++step, ++item_) {
       cuda::Fragment<kLatentKeys> scores;
       ring.await(item_);
-      cute::tma_store_fence();  // for wgmma to see these keys, and the last step's weights
+      fence_async_proxy();  // for wgmma to see these keys, and the last step's weights
       const uint32_t hidden =
           cuda::Band::find_hidden(job, first_row_, step, shared_.missing[ring.stage(item_)]);
       queries.start(scores, item_, step);
@@ -61,7 +61,7 @@ class Scorer {
       shared_.weights(item_).write(first_row_, 0, weights);
     }
     shared_.after_job[n % 2][quad_index()] = band.finish(params_, job, first_row_, true);
-    publish_shared_writes();
+    fence_async_proxy();
     ring.release(item_ - 1);
   }
 

@@ -71,10 +71,10 @@ class Loader {
     if (cuda::any_lane(chunks < Row::kChunks)) {
 #pragma unroll 1
       for (int c = chunks + lane() % kRowLanes; c < Row::kChunks; c += kRowLanes) target[c] = {};
-      cute::tma_store_fence();
+      fence_async_proxy();
     }
-    __syncwarp();
-    if (lane() == 0) barrier.arrive_and_expect_tx(all_bytes);
+    if (lane() == 0) barrier.expect_tx(all_bytes);
+    arrive_once(barrier);
     __syncwarp();
     if (bytes > 0) stream_bulk(target, source.chunks(), bytes, barrier);
     __syncwarp();

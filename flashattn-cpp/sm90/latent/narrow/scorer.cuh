@@ -21,7 +21,7 @@ class Scorer {
       for (uint32_t item = first; item != first + steps; ++item) {
         shared_.row_ring.await(item);
         score(shared_.stage(item));
-        __syncwarp();
+        fence_async_proxy();  // the stage goes back to TMA in the end
         arrive_once(shared_.weight_ring.barrier(item));
       }
     });
@@ -76,7 +76,7 @@ class Scorer {
       reinterpret_cast<uint4&>(shared_.queries.at(row, 8 * kLatentPanels + part)) =
           x[kLatentPanels];
     }
-    publish_shared_writes();
+    publish_shared_accesses();
     meet();
   }
 

@@ -102,8 +102,8 @@ struct Shared {
       if (steps == 0) return;
       work(job, first, steps);
       first += steps;
-      __syncwarp();
       if (kReleases) job_ring.release(n);
+      __syncwarp();
     }
   }
 };

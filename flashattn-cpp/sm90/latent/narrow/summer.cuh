@@ -22,8 +22,7 @@ class Summer {
       rescale(shared_.notes_of(item).before);
       add_values(shared_.stage(item));
       if (item + 1 == first + steps) normalise(shared_.notes_of(item).after);
-      __syncwarp();
-      shared_.row_ring.release(item);
+      shared_.row_ring.release_to_tma(item);
     }
     store();
   }

@@ -32,7 +32,7 @@ class Weigher {
         notes.before[group(own)].of_quad[row(0)] = cuda::times(rescale, shrinkage);
       }
       if (step == steps - 1) finish(notes);
-      publish_shared_writes();
+      fence_async_proxy();
       shared_.weight_ring.release(item);
     }
   }

@@ -166,6 +166,7 @@ class AppendTest {
   }
 
   @OnEveryDevice
+  @Tag("racecheck")
   void dynamicScalesFitEachToken(Target target) {
     for (DataType stored : CacheFormat.TYPES) {
       check(

@@ -158,6 +158,23 @@ class BlockCallsTest {
     }
   }
 
+  @OnEveryDevice
+  void aSequenceThatOutgrowsItsListsLeavesTheNextOnesAlone(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, new Problem(padded(172, 128, 100), Side.dense(2, 2000)));
+      BlockSelection rule = BlockSelection.shared(64, 4);
+      Attention attention = Attention.causal().blocks(rule);
+      AttentionInputs inputs = rig.inputs.summaries(rule.summarize(stream, rig.inputs));
+      Tensor lists = rule.newLists(stream, inputs).slice(2, 0, 1);
+      rule.select(stream, attention, inputs, lists);
+      int[] before = lists.select(0, 1).toIntArray();
+
+      rig.queryLengths.copyFrom(new int[] {300, 100});
+      badData(stream, () -> rule.select(stream, attention, inputs, lists), "too few blocks");
+      assertThat(lists.select(0, 1).toIntArray()).isEqualTo(before);
+    }
+  }
+
   /** The offsets make the second sequence one token too long. */
   private static void outgrow(Target target, Problem problem, boolean ofQueries, int... offsets) {
     try (DeviceStream stream = target.open()) {

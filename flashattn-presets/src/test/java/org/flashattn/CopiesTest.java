@@ -46,6 +46,7 @@ class CopiesTest {
   }
 
   @OnEveryDevice
+  @Tag("racecheck")
   void stridedTargetsKeepTheirNeighbours(Target target) {
     try (DeviceStream stream = target.open()) {
       Tensor x = stream.tensor(INT32, 3, 3).copyFrom(new int[9]);

@@ -35,6 +35,7 @@ class MergeTest {
   }
 
   @OnEveryTarget
+  @Tag("racecheck")
   void anyLayout(Target target) {
     int turn = 0;
     for (Arrangement from : WRITABLE) {

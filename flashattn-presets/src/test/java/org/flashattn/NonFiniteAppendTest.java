@@ -92,7 +92,7 @@ class NonFiniteAppendTest {
         try (DeviceStream stream = target.open()) {
           KvCacheBuilder builder = builder(stream, form.equals("mla656") ? MLA656 : E4M3, 576);
           builder = form.equals("fixed") ? builder.quantization(0, half(stream)) : builder;
-          float bad = form.equals("mla656") && channel == 570 ? Float.NaN : NON_FINITE[++turn % 3];
+          float bad = NON_FINITE[++turn % 3];
           spoil(stream, builder.latent(512).build(), 576, true, channel, bad);
         }
       }

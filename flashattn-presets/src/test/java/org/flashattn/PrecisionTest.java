@@ -36,6 +36,7 @@ class PrecisionTest {
             List.of(
                 dense(1, 260, 1100).causal().left(700),
                 new Problem(Side.dense(3, 140), padded(20, 300, 0, 129)).withoutLse(),
+                new Problem(padded(9, 140, 1, 0), Side.dense(3, 200)),
                 new Problem(ragged(300, 0, 1, 140).withSpare(2), ragged(400, 9, 70, 0).withSpare(3))
                     .causal()
                     .statistics())) {

@@ -32,6 +32,7 @@ class QuantizerTest {
           Sharing.TENSOR, Sharing.HEAD, Sharing.CHANNEL, Sharing.blocks(64), Sharing.blocks(192));
 
   @OnEveryDevice
+  @Tag("racecheck")
   void everySharingInEveryForm(Target target) {
     SplittableRandom random = new SplittableRandom(1);
     for (Side side :

@@ -193,7 +193,7 @@ final class Rig {
     if (probabilities != null) {
       comparison.probabilities(probabilities.read(this + ": probs"));
     }
-    if (problem.mustBeTuned) {
+    if (problem.mustBeTuned && problem.queries.tokens() > 0) {
       requireTuned();
     }
   }

@@ -21,10 +21,14 @@ class SoftmaxMatmulTest {
   private record Values(DataType type, int heads, int size) {}
 
   @OnEveryTarget
+  @Tag("racecheck")
   void everyPairOfTypes(Target target) {
     for (DataType ofScores : TYPES) {
       for (DataType ofValues : TYPES) {
-        check(target, new Scores(ofScores, 2, 4, 19, 200), new Values(ofValues, 2, 24));
+        // Rows of the second length are not aligned.
+        for (int keys : new int[] {400, 201}) {
+          check(target, new Scores(ofScores, 2, 4, 19, keys), new Values(ofValues, 2, 24));
+        }
       }
     }
   }

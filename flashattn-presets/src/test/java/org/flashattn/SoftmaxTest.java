@@ -43,6 +43,17 @@ class SoftmaxTest {
     }
   }
 
+  /** On a GPU: part of a warp, a block, a cluster and a cooperative grid. */
+  @OnEveryDevice
+  @Tag("racecheck")
+  void eachHolderOfARow(Target target) {
+    for (DataType type : TYPES) {
+      for (int columns : new int[] {21, 3001, 70_001, 300_001}) {
+        rig(type, 1, columns).extending(24).check(target);
+      }
+    }
+  }
+
   @OnEveryDevice
   void longRows(Target target) {
     for (int bits = 17; bits <= 20; bits++) {

@@ -100,7 +100,8 @@ public class flashattn_attention_args extends Pointer {
   public native @Const flashattn_tensor q_scale(); public native flashattn_attention_args q_scale(flashattn_tensor setter);
   /** Optional fp32 [Hq]: alibi[h] * |p - j| is subtracted from each score. */
   public native @Const flashattn_tensor alibi(); public native flashattn_attention_args alibi(flashattn_tensor setter);
-  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0. */
+  /** Optional fp32 [Hq]: the score of one more key that all queries see, and whose value is 0.
+   * +infinity takes all the weight. */
   public native @Const flashattn_tensor sinks(); public native flashattn_attention_args sinks(flashattn_tensor setter);
   /** Optional, of q's type or fp32: added to each score after the softcap. It may hold -infinity.
    * An axis of 1 is broadcast. */

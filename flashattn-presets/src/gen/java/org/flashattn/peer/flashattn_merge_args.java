@@ -10,7 +10,8 @@ import static org.flashattn.peer.FlashAttn.*;
 
 
 /** Merges the results of attention over disjoint keys into the result over all of them. A part
- * whose lse is -infinity is left out, whatever its output holds. */
+ * whose lse is -infinity is left out, whatever its output holds. Those where it is +infinity share
+ * all the weight equally. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_merge_args extends Pointer {
     static { Loader.load(); }

@@ -12,8 +12,8 @@ import static org.flashattn.peer.FlashAttn.*;
 /** Quantize: makes the codes and scales of a tensor for 8-bit attention.
  *
  * The numbers that share a scale are divided by it and rounded to nearest. It is their largest
- * magnitude over the type's, or 1 if that is 0 or there are none. Tokens that are part of no
- * sequence are neither read nor written. */
+ * magnitude over the type's, or 1 if that is 0 or there are none. For int8 it is NaN if one of them
+ * is not finite. Tokens that are part of no sequence are neither read nor written. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_quantize_args extends Pointer {
     static { Loader.load(); }
