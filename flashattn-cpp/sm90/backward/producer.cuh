@@ -54,7 +54,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
           shared.q[stage], unclean, rows, shared.q_ring.barrier(steps), [&](Barrier& barrier) {
             if (!cute::elect_one_sync()) return;
             auto& terms = shared.row_terms[stage];
-            barrier.expect_transaction(sizeof terms);
+            barrier.expect_tx(sizeof terms);
             load_tile(shared.q[stage], params.q, q_corner, barrier, CacheHint::EVICT_NORMAL);
             cute::SM90_BULK_COPY_G2S::copy(
                 work.row_terms +
