@@ -63,7 +63,8 @@ class FreshJvmTest {
         .contains(reasons);
   }
 
-  @OnEveryGpu
+  /** The ROCm emulator reports a stray access only once; rocm/test checks its status. */
+  @OnEveryCudaGpu
   @Tag("driver-errors")
   void aLostDeviceHasItsOwnExceptionAndLeavesTheCpuUsable(Target target) throws Exception {
     assertThat(start(List.of(), "stray-access", target.device().backend().name()).output())
