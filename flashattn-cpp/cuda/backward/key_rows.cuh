@@ -17,9 +17,9 @@ struct QueryColumns {
   const float* deltas;
   bool coarse;  // whether their unit is
 
-  // The whole warp makes the call, once the terms have arrived.
+  // Once the terms have arrived.
   FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas) {
-    return {head, first, lse, deltas, any_lane(*lse == kCoarseUnit)};
+    return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit)};
   }
 };
 
@@ -39,13 +39,13 @@ class KeyRows {
   template <int kColumns>
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
     if constexpr (!kFeatured) {
-      if (at.coarse) {
-        __syncwarp();  // keeps the rare path from being predicated into the common one
-        subtract_split_lse(scores, at, work_.call.a.scale);
-      } else {
-        subtract_lse(scores, at, work_.scale_log2);
+      subtract_lse(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
+      // One branch for both rare cases: a second one costs sm80 a twentieth of its speed.
+      const bool straddles = !is_inside<kColumns>(at.first);
+      if (any_lane(straddles | at.coarse)) {
+        subtract_split_lse(scores, at);
+        mask(scores, at.first);
       }
-      mask(scores, at.first);
 #pragma unroll
       for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = fast_exp2(scores.x[i]);
     }
@@ -115,7 +115,7 @@ class KeyRows {
     if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
     if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
     if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
-    mask(x, first_query);
+    if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);
   }
 
  private:
@@ -126,12 +126,8 @@ class KeyRows {
     Fragment<kPieceColumns> slope;
     make_scores(x, slope, at.head, at.first,
                 a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size));
-    if (at.coarse) {
-      __syncwarp();
-      subtract_split_lse(x, at, 1);
-    } else {
-      subtract_lse(x, at, kLog2E);
-    }
+    subtract_lse(x, at, at.coarse ? 1 : kLog2E);
+    subtract_split_lse(x, at);
 #pragma unroll
     for (int i = 0; i < 2 * x.kPerRow; ++i) {
       x.x[i] = fast_exp2(x.x[i]);
@@ -148,15 +144,17 @@ class KeyRows {
     differentiate(slope, dx, at.deltas);
   }
 
-  // Both leave the base-2 logarithms of the probabilities. Here `factor` brings x to base 2.
+  // This and then subtract_split_lse leave the base-2 logarithms of the probabilities. `factor`
+  // brings x to base 2, or in a coarse unit, whose terms are zeros, to natural units.
   template <int kColumns>
   FA_DEVICE static void subtract_lse(Fragment<kColumns>& x, QueryColumns at, float factor) {
     with_terms(x, at.lse, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
   }
 
-  // Here it brings x to natural units.
   template <int kColumns>
-  FA_DEVICE void subtract_split_lse(Fragment<kColumns>& x, QueryColumns at, float factor) const {
+  FA_DEVICE void subtract_split_lse(Fragment<kColumns>& x, QueryColumns at) const {
+    if (!any_lane(at.coarse)) return;
+    __syncwarp();  // keeps this from being predicated into the common path
     const Divisor& size = work_.tiling.blocks.size;
     const SplitLse* own =
         work_.split_lse_of(work_.unit(job_.first_block + at.first / size, at.head)) +
@@ -165,9 +163,7 @@ class KeyRows {
     for (int i = 0; i < x.kPerRow; ++i) {
       const SplitLse lse = own[i / 2 * 8 + i % 2];
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        x.at(r, i) = lse.exponent(unfused_product(x.at(r, i), factor)) * kLog2E;
-      }
+      for (int r = 0; r < 2; ++r) x.at(r, i) = lse.exponent(x.at(r, i)) * kLog2E;
     }
   }
 
@@ -192,10 +188,14 @@ class KeyRows {
     }
   }
 
+  // Whether the lane's bound hides none of the queries from `first` on.
+  template <int kColumns>
+  FA_DEVICE bool is_inside(int first) const {
+    return lane_index() < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
+  }
+
   template <int kColumns>
   FA_DEVICE void mask(Fragment<kColumns>& scores, int first) const {
-    const bool inside = lane_index() < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
-    if (__all_sync(kAllLanes, inside)) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const Range queries = visible(r);

@@ -43,7 +43,8 @@ struct Unit {
 };
 
 // In place of every lse among a unit's row terms: one of them is coarse, so use split_lse.
-inline constexpr float kCoarseUnit = -kInfinity;
+// Subtracting it changes nothing. Any other term that is zero is +0.
+inline constexpr float kCoarseUnit = -0.0F;
 
 // The largest finite ones in a key head of a sequence. Together they bound dS.
 struct Magnitudes {
