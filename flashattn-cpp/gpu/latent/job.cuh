@@ -36,7 +36,7 @@ class JobSearch {
   // Lane 0 writes the job.
   FA_DEVICE void next(const LatentParams& params, LatentJob& job) {
     Search search(params.a, params.split, slot(params), column(params), progress_);
-    Segment segment;
+    Segment segment{};  // or ptxas keeps its registers from one job to the next
     LatentJob found{};
     if (search.next(segment)) found = describe(params, segment);
     sync_warp();

@@ -82,6 +82,7 @@ class ForwardWorker {
       for (int slab = 0; slab < kSlabs; ++slab) {
         make_scores(scores[slab], first_row() + slab * kWarpRows, masked);
         softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
+        __syncwarp();  // overlapping the slabs would spill a register
         if (Config::kFeatured && a_.dropout) {
           cuda::drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.batch, job_.head),
                              job_.first_query + first_row() + slab * kWarpRows, key_);
@@ -329,7 +330,7 @@ class ForwardWorker {
 
   // Addresses are made once, ahead of the loop, in the shapes where that spills no register.
   FA_DEVICE static int lane() {
-    constexpr bool kHoisted = kHeadSize <= 128 && kBlockKeys == 64;
+    constexpr bool kHoisted = kBlockKeys == 64 && kHeadSize <= (kType == Type::kFp16 ? 64 : 128);
     return kHoisted ? static_cast<int>(threadIdx.x % cuda::kLanes) : cuda::lane_index();
   }
 
