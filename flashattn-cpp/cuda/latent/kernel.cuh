@@ -16,7 +16,7 @@ __global__ void __launch_bounds__(Config::kWarps* kLanes, Config::kBlocksPerMult
   await_predecessor();
   if (warp_index() == 0) shared.search.start(params);
   while (true) {
-    if (warp_index() == 0) shared.search.next(params, shared.job);
+    if (warp_index() == 0) shared.search.template next<true>(params, shared.job);
     __syncthreads();
     if (shared.job.steps == 0) return;
     LatentWorker<Config>(params, shared).run();

@@ -33,10 +33,13 @@ class JobSearch {
     sync_warp();
   }
 
-  // Lane 0 writes the job.
+  // Lane 0 writes the job. Without kClears, ptxas keeps the segment's registers from one job to the
+  // next, and the mma.sync kernel spills; with it, the wgmma kernel does.
+  template <bool kClears = false>
   FA_DEVICE void next(const LatentParams& params, LatentJob& job) {
     Search search(params.a, params.split, slot(params), column(params), progress_);
-    Segment segment{};  // or ptxas keeps its registers from one job to the next
+    Segment segment;
+    if constexpr (kClears) segment = {};
     LatentJob found{};
     if (search.next(segment)) found = describe(params, segment);
     sync_warp();
