@@ -21,6 +21,7 @@
 
   <modules>
     <module>flashattn-cpp</module>
+    <module>testkit</module>
     <module>flashattn-presets</module>
     <module>flashattn-platform-cpu</module>
     <module>flashattn-platform</module>

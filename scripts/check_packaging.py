@@ -289,9 +289,9 @@ class Hosts(Case):
     def test_jdk_25_passes_the_tests_that_older_ones_skip(self) -> None:
         options = [f"-Djvm={jdk_25()}/bin/java", "-Dsurefire.failIfNoSpecifiedTests=false"]
         options += ["-Dtest=ClosedArenaTest,BorrowingTest,ConcurrencyTest#aVirtualThreadMayCall"]
-        output = run(
-            "mvn", "-B", "-pl=flashattn-presets", "-am", *options, "surefire:test", cwd=ROOT
-        )
+        # Maven finds the test kit only if this run packs it. A phase would build the natives again.
+        goals = ["jar:jar", "surefire:test"]
+        output = run("mvn", "-B", "-pl=flashattn-presets", "-am", *options, *goals, cwd=ROOT)
         self.assertRegex(output, r"Tests run: [1-9]\d*, Failures: 0, Errors: 0, Skipped: 0\n")
 
     def test_glibc_2_28_without_libstdcxx(self) -> None:
