@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws our speed beside the peers', in forward, backward and decoding, as an SVG file.
+"""Draws our speed beside the peers', in forward, backward and decoding. Needs matplotlib.
 
 bench --json ours.json
 peers.py time peers.json
@@ -15,9 +15,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
 from pathlib import Path
+from statistics import fmean
 
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from peer_compare import read_rows
-from plot_svg import text, write_svg
+from plot_style import MUTED, new_figure, save
 
 HEAD_SIZES = (64, 128, 256)
 MASKS = ("full", "causal")
@@ -34,9 +38,7 @@ DECODING = {
     (256, 1024): CACHES,
 }
 
-WIDTH, HEADER, PANEL_HEIGHT = 850, 40, 236
-LEFT, RIGHT, TOP, BOTTOM = 48, 836, 42, 184  # The edges of the plotted area, within a panel.
-SECTION_GAP = 12
+BAR_WIDTH, SECTION_GAP = 0.27, 0.3  # In units of the distance between neighbouring groups.
 # Ours are blue. Neighbouring bars also differ in lightness, so that no reader needs the hues.
 COLOURS = {
     "flashattn": "#0072b2",
@@ -46,7 +48,6 @@ COLOURS = {
     "e4m3": "#86c9ef",
     "uint4": "#0b2f4f",
 }
-MUTED = "#555"
 
 
 class Run:
@@ -113,72 +114,63 @@ def decoding_groups(run: Run) -> Iterator[Group]:
         yield Group(f"batch {batch}", f"{length // 1024}K", ratios, ratios)
 
 
-def ticks(highest: float) -> list[float]:
-    """Returns at most six round numbers, from 0 to no less than `highest`."""
-    power = 10.0 ** math.floor(math.log10(highest / 5))
-    step = next(factor * power for factor in (1, 2, 5, 10) if 5 * factor * power >= highest)
-    return [index * step for index in range(math.ceil(highest / step) + 1)]
-
-
-def box(x: float, y: float, width: float, height: float, colour: str) -> str:
-    return f'<path d="M{x:.1f} {y:.1f}h{width:.1f}v{height:.1f}h{-width:.1f}z" fill="{colour}"/>'
-
-
-def legend(series: list[str], with_line: bool) -> Iterator[str]:
-    keys = [(name, COLOURS[name], 12) for name in series]
-    if with_line:
-        keys.append(("cuDNN, bf16", COLOURS["cuDNN"], 2))
-    x = RIGHT
-    for name, colour, height in reversed(keys):
-        x -= 24 + 7 * len(name)  # A generous guess, since the reader's font is unknown.
-        yield box(x, 13 - height / 2, 12, height, colour)
-        yield text(x + 17, 18, name, "start")
-        x -= 16
-
-
-def draw_panel(panel: Panel) -> Iterator[str]:
-    series = list(dict.fromkeys(name for group in panel.groups for name in group.bars))
-    levels = ticks(max(value for group in panel.groups for value in group.bars.values()))
-    sections = [list(groups) for _, groups in groupby(panel.groups, lambda group: group.section)]
-    pitch = (RIGHT - LEFT - SECTION_GAP * len(sections)) / len(panel.groups)
-    bar = 0.81 * pitch / len(series)
-
-    def place(value: float) -> float:
-        return BOTTOM - (BOTTOM - TOP) * value / levels[-1]
-
-    yield f'<g font-weight="bold">{text(14, 18, panel.title, "start")}</g>'
-    yield from legend(series, panel.cudnn_level is not None)
-    for level in levels:
-        yield box(LEFT, place(level), RIGHT - LEFT, 1, "#e6e6e6" if level else MUTED)
-        yield text(LEFT - 6, place(level) + 4, f"{level:g}", "end", MUTED)
-    start = LEFT + SECTION_GAP / 2
-    for groups in sections:
-        for index, group in enumerate(groups):
-            middle = start + (index + 0.5) * pitch
-            for slot, (name, value) in enumerate(group.bars.items()):
-                x, y = middle + (slot - len(group.bars) / 2) * bar, place(value)
-                yield box(x, y, bar - 1, BOTTOM - y, COLOURS[name])
-                if name in group.ratios:
-                    clear = min(y, place(max(group.bars.get("cuDNN", 0), panel.cudnn_level or 0)))
-                    ratio = text(x + max(bar / 2, 11), clear - 5, f"{group.ratios[name]:.2f}×")
-                    yield f'<g font-size="11">{ratio}</g>'
-            yield text(middle, BOTTOM + 16, group.label, colour=MUTED)
-        span = len(groups) * pitch
-        yield box(start, BOTTOM + 22, span, 1, "#bbb")
-        yield text(start + span / 2, BOTTOM + 37, groups[0].section)
-        start += span + SECTION_GAP
+def draw_panel(axes: Axes, panel: Panel) -> None:
+    sections = [section for section, _ in groupby(group.section for group in panel.groups)]
+    middles = []
+    keys: dict[str, Artist] = {}
+    for index, group in enumerate(panel.groups):
+        middles.append(index + SECTION_GAP * sections.index(group.section))
+        for slot, (name, value) in enumerate(group.bars.items()):
+            x = middles[-1] + (slot - (len(group.bars) - 1) / 2) * BAR_WIDTH
+            (keys[name],) = axes.bar(x, value, 0.92 * BAR_WIDTH, color=COLOURS[name])
+            if name in group.ratios:
+                top = max(value, group.bars.get("cuDNN", 0), panel.cudnn_level or 0)
+                axes.annotate(
+                    f"{group.ratios[name]:.2f}×",
+                    (x, top),
+                    (0, 3),
+                    textcoords="offset points",
+                    ha="center",
+                    size=8,
+                )
     if panel.cudnn_level is not None:
-        yield box(LEFT, place(panel.cudnn_level) - 0.7, RIGHT - LEFT, 1.4, COLOURS["cuDNN"])
+        keys["cuDNN, bf16"] = axes.axhline(panel.cudnn_level, color=COLOURS["cuDNN"])
+    axes.set_xticks(middles, [group.label for group in panel.groups], color=MUTED)
+    captions = axes.secondary_xaxis(-0.1)
+    captions.spines["bottom"].set_visible(False)
+    captions.set_xticks(
+        [
+            fmean(
+                x
+                for x, group in zip(middles, panel.groups, strict=True)
+                if group.section == section
+            )
+            for section in sections
+        ],
+        sections,
+    )
+    axes.margins(x=0.02, y=0.12)
+    axes.grid(False, axis="x")
+    axes.set_title(panel.title, loc="left", size=10, weight="bold")
+    axes.legend(
+        keys.values(),
+        keys.keys(),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=len(keys),
+        borderaxespad=0,
+        handlelength=1,
+    )
 
 
-def draw(card: str, panels: list[Panel]) -> Iterator[str]:
-    note = "By sequence length. The figures on the bars are our speed over cuDNN's."
-    yield f'<g font-size="15" font-weight="bold">{text(14, 26, card, "start")}</g>'
-    yield text(RIGHT, 26, note, "end", MUTED)
+def draw(card: str, panels: list[Panel]) -> Figure:
+    figure = new_figure(9.5, 2.7 * len(panels))
+    figure.suptitle(
+        f"{card}, by sequence length. The figures on the bars are our speed over cuDNN's.", size=11
+    )
     for index, panel in enumerate(panels):
-        yield f'<g transform="translate(0 {HEADER + index * PANEL_HEIGHT})">'
-        yield from draw_panel(panel)
-        yield "</g>"
+        draw_panel(figure.add_subplot(len(panels), 1, index + 1), panel)
+    return figure
 
 
 def main() -> None:
@@ -187,7 +179,7 @@ def main() -> None:
     )
     parser.add_argument("ours", type=Path, help="from `bench --json`")
     parser.add_argument("peers", type=Path, help="from `peers.py time`")
-    parser.add_argument("out", type=Path, help="the SVG file to write")
+    parser.add_argument("out", type=Path, help="the SVG or PNG file to write")
     parser.add_argument("--card", required=True, help="the GPU's name, for the title")
     args = parser.parse_args()
     try:
@@ -197,7 +189,7 @@ def main() -> None:
             Panel("Backward in bf16, TFLOP/s", list(grid_groups(run, "bwd"))),
             Panel("Decoding from a paged cache, speed over cuDNN's", list(decoding_groups(run)), 1),
         ]
-        write_svg(args.out, WIDTH, HEADER + len(panels) * PANEL_HEIGHT, draw(args.card, panels))
+        save(draw(args.card, panels), args.out)
     except (OSError, ValueError) as error:
         sys.exit(f"plot_peers.py: {error}")
 
