@@ -5,14 +5,14 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
-import java.util.Objects;
+import org.flashattn.samples.tools.InfoCommand;
 import org.flashattn.DeviceOutOfMemoryException;
 import org.flashattn.samples.batching.BatchingCommand;
-import org.flashattn.samples.bench.BenchCommand;
+import org.flashattn.samples.tools.bench.BenchCommand;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.generate.GenerateCommand;
+import org.flashattn.samples.examples.generate.GenerateCommand;
 import org.flashattn.samples.latent.LatentCommand;
-import org.flashattn.samples.replay.ReplayCommand;
+import org.flashattn.samples.tools.replay.ReplayCommand;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
@@ -72,7 +72,7 @@ public final class Main {
             .setExpandAtFiles(false)
             .setParameterExceptionHandler((mistake, unused) -> reportMistake(mistake))
             .setExecutionExceptionHandler(Main::reportFailure);
-    commandLine.getCommandSpec().version(version());
+    commandLine.getCommandSpec().version(Text.version());
     if (args.length == 0) {
       commandLine.usage(err);
       return ExitCode.USAGE;
@@ -95,11 +95,6 @@ public final class Main {
       err.println("flashattn: cannot load a library: " + Text.reason(e));
       return ExitCode.SOFTWARE;
     }
-  }
-
-  static String version() {
-    String version = Main.class.getPackage().getImplementationVersion();
-    return "flashattn " + Objects.requireNonNullElse(version, "(not packaged)");
   }
 
   private static int reportMistake(ParameterException mistake) {

@@ -6,7 +6,7 @@ import java.util.SplittableRandom;
 import org.flashattn.Backend;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
-import org.flashattn.samples.cuda.Graph;
+import org.flashattn.samples.examples.Graph;
 
 /** Admits requests as room comes free, and advances all admitted ones by a token at a time. */
 final class Server implements AutoCloseable {

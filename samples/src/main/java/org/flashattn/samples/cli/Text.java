@@ -4,6 +4,7 @@ import java.nio.file.AccessDeniedException;
 import java.nio.file.FileAlreadyExistsException;
 import java.nio.file.NoSuchFileException;
 import java.util.Locale;
+import java.util.Objects;
 import org.flashattn.Backend;
 import org.flashattn.Cpu;
 import org.flashattn.Device;
@@ -35,6 +36,12 @@ public final class Text {
   public static String rate(double flops, double millis) {
     double giga = flops / millis / 1e6;
     return giga < 1000 ? format("%.1f GFLOP/s", giga) : format("%.1f TFLOP/s", giga / 1000);
+  }
+
+  /** Returns the library's name and version. */
+  public static String version() {
+    String version = Text.class.getPackage().getImplementationVersion();
+    return "flashattn " + Objects.requireNonNullElse(version, "(not packaged)");
   }
 
   /** Describes a device and its settings. */

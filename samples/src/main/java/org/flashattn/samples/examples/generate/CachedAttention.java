@@ -1,0 +1,167 @@
+package org.flashattn.samples.examples.generate;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalInt;
+import org.flashattn.Append;
+import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
+import org.flashattn.BlockSelection;
+import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.KvCache;
+import org.flashattn.KvCacheBuilder;
+import org.flashattn.PreparedCall;
+import org.flashattn.Rotary;
+import org.flashattn.Tensor;
+
+/**
+ * Rotary embedding, the cache and attention: the library's part. It lasts as long as its stream.
+ */
+final class CachedAttention implements SelfAttention {
+  private static final int PAGE_SIZE = 16;
+
+  private final DeviceStream stream;
+  private final Config config;
+  private final int capacity;
+  private final KvCache cache;
+  private final KvCache.Sequence sequence;
+  private final Pass prompt;
+  private final Pass decoding;
+  private int newTokens;
+
+  CachedAttention(
+      DeviceStream stream,
+      Config config,
+      int capacity,
+      Format format,
+      Optional<Selection> selection) {
+    this.stream = stream;
+    this.config = config;
+    this.capacity = capacity;
+    KvCacheBuilder builder =
+        KvCache.builder(stream)
+            .layers(config.layers())
+            .heads(config.keyHeads())
+            .headSize(config.headSize())
+            .type(format.type())
+            .pageSize(PAGE_SIZE)
+            .pages((capacity + PAGE_SIZE - 1) / PAGE_SIZE);
+    Append append = Append.rotary(rotary(stream, config, capacity));
+    if (format.dynamicScales()) {
+      builder.dynamicScales();
+    }
+    for (Calibration.Layer layer : format.calibration()) {
+      builder.quantization(layer.index(), layer.keys(), layer.values());
+    }
+    selection.ifPresent(blocks -> builder.summaries(blocks.blockSize()));
+    cache = builder.build();
+    sequence = cache.add();
+    DataType activations = format.type() == DataType.FP32 ? DataType.FP32 : DataType.BF16;
+    prompt =
+        new Pass(
+            append, activations, Math.min(MAX_TOKENS, capacity), selection.map(Selection::prompt));
+    decoding = new Pass(append, activations, 1, selection.map(Selection::decoding));
+  }
+
+  /** Tabulates a model's rotary embedding for the positions below {@code length}. */
+  static Rotary rotary(DeviceStream stream, Config config, int length) {
+    int pairs = config.frequencies().size();
+    float[] cos = new float[Math.multiplyExact(length, pairs)];
+    float[] sin = new float[cos.length];
+    for (int position = 0; position < length; position++) {
+      for (int pair = 0; pair < pairs; pair++) {
+        double angle = position * config.frequencies().get(pair);
+        cos[position * pairs + pair] = (float) Math.cos(angle);
+        sin[position * pairs + pair] = (float) Math.sin(angle);
+      }
+    }
+    return Rotary.halves(
+        stream.tensor(DataType.FP32, length, pairs).copyFrom(cos),
+        stream.tensor(DataType.FP32, length, pairs).copyFrom(sin));
+  }
+
+  /** Forgets the sequence so far. */
+  void clear() {
+    cache.truncate(sequence, 0);
+  }
+
+  @Override
+  public void extend(int tokens) {
+    newTokens = tokens;
+    pass().batch.extend(List.of(sequence), tokens);
+  }
+
+  @Override
+  public float[] attend(int layer, float[] queries, float[] keys, float[] values) {
+    Pass pass = pass();
+    pass.q.slice(0, 0, newTokens).copyFrom(queries);
+    pass.k.slice(0, 0, newTokens).copyFrom(keys);
+    pass.v.slice(0, 0, newTokens).copyFrom(values);
+    pass.layers.get(layer).forEach(PreparedCall::run);
+    return pass.out.slice(0, 0, newTokens).toFloatArray();
+  }
+
+  private Pass pass() {
+    return newTokens == 1 ? decoding : prompt;
+  }
+
+  /**
+   * How the cache stores keys and values.
+   *
+   * @param calibration each layer's fixed scales, or nothing
+   */
+  record Format(DataType type, boolean dynamicScales, List<Calibration.Layer> calibration) {
+    static Format plain(DataType type) {
+      return new Format(type, false, List.of());
+    }
+  }
+
+  /** Which blocks of keys attention reads. */
+  record Selection(int blockSize, BlockSelection prompt) {
+    BlockSelection decoding() {
+      return prompt.forDecoding();
+    }
+  }
+
+  /** Every layer's calls, prepared for up to a number of new tokens. */
+  private final class Pass {
+    final KvCache.Batch batch;
+    final Tensor q;
+    final Tensor k;
+    final Tensor v;
+    final Tensor out;
+    final List<List<PreparedCall>> layers = new ArrayList<>();
+
+    Pass(Append append, DataType type, int tokens, Optional<BlockSelection> selection) {
+      batch = cache.newBatch(1, tokens, capacity);
+      q = stream.tensor(type, tokens, config.queryHeads(), config.headSize());
+      k = stream.tensor(type, tokens, config.keyHeads(), config.headSize());
+      v = stream.tensor(type, k.shape());
+      out = stream.tensor(type, q.shape());
+      // Each layer is done with the lists before the next writes them.
+      Optional<Tensor> lists =
+          selection.map(
+              blocks -> blocks.maxQueries(tokens).newLists(stream, batch.attentionInputs(0, q)));
+      for (int layer = 0; layer < config.layers(); layer++) {
+        Attention attention = Attention.causal();
+        OptionalInt window = config.windows().get(layer);
+        if (window.isPresent()) {
+          attention = attention.windowLeft(window.getAsInt() - 1L);
+        }
+        attention = selection.map(attention::blocks).orElse(attention);
+        List<PreparedCall> calls = new ArrayList<>();
+        calls.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
+        AttentionInputs inputs = batch.attentionInputs(layer, q);
+        if (selection.isPresent()) {
+          calls.add(selection.get().prepareSelect(stream, attention, inputs, lists.orElseThrow()));
+          inputs = inputs.blockLists(lists.orElseThrow());
+        }
+        calls.add(attention.prepare(stream, inputs, AttentionResult.of(out)));
+        layers.add(calls);
+      }
+    }
+  }
+}

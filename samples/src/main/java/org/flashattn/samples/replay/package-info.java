@@ -1,2 +1,0 @@
-/** The {@code replay} command, which runs saved tensors through the library. */
-package org.flashattn.samples.replay;

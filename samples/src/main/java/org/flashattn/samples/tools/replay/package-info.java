@@ -1,0 +1,2 @@
+/** The {@code replay} command, which runs saved tensors through the library. */
+package org.flashattn.samples.tools.replay;
