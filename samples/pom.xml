@@ -28,6 +28,11 @@
       <version>${project.version}</version>
     </dependency>
     <dependency>
+      <groupId>org.flashattn</groupId>
+      <artifactId>flashattn-testkit</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
       <groupId>org.bytedeco</groupId>
       <artifactId>cuda</artifactId>
       <version>${cuda.version}</version>
@@ -95,6 +100,15 @@
   </dependencies>
 
   <build>
+    <resources>
+      <resource>
+        <directory>../benchmarks</directory>
+        <targetPath>org/flashattn/samples/tools/bench</targetPath>
+        <includes>
+          <include>rows.txt</include>
+        </includes>
+      </resource>
+    </resources>
     <plugins>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>

@@ -1,59 +1,49 @@
 package org.flashattn.samples.tools.bench;
 
-import static org.flashattn.DataType.BF16;
-import static org.flashattn.DataType.FP32;
-
-import java.util.ArrayList;
-import java.util.List;
+import java.util.Arrays;
+import org.flashattn.Attention;
+import org.flashattn.AttentionGradients;
+import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
-import org.flashattn.PreparedCall;
-import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.BackwardLayer;
-import org.flashattn.samples.layer.LayerShape;
+import org.flashattn.DeviceStream;
+import org.flashattn.Tensor;
+import org.flashattn.samples.check.Activations;
+import org.flashattn.samples.check.GradientCheck;
+import org.flashattn.samples.check.Shape;
 
-/** Backward on the shapes of {@link ForwardRows}. A row includes every kernel of the call. */
+/** The backward pass of a prompt. A row includes every kernel of the call. */
 final class BackwardRows {
   /** By convention, backward counts five matrix products to forward's two. */
   private static final double WORK_OVER_FORWARD = 2.5;
 
   private BackwardRows() {}
 
-  static List<Row> grid() {
-    return ForwardRows.gridShapes().stream()
-        .map(
-            shape ->
-                Row.gpu(
-                    "backward",
-                    "bwd " + shape.label(),
-                    random(shape, BF16, /* deterministic= */ false)))
-        .toList();
-  }
-
-  static Row deterministic() {
-    LayerShape shape = ForwardRows.PROMPT;
-    return Row.gpu(
-        "deterministic",
-        "bwd deterministic " + shape.label(),
-        random(shape, BF16, /* deterministic= */ true));
-  }
-
-  static List<Row> cpu() {
-    List<Row> rows = new ArrayList<>();
-    for (DataType type : List.of(FP32, BF16)) {
-      for (LayerShape shape : ForwardRows.CPU_SHAPES) {
-        String name = "cpu bwd " + shape.label() + " " + Text.name(type);
-        rows.add(Row.cpu("cpu-backward", name, random(shape, type, /* deterministic= */ false)));
-      }
-    }
-    return rows;
-  }
-
-  private static Row.Setup random(LayerShape shape, DataType type, boolean deterministic) {
+  static Row.Setup setup(Words words) {
+    Shape shape = words.shape();
+    DataType type = words.type();
+    boolean deterministic = words.has("deterministic");
     return trial -> {
-      BackwardLayer layer = trial.backwardLayer(shape, type);
-      PreparedCall call = layer.prepare(deterministic);
-      trial.check(layer::check, call);
-      return trial.timerWithoutGraph(call, Work.flops(WORK_OVER_FORWARD * shape.flops()));
+      DeviceStream stream = trial.stream();
+      Activations x = trial.activations(shape, type);
+      Layer layer = Layer.of(x);
+      AttentionInputs inputs = layer.newInputs();
+      long[] queries = x.q().shape();
+      long[] keys = x.k().shape();
+      Tensor lse = stream.tensor(DataType.FP32, Arrays.copyOf(queries, queries.length - 1));
+      AttentionResult result = AttentionResult.of(layer.out, lse);
+      Tensor dOut = trial.random(type, queries);
+      AttentionGradients gradients =
+          AttentionGradients.of(
+              stream.tensor(type, queries), stream.tensor(type, keys), stream.tensor(type, keys));
+      layer.attention.forward(stream, inputs, result);
+
+      Attention attention = deterministic ? layer.attention.deterministic() : layer.attention;
+      return trial.checkAndTime(
+          attention.prepareBackward(stream, inputs, result, AttentionResult.of(dOut), gradients),
+          () -> GradientCheck.largestError(x, result, dOut, gradients),
+          Work.flops(WORK_OVER_FORWARD * shape.flops()),
+          Trial.NO_GRAPH);
     };
   }
 }

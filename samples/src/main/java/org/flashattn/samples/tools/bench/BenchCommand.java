@@ -11,9 +11,10 @@ import java.util.concurrent.Callable;
 import java.util.function.Predicate;
 import org.flashattn.Backend;
 import org.flashattn.Device;
+import org.flashattn.DeviceStream;
 import org.flashattn.samples.cli.DeviceOptions;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.RandomPool;
+import org.flashattn.samples.examples.RandomTensors;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
 import picocli.CommandLine.Mixin;
@@ -22,7 +23,7 @@ import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 import picocli.CommandLine.Spec;
 
-/** Times the library on a fixed set of rows. */
+/** Times the library on the rows of benchmarks/rows.txt. */
 @Command(
     name = "bench",
     description = {
@@ -69,7 +70,8 @@ public final class BenchCommand implements Callable<Integer> {
   @Override
   public Integer call() throws IOException {
     PrintWriter out = spec.commandLine().getOut();
-    List<Row> matching = RowFilter.select(allRows(), filters);
+    Recording recording = recorded == null ? null : Recording.of(recorded);
+    List<Row> matching = RowFilter.select(RowList.read(recording), filters);
     if (list) {
       for (Row row : matching) {
         out.println(Text.format("%-16s %s", row.group(), row.name()));
@@ -93,38 +95,10 @@ public final class BenchCommand implements Callable<Integer> {
     }
     Report report = new Report(out, spec.commandLine().getErr(), json, Text.describe(device), rows);
     report.start();
-    try (RandomPool numbers = new RandomPool(device)) {
-      new Runner(device, numbers, report).run(rows);
+    try (DeviceStream stream = device.newStream()) {
+      new Runner(device, new RandomTensors(stream), report).run(rows);
     }
     return report.hasFailures() ? ExitCode.SOFTWARE : ExitCode.OK;
-  }
-
-  private List<Row> allRows() {
-    List<Row> rows = new ArrayList<>(ForwardRows.grid());
-    rows.addAll(ForwardRows.options());
-    rows.addAll(BackwardRows.grid());
-    rows.add(BackwardRows.deterministic());
-    rows.addAll(CacheRows.gpu());
-    rows.addAll(SparseRows.gpu());
-    rows.addAll(SparseRows.lengths());
-    rows.addAll(LatentRows.dense());
-    rows.addAll(LatentRows.sparse());
-    rows.addAll(SoftmaxRows.gpu());
-    rows.addAll(PrecisionRows.eightBit());
-    rows.addAll(PrecisionRows.fp16());
-    rows.add(RecordedRow.of(recorded));
-    rows.addAll(RecordedRow.precisions(recorded));
-    rows.add(LaunchRow.row());
-    rows.add(LongPromptRow.row());
-    ForwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
-    BackwardRows.grid().forEach(row -> rows.add(row.on(Backend.SM80)));
-    PrecisionRows.fp16().forEach(row -> rows.add(row.on(Backend.SM80)));
-    LatentRows.dense().forEach(row -> rows.add(row.on(Backend.SM80)));
-    rows.addAll(ForwardRows.cpu());
-    rows.addAll(BackwardRows.cpu());
-    rows.addAll(CacheRows.cpu());
-    rows.addAll(SoftmaxRows.cpu());
-    return rows;
   }
 
   private List<Row> runnable(List<Row> matching, Device device) {
@@ -136,13 +110,14 @@ public final class BenchCommand implements Callable<Integer> {
               ? "those rows need a GPU, and the device is the CPU; 'info' lists the devices"
               : "those rows are for the CPU; add --device cpu");
     }
-    if (recorded != null && rows.stream().noneMatch(RecordedRow::needsFile)) {
+    Predicate<Row> needsFile = row -> Recording.isNeededBy(row.name());
+    if (recorded != null && rows.stream().noneMatch(needsFile)) {
       throw new IllegalArgumentException(
           "--recorded is only for the recorded rows, and "
               + (device.isCpu() ? "each needs a GPU" : "no filter matches them"));
     }
     if (recorded == null) {
-      skip(rows, RecordedRow::needsFile, "a recorded row needs --recorded FILE");
+      skip(rows, needsFile, "a recorded row needs --recorded FILE");
     }
     for (Backend backend :
         rows.stream().flatMap(row -> row.backend().stream()).distinct().toList()) {

@@ -1,101 +1,200 @@
 package org.flashattn.samples.tools.bench;
 
 import static org.flashattn.DataType.BF16;
-import static org.flashattn.DataType.FP32;
-import static org.flashattn.samples.layer.LayerShape.dense;
-import static org.flashattn.samples.layer.Mask.CAUSAL;
-import static org.flashattn.samples.layer.Mask.FULL;
 
-import java.util.ArrayList;
 import java.util.List;
-import java.util.stream.IntStream;
+import java.util.Optional;
+import java.util.function.BiConsumer;
+import java.util.function.DoubleSupplier;
+import java.util.stream.Stream;
+import org.flashattn.AttentionInputs;
 import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
+import org.flashattn.PreparedCall;
+import org.flashattn.Quantizer;
+import org.flashattn.QuantizerResult;
+import org.flashattn.samples.check.Activations;
+import org.flashattn.samples.check.OutputCheck;
+import org.flashattn.samples.check.Shape;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.LayerShape;
-import org.flashattn.samples.layer.Mask;
-import org.flashattn.samples.layer.Scoring;
 
-/** Forward attention on random inputs. benchmarks/peer_rows.py has the same shapes. */
+/** The kinds of row that run ordinary forward attention: prompts and decoding. */
 final class ForwardRows {
-  /** The tokens in a batch of the grid. */
-  static final int TOKENS = 32768;
+  private static final int DECODING_CALLS_PER_GRAPH = 16;
 
-  /** The channels of all heads together in the grid. */
-  static final int WIDTH = 2048;
+  /** A GPU's calls take turns on caches of up to this size together, far more than L2 holds. */
+  private static final long ROTATED_BYTES = 1L << 29;
 
-  /** The shape on which an option's cost is measured. */
-  static final LayerShape PROMPT = dense(8, 4096, 16, 16, 128, CAUSAL);
-
-  static final List<LayerShape> CPU_SHAPES =
-      List.of(
-          dense(1, 2048, 8, 8, 64, CAUSAL),
-          dense(1, 2048, 8, 2, 128, CAUSAL),
-          dense(8, 256, 12, 12, 32, FULL));
+  private static final String AS_IF_DENSE = "the rate counts dense attention's work";
 
   private ForwardRows() {}
 
-  static List<Row> grid() {
-    return gridShapes().stream()
-        .map(shape -> Row.gpu("forward", "fwd " + shape.label(), random(shape, BF16)))
-        .toList();
-  }
-
-  static List<Row> options() {
-    List<Row> rows = new ArrayList<>();
-    List<Integer> lengths =
-        IntStream.range(0, 16).mapToObj(i -> 64 * (1 + 37 * i % 64) - i).toList();
-    LayerShape ragged = new LayerShape(lengths, 32, 8, 128, CAUSAL);
-    rows.add(Row.gpu("ragged", ragged.label(), random(ragged, BF16)));
-    LayerShape window = dense(2, 16384, 16, 16, 128, Mask.sliding(1024));
-    rows.add(Row.gpu("window", "fwd window1024 " + window.sizes(), random(window, BF16)));
-    rows.add(scored("softcap-alibi", Scoring.SOFTCAP));
-    rows.add(scored("softcap-alibi", Scoring.ALIBI));
-    LayerShape biased = dense(8, 4096, 16, 16, 128, FULL);
-    rows.add(
-        Row.gpu(
-            "bias-dropout",
-            "fwd bias " + biased.label(),
-            trial -> trial.forward(trial.biasedLayer(biased, BF16))));
-    rows.add(scored("bias-dropout", Scoring.DROPOUT));
-    return rows;
-  }
-
-  static List<Row> cpu() {
-    List<Row> rows = new ArrayList<>();
-    for (DataType type : List.of(FP32, BF16)) {
-      for (LayerShape shape : CPU_SHAPES) {
-        String name = "cpu fwd " + shape.label() + " " + Text.name(type);
-        rows.add(Row.cpu("cpu-forward", name, random(shape, type)));
+  /** A whole prompt, with any options, over contiguous keys or shuffled pages. */
+  static Row.Setup prompt(Words words, Recording recording) {
+    Shape shape = words.shape();
+    DataType type = words.type();
+    boolean recorded = words.has("recorded");
+    int pageSize = recorded ? 0 : words.optionalNumber("paged");
+    BiConsumer<Layer, Trial> options = Options.take(words);
+    Optional<Sparsity> sparsity = Sparsity.take(words);
+    return trial -> {
+      Layer layer =
+          pageSize > 0
+              ? Layer.of(trial, RandomCache.of(trial, shape, type, pageSize), shape.length())
+              : Layer.of(
+                  recorded
+                      ? recording.load(trial.stream(), shape, type)
+                      : trial.activations(shape, type));
+      options.accept(layer, trial);
+      if (sparsity.isPresent()) {
+        Work work = Work.flops(shape.flops() * sparsity.get().shareOfWork());
+        return sparse(trial, layer, sparsity.get(), work, /* decoding= */ false);
       }
-    }
-    return rows;
+      return trial.checkAndTime(layer.prepare(), layer::largestError, Work.flops(shape.flops()));
+    };
   }
 
-  /** A grid of head sizes and lengths, then a language model's layer and two encoders'. */
-  static List<LayerShape> gridShapes() {
-    List<LayerShape> shapes = new ArrayList<>();
-    for (int headSize : new int[] {64, 128, 256}) {
-      int heads = WIDTH / headSize;
-      for (Mask mask : List.of(FULL, CAUSAL)) {
-        for (int length : new int[] {1024, 4096, 16384}) {
-          shapes.add(dense(TOKENS / length, length, heads, heads, headSize, mask));
-        }
+  /** One query for each sequence, over shuffled pages. */
+  static Row.Setup decoding(Words words) {
+    Shape shape = words.shape();
+    DataType type = words.type();
+    int pageSize = words.number("paged");
+    BiConsumer<Layer, Trial> options = Options.take(words);
+    Optional<Sparsity> sparsity = Sparsity.take(words);
+    long bytes = 2 * shape.keyBytes(type);
+    return trial -> {
+      Layer layer = Layer.of(trial, RandomCache.of(trial, shape, type, pageSize), 1);
+      options.accept(layer, trial);
+      if (sparsity.isPresent()) {
+        // The chosen blocks alone are many times what L2 holds, so one cache will do.
+        return sparse(trial, layer, sparsity.get(), Work.bytes(bytes), /* decoding= */ true);
       }
+      long fitting = Math.min(DECODING_CALLS_PER_GRAPH, ROTATED_BYTES / bytes);
+      long caches = trial.stream().device().isCpu() ? 1 : Math.max(1, fitting);
+      List<PreparedCall> calls = Stream.generate(layer::prepare).limit(caches).toList();
+      trial.check(calls.subList(0, 1), layer::largestError);
+      return trial.timer(
+          calls.stream().map(List::of).toList(), Work.bytes(bytes), DECODING_CALLS_PER_GRAPH);
+    };
+  }
+
+  /** The time includes that of choosing the blocks. */
+  private static DoubleSupplier sparse(
+      Trial trial, Layer layer, Sparsity sparsity, Work work, boolean decoding) {
+    if (sparsity.kind() != Sparsity.Kind.MASK) {
+      trial.remark(AS_IF_DENSE);
     }
-    shapes.add(dense(1, 8192, 32, 8, 128, CAUSAL));
-    shapes.add(dense(64, 512, 12, 12, 64, FULL));
-    shapes.add(dense(64, 512, 12, 12, 32, FULL));
-    return shapes;
+    List<PreparedCall> calls = sparsity.prepare(layer, decoding).all();
+    trial.check(calls, layer::largestError);
+    return trial.timer(List.of(calls), work, Trial.CALLS_PER_GRAPH);
   }
 
-  private static Row scored(String group, Scoring scoring) {
-    return Row.gpu(
-        group,
-        "fwd " + Text.name(scoring) + " " + PROMPT.label(),
-        trial -> trial.forward(trial.randomLayer(PROMPT, BF16).with(scoring)));
+  /** A prompt with leave to be less accurate. On a recording, any error is reported and passes. */
+  static Row.Setup withPrecision(Words words, Precision precision, Recording recording) {
+    Shape shape = words.shape();
+    DataType type = words.type();
+    boolean recorded = words.has("recorded");
+    return trial -> {
+      Layer layer =
+          Layer.of(
+              recorded
+                  ? recording.load(trial.stream(), shape, type)
+                  : trial.activations(shape, type));
+      layer.attention = layer.attention.precision(precision);
+      return trial.checkAndTime(
+          layer.prepare(),
+          () ->
+              recorded
+                  ? report(trial, layer.check.measure(recording.queryHeads()))
+                  : layer.check.largestError(precision),
+          Work.flops(shape.flops()));
+    };
   }
 
-  private static Row.Setup random(LayerShape shape, DataType type) {
-    return trial -> trial.forward(trial.randomLayer(shape, type));
+  private static double report(Trial trial, OutputCheck.Errors errors) {
+    trial.note("worst_head_error", errors.worstHead());
+    trial.remark(
+        Text.format(
+            "error %.3f%%, worst head %.3f%%", 100 * errors.overall(), 100 * errors.worstHead()));
+    return errors.overall();
+  }
+
+  /** A prompt that is quantised beforehand. */
+  static Row.Setup onCodes(Words words, Precision precision) {
+    Shape shape = words.shape();
+    return trial -> {
+      Activations x = trial.activations(shape, BF16);
+      Layer layer = Layer.of(x, codes(x, precision));
+      return trial.checkAndTime(
+          layer.prepare(), () -> layer.check.largestError(precision), Work.flops(shape.flops()));
+    };
+  }
+
+  /** Quantises to the types of an 8-bit precision, with a scale for each sequence and head. */
+  static AttentionInputs codes(Activations x, Precision precision) {
+    Quantizer fp8 = Quantizer.perHead(DataType.E4M3);
+    Quantizer forScores = precision == Precision.INT8 ? Quantizer.perHead(DataType.INT8) : fp8;
+    QuantizerResult q = forScores.quantize(x.stream(), x.q());
+    QuantizerResult k = forScores.quantize(x.stream(), x.k());
+    QuantizerResult v = fp8.quantize(x.stream(), x.v());
+    return AttentionInputs.of(q.codes(), k.codes(), v.codes())
+        .queryQuantization(q.quantization())
+        .keyQuantization(k.quantization())
+        .valueQuantization(v.quantization());
+  }
+
+  /** A point of the curves that benchmarks/plot_lengths.py draws. It may take a second. */
+  static Row.Setup atLength(Words words) {
+    Shape shape = words.shape();
+    Optional<Sparsity> sparsity = words.has("dense") ? Optional.empty() : Sparsity.take(words);
+    return trial -> {
+      Layer layer = Layer.of(trial.activations(shape, BF16));
+      Sparsity.Calls calls =
+          sparsity
+              .map(given -> given.prepare(layer, /* decoding= */ false))
+              .orElseGet(() -> new Sparsity.Calls(List.of(layer.prepare()), 0));
+      trial.check(calls.all(), layer::largestError);
+      long workspace =
+          calls.selectionBytes()
+              + calls.all().stream()
+                  .mapToLong(call -> call.plan().workspaceBytes())
+                  .max()
+                  .orElseThrow();
+      long inputs = layer.q.elements() * BF16.bits() / Byte.SIZE + 2 * shape.keyBytes(BF16);
+      trial.note("workspace_bytes", workspace);
+      trial.note("input_bytes", inputs);
+      trial.remark("workspace " + Text.bytes(workspace) + ", inputs " + Text.bytes(inputs));
+      return trial.briefTimer(calls.all());
+    };
+  }
+
+  /** A long prompt, and the device memory that it takes beyond its inputs and output. */
+  static Row.Setup memory(Words words) {
+    Shape shape = words.shape();
+    return trial -> {
+      DeviceStream stream = trial.stream();
+      Layer layer = Layer.of(trial.activations(shape, BF16));
+      stream.synchronize();
+      long freeBefore = CudaRuntime.freeBytes();
+      long allocatedBefore = stream.allocatedBytes();
+
+      PreparedCall call = layer.prepare();
+      call.run();
+      stream.synchronize();
+      long byDriver = freeBefore - CudaRuntime.freeBytes();
+      long byStream = stream.allocatedBytes() - allocatedBefore;
+
+      // One call is already longer than a round.
+      DoubleSupplier timer =
+          trial.checkAndTime(call, layer::largestError, Work.flops(shape.flops()), 1);
+      trial.note("extra_device_bytes", byDriver);
+      trial.note("extra_stream_bytes", byStream);
+      trial.remark(
+          Text.format(
+              "beyond inputs and output: %s by the driver, %s by the stream",
+              Text.bytes(Math.max(0, byDriver)), Text.bytes(byStream)));
+      return timer;
+    };
   }
 }

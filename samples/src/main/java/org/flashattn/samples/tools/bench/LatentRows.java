@@ -1,92 +1,86 @@
 package org.flashattn.samples.tools.bench;
 
-import static org.flashattn.DataType.BF16;
-import static org.flashattn.DataType.E4M3;
-import static org.flashattn.DataType.MLA656;
-
-import java.util.List;
-import java.util.function.DoubleSupplier;
+import java.util.Arrays;
+import java.util.BitSet;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
 import org.flashattn.DataType;
-import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.LatentLayer;
-import org.flashattn.samples.layer.LatentShape;
+import org.flashattn.Tensor;
+import org.flashattn.samples.check.Shape;
+import org.flashattn.testkit.Window;
 
 /**
- * Latent attention, with the shapes of benchmarks/peer_latent.py. Each cache that is read whole is
- * many times what L2 holds, so one will do.
+ * Latent attention with DeepSeek's head sizes, over all keys or listed ones. Each cache that is
+ * read whole is many times what L2 holds, so one will do.
  */
 final class LatentRows {
+  private static final int HEAD_SIZE = 576;
+  private static final int VALUE_SIZE = 512;
+
   /** From so many heads on, arithmetic rather than memory bounds a row. */
   private static final int MANY_HEADS = 64;
 
-  private static final int LISTED = 2048;
-
   private LatentRows() {}
 
-  static List<Row> dense() {
-    return List.of(
-        decoding("latent-memory", shape(16, 1), BF16),
-        decoding("latent-memory", shape(32, 1), BF16),
-        decoding("latent-fp8", shape(16, 1), E4M3),
-        decoding("latent-compute", shape(128, 1), BF16),
-        decoding("latent-compute", shape(128, 2), BF16),
-        decoding("latent-other", shape(64, 1), BF16),
-        decoding("latent-other", shape(16, 1), MLA656),
-        decoding("latent-other", shape(128, 1), E4M3));
-  }
-
-  static List<Row> sparse() {
-    return List.of(
-        sparsePrompt(new LatentShape(1, 32768, 128, 4096), LISTED),
-        sparseDecoding(new LatentShape(128, 8192, 128, 2), LISTED));
-  }
-
-  static Row decoding(String group, LatentShape shape, DataType type) {
+  static Row.Setup setup(Words words) {
+    int listed = words.has("sparse") ? words.number("top") : 0;
+    boolean prefill = listed > 0 && words.take("prefill|decode").group().equals("prefill");
+    int queries = words.number("q");
+    Window window = listed == 0 && queries > 1 ? Window.CAUSAL : Window.FULL;
+    Shape shape =
+        Shape.dense(words.number("b"), words.number("s"), words.number("h"), 1, HEAD_SIZE, window);
+    DataType type = words.type();
+    int pageSize = words.optionalNumber("paged");
+    double rows = (double) shape.batch() * queries * shape.queryHeads();
     Work work =
-        shape.heads() < MANY_HEADS
-            ? Work.bytes(shape.cacheBytes(type))
-            : Work.flops(shape.flops(shape.length()));
-    return Row.gpu(
-        group,
-        "mla " + (type == BF16 ? "" : Text.name(type) + " ") + shape.sizes(),
-        trial -> {
-          LatentLayer layer = LatentLayer.paged(trial.stream(), shape, type, trial.numbers());
-          return start(trial, layer.overAllKeys(), work, Trial.CALLS_PER_GRAPH);
+        listed == 0 && shape.queryHeads() < MANY_HEADS
+            ? Work.bytes(shape.keyBytes(type))
+            : Work.flops(
+                2 * rows * (listed > 0 ? listed : shape.length()) * (HEAD_SIZE + VALUE_SIZE));
+    return trial -> {
+      Layer layer =
+          Layer.of(trial, RandomCache.latent(trial, shape, type, pageSize, VALUE_SIZE), queries);
+      if (listed > 0) {
+        listKeys(layer, listed, pageSize > 0);
+      }
+      // A prompt takes milliseconds, so a graph of several would outlast a burst.
+      int callsPerGraph = prefill ? 1 : Trial.CALLS_PER_GRAPH;
+      return trial.checkAndTime(layer.prepare(), layer::largestError, work, callsPerGraph);
+    };
+  }
+
+  /** Lets each query see so many distinct keys, drawn at random. With pages, lists hold slots. */
+  static void listKeys(Layer layer, int count, boolean paged) {
+    int queries = (int) layer.q.size(1);
+    int[] keys = draw(layer.shape.batch() * queries, count, layer.shape.length());
+    int[] entries = new int[keys.length];
+    Arrays.setAll(entries, i -> paged ? layer.store.slotOf(i / count / queries, keys[i]) : keys[i]);
+    Tensor indices =
+        layer.stream.tensor(DataType.INT32, layer.shape.batch(), queries, count).copyFrom(entries);
+    layer.addInput(inputs -> inputs.indices(indices));
+    layer.check.limitKeys(
+        place -> {
+          int first = (place.sequence() * queries + place.row()) * count;
+          BitSet seen = new BitSet();
+          Arrays.stream(keys, first, first + count).forEach(seen::set);
+          return seen;
         });
   }
 
-  static Row sparseDecoding(LatentShape shape, int listed) {
-    return Row.gpu(
-        "latent-sparse",
-        "mla sparse decode " + shape.sizes() + " top" + listed,
-        trial -> {
-          LatentLayer layer = LatentLayer.paged(trial.stream(), shape, MLA656, trial.numbers());
-          Work work = Work.flops(shape.flops(listed));
-          return start(trial, layer.overListedKeys(listed), work, Trial.CALLS_PER_GRAPH);
-        });
-  }
-
-  /** One call takes milliseconds, so a graph of several would outlast a burst. */
-  static Row sparsePrompt(LatentShape shape, int listed) {
-    return Row.gpu(
-        "latent-sparse",
-        Text.format(
-            "mla sparse prefill q%d s%d h%d top%d",
-            shape.queries(), shape.length(), shape.heads(), listed),
-        trial -> {
-          LatentLayer layer = LatentLayer.contiguous(trial.stream(), shape, BF16, trial.numbers());
-          Work work = Work.flops(shape.flops(listed));
-          return start(trial, layer.overListedKeys(listed), work, /* callsPerGraph= */ 1);
-        });
-  }
-
-  private static LatentShape shape(int heads, int queries) {
-    return new LatentShape(128, 4096, heads, queries);
-  }
-
-  private static DoubleSupplier start(
-      Trial trial, LatentLayer.Call call, Work work, int callsPerGraph) {
-    trial.check(call::check, call.prepared());
-    return trial.timer(List.of(call.prepared()), work, callsPerGraph);
+  /** Each list is the start of a partial shuffle, which goes on from the one before. */
+  private static int[] draw(int lists, int count, int length) {
+    SplittableRandom random = new SplittableRandom(1);
+    int[] deck = IntStream.range(0, length).toArray();
+    int[] drawn = new int[lists * count];
+    for (int list = 0; list < lists; list++) {
+      for (int i = 0; i < count; i++) {
+        int other = random.nextInt(i, length);
+        int key = deck[other];
+        deck[other] = deck[i];
+        deck[i] = key;
+      }
+      System.arraycopy(deck, 0, drawn, list * count, count);
+    }
+    return drawn;
   }
 }

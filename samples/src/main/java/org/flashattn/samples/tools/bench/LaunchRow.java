@@ -4,18 +4,13 @@ import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.DoubleSupplier;
 import org.flashattn.DataType;
 import org.flashattn.PreparedCall;
+import org.flashattn.samples.check.Shape;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.Layer;
-import org.flashattn.samples.layer.LayerShape;
-import org.flashattn.samples.layer.Mask;
 
 /** What a prepared call costs the calling thread, beside the launch of an empty kernel. */
 final class LaunchRow {
-  private static final LayerShape SHAPE = LayerShape.dense(1, 128, 1, 1, 128, Mask.FULL);
-
   /** Far fewer than the driver's queue holds, so that no launch waits for the GPU. */
   private static final int CALLS_PER_BATCH = 100;
 
@@ -38,17 +33,16 @@ final class LaunchRow {
     bare.clear();
   }
 
-  static Row row() {
-    return Row.gpu("launch", "launch " + SHAPE.label(), LaunchRow::start);
-  }
-
-  private static DoubleSupplier start(Trial trial) {
-    Layer layer = trial.randomLayer(SHAPE, DataType.BF16);
-    PreparedCall call = layer.prepare();
-    trial.check(layer::check, call);
-    EmptyKernel kernel = new EmptyKernel(trial.stream());
-    trial.onClose(kernel::close);
-    return new LaunchRow(trial, call::run, kernel::launch)::round;
+  static Row.Setup setup(Words words) {
+    Shape shape = words.shape();
+    return trial -> {
+      Layer layer = Layer.of(trial.activations(shape, DataType.BF16));
+      PreparedCall call = layer.prepare();
+      trial.check(List.of(call), layer::largestError);
+      EmptyKernel kernel = new EmptyKernel(trial.stream());
+      trial.onClose(kernel::close);
+      return new LaunchRow(trial, call::run, kernel::launch)::round;
+    };
   }
 
   /** Runs more batches. The figures are those of all rounds so far. */

@@ -45,13 +45,13 @@ final class Report {
     err.println("round " + round + " of " + rounds);
   }
 
-  void add(Result result) throws IOException {
-    Map<String, Object> fields = fields(result.name(), "ms", result.millis());
-    result.work().describe(result.millis(), fields);
-    String rate = result.work().rate(result.millis());
-    fields.putAll(result.figures());
+  void add(Row row, double millis, Trial trial) throws IOException {
+    Map<String, Object> fields = fields(row.name(), "ms", millis);
+    trial.work().describe(millis, fields);
+    fields.putAll(trial.figures());
     timed.add(fields);
-    printRow(result.name(), Text.format("%10.4f %15s  %s", result.millis(), rate, result.remark()));
+    String rate = trial.work().rate(millis);
+    printRow(row.name(), Text.format("%10.4f %15s  %s", millis, rate, trial.remarks()));
     save();
   }
 

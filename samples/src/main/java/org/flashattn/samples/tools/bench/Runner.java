@@ -7,7 +7,7 @@ import java.util.List;
 import java.util.function.DoubleSupplier;
 import java.util.function.ToDoubleFunction;
 import org.flashattn.Device;
-import org.flashattn.samples.layer.RandomPool;
+import org.flashattn.samples.examples.RandomTensors;
 
 /** Takes rows through their rounds. A row that fails is reported, and the others go on. */
 final class Runner {
@@ -15,10 +15,10 @@ final class Runner {
   private static final int GPU_ROUNDS = 3;
 
   private final Device device;
-  private final RandomPool numbers;
+  private final RandomTensors numbers;
   private final Report report;
 
-  Runner(Device device, RandomPool numbers, Report report) {
+  Runner(Device device, RandomTensors numbers, Report report) {
     this.device = device;
     this.numbers = numbers;
     this.report = report;
@@ -84,7 +84,7 @@ final class Runner {
         }
         times[round] = timer.getAsDouble();
         trial.stream().synchronize();
-      } catch (IOException | RuntimeException e) {
+      } catch (RuntimeException e) {
         failure = e;
       }
     }
@@ -98,7 +98,7 @@ final class Runner {
         failure = failure == null ? e : failure;
       }
       if (failure == null) {
-        report.add(trial.result(row, summary.applyAsDouble(times)));
+        report.add(row, summary.applyAsDouble(times), trial);
       } else {
         report.fail(row, failure);
       }

@@ -1,67 +1,84 @@
 package org.flashattn.samples.tools.bench;
 
-import static org.flashattn.DataType.BF16;
-import static org.flashattn.DataType.FP32;
-
-import java.util.ArrayList;
-import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.BiFunction;
 import java.util.function.DoubleSupplier;
+import java.util.function.LongFunction;
+import java.util.stream.LongStream;
+import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
-import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.layer.SoftmaxLayer;
+import org.flashattn.Softmax;
+import org.flashattn.SoftmaxResult;
+import org.flashattn.Tensor;
+import org.flashattn.samples.check.Shape;
+import org.flashattn.samples.check.Tolerance;
+import org.flashattn.testkit.RowSoftmax;
+import org.flashattn.testkit.Rows;
+import org.flashattn.testkit.Vectors;
 
 /** Online softmax on its own. Its work is the bytes of scores read and of probabilities written. */
 final class SoftmaxRows {
   private SoftmaxRows() {}
 
-  static List<Row> gpu() {
-    List<Row> rows = new ArrayList<>();
-    for (DataType type : List.of(BF16, FP32)) {
-      for (int columns : new int[] {1024, 8192, 131072}) {
-        int count = (1 << 28) / columns;
-        rows.add(Row.gpu("softmax", name(count, columns, type), softmax(count, columns, type)));
+  static Row.Setup setup(Words words) {
+    DataType type = words.type();
+    if (words.has("matmul")) {
+      Shape shape = words.shape();
+      if (shape.isCausal() || shape.isRagged() || shape.keyHeads() != shape.queryHeads()) {
+        throw new IllegalArgumentException("expected a full mask, and equal lengths and heads");
       }
-      rows.add(Row.gpu("softmax-few-rows", name(8, 131072, type), softmax(8, 131072, type)));
+      return trial -> matmul(trial, shape, type);
     }
-    rows.add(
-        Row.gpu("softmax-matmul", "softmax matmul b2 s4096 h16/16 d128 full", matmul(2, 4096, 16)));
-    return rows;
+    int[] sizes = words.numbers("#x#");
+    return trial -> {
+      Tensor scores = trial.random(type, sizes[0], sizes[1]);
+      Tensor probs = trial.stream().tensor(type, scores.shape());
+      return trial.checkAndTime(
+          Softmax.full().prepare(trial.stream(), scores, SoftmaxResult.of(probs)),
+          () ->
+              largestError(
+                  scores, row -> probs.select(0, row), (row, exact) -> exact.probabilities()),
+          Work.bytes(2 * bytes(scores)));
+    };
   }
 
-  static List<Row> cpu() {
-    List<Row> rows = new ArrayList<>();
-    for (DataType type : List.of(FP32, BF16)) {
-      for (int columns : new int[] {1024, 1 << 22}) {
-        int count = (1 << 23) / columns;
-        String name = "cpu " + name(count, columns, type);
-        rows.add(Row.cpu("cpu-softmax", name, softmax(count, columns, type)));
-      }
-    }
-    rows.add(
-        Row.cpu("cpu-softmax", "cpu softmax matmul b1 s1024 h8/8 d128 full", matmul(1, 1024, 8)));
-    return rows;
+  private static DoubleSupplier matmul(Trial trial, Shape shape, DataType type) {
+    int length = shape.length();
+    int heads = shape.queryHeads();
+    Tensor scores = trial.random(type, shape.batch(), heads, length, length);
+    Tensor v = trial.random(type, shape.batch(), length, heads, shape.headSize());
+    Tensor out = trial.stream().tensor(type, v.shape());
+    BiFunction<Tensor, Long, Tensor> headOfRow =
+        (tensor, row) -> tensor.select(0, row / length / heads).select(1, row / length % heads);
+    return trial.checkAndTime(
+        Softmax.full().prepareMatmul(trial.stream(), scores, v, AttentionResult.of(out)),
+        () ->
+            largestError(
+                scores,
+                row -> headOfRow.apply(out, row).select(0, row % length),
+                (row, exact) ->
+                    exact
+                        .times(
+                            Rows.packed(headOfRow.apply(v, row).toFloatArray(), shape.headSize()))
+                        .value()),
+        Work.bytes(bytes(scores)));
   }
 
-  private static String name(int rows, int columns, DataType type) {
-    return "softmax " + rows + "x" + columns + " " + Text.name(type);
+  /** Checks the first row, the last, and six at random. */
+  private static double largestError(
+      Tensor scores, LongFunction<Tensor> actual, BiFunction<Long, RowSoftmax, double[]> expected) {
+    long rows = scores.elements() / scores.size(-1);
+    Tensor matrix = scores.reshape(rows, scores.size(-1));
+    return LongStream.concat(LongStream.of(0, rows - 1), new SplittableRandom(1).longs(6, 0, rows))
+        .mapToDouble(
+            row -> {
+              RowSoftmax exact = RowSoftmax.of(Vectors.widen(matrix.select(0, row).toFloatArray()));
+              return Tolerance.check("row " + row, actual.apply(row), expected.apply(row, exact));
+            })
+        .reduce(0, Math::max);
   }
 
-  private static Row.Setup softmax(int rows, int columns, DataType type) {
-    return trial ->
-        timer(trial, SoftmaxLayer.rows(trial.stream(), rows, columns, type, trial.numbers()), 2);
-  }
-
-  private static Row.Setup matmul(int batch, int length, int heads) {
-    return trial ->
-        timer(
-            trial,
-            SoftmaxLayer.matmul(trial.stream(), batch, length, heads, 128, trial.numbers()),
-            1);
-  }
-
-  private static DoubleSupplier timer(Trial trial, SoftmaxLayer layer, int passes) {
-    trial.check(layer::check, layer.call());
-    return trial.timer(
-        List.of(layer.call()), Work.bytes(passes * layer.scoreBytes()), Trial.CALLS_PER_GRAPH);
+  private static long bytes(Tensor tensor) {
+    return tensor.elements() * tensor.type().bits() / Byte.SIZE;
   }
 }

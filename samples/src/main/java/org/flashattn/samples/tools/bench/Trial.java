@@ -12,26 +12,29 @@ import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.PreparedCall;
+import org.flashattn.Tensor;
+import org.flashattn.samples.check.Activations;
+import org.flashattn.samples.check.Shape;
 import org.flashattn.samples.examples.Graph;
-import org.flashattn.samples.layer.BackwardLayer;
-import org.flashattn.samples.layer.Layer;
-import org.flashattn.samples.layer.LayerShape;
-import org.flashattn.samples.layer.PagedLayer;
-import org.flashattn.samples.layer.RandomPool;
+import org.flashattn.samples.examples.RandomTensors;
 
 /** One row's run: its stream, what it must release, and what it finds besides the time. */
 final class Trial implements AutoCloseable {
   static final int CALLS_PER_GRAPH = 4;
+
+  /** For a call whose peers are not captured in a graph either. */
+  static final int NO_GRAPH = 0;
+
   private static final long CPU_ROUND_NANOS = 400_000_000;
 
   private final DeviceStream stream;
-  private final RandomPool numbers;
+  private final RandomTensors numbers;
   private final Deque<Runnable> releases = new ArrayDeque<>();
   private final Map<String, Object> figures = new LinkedHashMap<>();
   private Work work = Work.NONE;
   private String remark = "";
 
-  Trial(Device device, RandomPool numbers) {
+  Trial(Device device, RandomTensors numbers) {
     this.stream = device.newStream();
     this.numbers = numbers;
   }
@@ -40,91 +43,65 @@ final class Trial implements AutoCloseable {
     return stream;
   }
 
-  RandomPool numbers() {
-    return numbers;
+  Tensor random(DataType type, long... shape) {
+    return numbers.fill(stream.tensor(type, shape));
   }
 
-  Layer randomLayer(LayerShape shape, DataType type) {
-    return Layer.random(stream, shape, type, numbers);
+  Activations activations(Shape shape, DataType type) {
+    return Activations.allocate(stream, shape, type).fill(numbers);
   }
 
-  Layer biasedLayer(LayerShape shape, DataType type) {
-    return randomLayer(shape, type).withBias(numbers);
-  }
-
-  BackwardLayer backwardLayer(LayerShape shape, DataType type) {
-    return new BackwardLayer(stream, shape, type, numbers);
-  }
-
-  PagedLayer pagedLayer(LayerShape shape, int queries, DataType cacheType) {
-    return new PagedLayer(stream, shape, queries, cacheType, numbers);
-  }
-
-  /** Runs a layer's call once, and then its check, which throws unless the result is right. */
-  void check(DoubleSupplier layerCheck, PreparedCall call) {
-    check(layerCheck, List.of(call));
-  }
-
-  /** As the other, for a layer that takes several calls. */
-  void check(DoubleSupplier layerCheck, List<PreparedCall> calls) {
+  /** Runs calls once, and then their check, which returns an error or throws if it is too large. */
+  void check(List<PreparedCall> calls, DoubleSupplier error) {
     calls.forEach(PreparedCall::run);
+    stream.synchronize();
     note("kernel", calls.stream().map(call -> call.plan().kernel()).collect(joining(" + ")));
-    note("error", layerCheck.getAsDouble());
+    note("error", error.getAsDouble());
     for (PreparedCall call : calls) {
       call.plan().fallbackReason().ifPresent(reason -> remark("not tuned: " + reason));
     }
   }
 
-  /** Checks a layer, and returns the usual timer for it. */
-  DoubleSupplier forward(Layer layer) {
-    return forward(layer, layer.prepare(), layer::check);
+  /** Checks a call, and returns the usual timer for it. */
+  DoubleSupplier checkAndTime(PreparedCall call, DoubleSupplier error, Work workOfOne) {
+    return checkAndTime(call, error, workOfOne, CALLS_PER_GRAPH);
   }
 
-  /** As {@link #forward(Layer)}, with another call on the layer and another check. */
-  DoubleSupplier forward(Layer layer, PreparedCall call, DoubleSupplier layerCheck) {
-    check(layerCheck, call);
-    return timer(List.of(call), Work.flops(layer.shape().flops()), CALLS_PER_GRAPH);
+  DoubleSupplier checkAndTime(
+      PreparedCall call, DoubleSupplier error, Work workOfOne, int callsPerGraph) {
+    check(List.of(call), error);
+    return timer(List.of(List.of(call)), workOfOne, callsPerGraph);
   }
 
-  /** Returns the device's timer for calls that take turns, each doing the same work. */
-  DoubleSupplier timer(List<PreparedCall> calls, Work workOfOne, int callsPerGraph) {
-    return timerOfSteps(
-        calls.stream().<Runnable>map(call -> call::run).toList(), workOfOne, callsPerGraph);
-  }
-
-  /** As {@link #timer}, for steps that may each be several calls. */
-  DoubleSupplier timerOfSteps(List<Runnable> calls, Work workOfOne, int callsPerGraph) {
+  /**
+   * Returns the device's timer for steps that take turns. Each is some calls, and the same work.
+   */
+  DoubleSupplier timer(List<List<PreparedCall>> steps, Work workOfOne, int stepsPerGraph) {
     work = workOfOne;
     if (stream.device().isCpu()) {
-      return () -> fastestMillis(calls);
+      return () -> fastestMillis(() -> run(steps, 1));
     }
-    Graph graph =
-        new Graph(
-            stream,
-            () -> {
-              for (int i = 0; i < callsPerGraph; i++) {
-                calls.get(i % calls.size()).run();
-              }
-            });
+    if (stepsPerGraph == NO_GRAPH) {
+      return burstTimer(() -> run(steps, 1));
+    }
+    Graph graph = new Graph(stream, () -> run(steps, stepsPerGraph));
     onClose(graph::close);
     DoubleSupplier timer = burstTimer(graph);
-    return () -> timer.getAsDouble() / callsPerGraph;
-  }
-
-  /** As {@link #timer}, for a call whose peers are not captured in a graph either. */
-  DoubleSupplier timerWithoutGraph(PreparedCall call, Work workOfOne) {
-    work = workOfOne;
-    return stream.device().isCpu()
-        ? () -> fastestMillis(List.of(call::run))
-        : burstTimer(call::run);
+    return () -> timer.getAsDouble() / stepsPerGraph;
   }
 
   /** Returns a GPU's timer for a step that has run once, and may take as long as a second. */
-  DoubleSupplier briefTimer(Runnable step) {
-    try (Graph graph = new Graph(stream, step);
+  DoubleSupplier briefTimer(List<PreparedCall> step) {
+    try (Graph graph = new Graph(stream, () -> step.forEach(PreparedCall::run));
         BurstTimer timer = new BurstTimer(stream, graph)) {
       double millis = timer.briefly();
       return () -> millis;
+    }
+  }
+
+  private static void run(List<List<PreparedCall>> steps, int count) {
+    for (int i = 0; i < count; i++) {
+      steps.get(i % steps.size()).forEach(PreparedCall::run);
     }
   }
 
@@ -134,13 +111,13 @@ final class Trial implements AutoCloseable {
     return timer::round;
   }
 
-  private static double fastestMillis(List<Runnable> calls) {
+  private static double fastestMillis(Runnable step) {
     long now = System.nanoTime();
     long end = now + CPU_ROUND_NANOS;
     long fastest = Long.MAX_VALUE;
-    for (int i = 0; now - end < 0; i++) {
+    while (now - end < 0) {
       long start = now;
-      calls.get(i % calls.size()).run();
+      step.run();
       now = System.nanoTime();
       fastest = Math.min(fastest, now - start);
     }
@@ -161,8 +138,16 @@ final class Trial implements AutoCloseable {
     releases.push(release);
   }
 
-  Result result(Row row, double millis) {
-    return new Result(row.name(), millis, work, figures, remark);
+  Work work() {
+    return work;
+  }
+
+  Map<String, Object> figures() {
+    return figures;
+  }
+
+  String remarks() {
+    return remark;
   }
 
   @Override

@@ -12,8 +12,14 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.function.DoubleUnaryOperator;
+import java.util.function.IntFunction;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
+import org.flashattn.testkit.AttentionRow;
+import org.flashattn.testkit.KeyRange;
+import org.flashattn.testkit.Query;
+import org.flashattn.testkit.RowSoftmax;
+import org.flashattn.testkit.Rows;
 
 /** A tiny checkpoint's model in plain fp64, a token at a time. */
 final class ReferenceModel {
@@ -58,7 +64,7 @@ final class ReferenceModel {
       x = sum(x, linear(name + "mlp.down_proj", h));
     }
     String head = tensors.containsKey("lm_head.weight") ? "lm_head" : "model.embed_tokens";
-    return softmax(linear(head, norm("model.norm", x)));
+    return RowSoftmax.of(linear(head, norm("model.norm", x))).probabilities();
   }
 
   private double[] attend(int layer, double[] q) {
@@ -67,18 +73,18 @@ final class ReferenceModel {
     for (int head = 0; head < QUERY_HEADS; head++) {
       int at = head * HEAD_SIZE;
       int from = head / (QUERY_HEADS / KEY_HEADS) * HEAD_SIZE;
-      double[] scores = new double[seen.size()];
-      for (int j = 0; j < scores.length; j++) {
-        double[] key = seen.get(j).keys[layer];
-        scores[j] = total(HEAD_SIZE, d -> q[at + d] * key[from + d]) / Math.sqrt(HEAD_SIZE);
-      }
-      double[] weights = softmax(scores);
-      for (int d = 0; d < HEAD_SIZE; d++) {
-        int channel = from + d;
-        out[at + d] = total(weights.length, j -> weights[j] * seen.get(j).values[layer][channel]);
-      }
+      double[] query = Arrays.copyOfRange(q, at, at + HEAD_SIZE);
+      Rows keys = head(from, j -> seen.get(j).keys[layer]);
+      Rows values = head(from, j -> seen.get(j).values[layer]);
+      AttentionRow row = new Query(query, keys, KeyRange.all(seen.size())).attend();
+      System.arraycopy(row.output(values).value(), 0, out, at, HEAD_SIZE);
     }
     return out;
+  }
+
+  private static Rows head(int firstChannel, IntFunction<double[]> token) {
+    return Rows.computed(
+        HEAD_SIZE, j -> Arrays.copyOfRange(token.apply(j), firstChannel, firstChannel + HEAD_SIZE));
   }
 
   private double[] rotate(double[] x) {
@@ -102,11 +108,6 @@ final class ReferenceModel {
   private double[] norm(String name, double[] x) {
     double rms = Math.sqrt(total(x.length, i -> x[i] * x[i]) / x.length + EPSILON);
     return vector(x.length, i -> x[i] / rms * tensors.get(name + ".weight")[0][i]);
-  }
-
-  private static double[] softmax(double[] x) {
-    double total = Arrays.stream(x).map(Math::exp).sum();
-    return vector(x.length, i -> Math.exp(x[i]) / total);
   }
 
   private static double[] sum(double[] a, double[] b) {

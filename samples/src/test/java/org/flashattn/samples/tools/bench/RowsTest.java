@@ -1,36 +1,116 @@
 package org.flashattn.samples.tools.bench;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
+import static org.flashattn.DataType.BF16;
 
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
 import org.flashattn.Backend;
-import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.Run;
-import org.flashattn.samples.layer.Layer;
-import org.flashattn.samples.layer.LayerShape;
-import org.flashattn.samples.layer.Mask;
-import org.flashattn.samples.layer.PagedLayer;
-import org.flashattn.samples.layer.RandomPool;
-import org.flashattn.samples.layer.SoftmaxLayer;
-import org.flashattn.samples.layer.SparseLayer;
-import org.flashattn.samples.layer.Sparsity;
+import org.flashattn.samples.check.Activations;
+import org.flashattn.samples.check.Shape;
+import org.flashattn.samples.examples.RandomTensors;
 import org.flashattn.samples.safetensors.FileBuilder;
+import org.flashattn.testkit.Window;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 
 class RowsTest {
   @TempDir Path folder;
+
+  @Test
+  void theListedRowsHaveDistinctNames() throws IOException {
+    assertThat(RowList.read(null)).extracting(Row::name).isNotEmpty().doesNotHaveDuplicates();
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = ';',
+      textBlock =
+          """
+          fwd b1 s8 h1/1 d8 full                           ; expected GROUP | NAME
+          g | forward b1 s8 h1/1 d8 full |                 ; no kind of row is called 'forward'
+          g | fwd b1 s8 h1/1 full |                        ; lacks a word of the form 'd
+          g | fwd b1 s0 h1/1 d8 full |                     ; lacks a word of the form 's
+          g | fwd b1 s8 h1/1 d8 full (softcup) |           ; does not take 'softcup'
+          g | bwd softcap b1 s8 h1/1 d8 full |             ; does not take 'softcap'
+          g | fwd window4 b1 s8 h1/1 d8 full |             ; does not take 'window4'
+          g | ragged 3 h1/1 d8 full (s1,2) |               ; lacks a word of the form '2'
+          g | softmax matmul b1 s8 h1/1 d8 causal |        ; expected a full mask
+          """)
+  void refusesALineThatItCannotFollow(String line, String cause) {
+    assertThatIllegalArgumentException()
+        .isThrownBy(() -> RowList.parse(line, null))
+        .withMessageContainingAll(line, cause);
+  }
+
+  static Stream<Arguments> smallRows() {
+    Map<String, Work> rows = new LinkedHashMap<>();
+    Work causal = Work.flops(2 * 2 * 4 * 600 * 600 * 64);
+    for (String kind :
+        List.of(
+            "fwd",
+            "fwd fp16",
+            "fwd softcap alibi",
+            "fwd bias mask",
+            "fwd paged1",
+            "fwd paged16 e4m3",
+            "fwd paged16 uint8",
+            "fwd paged16 uint4",
+            "fwd moba block64 top3",
+            "fwd shared block64 top1")) {
+      rows.put(kind + " b2 s600 h4/2 d64 causal", causal);
+    }
+    rows.put("bwd deterministic b2 s600 h4/2 d64 causal", Work.flops(2.5 * causal.amount()));
+    rows.put("ragged 3 h4/1 d64 full (s5,90,33)", Work.flops(4 * 4 * (25 + 8100 + 1089) * 64));
+    rows.put("fwd window9 b2 s70 h2/2 d64 causal", Work.flops(4 * 2 * 2 * (70 * 9 - 36) * 64));
+    rows.put("fwd blocks64 keep1in2 b2 s256 h2/2 d64 full", Work.flops(2 * 2 * 2 * 256 * 256 * 64));
+    Map.of("", 256, "e4m3", 128, "uint8", 128, "uint4", 64, "shared block64 top1", 256)
+        .forEach(
+            (kind, bytes) ->
+                rows.put(
+                    "decode " + kind + " b3 s700 h4/2 d64 causal paged16",
+                    Work.bytes(4200L * bytes)));
+    rows.put("mla b3 s700 h4 q2 paged64", Work.bytes(2100 * 1152));
+    rows.put("mla mla656 b3 s700 h4 q2 paged64", Work.bytes(2100 * 656));
+    rows.put("mla e4m3 b2 s70 h64 q1 paged64", Work.flops(2 * 140 * 64 * 1088));
+    rows.put(
+        "mla sparse decode b3 s700 h4 q2 top50 paged64 mla656", Work.flops(2 * 6 * 4 * 50 * 1088));
+    rows.put("mla sparse prefill q9 s1500 h4 top50 b1", Work.flops(2 * 9 * 4 * 50 * 1088));
+    rows.put("softmax 9x1001", Work.bytes(4 * 9 * 1001));
+    rows.put("softmax matmul b2 s40 h3/3 d16 full", Work.bytes(2 * 2 * 3 * 40 * 40));
+    return Device.all().stream()
+        .filter(device -> device.backend() != Backend.ROCM) // bench has no timer for it.
+        .flatMap(
+            device -> rows.keySet().stream().map(row -> Arguments.of(device, row, rows.get(row))));
+  }
+
+  @ParameterizedTest
+  @MethodSource
+  void smallRows(Device device, String name, Work work) {
+    try (DeviceStream stream = device.newStream();
+        Trial trial = new Trial(device, new RandomTensors(stream))) {
+      RowList.parse("small | " + name + " |", null).setup().start(trial);
+      assertThat(trial.work()).isEqualTo(work);
+      assertThat((double) trial.figures().get("error")).isPositive().isLessThan(0x1p-7);
+    }
+  }
 
   @Test
   void aFailingRowLeavesTheOthers() throws IOException {
@@ -40,12 +120,14 @@ class RowsTest {
           throw new IllegalStateException("no luck");
         };
     List<Row> rows =
-        List.of(Row.cpu("", "bad", broken), Row.cpu("", "good", trial -> time::getAndIncrement));
+        List.of(
+            new Row("", "bad", true, Optional.empty(), broken),
+            new Row("", "good", true, Optional.empty(), trial -> time::getAndIncrement));
     Path json = folder.resolve("rows.json");
     PrintWriter ignored = new PrintWriter(new StringWriter());
     Report report = new Report(ignored, ignored, json, "chip", rows);
-    try (RandomPool numbers = new RandomPool(Device.cpu())) {
-      new Runner(Device.cpu(), numbers, report).run(rows);
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      new Runner(Device.cpu(), new RandomTensors(stream), report).run(rows);
     }
     assertThat(report.hasFailures()).isTrue();
     assertThat(Files.readString(json))
@@ -57,11 +139,11 @@ class RowsTest {
   }
 
   @Test
-  void eachPagedPromptHasAGroupOfItsOwn() {
-    assertThat(RowFilter.select(CacheRows.gpu(), List.of("paged-prompt")))
+  void eachPagedPromptHasAGroupOfItsOwn() throws IOException {
+    assertThat(RowFilter.select(RowList.read(null), List.of("paged-prompt")))
         .extracting(Row::name)
         .containsExactly("fwd paged16 b8 s4096 h16/16 d128 causal");
-    assertThat(RowFilter.select(CacheRows.gpu(), List.of("quantised-prompt")))
+    assertThat(RowFilter.select(RowList.read(null), List.of("quantised-prompt")))
         .extracting(Row::name)
         .containsExactly("fwd paged16 e4m3 b8 s4096 h16/16 d128 causal");
   }
@@ -69,14 +151,8 @@ class RowsTest {
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void aRecordingThatNoRowWouldUseIsRefused(Device device) throws IOException {
-    float[] numbers = new float[64];
-    Path file =
-        new FileBuilder()
-            .floats("q", numbers, 1, 1, 1, 64)
-            .floats("k", numbers, 1, 1, 1, 64)
-            .floats("v", numbers, 1, 1, 1, 64)
-            .save(folder.resolve("recording"));
-    Run run = Run.of("bench", "--device", device, "--recorded", file, "decode", "cpu-decode");
+    Run run =
+        Run.of("bench", "--device", device, "--recorded", recording(), "decode", "cpu-decode");
     if (device.backend() == Backend.ROCM) {
       run.assertFailed(1, "cannot time " + device);
     } else {
@@ -86,63 +162,23 @@ class RowsTest {
 
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
-  void softmaxLayersPassTheirChecks(Device device) {
-    try (RandomPool numbers = new RandomPool(device);
-        DeviceStream stream = device.newStream()) {
-      for (SoftmaxLayer layer :
-          List.of(
-              SoftmaxLayer.rows(stream, 9, 1001, DataType.BF16, numbers),
-              SoftmaxLayer.matmul(stream, 2, 40, 3, 16, numbers))) {
-        layer.call().run();
-        assertThat(layer.check()).isPositive().isLessThan(0x1p-7);
-      }
-    }
-  }
-
-  @ParameterizedTest
-  @MethodSource("org.flashattn.Device#all")
-  void sparseLayersPassTheirChecksOnlyWithTheirOwnOutput(Device device) {
-    LayerShape causal = LayerShape.dense(2, 600, 4, 2, 64, Mask.CAUSAL);
-    Sparsity shared = new Sparsity(/* shared= */ true, 64, 1);
-    try (RandomPool numbers = new RandomPool(device);
-        DeviceStream stream = device.newStream()) {
-      Layer prompt = Layer.random(stream, causal, DataType.BF16, numbers);
-      Layer full =
-          Layer.random(
-              stream, LayerShape.dense(2, 256, 2, 2, 64, Mask.FULL), DataType.BF16, numbers);
-      SparseLayer moba = SparseLayer.prompt(prompt, new Sparsity(/* shared= */ false, 64, 3));
-      for (SparseLayer layer :
-          List.of(
-              SparseLayer.masked(full, 64, 2),
-              SparseLayer.decoding(
-                  new PagedLayer(stream, causal, 1, DataType.BF16, numbers), shared),
-              moba,
-              SparseLayer.prompt(prompt, shared),
-              SparseLayer.dense(prompt))) {
-        layer.run();
-        assertThat(layer.check()).isPositive().isLessThan(0x1p-7);
-      }
-      assertThatIllegalStateException()
-          .isThrownBy(moba::check)
-          .withMessageContaining("wrong result");
-    }
-  }
-
-  @ParameterizedTest
-  @MethodSource("org.flashattn.Device#all")
   void aRecordingIsRepeatedOverBatchAndHeads(Device device) throws IOException {
-    Path file =
-        new FileBuilder()
-            .floats("q", new float[] {1, 2, 3, 4}, 1, 2, 2, 1)
-            .floats("k", new float[] {5, 6}, 1, 2, 1, 1)
-            .floats("v", new float[] {7, 8}, 1, 2, 1, 1)
-            .save(folder.resolve("recording"));
+    Recording recording = Recording.of(recording());
+    assertThat(RowFilter.select(RowList.read(recording), List.of("recorded")))
+        .extracting(Row::name)
+        .containsExactly("fwd recorded b16384 s2 h2048/1024 d1 causal");
     try (DeviceStream stream = device.newStream()) {
-      Layer layer =
-          RecordedRow.load(
-              file, LayerShape.dense(2, 2, 4, 2, 1, Mask.CAUSAL), DataType.BF16, stream);
-      assertThat(layer.q().select(0, 1).toFloatArray()).containsExactly(1, 2, 1, 2, 3, 4, 3, 4);
-      assertThat(layer.v().toFloatArray()).containsExactly(7, 7, 8, 8, 7, 7, 8, 8);
+      Activations x = recording.load(stream, Shape.dense(2, 2, 4, 2, 1, Window.CAUSAL), BF16);
+      assertThat(x.q().select(0, 1).toFloatArray()).containsExactly(1, 2, 1, 2, 3, 4, 3, 4);
+      assertThat(x.v().toFloatArray()).containsExactly(7, 7, 8, 8, 7, 7, 8, 8);
     }
+  }
+
+  private Path recording() throws IOException {
+    return new FileBuilder()
+        .floats("q", new float[] {1, 2, 3, 4}, 1, 2, 2, 1)
+        .floats("k", new float[] {5, 6}, 1, 2, 1, 1)
+        .floats("v", new float[] {7, 8}, 1, 2, 1, 1)
+        .save(folder.resolve("recording"));
   }
 }

@@ -1,0 +1,101 @@
+package org.flashattn.samples.tools.bench;
+
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
+import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
+import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.Precision;
+import org.flashattn.PreparedCall;
+import org.flashattn.Tensor;
+import org.flashattn.samples.check.Activations;
+import org.flashattn.samples.check.KeyStore;
+import org.flashattn.samples.check.OutputCheck;
+import org.flashattn.samples.check.Shape;
+import org.flashattn.testkit.Window;
+
+/** A row's call of forward attention while it is put together, and the check of its output. */
+final class Layer {
+  final DeviceStream stream;
+  final Shape shape;
+  final KeyStore store;
+  final Tensor q;
+  final Tensor out;
+  final OutputCheck check;
+
+  /** Options replace this with one that has them. */
+  Attention attention;
+
+  private Supplier<AttentionInputs> inputs;
+
+  private Layer(
+      DeviceStream stream,
+      Shape shape,
+      KeyStore store,
+      Tensor q,
+      long valueSize,
+      Supplier<AttentionInputs> inputs) {
+    this.stream = stream;
+    this.shape = shape;
+    this.store = store;
+    this.q = q;
+    this.inputs = inputs;
+    long[] sizes = q.shape();
+    sizes[sizes.length - 1] = valueSize;
+    out = stream.tensor(q.type(), sizes);
+    check = new OutputCheck(shape, q, out, store);
+    attention = shape.isCausal() ? Attention.causal() : Attention.full();
+    if (shape.window().left() < Window.UNLIMITED) {
+      attention = attention.windowLeft(shape.window().left());
+    }
+  }
+
+  static Layer of(Activations x) {
+    return of(x, AttentionInputs.of(x.q(), x.k(), x.v()));
+  }
+
+  /** Attends to other tensors, such as 8-bit codes, that stand for the activations. */
+  static Layer of(Activations x, AttentionInputs inputs) {
+    Shape shape = x.shape();
+    Layer layer = new Layer(x.stream(), shape, x, x.q(), shape.headSize(), () -> inputs);
+    if (shape.isRagged()) {
+      int[] starts = IntStream.rangeClosed(0, shape.batch()).map(shape::start).toArray();
+      Tensor offsets = x.stream().tensor(DataType.INT32, starts.length).copyFrom(starts);
+      layer.addInput(given -> given.queryOffsets(offsets).keyOffsets(offsets));
+    }
+    return layer;
+  }
+
+  /** Attends random queries, each sequence's last tokens, to a cache. */
+  static Layer of(Trial trial, RandomCache cache, int queries) {
+    Shape shape = cache.shape;
+    DataType type = cache.type.bits() < 16 ? DataType.BF16 : cache.type;
+    Tensor q = trial.random(type, shape.batch(), queries, shape.queryHeads(), shape.headSize());
+    return new Layer(trial.stream(), shape, cache, q, cache.valueSize, () -> cache.newCopy(q));
+  }
+
+  void addInput(UnaryOperator<AttentionInputs> input) {
+    Supplier<AttentionInputs> before = inputs;
+    inputs = () -> input.apply(before.get());
+  }
+
+  /** Returns the inputs. If they have a cache, it is a new copy each time. */
+  AttentionInputs newInputs() {
+    return inputs.get();
+  }
+
+  PreparedCall prepare() {
+    return prepare(newInputs());
+  }
+
+  PreparedCall prepare(AttentionInputs given) {
+    return attention.prepare(stream, given, AttentionResult.of(out));
+  }
+
+  double largestError() {
+    return check.largestError(Precision.EXACT);
+  }
+}
