@@ -8,20 +8,13 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from peer_row import CPU_GEMM, CPU_READ, GPU_COPY, GPU_GEMM
+from peer_limits import LIMITS
+from row_list import read_lines
 
 Record = dict[str, Any]
 
-VARIANT = "(softcap|alibi|deterministic|paged16|e4m3|uint8|uint4|mla656)"  # The peers lack these.
-INEXACT = r"(?:precision-\w+|fp8|int8) "  # How the name of a row with less precision starts.
-# The dense row that stands in for a sparse one, by its first words, at the same rate of work.
-SPARSE = {
-    "fwd blocks128": "fwd b2 s16384 h16/16 d128 full",
-    "fwd moba": "fwd b2 s16384 h16/16 d128 causal",
-    "decode moba": "decode b1 s131072 h32/8 d128",
-}
-# By a row's first word, the rows that bound its arithmetic and its traffic with memory.
-LIMITS = {"cpu": (CPU_GEMM, CPU_READ), "mla": (GPU_GEMM, GPU_COPY)}
+# The words in a name that keep its ratios out of the others' means.
+FAMILIES = r"sm80 |bwd |(?:precision-\w+|fp8|int8) |blocks\d+ |decode moba |moba |mla "
 
 
 def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:
@@ -38,27 +31,25 @@ def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:
 def compare(ours: Path, theirs: Path) -> None:
     """Prints our speed over each peer's, and for CPU and latent rows over the chip's limit.
 
-    Where the peers lack an option, a precision or a type of cache, their plain row stands in. The
-    means keep backward, each precision, sparse rows, latent rows and the sm80 back end apart.
+    Where the peers lack an option, a precision or a type of cache, rows.txt names a plain row that
+    stands in.
     """
     our_rows = read_rows(ours, {"flops", "bytes"}, "bench --json")
     peers = {row["name"]: row for row in read_rows(theirs, {"work"}, "peers.py time")}
     ratios: dict[str, list[float]] = {}
+    lines = read_lines()
     for row in our_rows:
-        same = row["name"].removeprefix("sm80 ")
-        plain = re.sub(f" {VARIANT}(?= )", "", same)
-        plain = re.sub(f"^{INEXACT}", "fwd ", plain)
-        plain = SPARSE.get(" ".join(same.split()[:2]), plain)
-        family = "".join(
-            re.findall(f"sm80 |bwd |{INEXACT}|blocks128 |decode moba |moba |mla ", row["name"])
-        )
-        gemm, memory = LIMITS.get(plain.split()[0], ("", ""))
-        limit, work = (gemm, row["flops"]) if "flops" in row else (memory, row["bytes"])
+        same, line = row["name"].removeprefix("sm80 "), lines.get(row["name"])
+        plain = line.stand_in if line and line.stand_in else same
+        family = "".join(re.findall(FAMILIES, row["name"]))
+        work = row["flops"] if "flops" in row else row["bytes"]
         peer_ms = dict(peers[plain]["ms"]) if plain in peers else {}
-        if peer_ms and same.startswith(tuple(SPARSE)):
+        if line and line.at_same_rate:
             peer_ms = {name: ms * work / peers[plain]["work"] for name, ms in peer_ms.items()}
-        if limit in peers:
-            peer_ms[limit] = peers[limit]["ms"]["torch"] * work / peers[limit]["work"]
+        if limits := LIMITS.get(plain.split()[0]):
+            limit = limits[0 if "flops" in row else 1].name
+            if limit in peers:
+                peer_ms[limit] = peers[limit]["ms"]["torch"] * work / peers[limit]["work"]
         cells = []
         for name, ms in peer_ms.items():
             peer, ratio = name if plain == same else f"plain {name}", ms / row["ms"]

@@ -1,38 +1,46 @@
-"""FlashMLA's calls for the rows of latent attention, and the GPU's limits that they approach."""
+"""FlashMLA's calls for the rows of latent attention."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from peer_row import GPU_COPY, GPU_GEMM, NO_GRAPH, Call, Row
+from peer_row import NO_GRAPH, Calls, Row, normal
+from row_list import Words
 
 HEAD_SIZE, VALUE_SIZE, PAGE_SIZE = 576, 512, 64
-FLOPS_PER_SCORE = 2 * (HEAD_SIZE + VALUE_SIZE)
 MANY_HEADS = 64  # From here on, arithmetic rather than memory bounds a row.
-BATCH, LISTED = 128, 2048
-GEMM_SIZE, COPIED_BYTES = 8192, 2**30
 
 
-def normal(*shape: int) -> Any:
+@dataclass(frozen=True)
+class Shape:
+    batch: int
+    length: int
+    heads: int
+    queries: int
+    seen: int  # The keys that a query sees.
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.queries * self.heads * self.seen * (HEAD_SIZE + VALUE_SIZE)
+
+
+def shuffled_pages(shape: Shape) -> Any:
     import torch
 
-    return torch.randn(shape, dtype=torch.bfloat16)
+    pages = shape.batch * shape.length // PAGE_SIZE
+    return torch.randperm(pages, dtype=torch.int32).reshape(shape.batch, -1)
 
 
-def shuffled_pages(length: int) -> Any:
+def random_keys(shape: Shape) -> Any:
+    """A list of distinct ones for each query."""
     import torch
 
-    return torch.randperm(BATCH * length // PAGE_SIZE, dtype=torch.int32).reshape(BATCH, -1)
-
-
-def random_keys(lists: int, length: int) -> Any:
-    """Distinct ones in each list."""
-    import torch
-
-    return torch.rand(lists, length).topk(LISTED, sorted=False).indices
+    draws = torch.rand(shape.batch * shape.queries, shape.length)
+    return draws.topk(shape.seen, sorted=False).indices
 
 
 def mla656_pages(pages: int) -> Any:
@@ -44,79 +52,59 @@ def mla656_pages(pages: int) -> Any:
     return torch.cat([part.view(torch.uint8) for part in (codes, scales, rotary)], dim=-1)
 
 
-def decode(flash_mla: Any, *tensors: Any, **options: Any) -> dict[str, list[Call]]:
+def decode(flash_mla: Any, shape: Shape, *tensors: Any, **options: Any) -> Calls:
     """The first call fills in the schedule, and the timed ones reuse it."""
+    q = normal(shape.batch, shape.queries, shape.heads, HEAD_SIZE)
     schedule, _ = flash_mla.get_mla_metadata()
-    call = partial(flash_mla.flash_mla_with_kvcache, *tensors, VALUE_SIZE, schedule, **options)
+    call = partial(flash_mla.flash_mla_with_kvcache, q, *tensors, VALUE_SIZE, schedule, **options)
     return {"flashmla": [call]}
 
 
-def dense_calls(flash_mla: Any, length: int, heads: int, queries: int) -> dict[str, list[Call]]:
+def dense_calls(flash_mla: Any, shape: Shape) -> Calls:
     import torch
 
-    table = shuffled_pages(length)
-    q = normal(BATCH, queries, heads, HEAD_SIZE)
+    table = shuffled_pages(shape)
     cache = normal(table.numel(), PAGE_SIZE, 1, HEAD_SIZE)
-    lengths = torch.full((BATCH,), length, dtype=torch.int32)
-    return decode(flash_mla, q, cache, table, lengths, causal=queries > 1)
+    lengths = torch.full((shape.batch,), shape.length, dtype=torch.int32)
+    return decode(flash_mla, shape, cache, table, lengths, causal=shape.queries > 1)
 
 
-def sparse_calls(flash_mla: Any, length: int, heads: int, queries: int) -> dict[str, list[Call]]:
-    table = shuffled_pages(length)
-    keys = random_keys(BATCH * queries, length).reshape(BATCH, -1)
+def sparse_calls(flash_mla: Any, shape: Shape) -> Calls:
+    table = shuffled_pages(shape)
+    keys = random_keys(shape).reshape(shape.batch, -1)
     slots = table.gather(1, keys // PAGE_SIZE) * PAGE_SIZE + keys % PAGE_SIZE
-    indices = slots.int().reshape(BATCH, queries, LISTED)
-    q, cache = normal(BATCH, queries, heads, HEAD_SIZE), mla656_pages(table.numel())
-    return decode(flash_mla, q, cache, None, None, is_fp8_kvcache=True, indices=indices)
+    indices = slots.int().reshape(shape.batch, shape.queries, shape.seen)
+    cache = mla656_pages(table.numel())
+    return decode(flash_mla, shape, cache, None, None, is_fp8_kvcache=True, indices=indices)
 
 
-def prompt_calls(flash_mla: Any, length: int, heads: int, queries: int) -> dict[str, list[Call]]:
-    q, k = normal(queries, heads, HEAD_SIZE), normal(length, 1, HEAD_SIZE)
-    indices = random_keys(queries, length).int().unsqueeze(1)
+def prompt_calls(flash_mla: Any, shape: Shape) -> Calls:
+    q, k = normal(shape.queries, shape.heads, HEAD_SIZE), normal(shape.length, 1, HEAD_SIZE)
+    indices = random_keys(shape).int().unsqueeze(1)
     return {"flashmla": [partial(flash_mla.flash_mla_sparse_fwd, q, k, indices, HEAD_SIZE**-0.5)]}
 
 
-def if_installed(make: Callable[..., dict[str, list[Call]]], *sizes: int) -> dict[str, list[Call]]:
+def if_installed(make: Callable[[Any, Shape], Calls], shape: Shape) -> Calls:
     try:
         flash_mla = import_module("flash_mla")
     except ImportError:
         return {}
-    return make(flash_mla, *sizes)
+    return make(flash_mla, shape)
 
 
-def gemm_calls() -> dict[str, list[Call]]:
-    import torch
-
-    left, right = normal(GEMM_SIZE, GEMM_SIZE), normal(GEMM_SIZE, GEMM_SIZE)
-    return {"torch": [partial(torch.mm, left, right.T, out=torch.empty_like(left))]}
-
-
-def copy_calls() -> dict[str, list[Call]]:
-    source = normal(COPIED_BYTES // 2)
-    return {"torch": [partial(source.clone().copy_, source)]}
-
-
-def limit_rows() -> Iterator[Row]:
-    yield Row(GPU_GEMM, 2 * GEMM_SIZE**3, gemm_calls)
-    yield Row(GPU_COPY, 2 * COPIED_BYTES, copy_calls, "GB")
-
-
-def latent_rows() -> Iterator[Row]:
-    length = 4096
-    for heads, queries in ((16, 1), (32, 1), (64, 1), (128, 1), (128, 2)):
-        name = f"mla b{BATCH} s{length} h{heads} q{queries}"
-        calls = partial(if_installed, dense_calls, length, heads, queries)
-        if heads < MANY_HEADS:
-            yield Row(name, 2 * BATCH * length * HEAD_SIZE, calls, "GB")
-        else:
-            yield Row(name, BATCH * queries * heads * length * FLOPS_PER_SCORE, calls)
-
-    length, heads, queries = 32768, 128, 4096
-    name = f"mla sparse prefill q{queries} s{length} h{heads} top{LISTED}"
-    calls = partial(if_installed, prompt_calls, length, heads, queries)
-    yield Row(name, queries * heads * LISTED * FLOPS_PER_SCORE, calls, calls_per_graph=NO_GRAPH)
-
-    length, queries = 8192, 2
-    name = f"mla sparse decode b{BATCH} s{length} h{heads} q{queries} top{LISTED}"
-    calls = partial(if_installed, sparse_calls, length, heads, queries)
-    yield Row(name, BATCH * queries * heads * LISTED * FLOPS_PER_SCORE, calls)
+def latent_row(name: str, words: Words) -> Row:
+    sparse = words.find("sparse")
+    batch, length, heads, queries = map(words.number, "bshq")
+    shape = Shape(batch, length, heads, queries, words.number("top") if sparse else length)
+    if sparse and batch == 1 and words.find("prefill"):
+        calls = partial(if_installed, prompt_calls, shape)
+        return Row(name, shape.flops, calls, calls_per_graph=NO_GRAPH)
+    words.take(f"paged{PAGE_SIZE}")
+    if sparse:
+        words.take("decode")
+        words.take("mla656")
+        return Row(name, shape.flops, partial(if_installed, sparse_calls, shape))
+    calls = partial(if_installed, dense_calls, shape)
+    if heads < MANY_HEADS:
+        return Row(name, 2 * batch * length * HEAD_SIZE, calls, "GB")
+    return Row(name, shape.flops, calls)

@@ -1,135 +1,116 @@
-"""The peers' calls for the rows of ordinary attention and of softmax."""
+"""Turns a line of rows.txt into the peers' calls, for ordinary attention and softmax."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle
 from typing import Any
 
-from peer_row import CALLS_PER_GRAPH, CPU_GEMM, CPU_READ, NO_GRAPH, Call, Row
+from peer_latent import latent_row
+from peer_row import NO_GRAPH, Calls, Row, normal
+from row_list import ROWS_FILE, Line, Words
 
 DECODING_CALLS_PER_GRAPH = 16
 BACKWARD_WORK = 2.5  # Five matrix products to forward's two.
 ROTATED_BYTES = 2**29  # Decoding takes turns on caches of this size together, to exceed L2.
-GEMM_SIZE, READ_FLOATS = 1024, 2**25
-GPU_PEERS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION"}
-FLOAT_TYPES = (("fp32", "float32", 4), ("bf16", "bfloat16", 2))
+BACKENDS = {"cudnn": "CUDNN_ATTENTION", "fa2": "FLASH_ATTENTION", "torch": "FLASH_ATTENTION"}
+TYPES = {"fp32": ("float32", 4), "fp16": ("float16", 2), "bf16": ("bfloat16", 2)}
 
 
 @dataclass(frozen=True)
 class Shape:
-    batch: int
-    length: int
+    lengths: list[int]
     query_heads: int
     key_heads: int
     head_size: int
     causal: bool
+    dtype: str
 
-    def __str__(self) -> str:
-        return f"{self.sizes} {'causal' if self.causal else 'full'}"
-
-    @property
-    def sizes(self) -> str:
-        heads = f"{self.query_heads}/{self.key_heads}"
-        return f"b{self.batch} s{self.length} h{heads} d{self.head_size}"
-
-    def cache_bytes(self, element_bytes: int) -> int:
-        return 2 * self.batch * self.length * self.key_heads * self.head_size * element_bytes
+    def draw(self, heads: int, tokens: int | None = None) -> Any:
+        """Returns [batch, tokens, heads, head size]."""
+        sizes = (len(self.lengths), tokens or self.lengths[0], heads, self.head_size)
+        return normal(*sizes, dtype=self.dtype)
 
     @property
-    def flops(self) -> int:
-        scores = self.batch * self.query_heads * self.length**2
-        return scores * self.head_size * (2 if self.causal else 4)
+    def heads_of_qkv(self) -> tuple[int, int, int]:
+        return self.query_heads, self.key_heads, self.key_heads
+
+    def flops(self, window: int | None = None) -> int:
+        """By convention, a causal triangle is half of the square."""
+        twice_the_scores = sum(
+            window * (2 * n - window + 1) if window and window < n else n * n * (2 - self.causal)
+            for n in self.lengths
+        )
+        return 2 * twice_the_scores * self.query_heads * self.head_size
 
 
-def random_inputs(shape: Shape, dtype: str) -> list[Any]:
-    import torch
-
-    return [
-        torch.randn(shape.batch, shape.length, heads, shape.head_size, dtype=getattr(torch, dtype))
-        for heads in (shape.query_heads, shape.key_heads, shape.key_heads)
-    ]
-
-
-def attend(backend: str, q: Any, k: Any, v: Any, causal: bool, **options: Any) -> Any:
+def attend(peer: str, q: Any, k: Any, v: Any, causal: bool, **options: Any) -> Any:
     """Takes heads-first views."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.functional import scaled_dot_product_attention
 
     grouped = q.size(1) != k.size(1)
-    with sdpa_kernel(getattr(SDPBackend, backend)):
+    with sdpa_kernel(getattr(SDPBackend, BACKENDS[peer])):
         return scaled_dot_product_attention(
             q, k, v, is_causal=causal, enable_gqa=grouped, **options
         )
 
 
-def dense_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
-    q, k, v = (tensor.transpose(1, 2) for tensor in random_inputs(shape, dtype))
-    return {peer: [partial(attend, name, q, k, v, shape.causal)] for peer, name in backends.items()}
+def dense_calls(shape: Shape, peers: list[str], biased: bool = False, **options: Any) -> Calls:
+    q, k, v = (shape.draw(heads).transpose(1, 2) for heads in shape.heads_of_qkv)
+    if biased:
+        length = shape.lengths[0]
+        options["attn_mask"] = normal(1, shape.query_heads, length, length, dtype=shape.dtype)
+    return {peer: [partial(attend, peer, q, k, v, shape.causal, **options)] for peer in peers}
 
 
-def option_calls(shape: Shape, option: str) -> dict[str, list[Call]]:
-    """A bias that the batch shares, which only cuDNN takes, or dropout of a tenth."""
-    import torch
-
-    plain = dense_calls(shape, "bfloat16", **GPU_PEERS)
-    if option == "dropout":
-        return {peer: [partial(call, dropout_p=0.1)] for peer, (call,) in plain.items()}
-    bias = torch.randn(1, shape.query_heads, shape.length, shape.length, dtype=torch.bfloat16)
-    return {"cudnn": [partial(plain["cudnn"][0], attn_mask=bias)]}
-
-
-def backward_calls(shape: Shape, dtype: str, **backends: str) -> dict[str, list[Call]]:
+def backward_calls(shape: Shape, peers: list[str]) -> Calls:
     """Runs each peer's forward once, at its first call."""
     import torch
 
-    leaves = [tensor.requires_grad_() for tensor in random_inputs(shape, dtype)]
+    leaves = [shape.draw(heads).requires_grad_() for heads in shape.heads_of_qkv]
     q, k, v = (tensor.transpose(1, 2) for tensor in leaves)
-    d_out = torch.randn_like(leaves[0]).transpose(1, 2)
+    d_out = shape.draw(shape.query_heads).transpose(1, 2)
 
     @cache
-    def forward(backend: str) -> Any:
-        return attend(backend, q, k, v, shape.causal)
+    def forward(peer: str) -> Any:
+        return attend(peer, q, k, v, shape.causal)
 
-    def backward(backend: str) -> object:
-        return torch.autograd.grad(forward(backend), leaves, d_out, retain_graph=True)
+    def backward(peer: str) -> object:
+        return torch.autograd.grad(forward(peer), leaves, d_out, retain_graph=True)
 
-    return {peer: [partial(backward, name)] for peer, name in backends.items()}
+    return {peer: [partial(backward, peer)] for peer in peers}
 
 
-def decoding_calls(shape: Shape, dtype: str, caches: int, **backends: str) -> dict[str, list[Call]]:
+def decoding_calls(shape: Shape, peers: list[str], caches: int) -> Calls:
     """One query for each sequence. Each call takes the next of some contiguous caches."""
-    import torch
+    q = shape.draw(shape.query_heads, tokens=1).transpose(1, 2)
+    turns = cycle(
+        [[shape.draw(shape.key_heads).transpose(1, 2) for _ in "kv"] for _ in range(caches)]
+    )
 
-    def draw(tokens: int, heads: int) -> Any:
-        sizes = (shape.batch, tokens, heads, shape.head_size)
-        return torch.randn(sizes, dtype=getattr(torch, dtype)).transpose(1, 2)
-
-    q = draw(1, shape.query_heads)
-    turns = cycle([[draw(shape.length, shape.key_heads) for _ in "kv"] for _ in range(caches)])
-
-    def decode(backend: str) -> object:
+    def decode(peer: str) -> object:
         k, v = next(turns)
-        return attend(backend, q, k, v, causal=False)
+        return attend(peer, q, k, v, causal=False)
 
-    return {peer: [partial(decode, name)] for peer, name in backends.items()}
+    return {peer: [partial(decode, peer)] for peer in peers}
 
 
-def packed_calls(sequences: list[Shape], window: int | None = None) -> dict[str, list[Call]]:
+def packed_calls(shape: Shape, window: int | None) -> Calls:
     """FlashAttention-2's own entry point, which alone takes ragged batches and windows."""
     import torch
 
-    parts = [random_inputs(sequence, "bfloat16") for sequence in sequences]
-    q, k, v = (torch.cat(tensors, dim=1)[0] for tensors in zip(*parts, strict=True))
-    lengths = [sequence.length for sequence in sequences]
-    offsets, longest = torch.tensor([0, *lengths]).cumsum(0).int(), max(lengths)
+    q, k, v = (
+        normal(sum(shape.lengths), heads, shape.head_size, dtype=shape.dtype)
+        for heads in shape.heads_of_qkv
+    )
+    offsets, longest = torch.tensor([0, *shape.lengths]).cumsum(0).int(), max(shape.lengths)
     call = partial(
         torch.ops.aten._flash_attention_forward,
         *(q, k, v, offsets, offsets, longest, longest),
         dropout_p=0.0,
-        is_causal=True,
+        is_causal=shape.causal,
         return_debug_mask=False,
         window_size_left=None if window is None else window - 1,
         window_size_right=None if window is None else 0,
@@ -137,105 +118,77 @@ def packed_calls(sequences: list[Shape], window: int | None = None) -> dict[str,
     return {"fa2": [call]}
 
 
-def softmax_calls(rows: int, columns: int, dtype: str) -> dict[str, list[Call]]:
-    import torch
-
-    return {"torch": [partial(torch.randn(rows, columns, dtype=getattr(torch, dtype)).softmax, -1)]}
+def softmax_calls(rows: int, columns: int, dtype: str) -> Calls:
+    return {"torch": [partial(normal(rows, columns, dtype=dtype).softmax, -1)]}
 
 
-def softmax_matmul_calls(shape: Shape) -> dict[str, list[Call]]:
+def softmax_matmul_calls(shape: Shape) -> Calls:
     """Two kernels, with the probabilities stored between them."""
-    import torch
-
-    sizes = (shape.batch, shape.query_heads, shape.length)
-    scores = torch.randn(*sizes, shape.length, dtype=torch.bfloat16)
-    v = torch.randn(*sizes, shape.head_size, dtype=torch.bfloat16)
+    sizes = (len(shape.lengths), shape.query_heads, shape.lengths[0])
+    scores = normal(*sizes, shape.lengths[0], dtype=shape.dtype)
+    v = normal(*sizes, shape.head_size, dtype=shape.dtype)
     return {"torch": [lambda: scores.softmax(-1) @ v]}
 
 
-def softmax_rows(prefix: str, sizes: list[tuple[int, int]], product: Shape) -> Iterator[Row]:
-    for word, dtype, element_bytes in FLOAT_TYPES:
-        for rows, columns in sizes:
-            name, moved = f"{prefix} {rows}x{columns} {word}", 2 * rows * columns * element_bytes
-            yield Row(name, moved, partial(softmax_calls, rows, columns, dtype), "GB")
-    read = 2 * product.batch * product.query_heads * product.length**2
-    yield Row(f"{prefix} matmul {product}", read, partial(softmax_matmul_calls, product), "GB")
+def take_shape(words: Words, kind: str, dtype: str) -> Shape:
+    if kind == "ragged":
+        lengths = [int(length) for length in words.take(r"s([\d,]+)")[1].split(",")]
+        words.take(str(len(lengths)))
+    else:
+        lengths = words.number("b") * [words.number("s")]
+    query_heads, key_heads = map(int, words.take(r"h(\d+)/(\d+)").groups())
+    causal = words.take("causal|full")[0] == "causal"
+    return Shape(lengths, query_heads, key_heads, words.number("d"), causal, dtype)
 
 
-def gemm_calls() -> dict[str, list[Call]]:
-    """Whether BLAS or oneDNN is the faster depends on the chip."""
-    import torch
-
-    plain: Any = torch.randn(GEMM_SIZE, GEMM_SIZE)
-    blocked = plain.to_mkldnn()
-    linear = partial(torch.nn.functional.linear, blocked, blocked)
-    return {"torch": [partial(torch.mm, plain, plain), linear]}
+def require_peers(line: Line, *able: str) -> None:
+    if not set(line.peers) <= set(able):
+        raise ValueError(f"its peers are {line.peers}; expected some of {list(able)}")
 
 
-def read_calls() -> dict[str, list[Call]]:
-    import torch
+def take_row(line: Line, words: Words) -> Row:
+    name, peers, on_cpu = line.name, line.peers, words.find("cpu")
+    kind = words.take("fwd|ragged|bwd|decode|softmax|mla")[0]
+    if kind == "mla":
+        require_peers(line, "flashmla")
+        return latent_row(name, words)
+    require_peers(line, *(["torch"] if on_cpu or kind == "softmax" else ["cudnn", "fa2"]))
+    typed = words.find("|".join(TYPES))
+    dtype, element_bytes = TYPES[typed[0] if typed else "bf16"]
+    if kind == "softmax" and not words.find("matmul"):
+        rows, columns = map(int, words.take(r"(\d+)x(\d+)").groups())
+        calls = partial(softmax_calls, rows, columns, dtype)
+        return Row(name, 2 * rows * columns * element_bytes, calls, "GB")
 
-    return {"torch": [torch.randn(READ_FLOATS).sum]}
-
-
-def gpu_rows() -> Iterator[Row]:
-    grid = [
-        Shape(32768 // length, length, 2048 // size, 2048 // size, size, causal)
-        for size in (64, 128, 256)
-        for causal in (False, True)
-        for length in (1024, 4096, 16384)
-    ]
-    encoders = [Shape(64, 512, 12, 12, size, False) for size in (64, 32)]
-    for shape in [*grid, Shape(1, 8192, 32, 8, 128, True), *encoders]:
-        yield Row(f"fwd {shape}", shape.flops, partial(dense_calls, shape, "bfloat16", **GPU_PEERS))
-        calls = partial(backward_calls, shape, "bfloat16", **GPU_PEERS)
-        yield Row(f"bwd {shape}", BACKWARD_WORK * shape.flops, calls, calls_per_graph=NO_GRAPH)
-
-    for shape in grid:
-        if shape.length == 4096 and shape.head_size < 256:
-            calls = partial(dense_calls, shape, "float16", **GPU_PEERS)
-            yield Row(f"fwd {shape} fp16", shape.flops, calls)
-
-    for option, causal, graphed in (("bias", False, CALLS_PER_GRAPH), ("dropout", True, NO_GRAPH)):
-        shape = Shape(8, 4096, 16, 16, 128, causal)
-        calls = partial(option_calls, shape, option)
-        yield Row(f"fwd {option} {shape}", shape.flops, calls, calls_per_graph=graphed)
-
-    ragged = [Shape(1, 64 * (1 + 37 * i % 64) - i, 32, 8, 128, True) for i in range(16)]
-    flops = sum(sequence.flops for sequence in ragged)
-    yield Row("ragged 16 h32/8 d128 causal", flops, partial(packed_calls, ragged))
-
-    window, one = 1024, Shape(1, 16384, 16, 16, 128, True)
-    scores = 2 * one.query_heads * (one.length * window - window * (window - 1) // 2)
-    calls = partial(packed_calls, [one, one], window)
-    yield Row("fwd window1024 b2 s16384 h16/16 d128", 4 * scores * one.head_size, calls)
-
-    for batch, length in ((1, 4096), (1, 131072), (16, 4096), (64, 8192), (256, 1024)):
-        shape = Shape(batch, length, 32, 8, 128, True)
-        size = shape.cache_bytes(2)
-        caches = min(max(ROTATED_BYTES // size, 1), DECODING_CALLS_PER_GRAPH)
-        calls = partial(decoding_calls, shape, "bfloat16", caches, **GPU_PEERS)
-        yield Row(f"decode {shape.sizes}", size, calls, "GB", DECODING_CALLS_PER_GRAPH)
-
-    sizes = [(262144, 1024), (32768, 8192), (2048, 131072), (8, 131072)]
-    yield from softmax_rows("softmax", sizes, Shape(2, 4096, 16, 16, 128, False))
+    shape = take_shape(words, kind, dtype)
+    if kind == "softmax":
+        read = sum(shape.lengths) * shape.query_heads * shape.lengths[0] * element_bytes
+        return Row(name, read, partial(softmax_matmul_calls, shape), "GB")
+    if kind == "decode":
+        words.find(r"paged\d+")  # The peers' caches are contiguous.
+        size = 2 * sum(shape.lengths) * shape.key_heads * shape.head_size * element_bytes
+        caches = 1 if on_cpu else min(max(ROTATED_BYTES // size, 1), DECODING_CALLS_PER_GRAPH)
+        calls = partial(decoding_calls, shape, peers, caches)
+        return Row(name, size, calls, "GB", DECODING_CALLS_PER_GRAPH)
+    if kind == "bwd":
+        calls = partial(backward_calls, shape, peers)
+        return Row(name, BACKWARD_WORK * shape.flops(), calls, calls_per_graph=NO_GRAPH)
+    windowed = shape.causal and words.find(r"window(\d+)")
+    if windowed or kind == "ragged":
+        require_peers(line, "fa2")
+        window = int(windowed[1]) if windowed else None
+        return Row(name, shape.flops(window), partial(packed_calls, shape, window))
+    if words.find("dropout"):
+        calls = partial(dense_calls, shape, peers, dropout_p=0.1)
+        return Row(name, shape.flops(), calls, calls_per_graph=NO_GRAPH)
+    return Row(name, shape.flops(), partial(dense_calls, shape, peers, bool(words.find("bias"))))
 
 
-def cpu_rows() -> Iterator[Row]:
-    yield Row(CPU_GEMM, 2 * GEMM_SIZE**3, gemm_calls)
-    yield Row(CPU_READ, 4 * READ_FLOATS, read_calls, "GB")
-    for word, dtype, element_bytes in FLOAT_TYPES:
-        for shape in (
-            Shape(1, 2048, 8, 8, 64, True),
-            Shape(1, 2048, 8, 2, 128, True),
-            Shape(8, 256, 12, 12, 32, False),
-        ):
-            calls = partial(dense_calls, shape, dtype, torch="FLASH_ATTENTION")
-            yield Row(f"cpu fwd {shape} {word}", shape.flops, calls)
-            calls = partial(backward_calls, shape, dtype, torch="FLASH_ATTENTION")
-            yield Row(f"cpu bwd {shape} {word}", BACKWARD_WORK * shape.flops, calls)
-        shape = Shape(1, 16384, 32, 8, 128, True)
-        calls = partial(decoding_calls, shape, dtype, 1, torch="FLASH_ATTENTION")
-        yield Row(f"cpu decode {shape.sizes} {word}", shape.cache_bytes(element_bytes), calls, "GB")
-    sizes = [(8192, 1024), (2, 2**22)]
-    yield from softmax_rows("cpu softmax", sizes, Shape(1, 1024, 8, 8, 128, False))
+def peer_row(line: Line) -> Row:
+    words = Words(line)
+    try:
+        row = take_row(line, words)
+        words.finish()
+    except ValueError as error:
+        raise ValueError(f"{ROWS_FILE}: '{line.name}': {error}") from error
+    return row

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times cuDNN, FlashAttention-2, FlashMLA and PyTorch's CPU kernels on the rows of `bench`.
+"""Times cuDNN, FlashAttention-2, FlashMLA and PyTorch's CPU kernels on the rows of rows.txt.
 
     peers.py time peers.json [--rows d128 ...]  on the GPU
     peers.py time peers.json --device cpu
@@ -18,23 +18,34 @@ import sys
 from pathlib import Path
 
 from peer_compare import Record, compare
-from peer_latent import latent_rows, limit_rows
-from peer_row import CPU_GEMM, CPU_READ
-from peer_rows import cpu_rows, gpu_rows
+from peer_limits import LIMITS
+from peer_row import Row
+from peer_rows import peer_row
 from peer_timing import time_on_cpu, time_on_gpu
+from row_list import read_lines
 
 UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of it does in 1 ms.
 
 
-def time_peers(out: Path, on_cpu: bool, threads: int | None, filters: list[str]) -> None:
-    rows = list(cpu_rows()) if on_cpu else [*gpu_rows(), *latent_rows()]
+def select_rows(on_cpu: bool, filters: list[str]) -> list[Row]:
+    """Returns the device's rows that match any filter, and the limits that those are held to."""
+    lines = read_lines().values()
+    rows = [peer_row(line) for line in lines if line.peers]
+    rows = [row for row in rows if row.name.startswith("cpu ") == on_cpu]
+    if on_cpu:
+        rows = [*LIMITS["cpu"], *rows]
     for pattern in filters:
         if not any(re.search(pattern, row.name) for row in rows):
             raise ValueError(f"no row for the {'CPU' if on_cpu else 'GPU'} matches '{pattern}'")
     wanted = "|".join(filters)
-    rows = [row for row in rows if row.name in (CPU_GEMM, CPU_READ) or re.search(wanted, row.name)]
+    rows = [row for row in rows if row in LIMITS["cpu"] or re.search(wanted, row.name)]
     if any(row.name.startswith("mla ") for row in rows):
-        rows += limit_rows()
+        rows += LIMITS["mla"]
+    return rows
+
+
+def time_peers(out: Path, on_cpu: bool, threads: int | None, filters: list[str]) -> None:
+    rows = select_rows(on_cpu, filters)
 
     import torch
 
