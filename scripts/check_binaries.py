@@ -47,7 +47,7 @@ BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
 INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
-WARP_LATENT = r"4cuda\d+latent_kernel.*Li16EE"
+WARP_LATENT = r"6nvidia\d+latent_kernel.*Li16EE"
 NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
 TUNED_KERNELS = {
@@ -63,7 +63,7 @@ MISENCODED_COPY = re.compile(r"LDGSTS.*desc\[UR\d*[13579]\]")
 
 PLUGINS = [*TUNED_KERNELS, "rocm"]
 AMD_ARCHITECTURES = {"gfx90a", "gfx942", "gfx950"}
-MFMA_KERNELS = [rf"4rocm\d+{name}_kernel" for name in ("forward", "decode", "latent")]
+MFMA_KERNELS = [rf"3amd\d+{name}_kernel" for name in ("forward", "decode", "latent")]
 # gfx90a reaches its scratch memory with buffer instructions, which kernels use for nothing else.
 SCRATCH_ACCESS = re.compile(r"\b(scratch|buffer)_(load|store)")
 LDS_BYTES = 64 * 1024

@@ -32,7 +32,8 @@ Plugin& plugin(int32_t backend) {
   return sm90;
 }
 
-// Whether a released plug-in has only PTX for a card that it serves. See sm80/CMakeLists.txt.
+// Whether a released plug-in has only PTX for a card that it serves. See
+// gpu/nvidia/sm80/CMakeLists.txt.
 bool runs_from_ptx(const Plugin& wanted, int architecture) {
   return wanted.serves_newer && architecture / 10 != 8 && architecture / 10 != 12;
 }

@@ -1,0 +1,68 @@
+#include <climits>
+
+#include "gpu/amd/mfma/forward.cuh"
+#include "gpu/amd/mfma/forward.h"
+#include "gpu/device/launch.cuh"
+
+namespace flashattn::gpu::amd {
+namespace {
+
+struct ForwardShape {
+  int head_size;
+  int value_size;
+  int resident_blocks;
+  int shared_bytes;
+  void (*launch)(const Queue&, int blocks, const ForwardParams&);
+};
+
+template <class Config>
+void launch_forward(const Queue& queue, int blocks, const ForwardParams& params) {
+  launch<forward_kernel<Config>>(queue, {blocks, kThreads}, params);
+}
+
+ForwardShape choose_shape(const Attention& a) {
+  const auto shape = [](auto config) -> ForwardShape {
+    using Chosen = decltype(config);
+    return {Chosen::kHeadSize, Chosen::kValueSize, kForwardBlocks<Chosen>,
+            sizeof(ForwardShared<Chosen>), launch_forward<Chosen>};
+  };
+  const int size = greater(a.head_size, a.value_size);
+  if (size <= 64) return with_config<64>(a.k.type, shape);
+  if (size <= 128) return with_config<128>(a.k.type, shape);
+  if (size <= 192 && a.value_size <= 128) {
+    if (a.k.type == Type::kFp16) return shape(Config<Type::kFp16, 192, 128>{});
+    if (a.k.type == Type::kBf16) return shape(Config<Type::kBf16, 192, 128>{});
+  }
+  return with_config<256>(a.k.type, shape);
+}
+
+// Every tile gets a block, and the chip hands them out in order.
+SchedulePlan plan_schedule(const Attention& a) { return {a, kForwardRows, INT_MAX, kForwardKeys}; }
+
+}  // namespace
+
+uint64_t forward_workspace(const Queue& /*queue*/, const Attention& a) {
+  return plan_schedule(a).workspace_bytes();
+}
+
+void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  const ForwardShape shape = choose_shape(a);
+  add_kernel(plan, forward_workspace(queue, a),
+             "mfma forward, %s cache, heads %d/%d, tile %dx%d, %d KiB", name_of(a.k.type),
+             shape.head_size, shape.value_size, kForwardRows, kForwardKeys,
+             ceil_div(shape.shared_bytes, 1024));
+}
+
+void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+  const ForwardShape shape = choose_shape(a);
+  ForwardParams params{a, plan_schedule(a).start(queue, a, workspace, least_queries), 0};
+  // A section is measured by the blocks that run at once, not by those that are launched.
+  params.schedule.tiling.section_tiles =
+      a.is_banded() ? queue.multiprocessors * shape.resident_blocks : 1;
+  for (; params.first_position < params.schedule.blocks; params.first_position += kMostGridBlocks) {
+    shape.launch(queue, lesser(params.schedule.blocks - params.first_position, kMostGridBlocks),
+                 params);
+  }
+}
+
+}  // namespace flashattn::gpu::amd

@@ -1,0 +1,115 @@
+// Turns a query's products into scores in natural units, with all the options that change them.
+#pragma once
+
+#include "gpu/amd/mfma/matrix.cuh"
+#include "gpu/math/scores.cuh"
+
+namespace flashattn::gpu::amd {
+
+// The lane's query.
+struct QueryRow {
+  int batch;
+  int head;
+  int query;      // in its sequence
+  Range visible;  // the keys that the band leaves it
+};
+
+// The first of the lane's keys in a step. scores[s][e] is that of the key 16 * s + e after it.
+FA_DEVICE int own_key(int step) { return step + 4 * lane_group(); }
+
+// Replaces each score x with change(x, how far its key is after the lane's first).
+template <int kStrips, class Change>
+FA_DEVICE void change_each(Quad (&scores)[kStrips], const Change& change) {
+#pragma unroll
+  for (int s = 0; s < kStrips; ++s) {
+#pragma unroll
+    for (int e = 0; e < 4; ++e) scores[s][e] = change(scores[s][e], s * kSide + e);
+  }
+}
+
+template <int kStrips>
+FA_DEVICE void keep_keys(Quad (&scores)[kStrips], Range visible, int step) {
+  const unsigned first = own_key(step - visible.begin);
+  const unsigned count = visible.size();
+  change_each(scores, [&](float x, int i) { return first + i < count ? x : -kInfinity; });
+}
+
+// `factor` brings products to natural units.
+template <int kStrips>
+FA_DEVICE void scale_and_cap(Quad (&products)[kStrips], float factor, float softcap) {
+  if (softcap > 0) {
+    const float inner = softcap_argument(factor, softcap);
+    change_each(products, [&](float x, int) { return softcap * fast_tanh(x * inner); });
+  } else {
+#pragma unroll
+    for (Quad& x : products) x *= factor;
+  }
+}
+
+// Replaces each score x with change(x, its element of bias or mask). A key outside the band takes
+// the element of one within it, so that no load needs a branch.
+template <class Element, int kStrips, class Change>
+FA_DEVICE void combine(Quad (&scores)[kStrips], const Rows& table, const QueryRow& row, int step,
+                       const Change& change) {
+  const Element* elements = table.row<const Element>(row.batch, afresh(row.query), row.head);
+  const int first = own_key(step);
+  Element loaded[kStrips][4];
+#pragma unroll
+  for (int i = 0; i < 4 * kStrips; ++i) {
+    const int key = first + i / 4 * kSide + i % 4;
+    const unsigned seen = clamped(key, row.visible.begin, row.visible.end - 1);
+    loaded[i / 4][i % 4] = elements[seen * table.channel_stride];
+  }
+  await_loads();
+  change_each(scores, [&](float x, int i) { return change(x, loaded[i / kSide][i % 4]); });
+}
+
+// ALiBi, bias and mask. The scores of keys outside the band are left for keep_keys to hide.
+template <int kStrips>
+FA_DEVICE void apply_tables(Quad (&scores)[kStrips], const Attention& a, const Sequence& sequence,
+                            const QueryRow& row, int step) {
+  if (a.alibi) {
+    const float slope = a.alibi[row.head];
+    const auto ahead = static_cast<float>(diagonal_of(a, sequence.q_len, sequence.k_len) +
+                                          (row.query - own_key(step)));
+    change_each(scores, [&](float x, int i) {
+      return fmaf(-slope, fabsf(ahead - static_cast<float>(i)), x);
+    });
+  }
+  if (row.visible.size() == 0) return;
+  if (a.bias.data != nullptr && a.bias.type == Type::kFp32) {
+    combine<float>(scores, a.bias, row, step, [](float x, float bias) { return x + bias; });
+  } else if (a.bias.data != nullptr) {
+    combine<uint16_t>(scores, a.bias, row, step, [&](float x, uint16_t bits) {
+      return x + (a.bias.type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
+    });
+  }
+  if (a.mask.data != nullptr) {
+    combine<uint8_t>(scores, a.mask, row, step,
+                     [](float x, uint8_t seen) { return seen != 0 ? x : -kInfinity; });
+  }
+}
+
+// Zeroes the weights that are dropped, and leaves the gain for the output. `step` is a
+// multiple of 4, so the lane's four keys of a strip share two draws.
+template <int kStrips>
+FA_DEVICE void drop_weights(Quad (&weights)[kStrips], const Dropout& dropout, const QueryRow& row,
+                            int step) {
+  const Nonce nonce = dropout.nonce(afresh(row.batch), row.head);
+  const uint32_t query = afresh(row.query);
+  uint32_t kept = 0;
+#pragma unroll 1
+  for (int s = 0; s < kStrips; ++s) {
+    const uint32_t first = own_key(step + s * kSide) & ~3U;
+#pragma unroll
+    for (int e = 0; e < 4; ++e) {
+      kept |= uint32_t{dropout.keeps(nonce, query, first | e)} << (4 * s + e);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4 * kStrips; ++i) {
+    if ((kept & 1U << i) == 0) weights[i / 4][i % 4] = 0;
+  }
+}
+
+}  // namespace flashattn::gpu::amd

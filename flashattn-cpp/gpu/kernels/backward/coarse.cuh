@@ -1,0 +1,89 @@
+// What the kernels share that work out the maximum and the sum of rows whose lse is coarse.
+#pragma once
+
+#include "common/shards.h"
+#include "gpu/device/grid.h"
+#include "gpu/kernels/backward/work.h"
+
+namespace flashattn::gpu {
+
+// Most calls have no such row, so the grid is small and ends after one read in each thread.
+inline Grid refining_grid(const Queue& queue, const BackwardWork& work, int threads,
+                          int shared_bytes = 0) {
+  return {clamped(work.most_units(), 1, 4 * queue.multiprocessors), threads, shared_bytes};
+}
+
+// The block calls refine(index) for its share of the units with such rows. Neighbours go to
+// different blocks.
+template <class Refine>
+FA_DEVICE void for_each_coarse_unit(const BackwardWork& work, const Refine& refine) {
+  const int units = work.units();
+  const auto step = static_cast<int>(gridDim.x);
+  const int span = step * static_cast<int>(blockDim.x);
+  for (auto first = static_cast<int>(blockIdx.x); first < units; first += span) {
+    const int own = first + step * static_cast<int>(threadIdx.x);
+    if (!any_thread(own < units && work.coarse_units[own])) continue;
+    for (int index = first; index < lesser(first + span, units); index += step) {
+      if (work.coarse_units[index]) refine(index);
+    }
+  }
+}
+
+// The largest magnitude among some tokens of a head, as far as the elements from `first` on at
+// intervals of `step` show.
+FA_DEVICE float largest_in(const Rows& t, int b, Range tokens, int head, int channels, int first,
+                           int step) {
+  float largest = 0;
+#pragma unroll 1
+  for (int token = tokens.begin + first / kLanes; token < tokens.end;
+       token += ceil_div(step, kLanes)) {
+    const int64_t row = t.offset(b, token, head);
+    for (int c = first % kLanes; c < channels; c += lesser(step, kLanes)) {
+      largest = fmaxf(largest, fabsf(load_float(t.data, t.type, row + c * t.channel_stride)));
+    }
+  }
+  return largest;
+}
+
+// Of the keys that a unit sees. The whole block makes the call.
+template <int kThreads>
+FA_DEVICE float largest_key(const Attention& a, const Unit& unit) {
+  __shared__ float of_warps[kThreads / kLanes];
+  const Range keys = unit.sequence.keys_of_any(unit.queries);
+  const int start = unit.sequence.k_start;
+  const float own =
+      largest_in(a.k, unit.batch, {start + keys.begin, start + keys.end}, unit.head / a.group(),
+                 a.head_size, static_cast<int>(threadIdx.x), kThreads);
+  const float of_warp = largest_magnitude(own);
+  if (lane_index() == 0) of_warps[threadIdx.x / kLanes] = of_warp;
+  __syncthreads();
+  return largest_magnitude(of_warps[lane_index() % (kThreads / kLanes)]);
+}
+
+// The block splits the coarse lse of a unit's rows, a thread for each. `totals`, in shared memory,
+// has the maximum and the sum of those rows' scores.
+template <int kThreads>
+FA_DEVICE void split_coarse_lse(const BackwardWork& work, int index, const Unit& unit,
+                                const online::Running* totals) {
+  const Attention& a = work.call.a;
+  const int row = static_cast<int>(threadIdx.x);
+  SplitLse* const stored = work.split_lse_of(index) + row;
+  const float lse = row < unit.queries.size() ? stored->reference : 0.0F;
+  const bool coarse = is_coarse(a.q.type, lse);
+  __syncthreads();
+  const SplitLse own = coarse ? SplitLse::measured(a, unit.head, totals[row]) : SplitLse{};
+  const auto falls_short = [&](float partial_sum) {
+    return coarse && is_of_more_keys(a.q.type, lse, own.reference, own.log_sum, partial_sum);
+  };
+  float partial_sum = 0;
+  // The keys are seldom worth reading again.
+  if (any_thread(falls_short(0))) {
+    const float key = largest_key<kThreads>(a, unit);
+    const Range token{unit.token(row), unit.token(row) + coarse};
+    const float query = largest_in(a.q, unit.batch, token, unit.head, a.head_size, 0, 1);
+    partial_sum = partial_sum_of(query, key, a.scale, a.head_size);
+  }
+  if (coarse && !falls_short(partial_sum)) *stored = own;
+}
+
+}  // namespace flashattn::gpu

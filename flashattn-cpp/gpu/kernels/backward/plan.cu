@@ -1,0 +1,125 @@
+#include <cinttypes>
+#include <type_traits>
+
+#include "gpu/kernels/backward/work.h"
+
+namespace flashattn::gpu {
+namespace {
+
+constexpr int64_t kMostPieces = int64_t{1} << 30;  // in all heads
+// Jobs of more steps drift so far apart that they no longer share queries in the L2 cache.
+constexpr int kPreferredSteps = 128;
+
+Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Attention& a) {
+  const int each = ceil_div(tokens, size);
+  const int64_t most = ragged ? int64_t{tokens} / size + a.batch : int64_t{a.batch} * each;
+  FA_REQUIRE(most <= kMostPieces / a.q_heads,
+             "%s has %" PRId64
+             " blocks of %d tokens for each of %d heads; expected 2^30 in all at most",
+             name, most, size, a.q_heads);
+  return {size, each, nullptr, static_cast<int>(most)};
+}
+
+// Sharing a group among jobs costs a sum of dk and dv through memory, so it is done only as far as
+// is needed to fill the chip and to keep jobs short.
+int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_blocks) {
+  const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
+  const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
+  int parts = a.kept ? a.group() : 1;
+  while (parts < a.group() && (a.group() % parts != 0 || whole_jobs * parts < resident_blocks ||
+                               blocks * (a.group() / parts) > kPreferredSteps)) {
+    ++parts;
+  }
+  return parts;
+}
+
+}  // namespace
+
+Obstacle backward_obstacle(const Backward& call) {
+  if (const Obstacle obstacle = size_obstacle(call.a)) return obstacle;
+  if (call.a.batch == 0 || call.a.q_tokens == 0) return {"q", "is empty"};
+  const auto obstacle = [](const Rows& t) { return t.data ? alignment_obstacle(t) : nullptr; };
+  if (const char* why = obstacle(call.dq)) return {"dq", why};
+  if (const char* why = obstacle(call.dk)) return {"dk", why};
+  return {"dv", obstacle(call.dv)};
+}
+
+BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(cut) {
+  const Attention& a = call.a;
+  BackwardTiling& tiling = work_.tiling;
+  tiling.tiles = cut_into("k", cut.tile_keys, static_cast<bool>(a.cu_k), a.k_tokens, a);
+  tiling.blocks = cut_into("q", cut.block_queries, static_cast<bool>(a.cu_q), a.q_tokens, a);
+  tiling.parts =
+      cut.head_size > 0 && cut.shares_sums ? choose_parts(a, tiling, cut.resident_blocks) : 1;
+  tiling.ordered = call.deterministic;
+  // Jobs that take turns in order wait less if other heads' jobs start between them.
+  tiling.section_tiles = a.is_banded() || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
+  work_.call = call;
+  work_.scale_log2 = a.scale * kLog2E;
+  work_.blocks = lesser(tiling.tiles.most * a.k_heads * tiling.parts, cut.resident_blocks);
+}
+
+uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
+  uint64_t used = 0;
+  const auto take = [&](auto*& pointer, int64_t count) {
+    pointer = reinterpret_cast<std::remove_reference_t<decltype(pointer)>>(base + used);
+    used += round_up<uint64_t>(count * sizeof *pointer, 256);
+  };
+  const Attention& a = work.call.a;
+  BackwardTiling& tiling = work.tiling;
+  const int64_t units = work.unit(tiling.blocks.most, 0);
+  take(work.claimed, 2);
+  if (a.has_lengths()) take(tiling.sequences, a.batch);
+  if (a.cu_k) take(tiling.tiles.before, a.batch + 1);
+  if (a.cu_q) take(tiling.blocks.before, a.batch + 1);
+  take(work.row_terms, units * 2 * cut_.block_queries);
+  take(work.split_lse, units * cut_.block_queries);
+  take(work.coarse_units, units);
+  if (cut_.head_size == 0) return used;
+
+  if (a.q.type == Type::kFp16) {
+    take(work.d_out_norms, units * cut_.block_queries);
+    take(work.magnitudes, int64_t{a.batch} * a.k_heads);
+  }
+  if (cut_.shares_sums && a.kept) {
+    work.by_block = size_map(a, lesser(a.k_tokens, a.most_keys), cut_.tile_keys);
+    work.by_tile = size_map(a, lesser(a.q_tokens, a.most_queries), cut_.block_queries);
+    take(work.by_block.words, work.by_block.word_count(tiling.blocks.most));
+    take(work.by_tile.words, work.by_tile.word_count(tiling.tiles.most));
+  }
+  if (cut_.shares_sums && a.k_tokens > cut_.tile_keys) {
+    take(work.queries.counters, units);
+    take(work.queries.values, units * cut_.block_queries * cut_.head_size);
+  }
+  if (tiling.parts > 1) {
+    const int64_t keys = int64_t{tiling.tiles.most} * a.k_heads * cut_.tile_keys;
+    take(work.keys.counters, keys / 16 * kKeyCounters);
+    take(work.keys.values, keys * (cut_.head_size + cut_.value_size));
+  }
+  // A framework's gradient is often a broadcast scalar, which must not cost the tuned kernel.
+  Rows& d_out = work.call.d_out;
+  if (alignment_obstacle(d_out) != nullptr || (d_out.token_stride == 0 && a.q_tokens > 1)) {
+    const int64_t token = int64_t{a.q_heads} * a.value_size;
+    uint16_t* copy = nullptr;
+    take(copy, (a.cu_q ? 1 : a.batch) * token * a.q_tokens);
+    d_out = {copy, d_out.type, a.cu_q ? 0 : token * a.q_tokens, token, a.value_size, 1};
+  }
+  return used;
+}
+
+uint64_t BackwardPlan::workspace_bytes() const {
+  BackwardWork work = work_;
+  return lay_out(0, work);
+}
+
+BackwardWork BackwardPlan::start(const Queue& queue, Workspace workspace,
+                                 RowTermsStep complete) const {
+  BackwardWork work = work_;
+  require_workspace(workspace, lay_out(reinterpret_cast<uintptr_t>(workspace.data), work));
+  const int64_t keys = int64_t{work.tiling.tiles.most} * work.call.a.k_heads * cut_.tile_keys;
+  launch_preparation(queue, work, work_.call.d_out,
+                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0, complete);
+  return work;
+}
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,137 @@
+#include "gpu/device/launch.cuh"
+#include "gpu/kernels/block_map.h"
+
+namespace flashattn::gpu {
+namespace {
+
+constexpr int kWarps = 4;  // each makes a row
+
+// Which row a warp makes.
+struct RowId {
+  int tile;  // in the batch
+  int query_head;
+  int batch;
+  int index;  // in its sequence
+
+  FA_DEVICE bool find(const Attention& a, const Pieces& tiles, const BlockMap& map) {
+    const int row = static_cast<int>(blockIdx.x) * kWarps + warp_index();
+    tile = row / map.heads;
+    query_head = row % map.heads * a.kept.heads;
+    if (tile >= tiles.first(a.batch)) return false;
+    batch = tiles.sequence_of(tile, a.batch);
+    index = tile - tiles.first(batch);
+    return true;
+  }
+};
+
+FA_DEVICE void write_header(MapRow row, int words) {
+  sync_warp();
+  uint32_t first = UINT32_MAX;
+  uint32_t end = 0;
+  uint32_t count = 0;
+  for (int i = lane_index(); i < words; i += kLanes) {
+    const uint32_t bits = load_past_l1(row.bits() + i);
+    if (bits == 0) continue;
+    first = lesser<uint32_t>(first, 32 * i + lowest_one(bits));
+    end = 32 * i + highest_one(bits) + 1;
+    count += count_ones(bits);
+  }
+  first = min_of_lanes(first);
+  end = max_of_lanes(end);
+  count = sum_of_lanes(count);
+  if (lane_index() != 0) return;
+  row.words[0] = lesser(first, end);
+  row.words[1] = end;
+  row.words[2] = count;
+}
+
+// The warp sets the bits of the kept blocks, as far as they lie in `keys`. Returns whether the
+// lane's share of a list is in order.
+FA_DEVICE bool mark(MapRow row, KeptRow kept, int block_keys, Range keys, Divisor tile_keys) {
+  bool in_order = true;
+  for (int i = lane_index(); i < kept.size; i += kLanes) {
+    if (kept.is_list) in_order &= kept.is_in_order(i);
+    if (!kept.is_list && !kept.keeps(i)) continue;
+    const int64_t first =
+        int64_t{kept.is_list ? kept.entry(i) : static_cast<uint32_t>(i)} * block_keys;
+    const Range seen{static_cast<int>(clamped<int64_t>(first, keys.begin, INT32_MAX)),
+                     static_cast<int>(lesser<int64_t>(first + block_keys, keys.end))};
+    if (seen.size() == 0) continue;
+    for (int tile = seen.begin / tile_keys; tile * tile_keys < seen.end; ++tile) {
+      atomicOr(row.bits() + tile / 32, 1U << (tile % 32));
+    }
+  }
+  return in_order;
+}
+
+__global__ void __launch_bounds__(kWarps* kLanes)
+    map_queries_kernel(const __grid_constant__ Attention a, const Sequence* sequences,
+                       const Pieces tiles, const Divisor tile_keys, const BlockMap map) {
+  await_predecessor();
+  RowId id;
+  if (!id.find(a, tiles, map)) return;
+  const MapRow row = map.row(a, id.tile, id.query_head);
+  const int words = map.row_words - MapRow::kHeaderWords;
+  for (int i = lane_index(); i < words; i += kLanes) store_past_l1(row.bits() + i, 0);
+  sync_warp();
+
+  const Sequence s = sequences != nullptr ? sequences[id.batch] : read_sequence(a, id.batch);
+  // A sequence that is too long for the rows has been left without keys.
+  const Range queries = tiles.tokens(id.index, s.k_len > 0 ? s.q_len : 0);
+  for (int first = queries.begin; first < queries.end;) {
+    const int end =
+        first + lesser<int>(a.kept.queries - first % a.kept.queries, queries.end - first);
+    if (!mark(row, a.kept.row(id.batch, id.query_head, first), a.kept.keys,
+              s.keys_of_any({first, end}), tile_keys)) {
+      a.faults->raise(Fault::kBlockLists, id.batch);
+    }
+    first = end;
+  }
+  write_header(row, words);
+}
+
+__global__ void __launch_bounds__(kWarps* kLanes)
+    map_keys_kernel(const __grid_constant__ Attention a, const BackwardTiling tiling,
+                    const BlockMap of_queries, const BlockMap map) {
+  await_predecessor();
+  RowId id;
+  if (!id.find(a, tiling.tiles, map)) return;
+  const MapRow row = map.row(a, id.tile, id.query_head);
+  const Sequence s = tiling.sequence(a, id.batch);
+  const Range keys = tiling.tiles.tokens(id.index, s.k_len);
+  const Range blocks =
+      tiling.blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
+  const int first_block = tiling.blocks.first(id.batch);
+  const int words = map.row_words - MapRow::kHeaderWords;
+  for (int i = 0; i < words; i += kLanes / 32) {
+    const int block = 32 * i + lane_index();
+    const uint32_t word =
+        blocks.contains(block)
+            ? of_queries.row(a, first_block + block, id.query_head).bits()[id.index / 32]
+            : 0;
+    const LaneMask bits = ballot((word >> (id.index % 32)) & 1);
+    if (const int own = i + lane_index() / 32; lane_index() % 32 == 0 && own < words) {
+      store_past_l1(row.bits() + own, static_cast<uint32_t>(bits >> lane_index()));
+    }
+  }
+  write_header(row, words);
+}
+
+Grid grid_for(const Pieces& tiles, const BlockMap& map) {
+  return {greater(ceil_div(tiles.most * map.heads, kWarps), 1), kWarps * kLanes};
+}
+
+}  // namespace
+
+void map_queries(const Queue& queue, const Attention& a, const Sequence* sequences,
+                 const Pieces& queries, int tile_keys, const BlockMap& map) {
+  launch<map_queries_kernel>(queue, grid_for(queries, map), a, sequences, queries,
+                             Divisor(tile_keys), map);
+}
+
+void map_keys(const Queue& queue, const Attention& a, const BackwardTiling& tiling,
+              const BlockMap& of_queries, const BlockMap& map) {
+  launch<map_keys_kernel>(queue, grid_for(tiling.tiles, map), a, tiling, of_queries, map);
+}
+
+}  // namespace flashattn::gpu

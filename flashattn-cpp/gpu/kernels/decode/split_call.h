@@ -1,0 +1,61 @@
+// A call whose keys are split among workers, and whose parts are merged afterwards.
+#pragma once
+
+#include "common/backend.h"
+#include "common/split.h"
+#include "gpu/math/scores.cuh"
+
+namespace flashattn::gpu {
+
+// A worker's note to the merge: the tile of which it did a part other than the first, if any.
+struct Share {
+  TileRows rows;
+  Parts parts;  // count is 0 if there is none
+};
+
+// The results of the parts of cut tiles. A worker can end one such tile and begin another.
+struct Partials {
+  Share* shares;     // one for each worker
+  float* outputs;    // [partial, row, value_size], normalised
+  RowTotal* totals;  // [partial, row]
+  int per_worker;
+  int rows;
+};
+
+struct DecodeParams {
+  Split split;
+  Partials partials;
+  // Whether scales are read for each token. Otherwise they are read once for each channel.
+  bool k_by_token;
+  bool v_by_token;
+  bool blocks_share_slots;  // so that all warps of a block take the same steps
+  int block_warps;
+  // What only options need comes last, where plain calls do not prefetch it.
+  Attention a;
+
+  // Whether the call needs more than scale, windows and sinks.
+  bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }
+};
+
+// How a kernel's workers take rows and keys.
+struct Workers {
+  int group;        // the query heads that may share a tile
+  int rows;         // of one worker, at most
+  int tokens;       // likewise
+  int token_parts;  // the columns that share a tile's tokens
+  int step_keys;
+  int slack_steps;  // as in Split
+  int resident;     // on the whole chip
+  int block_warps;  // the workers in a block
+};
+
+using DecodeLauncher = void (*)(const Queue&, const DecodeParams&);
+
+// Both take the sequences with at most `most_queries` queries.
+uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries);
+void run_split(const Queue& queue, const Attention& a, const Workers& workers, int most_queries,
+               DecodeLauncher launch_workers, Workspace workspace);
+
+void launch_merge(const Queue& queue, const DecodeParams& params);
+
+}  // namespace flashattn::gpu

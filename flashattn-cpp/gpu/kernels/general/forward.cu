@@ -1,0 +1,141 @@
+// The general forward kernel. A block takes a tile of queries of one head through the keys.
+#include "gpu/device/launch.cuh"
+#include "gpu/dispatch/obstacle.h"
+#include "gpu/kernels/general/attending.cuh"
+#include "gpu/kernels/general/general.h"
+#include "gpu/kernels/schedule.h"
+
+namespace flashattn::gpu {
+namespace general {
+namespace {
+
+// Cached tokens with the scales of 8-bit attention, if any. `first` counts from the sequence's
+// first token.
+struct ScaledTokens : CachedTokens {
+  const BlockScales& scales;
+  int batch;
+  int first;
+
+  FA_DEVICE float read(int token, int channel) const {
+    return CachedTokens::read(token, channel) * scales.at(batch, first + token, head, channel);
+  }
+};
+
+// Like Tokens, for queries of any type.
+struct Queries {
+  const Attention& a;
+  int batch;
+  int start;  // of the sequence
+  int first;
+  int count;
+  int head;
+  int channels;
+
+  FA_DEVICE float read(int token, int channel) const {
+    return load_query(a, batch, start + first + token, head, channel) *
+           a.q_scales.at(batch, first + token, head);
+  }
+};
+
+template <int kSpans>
+FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId id) {
+  __shared__ Panels panels;
+  __shared__ Slot slots[kSpan];
+  const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
+  const Range keys = sequence.keys_of_any(queries);
+  const int first_token = sequence.q_start + queries.begin;
+  const int k_head = id.head / a.group();
+  const Queries q{a,       id.batch,   sequence.q_start, queries.begin, queries.size(),
+                  id.head, a.head_size};
+  const Scoring scoring(a, sequence, id.batch, id.head);
+  RunningRows<kSpans> rows;
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, id.head);
+
+  check_lists(a, sequence, id.batch, id.head, queries);
+  for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
+    const int count = lesser(kSpan, keys.end - first_key);
+    if (keeps_none(a, id.batch, id.head, queries, {first_key, first_key + count})) continue;
+    if (const int i = static_cast<int>(threadIdx.x); i < count) {
+      slots[i] = a.pages.slot(id.batch, sequence.k_start + first_key + i);
+    }
+    __syncthreads();
+    Share x = {};
+    panels.add_products(x, q,
+                        ScaledTokens{{a.k, a.k_quantisation, slots, count, k_head, a.head_size},
+                                     a.k_scales,
+                                     id.batch,
+                                     first_key});
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) {
+      const int query = queries.begin + own_row(r);
+      const Range visible = query < queries.end ? sequence.keys_of(query) : Range{0, 0};
+#pragma unroll
+      for (int c = 0; c < kLaneSpan; ++c) {
+        const int key = first_key + own_column(c);
+        x[r][c] = visible.contains(key) ? scoring.score(query, key, x[r][c]).value : -kInfinity;
+      }
+      rows.weigh(r, x[r]);
+#pragma unroll
+      for (int c = 0; c < kLaneSpan; ++c) {
+        if (scoring.drops(query, first_key + own_column(c))) x[r][c] = 0;
+      }
+    }
+    rows.add(panels, x,
+             ScaledTokens{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
+                          a.v_scales,
+                          id.batch,
+                          first_key});
+  }
+
+  const Tokens out(a.out, id.batch, first_token, queries.size(), id.head, a.value_size);
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r)
+    rows.store(r, out, a, id.batch, first_token + own_row(r), id.head);
+}
+
+template <int kSpans>
+__global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMultiprocessor : 1)
+    general_kernel(const __grid_constant__ Attention a, const Schedule schedule) {
+  __shared__ int next;
+  await_predecessor();
+  const int tiles = schedule.tiling.count(a);
+  for (int position = static_cast<int>(blockIdx.x); position < tiles; position = next) {
+    const TileId id = schedule.tiling.locate(a, position);
+    attend_tile<kSpans>(a, schedule.tiling.sequence(a, id.batch), id);
+    __syncthreads();
+    if (threadIdx.x == 0) next = schedule.position_after(position);
+    __syncthreads();
+  }
+}
+
+SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
+  return {a, kRows, kBlocksPerMultiprocessor * queue.multiprocessors};
+}
+
+}  // namespace
+}  // namespace general
+
+void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  using namespace general;
+  if (a.indices) {
+    return add_kernel(plan, 0, "general GPU kernel for indices, %s, tile %dx%d", name_of(a.q.type),
+                      kRows, kSpan);
+  }
+  add_kernel(plan, plan_schedule(queue, a).workspace_bytes(), "general GPU kernel, %s, tile %dx%d",
+             name_of(a.q.type), kRows, kSpan);
+}
+
+void run_general(const Queue& queue, const Attention& a, Workspace workspace) {
+  using namespace general;
+  if (a.indices) return run_listed(queue, a);
+  const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
+  const Grid grid{schedule.blocks, kThreads};
+  if (a.value_size <= kFewSpans * kSpan) {
+    launch<general_kernel<kFewSpans>>(queue, grid, a, schedule);
+  } else {
+    launch<general_kernel<kMostSpans>>(queue, grid, a, schedule);
+  }
+}
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,106 @@
+// The options for one query and one key at a time, in natural units and with exact functions.
+#pragma once
+
+#include "common/sequence.h"
+#include "gpu/math/split_lse.cuh"
+
+namespace flashattn::gpu::general {
+
+// The tensor that has one of the queries' channels, q or q_rotary, and all that it has.
+struct QueryPart {
+  const Rows& tensor;
+  Range channels;
+
+  FA_DEVICE QueryPart(const Attention& a, int channel)
+      : tensor(channel < end_of_q(a) ? a.q : a.q_rotary),
+        channels(channel < end_of_q(a) ? Range{0, end_of_q(a)} : Range{end_of_q(a), a.head_size}) {}
+
+ private:
+  FA_DEVICE static int end_of_q(const Attention& a) {
+    return a.q_rotary.data != nullptr ? a.value_size : a.head_size;
+  }
+};
+
+// No product in it is left for the compiler to fuse, so that every kernel gets the same bits.
+struct Score {
+  float value = -kInfinity;
+  float slope = 0;  // its derivative by the product of q and k
+
+  // After the scale and the softcap.
+  FA_DEVICE static Score of(const Attention& a, float product) {
+    const float x = unfused_product(product, a.scale);
+    if (a.softcap == 0) return {x, a.scale};
+    const float t = tanhf(x / a.softcap);
+    return {unfused_product(a.softcap, t), a.scale * fmaf(-t, t, 1)};
+  }
+
+  FA_DEVICE bool hidden() const { return value == -kInfinity; }
+
+  FA_DEVICE float probability(SplitLse lse) const { return expf(lse.exponent(value)); }
+};
+
+// For one head of one sequence. Queries and keys count from its first.
+class Scoring {
+ public:
+  FA_DEVICE Scoring(const Attention& a, const Sequence& sequence, int b, int head)
+      : a_(a),
+        batch_(b),
+        head_(head),
+        diagonal_(diagonal_of(a, sequence.q_len, sequence.k_len)),
+        nonce_(a.dropout ? a.dropout.nonce(b, head) : Nonce{}) {}
+
+  // The query and the key exist, and lie in the band.
+  FA_DEVICE Score score(int query, int key, float product) const {
+    const auto* mask = static_cast<const uint8_t*>(a_.mask.data);
+    if (mask != nullptr && mask[index(a_.mask, query, key)] == 0) return {};
+    if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
+    Score x = Score::of(a_, product);
+    if (a_.alibi) {
+      const float distance = fabsf(static_cast<float>(diagonal_ + (query - key)));
+      x.value = fmaf(-a_.alibi[head_], distance, x.value);
+    }
+    if (a_.bias.data != nullptr) {
+      x.value += load_float(a_.bias.data, a_.bias.type, index(a_.bias, query, key));
+    }
+    return x;
+  }
+
+  FA_DEVICE bool drops(int query, int key) const {
+    return a_.dropout && !a_.dropout.keeps(nonce_, query, key);
+  }
+
+  // In bias, mask or probs.
+  FA_DEVICE int64_t index(const Rows& t, int query, int key) const {
+    return t.offset(batch_, query, head_) + key * t.channel_stride;
+  }
+
+ private:
+  const Attention& a_;
+  const int batch_;
+  const int head_;
+  const int64_t diagonal_;
+  const Nonce nonce_;
+};
+
+// Whether a block of threads can pass over up to 64 queries and 64 keys, which exist.
+FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Range keys) {
+  if (!a.kept) return false;
+  const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;
+  const int key = threadIdx.x % 2 == 0 ? keys.begin : keys.end - 1;
+  return !any_thread(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys));
+}
+
+// A block of threads checks the lists of some queries of a sequence.
+FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head,
+                           Range queries) {
+  if (!a.kept || !a.kept.are_lists() || sequence.k_len == 0) return;
+  for (int query = queries.begin + warp_index(); query < queries.end;
+       query += blockDim.x / kLanes) {
+    const KeptRow list = a.kept.row(b, head, query);
+    for (int i = lane_index(); i < list.size; i += kLanes) {
+      if (!list.is_in_order(i)) a.faults->raise(Fault::kBlockLists, b);
+    }
+  }
+}
+
+}  // namespace flashattn::gpu::general

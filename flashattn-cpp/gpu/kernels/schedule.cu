@@ -1,0 +1,115 @@
+#include <cinttypes>
+
+#include "gpu/device/block.cuh"
+#include "gpu/device/launch.cuh"
+#include "gpu/kernels/schedule.h"
+
+namespace flashattn::gpu {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int64_t kMaxTiles = int64_t{1} << 30;
+// Of the keys and values of a section. L2 also holds the next section's, and a GPU whose L2 has two
+// halves keeps a copy in each.
+constexpr int64_t kSectionBytes = int64_t{8} << 20;
+
+// The warps check the pages of the block's sequences, the first of which is `first`.
+FA_DEVICE void check_all_pages(const Attention& a, int first, Sequence& own) {
+  __shared__ Sequence sequences[kThreads];
+  sequences[threadIdx.x] = own;
+  __syncthreads();
+  for (int i = warp_index(); i < kThreads; i += kThreads / kLanes) {
+    const Sequence sequence = sequences[i];
+    const bool good = all_lanes(check_pages(a, first + i, sequence, lane_index(), kLanes));
+    if (!good && lane_index() == 0) sequences[i] = without_keys(sequence);
+  }
+  __syncthreads();
+  own = sequences[threadIdx.x];
+}
+
+__global__ void __launch_bounds__(kThreads)
+    schedule_kernel(const __grid_constant__ Attention a, const Schedule schedule,
+                    int least_queries) {
+  await_predecessor();
+  const Tiling& tiling = schedule.tiling;
+  if (threadIdx.x == 0) *schedule.claimed = 0;
+  if (tiling.sequences == nullptr) return;
+  if (threadIdx.x == 0) tiling.tiles_before[0] = 0;
+  int64_t before = 0;
+  for (int first = 0; first < a.batch; first += kThreads) {
+    const int b = first + static_cast<int>(threadIdx.x);
+    Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
+    if (sequence.q_len < least_queries) sequence = {};
+    if (a.pages) check_all_pages(a, first, sequence);
+    int64_t total = 0;
+    const int64_t through =
+        before + block_running_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
+    before += total;
+    if (b >= a.batch) continue;
+    tiling.sequences[b] = sequence;
+    // Only offsets that have raised a fault can exceed the bound.
+    tiling.tiles_before[b + 1] = static_cast<int>(lesser(through, tiling.most_per_head(a)));
+  }
+}
+
+}  // namespace
+
+SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys)
+    : block_keys_(block_keys) {
+  schedule_.tiling.rows = tile_rows;
+  const int64_t per_head = schedule_.tiling.most_per_head(a);
+  FA_REQUIRE(per_head <= kMaxTiles / a.q_heads,
+             "q has %" PRId64
+             " tiles of %d queries in each of %d heads; expected 2^30 in all at most",
+             per_head, tile_rows, a.q_heads);
+  const auto tiles = static_cast<int>(per_head * a.q_heads);
+  const bool costs_differ = a.is_banded() || a.kept;
+  schedule_.blocks = lesser(tiles, most_blocks);
+  if (a.kept && block_keys > 0) {
+    schedule_.map = size_map(a, lesser(a.k_tokens, a.most_keys), block_keys);
+    map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
+  }
+  sequences_ = a.has_lengths() ? a.batch : 0;
+  // Taking turns would give every sequence's short last tile to the same few blocks.
+  const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
+  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
+             (ends_short && tiles / 4 > most_blocks);
+  schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
+  const int64_t tile_bytes = int64_t{tile_rows} * (a.head_size + a.value_size) * bytes_of(a.k.type);
+  schedule_.tiling.cached_tiles =
+      static_cast<int>(lesser(kSectionBytes / tile_bytes * a.group(), kMaxTiles));
+  const auto per_head_only = [](const Rows& t) {
+    return t.batch_stride == 0 && t.head_stride != 0;
+  };
+  schedule_.tiling.heads_outer = per_head_only(a.bias) || per_head_only(a.mask);
+}
+
+uint64_t SchedulePlan::workspace_bytes() const {
+  return map_bytes_ +
+         (dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0);
+}
+
+Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace,
+                             int least_queries) const {
+  Schedule schedule = schedule_;
+  require_workspace(workspace, workspace_bytes());
+  Tiling& tiling = schedule.tiling;
+  if (dynamic_) {
+    schedule.claimed = static_cast<int*>(workspace.data) + map_bytes_ / sizeof(int);
+    if (sequences_ > 0) {
+      tiling.tiles_before = schedule.claimed + 1;
+      tiling.sequences = reinterpret_cast<Sequence*>(tiling.tiles_before + sequences_ + 1);
+    }
+    launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
+  }
+  if (map_bytes_ > 0) {
+    schedule.map.words = static_cast<uint32_t*>(workspace.data);
+    const Pieces tiles{tiling.rows, ceil_div(a.q_tokens, tiling.rows),
+                       a.has_query_lengths() ? tiling.tiles_before : nullptr,
+                       static_cast<int>(tiling.most_per_head(a))};
+    map_queries(queue, a, tiling.sequences, tiles, block_keys_, schedule.map);
+  }
+  return schedule;
+}
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,50 @@
+// Shares a call's query tiles among the blocks of a persistent grid.
+#pragma once
+
+#include "gpu/device/warp.cuh"
+#include "gpu/kernels/block_map.h"
+
+namespace flashattn::gpu {
+
+// Block n starts on the tile at position n.
+struct Schedule {
+  Tiling tiling;
+  // Counts the tiles claimed beyond those. Null if all cost the same and blocks just take turns.
+  int* claimed;
+  int blocks;
+  BlockMap map;  // if the call keeps only some blocks
+
+  FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
+    if (map.words == nullptr) return {nullptr};
+    const int first = a.has_query_lengths() ? tiling.tiles_before[id.batch]
+                                            : id.batch * ceil_div(a.q_tokens, tiling.rows);
+    return map.row(a, first + id.index, id.head);
+  }
+
+  FA_DEVICE int position_after(int position) const {
+    return claimed != nullptr ? blocks + atomicAdd(claimed, 1) : position + blocks;
+  }
+};
+
+// The host's side of a schedule: a pure function of the call, until `start`.
+class SchedulePlan {
+ public:
+  // A kernel that can walk a map says how many keys it takes at a time.
+  SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys = 0);
+
+  uint64_t workspace_bytes() const;
+
+  // Queues the kernel that checks the lengths and sets the schedule up, if one is needed. Sequences
+  // with fewer than `least_queries` queries get no tiles.
+  Schedule start(const Queue& queue, const Attention& a, Workspace workspace,
+                 int least_queries = 1) const;
+
+ private:
+  Schedule schedule_{};
+  int block_keys_;
+  uint64_t map_bytes_ = 0;
+  int sequences_ = 0;
+  bool dynamic_ = false;
+};
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,226 @@
+// Softmax and its extension. Scores wait in shared memory until their row's sum is known.
+#include "gpu/device/launch.cuh"
+#include "gpu/kernels/softmax/division.h"
+#include "gpu/kernels/softmax/stash.cuh"
+
+namespace flashattn::gpu {
+namespace online {
+namespace {
+
+struct RowParams {
+  Division division;
+  Scale scale;
+  int64_t first_row;
+  Running* of_block;  // two for each block of a cooperative grid
+  RowSoftmax call;
+};
+
+// What a row's weights and its old probabilities are multiplied by.
+struct Outcome {
+  float factor;
+  float old_factor;
+  float lse;
+
+  FA_DEVICE static Outcome of(Running scores, float old_lse, const Scale& scale) {
+    if (old_lse == -kInfinity) return {scores.normaliser(), 0, scores.lse(scale)};
+    const Scale unit;
+    const float top = scores.top * scale.size;
+    Running all{old_lse, 1};
+    all.join({top, scores.sum}, unit);
+    return {unit.weight(top - all.top) * all.normaliser(),
+            all.weight_of(old_lse, unit) * all.normaliser(), all.lse(unit)};
+  }
+};
+
+// A team's work on its slice of a row. Teams past the last row only keep the barriers company.
+template <Type kType, bool kCooperative>
+class RowWorker {
+ public:
+  using Number = Element<kType>;
+
+  FA_DEVICE RowWorker(const RowParams& params, Number* slots, int64_t row, int part)
+      : call_(params.call),
+        division_(params.division),
+        scale_(params.scale),
+        team_(division_.team),
+        stash_(slots, team_),
+        exists_(row < call_.rows.count),
+        row_(exists_ ? row : 0),
+        part_(part),
+        at_(call_.rows.offsets(row_)) {}
+
+  FA_DEVICE void run(Running* of_block) {
+    __shared__ Mailbox<Running> mailbox;
+    const bool clustered = kHasClusters && !kCooperative && division_.scope == Scope::kCluster;
+    if (clustered) mailbox.open(division_.parts);
+    // Read ahead of the barriers, since lse may take its place.
+    const float old_lse =
+        call_.old_lse == nullptr ? -kInfinity : call_.old_lse[at_.of[RowSoftmax::kOldLse]];
+    const int64_t visible = call_.visible(row_);
+
+    Running running = sum_scores(visible);
+    team_.join(running, scale_);
+    if (clustered) join_cluster(running, part_, division_.parts, mailbox, scale_);
+    if constexpr (kCooperative) join_grid(running, part_, division_.parts, of_block, scale_);
+
+    const Outcome outcome = Outcome::of(running, old_lse, scale_);
+    if (exists_ && part_ == 0 && team_.member == 0 && call_.lse != nullptr) {
+      call_.lse[at_.of[RowSoftmax::kLse]] = outcome.lse;
+    }
+    write_probs(visible, subtrahend(running.top), outcome.factor);
+    if (call_.old_columns > 0) {
+      rescale_old(old_lse == -kInfinity ? 0 : call_.old_columns, outcome.old_factor);
+    }
+  }
+
+ private:
+  // A row that is too long for its stashes goes to a cooperative grid, if there are any.
+  static constexpr bool kInPieces = kCooperative || !kHasCooperativeLaunch;
+
+  // The columns from `first` on that fit the stash and lie in the slice.
+  struct Piece {
+    int64_t first;
+    int size;
+  };
+
+  FA_DEVICE int pieces(int64_t slice) const {
+    return kInPieces ? static_cast<int>(ceil_div<int64_t>(slice, division_.stash)) : 1;
+  }
+
+  FA_DEVICE Piece piece(int64_t slice, int index) const {
+    const int64_t skipped = int64_t{index} * division_.stash;
+    return {part_ * slice + skipped,
+            static_cast<int>(lesser<int64_t>(slice - skipped, division_.stash))};
+  }
+
+  // How many of a piece's columns lie before `end`.
+  FA_DEVICE int count(Piece piece, int64_t end) const {
+    return exists_ ? static_cast<int>(clamped<int64_t>(end - piece.first, 0, piece.size)) : 0;
+  }
+
+  FA_DEVICE Number* place(const Columns& t, RowSoftmax::Operand operand, int64_t column) const {
+    return static_cast<Number*>(t.data) + (at_.of[operand] + column * t.stride);
+  }
+
+  // Goes backwards, to leave the first piece in the stash.
+  FA_DEVICE Running sum_scores(int64_t visible) {
+    Running running = Running::empty();
+    for (int i = pieces(division_.slice) - 1; i >= 0; --i) {
+      const Piece p = piece(division_.slice, i);
+      stash_.fill(place(call_.scores, RowSoftmax::kScores, p.first), call_.scores.stride,
+                  count(p, visible));
+      stash_.read([&](auto scores) {
+        float top = -kInfinity;
+#pragma unroll
+        for (float& x : scores.x) top = fmaxf(top, x *= scale_.sign);
+        running.raise(top, scale_);
+        running.weigh(scores.x, scale_);
+      });
+      if (i > 0) team_.sync();
+    }
+    return running;
+  }
+
+  FA_DEVICE void write_probs(int64_t visible, float shift, float factor) {
+    for (int i = 0, end = pieces(division_.slice); i < end; ++i) {
+      const Piece p = piece(division_.slice, i);
+      if (i > 0) {
+        stash_.refill(place(call_.scores, RowSoftmax::kScores, p.first), call_.scores.stride,
+                      count(p, visible));
+      }
+      stash_.write(place(call_.probs, RowSoftmax::kProbs, call_.old_columns + p.first),
+                   call_.probs.stride, count(p, call_.columns),
+                   [&](float x) { return scale_.weight(fmaf(x, scale_.sign, -shift)) * factor; });
+    }
+  }
+
+  // The old columns from `kept` on become 0.
+  FA_DEVICE void rescale_old(int64_t kept, float factor) {
+    for (int i = 0, end = pieces(division_.old_slice); i < end; ++i) {
+      const Piece p = piece(division_.old_slice, i);
+      stash_.refill(place(call_.old_probs, RowSoftmax::kOldProbs, p.first), call_.old_probs.stride,
+                    count(p, kept));
+      stash_.write(place(call_.probs, RowSoftmax::kProbs, p.first), call_.probs.stride,
+                   count(p, call_.old_columns), [&](float x) { return x * factor; });
+    }
+  }
+
+  const RowSoftmax& call_;
+  const Division& division_;
+  const Scale& scale_;
+  const Team team_;
+  Stash<kType> stash_;
+  const bool exists_;
+  const int64_t row_;
+  const int part_;
+  const RowAxes<RowSoftmax::kOperands>::Steps at_;
+};
+
+template <Type kType, bool kCooperative>
+__global__ void __launch_bounds__(kLargestTeam)
+    softmax_kernel(const __grid_constant__ RowParams params) {
+  prefetch_parameters(params);
+  const Division& division = params.division;
+  const int block = static_cast<int>(blockIdx.x);
+  const int part = block % division.parts;
+  const int team = static_cast<int>(threadIdx.x) / division.team;
+  auto* slots = dynamic_shared<Element<kType>>() + team * division.stash;
+  const int first = block / division.parts * division.teams + team;
+  await_predecessor();
+  if constexpr (kCooperative) {
+    // All blocks make the same number of rounds.
+    unsigned side = 0;
+    for (int64_t done = 0; done < params.call.rows.count; done += division.groups, side ^= 1) {
+      RowWorker<kType, true>(params, slots, done + first, part)
+          .run(params.of_block + (side * gridDim.x + block - part));
+      __syncthreads();
+    }
+  } else {
+    RowWorker<kType, false>(params, slots, params.first_row + first, part).run(nullptr);
+  }
+}
+
+uint64_t workspace_bytes(const Division& division) {
+  return division.scope == Scope::kGrid ? 2 * sizeof(Running) * division.groups * division.parts
+                                        : 0;
+}
+
+}  // namespace
+}  // namespace online
+
+void plan_softmax(const Queue& queue, const RowSoftmax& call, flashattn_plan& plan) {
+  using namespace online;
+  const Division division = divide_rows(queue, call);
+  constexpr const char* kHolders[] = {"block", "cluster", "grid"};
+  add_kernel(plan, workspace_bytes(division), "GPU softmax, %s, %dx%d threads of a %s to a row%s",
+             name_of(call.type), int{division.parts}, int{division.team},
+             kHolders[static_cast<int>(division.scope)],
+             division.slice > division.stash ? ", partly read twice" : "");
+}
+
+void run_softmax(const Queue& queue, const RowSoftmax& call, Workspace workspace) {
+  using namespace online;
+  const OnDevice device(queue);
+  const Division division = divide_rows(queue, call);
+  require_workspace(workspace, workspace_bytes(division));
+  if (call.columns + call.old_columns == 0 && call.lse == nullptr) return;
+  in_grids(division.groups, [&](int64_t first, int groups) {
+    const RowParams params{division, Scale::of(call.scale), first * division.teams,
+                           static_cast<Running*>(workspace.data), call};
+    const Grid grid{groups * division.parts,
+                    division.teams * division.team,
+                    division.teams * division.stash * bytes_of(call.type),
+                    stash_limit(queue),
+                    division.scope == Scope::kCluster ? int{division.parts} : 1,
+                    division.scope == Scope::kGrid};
+    with_type(call.type, [&](auto type) {
+      constexpr Type kType = decltype(type)::value;
+      if constexpr (kHasCooperativeLaunch) {
+        if (grid.cooperative) return launch<softmax_kernel<kType, true>>(queue, grid, params);
+      }
+      launch<softmax_kernel<kType, false>>(queue, grid, params);
+    });
+  });
+}
+
+}  // namespace flashattn::gpu

@@ -1,0 +1,219 @@
+// Backward's arithmetic between the products, for a warp's 16 keys. Fragments have those keys in
+// their rows and queries in their columns. Rows of q, d_out, k and v that do not exist have to be
+// 0.
+#pragma once
+
+#include "gpu/kernels/backward/work.h"
+#include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/dropout.cuh"
+
+namespace flashattn::gpu::nvidia {
+
+// Where a fragment's columns lie.
+struct QueryColumns {
+  int head;
+  int first;         // a multiple of 16
+  const float* lse;  // their row terms, in shared memory
+  const float* deltas;
+  bool coarse;  // whether their unit is
+
+  // Once the terms have arrived.
+  FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas) {
+    return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit)};
+  }
+};
+
+template <Type kType, bool kFeatured>
+class KeyRows {
+ public:
+  // `first_key` is a multiple of 16, and may lie past the sequence's end.
+  FA_DEVICE KeyRows(const BackwardWork& work, const KeyJob& job, int first_key)
+      : work_(work), job_(job), first_key_(first_key) {
+    const Sequence sequence = job.sequence;
+    const int key = first_key + lane_index() % kWarpRows;
+    const Range queries = sequence.queries_of(key);
+    bound_ = lane_index() < kWarpRows ? queries.begin : key < sequence.k_len ? queries.end : 0;
+  }
+
+  // Does what needs only k * q^T, so that it can overlap the product v * d_out^T.
+  template <int kColumns>
+  FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
+    if constexpr (!kFeatured) {
+      subtract_lse(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
+      // One branch for both rare cases: a second one costs sm80 a twentieth of its speed.
+      const bool straddles = !is_inside<kColumns>(at.first);
+      if (any_lane(straddles | at.coarse)) {
+        subtract_split_lse(scores, at);
+        mask(scores, at.first);
+      }
+#pragma unroll
+      for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = fast_exp2(scores.x[i]);
+    }
+  }
+
+  // Leaves P, less what is dropped, in `scores`, and turns v * d_out^T into dS times the job's
+  // gain. Neither has the scale or dropout's gain for dv yet.
+  template <int kColumns>
+  FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
+                        QueryColumns at) const {
+    if constexpr (!kFeatured) {
+      differentiate(scores, gradients, at.deltas);
+    } else {
+      // Options need further registers, and so go a piece at a time.
+      constexpr int kPieceColumns = lesser(kColumns, 32);
+      constexpr int kPieceSize = kPieceColumns / 2;
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kPieceColumns) {
+        Fragment<kPieceColumns> x;
+        Fragment<kPieceColumns> dx;
+#pragma unroll
+        for (int i = 0; i < kPieceSize; ++i) {
+          x.x[i] = scores.x[column / 2 + i];
+          dx.x[i] = gradients.x[column / 2 + i];
+        }
+        finish_piece(x, dx,
+                     {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse});
+#pragma unroll
+        for (int i = 0; i < kPieceSize; ++i) {
+          scores.x[column / 2 + i] = x.x[i];
+          gradients.x[column / 2 + i] = dx.x[i];
+        }
+      }
+    }
+  }
+
+  // Turns products into scores in natural units, and gives the softcap's slope at each. With
+  // `checks_blocks`, not all of them are known to be kept.
+  template <int kColumns>
+  FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& slope, int head,
+                             int first_query, bool checks_blocks) const {
+    const Attention& a = work_.call.a;
+    if (a.softcap > 0) {
+      const float inner = softcap_argument(a.scale, a.softcap);
+#pragma unroll
+      for (int i = 0; i < 2 * x.kPerRow; ++i) {
+        const float t = fast_tanh(x.x[i] * inner);
+        x.x[i] = unfused_product(a.softcap, t);
+        slope.x[i] = fmaf(-t, t, 1);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 2 * x.kPerRow; ++i) {
+        x.x[i] = unfused_product(x.x[i], a.scale);
+        slope.x[i] = 1;
+      }
+    }
+    const auto place = [&](int r) {
+      return RowPlace{job_.batch, head, first_key_ + fragment_row(r), first_query, visible(r)};
+    };
+    if (a.alibi) {
+      const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
+      const Slope alibi{a.alibi[head], place(0).row - diagonal};
+#pragma unroll
+      for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
+    }
+    if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
+    if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
+    if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
+    if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);
+  }
+
+ private:
+  template <int kPieceColumns>
+  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
+                              QueryColumns at) const {
+    const Attention& a = work_.call.a;
+    Fragment<kPieceColumns> slope;
+    make_scores(x, slope, at.head, at.first,
+                a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size));
+    subtract_lse(x, at, at.coarse ? 1 : kLog2E);
+    subtract_split_lse(x, at);
+#pragma unroll
+    for (int i = 0; i < 2 * x.kPerRow; ++i) {
+      x.x[i] = fast_exp2(x.x[i]);
+      slope.x[i] *= x.x[i];
+    }
+    if (a.dropout) {
+      const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
+      for_each_draw<Across::kQueries, kPieceColumns>(
+          a.dropout, nonce, first_key_, at.first, [&](int i, bool kept) {
+            x.x[i] = kept ? x.x[i] : 0.0F;
+            dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
+          });
+    }
+    differentiate(slope, dx, at.deltas);
+  }
+
+  // This and then subtract_split_lse leave the base-2 logarithms of the probabilities. `factor`
+  // brings x to base 2, or in a coarse unit, whose terms are zeros, to natural units.
+  template <int kColumns>
+  FA_DEVICE static void subtract_lse(Fragment<kColumns>& x, QueryColumns at, float factor) {
+    with_terms(x, at.lse, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
+  }
+
+  template <int kColumns>
+  FA_DEVICE void subtract_split_lse(Fragment<kColumns>& x, QueryColumns at) const {
+    if (!any_lane(at.coarse)) return;
+    __syncwarp();  // keeps this from being predicated into the common path
+    const Divisor& size = work_.tiling.blocks.size;
+    const SplitLse* own =
+        work_.split_lse_of(work_.unit(job_.first_block + at.first / size, at.head)) +
+        (at.first % size + 2 * (lane_index() % 4));
+#pragma unroll
+    for (int i = 0; i < x.kPerRow; ++i) {
+      const SplitLse lse = own[i / 2 * 8 + i % 2];
+#pragma unroll
+      for (int r = 0; r < 2; ++r) x.at(r, i) = lse.exponent(x.at(r, i)) * kLog2E;
+    }
+  }
+
+  template <int kColumns>
+  FA_DEVICE void differentiate(Fragment<kColumns>& weights, Fragment<kColumns>& gradients,
+                               const float* deltas) const {
+    const float gain = kType == Type::kFp16 ? job_.gain : 1.0F;
+    with_terms(gradients, deltas, [&](int i, float delta) {
+      gradients.x[i] = weights.x[i] * fmaf(gradients.x[i], gain, -delta * gain);
+    });
+  }
+
+  // Calls use(i, the term of x[i]'s column).
+  template <int kColumns, class Use>
+  FA_DEVICE static void with_terms(const Fragment<kColumns>&, const float* terms, const Use& use) {
+    const float2* own = reinterpret_cast<const float2*>(terms) + lane_index() % 4;
+#pragma unroll
+    for (int group = 0; group < kColumns / 8; ++group) {
+      const float2 pair = own[4 * group];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) use(4 * group + i, i % 2 == 0 ? pair.x : pair.y);
+    }
+  }
+
+  // Whether the lane's bound hides none of the queries from `first` on.
+  template <int kColumns>
+  FA_DEVICE bool is_inside(int first) const {
+    return lane_index() < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
+  }
+
+  template <int kColumns>
+  FA_DEVICE void mask(Fragment<kColumns>& scores, int first) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Range queries = visible(r);
+      scores.keep_columns(r, {queries.begin - first, queries.end - first});
+    }
+  }
+
+  // The queries that see the key in the lane's row r.
+  FA_DEVICE Range visible(int r) const {
+    const int row = fragment_row(r);
+    return {__shfl_sync(kAllLanes, bound_, row), __shfl_sync(kAllLanes, bound_, kWarpRows + row)};
+  }
+
+  const BackwardWork& work_;
+  const KeyJob& job_;
+  const int first_key_;
+  // Where the queries that see a key begin, in the first 16 lanes, or end, in the others.
+  int bound_;
+};
+
+}  // namespace flashattn::gpu::nvidia

@@ -1,0 +1,75 @@
+// How the tuned kernels follow a BlockMap, and hide the rest of a tile that is kept in part.
+#pragma once
+
+#include "gpu/kernels/block_map.h"
+#include "gpu/nvidia/fragment.cuh"
+
+namespace flashattn::gpu::nvidia {
+
+// The warp finds the tile that follows `tile`, or else `end`: the end of the row's span, if there
+// is a map.
+FA_DEVICE int next_tile(MapRow row, int tile, int end) {
+  const int from = tile + 1;
+  if (uniform(!row || from >= end) != 0) return from;
+#pragma unroll 1
+  for (int first = from / 32;; first += kLanes) {
+    const int i = first + lane_index();
+    // Lanes past the last word read it again, as a branch would cost the kernel its uniform
+    // registers.
+    const uint32_t bits = row.bits()[lesser(i, (end - 1) / 32)] &
+                          (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
+    const uint32_t least = min_of_lanes(bits != 0 ? lesser(32 * i + lowest_one(bits), end) : end);
+    if (least < end || 32 * (first + kLanes) >= end) return uniform(static_cast<int>(least));
+  }
+}
+
+// How many bits are set after one.
+FA_DEVICE int count_after(MapRow row, int tile) {
+  int count = __popc(row.bits()[tile / 32] >> (tile % 32)) - 1;
+#pragma unroll 1
+  for (int i = tile / 32 + 1; 32 * i < row.span().end; ++i) count += __popc(row.bits()[i]);
+  return count;
+}
+
+// A bit from each lane: whether its query keeps the block of its key.
+FA_DEVICE uint32_t poll_kept(const Attention& a, const Sequence& s, int b, int head, int query,
+                             int key) {
+  const bool kept =
+      query < s.q_len && key < s.k_len && a.kept.row(b, head, query).keeps(key / a.kept.keys);
+  __syncwarp();
+  return __ballot_sync(kAllLanes, kept);
+}
+
+// For 16 queries in the rows. `first_key` is a multiple of the columns.
+template <int kColumns>
+FA_DEVICE void hide_blocks(Fragment<kColumns>& scores, const Attention& a, const Sequence& s, int b,
+                           int head, int first_query, int first_key) {
+  static_assert(kColumns <= 128);
+  const int lane = lane_index();
+  const uint32_t kept = poll_kept(a, s, b, head, first_query + lane % kWarpRows,
+                                  first_key + (kColumns > 64 ? lane / kWarpRows * 64 : 0));
+  if (kept == kAllLanes) return;
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      if (((kept >> (lane / 4)) & (1U << (8 * r + i / 16 * kWarpRows))) == 0)
+        scores.at(r, i) = -kInfinity;
+    }
+  }
+}
+
+// For 16 keys in the rows, which lie in one block.
+template <int kColumns>
+FA_DEVICE void hide_queries(Fragment<kColumns>& scores, const Attention& a, const Sequence& s,
+                            int b, int head, int first_query, int first_key) {
+  static_assert(kColumns <= kLanes);
+  const int lane = lane_index();
+  const uint32_t kept = poll_kept(a, s, b, head, first_query + lane, first_key) >> (lane % 4 * 2);
+#pragma unroll
+  for (int i = 0; i < scores.kPerRow; ++i) {
+    if ((kept & (1U << (i / 2 * 8 + i % 2))) == 0) scores.at(0, i) = scores.at(1, i) = -kInfinity;
+  }
+}
+
+}  // namespace flashattn::gpu::nvidia

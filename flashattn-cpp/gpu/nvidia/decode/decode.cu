@@ -1,0 +1,83 @@
+#include "gpu/nvidia/decode/decode.h"
+
+namespace flashattn::gpu::nvidia {
+namespace {
+
+constexpr int kSlackSteps = 4;  // which take about as long as merging a cut tile
+
+template <Type kCache>
+DecodeLauncher launcher_of_size(int head_size) {
+  if (head_size == 64) return launch_decode<DecodeConfig<kCache, 64>>;
+  if (head_size == 128) return launch_decode<DecodeConfig<kCache, 128>>;
+  return launch_decode<DecodeConfig<kCache, 256>>;
+}
+
+DecodeLauncher launcher(DecodeShape shape) {
+  switch (shape.cache) {
+    case Type::kBf16:
+      return launcher_of_size<Type::kBf16>(shape.head_size);
+    case Type::kFp16:
+      return launcher_of_size<Type::kFp16>(shape.head_size);
+    case Type::kUint4x2:
+      return launcher_of_size<Type::kUint4x2>(shape.head_size);
+    case Type::kE4m3:
+      return launcher_of_size<Type::kE4m3>(shape.head_size);
+    case Type::kE5m2:
+      return launcher_of_size<Type::kE5m2>(shape.head_size);
+    default:
+      return launcher_of_size<Type::kUint8>(shape.head_size);
+  }
+}
+
+DecodeShape choose_shape(const Attention& a) {
+  int index = 0;
+  while (greater(a.head_size, a.value_size) > kDecodeHeadSizes[index]) ++index;
+  return {a.k.type, kDecodeHeadSizes[index]};
+}
+
+// How a shape's workers fill a multiprocessor.
+struct Residency {
+  int block_warps;
+  int warps;
+};
+
+// Smaller blocks waste less of a small shared memory.
+Residency choose_residency(const Queue& queue, DecodeShape shape) {
+  const int most_warps = shape.blocks_per_multiprocessor() * kDecodeWarps;
+  Residency best{};
+  for (int each = kDecodeWarps; each > 0; each /= 2) {
+    const int warps = each * blocks_that_fit(queue, each * shape.worker_bytes(), most_warps / each);
+    if (warps > best.warps) best = {each, warps};
+  }
+  return best;
+}
+
+Workers choose_workers(const Queue& queue, const Attention& a) {
+  const DecodeShape shape = choose_shape(a);
+  const Residency residency = choose_residency(queue, shape);
+  return {tile_group(a),
+          kDecodeRows,
+          tile_tokens(a),
+          1,
+          shape.step_keys(),
+          kSlackSteps,
+          queue.multiprocessors * residency.warps,
+          residency.block_warps};
+}
+
+}  // namespace
+
+void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan) {
+  const Workers workers = choose_workers(queue, a);
+  const uint64_t bytes = split_workspace(a, workers, most_queries);
+  const DecodeShape shape = choose_shape(a);
+  const int shared_bytes = workers.block_warps * shape.worker_bytes();
+  add_kernel(plan, bytes, "mma.sync decode, %s cache, heads %d, %d KiB", name_of(a.k.type),
+             shape.head_size, ceil_div(shared_bytes, 1024));
+}
+
+void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace) {
+  run_split(queue, a, choose_workers(queue, a), most_queries, launcher(choose_shape(a)), workspace);
+}
+
+}  // namespace flashattn::gpu::nvidia

@@ -1,0 +1,21 @@
+// NVIDIA's kernels for latent attention. docs/latent-kernels.md describes them.
+#pragma once
+
+#include "gpu/kernels/latent/latent.h"
+#include "gpu/nvidia/latent/config.h"
+#include "gpu/nvidia/runtime.h"
+
+namespace flashattn::gpu::nvidia {
+
+template <class Config>
+void launch_latent(const Queue& queue, const LatentParams& params);
+
+// The mma.sync kernel.
+template <Type kCache, int kRows>
+LatentKernel warp_latent() {
+  using Config = LatentConfig<kCache, kRows>;
+  return {launch_latent<Config>, "mma.sync", Config::kStepKeys, Config::kSharedBytes,
+          Config::kBlocksPerMultiprocessor};
+}
+
+}  // namespace flashattn::gpu::nvidia

@@ -1,0 +1,105 @@
+// The options that change a fragment's scores.
+#pragma once
+
+#include "gpu/math/scores.cuh"
+#include "gpu/nvidia/fragment.cuh"
+
+namespace flashattn::gpu::nvidia {
+
+// ALiBi for one query.
+struct Slope {
+  float per_key;
+  int64_t position;
+
+  template <Units kUnits>
+  FA_DEVICE static Slope of(const Attention& a, const Sequence& s, int query, int head) {
+    return {a.alibi ? a.alibi[head] * kUnitFactor<kUnits> : 0.0F,
+            query + diagonal_of(a, s.q_len, s.k_len)};
+  }
+
+  // The fragment's first column is `first_key`.
+  template <int kColumns>
+  FA_DEVICE void apply(Fragment<kColumns>& scores, int r, int first_key) const {
+    const auto ahead = static_cast<float>(position - (first_key + 2 * (lane_index() % 4)));
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      const float distance = fabsf(ahead - static_cast<float>(i / 2 * 8 + i % 2));
+      scores.at(r, i) = fmaf(-per_key, distance, scores.at(r, i));
+    }
+  }
+};
+
+// Makes scores of row r's products, which `factor` scales to natural units.
+template <Units kUnits, int kColumns>
+FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
+  const float inner = softcap_argument(factor, softcap);
+#pragma unroll
+  for (int i = 0; i < products.kPerRow; ++i) {
+    products.at(r, i) = softcap * kUnitFactor<kUnits> * fast_tanh(products.at(r, i) * inner);
+  }
+}
+
+// Forward has queries in a fragment's rows and keys in its columns, and backward the reverse.
+enum class Across { kKeys, kQueries };
+
+// Where a fragment's row lies in bias and mask. Tokens count from their sequence's first.
+struct RowPlace {
+  int batch;
+  int head;
+  int row;
+  int first_column;
+  Range visible;  // the columns that the band leaves; no others are read
+};
+
+// Replaces each score x with change(x, its element of the tensor, or 0 if it is not visible).
+// place(r) is the RowPlace of the lane's row r.
+template <class Element, Across kAcross, int kRows, int kColumns, class Place, class Change>
+FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Place& place,
+                       const Change& change) {
+  const int64_t down = kAcross == Across::kKeys ? tensor.token_stride : tensor.channel_stride;
+  const int64_t step = kAcross == Across::kKeys ? tensor.channel_stride : tensor.token_stride;
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    const RowPlace at = place(r);
+    const uint32_t visible =
+        scores.bits_of({at.visible.begin - at.first_column, at.visible.end - at.first_column});
+    const Element* next = static_cast<const Element*>(tensor.data) +
+                          tensor.offset(at.batch, 0, at.head) + at.row * down +
+                          (at.first_column + 2 * (lane_index() % 4)) * step;
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      scores.at(r, i) = change(scores.at(r, i), load_if((visible & (1U << i)) != 0, next));
+      next += i % 2 == 0 ? step : 7 * step;
+    }
+  }
+}
+
+// Both take any strides, and change the lane's first kRows rows. kType is that of q. A bias is
+// added to scores in natural units.
+template <Type kType, Across kAcross, int kRows = 2, int kColumns, class Place>
+FA_DEVICE void add_bias(Fragment<kColumns>& scores, const Rows& bias, const Place& place) {
+  if (bias.type == Type::kFp32) {
+    combine<uint32_t, kAcross, kRows>(
+        scores, bias, place, [](float x, uint32_t bits) { return x + __uint_as_float(bits); });
+  } else {
+    combine<uint16_t, kAcross, kRows>(
+        scores, bias, place, [](float x, uint32_t bits) { return x + unpack<kType>(bits); });
+  }
+}
+
+template <Across kAcross, int kRows = 2, int kColumns, class Place>
+FA_DEVICE void apply_mask(Fragment<kColumns>& scores, const Rows& mask, const Place& place) {
+  combine<uint8_t, kAcross, kRows>(
+      scores, mask, place, [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+}
+
+// Adds a bias that has been read as a fragment.
+template <Type kType, int kColumns>
+FA_DEVICE void add_bias(Fragment<kColumns>& scores, const PackedFragment<kColumns>& bias) {
+#pragma unroll
+  for (int i = 0; i < 2 * scores.kPerRow; ++i) {
+    scores.x[i] += unpack<kType>(bias.x[i / 2] >> (i % 2 * 16));
+  }
+}
+
+}  // namespace flashattn::gpu::nvidia

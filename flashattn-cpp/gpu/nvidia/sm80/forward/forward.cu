@@ -1,0 +1,71 @@
+#include <climits>
+
+#include "gpu/nvidia/sm80/choice.h"
+#include "gpu/nvidia/sm80/forward/forward.h"
+
+namespace flashattn::gpu::nvidia::sm80 {
+namespace {
+
+// With fewer on a multiprocessor, its tensor cores idle during every softmax.
+constexpr int kLeastWarps = 8;
+
+int resident_blocks(const Queue& queue, const ForwardShape& shape) {
+  return blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
+}
+
+// Options and statistics leave no quick steps, and other head sizes have no such kernel.
+bool sums_in_fp16(const Attention& a) {
+  const int size = greater(a.head_size, a.value_size);
+  return a.precision == Precision::kFp16 && a.q.type == Type::kFp16 && 32 < size && size <= 128 &&
+         !a.is_featured() && a.row_max.data == nullptr;
+}
+
+int choose_shape(const Queue& queue, const Attention& a) {
+  return first_shape(a, kForwardShapes, [&](const ForwardShape& shape) {
+    return a.head_size <= shape.head_size && a.value_size <= shape.value_size &&
+           (sums_in_fp16(a) ? has_half_sums(shape)
+                            : resident_blocks(queue, shape) * shape.warps >= kLeastWarps);
+  });
+}
+
+// Every tile gets a block, and the chip hands them out in order.
+SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
+  return {a, shape.tile_rows(), INT_MAX, shape.block_keys};
+}
+
+}  // namespace
+
+Obstacle forward_obstacle(const Attention& a) {
+  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (is_quantised(a.k.type) || is_quantised(a.v.type)) return {"the cache", "is quantised"};
+  if (const Obstacle obstacle = input_obstacle(a)) return obstacle;
+  return {"out", a.out.data != nullptr ? alignment_obstacle(a.out) : nullptr};
+}
+
+uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+  return plan_schedule(a, kForwardShapes[choose_shape(queue, a)]).workspace_bytes();
+}
+
+void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  const ForwardShape& shape = kForwardShapes[choose_shape(queue, a)];
+  add_kernel(plan, forward_workspace(queue, a),
+             "sm80 mma.sync forward, %s, heads %d/%d, tile %dx%d%s%s, %d KiB", name_of(a.q.type),
+             shape.head_size, shape.value_size, shape.tile_rows(), shape.block_keys,
+             a.is_featured() ? ", featured" : "", sums_in_fp16(a) ? ", fp16 sums" : "",
+             ceil_div(shape.shared_bytes(), 1024));
+}
+
+void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+  const int index = choose_shape(queue, a);
+  const ForwardShape& shape = kForwardShapes[index];
+  ForwardParams params{a, plan_schedule(a, shape).start(queue, a, workspace, least_queries),
+                       a.scale * kLog2E};
+  // A section is measured by the blocks that run at once, not by those that are launched.
+  params.schedule.tiling.section_tiles =
+      a.is_banded() ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
+  if (sums_in_fp16(a)) return launch_half_sums(queue, params, index);
+  with_config<ForwardConfig, kForwardShapeCount>(
+      a, index, [&](auto config) { launch_forward<decltype(config)>(queue, params); });
+}
+
+}  // namespace flashattn::gpu::nvidia::sm80

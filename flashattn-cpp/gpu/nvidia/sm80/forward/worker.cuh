@@ -1,0 +1,347 @@
+// The forward kernel's main loop: a warp takes its queries of a tile through the keys.
+// docs/sm80.md explains the schedule.
+#pragma once
+
+#include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/dropout.cuh"
+#include "gpu/nvidia/sm80/forward/half_sums.cuh"
+#include "gpu/nvidia/sm80/forward/shared.cuh"
+#include "gpu/nvidia/softmax.cuh"
+
+namespace flashattn::gpu::nvidia::sm80 {
+
+template <class Config>
+class ForwardWorker {
+ public:
+  FA_DEVICE ForwardWorker(const ForwardParams& params, ForwardShared<Config>& shared)
+      : params_(params), a_(params.a), shared_(shared), job_(shared.job) {}
+
+  FA_DEVICE void run() {
+    for (int quick_end = Config::kFeatured ? 0 : uniform(job_.quick.end);; quick_end = 0) {
+      attend(quick_end);
+      if (quick_end == 0 || !any_overflowed()) break;
+    }
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) store(slab);
+  }
+
+ private:
+  static constexpr Type kType = Config::kType;
+  static constexpr int kSlabs = Config::kSlabs;
+  static constexpr int kBlockKeys = Config::kBlockKeys;
+  static constexpr int kHeadSize = Config::kHeadSize;
+  static constexpr float kLargestWeight =
+      Config::kHalfSums ? kLargestHalfSumsWeight : kLargestFp16Weight;
+  static constexpr Units kUnits = Config::kFeatured ? Units::kNatural : Units::kBase2;
+  using Scores = Fragment<kBlockKeys>;
+
+  FA_DEVICE void attend(int quick_end) {
+    clear(out_);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) softmax_[slab] = {};
+    if (uniform(job_.keys.size()) == 0) return;
+    key_ = uniform(job_.keys.begin) / kBlockKeys * kBlockKeys;
+    end_ = uniform(job_.keys.end);
+    stage_ = 0;
+    load_first();
+    do {
+      careful_step();
+      if constexpr (!Config::kFeatured) {
+        if (key_ == uniform(job_.quick.begin)) {
+#pragma unroll 1
+          while (key_ < quick_end) {
+            if constexpr (Config::kHalfSums) {
+              half_sums_step();
+            } else {
+              quick_step();
+            }
+          }
+        }
+      }
+    } while (key_ < end_);
+  }
+
+  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  FA_DEVICE void careful_step() {
+    const Range queries = job_.queries(first_row(), kSlabs * kWarpRows);
+    const Range any = job_.sequence.keys_of_any(queries);
+    const Range all = job_.sequence.keys_of_all(queries);
+    const bool seen = uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
+    const bool masked = uniform(key_ < all.begin || all.end < key_ + kBlockKeys) != 0;
+    if constexpr (Config::kFeatured) {
+      next_key_ = kBlockKeys * next_tile(job_.kept, key_ / kBlockKeys, ceil_div(end_, kBlockKeys));
+    }
+    Scores scores[kSlabs];
+    await_keys();
+    if (seen) multiply_keys(scores);
+    await_values();
+    if (seen) {
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        make_scores(scores[slab], first_row() + slab * kWarpRows, masked);
+        softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
+        __syncwarp();  // overlapping the slabs would spill a register
+        if (Config::kFeatured && a_.dropout) {
+          drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.batch, job_.head),
+                       job_.first_query + first_row() + slab * kWarpRows, key_);
+        }
+      }
+      multiply_values(scores);
+    }
+    advance();
+  }
+
+  // Keeps the reference that the careful steps found. any_overflowed tells if that was not enough.
+  FA_DEVICE void quick_step() {
+    Scores scores[kSlabs];
+    await_keys();
+    multiply_keys(scores);
+    await_values();
+    if constexpr (kType == Type::kFp16) {
+      weigh_within_fp16(scores);
+      multiply_values(scores);
+    } else {
+      // A square at a time, so that few weights wait for their sum in fp32.
+      const auto weights = [&](int slab, int step) {
+        Fragment<16> square;
+#pragma unroll
+        for (int i = 0; i < 8; ++i) square.x[i] = scores[slab].x[8 * step + i];
+        float added[2];
+        weigh(slab, square, added);
+        return round_square<kType>(square, 0);
+      };
+      multiply<kType, kBlockKeys>(out_, weights, value_operand());
+    }
+    advance();
+  }
+
+  // A quick step that sums its block's products in fp16. The sums over blocks stay in fp32.
+  FA_DEVICE void half_sums_step() {
+    Scores scores[kSlabs] = {};
+    await_keys();
+    const auto queries = [&, shared = query_operand()](int slab, int i) {
+      return Config::kQueriesInRegisters ? queries_[slab][i] : shared(slab, i);
+    };
+    multiply_in_fp16<kHeadSize, kBlockKeys / 2>(
+        scores, queries, right<Over::kColumns>(shared_.stages[stage_].k, lane()),
+        // An overflow becomes NaN, since -infinity would hide its key unnoticed.
+        [](float /*zero*/, float sum) { return fmaf(sum, 0, sum); });
+    await_values();
+    weigh_within_fp16(scores);
+    multiply_in_fp16<kBlockKeys, 16>(
+        out_, [&](int slab, int step) { return round_square<kType>(scores[slab], step); },
+        value_operand(), [](float total, float sum) { return total + sum; });
+    advance();
+  }
+
+  // Turns products into weights, and adds them to their rows' sums.
+  template <int kColumns>
+  FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
+    softmax_[slab].shift(products, params_.scale_log2);
+    Softmax::exponentiate(products, added);
+    softmax_[slab].sum[0] += added[0];
+    softmax_[slab].sum[1] += added[1];
+  }
+
+  FA_DEVICE void weigh_within_fp16(Scores (&scores)[kSlabs]) {
+    float added[kSlabs][2];
+    float most = 0;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      weigh(slab, scores[slab], added[slab]);
+      most = fmaxf(most, fmaxf(added[slab][0], added[slab][1]));
+    }
+    if (!__any_sync(kAllLanes, most > kLargestWeight)) return;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      softmax_[slab].lower_weights(scores[slab], added[slab], kLargestWeight).apply(out_[slab]);
+    }
+  }
+
+  // Turns the products of the 16 queries from `row` on into scores.
+  FA_DEVICE void make_scores(Scores& scores, int row, bool masked) const {
+    const auto place = [&](int r) {
+      const int own = row + fragment_row(r);
+      return RowPlace{job_.batch, job_.head, job_.queries(own, 1).begin, key_,
+                      job_.keys_of_row(own)};
+    };
+    if (Config::kFeatured && a_.softcap > 0) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scale_and_cap<kUnits>(scores, r, a_.scale, a_.softcap);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        scores.scale_row(r, Config::kFeatured ? a_.scale : params_.scale_log2);
+    }
+    if constexpr (Config::kFeatured) {
+      if (a_.alibi) {
+        const int query = job_.first_query + row + fragment_row(0);
+        const auto slope = Slope::of<kUnits>(a_, job_.sequence, query, job_.head);
+#pragma unroll
+        for (int r = 0; r < 2; ++r) slope.apply(scores, r, key_ - 8 * r);
+      }
+      if (a_.bias.data != nullptr) add_bias<kType, Across::kKeys>(scores, a_.bias, place);
+      if (a_.mask.data != nullptr) apply_mask<Across::kKeys>(scores, a_.mask, place);
+      if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, kBlockKeys)) {
+        hide_blocks(scores, a_, job_.sequence, job_.batch, job_.head, job_.first_query + row, key_);
+      }
+    }
+    if (!masked) return;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Range keys = place(r).visible;
+      scores.keep_columns(r, {keys.begin - key_, keys.end - key_});
+    }
+  }
+
+  FA_DEVICE void multiply_keys(Scores (&scores)[kSlabs]) const {
+    const auto keys = right<Over::kColumns>(shared_.stages[stage_].k, lane());
+    clear(scores);
+    if constexpr (Config::kQueriesInRegisters) {
+      multiply<kType, kHeadSize>(scores, [&](int slab, int i) { return queries_[slab][i]; }, keys);
+    } else {
+      multiply<kType, kHeadSize>(scores, query_operand(), keys);
+    }
+  }
+
+  FA_DEVICE void multiply_values(const Scores (&weights)[kSlabs]) {
+    multiply<kType, kBlockKeys>(
+        out_, [&](int slab, int step) { return round_square<kType>(weights[slab], step); },
+        value_operand());
+  }
+
+  FA_DEVICE void load_first() {
+    const Sequence& sequence = job_.sequence;
+    loader_of<Config::kThreads>(shared_.queries.tile, thread_index(), a_.head_size)
+        .load(row_of(a_.q, job_.batch, sequence.q_start + job_.first_query, job_.head),
+              a_.q.token_stride, sequence.q_len - job_.first_query);
+    load_keys(0, key_);
+    if constexpr (Config::kStages == 2) load_values(0, key_);
+    if constexpr (Config::kQueriesInRegisters) {
+      await_tiles();
+      const auto queries = query_operand();
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+        for (int i = 0; i < kHeadSize / 16; ++i) queries_[slab][i] = queries(slab, i);
+      }
+    }
+  }
+
+  // Each wait also frees the buffers that were read before it, and starts to fill them.
+  FA_DEVICE void await_keys() {
+    await_tiles();
+    if constexpr (Config::kStages == 1) {
+      load_values(0, key_);
+    } else if (next_key() < end_) {
+      load_keys(stage_ ^ 1, next_key());
+      load_values(stage_ ^ 1, next_key());
+    }
+  }
+
+  FA_DEVICE void await_values() {
+    if constexpr (Config::kStages == 1) {
+      await_tiles();
+      if (next_key() < end_) load_keys(0, next_key());
+    }
+  }
+
+  FA_DEVICE int next_key() const { return Config::kFeatured ? next_key_ : key_ + kBlockKeys; }
+
+  FA_DEVICE void advance() {
+    key_ = next_key();
+    stage_ ^= Config::kStages - 1;
+  }
+
+  FA_DEVICE void load_keys(int stage, int key) {
+    load_block(shared_.stages[stage].k, a_.k, job_.k, a_.head_size, key);
+  }
+
+  FA_DEVICE void load_values(int stage, int key) {
+    load_block(shared_.stages[stage].v, a_.v, job_.v, a_.value_size, key);
+  }
+
+  // Only the pages of keys that some query sees have been checked.
+  template <class Target>
+  FA_DEVICE void load_block(Target& tile, const Rows& t, const uint16_t* head, int columns,
+                            int key) const {
+    const auto loader = loader_of<Config::kThreads>(tile, thread_index(), columns);
+    if (!a_.pages) return loader.load(head + key * t.token_stride, t.token_stride, end_ - key);
+    loader.gather({job_.keys.begin - key, end_ - key}, [&](int row) {
+      const Slot slot = a_.pages.slot(job_.batch, key + row);
+      return head + t.offset(slot.page, slot.token, 0);
+    });
+  }
+
+  // Whether one of the tile's rows needs careful steps throughout. Only a NaN or an infinity
+  // survives a product with 0.
+  FA_DEVICE bool any_overflowed() const {
+    float residue[4] = {};
+    bool sound = true;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int i = 0; i < Config::kValueSize / 2; ++i) {
+        residue[i % 4] = fmaf(out_[slab].x[i], 0, residue[i % 4]);
+      }
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        sound &= softmax_[slab].sum[r] < kLargestSum &&
+                 fabsf(softmax_[slab].reference[r]) < kLargestReference;
+      }
+    }
+    sound &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
+    return uniform(__syncthreads_or(!sound)) != 0;
+  }
+
+  FA_DEVICE void store(int slab) {
+    const int query = job_.first_query + first_row() + slab * kWarpRows;
+    const int token = job_.sequence.q_start + query;
+    const int rows = job_.sequence.q_len - query;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int row = fragment_row(r);
+      const RowTotal keys = softmax_[slab].total(r);
+      const RowEpilogue finished(a_, job_.head, keys);
+      out_[slab].scale_row(
+          r, keys.sum == 0 ? 0.0F : __fdividef(finished.share * a_.dropout.gain, keys.sum));
+      finished.store(row < rows && lane() % 4 == 0, a_, job_.batch, token + row, job_.head);
+    }
+    store_fragment<kType>(out_[slab], 1, row_of(a_.out, job_.batch, token, job_.head),
+                          a_.out.token_stride, rows, a_.value_size);
+  }
+
+  FA_DEVICE auto value_operand() const {
+    return right<Over::kRows>(shared_.stages[stage_].v, lane());
+  }
+
+  FA_DEVICE auto query_operand() const {
+    return left<Over::kColumns>(shared_.queries.tile, lane(), first_row());
+  }
+
+  // The warp's, in the tile. It is made afresh, so as not to wait in a register.
+  FA_DEVICE static int first_row() {
+    return static_cast<int>(thread_index() / kLanes * kSlabs * kWarpRows);
+  }
+
+  // Addresses are made once, ahead of the loop, in the shapes where that spills no register.
+  FA_DEVICE static int lane() {
+    constexpr bool kHoisted = kBlockKeys == 64 && kHeadSize <= (kType == Type::kFp16 ? 64 : 128);
+    return kHoisted ? static_cast<int>(threadIdx.x % kLanes) : lane_index();
+  }
+
+  const ForwardParams& params_;
+  const Attention& a_;
+  ForwardShared<Config>& shared_;
+  const QueryJob& job_;
+
+  int key_;  // the first of the current block
+  int end_;  // of the keys that the tile sees
+  int next_key_;
+  int stage_;
+  SoftmaxIn<kUnits> softmax_[kSlabs];
+  Square queries_[kSlabs][kHeadSize / 16];
+  Fragment<Config::kValueSize> out_[kSlabs];
+};
+
+}  // namespace flashattn::gpu::nvidia::sm80

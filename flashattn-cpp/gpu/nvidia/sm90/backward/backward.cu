@@ -1,0 +1,65 @@
+#include "gpu/nvidia/backward/row_terms.h"
+#include "gpu/nvidia/sm90/backward/backward.h"
+#include "gpu/nvidia/sm90/tensor_map.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+namespace {
+
+BackwardCut choose_cut(const Queue& queue, const Attention& a) {
+  const int* size = kBackwardHeadSizes;
+  while (*size < greater(a.head_size, a.value_size)) ++size;
+  return {kBackwardTileKeys, backward_block_queries(*size), *size, *size, queue.multiprocessors};
+}
+
+template <Type kType, bool kFeatured>
+void launch_passes(const Queue& queue, const BackwardParams& params, int head_size) {
+  if (head_size == 64) {
+    launch_backward<BackwardConfig<kType, 64, Pass::kWhole, kFeatured>>(queue, params);
+  } else if (head_size == 128) {
+    launch_backward<BackwardConfig<kType, 128, Pass::kWhole, kFeatured>>(queue, params);
+  } else {
+    launch_backward<BackwardConfig<kType, 256, Pass::kValues, kFeatured>>(queue, params);
+    launch_backward<BackwardConfig<kType, 256, Pass::kKeysAndQueries, kFeatured>>(queue, params);
+  }
+}
+
+}  // namespace
+
+Obstacle backward_obstacle(const Backward& call) {
+  const Attention& a = call.a;
+  if (const Obstacle obstacle = gpu::backward_obstacle(call)) return obstacle;
+  if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
+  if (const char* why = tma_obstacle(a.k, a.k_tokens)) return {"k", why};
+  return {"v", tma_obstacle(a.v, a.k_tokens)};
+}
+
+void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan) {
+  const BackwardCut cut = choose_cut(queue, call.a);
+  add_kernel(plan, BackwardPlan(call, cut).workspace_bytes(),
+             "sm90 wgmma backward, %s, heads %d, tile %dx%d%s", name_of(call.a.q.type),
+             cut.head_size, cut.block_queries, cut.tile_keys,
+             call.a.is_featured() ? ", featured" : "");
+}
+
+void run_backward(const Queue& queue, const Backward& call, Workspace workspace) {
+  const Attention& a = call.a;
+  const BackwardCut cut = choose_cut(queue, a);
+  const BackwardWork work = BackwardPlan(call, cut).start(queue, workspace, complete_row_terms);
+  const auto query_map = [&](const Rows& rows, int channels) {
+    return make_tensor_map(rows, {a.batch, a.q_tokens, a.q_heads, channels}, cut.block_queries);
+  };
+  const auto key_map = [&](const Rows& rows, int channels) {
+    return make_tensor_map(rows, {a.batch, a.k_tokens, a.k_heads, channels}, cut.tile_keys);
+  };
+  const BackwardParams params{query_map(a.q, a.head_size), key_map(a.k, a.head_size),
+                              key_map(a.v, a.value_size), query_map(work.call.d_out, a.value_size),
+                              work};
+  const auto launch =
+      a.q.type == Type::kBf16
+          ? (a.is_featured() ? launch_passes<Type::kBf16, true> : launch_passes<Type::kBf16, false>)
+          : (a.is_featured() ? launch_passes<Type::kFp16, true>
+                             : launch_passes<Type::kFp16, false>);
+  launch(queue, params, cut.head_size);
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

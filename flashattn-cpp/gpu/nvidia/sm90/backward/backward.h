@@ -1,0 +1,24 @@
+// The host's side of the wgmma backward kernel.
+#pragma once
+
+#include "gpu/kernels/backward/work.h"
+#include "gpu/nvidia/runtime.h"
+#include "gpu/nvidia/sm90/backward/config.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+struct BackwardParams {
+  CUtensorMap q, k, v, d_out;
+  BackwardWork work;
+};
+
+template <class Config>
+void launch_backward(const Queue& queue, const BackwardParams& params);
+
+Obstacle backward_obstacle(const Backward& call);
+
+void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);
+
+void run_backward(const Queue& queue, const Backward& call, Workspace workspace);
+
+}  // namespace flashattn::gpu::nvidia::sm90

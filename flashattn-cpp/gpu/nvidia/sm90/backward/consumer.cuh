@@ -1,0 +1,241 @@
+// The backward kernel's main loop: a warpgroup takes its 64 keys of each tile through the queries.
+// docs/sm90.md explains the schedule.
+#pragma once
+
+#include "gpu/nvidia/backward/key_rows.cuh"
+#include "gpu/nvidia/sm90/backward/shared.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+template <class Config>
+class BackwardConsumer {
+ public:
+  // `warp` counts the block's consumer warps.
+  FA_DEVICE BackwardConsumer(const BackwardWork& work, BackwardShared<Config>& shared, int warp)
+      : work_(work), shared_(shared), warp_(warp) {}
+
+  FA_DEVICE void run() {
+    shared_.for_each_job([&](const KeyJob& job) { run_job(job); });
+    settle_dq();
+  }
+
+ private:
+  static constexpr Type kType = Config::kType;
+  static constexpr int kHeadSize = Config::kHeadSize;
+  static constexpr int kBlockQueries = Config::kBlockQueries;
+  // The warpgroups share a block's dq by its rows if it has enough, and else by its columns.
+  static constexpr bool kSharesRows = kBlockQueries == 2 * kWarpgroupRows;
+
+  using KeyRows = nvidia::KeyRows<kType, Config::kFeatured>;
+  using Scores = Fragment<kBlockQueries>;
+  using PackedScores = PackedFragment<kBlockQueries>;
+  using QueryGradient = Fragment<kSharesRows ? kHeadSize : kHeadSize / 2>;
+
+  // Makes the dq that the last step left to a next one.
+  FA_DEVICE void settle_dq() {
+    if (Config::kPass != Pass::kWhole || after_ == After::kNothing) return;
+    QueryGradient dq;
+    shared_.d_scores_ring.await(steps_ - 1);
+    start_dq(dq, steps_ - 1, tiles_ - 1);
+    wgmma::finish<0>(dq);
+    shared_.k_ring.release(tiles_ - 1);
+    add_dq(dq, steps_ - 1);
+    after_ = After::kNothing;
+  }
+
+  FA_DEVICE void run_job(const KeyJob& job) {
+    // A job without steps may wait for one that waits for that dq.
+    if (uniform(job.blocks.size()) == 0) settle_dq();
+    const int row = warp_ * kWarpRows;
+    const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
+    dk_ = {};
+    dv_ = {};
+    for_each_step<Config>(work_, job, [&](int head, int block, bool last) {
+      const bool first = after_ != After::kSameJob;
+      if (first) {
+        shared_.k_ring.await(tiles_);
+        if (Config::kMakesKeys) shared_.v_ring.await(tiles_);
+      }
+      if constexpr (Config::kPass == Pass::kWhole) whole_step(keys, head, block, first, last);
+      if constexpr (Config::kPass == Pass::kValues) values_step(keys, head, block, last);
+      if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, head, block, last);
+      ++steps_;
+      tiles_ += last ? 1 : 0;
+      after_ = last ? After::kOtherJob : After::kSameJob;
+    });
+    if constexpr (Config::kMakesValues) {
+      finish_keys<kType, true, 2 * kHeadSize>(work_, job, dv_, row);
+    }
+    if constexpr (Config::kMakesKeys) {
+      finish_keys<kType, false, 2 * kHeadSize>(work_, job, dk_, row);
+    }
+  }
+
+  // dq needs both warpgroups' dS, and so is made a step late. A step with none owed makes one from
+  // whatever the buffers hold, and drops it.
+  FA_DEVICE void whole_step(const KeyRows& keys, int head, int block, bool first, bool last) {
+    Scores scores;
+    Scores d_scores;
+    shared_.d_out_ring.await(steps_);
+    shared_.q_ring.await(steps_);
+    start_scores(scores);
+    start_d_scores(d_scores);
+    const QueryColumns columns = columns_of(head, block);
+    wgmma::finish<1>(scores);
+    keys.begin(scores, columns);
+    // ptxas would move the next wait for the tensor cores up, but not across one for a barrier.
+    wgmma::pin(scores);
+    shared_.d_scores_ring.await(steps_ - 1);
+    wgmma::finish<0>(d_scores);
+    if (last) shared_.v_ring.release(tiles_);
+    keys.finish(scores, d_scores, columns);
+    PackedScores weights = rounded(scores);
+    PackedScores d_weights = rounded(d_scores);
+
+    QueryGradient dq;
+    write_d_scores(d_weights);
+    start_dq(dq, steps_ - 1, first ? tiles_ - 1 : tiles_);
+    start_dv(weights);
+    start_dk(d_weights);
+    wgmma::finish<2>(dq);
+    publish_d_scores();
+    if (after_ != After::kNothing) {
+      if (first) shared_.k_ring.release(tiles_ - 1);
+      add_dq(dq, steps_ - 1);
+    }
+    wgmma::finish<0>(dk_);
+    wgmma::pin(dv_);
+    shared_.d_out_ring.release(steps_);
+    shared_.q_ring.release(steps_);
+  }
+
+  FA_DEVICE void values_step(const KeyRows& keys, int head, int block, bool last) {
+    Scores scores;
+    Scores unused{};
+    shared_.q_ring.await(steps_);
+    start_scores(scores);
+    const QueryColumns columns = columns_of(head, block);
+    wgmma::finish<0>(scores);
+    if (last) shared_.k_ring.release(tiles_);
+    keys.begin(scores, columns);
+    keys.finish(scores, unused, columns);
+    PackedScores weights = rounded(scores);
+    wgmma::pin(weights);
+    shared_.q_ring.release_to_tma(steps_);
+
+    shared_.d_out_ring.await(steps_);
+    start_dv(weights);
+    wgmma::finish<0>(dv_);
+    shared_.d_out_ring.release(steps_);
+  }
+
+  // q and d_out have one buffer each, and are used in an order that leaves time to refill them.
+  FA_DEVICE void keys_step(const KeyRows& keys, int head, int block, bool last) {
+    Scores scores;
+    Scores d_scores;
+    shared_.d_out_ring.await(steps_);
+    start_d_scores(d_scores);
+    shared_.q_ring.await(steps_);
+    start_scores(scores);
+    const QueryColumns columns = columns_of(head, block);
+    wgmma::finish<1>(d_scores);
+    shared_.d_out_ring.release(steps_);
+    if (last) shared_.v_ring.release(tiles_);
+    wgmma::finish<0>(scores);
+    keys.begin(scores, columns);
+    keys.finish(scores, d_scores, columns);
+    PackedScores d_weights = rounded(d_scores);
+    write_d_scores(d_weights);
+    publish_d_scores();
+
+    QueryGradient dq;
+    start_dk(d_weights);
+    wgmma::finish<0>(dk_);
+    shared_.q_ring.release(steps_);
+    shared_.d_scores_ring.await(steps_);
+    start_dq(dq, steps_, tiles_);
+    wgmma::finish<0>(dq);
+    if (last) shared_.k_ring.release(tiles_);
+    add_dq(dq, steps_);
+  }
+
+  // Once q has arrived. It waits for a load, and so belongs in the shadow of a product.
+  FA_DEVICE QueryColumns columns_of(int head, int block) const {
+    const auto& terms = shared_.row_terms[stage()];
+    return QueryColumns::of(head, block * kBlockQueries, terms[0], terms[1]);
+  }
+
+  // S^T = K * Q^T
+  FA_DEVICE void start_scores(Scores& scores) {
+    const auto& k = shared_.k[shared_.k_ring.stage(tiles_)];
+    wgmma::start<kType>(scores, wgmma::rows_of(k, first_key()), wgmma::rows_of(shared_.q[stage()]));
+  }
+
+  // dP^T = V * dO^T
+  FA_DEVICE void start_d_scores(Scores& d_scores) {
+    wgmma::start<kType>(d_scores, wgmma::rows_of(shared_.v, first_key()),
+                        wgmma::rows_of(shared_.d_out[stage()]));
+  }
+
+  // dV += P^T * dO
+  FA_DEVICE void start_dv(PackedScores& weights) {
+    wgmma::start<kType>(dv_, weights, wgmma::columns_of(shared_.d_out[stage()]), true);
+  }
+
+  // dK += dS^T * Q
+  FA_DEVICE void start_dk(PackedScores& d_weights) {
+    wgmma::start<kType>(dk_, d_weights, wgmma::columns_of(shared_.q[stage()]), true);
+  }
+
+  // dQ = dS * K, over the keys of both warpgroups.
+  FA_DEVICE void start_dq(QueryGradient& dq, uint32_t step, uint32_t tile) {
+    if constexpr (Config::kMakesKeys) {
+      wgmma::start<kType>(dq, wgmma::columns_of(shared_.d_scores[step % 2], dq_row()),
+                          wgmma::columns_of(shared_.k[shared_.k_ring.stage(tile)], dq_column()));
+    }
+  }
+
+  FA_DEVICE void add_dq(QueryGradient& dq, uint32_t step) {
+    shared_.turn_ring.await(step);
+    const QueryTurn& turn = shared_.turn;
+    turn.add<kType, kHeadSize>(work_.call, dq, dq_row() + warp_ % 4 * kWarpRows, dq_column());
+    arrive_once(shared_.added_ring.barrier(step));
+  }
+
+  FA_DEVICE void write_d_scores(const PackedScores& d_weights) {
+    shared_.d_scores[steps_ % 2].write(warp_ * kWarpRows, 0, d_weights);
+  }
+
+  // The warpgroup's dq of the step before has to be finished by now. The fence also covers the
+  // reads of the row terms, which TMA overwrites once q is released.
+  FA_DEVICE void publish_d_scores() {
+    fence_async_proxy();
+    arrive_once(shared_.d_scores_ring.barrier(steps_));
+  }
+
+  FA_DEVICE static PackedScores rounded(const Scores& scores) {
+    PackedScores packed;
+    scores.template round_into<kType>(packed);
+    return packed;
+  }
+
+  FA_DEVICE uint32_t stage() const { return shared_.q_ring.stage(steps_); }
+  FA_DEVICE int first_key() const { return warp_ / 4 * kWarpgroupRows; }
+  FA_DEVICE int dq_row() const { return kSharesRows ? warp_ / 4 * kWarpgroupRows : 0; }
+  FA_DEVICE int dq_column() const { return kSharesRows ? 0 : warp_ / 4 * (kHeadSize / 2); }
+
+  const BackwardWork& work_;
+  BackwardShared<Config>& shared_;
+  const int warp_;
+
+  // Positions in the rings: the steps done, and the tiles done that had steps.
+  uint32_t steps_ = 0;
+  uint32_t tiles_ = 0;
+  // What the next step comes after. In a whole pass, it owes that step's dq.
+  enum class After { kNothing, kOtherJob, kSameJob } after_ = After::kNothing;
+
+  Fragment<kHeadSize> dk_;
+  Fragment<kHeadSize> dv_;
+};
+
+}  // namespace flashattn::gpu::nvidia::sm90

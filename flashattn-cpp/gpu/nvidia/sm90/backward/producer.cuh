@@ -1,0 +1,157 @@
+// The backward kernel's four helping warps. Each waits only for its own buffers.
+#pragma once
+
+#include "gpu/nvidia/sm90/backward/shared.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// Claims the jobs, each once the loads of the one before are under way, and loads their q and
+// d_out.
+template <class Config>
+FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& shared) {
+  const BackwardWork& work = params.work;
+  const Attention& a = work.call.a;
+  CleanLoader loader(shared.unclean_queries);
+  uint32_t steps = 0;
+#pragma unroll 1
+  for (uint32_t n = 0;; ++n) {
+    KeyJob& job = shared.jobs[shared.job_ring.stage(n)];
+    shared.job_ring.acquire(n);
+    if (lane_index() == 0) {
+      const int position = atomicAdd(work.claimed + Config::kMakesKeys, 1);
+      if (position < work.tiling.jobs(a)) {
+        job = work.job_at<Config::kType, Config::kFeatured>(position);
+      } else {
+        job.heads = {};
+      }
+      shared.job_ring.barrier(n).arrive();
+    }
+    __syncwarp();
+    if (job.heads.size() == 0) return;
+
+    for_each_step<Config>(work, job, [&](int head, int block, bool) {
+      const int query = block * Config::kBlockQueries;
+      const int token = job.sequence.q_start + query;
+      const int rows = job.sequence.q_len - query;
+      const bool unclean = rows < Config::kBlockQueries && token + rows < a.q_tokens;
+      const uint32_t stage = shared.q_ring.stage(steps);
+      const Corner q_corner(a.q, job.batch, token, head);
+      const Corner d_out_corner(work.call.d_out, job.batch, token, head);
+
+      shared.d_out_ring.acquire(steps);
+      loader.load(shared.d_out[stage], unclean, rows, shared.d_out_ring.barrier(steps),
+                  [&](Barrier& barrier) {
+                    if (!cute::elect_one_sync()) return;
+                    load_tile(shared.d_out[stage], params.d_out, d_out_corner, barrier,
+                              CacheHint::EVICT_NORMAL);
+                    if (Config::kStages == 1) {
+                      prefetch_tile<typename BackwardShared<Config>::QueryTile>(params.q, q_corner);
+                    }
+                  });
+      __syncwarp();
+      shared.q_ring.acquire(steps);
+      loader.load(
+          shared.q[stage], unclean, rows, shared.q_ring.barrier(steps), [&](Barrier& barrier) {
+            if (!cute::elect_one_sync()) return;
+            auto& terms = shared.row_terms[stage];
+            barrier.expect_tx(sizeof terms);
+            load_tile(shared.q[stage], params.q, q_corner, barrier, CacheHint::EVICT_NORMAL);
+            cute::SM90_BULK_COPY_G2S::copy(
+                work.row_terms +
+                    work.unit(job.first_block + block, head) * 2 * Config::kBlockQueries,
+                reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
+          });
+      __syncwarp();
+      ++steps;
+    });
+  }
+}
+
+template <class Config>
+FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& shared) {
+  using KeyTile = typename BackwardShared<Config>::KeyTile;
+  const Attention& a = params.work.call.a;
+  CleanLoader loader(shared.unclean_keys);
+  uint32_t tiles = 0;
+  shared.for_each_job([&](const KeyJob& job) {
+    if (job.blocks.size() == 0) return;
+    const int key = job.tile * kBackwardTileKeys;
+    const int token = job.sequence.k_start + key;
+    const int rows = job.sequence.k_len - key;
+    const bool unclean = rows < kBackwardTileKeys && token + rows < a.k_tokens;
+    const auto corner = [&](const Rows& t) { return Corner(t, job.batch, token, job.key_head); };
+    const auto load = [&](KeyTile& tile, auto& ring, const CUtensorMap& map, const Rows& t) {
+      ring.acquire(tiles);
+      loader.load(tile, unclean, rows, ring.barrier(tiles), [&](Barrier& barrier) {
+        if (cute::elect_one_sync()) {
+          load_tile(tile, map, corner(t), barrier, CacheHint::EVICT_FIRST);
+        }
+      });
+      __syncwarp();
+    };
+    if (cute::elect_one_sync()) {
+      if (Config::kKeyStages == 1) prefetch_tile<KeyTile>(params.k, corner(a.k));
+      if (Config::kMakesKeys) prefetch_tile<KeyTile>(params.v, corner(a.v));
+    }
+    __syncwarp();
+    // In the order in which their buffers come free.
+    if constexpr (Config::kPass == Pass::kKeysAndQueries)
+      load(shared.v, shared.v_ring, params.v, a.v);
+    load(shared.k[shared.k_ring.stage(tiles)], shared.k_ring, params.k, a.k);
+    if constexpr (Config::kPass == Pass::kWhole) load(shared.v, shared.v_ring, params.v, a.v);
+    ++tiles;
+  });
+}
+
+// Waits for each step's turn at dq, ahead of the consumers.
+template <class Config>
+FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& shared) {
+  uint32_t steps = 0;
+  shared.for_each_job([&](const KeyJob& job) {
+    for_each_step<Config>(work, job, [&](int head, int block, bool) {
+      shared.turn_ring.acquire(steps);
+      if (lane_index() == 0) {
+        shared.turn =
+            QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
+                work, job, head, block);
+        shared.turn_ring.barrier(steps).arrive();
+      }
+      __syncwarp();
+      ++steps;
+    });
+  });
+  shared.turn_ring.acquire(steps);
+  if (lane_index() == 0) {
+    shared.turn.rows = 0;
+    shared.turn_ring.barrier(steps).arrive();
+  }
+}
+
+// The warp tells the L2 cache that it need not write a spent sum back to memory.
+template <int kValues>
+FA_DEVICE void discard(float* sums) {
+  constexpr int kLine = 128 / sizeof(float);
+#pragma unroll
+  for (int i = 0; i < kValues; i += kLine * kLanes) {
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(sums + i + kLine * lane_index()) : "memory");
+  }
+}
+
+// Ends each turn once the consumers have added. That takes a fence, which they could not afford.
+template <class Config>
+FA_DEVICE void end_turns(BackwardShared<Config>& shared) {
+#pragma unroll 1
+  for (uint32_t step = 0;; ++step) {
+    shared.turn_ring.await(step);
+    const QueryTurn turn = shared.turn;
+    if (turn.rows == 0) return;
+    shared.added_ring.await(step);
+    shared.turn_ring.release(step);
+    if (lane_index() == 0) end_turn(turn.counter, turn.turn);
+    if (turn.turn.last && !turn.turn.first)
+      discard<Config::kBlockQueries * Config::kHeadSize>(turn.sums);
+    __syncwarp();
+  }
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,88 @@
+// What the backward kernel's warps share.
+#pragma once
+
+#include "gpu/nvidia/backward/sums.cuh"
+#include "gpu/nvidia/sm90/backward/backward.h"
+#include "gpu/nvidia/sm90/tma.cuh"
+#include "gpu/nvidia/sm90/wgmma.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+template <class Config>
+struct BackwardShared {
+  static constexpr int kJobs = 2;
+  using KeyTile = SharedTile<kBackwardTileKeys, Config::kHeadSize>;
+  using QueryTile = SharedTile<Config::kBlockQueries, Config::kHeadSize>;
+  template <class Tile>
+  using IfMakesKeys = std::conditional_t<Config::kMakesKeys, Tile, char>;
+
+  KeyTile k[Config::kKeyStages];
+  QueryTile q[Config::kStages];
+  QueryTile d_out[Config::kStages];
+  IfMakesKeys<KeyTile> v;
+  IfMakesKeys<SharedTile<kBackwardTileKeys, Config::kBlockQueries>> d_scores[2];
+  alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // they come with q
+  KeyJob jobs[kJobs];                                                      // the last has no heads
+  QueryTurn turn;                                                          // the last has no rows
+
+  Ring<kJobs> job_ring;
+  Ring<Config::kKeyStages> k_ring;
+  Ring<1> v_ring;
+  Ring<Config::kStages> q_ring;
+  Ring<Config::kStages> d_out_ring;
+  Ring<2> d_scores_ring;  // never released: a warp that has seen item n + 1 may overwrite item n
+  Ring<1> turn_ring;      // consumers read it, and the warp that ends turns releases it
+  Ring<1> added_ring;
+  Barrier unclean_queries;
+  Barrier unclean_keys;
+
+  FA_DEVICE void init() {
+    job_ring.init(Config::kConsumerWarps + (Config::kMakesKeys ? 2 : 1));
+    k_ring.init(Config::kConsumerWarps);
+    v_ring.init(Config::kConsumerWarps);
+    q_ring.init(Config::kConsumerWarps);
+    d_out_ring.init(Config::kConsumerWarps);
+    d_scores_ring.init(1, Config::kConsumerWarps);
+    turn_ring.init(1);
+    added_ring.init(1, Config::kConsumerWarps);
+    unclean_queries.init(1);
+    unclean_keys.init(1);
+    cutlass::arch::fence_barrier_init();
+  }
+
+  // Calls use(job) for each. A warp that holds a job keeps the next but one from being claimed.
+  template <class Use>
+  FA_DEVICE void for_each_job(const Use& use) {
+#pragma unroll 1
+    for (uint32_t n = 0;; ++n) {
+      job_ring.await(n);
+      const KeyJob& job = jobs[job_ring.stage(n)];
+      if (uniform(job.heads.size()) == 0) return;
+      use(job);
+      job_ring.release(n);
+    }
+  }
+};
+
+// Calls use(head, block, whether it is the last) for each of a job's steps.
+template <class Config, class Use>
+FA_DEVICE void for_each_step(const BackwardWork& work, const KeyJob& job, const Use& use) {
+  const Range blocks{uniform(job.blocks.begin), uniform(job.blocks.end)};
+  const int last_head = uniform(job.heads.end - 1);
+  int head = uniform(job.heads.begin);
+  int block = blocks.begin;
+#pragma unroll 1
+  for (bool last = blocks.size() == 0; !last;) {
+    const bool wraps = block + 1 == blocks.end;
+    last = wraps && head == last_head;
+    use(head, block, last);
+    head += wraps ? 1 : 0;
+    const MapRow kept = Config::kFeatured ? work.blocks_of(job) : MapRow{};
+    block = wraps               ? blocks.begin
+            : Config::kFeatured ? next_tile(kept, block, blocks.end)
+                                : block + 1;
+  }
+  __syncwarp();
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,40 @@
+// The instantiations of the 8-bit forward kernel.
+#pragma once
+
+#include "common/attention.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// CMakeLists.txt builds each. The types are chosen at run time.
+inline constexpr int kEightBitHeadSizes[] = {64, 128, 256};
+
+constexpr int eight_bit_warpgroups(int head_size) { return head_size == 256 ? 2 : 3; }
+constexpr int eight_bit_block_keys(int head_size) { return head_size == 256 ? 64 : 128; }
+
+// The kernel's one template parameter.
+template <int kSize, bool kInt8>
+struct EightBitConfig {
+  static constexpr int kHeadSize = kSize;   // of values too
+  static constexpr bool kIntegers = kInt8;  // q and k
+  static constexpr int kKeyRowBytes = greater(kHeadSize, 128);
+  static constexpr int kWarpgroups = eight_bit_warpgroups(kHeadSize);
+  static constexpr int kTileRows = 64 * kWarpgroups;
+  static constexpr int kBlockKeys = eight_bit_block_keys(kHeadSize);
+  static constexpr int kStages = kHeadSize == 256 ? 2 : 3;
+  static constexpr bool kQueriesInRegisters = kHeadSize == 256;
+  // The tensor cores keep only 14 bits of a sum of fp8 products, so no sum of theirs is longer.
+  static constexpr int kSegmentKeys = kHeadSize == 256 ? 1024 : 512;
+  static constexpr bool kFeatured = false;
+  static constexpr bool kMixesHeads = false;
+  // Whether a warpgroup's softmax overlaps its own products. Three have not the registers for that,
+  // and fill each other's gaps instead.
+  static constexpr bool kOverlaps = kWarpgroups == 2;
+
+  static constexpr int kConsumerWarps = 4 * kWarpgroups;
+  static constexpr int kThreads = 128 * (kWarpgroups + 1);
+  static constexpr int kWarpsPerLoad = 1;
+  static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
+  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : 160;
+};
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,26 @@
+// The host's side of the 8-bit forward kernel.
+#pragma once
+
+#include "gpu/nvidia/sm90/eight_bit/config.h"
+#include "gpu/nvidia/sm90/eight_bit/values.h"
+#include "gpu/nvidia/sm90/forward/forward.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+struct EightBitParams {
+  ForwardParams forward;  // with no map of v
+  TransposedValues values;
+};
+
+template <class Config>
+void launch_eightbit(const Queue& queue, const EightBitParams& params);
+
+Obstacle eight_bit_obstacle(const Attention& a);
+
+uint64_t eight_bit_workspace(const Queue& queue, const Attention& a);
+
+void plan_eight_bit(const Queue& queue, const Attention& a, flashattn_plan& plan);
+
+void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace);
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,61 @@
+// The 8-bit forward kernel, with the forward kernel's producers of tiles, queries and keys. Each
+// file that includes this instantiates launch_eightbit.
+#pragma once
+
+#include <cutlass/arch/reg_reconfig.h>
+
+#include "gpu/nvidia/sm90/eight_bit/consumer.cuh"
+#include "gpu/nvidia/sm90/forward/producer.cuh"
+#include "gpu/nvidia/vendor/launch.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+template <class Config>
+FA_DEVICE void load_slabs(const EightBitParams& params, EightBitShared<Config>& shared) {
+  const Attention& a = params.forward.a;
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+    auto& slabs = shared.v[shared.v_ring.stage(n)];
+    Barrier& barrier = shared.v_ring.barrier(n);
+    const uint8_t* source = params.values.slab(a, job.batch, job.sequence, job.key_head, key);
+    shared.v_ring.acquire(n);
+    if (!cute::elect_one_sync()) return;
+    barrier.arrive_and_expect_tx(sizeof slabs);
+    cute::SM90_BULK_COPY_G2S::copy(source, reinterpret_cast<uint64_t*>(&barrier), &slabs,
+                                   sizeof slabs);
+  });
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kThreads, 1)
+    eight_bit_kernel(const __grid_constant__ EightBitParams params) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<EightBitShared<Config>*>(memory);
+  if (threadIdx.x == 0) {
+    cute::prefetch_tma_descriptor(&params.forward.q);
+    cute::prefetch_tma_descriptor(&params.forward.k);
+    shared.init_feed();
+  }
+  __syncthreads();
+  await_predecessor();
+
+  const int warp = warp_index();
+  if (warp < 4) {
+    cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
+    if (threadIdx.x == 0) schedule_jobs(params.forward, shared);
+    if (warp == 1) load_keys(params.forward, shared);
+    if (warp == 2) load_slabs(params, shared);
+  } else {
+    cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
+    EightBitConsumer<Config>(params.forward, shared, warp - 4).run();
+  }
+}
+
+template <class Config>
+void launch_eightbit(const Queue& queue, const EightBitParams& params) {
+  constexpr int kSharedBytes = sizeof(EightBitShared<Config>);
+  static_assert(kSharedBytes <= 227 * 1024);
+  launch<eight_bit_kernel<Config>>(
+      queue, {params.forward.schedule.blocks, Config::kThreads, kSharedBytes}, params);
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

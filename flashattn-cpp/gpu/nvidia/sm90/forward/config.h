@@ -1,0 +1,68 @@
+// The instantiations of the forward kernel, and the choice among them.
+#pragma once
+
+#include "gpu/math/scores.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// How the kernel is laid out for heads up to a size.
+struct ForwardShape {
+  int head_size;
+  int value_size;
+  int warpgroups;  // that compute; each takes 64 queries of a tile
+  int block_keys;
+  int stages;  // of keys, and of values
+  bool queries_in_registers;
+  bool staged_output;   // whether shared memory has room to store the output by TMA
+  bool widens = false;  // whether it reads a quantised cache, with a warpgroup more
+
+  constexpr int tile_rows() const { return 64 * warpgroups; }
+  // Whether a warp's buffer for the output can instead take its share of a 16-bit bias.
+  constexpr bool has_room_for_bias() const { return staged_output && value_size == block_keys; }
+};
+
+// Smallest first. CMakeLists.txt builds each for both 16-bit types, at each level of features,
+// but those that widen never plain and only for bf16: fp16 has not the range for whatever a scale
+// may be.
+inline constexpr ForwardShape kForwardShapes[] = {
+    {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
+    {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, true},
+    {128, 128, 2, 128, 2, false, true, true},
+};
+inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
+
+// What a kernel does beyond a scale, a band and sinks. The light features are softcap, ALiBi and
+// blocks that are whole tiles; the code for the rest would cost them a tenth of their speed.
+enum class Features { kNone, kLight, kAll };
+
+// The kernel's one template parameter.
+template <Type kElementType, int kShapeIndex, Features kLevel>
+struct ForwardConfig {
+  static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
+  static constexpr Type kType = kElementType;
+  static constexpr bool kFeatured = kLevel >= Features::kLight;
+  static constexpr bool kAllFeatures = kLevel == Features::kAll;
+  static constexpr Units kUnits = kAllFeatures ? Units::kNatural : Units::kBase2;
+  static constexpr int kHeadSize = kShape.head_size;
+  static constexpr int kKeyRowBytes = 2 * kHeadSize;
+  static constexpr int kValueSize = kShape.value_size;
+  static constexpr int kWarpgroups = kShape.warpgroups;
+  static constexpr int kTileRows = kShape.tile_rows();
+  static constexpr int kBlockKeys = kShape.block_keys;
+  static constexpr int kStages = kShape.stages;
+  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
+  static constexpr bool kStagedOutput = kShape.staged_output;
+  static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
+  static constexpr bool kWidens = kShape.widens;
+  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see deal_strips
+  static constexpr bool kMayStageBias = kAllFeatures && kShape.has_room_for_bias();
+
+  static constexpr int kConsumerWarps = 4 * kWarpgroups;
+  static constexpr int kThreads = 128 * (kWarpgroups + 1 + kWidens);
+  static constexpr int kProducerRegisters = kThreads == 384 ? 40 : 32;
+  static constexpr int kWidenerRegisters = 80;
+  static constexpr int kWarpsPerLoad = kWidens ? 2 : 1;  // of a block of keys, or of values
+  static constexpr int kConsumerRegisters = kWidens ? 200 : kWarpgroups == 2 ? 232 : 112;
+};
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,294 @@
+// The forward kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys.
+// docs/sm90.md explains the schedule.
+#pragma once
+
+#include "gpu/nvidia/sm90/forward/epilogue.cuh"
+#include "gpu/nvidia/sm90/forward/options.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+template <class Config>
+class Consumer {
+ public:
+  // `warp` counts the block's consumer warps.
+  FA_DEVICE Consumer(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        turns_(warp / 4),
+        options_(params, shared, warp) {}
+
+  FA_DEVICE void run() {
+    for (;;) {
+      if (shared_.await_job(jobs_) == Job::kTile) {
+        run_tiles();
+      } else if (uniform(shared_.job(jobs_).kind) == Job::kPause) {
+        shared_.release_job(jobs_++);
+      } else {
+        break;
+      }
+    }
+    turns_.finish();
+    if constexpr (Config::kStagedOutput) await_stores();
+  }
+
+ private:
+  static constexpr Type kType = Config::kType;
+  static constexpr int kBlockKeys = Config::kBlockKeys;
+
+  // The warpgroup's way through a tile's blocks: careful steps, then plain ones, then masked ones.
+  struct Walk {
+    int block;
+    int next;  // only the featured kernel can leap
+    int careful_end;
+    int plain_end;
+    int end;
+    int skipped;     // further blocks, which only later warpgroups see
+    Range unmasked;  // the keys that all of its queries see
+    Range keys[2];   // those that the lane's two queries see
+  };
+
+  // Runs tiles back to back: the first scores of one overlap the last product of the one before.
+  // Queries in shared memory arrive too late for that, since their buffer has only just come free.
+  FA_DEVICE void run_tiles() {
+    begin_tile();
+    turns_.take();
+    start_scores();
+    turns_.pass();
+    first_softmax();
+    for (;;) {
+      while (walk_.block < walk_.careful_end) careful_step();
+      if constexpr (!Config::kAllFeatures) {
+        while (walk_.block < walk_.plain_end) quick_step<false>();
+        while (walk_.block < walk_.end) quick_step<true>();
+      }
+      if (!Config::kQueriesInRegisters) break;
+      if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
+      ++jobs_;
+      begin_tile();
+      turns_.take();
+      start_output();
+      start_scores();
+      turns_.pass();
+      finish_output<1>();
+      end_tile(jobs_ - 1);
+      first_softmax();
+    }
+    drain();
+  }
+
+  FA_DEVICE void first_softmax() {
+    look_ahead();
+    finish_scores<0>();
+    softmax_ = {};
+    careful_softmax();
+    await_next_keys();
+    keep_weights();
+  }
+
+  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  FA_DEVICE void careful_step() {
+    start_both();
+    const Rescale rescale = careful_softmax();
+    await_next_keys();
+    finish_output();
+    rescale.apply(out_);
+    keep_weights();
+  }
+
+  // Keeps the reference that the careful steps found. The epilogue notices if that was not enough.
+  template <bool kMasked>
+  FA_DEVICE void quick_step() {
+    start_both();
+    softmax_.shift(scores_, Config::kFeatured ? options_.cap(scores_) : params_.scale_log2);
+    if constexpr (kMasked) mask();
+    float added[2];
+    softmax_.exponentiate(scores_, added);
+    softmax_.sum[0] += added[0];
+    softmax_.sum[1] += added[1];
+    await_next_keys();
+    finish_output();
+    if constexpr (kType == Type::kFp16) {
+      if (__any_sync(kAllLanes, fmaxf(added[0], added[1]) > kLargestFp16Weight)) {
+        softmax_.lower_weights(scores_, added, kLargestFp16Weight).apply(out_);
+      }
+    }
+    keep_weights();
+  }
+
+  // Finishes a tile on its own, and lets the blocks go by that this warpgroup does not see.
+  FA_DEVICE void drain() {
+    const bool skips = walk_.skipped > 0;
+    if (skips) turns_.take();
+    start_output();
+    if (skips) turns_.pass();
+    finish_output();
+    if (skips) shared_.skip_block(blocks_++);
+    end_tile(jobs_++);
+#pragma unroll 1
+    for (int i = 1; i < walk_.skipped; ++i) {
+      turns_.take();
+      turns_.pass();
+      shared_.skip_block(blocks_++);
+    }
+    __syncwarp();  // without it ptxas doubts convergence, and gives up uniform registers
+  }
+
+  FA_DEVICE void begin_tile() {
+    const Job& job = shared_.job(jobs_);
+    const int first = strip_of<Config>(job, warp_ / 4).first_query;
+    // Half of the lanes find the keys of the warp's queries, and the others those of the strip's
+    // first and last. Rows past the last query behave as it does, and are not stored.
+    const int lane = lane_index();
+    const int row =
+        lane < kWarpRows ? warp_ % 4 * kWarpRows + lane : lane % 2 * (kWarpgroupRows - 1);
+    const Range own = job.sequence.keys_of(lesser(first + row, job.sequence.q_len - 1));
+    const auto keys_in = [&](int source) {
+      return Range{__shfl_sync(kAllLanes, own.begin, source),
+                   __shfl_sync(kAllLanes, own.end, source)};
+    };
+    const Range of_first = keys_in(kWarpRows);
+    const Range of_last = keys_in(kWarpRows + 1);
+    const Range unmasked{of_last.begin, of_first.end};
+    const int seen = first < job.sequence.q_len ? of_last.end : 0;
+    const int end = Config::kFeatured && job.kept
+                        ? job.blocks.end
+                        : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
+    // Once every query has met its first key, each has a reference.
+    const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
+    walk_.block = uniform(job.blocks.begin);
+    walk_.careful_end = uniform(careful_end);
+    walk_.plain_end = uniform(lesser(unmasked.end / kBlockKeys, end));
+    walk_.end = uniform(end);
+    walk_.skipped = uniform(job.blocks.end - end);
+    walk_.unmasked = unmasked;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) walk_.keys[r] = keys_in(fragment_row(r));
+    if constexpr (Config::kFeatured) options_.begin_tile(job, walk_.block * kBlockKeys);
+
+    query_ring().await(tiles_++);
+    if constexpr (Config::kQueriesInRegisters) {
+      query_tile().read(warp_ % 4 * kWarpRows, queries_);
+      wgmma::pin(queries_);
+      query_ring().release_to_tma(tiles_ - 1);
+    }
+    shared_.k_ring.await(blocks_);
+  }
+
+  FA_DEVICE void end_tile(uint32_t job) {
+    finish_tile(params_, shared_, shared_.job(job), warp_, softmax_, out_);
+    shared_.release_job(job);
+    has_output_ = false;
+  }
+
+  // Starts this block's scores and the previous block's output, and waits for the scores.
+  FA_DEVICE void start_both() {
+    turns_.take();
+    start_scores();
+    start_output();
+    turns_.pass();
+    look_ahead();
+    finish_scores<1>();
+  }
+
+  FA_DEVICE void look_ahead() {
+    if constexpr (Config::kFeatured) walk_.next = options_.block_after(walk_.block, walk_.end);
+  }
+
+  // ptxas would move a wait for the tensor cores ahead of the softmax that is meant to overlap
+  // them, but moves nothing across a wait for a barrier. So the next keys are awaited just here.
+  FA_DEVICE void await_next_keys() {
+    wgmma::pin(scores_);
+    if (walk_.block + 1 < walk_.end) shared_.k_ring.await(blocks_ + 1);
+  }
+
+  FA_DEVICE void start_scores() {
+    const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
+    if constexpr (Config::kQueriesInRegisters) {
+      wgmma::start<kType>(scores_, queries_, keys);
+    } else {
+      wgmma::start<kType>(scores_, wgmma::rows_of(query_tile()), keys);
+    }
+  }
+
+  template <int kLater>
+  FA_DEVICE void finish_scores() {
+    wgmma::finish<kLater>(scores_);
+    shared_.k_ring.release(blocks_);
+    if (!Config::kQueriesInRegisters && walk_.block + 1 == walk_.end) {
+      query_ring().release(tiles_ - 1);
+    }
+  }
+
+  // Multiplies the weights that were kept last by their block of values.
+  FA_DEVICE void start_output() {
+    shared_.v_ring.await(blocks_ - 1);
+    const auto& values = shared_.v[shared_.v_ring.stage(blocks_ - 1)];
+    wgmma::start<kType>(out_, weights_, wgmma::columns_of(values), has_output_);
+    has_output_ = true;
+  }
+
+  template <int kLater = 0>
+  FA_DEVICE void finish_output() {
+    wgmma::finish<kLater>(out_);
+    shared_.v_ring.release(blocks_ - 1);
+  }
+
+  FA_DEVICE Rescale careful_softmax() {
+    const int key = walk_.block * kBlockKeys;
+    if constexpr (Config::kFeatured) {
+      // A leap must not pass the last careful step.
+      if (walk_.block + 1 < walk_.careful_end) {
+        walk_.careful_end = greater(walk_.careful_end, lesser(walk_.next + 1, walk_.end));
+      }
+      options_.make_scores(scores_, key, walk_.keys,
+                           walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
+    } else {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
+    }
+    if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
+    const Rescale rescale = softmax_.absorb(scores_);
+    if constexpr (Config::kFeatured) options_.drop(scores_, key);
+    return rescale;
+  }
+
+  FA_DEVICE void mask() {
+    const int key = walk_.block * kBlockKeys;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      scores_.keep_columns(r, {walk_.keys[r].begin - key, walk_.keys[r].end - key});
+    }
+  }
+
+  // Ends a block: its weights wait in registers for the next turn.
+  FA_DEVICE void keep_weights() {
+    scores_.template round_into<kType>(weights_);
+    walk_.block = Config::kFeatured ? walk_.next : walk_.block + 1;
+    ++blocks_;
+  }
+
+  FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
+  FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4]; }
+
+  const ForwardParams& params_;
+  ForwardShared<Config>& shared_;
+  const int warp_;
+  const Turns<Config::kWarpgroups> turns_;
+  Options<Config> options_;
+
+  // Positions in the rings: the current job, the tiles begun, and the current block.
+  uint32_t jobs_ = 0;
+  uint32_t tiles_ = 0;
+  uint32_t blocks_ = 0;
+
+  Walk walk_;
+  bool has_output_ = false;
+  SoftmaxIn<Config::kUnits> softmax_;
+  PackedFragment<Config::kHeadSize> queries_;
+  Fragment<kBlockKeys> scores_;
+  PackedFragment<kBlockKeys> weights_;
+  Fragment<Config::kValueSize> out_;
+};
+
+}  // namespace flashattn::gpu::nvidia::sm90

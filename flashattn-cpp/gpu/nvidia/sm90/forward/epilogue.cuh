@@ -1,0 +1,104 @@
+// Ends a tile: normalises a warp's 16 rows, stores them, and checks that nothing overflowed.
+#pragma once
+
+#include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/sm90/forward/shared.cuh"
+#include "gpu/nvidia/softmax.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+inline constexpr int kPieceColumns = 32;
+
+// Scales and rounds the output, and hands it to store(column, piece) a piece at a time. A
+// row's residue stays 0 unless it has a NaN or an infinity: only those survive a product with 0.
+template <Type kType, int kColumns, class Store>
+FA_DEVICE void round_output(Fragment<kColumns>& out, const float (&factor)[2],
+                            uint32_t (&residue)[2], const Store& store) {
+#pragma unroll
+  for (int column = 0; column < kColumns; column += kPieceColumns) {
+    PackedFragment<kPieceColumns> piece;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float* pair = &out.x[column / 2 + 2 * i];
+      piece.x[i] = pack<kType>(pair[0] * factor[i % 2], pair[1] * factor[i % 2]);
+      residue[i % 2] = packed_fma<kType>(piece.x[i], 0, residue[i % 2]);
+    }
+    store(column, piece);
+  }
+}
+
+// `warp` counts the block's consumer warps.
+template <class Config>
+FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& shared, Job& job,
+                           int warp, const SoftmaxIn<Config::kUnits>& softmax,
+                           Fragment<Config::kValueSize>& out) {
+  const Attention& a = params.a;
+  const Strip share = share_of<Config>(job, warp);
+  const int head = share.head;
+  const int first_token = job.sequence.q_start + share.first_query;
+  const int rows = uniform(job.sequence.q_len - share.first_query);
+  const bool careful = uniform(job.careful) != 0;
+  const int row = fragment_row(0);
+  const bool exists[2] = {row < rows, row + 8 < rows};
+
+  RowTotal totals[2];
+  float inverse[2];
+  uint32_t residue[2];
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    totals[r] = softmax.total(r);
+    inverse[r] = totals[r].sum == 0 ? 0.0F : __fdividef(1, totals[r].sum);
+    if constexpr (Config::kAllFeatures) inverse[r] *= a.dropout.gain;
+    const bool in_range = (totals[r].sum < kLargestSum) &
+                          (fabsf(subtrahend(softmax.reference[r])) < kLargestReference);
+    residue[r] = in_range ? 0 : 0x7FFF;
+  }
+  if (Config::kAllFeatures || a.lse.data != nullptr || a.sinks) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const RowEpilogue finished(a, head, totals[r]);
+      inverse[r] *= finished.share;
+      finished.store<Config::kAllFeatures>(exists[r] && lane_index() % 4 == 0, a, job.batch,
+                                           first_token + row + 8 * r, head);
+    }
+  }
+
+  const bool buffer_is_free =
+      Config::kStagedOutput && !(Config::kMayStageBias && params.stages_bias);
+  if (buffer_is_free && rows >= kWarpRows) {
+    if constexpr (Config::kStagedOutput) {
+      // A tile's second result has to land after its first.
+      if (careful && !(Config::kFeatured && params.always_careful)) await_stores();
+      round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
+        const int staged = column % Config::kStagedColumns;
+        if (staged == 0) {
+          cute::tma_store_wait<0>();
+          __syncwarp();
+        }
+        shared.out[warp].write(0, staged, piece);
+        if (staged + kPieceColumns < Config::kStagedColumns) return;
+        publish_shared_accesses();
+        if (cute::elect_one_sync()) {
+          store_tile(shared.out[warp], params.out,
+                     Corner(a.out, job.batch, first_token, head, column - staged));
+        }
+        __syncwarp();
+      });
+    }
+  } else {
+    auto* target =
+        static_cast<uint16_t*>(a.out.data) + a.out.offset(job.batch, first_token + row, head);
+    round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        store_row(piece, r, target + 8 * r * a.out.token_stride + column,
+                  exists[r] ? a.value_size - column : 0);
+      }
+    });
+  }
+
+  const uint32_t overflow = (exists[0] ? residue[0] : 0) | (exists[1] ? residue[1] : 0);
+  if (__any_sync(kAllLanes, overflow != 0 && !careful)) job.overflowed = true;
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+
+#include "gpu/nvidia/decode/decode.h"
+#include "gpu/nvidia/sm90/forward/forward.h"
+#include "gpu/nvidia/sm90/tensor_map.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+namespace {
+
+// The smallest shape that holds the call's heads and reads its cache, or kForwardShapeCount.
+int choose_shape(const Attention& a) {
+  const auto suits = [&](const ForwardShape& shape) {
+    return shape.widens == is_quantised(a.k.type) && a.head_size <= shape.head_size &&
+           a.value_size <= shape.value_size;
+  };
+  return static_cast<int>(std::find_if(kForwardShapes, std::end(kForwardShapes), suits) -
+                          kForwardShapes);
+}
+
+Features features_of(const Attention& a) {
+  if (a.bias.data != nullptr || a.mask.data != nullptr || a.dropout || a.row_max.data != nullptr) {
+    return Features::kAll;
+  }
+  if (a.kept) {
+    const ForwardShape& shape = kForwardShapes[choose_shape(a)];
+    if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return Features::kAll;
+  }
+  return a.is_featured() ? Features::kLight : Features::kNone;
+}
+
+using Launcher = void (*)(const Queue&, const ForwardParams&);
+
+template <Type kType, int kShape>
+Launcher launcher_with(Features features) {
+  if constexpr (!kForwardShapes[kShape].widens) {
+    if (features == Features::kNone)
+      return launch_forward<ForwardConfig<kType, kShape, Features::kNone>>;
+  }
+  return features == Features::kAll
+             ? launch_forward<ForwardConfig<kType, kShape, Features::kAll>>
+             : launch_forward<ForwardConfig<kType, kShape, Features::kLight>>;
+}
+
+template <int kShape = 0>
+Launcher launcher(const Attention& a, int shape) {
+  if constexpr (kShape + 1 < kForwardShapeCount) {
+    if (shape != kShape) return launcher<kShape + 1>(a, shape);
+  }
+  if constexpr (!kForwardShapes[kShape].widens) {
+    if (a.q.type == Type::kFp16) return launcher_with<Type::kFp16, kShape>(features_of(a));
+  }
+  return launcher_with<Type::kBf16, kShape>(features_of(a));
+}
+
+SchedulePlan plan_schedule(const Queue& queue, const Attention& a, const ForwardShape& shape) {
+  return {a, shape.tile_rows(), queue.multiprocessors, shape.block_keys};
+}
+
+Extents cache_extents(const Attention& a, int channels) {
+  return a.pages ? Extents{a.pages.count, a.pages.size, a.k_heads, channels}
+                 : Extents{a.batch, a.k_tokens, a.k_heads, channels};
+}
+
+}  // namespace
+
+Obstacle forward_obstacle(const Attention& a) {
+  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
+  if (is_quantised(a.k.type) || is_quantised(a.v.type)) {
+    if (a.q.type != Type::kBf16) return {"q", "is not bf16, and the cache is quantised"};
+    if (const Obstacle obstacle = cache_obstacle(a)) return obstacle;
+    if (choose_shape(a) == kForwardShapeCount) return {"the head size", "is over 128"};
+  } else {
+    const int k_tokens = cache_extents(a, 0).tokens;
+    if (const char* why = tma_obstacle(a.k, k_tokens)) return {"k", why};
+    if (const char* why = tma_obstacle(a.v, k_tokens)) return {"v", why};
+  }
+  return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
+}
+
+uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+  return plan_schedule(queue, a, kForwardShapes[choose_shape(a)]).workspace_bytes();
+}
+
+void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+  const ForwardShape& shape = kForwardShapes[choose_shape(a)];
+  add_kernel(plan, forward_workspace(queue, a), "sm90 wgmma forward, %s, heads %d/%d, tile %dx%d%s",
+             name_of(a.q.type), shape.head_size, shape.value_size, shape.tile_rows(),
+             shape.block_keys,
+             shape.widens                        ? ", widening"
+             : features_of(a) != Features::kNone ? ", featured"
+                                                 : "");
+}
+
+void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+  const int index = choose_shape(a);
+  const ForwardShape& shape = kForwardShapes[index];
+  const int piece_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
+  const auto cache_map = [&](const Rows& rows, int channels) {
+    return shape.widens ? CUtensorMap{}
+                        : make_tensor_map(rows, cache_extents(a, channels), piece_rows);
+  };
+  const Extents pairs{a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads,
+                      lesser(a.k_tokens, a.most_keys)};
+  const bool stages_bias = a.bias.data != nullptr && a.bias.type == a.q.type &&
+                           shape.has_room_for_bias() && pairs.tokens > 0 && pairs.channels > 0 &&
+                           tma_obstacle(a.bias, pairs.tokens) == nullptr;
+  const ForwardParams params{
+      make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
+      cache_map(a.k, a.head_size),
+      cache_map(a.v, a.value_size),
+      make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
+      stages_bias ? make_tensor_map(a.bias, pairs, 16) : CUtensorMap{},
+      a,
+      plan_schedule(queue, a, shape).start(queue, a, workspace, least_queries),
+      a.scale * kLog2E,
+      piece_rows,
+      stages_bias,
+      features_of(a) == Features::kAll || static_cast<bool>(a.alibi)};
+  launcher(a, index)(queue, params);
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

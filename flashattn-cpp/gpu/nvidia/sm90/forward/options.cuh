@@ -1,0 +1,111 @@
+// What the featured forward kernel does to a warp's scores and weights.
+#pragma once
+
+#include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/dropout.cuh"
+#include "gpu/nvidia/sm90/forward/shared.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+template <class Config>
+class Options {
+ public:
+  using Scores = Fragment<Config::kBlockKeys>;
+
+  // `warp` counts the block's consumer warps.
+  FA_DEVICE Options(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+      : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
+
+  FA_DEVICE void begin_tile(const Job& job, int first_key) {
+    job_ = &job;
+    slope_ = Slope::of<Config::kUnits>(a_, job.sequence, first_query() + fragment_row(0), head());
+    if (stages_bias()) request_bias(first_key);
+  }
+
+  FA_DEVICE int block_after(int block, int end) const {
+    return a_.kept ? next_tile(job_->kept, block, end) : block + 1;
+  }
+
+  // Applies the softcap, if there is one, but for its last factor. Returns what is left for the
+  // products to be multiplied by.
+  FA_DEVICE float cap(Scores& products) const {
+    constexpr bool kBase2 = Config::kUnits == Units::kBase2;
+    if (!(a_.softcap > 0)) return kBase2 ? params_.scale_log2 : a_.scale;
+    const float inner = softcap_argument(a_.scale, a_.softcap);
+#pragma unroll
+    for (int i = 0; i < 2 * Scores::kPerRow; ++i) products.x[i] = fast_tanh(products.x[i] * inner);
+    return a_.softcap * kUnitFactor<Config::kUnits>;
+  }
+
+  // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
+  // two queries, and `next_key` begins the next block, or is -1.
+  FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], int next_key) {
+    const float factor = cap(scores);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) scores.scale_row(r, factor);
+    if (a_.alibi) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) slope_.apply(scores, r, key - 8 * r);
+    }
+    if (!Config::kAllFeatures) return;
+    const auto place = [&](int r) {
+      const int query = lesser(first_query() + fragment_row(r), job_->sequence.q_len - 1);
+      return RowPlace{job_->batch, head(), query, key, visible[r]};
+    };
+    if (stages_bias()) {
+      add_staged_bias(scores);
+      if (next_key >= 0) request_bias(next_key);
+    } else if (a_.bias.data != nullptr) {
+      add_bias<Config::kType, Across::kKeys>(scores, a_.bias, place);
+    }
+    if (a_.mask.data != nullptr) apply_mask<Across::kKeys>(scores, a_.mask, place);
+    if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
+      hide_blocks(scores, a_, job_->sequence, job_->batch, head(), first_query(), key);
+    }
+  }
+
+  FA_DEVICE void drop(Scores& weights, int key) const {
+    if (!Config::kAllFeatures || !a_.dropout) return;
+    drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(), key);
+  }
+
+ private:
+  FA_DEVICE int head() const { return share_of<Config>(*job_, warp_).head; }
+  FA_DEVICE int first_query() const { return share_of<Config>(*job_, warp_).first_query; }
+
+  FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
+
+  // Each warp loads its own share, a block ahead.
+  FA_DEVICE void request_bias(int key) {
+    if constexpr (Config::kMayStageBias) {
+      const Corner corner(a_.bias, job_->batch, first_query(), head(), key);
+      if (cute::elect_one_sync()) {
+        load_tile(shared_.out[warp_], params_.bias, corner, shared_.bias_loaded[warp_],
+                  CacheHint::EVICT_NORMAL);
+      }
+      __syncwarp();
+    }
+  }
+
+  FA_DEVICE void add_staged_bias(Scores& scores) {
+    if constexpr (Config::kMayStageBias) {
+      await_phase(shared_.bias_loaded[warp_], biases_++ % 2);
+      PackedFragment<Config::kBlockKeys> bias;
+      shared_.out[warp_].read(0, bias);
+      add_bias<Config::kType>(scores, bias);
+      wgmma::pin(scores);
+      publish_shared_accesses();  // before the next block overwrites it
+    }
+  }
+
+  const ForwardParams& params_;
+  const Attention& a_;
+  ForwardShared<Config>& shared_;
+  const int warp_;
+
+  const Job* job_ = nullptr;
+  Slope slope_;          // of the lane's first query; the second stands 8 further on
+  uint32_t biases_ = 0;  // read so far
+};
+
+}  // namespace flashattn::gpu::nvidia::sm90

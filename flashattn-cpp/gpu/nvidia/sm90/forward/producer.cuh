@@ -1,0 +1,190 @@
+// The forward kernel's producers: one thread picks tiles and loads their queries, one warp loads
+// keys and one values. Each waits only for its own buffers.
+#pragma once
+
+#include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/sm90/forward/shared.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// A tile takes every block that any of its strips sees. So under a band, the heads of a group trade
+// strips among their tiles of the same queries, to bring together those that see the same blocks.
+template <class Config>
+FA_DEVICE void deal_strips(const Attention& a, Job& job) {
+  const bool trades =
+      a.is_banded() && !a.kept && job.first_query + Config::kTileRows <= job.sequence.q_len;
+  const unsigned heads = trades ? a.group() : 1;
+  const int first_head = trades ? job.key_head * a.group() : job.head;
+  // Strips are numbered through those heads first, and then through the queries.
+  const unsigned before = (job.head - first_head) * Config::kWarpgroups;
+  unsigned head = before % heads;
+  int query = job.first_query + static_cast<int>(before / heads) * kWarpgroupRows;
+#pragma unroll
+  for (int w = 0; w < Config::kWarpgroups; ++w) {
+    job.strips[w] = {first_head + static_cast<int>(head), query};
+    if (++head == heads) {
+      head = 0;
+      query += kWarpgroupRows;
+    }
+  }
+}
+
+template <class Config>
+FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job) {
+  const TileId id = params.schedule.tiling.locate(params.a, position);
+  const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
+  job.kind = Job::kTile;
+  job.batch = id.batch;
+  job.head = id.head;
+  job.key_head = id.head / params.a.group();
+  job.first_query = id.index * Config::kTileRows;
+  job.sequence = sequence;
+  job.kept = {};
+  job.careful = Config::kFeatured && params.always_careful;
+  if constexpr (Config::kMixesHeads) deal_strips<Config>(params.a, job);
+  const int first = strip_of<Config>(job, 0).first_query;
+  const int end = strip_of<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
+  job.blocks =
+      blocks_of<Config::kBlockKeys>(sequence.keys_of_any({first, lesser(end, sequence.q_len)}));
+  if (Config::kFeatured && params.a.kept) {
+    job.kept = params.schedule.row_of(params.a, id);
+    const Range span = job.kept.span();
+    job.blocks = {span.begin, greater(span.end, 1)};
+    if (span.size() == 0) job.sequence = without_keys(sequence);
+  }
+}
+
+// `n` counts the tiles loaded before.
+template <class Config>
+FA_DEVICE void load_queries(const ForwardParams& params, Feed<Config>& shared, const Job& job,
+                            uint32_t n) {
+  using QueryTile = typename Feed<Config>::QueryTile;
+  const auto corner = [&](int warpgroup) {
+    const Strip strip = strip_of<Config>(job, warpgroup);
+    return Corner(params.a.q, job.batch, job.sequence.q_start + strip.first_query, strip.head);
+  };
+  if constexpr (!Config::kQueriesInRegisters) {
+    for (int w = 0; w < Config::kWarpgroups; ++w) prefetch_tile<QueryTile>(params.q, corner(w));
+  }
+#pragma unroll 1
+  for (int w = 0; w < Config::kWarpgroups; ++w) {
+    auto& ring = shared.q_ring[w];
+    ring.acquire(n);
+    load_tile(shared.q[w], params.q, corner(w), ring.barrier(n), CacheHint::EVICT_FIRST);
+  }
+}
+
+template <class Config>
+FA_DEVICE void schedule_jobs(const ForwardParams& params, Feed<Config>& shared) {
+  const int tiles = params.schedule.tiling.count(params.a);
+  int position = static_cast<int>(blockIdx.x);
+  uint32_t loaded = 0;
+  // The block stops once every slot has come back without an overflow and holds a pause.
+  for (uint32_t n = 0, pauses = 0; pauses < shared.kJobs; ++n) {
+    shared.job_ring.acquire(n);
+    Job& job = shared.job(n);
+    if (job.overflowed) {
+      job.careful = true;
+      job.overflowed = false;
+      pauses = 0;
+    } else {
+      if (n > 0 && position < tiles) {
+        // A tile that is claimed early cannot go to a block that turns out to be free sooner.
+        if (Config::kQueriesInRegisters) {
+          shared.q_ring[0].acquire(loaded);
+        }
+        position = params.schedule.position_after(position);
+      }
+      if (position < tiles) {
+        describe_tile<Config>(params, position, job);
+      } else {
+        job.kind = ++pauses < shared.kJobs ? Job::kPause : Job::kStop;
+      }
+    }
+    shared.job_ring.barrier(n).arrive();
+    if (pauses == 0) load_queries(params, shared, job, loaded++);
+  }
+}
+
+// Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
+template <class Config, class Load>
+FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
+  uint32_t loaded = 0;
+  for (uint32_t n = 0;; ++n) {
+    const Job::Kind kind = shared.await_job(n);
+    if (kind == Job::kStop) return;
+    if (kind == Job::kTile) {
+      const Job& job = shared.job(n);
+#pragma unroll 1
+      for (int block = job.blocks.begin; block < job.blocks.end;
+           block = Config::kFeatured ? next_tile(job.kept, block, job.blocks.end) : block + 1) {
+        load(job, block * Config::kBlockKeys, loaded++);
+        __syncwarp();
+      }
+    }
+    shared.release_job(n);
+  }
+}
+
+// The warp loads the n-th block of k or v once its buffer is free: at once, or from a paged cache
+// in pieces, one for each lane. A piece that no query sees is taken from outside the tensor, as
+// zeros.
+template <class Config, class Tile>
+FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, const Rows& rows,
+                          const CUtensorMap& map, Ring<Config::kStages>& ring, uint32_t n,
+                          Tile& tile, Barrier& barrier) {
+  const Pages& pages = params.a.pages;
+  if (!pages) {
+    const Corner corner(rows, job.batch, job.sequence.k_start + key, job.key_head);
+    ring.acquire(n);
+    if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, CacheHint::EVICT_NORMAL);
+    return;
+  }
+  const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
+#pragma unroll 1
+  for (int first = 0; first < Config::kBlockKeys; first += kLanes * params.piece_rows) {
+    const int row = first + lane_index() * params.piece_rows;
+    const bool wanted = seen.size() > 0 && row < Config::kBlockKeys && key + row < seen.end &&
+                        key + row + params.piece_rows > seen.begin;
+    const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
+    if (first == 0) {
+      ring.acquire(n);
+      if (cute::elect_one_sync()) barrier.arrive_and_expect_tx(sizeof tile);
+      __syncwarp();
+    }
+    if (row < Config::kBlockKeys) {
+      load_rows(tile, row, map, Corner(rows, slot.page, slot.token, job.key_head), barrier,
+                CacheHint::EVICT_NORMAL);
+    }
+    __syncwarp();
+  }
+}
+
+template <class Config>
+FA_DEVICE void load_keys(const ForwardParams& params, Feed<Config>& shared) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+    auto& ring = shared.k_ring;
+    load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
+                       ring.barrier(n));
+  });
+}
+
+// Rows past a sequence's end may hold NaN. A mask disposes of such keys, but a weight of 0 does not
+// dispose of such values, so they are cleared, unless TMA has done so at the end of the tensor.
+template <class Config>
+FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
+  CleanLoader loader(shared.last_values);
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+    auto& ring = shared.v_ring;
+    auto& tile = shared.v[ring.stage(n)];
+    const Sequence& sequence = job.sequence;
+    const int rows = sequence.k_len - key;
+    const bool unclean = rows < Config::kBlockKeys &&
+                         (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
+    loader.load(tile, unclean, rows, ring.barrier(n), [&](Barrier& barrier) {
+      load_block<Config>(params, job, key, params.a.v, params.v, ring, n, tile, barrier);
+    });
+  });
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,23 @@
+#include "gpu/nvidia/sm90/latent/latent.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+namespace {
+
+template <Type kType>
+DecodeLauncher latent_launcher(Type cache) {
+  if (cache == Type::kE4m3) return launch_latent<LatentConfig<kType, Type::kE4m3>>;
+  if (cache == Type::kMla656) return launch_latent<LatentConfig<kType, Type::kMla656>>;
+  return launch_latent<LatentConfig<kType, kType>>;
+}
+
+}  // namespace
+
+LatentKernel choose_latent(const Attention& a, int rows) {
+  // The wide kernel widens in shared memory, which does not keep up with the memory.
+  if (rows == 16 && is_quantised(a.k.type)) return narrow_latent(a.k.type);
+  const auto choose =
+      a.q.type == Type::kBf16 ? latent_launcher<Type::kBf16> : latent_launcher<Type::kFp16>;
+  return {choose(a.k.type), "wgmma", kLatentKeys, kLatentSharedBytes, 1};
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

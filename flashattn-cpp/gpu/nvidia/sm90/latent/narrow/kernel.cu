@@ -1,0 +1,65 @@
+// The narrow wgmma kernel for latent attention: up to 16 rows over an e4m3 or mla656 cache.
+#include "gpu/nvidia/sm90/latent/narrow/loader.cuh"
+#include "gpu/nvidia/sm90/latent/narrow/scorer.cuh"
+#include "gpu/nvidia/sm90/latent/narrow/summer.cuh"
+#include "gpu/nvidia/sm90/latent/narrow/weigher.cuh"
+#include "gpu/nvidia/vendor/launch.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+namespace narrow {
+
+// The first warp of each role.
+constexpr int kSummers = kTeamWarps;
+constexpr int kLoaders = kSummers + kTeamWarps;
+constexpr int kSearcher = kLoaders + kTeamWarps;
+constexpr int kWeighers = kSearcher + 1;
+
+template <Type kCache>
+constexpr int kThreads = (kWeighers + Shared<kCache>::kWeighers) * kLanes;
+
+template <Type kCache>
+__global__ void __launch_bounds__(kThreads<kCache>, 1)
+    latent_kernel(const __grid_constant__ LatentParams params) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<Shared<kCache>*>(memory);
+  if (threadIdx.x == 0) shared.init();
+  prefetch_parameters(params);
+  __syncthreads();
+  await_predecessor();
+
+  const int warp = warp_index();
+  if (warp < kSummers) {
+    Scorer<kCache>(params.a, shared).run();
+  } else if (warp < kLoaders) {
+    shared.template for_each_job<true>([&](const LatentJob& job, uint32_t first, int steps) {
+      Summer<kCache>(params, shared, job).run(first, steps);
+    });
+  } else if (warp < kSearcher) {
+    Loader<kCache>(params.a, shared).run();
+  } else if (warp == kSearcher) {
+    find_jobs(params, shared);
+  } else {
+    shared.for_each_job([&](const LatentJob& job, uint32_t first, int steps) {
+      Weigher<kCache>(params, shared, job).run(first, steps);
+    });
+  }
+}
+
+template <Type kCache>
+LatentKernel describe() {
+  constexpr int kBytes = sizeof(Shared<kCache>);
+  static_assert(kBytes <= kLatentSharedBytes);
+  const auto launch = [](const Queue& queue, const LatentParams& params) {
+    nvidia::launch<latent_kernel<kCache>>(
+        queue, {params.split.slots * params.split.columns, kThreads<kCache>, kBytes}, params);
+  };
+  return {launch, "wgmma", kLatentKeys, kBytes, 1};
+}
+
+}  // namespace narrow
+
+LatentKernel narrow_latent(Type cache) {
+  return cache == Type::kE4m3 ? narrow::describe<Type::kE4m3>() : narrow::describe<Type::kMla656>();
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90

@@ -1,0 +1,28 @@
+// Describes a tensor to the TMA unit.
+#pragma once
+
+#include <cuda.h>
+
+#include "common/attention.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// TMA moves a tile in panels of 128 bytes a row, the width of its widest swizzle.
+inline constexpr int kPanelColumns = 64;
+
+struct Extents {
+  int batch;
+  int tokens;
+  int heads;
+  int channels;
+};
+
+// Why TMA cannot address the tensor, worded to follow its name; null if it can.
+const char* tma_obstacle(const Rows& rows, int tokens);
+
+// Maps (channel, token, head, batch), in boxes of one panel of `box_tokens` rows. Reads past an end
+// give 0, and writes there are dropped. An axis of stride 0 has only the coordinate 0.
+// 8-bit channels count in pairs.
+CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens);
+
+}  // namespace flashattn::gpu::nvidia::sm90
