@@ -42,7 +42,7 @@ BUDGET_BYTES = 30_000_000
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
 # the mma.sync latent kernel with more than 16 rows.
-FORWARD = r"\dforward_kernel.*(Lb|FeaturesE)0EE"
+FORWARD = r"\dforward_kernel.*(Lb|OptionSetE)0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"

@@ -5,13 +5,14 @@
 #include "common/cache.h"
 #include "common/dropout.h"
 #include "common/faults.h"
+#include "flashattn.h"
 
 namespace flashattn {
 
-inline constexpr int kMaxHeadSize = 576;
-inline constexpr int kMaxHeads = 65536;
+inline constexpr int kMaxHeadSize = FLASHATTN_MAX_HEAD_SIZE;
+inline constexpr int kMaxHeads = FLASHATTN_MAX_HEADS;
 // Bounds the batch and each token axis, so that the sum of two such numbers fits an int.
-inline constexpr int kMaxTokens = 1'000'000'000;
+inline constexpr int kMaxTokens = FLASHATTN_MAX_COUNT;
 inline constexpr int64_t kMaxDiagonal = int64_t{1} << 40;
 // A window this wide hides nothing, whatever the diagonal.
 inline constexpr int64_t kUnbounded = 2 * kMaxDiagonal;

@@ -6,6 +6,7 @@
 #include "common/backward.h"
 #include "common/copy.h"
 #include "common/error.h"
+#include "common/plan.h"
 #include "common/quantize.h"
 #include "common/selection.h"
 #include "common/softmax.h"
@@ -55,7 +56,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 8;
+inline constexpr int32_t kBackendVersion = 9;
 
 struct Backend {
   int32_t version = kBackendVersion;

@@ -3,11 +3,12 @@
 
 #include "common/quantised.h"
 #include "common/views.h"
+#include "flashattn.h"
 
 namespace flashattn {
 
 // What the tuned kernels take: these channels are both key and value, and those may follow them.
-inline constexpr int kLatentChannels = 512;
+inline constexpr int kLatentChannels = FLASHATTN_MLA656_VALUE_SIZE;
 inline constexpr int kRotaryChannels = 64;
 
 // A token's bytes are its latent channels in e4m3, an fp32 scale for each group of those, and its
@@ -18,6 +19,7 @@ struct Mla656 {
   static constexpr int kScalesAt = kLatentChannels;
   static constexpr int kRotaryAt = kScalesAt + 4 * kLatentChannels / kGroup;
   static constexpr int kBytes = kRotaryAt + 2 * kRotaryChannels;
+  static_assert(kBytes == FLASHATTN_MLA656_BYTES && kChannels == FLASHATTN_MLA656_HEAD_SIZE);
 
   FA_INLINE static int scale_at(int channel) { return kScalesAt + channel / kGroup * 4; }
   FA_INLINE static int rotary_at(int channel) {

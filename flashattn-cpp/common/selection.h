@@ -67,6 +67,6 @@ struct Select {
   }
 };
 
-inline constexpr int kMostBestBlocks = 64;
+inline constexpr int kMostBestBlocks = FLASHATTN_MAX_BEST_BLOCKS;
 
 }  // namespace flashattn

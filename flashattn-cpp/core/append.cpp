@@ -1,7 +1,6 @@
 #include "core/append.h"
 
 #include <cinttypes>
-#include <cstdio>
 
 #include "core/arguments.h"
 #include "core/cache.h"
@@ -192,12 +191,11 @@ uint64_t workspace_of(const Append& a) {
 
 flashattn_plan plan_append(flashattn_stream& stream, const flashattn_append_args& args) {
   const Append a = validate(stream, args);
-  if (a.batch == 0) return {0, 0, "none, as there are no sequences", "", 0};
+  if (a.batch == 0) return empty_plan("there are no sequences");
   flashattn_plan plan{};
-  plan.workspace_bytes = workspace_of(a);
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel, "append %s to %s %s, rotating %d channels",
-                      name_of(a.k.fresh.type), a.pages ? "paged" : "contiguous",
-                      name_of(a.k.cache.type), 2 * a.rotary.pairs);
+  add_kernel(plan, {FLASHATTN_KERNEL_APPEND}, workspace_of(a));
+  describe(plan, "append %s to %s %s, rotating %d channels", name_of(a.k.fresh.type),
+           a.pages ? "paged" : "contiguous", name_of(a.k.cache.type), 2 * a.rotary.pairs);
   return plan;
 }
 

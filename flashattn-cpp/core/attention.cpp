@@ -51,9 +51,8 @@ bool has_work(const Attention& a) { return a.batch > 0 && a.q_tokens > 0; }
 
 flashattn_plan plan_attention(flashattn_stream& stream, const flashattn_attention_args& args) {
   const Attention a = validate(stream, args);
-  if (!has_work(a)) return {0, 0, "none, as there are no queries", "", offset_advance(a)};
-  flashattn_plan plan{};
-  stream.backend.plan_attention(stream.queue, a, plan);
+  flashattn_plan plan = has_work(a) ? flashattn_plan{} : empty_plan("there are no queries");
+  if (has_work(a)) stream.backend.plan_attention(stream.queue, a, plan);
   plan.offset_advance = offset_advance(a);
   return plan;
 }

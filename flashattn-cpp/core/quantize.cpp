@@ -100,7 +100,7 @@ Quantize validate(const flashattn_stream& stream, const flashattn_quantize_args&
 
 flashattn_plan plan_quantize(flashattn_stream& stream, const flashattn_quantize_args& args) {
   const Quantize z = validate(stream, args);
-  if (z.batch == 0) return {0, 0, "none, as there are no sequences", "", 0};
+  if (z.batch == 0) return empty_plan("there are no sequences");
   flashattn_plan plan{};
   stream.backend.plan_quantize(stream.queue, z, plan);
   return plan;

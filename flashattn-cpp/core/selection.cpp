@@ -144,8 +144,11 @@ bool has_work(const Select& s) {
 }  // namespace
 
 flashattn_plan plan_summarize(flashattn_stream& stream, const flashattn_summarize_args& args) {
-  if (validate(stream, args).a.batch == 0) return {0, 0, "none, as there are no keys", "", 0};
-  return {0, 0, "summarize", "", 0};
+  if (validate(stream, args).a.batch == 0) return empty_plan("there are no keys");
+  flashattn_plan plan{};
+  add_kernel(plan, {FLASHATTN_KERNEL_SUMMARIZE});
+  describe(plan, "summarize");
+  return plan;
 }
 
 void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& args,
@@ -157,7 +160,7 @@ void run_summarize(flashattn_stream& stream, const flashattn_summarize_args& arg
 
 flashattn_plan plan_select(flashattn_stream& stream, const flashattn_select_args& args) {
   const Select s = validate(stream, args);
-  if (!has_work(s)) return {0, 0, "none, as the lists are empty", "", 0};
+  if (!has_work(s)) return empty_plan("the lists are empty");
   flashattn_plan plan{};
   stream.backend.plan_select(stream.queue, s, plan);
   return plan;

@@ -257,7 +257,7 @@ bool has_work(const Merge& m) { return m.rows.count > 0; }
 template <class Call>
 flashattn_plan plan(const Entry<const Queue&, const Call&, flashattn_plan&>& entry,
                     const Queue& queue, const Call& call) {
-  if (!has_work(call)) return {0, 0, "none, as there is nothing to write", "", 0};
+  if (!has_work(call)) return empty_plan("there is nothing to write");
   flashattn_plan described{};
   entry(queue, call, described);
   return described;

@@ -9,7 +9,7 @@ namespace flashattn {
 namespace {
 
 // Keeps every count of elements or bytes far from overflow.
-constexpr int64_t kMaxElements = int64_t{1} << 56;
+constexpr int64_t kMaxElements = int64_t{1} << FLASHATTN_MAX_ELEMENTS_LOG2;
 
 Type type_of(const char* name, const flashattn_tensor& t) {
   if (t.type_code == FLASHATTN_TYPE_FLOAT && t.type_bits == 32) return Type::kFp32;

@@ -1,7 +1,7 @@
 // Sizes an attention call, and gives each of its sequences to one of the two kernels.
-#include <cstdio>
 #include <initializer_list>
 
+#include "common/features.h"
 #include "cpu/backend.h"
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -9,6 +9,10 @@
 
 namespace flashattn::cpu {
 namespace {
+
+constexpr Features kAccepted =
+    kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
+    Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout, Feature::kProbs};
 
 bool may_decode(const Attention& a) { return decodes(a, a.has_query_lengths() ? 1 : a.q_tokens); }
 
@@ -24,23 +28,30 @@ uint64_t share_bytes(const Attention& a) {
 }  // namespace
 
 void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& plan) {
-  plan.workspace_bytes =
+  require_accepted(features_of(a), kAccepted);
+  const uint64_t bytes =
       share_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
+  if (!only_decodes(a)) {
+    add_kernel(plan, {FLASHATTN_KERNEL_FORWARD}, bytes);
+    describe(plan, "cpu %s %s, panels of %d rows x %d keys%s", instruction_set(), name_of(a.q.type),
+             kernels().panel_rows, tile_keys_of(a), walk_text(a));
+  }
+  if (may_decode(a)) add_kernel(plan, {FLASHATTN_KERNEL_DECODE}, bytes);
   if (only_decodes(a)) {
     const bool wide = is_wide(a, most_rows(a));
-    (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, decoding %d rows x %d keys%s",
-                        instruction_set(), name_of(a.q.type),
-                        wide ? kernels().panel_rows : kQuadRows, wide ? kWideKeys : kDecodeKeys,
-                        walk_text(a));
-  } else {
-    (void)std::snprintf(plan.kernel, sizeof plan.kernel,
-                        "cpu %s %s, panels of %d rows x %d keys%s%s", instruction_set(),
-                        name_of(a.q.type), kernels().panel_rows, tile_keys_of(a), walk_text(a),
-                        may_decode(a) ? ", or decoding for few queries" : "");
+    describe(plan, "cpu %s %s, decoding %d rows x %d keys%s", instruction_set(), name_of(a.q.type),
+             wide ? kernels().panel_rows : kQuadRows, wide ? kWideKeys : kDecodeKeys, walk_text(a));
+  } else if (may_decode(a)) {
+    describe(plan, "decoding for few queries");
+  }
+  if (a.probs.data != nullptr) {
+    add_kernel(plan, {FLASHATTN_KERNEL_PROBS});
+    describe(plan, "probs");
   }
 }
 
 void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) {
+  require_accepted(features_of(a), kAccepted);
   const uint64_t share = share_bytes(a);
   require_workspace(workspace, share);
   const auto seats = static_cast<int>(lesser<uint64_t>(threads(), workspace.bytes / share));

@@ -1,7 +1,7 @@
 // Cuts a backward call into blocks of query rows, and shares them between threads.
-#include <cstdio>
 #include <new>
 
+#include "common/features.h"
 #include "cpu/backend.h"
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -12,6 +12,9 @@ namespace flashattn::cpu {
 namespace {
 
 constexpr int kBlockBytes = 640 * 1024;
+
+constexpr Features kAccepted = kBasicFeatures + kScoreFeatures +
+                               Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic};
 // A sequence is cut into this many blocks, if each still has a slab and this much work.
 constexpr int kWantedBlocks = 32;
 constexpr double kLeastBlockWork = 4 * kThreadWork;
@@ -247,14 +250,16 @@ void BackwardBlock::await_turn(Range tile) const {
 void BackwardBlock::end_turn(Range tile) { added.store(tile.end, std::memory_order_release); }
 
 void plan_backward(const Queue& /*queue*/, const Backward& b, flashattn_plan& plan) {
+  require_accepted(features_of(b), kAccepted);
   const Memory memory(b);
-  plan.workspace_bytes = memory.common_bytes + memory.seat_bytes * useful_threads(b.a);
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel,
-                      "cpu %s %s backward, slabs of %d rows x %d keys%s", instruction_set(),
-                      name_of(b.a.q.type), kSlabRows, tile_keys_of(b.a), walk_text(b.a));
+  add_kernel(plan, {FLASHATTN_KERNEL_BACKWARD},
+             memory.common_bytes + memory.seat_bytes * useful_threads(b.a));
+  describe(plan, "cpu %s %s backward, slabs of %d rows x %d keys%s", instruction_set(),
+           name_of(b.a.q.type), kSlabRows, tile_keys_of(b.a), walk_text(b.a));
 }
 
 void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace) {
+  require_accepted(features_of(call), kAccepted);
   const Attention& a = call.a;
   const Kernels& simd = kernels();
   const Memory memory(call);

@@ -1,6 +1,5 @@
 // Merges the results of attention over disjoint keys, a row at a time.
 #include <algorithm>
-#include <cstdio>
 
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -41,8 +40,8 @@ void merge_row(const Merge& m, const Kernels& simd, int64_t row) {
 }  // namespace
 
 void plan_merge(const Queue& /*queue*/, const Merge& m, flashattn_plan& plan) {
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, merge", instruction_set(),
-                      name_of(m.type));
+  add_kernel(plan, {FLASHATTN_KERNEL_MERGE});
+  describe(plan, "cpu %s %s, merge", instruction_set(), name_of(m.type));
 }
 
 void merge(const Queue& /*queue*/, const Merge& m, Workspace workspace) {

@@ -1,6 +1,5 @@
 // The quantiser's passes over its input, each shared between threads.
 #include <algorithm>
-#include <cstdio>
 #include <mutex>
 
 #include "cpu/backend.h"
@@ -157,8 +156,9 @@ class Quantizer {
 }  // namespace
 
 void plan_quantize(const Queue& /*queue*/, const Quantize& z, flashattn_plan& plan) {
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s quantize %s to %s",
-                      instruction_set(), name_of(z.input.type), name_of(z.codes.type));
+  add_kernel(plan, {FLASHATTN_KERNEL_QUANTIZE});
+  describe(plan, "cpu %s quantize %s to %s", instruction_set(), name_of(z.input.type),
+           name_of(z.codes.type));
 }
 
 void quantize(const Queue& /*queue*/, const Quantize& z, Workspace /*workspace*/) {

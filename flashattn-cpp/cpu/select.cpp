@@ -1,6 +1,5 @@
 // Shares the lists of a selection between threads, and unites the choices of the rows in each.
 #include <algorithm>
-#include <cstdio>
 
 #include "cpu/backend.h"
 #include "cpu/operations.h"
@@ -180,10 +179,10 @@ class ListWriter {
 
 void plan_select(const Queue& /*queue*/, const Select& given, flashattn_plan& plan) {
   const Select s = plain(given);
-  plan.workspace_bytes = Memory(s).share_bytes() * static_cast<uint64_t>(useful_threads(s));
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel,
-                      "cpu %s %s select, panels of %d rows x %d summaries", instruction_set(),
-                      name_of(s.a.q.type), kernels().panel_rows, kTileKeys);
+  add_kernel(plan, {FLASHATTN_KERNEL_SELECT},
+             Memory(s).share_bytes() * static_cast<uint64_t>(useful_threads(s)));
+  describe(plan, "cpu %s %s select, panels of %d rows x %d summaries", instruction_set(),
+           name_of(s.a.q.type), kernels().panel_rows, kTileKeys);
 }
 
 void select(const Queue& /*queue*/, const Select& given, Workspace workspace) {

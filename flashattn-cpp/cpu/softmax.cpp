@@ -1,6 +1,5 @@
 // Softmax and its extension. A row that fits in a piece is read once. A longer one is cut into
 // spans, which threads first measure and then write; where it is cut depends on its length alone.
-#include <cstdio>
 
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -154,11 +153,10 @@ void run_long_rows(const RowSoftmax& s, const Kernels& simd, int64_t first_row, 
 
 void plan_softmax(const Queue& /*queue*/, const RowSoftmax& s, flashattn_plan& plan) {
   const int64_t spans = spans_of(s);
-  plan.workspace_bytes =
-      sizeof(float) * share_of(s) * threads_for(s.rows.count * spans, span_work(s));
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel, "cpu %s %s, softmax of %s",
-                      instruction_set(), name_of(s.type),
-                      spans == 1 ? "whole rows" : "rows in spans");
+  add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX},
+             sizeof(float) * share_of(s) * threads_for(s.rows.count * spans, span_work(s)));
+  describe(plan, "cpu %s %s, softmax of %s", instruction_set(), name_of(s.type),
+           spans == 1 ? "whole rows" : "rows in spans");
 }
 
 void softmax(const Queue& /*queue*/, const RowSoftmax& s, Workspace workspace) {

@@ -1,5 +1,4 @@
 // Cuts the product of a softmax with values into blocks of rows, and shares them between threads.
-#include <cstdio>
 
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -36,11 +35,10 @@ struct Blocks {
 
 void plan_softmax_matmul(const Queue& /*queue*/, const SoftmaxMatmul& m, flashattn_plan& plan) {
   const Blocks blocks(m);
-  plan.workspace_bytes =
-      sizeof(float) * blocks.share * threads_for(blocks.count, blocks.work_of_each);
-  (void)std::snprintf(plan.kernel, sizeof plan.kernel,
-                      "cpu %s %s, softmax matmul in panels of %d rows x %d keys", instruction_set(),
-                      name_of(m.v.type), kernels().panel_rows, kTileKeys);
+  add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX_MATMUL},
+             sizeof(float) * blocks.share * threads_for(blocks.count, blocks.work_of_each));
+  describe(plan, "cpu %s %s, softmax matmul in panels of %d rows x %d keys", instruction_set(),
+           name_of(m.v.type), kernels().panel_rows, kTileKeys);
 }
 
 void softmax_matmul(const Queue& /*queue*/, const SoftmaxMatmul& m, Workspace workspace) {

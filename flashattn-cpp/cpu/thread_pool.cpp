@@ -21,7 +21,7 @@
 namespace flashattn::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
+constexpr int kMaxThreads = FLASHATTN_MAX_CPU_THREADS;
 // Long enough to bridge the gap between a model's layers, and about the cost of sleeping twice.
 constexpr std::chrono::microseconds kSpinTime{100};
 

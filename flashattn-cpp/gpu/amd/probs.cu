@@ -1,10 +1,16 @@
 // Returned probabilities, with their products in fp32.
+#include "gpu/amd/mfma/kernels.h"
 #include "gpu/kernels/general/probs.cuh"
 
-namespace flashattn::gpu {
+namespace flashattn::gpu::amd {
+namespace {
 
-void write_probs(const Queue& queue, const Attention& a) {
-  probs::write(queue, a, probs::Scalars{});
+void run(const AttentionTask& task, void* /*workspace*/) {
+  probs::write(task.queue, task.call, probs::Scalars{});
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+AttentionKernel probabilities() { return probs::kernel(FLASHATTN_INSTRUCTIONS_VECTOR, run); }
+
+}  // namespace flashattn::gpu::amd

@@ -1,8 +1,7 @@
-// Why a call cannot take a tuned kernel.
+// Why the sizes or the layout of a call keep it from a tuned kernel.
 #pragma once
 
 #include <cstdio>
-#include <cstring>
 
 #include "common/attention.h"
 #include "flashattn.h"
@@ -19,10 +18,8 @@ struct Obstacle {
 
 inline constexpr int kLargestTunedHead = 256;
 
-// What all tuned kernels ask of the type and the head sizes.
+// What all tuned kernels ask of the sizes.
 inline Obstacle size_obstacle(const Attention& a) {
-  if (a.q.type == Type::kFp32) return {"the type", "is fp32, not fp16 or bf16"};
-  if (is_quantised(a.q.type)) return {"q", "has 8 bits, which no tuned kernel of this GPU takes"};
   if (greater(a.head_size, a.value_size) > kLargestTunedHead)
     return {"the head size", "is over 256"};
   if (a.head_size % 8 != 0 || a.value_size % 8 != 0) {
@@ -43,19 +40,8 @@ inline const char* alignment_obstacle(const Rows& rows) {
 
 // Gives a plan its reason for the general kernel.
 inline void explain(Obstacle obstacle, flashattn_plan& plan) {
-  std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,
-                obstacle.predicate);
-}
-
-// Adds a kernel to a plan. Kernels run one after another, and so share the workspace.
-template <class... Values>
-void add_kernel(flashattn_plan& plan, uint64_t workspace_bytes, const char* format,
-                Values... values) {
-  plan.workspace_bytes = greater(plan.workspace_bytes, workspace_bytes);
-  if (plan.kernel[0] != 0)
-    std::strncat(plan.kernel, "; ", sizeof plan.kernel - 1 - std::strlen(plan.kernel));
-  const size_t used = std::strlen(plan.kernel);
-  std::snprintf(plan.kernel + used, sizeof plan.kernel - used, format, values...);
+  (void)std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,
+                      obstacle.predicate);
 }
 
 }  // namespace flashattn::gpu

@@ -89,13 +89,12 @@ uint64_t SchedulePlan::workspace_bytes() const {
          (dynamic_ ? 2 * sizeof(int) + sequences_ * (sizeof(int) + sizeof(Sequence)) : 0);
 }
 
-Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace workspace,
+Schedule SchedulePlan::start(const Queue& queue, const Attention& a, void* workspace,
                              int least_queries) const {
   Schedule schedule = schedule_;
-  require_workspace(workspace, workspace_bytes());
   Tiling& tiling = schedule.tiling;
   if (dynamic_) {
-    schedule.claimed = static_cast<int*>(workspace.data) + map_bytes_ / sizeof(int);
+    schedule.claimed = static_cast<int*>(workspace) + map_bytes_ / sizeof(int);
     if (sequences_ > 0) {
       tiling.tiles_before = schedule.claimed + 1;
       tiling.sequences = reinterpret_cast<Sequence*>(tiling.tiles_before + sequences_ + 1);
@@ -103,7 +102,7 @@ Schedule SchedulePlan::start(const Queue& queue, const Attention& a, Workspace w
     launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
   }
   if (map_bytes_ > 0) {
-    schedule.map.words = static_cast<uint32_t*>(workspace.data);
+    schedule.map.words = static_cast<uint32_t*>(workspace);
     const Pieces tiles{tiling.rows, ceil_div(a.q_tokens, tiling.rows),
                        a.has_query_lengths() ? tiling.tiles_before : nullptr,
                        static_cast<int>(tiling.most_per_head(a))};

@@ -36,7 +36,7 @@ class SchedulePlan {
 
   // Queues the kernel that checks the lengths and sets the schedule up, if one is needed. Sequences
   // with fewer than `least_queries` queries get no tiles.
-  Schedule start(const Queue& queue, const Attention& a, Workspace workspace,
+  Schedule start(const Queue& queue, const Attention& a, void* workspace,
                  int least_queries = 1) const;
 
  private:

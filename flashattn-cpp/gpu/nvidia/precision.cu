@@ -1,16 +1,15 @@
-// Three launches come before the 8-bit kernel. The first estimates the keys' means. The second
-// quantises q, and k less those means, and finds the largest values. The third quantises v.
+// `precision` int8 and fp8. Three launches come before the 8-bit kernel. The first estimates the
+// keys' means. The second quantises q, and k less those means, and finds the largest values. The
+// third quantises v.
 #include "gpu/kernels/quantize/passes.cuh"
+#include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/precision.h"
-#include "gpu/nvidia/routing.h"
 #include "gpu/nvidia/vendor/launch.cuh"
 
 namespace flashattn::gpu::nvidia {
-namespace quantizer {
-
-using namespace gpu::quantizer;
-
 namespace {
+
+using namespace quantizer;
 
 constexpr int kKeyBlock = 64;
 constexpr int kSampledKeys = 256;
@@ -149,7 +148,7 @@ void launch_passes(const Queue& queue, const Work& work) {
 // The tensors in a workspace, and the 8-bit call over them.
 class Layout {
  public:
-  // A plan has no workspace, and gets addresses that only have its alignment.
+  // Without a workspace it gives addresses that only have the alignment of one.
   explicit Layout(const Attention& a, void* workspace = nullptr)
       : start_(workspace != nullptr ? reinterpret_cast<uintptr_t>(workspace) : kAlignment) {
     const Type codes = a.precision == Precision::kInt8 ? Type::kInt8 : Type::kE4m3;
@@ -229,42 +228,48 @@ class Layout {
   uintptr_t start_;
 };
 
+// A server's step, which is a ragged q over a cache, stays exact, so that its short sequences are
+// decoded. Padded queries go where they would go without their lengths.
+bool wants(const Attention& a) {
+  return (a.precision == Precision::kInt8 || a.precision == Precision::kFp8) &&
+         !(a.cu_q && a.k_len && !a.q_len);
+}
+
+Obstacle why_not(const Attention& a) {
+  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (int64_t{a.batch} * a.q_heads > Cut::kMostBlocks) return {"q", "has too many heads in all"};
+  const Work work = Layout(a).work;
+  const bool vectors = moves_vectors(work.q) && moves_vectors(work.k) && moves_vectors(work.v);
+  return {"q, k or v", vectors ? nullptr : "is not in aligned runs of 16 channels"};
+}
+
+Attention prepared_call(const Attention& a, void* workspace) { return Layout(a, workspace).call; }
+
+uint64_t workspace_bytes(const AttentionTask& task) { return Layout(task.call).bytes; }
+
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  describe(plan, " to %s", name_of(Layout(task.call).call.q.type));
+}
+
+void run(const AttentionTask& task, void* workspace) {
+  const auto launch =
+      task.call.q.type == Type::kFp16 ? launch_passes<Type::kFp16> : launch_passes<Type::kBf16>;
+  launch(task.queue, Layout(task.call, workspace).work);
+}
+
 }  // namespace
-}  // namespace quantizer
 
-bool quantizes_first(const Attention& a) {
-  using namespace quantizer;
-  if (a.precision != Precision::kInt8 && a.precision != Precision::kFp8) return false;
-  if (tuned_kernels().eight_bit_obstacle == nullptr || size_obstacle(a)) return false;
-  // Probabilities of the exact q and k would not agree with the lse.
-  if (a.pages || is_quantised(a.k.type) || is_quantised(a.v.type) || a.probs.data != nullptr)
-    return false;
-  if (int64_t{a.batch} * a.q_heads > Cut::kMostBlocks) return false;
-  const Layout layout(a);
-  return moves_vectors(layout.work.q) && moves_vectors(layout.work.k) &&
-         moves_vectors(layout.work.v) && !tuned_kernels().eight_bit_obstacle(layout.call);
-}
-
-void plan_quantized(const Queue& queue, const Attention& a, flashattn_plan& plan) {
-  const quantizer::Layout layout(a);
-  add_kernel(plan, layout.bytes + tuned_kernels().eight_bit_workspace(queue, layout.call),
-             "quantize to %s", name_of(layout.call.q.type));
-  tuned_kernels().plan_eight_bit(queue, layout.call, plan);
-}
-
-void run_quantized(const Queue& queue, const Attention& a, Workspace workspace) {
-  using namespace quantizer;
-  const Layout layout(a, workspace.data);
-  require_workspace(workspace,
-                    layout.bytes + tuned_kernels().eight_bit_workspace(queue, layout.call));
-  if (a.q.type == Type::kFp16) {
-    launch_passes<Type::kFp16>(queue, layout.work);
-  } else {
-    launch_passes<Type::kBf16>(queue, layout.work);
-  }
-  tuned_kernels().run_eight_bit(
-      queue, layout.call,
-      {static_cast<char*>(workspace.data) + layout.bytes, workspace.bytes - layout.bytes});
+// It does not take probs: those of the exact q and k would not agree with the lse.
+AttentionKernel quantize_for_precision() {
+  return {.name = "quantize",
+          .id = {FLASHATTN_KERNEL_QUANTIZE},
+          .accepts = kBasicFeatures,
+          .wants = wants,
+          .why_not = why_not,
+          .prepared_call = prepared_call,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia

@@ -1,15 +1,9 @@
-// `precision` int8 and fp8: quantises q, k and v into the workspace, for the 8-bit kernel.
+// Where `precision` int8 and fp8 put the scales that they make for the 8-bit kernel.
 #pragma once
 
-#include "common/backend.h"
+#include "common/attention.h"
 
 namespace flashattn::gpu::nvidia {
-
-// Whether a prompt allows that, and the plug-in's 8-bit kernel would take it.
-bool quantizes_first(const Attention& a);
-
-void plan_quantized(const Queue& queue, const Attention& a, flashattn_plan& plan);
-void run_quantized(const Queue& queue, const Attention& a, Workspace workspace);
 
 // What the 8-bit kernel adds to a sequence's query or key before it asks for its scale. `start` is
 // the sequence's q_start or k_start. A caller's scales have room for the longest sequence in each;

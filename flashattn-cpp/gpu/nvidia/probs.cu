@@ -1,6 +1,6 @@
 // Returned probabilities, with their products on tensor cores where the tensors allow.
-#include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/general/probs.cuh"
+#include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/mma.cuh"
 
 namespace flashattn::gpu::nvidia {
@@ -91,13 +91,12 @@ bool suits_tensor_cores(const Attention& a) {
          alignment_obstacle(a.q) == nullptr && alignment_obstacle(a.k) == nullptr;
 }
 
-}  // namespace
-}  // namespace flashattn::gpu::nvidia
-
-namespace flashattn::gpu {
-
-void write_probs(const Queue& queue, const Attention& a) {
-  probs::write(queue, a, nvidia::Multiply{nvidia::suits_tensor_cores(a)});
+void run(const AttentionTask& task, void* /*workspace*/) {
+  probs::write(task.queue, task.call, Multiply{suits_tensor_cores(task.call)});
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+AttentionKernel probabilities() { return probs::kernel(FLASHATTN_INSTRUCTIONS_MMA_SYNC, run); }
+
+}  // namespace flashattn::gpu::nvidia

@@ -1,18 +1,12 @@
 #include "gpu/amd/mfma/decode.cuh"
-#include "gpu/amd/mfma/decode.h"
+#include "gpu/amd/mfma/kernels.h"
 #include "gpu/device/launch.cuh"
+#include "gpu/kernels/decode/decode.h"
 
 namespace flashattn::gpu::amd {
 namespace {
 
 static_assert(kDecodeRows == kSide);
-
-struct DecodeKernel {
-  DecodeLauncher launch;
-  int head_size;
-  int resident_blocks;
-  int shared_bytes;
-};
 
 template <class Config>
 void launch_decode(const Queue& queue, const DecodeParams& params) {
@@ -21,34 +15,27 @@ void launch_decode(const Queue& queue, const DecodeParams& params) {
 }
 
 template <int kHeadSize>
-DecodeKernel kernel_for(Type cache) {
+DecodeVariant variant_of_size(const Queue& queue, const Attention& a) {
   const auto launcher = [](auto config) { return launch_decode<decltype(config)>; };
-  return {with_config<kHeadSize>(cache, launcher), kHeadSize, kDecodeBlocks<kHeadSize>,
+  const int resident = queue.multiprocessors * kDecodeBlocks<kHeadSize> * kWaves;
+  return {with_config<kHeadSize>(a.k.type, launcher),
+          {tile_group(a), kSide, tile_tokens(a), 1, kSide, 0, resident, kWaves},
+          kHeadSize,
           kWaves * sizeof(DecodeShared<kHeadSize>)};
 }
 
-DecodeKernel choose_kernel(const Attention& a) {
+DecodeVariant choose_variant(const Queue& queue, const Attention& a) {
   const int size = greater(a.head_size, a.value_size);
-  if (size <= 64) return kernel_for<64>(a.k.type);
-  return size <= 128 ? kernel_for<128>(a.k.type) : kernel_for<256>(a.k.type);
-}
-
-Workers choose_workers(const Queue& queue, const Attention& a) {
-  const int resident = queue.multiprocessors * choose_kernel(a).resident_blocks * kWaves;
-  return {tile_group(a), kSide, tile_tokens(a), 1, kSide, 0, resident, kWaves};
+  if (size <= 64) return variant_of_size<64>(queue, a);
+  return size <= 128 ? variant_of_size<128>(queue, a) : variant_of_size<256>(queue, a);
 }
 
 }  // namespace
 
-void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan) {
-  const DecodeKernel kernel = choose_kernel(a);
-  add_kernel(plan, split_workspace(a, choose_workers(queue, a), most_queries),
-             "mfma decode, %s cache, heads %d, %d KiB", name_of(a.k.type), kernel.head_size,
-             ceil_div(kernel.shared_bytes, 1024));
-}
-
-void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace) {
-  run_split(queue, a, choose_workers(queue, a), most_queries, choose_kernel(a).launch, workspace);
+AttentionKernel decode() {
+  return decoding<choose_variant>(
+      "mfma decode", FLASHATTN_INSTRUCTIONS_MFMA,
+      kBasicFeatures + kScoreFeatures + kCacheFeatures + Feature::kProbs);
 }
 
 }  // namespace flashattn::gpu::amd

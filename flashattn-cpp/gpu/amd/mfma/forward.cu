@@ -1,8 +1,9 @@
 #include <climits>
 
 #include "gpu/amd/mfma/forward.cuh"
-#include "gpu/amd/mfma/forward.h"
+#include "gpu/amd/mfma/kernels.h"
 #include "gpu/device/launch.cuh"
+#include "gpu/kernels/decode/decode.h"
 
 namespace flashattn::gpu::amd {
 namespace {
@@ -39,23 +40,21 @@ ForwardShape choose_shape(const Attention& a) {
 // Every tile gets a block, and the chip hands them out in order.
 SchedulePlan plan_schedule(const Attention& a) { return {a, kForwardRows, INT_MAX, kForwardKeys}; }
 
-}  // namespace
-
-uint64_t forward_workspace(const Queue& /*queue*/, const Attention& a) {
-  return plan_schedule(a).workspace_bytes();
+uint64_t workspace_bytes(const AttentionTask& task) {
+  return plan_schedule(task.call).workspace_bytes();
 }
 
-void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
-  const ForwardShape shape = choose_shape(a);
-  add_kernel(plan, forward_workspace(queue, a),
-             "mfma forward, %s cache, heads %d/%d, tile %dx%d, %d KiB", name_of(a.k.type),
-             shape.head_size, shape.value_size, kForwardRows, kForwardKeys,
-             ceil_div(shape.shared_bytes, 1024));
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  const ForwardShape shape = choose_shape(task.call);
+  describe(plan, ", %s cache, heads %d/%d, tile %dx%d, %d KiB", name_of(task.call.k.type),
+           shape.head_size, shape.value_size, kForwardRows, kForwardKeys,
+           ceil_div(shape.shared_bytes, 1024));
 }
 
-void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+void run(const AttentionTask& task, void* workspace) {
+  const auto& [queue, a, queries] = task;
   const ForwardShape shape = choose_shape(a);
-  ForwardParams params{a, plan_schedule(a).start(queue, a, workspace, least_queries), 0};
+  ForwardParams params{a, plan_schedule(a).start(queue, a, workspace, queries.begin), 0};
   // A section is measured by the blocks that run at once, not by those that are launched.
   params.schedule.tiling.section_tiles =
       a.is_banded() ? queue.multiprocessors * shape.resident_blocks : 1;
@@ -63,6 +62,20 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
     shape.launch(queue, lesser(params.schedule.blocks - params.first_position, kMostGridBlocks),
                  params);
   }
+}
+
+}  // namespace
+
+AttentionKernel forward() {
+  return {.name = "mfma forward",
+          .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_MFMA},
+          .accepts = kBasicFeatures + kScoreFeatures + kCacheFeatures +
+                     Features{Feature::kDropout, Feature::kProbs},
+          .why_not = cache_obstacle,
+          .skips_short_sequences = true,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::amd

@@ -1,6 +1,7 @@
+#include "gpu/amd/mfma/kernels.h"
 #include "gpu/amd/mfma/latent.cuh"
-#include "gpu/amd/mfma/latent.h"
 #include "gpu/device/launch.cuh"
+#include "gpu/kernels/latent/latent.h"
 
 namespace flashattn::gpu::amd {
 namespace {
@@ -16,17 +17,23 @@ void launch_latent(const Queue& queue, const LatentParams& params) {
 }
 
 template <int kSlabs>
-LatentKernel describe(Type type) {
+LatentVariant variant_of(Type type) {
   return {
       type == Type::kBf16 ? launch_latent<Type::kBf16, kSlabs> : launch_latent<Type::kFp16, kSlabs>,
-      "mfma", kSide, sizeof(LatentShared<kSlabs>), kLatentBlocks<kSlabs>};
+      kSide, sizeof(LatentShared<kSlabs>), kLatentBlocks<kSlabs>};
+}
+
+LatentVariant choose_variant(const Attention& a, int rows) {
+  if (rows == kSide) return variant_of<1>(a.q.type);
+  return rows == 2 * kSide ? variant_of<2>(a.q.type) : variant_of<4>(a.q.type);
 }
 
 }  // namespace
 
-LatentKernel latent_kernel_for(const Attention& a, int rows) {
-  if (rows == kSide) return describe<1>(a.q.type);
-  return rows == 2 * kSide ? describe<2>(a.q.type) : describe<4>(a.q.type);
+AttentionKernel latent() {
+  return latent_attention<choose_variant>("mfma latent", FLASHATTN_INSTRUCTIONS_MFMA,
+                                          kBasicFeatures + kCacheFeatures + kLatentFeatures +
+                                              Features{Feature::kSoftcap, Feature::kProbs});
 }
 
 }  // namespace flashattn::gpu::amd

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/backend.h"
-#include "gpu/dispatch/obstacle.h"
+#include "gpu/dispatch/kernel.h"
 #include "gpu/kernels/block_map.h"
 #include "gpu/math/split_lse.cuh"
 
@@ -136,7 +136,7 @@ class BackwardPlan {
   // Queues the kernels that check the lengths, fill in the row terms and d_sinks, and zero the
   // counters and the gradients that no job writes: dq of padding and of blocks that see no key, and
   // all three of ragged tokens outside the sequences.
-  BackwardWork start(const Queue& queue, Workspace workspace, RowTermsStep complete) const;
+  BackwardWork start(const Queue& queue, void* workspace, RowTermsStep complete) const;
 
  private:
   // Gives the work its memory from `base` on, and returns how many bytes that takes.

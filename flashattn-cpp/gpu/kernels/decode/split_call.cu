@@ -43,10 +43,10 @@ class Pass {
            workers() * sizeof(Share);
   }
 
-  void run(const Queue& queue, DecodeLauncher launch_workers, Workspace workspace) {
+  void run(const Queue& queue, DecodeLauncher launch_workers, void* workspace) {
     Partials& partials = params_.partials;
     if (partial_rows() > 0) {
-      partials.outputs = static_cast<float*>(workspace.data);
+      partials.outputs = static_cast<float*>(workspace);
       partials.totals =
           reinterpret_cast<RowTotal*>(partials.outputs + partial_rows() * params_.a.value_size);
       partials.shares = reinterpret_cast<Share*>(partials.totals + partial_rows());
@@ -90,8 +90,7 @@ uint64_t split_workspace(const Attention& a, const Workers& workers, int most_qu
 }
 
 void run_split(const Queue& queue, const Attention& a, const Workers& workers, int most_queries,
-               DecodeLauncher launch_workers, Workspace workspace) {
-  require_workspace(workspace, split_workspace(a, workers, most_queries));
+               DecodeLauncher launch_workers, void* workspace) {
   for_each_pass(a, workers, most_queries,
                 [&](Pass pass) { pass.run(queue, launch_workers, workspace); });
 }

@@ -54,7 +54,7 @@ using DecodeLauncher = void (*)(const Queue&, const DecodeParams&);
 // Both take the sequences with at most `most_queries` queries.
 uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries);
 void run_split(const Queue& queue, const Attention& a, const Workers& workers, int most_queries,
-               DecodeLauncher launch_workers, Workspace workspace);
+               DecodeLauncher launch_workers, void* workspace);
 
 void launch_merge(const Queue& queue, const DecodeParams& params);
 

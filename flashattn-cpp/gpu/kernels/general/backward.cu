@@ -6,8 +6,7 @@
 #include "gpu/kernels/general/panels.cuh"
 #include "gpu/kernels/general/scoring.cuh"
 
-namespace flashattn::gpu {
-namespace general {
+namespace flashattn::gpu::general {
 namespace {
 
 // What a block has in the rows of its products. The other kind passes through the columns.
@@ -215,17 +214,16 @@ void launch_both(const Queue& queue, const BackwardWork& work) {
   if (jobs > 0) launch<general_dk_dv_kernel<kSpans>>(queue, {jobs, kThreads}, work);
 }
 
-}  // namespace
-}  // namespace general
-
-void plan_general_backward(const Queue& queue, const Backward& call, flashattn_plan& plan) {
-  using namespace general;
-  add_kernel(plan, plan_work(queue, call).workspace_bytes(),
-             "general GPU backward kernel, %s, tile %dx%d", name_of(call.a.q.type), kRows, kSpan);
+uint64_t workspace_bytes(const BackwardTask& task) {
+  return plan_work(task.queue, task.call).workspace_bytes();
 }
 
-void run_general_backward(const Queue& queue, const Backward& call, Workspace workspace) {
-  using namespace general;
+void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
+  describe(plan, ", %s, tile %dx%d", name_of(task.call.a.q.type), kRows, kSpan);
+}
+
+void run(const BackwardTask& task, void* workspace) {
+  const auto& [queue, call, queries] = task;
   const BackwardWork work = plan_work(queue, call).start(queue, workspace, refine_rows);
   if (greater(call.a.head_size, call.a.value_size) <= kFewSpans * kSpan) {
     launch_both<kFewSpans>(queue, work);
@@ -234,4 +232,17 @@ void run_general_backward(const Queue& queue, const Backward& call, Workspace wo
   }
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+BackwardKernel backward() {
+  return {.name = "general GPU backward",
+          .id = {FLASHATTN_KERNEL_BACKWARD},
+          .accepts = kBasicFeatures + kScoreFeatures +
+                     Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic},
+          .is_general = true,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
+}
+
+}  // namespace flashattn::gpu::general

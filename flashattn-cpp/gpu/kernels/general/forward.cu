@@ -5,8 +5,7 @@
 #include "gpu/kernels/general/general.h"
 #include "gpu/kernels/schedule.h"
 
-namespace flashattn::gpu {
-namespace general {
+namespace flashattn::gpu::general {
 namespace {
 
 // Cached tokens with the scales of 8-bit attention, if any. `first` counts from the sequence's
@@ -113,21 +112,17 @@ SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
   return {a, kRows, kBlocksPerMultiprocessor * queue.multiprocessors};
 }
 
-}  // namespace
-}  // namespace general
-
-void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan) {
-  using namespace general;
-  if (a.indices) {
-    return add_kernel(plan, 0, "general GPU kernel for indices, %s, tile %dx%d", name_of(a.q.type),
-                      kRows, kSpan);
-  }
-  add_kernel(plan, plan_schedule(queue, a).workspace_bytes(), "general GPU kernel, %s, tile %dx%d",
-             name_of(a.q.type), kRows, kSpan);
+uint64_t workspace_bytes(const AttentionTask& task) {
+  return task.call.indices ? 0 : plan_schedule(task.queue, task.call).workspace_bytes();
 }
 
-void run_general(const Queue& queue, const Attention& a, Workspace workspace) {
-  using namespace general;
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  describe(plan, "%s, %s, tile %dx%d", task.call.indices ? " over indices" : "",
+           name_of(task.call.q.type), kRows, kSpan);
+}
+
+void run(const AttentionTask& task, void* workspace) {
+  const auto& [queue, a, queries] = task;
   if (a.indices) return run_listed(queue, a);
   const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
   const Grid grid{schedule.blocks, kThreads};
@@ -138,4 +133,16 @@ void run_general(const Queue& queue, const Attention& a, Workspace workspace) {
   }
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+AttentionKernel forward() {
+  return {.name = "general GPU forward",
+          .id = {FLASHATTN_KERNEL_FORWARD},
+          .accepts = kForwardFeatures,
+          .is_general = true,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
+}
+
+}  // namespace flashattn::gpu::general

@@ -1,20 +1,16 @@
 // The kernels that take any valid call: every type, head size, stride and alignment.
 #pragma once
 
-#include "common/backend.h"
+#include "gpu/dispatch/kernel.h"
 
-namespace flashattn::gpu {
+namespace flashattn::gpu::general {
 
-void plan_general(const Queue& queue, const Attention& a, flashattn_plan& plan);
+inline constexpr Features kForwardFeatures =
+    kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
+    Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout, Feature::kProbs};
 
-void run_general(const Queue& queue, const Attention& a, Workspace workspace);
+AttentionKernel forward();
+BackwardKernel backward();
+MatmulKernel softmax_matmul();
 
-// After any forward kernel has written lse. probs is not empty. Each vendor defines this, with
-// general/probs.cuh.
-void write_probs(const Queue& queue, const Attention& a);
-
-void plan_general_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);
-
-void run_general_backward(const Queue& queue, const Backward& call, Workspace workspace);
-
-}  // namespace flashattn::gpu
+}  // namespace flashattn::gpu::general

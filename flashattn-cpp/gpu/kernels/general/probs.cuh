@@ -204,4 +204,12 @@ void write(const Queue& queue, const Attention& a, Multiply multiply) {
       multiply);
 }
 
+// `run` calls `write`.
+inline AttentionKernel kernel(int32_t instructions, void (*run)(const AttentionTask&, void*)) {
+  return {.name = "probs",
+          .id = {FLASHATTN_KERNEL_PROBS, instructions},
+          .accepts = general::kForwardFeatures - Feature::kIndices,
+          .run = run};
+}
+
 }  // namespace flashattn::gpu::probs

@@ -16,27 +16,26 @@ int choose_rows(const Attention& a) {
   return rows <= 16 ? 16 : rows <= 32 ? 32 : kWideRows;
 }
 
-Workers choose_workers(const Queue& queue, const Attention& a, const LatentKernel& kernel) {
+Workers choose_workers(const Queue& queue, const Attention& a, const LatentVariant& variant) {
   const int rows = choose_rows(a);
   const int tokens = a.indices ? 1 : greater(rows / a.q_heads, 1);
   // A few draft tokens go side by side, so that their keys come from memory once.
   const int parts = ceil_div(a.q_tokens, tokens);
   const bool abreast =
       !a.has_query_lengths() && !a.indices && !a.batch_invariant && parts <= kMostTokenParts;
-  const int blocks = blocks_that_fit(queue, kernel.shared_bytes, kernel.most_blocks);
+  const int blocks = blocks_that_fit(queue, variant.shared_bytes, variant.most_blocks);
   return {a.q_heads,
           rows,
           tokens,
           abreast ? parts : 1,
-          kernel.step_keys,
-          blocks == 1 ? kCutKeys / kernel.step_keys : 0,
+          variant.step_keys,
+          blocks == 1 ? kCutKeys / variant.step_keys : 0,
           queue.multiprocessors * blocks,
           1};
 }
 
 Obstacle shape_obstacle(const Attention& a) {
   if (!a.values_from_keys) return {"indices", "is set without v_from_k"};
-  if (a.q.type == Type::kFp32) return {"the type", "is fp32, not fp16 or bf16"};
   if (a.value_size != kLatentChannels) return {"v_from_k", "is not 512"};
   if (a.head_size != kLatentChannels && a.head_size != kLatentChannels + kRotaryChannels) {
     return {"the head size", "is not 512 or 576"};
@@ -54,20 +53,16 @@ Obstacle format_obstacle(const Attention& a) {
   return {"k_scale", varies ? "has more than one element" : nullptr};
 }
 
-const char* unsupported_option(const Attention& a) {
-  if (a.alibi) return "alibi";
-  if (a.bias.data != nullptr) return "bias";
-  if (a.mask.data != nullptr) return "mask";
-  if (a.dropout) return "dropout";
-  return a.kept ? "block sparsity" : nullptr;
-}
-
 }  // namespace
+
+bool needs_latent_kernel(const Attention& a) {
+  return a.indices || a.q_rotary.data != nullptr ||
+         (a.values_from_keys && a.head_size > kLargestTunedHead);
+}
 
 Obstacle latent_obstacle(const Attention& a) {
   if (const Obstacle obstacle = shape_obstacle(a)) return obstacle;
   if (const Obstacle obstacle = format_obstacle(a)) return obstacle;
-  if (const char* option = unsupported_option(a)) return {option, "is set with a latent cache"};
   if (const char* why = alignment_obstacle(a.k)) return {"k", why};
   if (const char* why = alignment_obstacle(a.q)) return {"q", why};
   if (a.q_rotary.data != nullptr) {
@@ -76,25 +71,28 @@ Obstacle latent_obstacle(const Attention& a) {
   return {"out", alignment_obstacle(a.out)};
 }
 
-void plan_latent(const Queue& queue, const Attention& a, LatentKernels kernels,
-                 flashattn_plan& plan) {
-  const LatentKernel kernel = kernels(a, choose_rows(a));
-  const Workers workers = choose_workers(queue, a, kernel);
-  add_kernel(plan, split_workspace(a, workers, kMaxTokens),
-             "%s latent%s, %s cache, tile %dx%d, %d KiB", kernel.instruction,
-             a.indices ? " over indices" : "", name_of(a.k.type), workers.rows, kernel.step_keys,
-             ceil_div(kernel.shared_bytes, 1024));
+uint64_t latent_workspace(ChooseLatent choose, const AttentionTask& task) {
+  const auto& [queue, a, queries] = task;
+  return split_workspace(a, choose_workers(queue, a, choose(a, choose_rows(a))), kMaxTokens);
 }
 
-void run_latent(const Queue& queue, const Attention& a, LatentKernels kernels,
-                Workspace workspace) {
+void describe_latent(ChooseLatent choose, const AttentionTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call;
+  const LatentVariant variant = choose(a, choose_rows(a));
+  describe(plan, "%s, %s cache, tile %dx%d, %d KiB", a.indices ? " over indices" : "",
+           name_of(a.k.type), choose_rows(a), variant.step_keys,
+           ceil_div(variant.shared_bytes, 1024));
+}
+
+void run_latent(ChooseLatent choose, const AttentionTask& task, void* workspace) {
+  const auto& [queue, a, queries] = task;
   Attention in_parts = a;
   if (a.q_rotary.data == nullptr && a.head_size > kLatentChannels) {
     in_parts.q_rotary = a.q;
     in_parts.q_rotary.data = static_cast<uint16_t*>(a.q.data) + kLatentChannels;
   }
-  const LatentKernel kernel = kernels(a, choose_rows(a));
-  run_split(queue, in_parts, choose_workers(queue, a, kernel), kMaxTokens, kernel.launch,
+  const LatentVariant variant = choose(a, choose_rows(a));
+  run_split(queue, in_parts, choose_workers(queue, a, variant), kMaxTokens, variant.launch,
             workspace);
 }
 

@@ -1,7 +1,7 @@
 // The host's side of latent attention.
 #pragma once
 
-#include "gpu/dispatch/obstacle.h"
+#include "gpu/dispatch/kernel.h"
 #include "gpu/kernels/decode/split_call.h"
 
 namespace flashattn::gpu {
@@ -9,27 +9,45 @@ namespace flashattn::gpu {
 // A block is one worker. The call's q_rotary is set whenever there are rotary channels.
 using LatentParams = DecodeParams;
 
-struct LatentKernel {
+// The instantiation of a plug-in's latent kernel that takes a call.
+struct LatentVariant {
   DecodeLauncher launch;
-  const char* instruction;
   int step_keys;
   int shared_bytes;
   int most_blocks;  // on a multiprocessor
 };
 
-// Gives a plug-in's kernel for 16, 32 or 64 rows.
-using LatentKernels = LatentKernel (*)(const Attention& a, int rows);
+// Gives that for workers of 16, 32 or 64 rows.
+using ChooseLatent = LatentVariant (*)(const Attention& a, int rows);
 
 // Whether no other tuned kernel could take the call.
-inline bool needs_latent_kernel(const Attention& a) {
-  return a.indices || a.q_rotary.data != nullptr ||
-         (a.values_from_keys && a.head_size > kLargestTunedHead);
-}
+bool needs_latent_kernel(const Attention& a);
 
 Obstacle latent_obstacle(const Attention& a);
 
-void plan_latent(const Queue& queue, const Attention& a, LatentKernels kernels,
-                 flashattn_plan& plan);
-void run_latent(const Queue& queue, const Attention& a, LatentKernels kernels, Workspace workspace);
+uint64_t latent_workspace(ChooseLatent choose, const AttentionTask& task);
+void describe_latent(ChooseLatent choose, const AttentionTask& task, flashattn_plan& plan);
+void run_latent(ChooseLatent choose, const AttentionTask& task, void* workspace);
+
+template <ChooseLatent kChoose>
+AttentionKernel latent_attention(const char* name, int32_t instructions, Features accepts) {
+  const auto workspace_bytes = [](const AttentionTask& task) {
+    return latent_workspace(kChoose, task);
+  };
+  const auto describe_variant = [](const AttentionTask& task, flashattn_plan& plan) {
+    describe_latent(kChoose, task, plan);
+  };
+  const auto run = [](const AttentionTask& task, void* workspace) {
+    run_latent(kChoose, task, workspace);
+  };
+  return {.name = name,
+          .id = {FLASHATTN_KERNEL_LATENT, instructions},
+          .accepts = accepts,
+          .wants = needs_latent_kernel,
+          .why_not = latent_obstacle,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
+}
 
 }  // namespace flashattn::gpu

@@ -130,9 +130,10 @@ void run(const Queue& queue, const Quantize& z, void* workspace) {
 
 void plan_quantize(const Queue& /*queue*/, const Quantize& z, flashattn_plan& plan) {
   const bool vectors = quantizer::moves_vectors(z);
-  add_kernel(plan, quantizer::workspace_bytes(z), "%sGPU quantize %s to %s, passes: %d",
-             vectors ? "" : "general ", name_of(z.input.type), name_of(z.codes.type),
-             (z.block != 0 ? 1 : 2) + (z.means.data != nullptr ? 1 : 0));
+  add_kernel(plan, {FLASHATTN_KERNEL_QUANTIZE}, quantizer::workspace_bytes(z));
+  describe(plan, "%sGPU quantize %s to %s, passes: %d", vectors ? "" : "general ",
+           name_of(z.input.type), name_of(z.codes.type),
+           (z.block != 0 ? 1 : 2) + (z.means.data != nullptr ? 1 : 0));
   if (vectors) return;
   std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s",
                 z.input.type == Type::kFp32

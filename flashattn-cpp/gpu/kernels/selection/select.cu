@@ -10,8 +10,8 @@ namespace {
 
 constexpr int kFewQueries = 8;
 
-Obstacle tile_obstacle(const Attention& a) {
-  if (!kHasMmaSync) return {"this GPU", "has no tuned kernel that selects for prompts"};
+Obstacle tile_obstacle(const TileSelector& tiles, const Attention& a) {
+  if (tiles.pick == nullptr) return {"this GPU", "has no tuned kernel that selects for prompts"};
   if (a.q.type == Type::kFp32) return {"the type", "is fp32, not fp16 or bf16"};
   if (a.head_size > kLargestTunedHead || a.head_size % 8 != 0) {
     return {"the head size", "is not a multiple of 8 up to 256"};
@@ -21,7 +21,7 @@ Obstacle tile_obstacle(const Attention& a) {
 
 class SelectPlan {
  public:
-  explicit SelectPlan(const Select& call) {
+  SelectPlan(const TileSelector& tiles, const Select& call) : tiles_(tiles) {
     static_cast<Select&>(work_) = call;
     const Attention& a = call.a;
     const int queries = lesser(a.q_tokens, a.most_queries);
@@ -32,7 +32,7 @@ class SelectPlan {
     work_.few_queries = a.may_have_few_queries(kFewQueries) ? lesser(queries, kFewQueries) : 0;
     row_queries_ = work_.few_queries;
     if (queries > work_.few_queries) {
-      obstacle_ = tile_obstacle(a);
+      obstacle_ = tile_obstacle(tiles, a);
       if (obstacle_) {
         row_queries_ = queries;
       } else {
@@ -47,14 +47,19 @@ class SelectPlan {
     pick_count_ = picked * a.q_heads * work_.best_blocks;
   }
 
-  void describe(flashattn_plan& plan) const {
-    const uint64_t bytes = workspace_bytes();
-    if (work_.packed_size > 0)
-      add_kernel(plan, bytes, "mma.sync select, heads %d", work_.packed_size);
-    if (work_.few_queries > 0) add_kernel(plan, bytes, "%s", "fp32 select for decoding");
-    if (work_.best_blocks == 0) add_kernel(plan, bytes, "%s", "select without scores");
+  void report(flashattn_plan& plan) const {
+    const auto add = [&](const char* name, int32_t instructions = FLASHATTN_INSTRUCTIONS_VECTOR) {
+      add_kernel(plan, {FLASHATTN_KERNEL_SELECT, instructions}, workspace_bytes());
+      describe(plan, "%s", name);
+    };
+    if (work_.few_queries > 0) add("fp32 select for decoding");
+    if (work_.packed_size > 0) {
+      add("select in tiles", tiles_.instructions);
+      describe(plan, ", heads %d", work_.packed_size);
+    }
+    if (work_.best_blocks == 0) add("select without scores");
     if (obstacle_) {
-      add_kernel(plan, bytes, "%s", "general select");
+      add("general select");
       explain(obstacle_, plan);
     }
   }
@@ -67,20 +72,12 @@ class SelectPlan {
     work_.picks = reinterpret_cast<int*>(work_.scores + score_count());
     if (work_.few_queries > 0) score_few(queue, work_);
     if (row_queries_ > 0) pick_rows(queue, work_, row_queries_);
-    if constexpr (kHasMmaSync) {
-      if (work_.packed_size > 0) pick_tiles(queue, work_);
-    }
+    if (work_.packed_size > 0) tiles_.pick(queue, work_);
     unite(queue, work_);
   }
 
  private:
-  uint64_t operand_bytes() const {
-    if constexpr (kHasMmaSync) {
-      return packed_bytes(work_);
-    } else {
-      return 0;
-    }
-  }
+  uint64_t operand_bytes() const { return work_.packed_size > 0 ? tiles_.packed_bytes(work_) : 0; }
 
   int64_t score_count() const { return work_.first_score(work_.a.batch, 0, 0); }
 
@@ -88,6 +85,7 @@ class SelectPlan {
     return operand_bytes() + score_count() * sizeof(float) + pick_count_ * sizeof(int);
   }
 
+  const TileSelector& tiles_;
   SelectWork work_{};
   Obstacle obstacle_{};
   int row_queries_ = 0;
@@ -96,13 +94,14 @@ class SelectPlan {
 
 }  // namespace
 
-void plan_select(const Queue& /*queue*/, const Select& call, flashattn_plan& plan) {
-  SelectPlan(call).describe(plan);
+void plan_select(const TileSelector& tiles, const Select& call, flashattn_plan& plan) {
+  SelectPlan(tiles, call).report(plan);
 }
 
-void select_blocks(const Queue& queue, const Select& call, Workspace workspace) {
+void select_blocks(const TileSelector& tiles, const Queue& queue, const Select& call,
+                   Workspace workspace) {
   const OnDevice device(queue);
-  SelectPlan(call).run(queue, workspace);
+  SelectPlan(tiles, call).run(queue, workspace);
 }
 
 }  // namespace flashattn::gpu

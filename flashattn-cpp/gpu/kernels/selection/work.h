@@ -116,11 +116,6 @@ void score_few(const Queue& queue, const SelectWork& work);
 // Picks for the first `queries` queries of the sequences that tiles do not take.
 void pick_rows(const Queue& queue, const SelectWork& work, int queries);
 
-// The bytes of `packed`, and the picks or lists of the sequences with more than a few queries. Only
-// with kHasMmaSync.
-uint64_t packed_bytes(const SelectWork& work);
-void pick_tiles(const Queue& queue, const SelectWork& work);
-
 // Writes the lists that tiles do not.
 void unite(const Queue& queue, const SelectWork& work);
 

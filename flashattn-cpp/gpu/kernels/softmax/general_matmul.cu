@@ -1,15 +1,15 @@
 // The product of a softmax with values of any type, size and strides, in fp32.
 #include "gpu/device/launch.cuh"
+#include "gpu/kernels/general/general.h"
 #include "gpu/kernels/general/panels.cuh"
 #include "gpu/kernels/softmax/query_tiles.h"
 #include "gpu/kernels/softmax/softmax.h"
 #include "gpu/math/running.cuh"
 
-namespace flashattn::gpu {
-namespace online {
+namespace flashattn::gpu::general {
 namespace {
 
-using namespace general;
+using namespace online;
 
 using Tiles = QueryTiles<kRows, kMaxHeadSize>;
 
@@ -68,16 +68,13 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   multiply_tile<kSpans>(call, scale, Tiles::locate(call, first_tile + blockIdx.x));
 }
 
-}  // namespace
-}  // namespace online
-
-void plan_general_matmul(const SoftmaxMatmul& call, flashattn_plan& plan) {
-  add_kernel(plan, 0, "general GPU softmax matmul, %s, tile %dx%d", name_of(call.v.type),
-             general::kRows, general::kSpan);
+void describe_variant(const MatmulTask& task, flashattn_plan& plan) {
+  describe(plan, ", %s, tile %dx%d", name_of(task.call.v.type), kRows, kSpan);
 }
 
-void run_general_matmul(const Queue& queue, const SoftmaxMatmul& call) {
-  using namespace online;
+void run(const MatmulTask& task, void* /*workspace*/) {
+  const Queue& queue = task.queue;
+  const SoftmaxMatmul& call = task.call;
   const Scale scale = Scale::of(call.scale);
   in_grids(Tiles::count(call), [&](int64_t first, int tiles) {
     if (call.value_size <= kFewSpans * kSpan) {
@@ -88,4 +85,15 @@ void run_general_matmul(const Queue& queue, const SoftmaxMatmul& call) {
   });
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+MatmulKernel softmax_matmul() {
+  return {.name = "general GPU softmax matmul",
+          .id = {FLASHATTN_KERNEL_SOFTMAX_MATMUL},
+          .accepts = {Feature::kFp32},
+          .is_general = true,
+          .describe = describe_variant,
+          .run = run};
+}
+
+}  // namespace flashattn::gpu::general

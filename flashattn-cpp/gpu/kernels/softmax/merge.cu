@@ -75,8 +75,9 @@ int width_of(const Merge& call) { return is_chunked(call) ? chunk_size(call.type
 }  // namespace online
 
 void plan_merge(const Queue& /*queue*/, const Merge& call, flashattn_plan& plan) {
-  add_kernel(plan, 0, "GPU merge, %s, %d bytes at a time", name_of(call.type),
-             online::width_of(call) * bytes_of(call.type));
+  add_kernel(plan, {FLASHATTN_KERNEL_MERGE});
+  describe(plan, "GPU merge, %s, %d bytes at a time", name_of(call.type),
+           online::width_of(call) * bytes_of(call.type));
 }
 
 void run_merge(const Queue& queue, const Merge& call, Workspace /*workspace*/) {

@@ -192,10 +192,10 @@ void plan_softmax(const Queue& queue, const RowSoftmax& call, flashattn_plan& pl
   using namespace online;
   const Division division = divide_rows(queue, call);
   constexpr const char* kHolders[] = {"block", "cluster", "grid"};
-  add_kernel(plan, workspace_bytes(division), "GPU softmax, %s, %dx%d threads of a %s to a row%s",
-             name_of(call.type), int{division.parts}, int{division.team},
-             kHolders[static_cast<int>(division.scope)],
-             division.slice > division.stash ? ", partly read twice" : "");
+  add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX}, workspace_bytes(division));
+  describe(plan, "GPU softmax, %s, %dx%d threads of a %s to a row%s", name_of(call.type),
+           int{division.parts}, int{division.team}, kHolders[static_cast<int>(division.scope)],
+           division.slice > division.stash ? ", partly read twice" : "");
 }
 
 void run_softmax(const Queue& queue, const RowSoftmax& call, Workspace workspace) {

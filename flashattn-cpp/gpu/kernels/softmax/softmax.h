@@ -12,9 +12,6 @@ namespace flashattn::gpu {
 void plan_softmax(const Queue& queue, const RowSoftmax& call, flashattn_plan& plan);
 void run_softmax(const Queue& queue, const RowSoftmax& call, Workspace workspace);
 
-void plan_general_matmul(const SoftmaxMatmul& call, flashattn_plan& plan);
-void run_general_matmul(const Queue& queue, const SoftmaxMatmul& call);
-
 void plan_merge(const Queue& queue, const Merge& call, flashattn_plan& plan);
 void run_merge(const Queue& queue, const Merge& call, Workspace workspace);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/split.h"
-#include "gpu/kernels/decode/limits.h"
+#include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/runtime.h"
 
 namespace flashattn::gpu::nvidia {

@@ -1,4 +1,5 @@
 #include "gpu/nvidia/decode/decode.h"
+#include "gpu/nvidia/kernels.h"
 
 namespace flashattn::gpu::nvidia {
 namespace {
@@ -52,32 +53,35 @@ Residency choose_residency(const Queue& queue, DecodeShape shape) {
   return best;
 }
 
-Workers choose_workers(const Queue& queue, const Attention& a) {
+DecodeVariant choose_variant(const Queue& queue, const Attention& a) {
   const DecodeShape shape = choose_shape(a);
   const Residency residency = choose_residency(queue, shape);
-  return {tile_group(a),
-          kDecodeRows,
-          tile_tokens(a),
-          1,
-          shape.step_keys(),
-          kSlackSteps,
-          queue.multiprocessors * residency.warps,
-          residency.block_warps};
+  const Workers workers{tile_group(a),
+                        kDecodeRows,
+                        tile_tokens(a),
+                        1,
+                        shape.step_keys(),
+                        kSlackSteps,
+                        queue.multiprocessors * residency.warps,
+                        residency.block_warps};
+  return {launcher(shape), workers, shape.head_size, residency.block_warps * shape.worker_bytes()};
 }
 
 }  // namespace
 
-void plan_decode(const Queue& queue, const Attention& a, int most_queries, flashattn_plan& plan) {
-  const Workers workers = choose_workers(queue, a);
-  const uint64_t bytes = split_workspace(a, workers, most_queries);
-  const DecodeShape shape = choose_shape(a);
-  const int shared_bytes = workers.block_warps * shape.worker_bytes();
-  add_kernel(plan, bytes, "mma.sync decode, %s cache, heads %d, %d KiB", name_of(a.k.type),
-             shape.head_size, ceil_div(shared_bytes, 1024));
+AttentionKernel decode() {
+  return decoding<choose_variant>(
+      "mma.sync decode", FLASHATTN_INSTRUCTIONS_MMA_SYNC,
+      kBasicFeatures + kScoreFeatures + kCacheFeatures + Feature::kProbs);
 }
 
-void run_decode(const Queue& queue, const Attention& a, int most_queries, Workspace workspace) {
-  run_split(queue, a, choose_workers(queue, a), most_queries, launcher(choose_shape(a)), workspace);
+AttentionKernel decode_prompts() {
+  AttentionKernel kernel = decode();
+  kernel.wants = [](const Attention& a) {
+    return is_quantised(a.k.type) || is_quantised(a.v.type);
+  };
+  kernel.most_queries = nullptr;
+  return kernel;
 }
 
 }  // namespace flashattn::gpu::nvidia

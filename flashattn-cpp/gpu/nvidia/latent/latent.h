@@ -12,10 +12,10 @@ void launch_latent(const Queue& queue, const LatentParams& params);
 
 // The mma.sync kernel.
 template <Type kCache, int kRows>
-LatentKernel warp_latent() {
+LatentVariant warp_latent() {
   using Config = LatentConfig<kCache, kRows>;
-  return {launch_latent<Config>, "mma.sync", Config::kStepKeys, Config::kSharedBytes,
-          Config::kBlocksPerMultiprocessor};
+  return {launch_latent<Config>, Config::kStepKeys,
+          Config::kSharedBytes, Config::kBlocksPerMultiprocessor};
 }
 
 }  // namespace flashattn::gpu::nvidia

@@ -2,8 +2,8 @@
 // of dq, dk and dv to sums in fp32, in no fixed order.
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/backward/sums.cuh"
+#include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/regroup/gather.cuh"
-#include "gpu/nvidia/regroup/regroup.h"
 #include "gpu/nvidia/vendor/launch.cuh"
 
 namespace flashattn::gpu::nvidia {
@@ -329,24 +329,24 @@ void launch_pass(const Queue& queue, BackwardParams params) {
       params);
 }
 
-}  // namespace
-}  // namespace regroup
-
-bool regroups(const Backward& call) {
-  return !call.deterministic && !backward_obstacle(call) &&
-         regroup::Passes::suit(call.a, regroup::kUnitQueries, true);
+bool wants(const Backward& call) {
+  return !backward_obstacle(call) && Passes::suit(call.a, kUnitQueries, true);
 }
 
-void plan_regrouped_backward(const Backward& call, flashattn_plan& plan) {
-  const regroup::SumsPlan planned(call, nullptr);
-  add_kernel(plan, planned.carver.used, "regrouped mma.sync backward, %s, heads %d, passes %d",
-             name_of(call.a.q.type), regroup::padded_size(call.a), planned.passes.count());
+uint64_t workspace_bytes(const BackwardTask& task) {
+  return SumsPlan(task.call, nullptr).carver.used;
 }
 
-void run_regrouped_backward(const Queue& queue, const Backward& call, Workspace workspace) {
-  using namespace regroup;
-  const SumsPlan plan(call, workspace.data);
-  require_workspace(workspace, plan.carver.used);
+void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
+  const Backward& call = task.call;
+  describe(plan, ", %s, heads %d, passes %d", name_of(call.a.q.type), padded_size(call.a),
+           SumsPlan(call, nullptr).passes.count());
+}
+
+void run(const BackwardTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Backward& call = task.call;
+  const SumsPlan plan(call, workspace);
   const BackwardWork work = plan_row_terms(call).start(queue, workspace, complete_row_terms);
   for (int pass = 0; pass < plan.passes.count(); ++pass) {
     zero(queue, plan.sums.dq, plan.sum_bytes);
@@ -358,6 +358,19 @@ void run_regrouped_backward(const Queue& queue, const Backward& call, Workspace 
                   work.call.d_out, call.dq, call.dk, call.dv, 0});
     });
   }
+}
+
+}  // namespace
+}  // namespace regroup
+
+BackwardKernel regrouped_backward() {
+  return {.name = "regrouped mma.sync backward",
+          .id = {FLASHATTN_KERNEL_REGROUPED_BACKWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .accepts = kBasicFeatures + Feature::kBlocks,
+          .wants = regroup::wants,
+          .workspace_bytes = regroup::workspace_bytes,
+          .describe = regroup::describe_variant,
+          .run = regroup::run};
 }
 
 }  // namespace flashattn::gpu::nvidia

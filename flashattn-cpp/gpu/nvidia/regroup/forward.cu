@@ -4,8 +4,8 @@
 
 #include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/schedule.h"
+#include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/regroup/gather.cuh"
-#include "gpu/nvidia/regroup/regroup.h"
 #include "gpu/nvidia/scores.cuh"
 #include "gpu/nvidia/softmax.cuh"
 #include "gpu/nvidia/vendor/launch.cuh"
@@ -223,35 +223,46 @@ void launch_pass(const Queue& queue, const Pairs& pairs, const Partials& partial
   launch<merge_kernel<Config>>(queue, {blocks, kMergeThreads}, pairs, partials);
 }
 
-}  // namespace
-}  // namespace regroup
-
-bool regroups(const Attention& a) {
-  return regroup::Passes::suit(a, 1, false) &&
+bool wants(const Attention& a) {
+  return Passes::suit(a, 1, false) &&
          (a.out.data == nullptr || alignment_obstacle(a.out) == nullptr);
 }
 
-uint64_t regrouped_workspace(const Attention& a) {
-  return regroup::ForwardPlan(a, nullptr).carver.used;
+uint64_t workspace_bytes(const AttentionTask& task) {
+  return ForwardPlan(task.call, nullptr).carver.used;
 }
 
-void plan_regrouped(const Attention& a, flashattn_plan& plan) {
-  const regroup::ForwardPlan planned(a, nullptr);
-  add_kernel(plan, planned.carver.used, "regrouped mma.sync forward, %s, heads %d, passes %d",
-             name_of(a.q.type), regroup::padded_size(a), planned.passes.count());
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call;
+  describe(plan, ", %s, heads %d, passes %d", name_of(a.q.type), padded_size(a),
+           ForwardPlan(a, nullptr).passes.count());
 }
 
-void run_regrouped(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
-  using namespace regroup;
-  const ForwardPlan plan(a, workspace.data);
-  require_workspace(workspace, plan.carver.used);
+void run(const AttentionTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Attention& a = task.call;
+  const ForwardPlan plan(a, workspace);
   const Tiling lengths =
-      plan_lengths(a).start(queue, without_lists(a), workspace, least_queries).tiling;
+      plan_lengths(a).start(queue, without_lists(a), workspace, task.queries.begin).tiling;
   for (int pass = 0; pass < plan.passes.count(); ++pass) {
     const Pairs pairs = plan.passes.invert(queue, pass, lengths.sequences, lengths.tiles_before);
     with_config<ForwardConfig>(
         a, [&](auto config) { launch_pass<decltype(config)>(queue, pairs, plan.partials); });
   }
+}
+
+}  // namespace
+}  // namespace regroup
+
+AttentionKernel regrouped_forward() {
+  return {.name = "regrouped mma.sync forward",
+          .id = {FLASHATTN_KERNEL_REGROUPED_FORWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .accepts = kBasicFeatures + Features{Feature::kBlocks, Feature::kPages, Feature::kProbs},
+          .wants = regroup::wants,
+          .skips_short_sequences = true,
+          .workspace_bytes = regroup::workspace_bytes,
+          .describe = regroup::describe_variant,
+          .run = regroup::run};
 }
 
 }  // namespace flashattn::gpu::nvidia

@@ -133,9 +133,9 @@ void zero(const Queue& queue, void* data, int64_t bytes) {
 bool Passes::suit(const Attention& a, int piece_queries, bool whole_heads) {
   const KeptBlocks& kept = a.kept;
   if (!kept || !kept.are_lists() || kept.queries != 1 || kept.entries == 0) return false;
-  if (without_lists(a).is_featured() || size_obstacle(a)) return false;
+  if (size_obstacle(a)) return false;
   for (const Rows* t : {&a.q, &a.k, &a.v}) {
-    if (is_quantised(t->type) || alignment_obstacle(*t) != nullptr) return false;
+    if (alignment_obstacle(*t) != nullptr) return false;
   }
   // k's extent depends on the rest of the batch.
   if (!a.batch_invariant && kept.entries > ceil_div(a.k_tokens, kept.keys) / kLeastBlocksPerEntry) {

@@ -2,6 +2,7 @@
 // scores pass through shared memory, so that each lane then sifts those of one query.
 #include "gpu/device/items.cuh"
 #include "gpu/kernels/selection/rank.cuh"
+#include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/mma.cuh"
 #include "gpu/nvidia/selection/packed.cuh"
 #include "gpu/nvidia/vendor/launch.cuh"
@@ -292,21 +293,20 @@ void pack_and_pick(const Queue& queue, const SelectWork& work) {
   launch_tiles<kType, 256>(queue, work);
 }
 
-}  // namespace
-}  // namespace flashattn::gpu::nvidia
-
-namespace flashattn::gpu {
-
 uint64_t packed_bytes(const SelectWork& work) {
   Sequence end{};
   end.k_start = work.a.k_tokens;
-  return sizeof(uint4) * nvidia::step_chunks(work.packed_size) * work.a.k_heads *
+  return sizeof(uint4) * step_chunks(work.packed_size) * work.a.k_heads *
          work.first_step(work.a.batch, end);
 }
 
 void pick_tiles(const Queue& queue, const SelectWork& work) {
-  if (work.a.q.type == Type::kBf16) return nvidia::pack_and_pick<Type::kBf16>(queue, work);
-  nvidia::pack_and_pick<Type::kFp16>(queue, work);
+  if (work.a.q.type == Type::kBf16) return pack_and_pick<Type::kBf16>(queue, work);
+  pack_and_pick<Type::kFp16>(queue, work);
 }
 
-}  // namespace flashattn::gpu
+}  // namespace
+
+TileSelector tile_selector() { return {FLASHATTN_INSTRUCTIONS_MMA_SYNC, packed_bytes, pick_tiles}; }
+
+}  // namespace flashattn::gpu::nvidia

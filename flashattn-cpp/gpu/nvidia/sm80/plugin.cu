@@ -1,17 +1,22 @@
-// The sm80 plug-in's kernels and its one export.
-#include "gpu/nvidia/routing.h"
-#include "gpu/nvidia/sm80/backward/backward.h"
-#include "gpu/nvidia/sm80/forward/forward.h"
-#include "gpu/nvidia/sm80/latent.h"
+// The sm80 plug-in: its kernels, in order of preference.
+#include "gpu/kernels/plugin.h"
+#include "gpu/nvidia/sm80/kernels.h"
 
-const flashattn::gpu::nvidia::TunedKernels& flashattn::gpu::nvidia::tuned_kernels() {
-  static constexpr TunedKernels kKernels{
-      sm80::forward_obstacle,  sm80::forward_workspace, sm80::plan_forward, sm80::run_forward,
-      sm80::backward_obstacle, sm80::plan_backward,     sm80::run_backward, sm80::choose_latent};
-  return kKernels;
+namespace flashattn::gpu::nvidia::sm80 {
+namespace {
+
+Plugin make_plugin() {
+  Plugin plugin{};
+  plugin.attention = {latent(),  decode(),         regrouped_forward(),
+                      forward(), decode_prompts(), general::forward()};
+  plugin.probs = {probabilities()};
+  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
+  plugin.tile_selector = tile_selector();
+  return plugin;
 }
 
-extern "C" __attribute__((visibility("default"))) const flashattn::Backend*
-flashattn_plugin_sm80() {
-  return flashattn::gpu::nvidia::plugin_backend();
-}
+}  // namespace
+}  // namespace flashattn::gpu::nvidia::sm80
+
+FA_EXPORT_PLUGIN(sm80, flashattn::gpu::nvidia::sm80::make_plugin)

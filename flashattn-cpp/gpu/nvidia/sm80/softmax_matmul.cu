@@ -1,9 +1,9 @@
 // The product of a softmax with values, on mma.sync.
+#include "gpu/nvidia/sm80/kernels.h"
 #include "gpu/nvidia/sm80/tile.cuh"
 #include "gpu/nvidia/softmax/matmul.cuh"
 
-namespace flashattn::gpu::nvidia {
-namespace sm80 {
+namespace flashattn::gpu::nvidia::sm80 {
 namespace {
 
 using matmul::kChannels;
@@ -28,15 +28,18 @@ struct Values {
   }
 };
 
+void run(const MatmulTask& task, void* /*workspace*/) {
+  matmul::launch_matmul<Values>(task.queue, task.call);
+}
+
 }  // namespace
-}  // namespace sm80
 
-void plan_matmul(const SoftmaxMatmul& call, flashattn_plan& plan) {
-  matmul::describe_matmul("mma", call, plan);
+MatmulKernel softmax_matmul() {
+  return {.name = "mma.sync softmax matmul",
+          .id = {FLASHATTN_KERNEL_SOFTMAX_MATMUL, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .why_not = matmul::why_not,
+          .describe = matmul::describe_variant,
+          .run = run};
 }
 
-void run_matmul(const Queue& queue, const SoftmaxMatmul& call) {
-  matmul::launch_matmul<sm80::Values>(queue, call);
-}
-
-}  // namespace flashattn::gpu::nvidia
+}  // namespace flashattn::gpu::nvidia::sm80

@@ -2,8 +2,8 @@ set(kernels)
 foreach(type Bf16 Fp16)
   foreach(shape RANGE 3)  # the entries of kForwardShapes that do not widen
     flashattn_instantiate(kernels ${type}_${shape} forward/kernel.cuh Forward
-      "Type::k${type}, ${shape}, Features::kNone"
-      "Type::k${type}, ${shape}, Features::kLight" "Type::k${type}, ${shape}, Features::kAll")
+      "Type::k${type}, ${shape}, OptionSet::kNone"
+      "Type::k${type}, ${shape}, OptionSet::kLight" "Type::k${type}, ${shape}, OptionSet::kAll")
   endforeach()
   flashattn_instantiate(kernels ${type} latent/kernel.cuh Latent
     "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
@@ -14,14 +14,14 @@ foreach(type Bf16 Fp16)
   endforeach()
 endforeach()
 flashattn_instantiate(kernels widening forward/kernel.cuh Forward
-  "Type::kBf16, 4, Features::kLight" "Type::kBf16, 4, Features::kAll")
+  "Type::kBf16, 4, OptionSet::kLight" "Type::kBf16, 4, OptionSet::kAll")
 foreach(size 64 128 256)
   flashattn_instantiate(kernels ${size} eight_bit/kernel.cuh EightBit
     "${size}, false" "${size}, true")
 endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu softmax_matmul.cu
+  SOURCES plugin.cu ../precision.cu softmax_matmul.cu
     tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu ${kernels})
 target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)

@@ -1,11 +1,11 @@
 // The product of a softmax with values, on wgmma. Aligned scores come by TMA, and others as on
 // sm80.
+#include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/tma.cuh"
 #include "gpu/nvidia/sm90/wgmma.cuh"
 #include "gpu/nvidia/softmax/matmul.cuh"
 
-namespace flashattn::gpu::nvidia {
-namespace sm90 {
+namespace flashattn::gpu::nvidia::sm90 {
 namespace {
 
 using namespace matmul;
@@ -152,16 +152,19 @@ void launch_tma_matmul(const Queue& queue, const SoftmaxMatmul& call) {
   });
 }
 
+void run(const MatmulTask& task, void* /*workspace*/) {
+  if (suits_tma(task.call)) return launch_tma_matmul(task.queue, task.call);
+  launch_matmul<Values>(task.queue, task.call);
+}
+
 }  // namespace
-}  // namespace sm90
 
-void plan_matmul(const SoftmaxMatmul& call, flashattn_plan& plan) {
-  matmul::describe_matmul("wgmma", call, plan);
+MatmulKernel softmax_matmul() {
+  return {.name = "wgmma softmax matmul",
+          .id = {FLASHATTN_KERNEL_SOFTMAX_MATMUL, FLASHATTN_INSTRUCTIONS_WGMMA},
+          .why_not = matmul::why_not,
+          .describe = matmul::describe_variant,
+          .run = run};
 }
 
-void run_matmul(const Queue& queue, const SoftmaxMatmul& call) {
-  if (sm90::suits_tma(call)) return sm90::launch_tma_matmul(queue, call);
-  matmul::launch_matmul<sm90::Values>(queue, call);
-}
-
-}  // namespace flashattn::gpu::nvidia
+}  // namespace flashattn::gpu::nvidia::sm90

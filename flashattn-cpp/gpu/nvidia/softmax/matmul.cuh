@@ -8,7 +8,8 @@
 //   kWarpsAlone                             whether a warp may skip add_to while others do not
 #pragma once
 
-#include "gpu/nvidia/softmax/matmul.h"
+#include "gpu/dispatch/kernel.h"
+#include "gpu/kernels/softmax/softmax.h"
 #include "gpu/nvidia/softmax/product.cuh"
 #include "gpu/nvidia/vendor/launch.cuh"
 
@@ -158,11 +159,20 @@ __global__ void __launch_bounds__(kThreads)
   MatmulWorker<Values, kScoreType, kType>(params, job, tiles).run();
 }
 
-inline void describe_matmul(const char* instruction, const SoftmaxMatmul& call,
-                            flashattn_plan& plan) {
-  add_kernel(plan, 0, "%s softmax matmul, %s scores, %s values, tile %dx%d", instruction,
-             name_of(call.scores.type), name_of(call.v.type), kQueries,
-             kStepBytes / bytes_of(call.scores.type));
+inline Obstacle why_not(const SoftmaxMatmul& call) {
+  if (call.keys == 0 || call.value_size == 0) return {"v", "is empty"};
+  if (call.value_size % 8 != 0) return {"v's head size", "is not a multiple of 8"};
+  if (call.keys > 1 && call.scores.channel_stride != 1) {
+    return {"scores", "does not have stride 1 on its last axis"};
+  }
+  if (const char* why = alignment_obstacle(call.v)) return {"v", why};
+  return {"out", alignment_obstacle(call.out)};
+}
+
+inline void describe_variant(const MatmulTask& task, flashattn_plan& plan) {
+  const SoftmaxMatmul& call = task.call;
+  describe(plan, ", %s scores, %s values, tile %dx%d", name_of(call.scores.type),
+           name_of(call.v.type), kQueries, kStepBytes / bytes_of(call.scores.type));
 }
 
 // Calls action(the scores' type, the values' type), each as a constant.

@@ -8,6 +8,7 @@ namespace flashattn::gpu::nvidia::matmul {
 
 using online::kChunkBytes;
 using online::misalignment;
+using online::number_in;
 
 // A step takes this much of each row.
 inline constexpr int kStepBytes = 128;

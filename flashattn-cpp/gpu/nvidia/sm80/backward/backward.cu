@@ -1,6 +1,7 @@
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/sm80/backward/backward.h"
 #include "gpu/nvidia/sm80/choice.h"
+#include "gpu/nvidia/sm80/kernels.h"
 
 namespace flashattn::gpu::nvidia::sm80 {
 namespace {
@@ -19,28 +20,45 @@ BackwardPlan plan_work(const Queue& queue, const Backward& call, const BackwardS
            blocks * queue.multiprocessors}};
 }
 
-}  // namespace
-
-Obstacle backward_obstacle(const Backward& call) {
-  if (const Obstacle obstacle = gpu::backward_obstacle(call)) return obstacle;
+Obstacle why_not(const Backward& call) {
+  if (const Obstacle obstacle = backward_obstacle(call)) return obstacle;
   return input_obstacle(call.a);
 }
 
-void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan) {
-  const BackwardShape& shape = kBackwardShapes[choose_shape(queue, call.a)];
-  add_kernel(plan, plan_work(queue, call, shape).workspace_bytes(),
-             "sm80 mma.sync backward, %s, heads %d, tile %dx%d%s%s, %d KiB", name_of(call.a.q.type),
-             shape.head_size, shape.block_queries, shape.tile_keys,
-             call.a.is_featured() ? ", featured" : "", call.deterministic ? ", deterministic" : "",
-             ceil_div(shape.shared_bytes(), 1024));
+uint64_t workspace_bytes(const BackwardTask& task) {
+  const auto& [queue, call, queries] = task;
+  return plan_work(queue, call, kBackwardShapes[choose_shape(queue, call.a)]).workspace_bytes();
 }
 
-void run_backward(const Queue& queue, const Backward& call, Workspace workspace) {
+void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
+  const auto& [queue, call, queries] = task;
+  const BackwardShape& shape = kBackwardShapes[choose_shape(queue, call.a)];
+  describe(plan, ", %s, heads %d, tile %dx%d%s%s, %d KiB", name_of(call.a.q.type), shape.head_size,
+           shape.block_queries, shape.tile_keys, call.a.is_featured() ? ", featured" : "",
+           call.deterministic ? ", deterministic" : "", ceil_div(shape.shared_bytes(), 1024));
+}
+
+void run(const BackwardTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Backward& call = task.call;
   const int index = choose_shape(queue, call.a);
   const BackwardParams work =
       plan_work(queue, call, kBackwardShapes[index]).start(queue, workspace, complete_row_terms);
   with_config<BackwardConfig, kBackwardShapeCount>(
       call.a, index, [&](auto config) { launch_backward<decltype(config)>(queue, work); });
+}
+
+}  // namespace
+
+BackwardKernel backward() {
+  return {.name = "sm80 mma.sync backward",
+          .id = {FLASHATTN_KERNEL_BACKWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .accepts = kBasicFeatures + kScoreFeatures +
+                     Features{Feature::kDropout, Feature::kDeterministic},
+          .why_not = why_not,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm80

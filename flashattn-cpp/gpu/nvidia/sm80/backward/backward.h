@@ -1,4 +1,4 @@
-// The host's side of the mma.sync backward kernel. gpu/nvidia/routing.h says what the functions do.
+// The host's side of the mma.sync backward kernel.
 #pragma once
 
 #include "gpu/kernels/backward/work.h"
@@ -11,9 +11,5 @@ using BackwardParams = BackwardWork;
 
 template <class Config>
 void launch_backward(const Queue& queue, const BackwardParams& work);
-
-Obstacle backward_obstacle(const Backward& call);
-void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);
-void run_backward(const Queue& queue, const Backward& call, Workspace workspace);
 
 }  // namespace flashattn::gpu::nvidia::sm80

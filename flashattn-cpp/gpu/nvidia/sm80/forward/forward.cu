@@ -2,6 +2,7 @@
 
 #include "gpu/nvidia/sm80/choice.h"
 #include "gpu/nvidia/sm80/forward/forward.h"
+#include "gpu/nvidia/sm80/kernels.h"
 
 namespace flashattn::gpu::nvidia::sm80 {
 namespace {
@@ -33,32 +34,32 @@ SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
   return {a, shape.tile_rows(), INT_MAX, shape.block_keys};
 }
 
-}  // namespace
-
-Obstacle forward_obstacle(const Attention& a) {
+Obstacle why_not(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
-  if (is_quantised(a.k.type) || is_quantised(a.v.type)) return {"the cache", "is quantised"};
   if (const Obstacle obstacle = input_obstacle(a)) return obstacle;
   return {"out", a.out.data != nullptr ? alignment_obstacle(a.out) : nullptr};
 }
 
-uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+uint64_t workspace_bytes(const AttentionTask& task) {
+  const auto& [queue, a, queries] = task;
   return plan_schedule(a, kForwardShapes[choose_shape(queue, a)]).workspace_bytes();
 }
 
-void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
-  const ForwardShape& shape = kForwardShapes[choose_shape(queue, a)];
-  add_kernel(plan, forward_workspace(queue, a),
-             "sm80 mma.sync forward, %s, heads %d/%d, tile %dx%d%s%s, %d KiB", name_of(a.q.type),
-             shape.head_size, shape.value_size, shape.tile_rows(), shape.block_keys,
-             a.is_featured() ? ", featured" : "", sums_in_fp16(a) ? ", fp16 sums" : "",
-             ceil_div(shape.shared_bytes(), 1024));
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call;
+  const ForwardShape& shape = kForwardShapes[choose_shape(task.queue, a)];
+  describe(plan, ", %s, heads %d/%d, tile %dx%d%s%s, %d KiB", name_of(a.q.type), shape.head_size,
+           shape.value_size, shape.tile_rows(), shape.block_keys,
+           a.is_featured() ? ", featured" : "", sums_in_fp16(a) ? ", fp16 sums" : "",
+           ceil_div(shape.shared_bytes(), 1024));
 }
 
-void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+void run(const AttentionTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Attention& a = task.call;
   const int index = choose_shape(queue, a);
   const ForwardShape& shape = kForwardShapes[index];
-  ForwardParams params{a, plan_schedule(a, shape).start(queue, a, workspace, least_queries),
+  ForwardParams params{a, plan_schedule(a, shape).start(queue, a, workspace, task.queries.begin),
                        a.scale * kLog2E};
   // A section is measured by the blocks that run at once, not by those that are launched.
   params.schedule.tiling.section_tiles =
@@ -66,6 +67,20 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
   if (sums_in_fp16(a)) return launch_half_sums(queue, params, index);
   with_config<ForwardConfig, kForwardShapeCount>(
       a, index, [&](auto config) { launch_forward<decltype(config)>(queue, params); });
+}
+
+}  // namespace
+
+AttentionKernel forward() {
+  return {.name = "sm80 mma.sync forward",
+          .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .accepts = kBasicFeatures + kScoreFeatures +
+                     Features{Feature::kPages, Feature::kDropout, Feature::kProbs},
+          .why_not = why_not,
+          .skips_short_sequences = true,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm80

@@ -1,7 +1,6 @@
-// The host's side of the mma.sync forward kernel. gpu/nvidia/routing.h says what the functions do.
+// The host's side of the mma.sync forward kernel.
 #pragma once
 
-#include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/schedule.h"
 #include "gpu/nvidia/runtime.h"
 #include "gpu/nvidia/sm80/forward/config.h"
@@ -20,10 +19,5 @@ void launch_forward(const Queue& queue, const ForwardParams& params);
 // Launches the HalfSumsConfig of `shape`, which is kShape or a later one.
 template <int kShape = 0>
 void launch_half_sums(const Queue& queue, const ForwardParams& params, int shape);
-
-Obstacle forward_obstacle(const Attention& a);
-uint64_t forward_workspace(const Queue& queue, const Attention& a);
-void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
-void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace);
 
 }  // namespace flashattn::gpu::nvidia::sm80

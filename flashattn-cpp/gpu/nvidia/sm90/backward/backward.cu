@@ -1,5 +1,6 @@
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/sm90/backward/backward.h"
+#include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -23,25 +24,28 @@ void launch_passes(const Queue& queue, const BackwardParams& params, int head_si
   }
 }
 
-}  // namespace
-
-Obstacle backward_obstacle(const Backward& call) {
+Obstacle why_not(const Backward& call) {
   const Attention& a = call.a;
-  if (const Obstacle obstacle = gpu::backward_obstacle(call)) return obstacle;
+  if (const Obstacle obstacle = backward_obstacle(call)) return obstacle;
   if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
   if (const char* why = tma_obstacle(a.k, a.k_tokens)) return {"k", why};
   return {"v", tma_obstacle(a.v, a.k_tokens)};
 }
 
-void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan) {
-  const BackwardCut cut = choose_cut(queue, call.a);
-  add_kernel(plan, BackwardPlan(call, cut).workspace_bytes(),
-             "sm90 wgmma backward, %s, heads %d, tile %dx%d%s", name_of(call.a.q.type),
-             cut.head_size, cut.block_queries, cut.tile_keys,
-             call.a.is_featured() ? ", featured" : "");
+uint64_t workspace_bytes(const BackwardTask& task) {
+  return BackwardPlan(task.call, choose_cut(task.queue, task.call.a)).workspace_bytes();
 }
 
-void run_backward(const Queue& queue, const Backward& call, Workspace workspace) {
+void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
+  const auto& [queue, call, queries] = task;
+  const BackwardCut cut = choose_cut(queue, call.a);
+  describe(plan, ", %s, heads %d, tile %dx%d%s", name_of(call.a.q.type), cut.head_size,
+           cut.block_queries, cut.tile_keys, call.a.is_featured() ? ", featured" : "");
+}
+
+void run(const BackwardTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Backward& call = task.call;
   const Attention& a = call.a;
   const BackwardCut cut = choose_cut(queue, a);
   const BackwardWork work = BackwardPlan(call, cut).start(queue, workspace, complete_row_terms);
@@ -60,6 +64,19 @@ void run_backward(const Queue& queue, const Backward& call, Workspace workspace)
           : (a.is_featured() ? launch_passes<Type::kFp16, true>
                              : launch_passes<Type::kFp16, false>);
   launch(queue, params, cut.head_size);
+}
+
+}  // namespace
+
+BackwardKernel backward() {
+  return {.name = "sm90 wgmma backward",
+          .id = {FLASHATTN_KERNEL_BACKWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
+          .accepts = kBasicFeatures + kScoreFeatures +
+                     Features{Feature::kDropout, Feature::kDeterministic},
+          .why_not = why_not,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -15,10 +15,4 @@ struct BackwardParams {
 template <class Config>
 void launch_backward(const Queue& queue, const BackwardParams& params);
 
-Obstacle backward_obstacle(const Backward& call);
-
-void plan_backward(const Queue& queue, const Backward& call, flashattn_plan& plan);
-
-void run_backward(const Queue& queue, const Backward& call, Workspace workspace);
-
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -1,4 +1,5 @@
 #include "gpu/nvidia/sm90/eight_bit/eight_bit.h"
+#include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -23,15 +24,11 @@ auto launcher(int size) {
                        : launch_eightbit<EightBitConfig<256, kIntegers>>;
 }
 
-}  // namespace
+bool wants(const Attention& a) { return is_quantised(a.q.type); }
 
-Obstacle eight_bit_obstacle(const Attention& a) {
-  if (a.is_featured())
-    return {"8-bit attention", "has softcap, ALiBi, a bias, a mask, blocks or dropout"};
-  if (a.pages) return {"8-bit attention", "is paged"};
-  if (greater(a.head_size, a.value_size) > kLargestTunedHead) {
+Obstacle why_not(const Attention& a) {
+  if (greater(a.head_size, a.value_size) > kLargestTunedHead)
     return {"the head size", "is over 256"};
-  }
   if (a.head_size % 16 != 0 || a.value_size % 16 != 0) {
     return {"the head size", "is not a multiple of 16"};
   }
@@ -42,23 +39,23 @@ Obstacle eight_bit_obstacle(const Attention& a) {
   return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
 }
 
-uint64_t eight_bit_workspace(const Queue& queue, const Attention& a) {
+uint64_t workspace_bytes(const AttentionTask& task) {
+  const auto& [queue, a, queries] = task;
   return TransposedValues{nullptr, choose_size(a)}.bytes(a) +
          plan_schedule(queue, a).workspace_bytes();
 }
 
-void plan_eight_bit(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call;
   const int size = choose_size(a);
-  add_kernel(plan, eight_bit_workspace(queue, a),
-             "sm90 wgmma 8-bit forward, %s x %s x %s, heads %d, tile %dx%d", name_of(a.q.type),
-             name_of(a.k.type), name_of(a.v.type), size, tile_rows(a), eight_bit_block_keys(size));
+  describe(plan, ", %s x %s x %s, heads %d, tile %dx%d", name_of(a.q.type), name_of(a.k.type),
+           name_of(a.v.type), size, tile_rows(a), eight_bit_block_keys(size));
 }
 
-void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace) {
-  require_workspace(workspace, eight_bit_workspace(queue, a));
+void run(const AttentionTask& task, void* workspace) {
+  const auto& [queue, a, queries] = task;
   const int size = choose_size(a);
-  EightBitParams params{{}, {static_cast<uint8_t*>(workspace.data), size}};
-  const uint64_t used = params.values.bytes(a);
+  EightBitParams params{{}, {static_cast<uint8_t*>(workspace), size}};
 
   ForwardParams& forward = params.forward;
   forward.q = make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64);
@@ -68,9 +65,23 @@ void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace) 
   forward.a = a;
   forward.scale_log2 = a.scale * kLog2E;
   forward.schedule =
-      plan_schedule(queue, a).start(queue, a, {params.values.data + used, workspace.bytes - used});
+      plan_schedule(queue, a).start(queue, a, params.values.data + params.values.bytes(a));
   transpose_values(queue, a, forward.schedule.tiling, params.values);
   (a.q.type == Type::kInt8 ? launcher<true>(size) : launcher<false>(size))(queue, params);
+}
+
+}  // namespace
+
+AttentionKernel eight_bit() {
+  return {.name = "sm90 wgmma 8-bit forward",
+          .id = {FLASHATTN_KERNEL_EIGHT_BIT, FLASHATTN_INSTRUCTIONS_WGMMA},
+          .accepts = kBasicFeatures + Features{Feature::kEightBitQuery, Feature::kQuantisedCache,
+                                               Feature::kCentredKeys, Feature::kProbs},
+          .wants = wants,
+          .why_not = why_not,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -15,12 +15,4 @@ struct EightBitParams {
 template <class Config>
 void launch_eightbit(const Queue& queue, const EightBitParams& params);
 
-Obstacle eight_bit_obstacle(const Attention& a);
-
-uint64_t eight_bit_workspace(const Queue& queue, const Attention& a);
-
-void plan_eight_bit(const Queue& queue, const Attention& a, flashattn_plan& plan);
-
-void run_eight_bit(const Queue& queue, const Attention& a, Workspace workspace);
-
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -33,16 +33,16 @@ inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(Forward
 
 // What a kernel does beyond a scale, a band and sinks. The light features are softcap, ALiBi and
 // blocks that are whole tiles; the code for the rest would cost them a tenth of their speed.
-enum class Features { kNone, kLight, kAll };
+enum class OptionSet { kNone, kLight, kAll };
 
 // The kernel's one template parameter.
-template <Type kElementType, int kShapeIndex, Features kLevel>
+template <Type kElementType, int kShapeIndex, OptionSet kLevel>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
   static constexpr Type kType = kElementType;
-  static constexpr bool kFeatured = kLevel >= Features::kLight;
-  static constexpr bool kAllFeatures = kLevel == Features::kAll;
-  static constexpr Units kUnits = kAllFeatures ? Units::kNatural : Units::kBase2;
+  static constexpr bool kFeatured = kLevel >= OptionSet::kLight;
+  static constexpr bool kAllOptions = kLevel == OptionSet::kAll;
+  static constexpr Units kUnits = kAllOptions ? Units::kNatural : Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;
@@ -55,7 +55,7 @@ struct ForwardConfig {
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
   static constexpr bool kWidens = kShape.widens;
   static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see deal_strips
-  static constexpr bool kMayStageBias = kAllFeatures && kShape.has_room_for_bias();
+  static constexpr bool kMayStageBias = kAllOptions && kShape.has_room_for_bias();
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1 + kWidens);

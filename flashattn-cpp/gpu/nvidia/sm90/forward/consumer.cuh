@@ -58,7 +58,7 @@ class Consumer {
     first_softmax();
     for (;;) {
       while (walk_.block < walk_.careful_end) careful_step();
-      if constexpr (!Config::kAllFeatures) {
+      if constexpr (!Config::kAllOptions) {
         while (walk_.block < walk_.plain_end) quick_step<false>();
         while (walk_.block < walk_.end) quick_step<true>();
       }

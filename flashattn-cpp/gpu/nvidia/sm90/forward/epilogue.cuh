@@ -48,18 +48,18 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
   for (int r = 0; r < 2; ++r) {
     totals[r] = softmax.total(r);
     inverse[r] = totals[r].sum == 0 ? 0.0F : __fdividef(1, totals[r].sum);
-    if constexpr (Config::kAllFeatures) inverse[r] *= a.dropout.gain;
+    if constexpr (Config::kAllOptions) inverse[r] *= a.dropout.gain;
     const bool in_range = (totals[r].sum < kLargestSum) &
                           (fabsf(subtrahend(softmax.reference[r])) < kLargestReference);
     residue[r] = in_range ? 0 : 0x7FFF;
   }
-  if (Config::kAllFeatures || a.lse.data != nullptr || a.sinks) {
+  if (Config::kAllOptions || a.lse.data != nullptr || a.sinks) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const RowEpilogue finished(a, head, totals[r]);
       inverse[r] *= finished.share;
-      finished.store<Config::kAllFeatures>(exists[r] && lane_index() % 4 == 0, a, job.batch,
-                                           first_token + row + 8 * r, head);
+      finished.store<Config::kAllOptions>(exists[r] && lane_index() % 4 == 0, a, job.batch,
+                                          first_token + row + 8 * r, head);
     }
   }
 

@@ -2,8 +2,9 @@
 #include <iterator>
 #include <numeric>
 
-#include "gpu/nvidia/decode/decode.h"
+#include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/sm90/forward/forward.h"
+#include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -19,28 +20,28 @@ int choose_shape(const Attention& a) {
                           kForwardShapes);
 }
 
-Features features_of(const Attention& a) {
+OptionSet option_set_of(const Attention& a) {
   if (a.bias.data != nullptr || a.mask.data != nullptr || a.dropout || a.row_max.data != nullptr) {
-    return Features::kAll;
+    return OptionSet::kAll;
   }
   if (a.kept) {
     const ForwardShape& shape = kForwardShapes[choose_shape(a)];
-    if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return Features::kAll;
+    if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
   }
-  return a.is_featured() ? Features::kLight : Features::kNone;
+  return a.is_featured() ? OptionSet::kLight : OptionSet::kNone;
 }
 
 using Launcher = void (*)(const Queue&, const ForwardParams&);
 
 template <Type kType, int kShape>
-Launcher launcher_with(Features features) {
+Launcher launcher_with(OptionSet options) {
   if constexpr (!kForwardShapes[kShape].widens) {
-    if (features == Features::kNone)
-      return launch_forward<ForwardConfig<kType, kShape, Features::kNone>>;
+    if (options == OptionSet::kNone)
+      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
   }
-  return features == Features::kAll
-             ? launch_forward<ForwardConfig<kType, kShape, Features::kAll>>
-             : launch_forward<ForwardConfig<kType, kShape, Features::kLight>>;
+  return options == OptionSet::kAll
+             ? launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>
+             : launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
 }
 
 template <int kShape = 0>
@@ -49,9 +50,9 @@ Launcher launcher(const Attention& a, int shape) {
     if (shape != kShape) return launcher<kShape + 1>(a, shape);
   }
   if constexpr (!kForwardShapes[kShape].widens) {
-    if (a.q.type == Type::kFp16) return launcher_with<Type::kFp16, kShape>(features_of(a));
+    if (a.q.type == Type::kFp16) return launcher_with<Type::kFp16, kShape>(option_set_of(a));
   }
-  return launcher_with<Type::kBf16, kShape>(features_of(a));
+  return launcher_with<Type::kBf16, kShape>(option_set_of(a));
 }
 
 SchedulePlan plan_schedule(const Queue& queue, const Attention& a, const ForwardShape& shape) {
@@ -63,9 +64,7 @@ Extents cache_extents(const Attention& a, int channels) {
                  : Extents{a.batch, a.k_tokens, a.k_heads, channels};
 }
 
-}  // namespace
-
-Obstacle forward_obstacle(const Attention& a) {
+Obstacle why_not(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
   if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
   if (is_quantised(a.k.type) || is_quantised(a.v.type)) {
@@ -80,21 +79,24 @@ Obstacle forward_obstacle(const Attention& a) {
   return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
 }
 
-uint64_t forward_workspace(const Queue& queue, const Attention& a) {
+uint64_t workspace_bytes(const AttentionTask& task) {
+  const auto& [queue, a, queries] = task;
   return plan_schedule(queue, a, kForwardShapes[choose_shape(a)]).workspace_bytes();
 }
 
-void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan) {
+void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call;
   const ForwardShape& shape = kForwardShapes[choose_shape(a)];
-  add_kernel(plan, forward_workspace(queue, a), "sm90 wgmma forward, %s, heads %d/%d, tile %dx%d%s",
-             name_of(a.q.type), shape.head_size, shape.value_size, shape.tile_rows(),
-             shape.block_keys,
-             shape.widens                        ? ", widening"
-             : features_of(a) != Features::kNone ? ", featured"
-                                                 : "");
+  describe(plan, ", %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type), shape.head_size,
+           shape.value_size, shape.tile_rows(), shape.block_keys,
+           shape.widens                           ? ", widening"
+           : option_set_of(a) != OptionSet::kNone ? ", featured"
+                                                  : "");
 }
 
-void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace) {
+void run(const AttentionTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Attention& a = task.call;
   const int index = choose_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
   const int piece_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
@@ -114,12 +116,26 @@ void run_forward(const Queue& queue, const Attention& a, int least_queries, Work
       make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
       stages_bias ? make_tensor_map(a.bias, pairs, 16) : CUtensorMap{},
       a,
-      plan_schedule(queue, a, shape).start(queue, a, workspace, least_queries),
+      plan_schedule(queue, a, shape).start(queue, a, workspace, task.queries.begin),
       a.scale * kLog2E,
       piece_rows,
       stages_bias,
-      features_of(a) == Features::kAll || static_cast<bool>(a.alibi)};
+      option_set_of(a) == OptionSet::kAll || static_cast<bool>(a.alibi)};
   launcher(a, index)(queue, params);
+}
+
+}  // namespace
+
+AttentionKernel forward() {
+  return {.name = "sm90 wgmma forward",
+          .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
+          .accepts = kBasicFeatures + kScoreFeatures + kCacheFeatures +
+                     Features{Feature::kDropout, Feature::kProbs},
+          .why_not = why_not,
+          .skips_short_sequences = true,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

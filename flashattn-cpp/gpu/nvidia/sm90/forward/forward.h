@@ -1,7 +1,6 @@
 // The host's side of the wgmma forward kernel.
 #pragma once
 
-#include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/schedule.h"
 #include "gpu/nvidia/runtime.h"
 #include "gpu/nvidia/sm90/forward/config.h"
@@ -20,13 +19,5 @@ struct ForwardParams {
 
 template <class Config>
 void launch_forward(const Queue& queue, const ForwardParams& params);
-
-Obstacle forward_obstacle(const Attention& a);
-
-uint64_t forward_workspace(const Queue& queue, const Attention& a);
-
-void plan_forward(const Queue& queue, const Attention& a, flashattn_plan& plan);
-
-void run_forward(const Queue& queue, const Attention& a, int least_queries, Workspace workspace);
 
 }  // namespace flashattn::gpu::nvidia::sm90

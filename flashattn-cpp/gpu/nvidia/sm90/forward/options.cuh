@@ -47,7 +47,7 @@ class Options {
 #pragma unroll
       for (int r = 0; r < 2; ++r) slope_.apply(scores, r, key - 8 * r);
     }
-    if (!Config::kAllFeatures) return;
+    if (!Config::kAllOptions) return;
     const auto place = [&](int r) {
       const int query = lesser(first_query() + fragment_row(r), job_->sequence.q_len - 1);
       return RowPlace{job_->batch, head(), query, key, visible[r]};
@@ -65,7 +65,7 @@ class Options {
   }
 
   FA_DEVICE void drop(Scores& weights, int key) const {
-    if (!Config::kAllFeatures || !a_.dropout) return;
+    if (!Config::kAllOptions || !a_.dropout) return;
     drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(), key);
   }
 

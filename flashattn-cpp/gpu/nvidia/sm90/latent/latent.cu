@@ -1,3 +1,4 @@
+#include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/latent/latent.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -10,14 +11,20 @@ DecodeLauncher latent_launcher(Type cache) {
   return launch_latent<LatentConfig<kType, kType>>;
 }
 
-}  // namespace
-
-LatentKernel choose_latent(const Attention& a, int rows) {
+LatentVariant choose_variant(const Attention& a, int rows) {
   // The wide kernel widens in shared memory, which does not keep up with the memory.
   if (rows == 16 && is_quantised(a.k.type)) return narrow_latent(a.k.type);
   const auto choose =
       a.q.type == Type::kBf16 ? latent_launcher<Type::kBf16> : latent_launcher<Type::kFp16>;
-  return {choose(a.k.type), "wgmma", kLatentKeys, kLatentSharedBytes, 1};
+  return {choose(a.k.type), kLatentKeys, kLatentSharedBytes, 1};
+}
+
+}  // namespace
+
+AttentionKernel latent() {
+  return latent_attention<choose_variant>("wgmma latent", FLASHATTN_INSTRUCTIONS_WGMMA,
+                                          kBasicFeatures + kCacheFeatures + kLatentFeatures +
+                                              Features{Feature::kSoftcap, Feature::kProbs});
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -20,8 +20,6 @@ template <class Config>
 void launch_latent(const Queue& queue, const LatentParams& params);
 
 // The kernel for up to 16 rows over an e4m3 or mla656 cache.
-LatentKernel narrow_latent(Type cache);
-
-LatentKernel choose_latent(const Attention& a, int rows);
+LatentVariant narrow_latent(Type cache);
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -46,20 +46,21 @@ __global__ void __launch_bounds__(kThreads<kCache>, 1)
 }
 
 template <Type kCache>
-LatentKernel describe() {
+LatentVariant variant_of() {
   constexpr int kBytes = sizeof(Shared<kCache>);
   static_assert(kBytes <= kLatentSharedBytes);
   const auto launch = [](const Queue& queue, const LatentParams& params) {
     nvidia::launch<latent_kernel<kCache>>(
         queue, {params.split.slots * params.split.columns, kThreads<kCache>, kBytes}, params);
   };
-  return {launch, "wgmma", kLatentKeys, kBytes, 1};
+  return {launch, kLatentKeys, kBytes, 1};
 }
 
 }  // namespace narrow
 
-LatentKernel narrow_latent(Type cache) {
-  return cache == Type::kE4m3 ? narrow::describe<Type::kE4m3>() : narrow::describe<Type::kMla656>();
+LatentVariant narrow_latent(Type cache) {
+  return cache == Type::kE4m3 ? narrow::variant_of<Type::kE4m3>()
+                              : narrow::variant_of<Type::kMla656>();
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -1,8 +1,9 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
-import static org.flashattn.CacheSettings.MAX_COUNT;
 import static org.flashattn.CacheSettings.requireWithin;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_BEST_BLOCKS;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
 
 /**
  * Chooses the blocks of keys that causal attention reads, by the product of each query with a
@@ -23,7 +24,6 @@ import static org.flashattn.CacheSettings.requireWithin;
  * blocks that score the same, the one with the lower number wins. No matrix of scores is stored.
  */
 public final class BlockSelection {
-  private static final int MAX_BEST_BLOCKS = 64;
   private static final int TILE_QUERIES = 128;
 
   private final SelectionRule rule;
@@ -53,7 +53,7 @@ public final class BlockSelection {
    * @param topK how many blocks a query takes, its own included; 1 to 65
    */
   public static BlockSelection moba(int blockSize, int topK) {
-    int best = requireWithin("topK", topK, 1, MAX_BEST_BLOCKS + 1) - 1;
+    int best = requireWithin("topK", topK, 1, FLASHATTN_MAX_BEST_BLOCKS + 1) - 1;
     return new BlockSelection(
         new SelectionRule(Summaries.requireBlockSize(blockSize), best, 0, 1, 0),
         /* shared= */ false);
@@ -70,7 +70,7 @@ public final class BlockSelection {
    * @param topK how many blocks before its own each query picks in each head; 0 to 64
    */
   public static BlockSelection shared(int blockSize, int topK) {
-    int best = requireWithin("topK", topK, 0, MAX_BEST_BLOCKS);
+    int best = requireWithin("topK", topK, 0, FLASHATTN_MAX_BEST_BLOCKS);
     return new BlockSelection(
         new SelectionRule(Summaries.requireBlockSize(blockSize), best, 1, 2, 0),
         /* shared= */ true);
@@ -82,7 +82,7 @@ public final class BlockSelection {
    * @param blocks 0 or more; by default 0 for MoBA and 1 for shared selection
    */
   public BlockSelection firstBlocks(int blocks) {
-    return with(rule.withFirst(requireWithin("firstBlocks", blocks, 0, MAX_COUNT)));
+    return with(rule.withFirst(requireWithin("firstBlocks", blocks, 0, FLASHATTN_MAX_COUNT)));
   }
 
   /**
@@ -91,7 +91,7 @@ public final class BlockSelection {
    * @param blocks 1 or more; by default 1 for MoBA and 2 for shared selection
    */
   public BlockSelection newestBlocks(int blocks) {
-    return with(rule.withNewest(requireWithin("newestBlocks", blocks, 1, MAX_COUNT)));
+    return with(rule.withNewest(requireWithin("newestBlocks", blocks, 1, FLASHATTN_MAX_COUNT)));
   }
 
   /**
@@ -101,7 +101,7 @@ public final class BlockSelection {
    * @param keys attention is dense in a sequence with fewer than these; by default 0
    */
   public BlockSelection denseBelow(int keys) {
-    return with(rule.withDenseBelow(requireWithin("denseBelow", keys, 0, MAX_COUNT)));
+    return with(rule.withDenseBelow(requireWithin("denseBelow", keys, 0, FLASHATTN_MAX_COUNT)));
   }
 
   /**
@@ -121,7 +121,7 @@ public final class BlockSelection {
    *     the lists are packed and suit any length
    */
   public BlockSelection maxQueries(int queries) {
-    requireWithin("maxQueries", queries, 1, MAX_COUNT);
+    requireWithin("maxQueries", queries, 1, FLASHATTN_MAX_COUNT);
     return new BlockSelection(rule, shared, decoding, queries, weights);
   }
 

@@ -1,12 +1,14 @@
 package org.flashattn;
 
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MLA656_HEAD_SIZE;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MLA656_VALUE_SIZE;
+
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 
 /** What a {@link KvCacheBuilder} has been told, and the rules among those settings. */
 final class CacheSettings {
-  static final int MAX_COUNT = 1_000_000_000;
 
   // A size is 0 until it is set.
   int layers;
@@ -106,15 +108,15 @@ final class CacheSettings {
 
   private void requireMla656() {
     if (!latent
-        || valueSize != DataType.MLA656_VALUE_SIZE
-        || headSize != DataType.MLA656_HEAD_SIZE) {
+        || valueSize != FLASHATTN_MLA656_VALUE_SIZE
+        || headSize != FLASHATTN_MLA656_HEAD_SIZE) {
       throw new IllegalArgumentException(
           "headSize is %s and latent is %s; expected %s and %s, for MLA656"
               .formatted(
                   headSize,
                   latent ? valueSize : "not set",
-                  DataType.MLA656_HEAD_SIZE,
-                  DataType.MLA656_VALUE_SIZE));
+                  FLASHATTN_MLA656_HEAD_SIZE,
+                  FLASHATTN_MLA656_VALUE_SIZE));
     }
     refuseWithMla656("quantization", !keyQuantizations.isEmpty());
     refuseWithMla656("dynamicScales", dynamicScales);

@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_CPU_THREADS;
 
 import java.util.ArrayList;
 import java.util.List;
@@ -9,7 +10,6 @@ import org.flashattn.peer.flashattn_error;
 
 /** Settings of the CPU back end. They hold for the whole process, from the next call on. */
 public final class Cpu {
-  private static final int MAX_THREADS = 1024;
   private static final List<String> KNOWN =
       List.of("portable", "neon", "avx2", "avx512", "avx512-bf16");
 
@@ -72,7 +72,7 @@ public final class Cpu {
   }
 
   private static int defaultThreads() {
-    return Math.min(Runtime.getRuntime().availableProcessors(), MAX_THREADS);
+    return Math.min(Runtime.getRuntime().availableProcessors(), FLASHATTN_MAX_CPU_THREADS);
   }
 
   /** Tries each set in turn. */

@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MLA656_BYTES;
+
 import org.flashattn.peer.FlashAttn;
 
 /**
@@ -40,10 +42,6 @@ public enum DataType {
    */
   MLA656(FlashAttn.FLASHATTN_TYPE_MLA656, 8, 1);
 
-  static final int MLA656_VALUE_SIZE = 512;
-  static final int MLA656_HEAD_SIZE = 576;
-  private static final int MLA656_BYTES = 656;
-
   private final int code;
   private final int channelBits;
   private final int channels;
@@ -75,7 +73,7 @@ public enum DataType {
 
   /** The last axis of a cache whose head size is one that this type can hold. */
   long elementsFor(long headSize) {
-    return this == MLA656 ? MLA656_BYTES : headSize / channels;
+    return this == MLA656 ? FLASHATTN_MLA656_BYTES : headSize / channels;
   }
 
   /** Whether attention computes in this type. */

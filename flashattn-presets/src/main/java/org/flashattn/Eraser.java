@@ -1,5 +1,9 @@
 package org.flashattn;
 
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEADS;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEAD_SIZE;
+
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -42,7 +46,7 @@ final class Eraser {
       total += tokens[i];
     }
     if (total > 0) {
-      int room = Math.min(Integer.highestOneBit(2 * total - 1), CacheSettings.MAX_COUNT);
+      int room = Math.min(Integer.highestOneBit(2 * total - 1), FLASHATTN_MAX_COUNT);
       calls.computeIfAbsent(room, this::prepare).forEach(PreparedCall::run);
     }
   }
@@ -54,8 +58,8 @@ final class Eraser {
   private List<PreparedCall> prepare(int tokens) {
     List<PreparedCall> prepared = new ArrayList<>();
     for (Tensor store : contents.tokenStores()) {
-      for (Tensor layers : parts(asCache(store), 2, KvCacheBuilder.MAX_HEADS)) {
-        for (Tensor part : parts(layers, 3, KvCacheBuilder.MAX_HEAD_SIZE)) {
+      for (Tensor layers : parts(asCache(store), 2, FLASHATTN_MAX_HEADS)) {
+        for (Tensor part : parts(layers, 3, FLASHATTN_MAX_HEAD_SIZE)) {
           Tensor zeros = zero.broadcast(tokens, part.size(2), part.size(3));
           prepared.add(Append.plain().prepare(stream, step.apply(zeros, part)));
         }

@@ -1,8 +1,8 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
-import static org.flashattn.CacheSettings.MAX_COUNT;
 import static org.flashattn.CacheSettings.requireWithin;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
 
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -151,9 +151,9 @@ public final class KvCache implements AutoCloseable {
    * @return the batch, freed when it, the cache or the stream is closed
    */
   public Batch newBatch(int maxSequences, int maxTokens, int maxLength) {
-    requireWithin("maxTokens", maxTokens, 1, MAX_COUNT);
-    int width = pool.pagesFor(requireWithin("maxLength", maxLength, 1, MAX_COUNT));
-    requireWithin("maxSequences", maxSequences, 1, MAX_COUNT / Math.max(width, 2));
+    requireWithin("maxTokens", maxTokens, 1, FLASHATTN_MAX_COUNT);
+    int width = pool.pagesFor(requireWithin("maxLength", maxLength, 1, FLASHATTN_MAX_COUNT));
+    requireWithin("maxSequences", maxSequences, 1, FLASHATTN_MAX_COUNT / Math.max(width, 2));
     StepLimits limits = new StepLimits(maxSequences, maxTokens, maxLength);
     return stream.exclusively(
         () -> {

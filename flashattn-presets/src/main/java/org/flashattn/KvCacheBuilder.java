@@ -1,13 +1,13 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
-import static org.flashattn.CacheSettings.MAX_COUNT;
 import static org.flashattn.CacheSettings.requireWithin;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEADS;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEAD_SIZE;
 
 /** The settings of a {@link KvCache}. Each method changes this builder, which is for one thread. */
 public final class KvCacheBuilder {
-  static final int MAX_HEADS = 65_536;
-  static final int MAX_HEAD_SIZE = 576;
 
   private final DeviceStream stream;
   private final CacheSettings settings = new CacheSettings();
@@ -22,7 +22,7 @@ public final class KvCacheBuilder {
    * @param layers the model's number of attention layers
    */
   public KvCacheBuilder layers(int layers) {
-    settings.layers = requireWithin("layers", layers, 1, MAX_COUNT);
+    settings.layers = requireWithin("layers", layers, 1, FLASHATTN_MAX_COUNT);
     return this;
   }
 
@@ -32,7 +32,7 @@ public final class KvCacheBuilder {
    * @param heads the key heads of a layer
    */
   public KvCacheBuilder heads(int heads) {
-    settings.heads = requireWithin("heads", heads, 1, MAX_HEADS);
+    settings.heads = requireWithin("heads", heads, 1, FLASHATTN_MAX_HEADS);
     return this;
   }
 
@@ -42,7 +42,7 @@ public final class KvCacheBuilder {
    * @param headSize the channels of a key, 1 to 576
    */
   public KvCacheBuilder headSize(int headSize) {
-    settings.headSize = requireWithin("headSize", headSize, 1, MAX_HEAD_SIZE);
+    settings.headSize = requireWithin("headSize", headSize, 1, FLASHATTN_MAX_HEAD_SIZE);
     return this;
   }
 
@@ -52,7 +52,7 @@ public final class KvCacheBuilder {
    * @param valueSize the channels of a value; by default the head size
    */
   public KvCacheBuilder valueSize(int valueSize) {
-    settings.valueSize = requireWithin("valueSize", valueSize, 1, MAX_HEAD_SIZE);
+    settings.valueSize = requireWithin("valueSize", valueSize, 1, FLASHATTN_MAX_HEAD_SIZE);
     return this;
   }
 
@@ -74,7 +74,7 @@ public final class KvCacheBuilder {
    * @param pageSize the tokens in a page; 16 by default
    */
   public KvCacheBuilder pageSize(int pageSize) {
-    settings.pageSize = requireWithin("pageSize", pageSize, 1, MAX_COUNT);
+    settings.pageSize = requireWithin("pageSize", pageSize, 1, FLASHATTN_MAX_COUNT);
     return this;
   }
 
@@ -84,7 +84,7 @@ public final class KvCacheBuilder {
    * @param pages how many pages there are, each with room in every layer
    */
   public KvCacheBuilder pages(int pages) {
-    settings.pages = requireWithin("pages", pages, 1, MAX_COUNT);
+    settings.pages = requireWithin("pages", pages, 1, FLASHATTN_MAX_COUNT);
     return this;
   }
 

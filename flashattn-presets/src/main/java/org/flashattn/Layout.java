@@ -8,7 +8,7 @@ import org.flashattn.peer.FlashAttn;
 /** Where a tensor's elements lie in its storage. Immutable. Everything counts elements. */
 final class Layout {
   /** Bounds element counts and spans, so that they fit a long even when counted in bits. */
-  private static final long MAX_ELEMENTS = 1L << 56;
+  private static final long MAX_ELEMENTS = 1L << FlashAttn.FLASHATTN_MAX_ELEMENTS_LOG2;
 
   private final long offset;
   private final long[] shape;

@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
+import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
 
 import org.bytedeco.javacpp.Loader;
 import org.flashattn.Slots.Slot;
@@ -21,10 +22,10 @@ record Summaries(Tensor tensor, int blockSize, Tensor weights) {
   }
 
   static int requireBlockSize(int size) {
-    if (size < 1 || size > CacheSettings.MAX_COUNT || size % BLOCK_MULTIPLE != 0) {
+    if (size < 1 || size > FLASHATTN_MAX_COUNT || size % BLOCK_MULTIPLE != 0) {
       throw new IllegalArgumentException(
           "blockSize is %s; expected a positive multiple of %s, up to %s"
-              .formatted(size, BLOCK_MULTIPLE, CacheSettings.MAX_COUNT));
+              .formatted(size, BLOCK_MULTIPLE, FLASHATTN_MAX_COUNT));
     }
     return size;
   }

@@ -174,8 +174,29 @@ public static final int
   FLASHATTN_TYPE_E5M2 = 12,
   FLASHATTN_TYPE_MLA656 = 256;
 
+/** A row of a latent cache of FLASHATTN_TYPE_MLA656: its bytes, its channels, and those of them
+ * that are values too. */
 /** enum  */
-public static final int FLASHATTN_MAX_RANK = 8;
+public static final int
+  FLASHATTN_MLA656_BYTES = 656,
+  FLASHATTN_MLA656_HEAD_SIZE = 576,
+  FLASHATTN_MLA656_VALUE_SIZE = 512;
+
+/** Limits. A call beyond one is refused. */
+/** enum  */
+public static final int
+  FLASHATTN_MAX_RANK = 8,
+  /** A tensor has up to 2 to this power of elements, and spans no more. */
+  FLASHATTN_MAX_ELEMENTS_LOG2 = 56,
+  FLASHATTN_MAX_HEAD_SIZE = 576,
+  FLASHATTN_MAX_HEADS = 65536,
+  /** Of sequences, of pages, and of the tokens on an axis. */
+  FLASHATTN_MAX_COUNT = 1000000000,
+  /** The earlier blocks that a query picks in a head. */
+  FLASHATTN_MAX_BEST_BLOCKS = 64,
+  FLASHATTN_MAX_CPU_THREADS = 1024,
+  /** The kernels that a plan names. */
+  FLASHATTN_MAX_KERNELS = 8;
 // Targeting flashattn_tensor.java
 
 
@@ -186,6 +207,45 @@ public static final int FLASHATTN_MAX_RANK = 8;
  * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
 public static native int flashattn_copy(flashattn_stream stream, @Const flashattn_tensor to,
                                      @Const flashattn_tensor from, flashattn_error error);
+
+/* ---- Operations ----
+ *
+ * An operation is queued on a stream, and neither allocates nor waits, so a graph can capture it.
+ * It reads lengths and offsets on the device each time that it runs. Its workspace is device
+ * memory, aligned to 256 bytes, that nothing else uses meanwhile; the contents do not matter.
+ */
+
+/** What a kernel does. */
+/** enum  */
+public static final int
+  /** Attention in tiles of queries. */
+  FLASHATTN_KERNEL_FORWARD = 1,
+  /** Attention of few queries, with the keys split over the device. */
+  FLASHATTN_KERNEL_DECODE = 2,
+  FLASHATTN_KERNEL_LATENT = 3,
+  /** Attention with both products in 8 bits. */
+  FLASHATTN_KERNEL_EIGHT_BIT = 4,
+  /** Attention over lists of blocks, with the queries regrouped by block. */
+  FLASHATTN_KERNEL_REGROUPED_FORWARD = 5,
+  FLASHATTN_KERNEL_PROBS = 6,
+  FLASHATTN_KERNEL_BACKWARD = 7,
+  FLASHATTN_KERNEL_REGROUPED_BACKWARD = 8,
+  FLASHATTN_KERNEL_APPEND = 9,
+  FLASHATTN_KERNEL_QUANTIZE = 10,
+  FLASHATTN_KERNEL_SUMMARIZE = 11,
+  FLASHATTN_KERNEL_SELECT = 12,
+  FLASHATTN_KERNEL_SOFTMAX = 13,
+  FLASHATTN_KERNEL_SOFTMAX_MATMUL = 14,
+  FLASHATTN_KERNEL_MERGE = 15;
+
+/** What a kernel multiplies with. */
+/** enum  */
+public static final int
+  /** No matrix instructions. */
+  FLASHATTN_INSTRUCTIONS_VECTOR = 1,
+  FLASHATTN_INSTRUCTIONS_MMA_SYNC = 2,
+  FLASHATTN_INSTRUCTIONS_WGMMA = 3,
+  FLASHATTN_INSTRUCTIONS_MFMA = 4;
 // Targeting flashattn_plan.java
 
 

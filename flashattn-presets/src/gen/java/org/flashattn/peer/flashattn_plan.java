@@ -9,13 +9,6 @@ import org.bytedeco.javacpp.annotation.*;
 import static org.flashattn.peer.FlashAttn.*;
 
 
-/* ---- Operations ----
- *
- * An operation is queued on a stream, and neither allocates nor waits, so a graph can capture it.
- * It reads lengths and offsets on the device each time that it runs. Its workspace is device
- * memory, aligned to 256 bytes, that nothing else uses meanwhile; the contents do not matter.
- */
-
 /** How an operation would run. */
 @Properties(inherit = org.flashattn.presets.FlashAttnConfig.class)
 public class flashattn_plan extends Pointer {
@@ -45,4 +38,10 @@ public class flashattn_plan extends Pointer {
   @MemberGetter public native @Cast("char*") BytePointer fallback_reason();
   /** What to add to dropout's {@code offset} so that the next call gets an independent mask. */
   public native @Cast("uint64_t") long offset_advance(); public native flashattn_plan offset_advance(long setter);
+  /** A FLASHATTN_KERNEL_* for each kernel, in the order in which they run, and then zeros. */
+  public native int kernel_kinds(int i); public native flashattn_plan kernel_kinds(int i, int setter);
+  @MemberGetter public native IntPointer kernel_kinds();
+  /** The FLASHATTN_INSTRUCTIONS_* of each. */
+  public native int kernel_instructions(int i); public native flashattn_plan kernel_instructions(int i, int setter);
+  @MemberGetter public native IntPointer kernel_instructions();
 }

@@ -1,4 +1,4 @@
-#include "gpu/kernels/decode/limits.h"
+#include "gpu/kernels/decode/decode.h"
 #include "gpu/kernels/row_offsets.h"
 
 namespace flashattn::gpu {
@@ -15,6 +15,12 @@ const char* rows_obstacle(const Attention& a, const Rows& rows, const Quantisati
   }
   if (!row_offsets_fit(a, rows)) return "spans 64 GiB or more";
   return alignment_obstacle(rows);
+}
+
+// Each tile reads the keys anew, so a few tiles are the limit, unless each query has blocks of its
+// own.
+int few_queries(const Attention& a) {
+  return a.kept && a.kept.queries == 1 ? kDecodeRows : lesser(4 * tile_tokens(a), kDecodeRows);
 }
 
 }  // namespace
@@ -38,19 +44,10 @@ Obstacle cache_obstacle(const Attention& a) {
   return {"out", alignment_obstacle(a.out)};
 }
 
-Obstacle decode_obstacle(const Attention& a) {
-  return a.dropout ? Obstacle{"dropout", "is set"} : cache_obstacle(a);
-}
+bool may_have_few_queries(const Attention& a) { return a.may_have_few_queries(few_queries(a)); }
 
-// Each tile reads the keys anew, so a few tiles are the limit, unless each query has blocks of its
-// own.
 int most_decoded_queries(const Attention& a) {
-  return a.kept && a.kept.queries == 1 ? kDecodeRows : lesser(4 * tile_tokens(a), kDecodeRows);
-}
-
-bool decodes_short_sequences(const Attention& a) {
-  if (decode_obstacle(a)) return false;
-  return a.may_have_few_queries(most_decoded_queries(a));
+  return a.q_tokens <= few_queries(a) ? kMaxTokens : few_queries(a);
 }
 
 }  // namespace flashattn::gpu

@@ -1,0 +1,14 @@
+// The sm90 plug-in's own kernels, on wgmma.
+#pragma once
+
+#include "gpu/nvidia/kernels.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+AttentionKernel forward();
+AttentionKernel eight_bit();
+AttentionKernel latent();
+BackwardKernel backward();
+MatmulKernel softmax_matmul();
+
+}  // namespace flashattn::gpu::nvidia::sm90
