@@ -13,6 +13,7 @@ import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
 import org.flashattn.CacheFormat.Per;
 import org.flashattn.Workload.Input;
+import org.flashattn.testkit.Mla656;
 
 /**
  * An append on a stream, and its check. The problem's queries say how many tokens are new, and its
@@ -244,7 +245,7 @@ final class AppendRig {
       float[] stored =
           target.quantised == null
               ? view.toFloatArray()
-              : Numbers.decode(Placed.bytesOf(view), type);
+              : Numbers.format(type).decode(Placed.bytesOf(view));
       float[] scales = quantization == null ? new float[] {1} : quantization.scale().toFloatArray();
       for (int i = 0; quantization != null && i < scales.length; i++) {
         if (!(dynamic && written.get(i))
@@ -262,11 +263,11 @@ final class AppendRig {
     }
 
     private void verifyMla656(byte[] bytes) {
-      float[] stored = Mla656.stored(bytes);
+      float[] stored = Mla656.unscaled(bytes);
       forEachNewRow(
           (from, to, position) -> {
             for (int first = 0; first < Mla656.LATENT; first += Mla656.GROUP) {
-              float scale = Mla656.scale(bytes, to / channels, first / Mla656.GROUP);
+              float scale = Mla656.scales(bytes, to / channels)[first / Mla656.GROUP];
               Span group = new Span(DataType.E4M3, first, first + Mla656.GROUP, c -> scale, true);
               verifySpan(group, stored, from, to, position);
             }
@@ -297,7 +298,8 @@ final class AppendRig {
                   .formatted(name, stored[to + c], to / channels, c, scale, low, high, x));
         }
         if (span.isFitted) {
-          double room = (x > 0 ? Numbers.highest(type) : Numbers.lowest(type)) - zero;
+          double room =
+              (x > 0 ? Numbers.format(type).highest() : Numbers.format(type).lowest()) - zero;
           leastScale = Math.max(leastScale, x / room);
         }
       }

@@ -18,6 +18,7 @@ import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.flashattn.AppendRig.Pairing;
 import org.flashattn.CacheFormat.Per;
+import org.flashattn.testkit.Mla656;
 import org.junit.jupiter.api.Tag;
 
 /** Writing new tokens to a cache. */
@@ -145,7 +146,7 @@ class AppendTest {
   @OnEveryDevice
   void roundsToNearestEvenAndSaturates(Target target) {
     for (DataType stored : CacheFormat.TYPES) {
-      float[] values = Numbers.decode(Numbers.finiteCodes(stored), stored);
+      float[] values = Numbers.format(stored).decode(Numbers.finiteCodes(stored));
       Arrays.sort(values);
       Problem problem = decoding(values.length, padded(0, values.length)).heads(1, 1).size(8);
       Workload.RowEdit probes =

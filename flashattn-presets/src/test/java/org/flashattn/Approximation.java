@@ -2,7 +2,7 @@ package org.flashattn;
 
 import java.util.LinkedHashMap;
 import java.util.Map;
-import org.flashattn.Reference.Row;
+import org.flashattn.ExpectedRows.Row;
 
 /**
  * The bounds for a kernel that is inexact by design. One rounding to e4m3 has a relative error of

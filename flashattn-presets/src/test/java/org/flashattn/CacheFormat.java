@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import java.util.List;
+import org.flashattn.testkit.Mla656;
 
 /** How keys or values are quantised: the stored type, and what has a scale and a zero point. */
 record CacheFormat(DataType type, Per scales, Per zeros) {
@@ -41,7 +42,7 @@ record CacheFormat(DataType type, Per scales, Per zeros) {
 
   /** Unsigned types get zero points like their scales, but per channel for scales per token. */
   static CacheFormat of(DataType type, Per scales) {
-    boolean unsigned = type != DataType.MLA656 && Numbers.lowest(type) == 0;
+    boolean unsigned = type != DataType.MLA656 && Numbers.format(type).lowest() == 0;
     Per zeros = scales == Per.TOKEN ? Per.CHANNEL : scales;
     return new CacheFormat(type, scales, unsigned ? zeros : Per.NONE);
   }
@@ -52,7 +53,7 @@ record CacheFormat(DataType type, Per scales, Per zeros) {
 
   /** The elements of the stored type that hold a row. */
   long elements(long channels) {
-    return type == DataType.MLA656 ? Mla656.BYTES : channels / Numbers.channelsPerElement(type);
+    return type == DataType.MLA656 ? Mla656.BYTES : channels / (type == DataType.UINT4X2 ? 2 : 1);
   }
 
   @Override

@@ -11,6 +11,10 @@ import java.util.List;
 import java.util.Random;
 import java.util.stream.IntStream;
 import org.flashattn.KvCache.Sequence;
+import org.flashattn.testkit.KeyRange;
+import org.flashattn.testkit.Query;
+import org.flashattn.testkit.Rows;
+import org.flashattn.testkit.Vectors;
 
 /**
  * Two layers of prepared append and attention over a {@link KvCache}, beside a {@link PlainCache}
@@ -78,7 +82,7 @@ final class CachedLayers {
   private record Layer(Tensor q, Tensor newKeys, Tensor newValues, Tensor out) {}
 
   /** A query, and the places of the tokens that it sees. */
-  private record Query(Sequence sequence, int place, List<Integer> seen) {}
+  private record QueryToken(Sequence sequence, int place, List<Integer> seen) {}
 
   final KvCache cache;
   final KvCache.Batch batch;
@@ -92,7 +96,7 @@ final class CachedLayers {
   private final Random random = new Random(1);
   private final List<Layer> layers = new ArrayList<>();
   private final List<PreparedCall> calls = new ArrayList<>();
-  private final List<Query> step = new ArrayList<>();
+  private final List<QueryToken> step = new ArrayList<>();
 
   CachedLayers(DeviceStream stream, Form form) {
     this.stream = stream;
@@ -198,7 +202,7 @@ final class CachedLayers {
       List<Token> tokens = model.tokens(sequences.get(i));
       for (int n = 0; n < counts[i]; n++) {
         Token token = new Token();
-        step.add(new Query(sequences.get(i), tokens.size(), seenFrom(tokens.size())));
+        step.add(new QueryToken(sequences.get(i), tokens.size(), seenFrom(tokens.size())));
         tokens.add(token);
         fresh.add(token);
       }
@@ -231,7 +235,7 @@ final class CachedLayers {
     int[] all = new int[MAX_TOKENS * form.entries];
     Arrays.fill(all, Integer.MAX_VALUE);
     for (int row = 0; row < step.size(); row++) {
-      Query query = step.get(row);
+      QueryToken query = step.get(row);
       int[] tokens = new int[form.entries];
       Arrays.setAll(tokens, n -> n < query.seen.size() ? query.seen.get(n) : -1);
       System.arraycopy(
@@ -256,7 +260,7 @@ final class CachedLayers {
       float[] actual = out.toFloatArray();
       double error = 0;
       int at = 0;
-      for (Query query : step) {
+      for (QueryToken query : step) {
         List<Token> tokens = model.tokens(query.sequence);
         List<Token> seen = query.seen.stream().map(tokens::get).toList();
         for (int head = 0; head < form.queryHeads(); head++) {
@@ -273,25 +277,12 @@ final class CachedLayers {
   }
 
   private double[] attend(Token asking, List<Token> seen, int layer, int head) {
-    float[] query = asking.query[layer][head];
+    double[] query = Vectors.widen(asking.query[layer][head]);
     int keyHead = head / (form.queryHeads() / form.keyHeads());
-    double[] out = new double[form.valueSize];
-    double total = 0;
-    for (Token token : seen) {
-      double score = 0;
-      for (int c = 0; c < query.length; c++) {
-        score += (double) query[c] * token.key[layer][keyHead][c];
-      }
-      double weight = Math.exp(score / Math.sqrt(query.length));
-      total += weight;
-      for (int c = 0; c < out.length; c++) {
-        out[c] += weight * token.value[layer][keyHead][c];
-      }
-    }
-    for (int c = 0; c < out.length; c++) {
-      out[c] /= total;
-    }
-    return out;
+    Rows keys = Rows.computed(query.length, j -> Vectors.widen(seen.get(j).key[layer][keyHead]));
+    Rows values =
+        Rows.computed(form.valueSize, j -> Vectors.widen(seen.get(j).value[layer][keyHead]));
+    return new Query(query, keys, KeyRange.all(seen.size())).attend().output(values).value();
   }
 
   /** Rows of -m, 0 and m, each with its own m of 1/4, 1/2 or 3/4. */

@@ -4,7 +4,8 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.ToDoubleFunction;
-import org.flashattn.Reference.Row;
+import org.flashattn.ExpectedRows.Row;
+import org.flashattn.testkit.AttentionRow;
 
 /**
  * Holds a result to the reference.
@@ -66,7 +67,7 @@ final class Comparison {
       approximation.output(workload, out, context);
       return;
     }
-    Reference reference = workload.reference();
+    ExpectedRows reference = workload.reference();
     double floor = 1e-3 * reference.largestMagnitude;
     Mismatches wrong = new Mismatches("out", "sequence", "query", "head", "channel");
     Map<Integer, Squares> sequences = new TreeMap<>();
@@ -109,18 +110,18 @@ final class Comparison {
     statistic("row_sum", rowSum, row -> row.sum, lseSlack);
   }
 
-  /** Checks every entry and its sign. Those outside the bands must be 0. */
+  /** Checks every entry and its sign. Those of hidden keys must be 0. */
   void probabilities(float[] actual) {
     long[] shape = Table.fullShape(problem);
     int queries = (int) shape[2];
     int keys = (int) shape[3];
     double[] expected = new double[actual.length];
     for (Row row : workload.reference().rows) {
-      ExactRow softmax = row.softmax;
+      AttentionRow exact = row.attention;
       int first = ((row.sequence * problem.queryHeads + row.head) * queries + row.query) * keys;
-      for (int n = 0; n < softmax.band.size(); n++) {
-        double sign = softmax.gain[n] == 0 ? -1 : 1;
-        expected[first + softmax.band.first() + n] = sign * softmax.probability[n];
+      for (int key = exact.range().first(); key < exact.range().end(); key++) {
+        double sign = exact.dropoutFactor(key) == 0 ? -1 : 1;
+        expected[first + key] = sign * exact.probability(key);
       }
     }
     Mismatches wrong = new Mismatches("probs", "sequence", "head", "query", "key");

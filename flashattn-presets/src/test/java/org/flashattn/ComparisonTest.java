@@ -5,8 +5,9 @@ import static org.assertj.core.api.Assertions.within;
 
 import java.util.Arrays;
 import java.util.List;
-import org.flashattn.GradientReference.Gradient;
-import org.flashattn.Reference.Row;
+import org.flashattn.ExpectedGradients.Gradient;
+import org.flashattn.ExpectedRows.Row;
+import org.flashattn.testkit.VectorSum;
 import org.junit.jupiter.api.Test;
 
 /** The checks that the other tests rely on do find wrong results. */
@@ -24,7 +25,7 @@ class ComparisonTest {
           data.k.edit((k, at, key, head) -> k[at] = (float) key);
           data.v.edit((v, at, key, head) -> v[at] = 4 + 4f * key);
         });
-    Reference reference = new Workload(problem).reference();
+    ExpectedRows reference = new Workload(problem).reference();
 
     assertThat(reference.rows.get(0).out[0]).isCloseTo(4, within(1e-12));
     assertThat(reference.rows.get(1).out[0]).isCloseTo(7, within(1e-12));
@@ -88,7 +89,7 @@ class ComparisonTest {
   void referenceGradientsMatchFiniteDifferences() {
     Problem problem = Problem.dense(1, 5, 7).heads(2, 1).size(3).causal().featured();
     Workload data = new Workload(problem.backward().lseGradient());
-    GradientReference exact = data.gradients();
+    ExpectedGradients exact = data.gradients();
     List<float[]> inputs = List.of(data.q.data, data.k.data, data.v.data, problem.sinks);
     List<Gradient> gradients = List.of(exact.dq, exact.dk, exact.dv, exact.dSinks);
     for (int n = 0; n < inputs.size(); n++) {
@@ -105,7 +106,7 @@ class ComparisonTest {
   @Test
   void findsWrongGradientsAndSaysWhere() {
     Workload data = new Workload(Problem.dense(1, 40, 50).heads(1, 1).backward());
-    GradientReference exact = data.gradients();
+    ExpectedGradients exact = data.gradients();
     float[] dk = flat(exact.dk, 1);
     GradientComparison.verify(data, "a case", List.of(flat(exact.dq, 1), dk, flat(exact.dv, 1)));
 
@@ -120,10 +121,10 @@ class ComparisonTest {
   }
 
   private static float[] flat(Gradient gradient, double factor) {
-    float[] values = new float[gradient.value.length * gradient.channels];
+    float[] values = new float[gradient.rows.length * gradient.channels];
     for (int at = 0; at < values.length; at++) {
-      double[] row = gradient.value[at / gradient.channels];
-      values[at] = row == null ? 0 : (float) (factor * row[at % gradient.channels]);
+      VectorSum row = gradient.rows[at / gradient.channels];
+      values[at] = row == null ? 0 : (float) (factor * row.value()[at % gradient.channels]);
     }
     return values;
   }
@@ -142,7 +143,7 @@ class ComparisonTest {
 
   private static double loss(Workload data) {
     double loss = 0;
-    for (Row row : new Reference(data).rows) {
+    for (Row row : new ExpectedRows(data).rows) {
       loss += row.lse * data.dLse.data[data.dLse.at(0, row.query, row.head)];
       for (int c = 0; c < row.out.length; c++) {
         loss += row.out[c] * data.dOut.data[data.dOut.at(0, row.query, row.head) + c];

@@ -15,9 +15,9 @@ import java.util.Arrays;
 import java.util.BitSet;
 import java.util.List;
 import java.util.stream.Stream;
+import org.flashattn.testkit.DropoutMask;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestFactory;
 
 /** Every back end drops what {@link DropoutMask} does, and so they all drop the same. */
@@ -26,20 +26,6 @@ class DropoutTest {
   private static final int LONG = 65_536;
 
   private final List<Problem> problems = new ArrayList<>();
-
-  /** The known answers that Philox's authors publish with their Random123 library. */
-  @Test
-  void theTestsGeneratorIsPhilox() {
-    assertThat(DropoutMask.philox(7, 0, 0, 0, 0, 0))
-        .containsExactly(0x5f6fb709, 0x0d893f64, 0x4f121f81, 0x4f730a48);
-    assertThat(DropoutMask.philox(7, -1, -1, -1, -1, -1))
-        .containsExactly(0x5207ddc2, 0x45165e59, 0x4d8ee751, 0x8c52f662);
-    int[] pi = {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344};
-    assertThat(DropoutMask.philox(7, 0x299f31d0_a4093822L, pi))
-        .containsExactly(0x4dfccaba, 0x190a87f0, 0xc47362ba, 0xb6b5242a);
-    assertThat(DropoutMask.philox(10, 0x299f31d0_a4093822L, pi))
-        .containsExactly(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1);
-  }
 
   /** Users rely on a seed's mask staying the same in every release. Each word is a row's keys. */
   @OnEveryDevice

@@ -25,7 +25,7 @@ final class EightBitCodes {
     boolean scaled = !format.scales().isEmpty();
     Sharing sharing = scaled ? format.scales().get(which) : Sharing.TENSOR;
     float[] data = input.data;
-    float step = largest(data) / Numbers.highest(type);
+    float step = largest(data) / Numbers.format(type).highest();
     float[] drawn =
         scaled ? draw(sharing.count(input), step, format.signed(), random) : new float[] {1};
     float[] used = drawn.clone();
@@ -38,7 +38,7 @@ final class EightBitCodes {
         input,
         (at, n) -> {
           float code = Numbers.round(data[at] / (drawn[n] == 0 ? step : drawn[n]), type);
-          bytes[at] = (byte) Numbers.encode(code, type);
+          bytes[at] = (byte) Numbers.format(type).encode(code);
           data[at] = code * drawn[n];
           used[n] = drawn[n];
         });

@@ -4,8 +4,9 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.IntUnaryOperator;
-import org.flashattn.GradientReference.Gradient;
+import org.flashattn.ExpectedGradients.Gradient;
 import org.flashattn.Workload.Input;
+import org.flashattn.testkit.VectorSum;
 
 /**
  * Holds gradients to the reference, and reports on all of them at once.
@@ -17,7 +18,7 @@ final class GradientComparison {
   private static final double ROUNDINGS = 3;
 
   private final Problem problem;
-  private final GradientReference reference;
+  private final ExpectedGradients reference;
   private final double roundoff;
   private final List<String> failures = new ArrayList<>();
 
@@ -112,12 +113,12 @@ final class GradientComparison {
     }
 
     void row(int row, int... place) {
-      double[] values = expected.value[row];
+      VectorSum sum = expected.rows[row];
       for (int c = 0; c < channels; c++) {
         float x = actual[row * channels + c];
-        double value = values == null ? 0 : values[c];
-        double magnitude = values == null ? 0 : expected.magnitude[row][c];
-        double bound = values == null ? 0 : roundoff * (ROUNDINGS * magnitude + floor) + negligible;
+        double value = sum == null ? 0 : sum.value()[c];
+        double magnitude = sum == null ? 0 : sum.magnitude()[c];
+        double bound = sum == null ? 0 : roundoff * (ROUNDINGS * magnitude + floor) + negligible;
         if (Mismatches.isOff(x, value, bound)) {
           mismatches.add(x, value, bound, withChannel(place, c));
         }

@@ -1,7 +1,7 @@
 package org.flashattn;
 
 import java.util.Arrays;
-import org.flashattn.Problem.Rows;
+import org.flashattn.Problem.RowChoice;
 
 /**
  * Gives some rows of a problem scores so large that fp32 holds nothing small beside them. Two such
@@ -14,7 +14,7 @@ final class HugeScores {
 
   static final float VAST = 0x1.4p99f;
 
-  private static final Rows LIFTED = (query, head) -> (query + head) % 3 == 0;
+  private static final RowChoice LIFTED = (query, head) -> (query + head) % 3 == 0;
   private static final int CHANNELS = 16;
 
   /** Every type holds this and its half. */

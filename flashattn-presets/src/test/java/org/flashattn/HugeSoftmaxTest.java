@@ -7,6 +7,7 @@ import static org.flashattn.DataType.FP32;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.util.Arrays;
+import org.flashattn.testkit.RowSoftmax;
 
 /** More than 2^31 scores: a pattern that is repeated on the device, and checked in samples. */
 class HugeSoftmaxTest {
@@ -31,7 +32,7 @@ class HugeSoftmaxTest {
       fill(stream, rows);
       Softmax.full().apply(stream, rows, SoftmaxResult.of(rows, lse));
       for (long row : samples()) {
-        double expected = Scores.normalise(logits(row), Double.NEGATIVE_INFINITY);
+        double expected = RowSoftmax.of(logits(row)).lse();
         check(rows, row, lse.select(0, row), expected);
       }
 
@@ -72,10 +73,11 @@ class HugeSoftmaxTest {
   private void check(Tensor rows, long row, Tensor lse, double expectedLse) {
     assertThat((double) lse.toFloatArray()[0]).as("lse").isCloseTo(expectedLse, within(1e-4));
     float[] actual = rows.select(0, row).toFloatArray();
-    double[] logits = logits(row);
+    double[] probabilities =
+        RowSoftmax.partOf(logits(row), Double.NEGATIVE_INFINITY, expectedLse).probabilities();
     Mismatches wrong = new Mismatches("probs", "column");
     for (int c = 0; c < COLUMNS; c++) {
-      double expected = Math.exp(logits[c] - expectedLse);
+      double expected = probabilities[c];
       double bound = (Numbers.roundoff(BF16) + 1e-4) * expected;
       if (Mismatches.isOff(actual[c], expected, bound)) {
         wrong.add(actual[c], expected, bound, c);

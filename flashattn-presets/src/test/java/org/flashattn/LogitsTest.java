@@ -12,7 +12,7 @@ import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import org.flashattn.Problem.Rows;
+import org.flashattn.Problem.RowChoice;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.TestFactory;
@@ -23,9 +23,9 @@ import org.junit.jupiter.api.TestFactory;
  */
 @Tag("kernels")
 class LogitsTest {
-  private static final Rows ALL = (query, head) -> true;
-  private static final Rows SOME = (query, head) -> head % 3 == 1 && (query + head) % 47 == 0;
-  private static final Rows SOME_HEADS = (query, head) -> head % 7 == 2;
+  private static final RowChoice ALL = (query, head) -> true;
+  private static final RowChoice SOME = (query, head) -> head % 3 == 1 && (query + head) % 47 == 0;
+  private static final RowChoice SOME_HEADS = (query, head) -> head % 7 == 2;
 
   /** A jump is spread over this many channels, so that fp16 can hold the factors of 1e9. */
   private static final int JUMP_CHANNELS = 8;
@@ -163,7 +163,7 @@ class LogitsTest {
   }
 
   /** In the given rows, makes the scores grow by {@code rise} from the first key to the last. */
-  private static Problem rising(Problem problem, double rise, Rows rows) {
+  private static Problem rising(Problem problem, double rise, RowChoice rows) {
     double perKey = rise / 8 / problem.effectiveScale() / problem.keys.lengths()[0];
     int c = firstEdited(problem);
     return problem.edit(
@@ -175,7 +175,7 @@ class LogitsTest {
   }
 
   /** In the given rows, adds {@code jump} to one key's score. */
-  private static Problem jumping(Problem problem, int spike, double jump, Rows rows) {
+  private static Problem jumping(Problem problem, int spike, double jump, RowChoice rows) {
     float factor = (float) Math.sqrt(Math.abs(jump) / problem.effectiveScale() / JUMP_CHANNELS);
     float signed = jump < 0 ? -factor : factor;
     int first = firstEdited(problem);
@@ -211,7 +211,7 @@ class LogitsTest {
         });
   }
 
-  private static String describe(Rows rows) {
+  private static String describe(RowChoice rows) {
     return rows.equals(ALL) ? "" : " in some rows";
   }
 }

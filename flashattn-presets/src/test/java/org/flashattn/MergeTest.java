@@ -14,6 +14,9 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
 import java.util.SplittableRandom;
+import org.flashattn.testkit.RowSoftmax;
+import org.flashattn.testkit.Rows;
+import org.flashattn.testkit.VectorSum;
 import org.junit.jupiter.api.Tag;
 
 /** Merging of partial results, against fp64 and against attention over all keys. */
@@ -159,21 +162,12 @@ class MergeTest {
           "%s [%s, %s, 2, %s], %s to %s".formatted(type, parts, tokens, size, from, to);
       outputs.read(context);
       for (int row = 0; row < rows; row++) {
-        double[] shares = new double[parts];
-        for (int part = 0; part < parts; part++) {
-          shares[part] = lses[part * rows + row];
-        }
-        double lse = Scores.normalise(shares, NOTHING);
-        double[] expected = new double[size];
-        double[] sizes = new double[size];
-        for (int part = 0; part < parts; part++) {
-          for (int c = 0; c < size && shares[part] > 0; c++) {
-            double term = shares[part] * outs[(part * rows + row) * size + c];
-            expected[c] += term;
-            sizes[c] += Math.abs(term);
-          }
-        }
-        outputs.expect(row, expected, sizes, 1, lse);
+        int first = row;
+        double[] partLses = new double[parts];
+        Arrays.setAll(partLses, part -> lses[part * rows + first]);
+        RowSoftmax weights = RowSoftmax.of(partLses);
+        VectorSum merged = weights.times(Rows.of(outs, size, part -> (part * rows + first) * size));
+        outputs.expect(row, merged.value(), merged.magnitude(), 1, weights.lse());
       }
       outputs.requireRight(context);
     }

@@ -85,7 +85,7 @@ class NonFiniteInputsTest {
       Input input = rig.workload.k;
       QuantizerResult result = quantizer.quantize(stream, rig.k);
       float[] scales = result.quantization().scale().toFloatArray();
-      float[] numbers = Numbers.decode(Placed.bytesOf(result.codes()), type);
+      float[] numbers = Numbers.format(type).decode(Placed.bytesOf(result.codes()));
       String context = quantizer + " of " + problem;
       sharing.forEach(
           input,

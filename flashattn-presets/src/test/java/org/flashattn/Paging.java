@@ -41,7 +41,8 @@ final class Paging {
   int[] table() {
     int[] entries = table.clone();
     for (int b = 0; b < problem.batch(); b++) {
-      long firstSeen = Band.leftmost(problem, problem.diagonalOf(b));
+      int firstSeen =
+          problem.window().keysSeenFrom(problem.diagonalOf(b), width * pageSize).first();
       for (int i = 0; i < width && (i + 1L) * pageSize <= firstSeen; i++) {
         entries[b * width + i] = -1;
       }

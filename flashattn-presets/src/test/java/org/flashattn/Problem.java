@@ -7,11 +7,14 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.function.Consumer;
+import org.flashattn.testkit.DropoutMask;
+import org.flashattn.testkit.KeyRange;
+import org.flashattn.testkit.Window;
 
 /** The description of one attention call, without its data. Each setter returns this object. */
 final class Problem {
   /** A choice of query rows. */
-  interface Rows {
+  interface RowChoice {
     boolean contain(int query, int head);
   }
 
@@ -81,7 +84,7 @@ final class Problem {
   List<Arrangement> gradientArrangements = arrangements;
 
   /** Rows that are compared with the reference even if others are only sampled. */
-  Rows watched = (query, head) -> false;
+  RowChoice watched = (query, head) -> false;
 
   /** Only one row in so many is compared with the reference, even of a last query. */
   int thinning = 1;
@@ -319,7 +322,7 @@ final class Problem {
     return note("NaN in sequence " + sequence);
   }
 
-  Problem watch(Rows rows) {
+  Problem watch(RowChoice rows) {
     watched = rows;
     return this;
   }
@@ -356,6 +359,19 @@ final class Problem {
     boolean isRightPadded =
         queries.form() == Side.Form.DENSE && keys.isPadded() && queries.tokens() == keys.tokens();
     return isRightPadded ? 0 : keys.lengths()[sequence] - queries.lengths()[sequence];
+  }
+
+  Window window() {
+    long after = right == null ? Window.UNLIMITED : right;
+    return new Window(
+        left == null ? Window.UNLIMITED : left,
+        causal ? Math.min(after, 0) : after,
+        chunk == null ? 0 : chunk);
+  }
+
+  /** The keys that a query's position lets it see. */
+  KeyRange keysSeenBy(int sequence, int query) {
+    return window().keysSeenFrom(query + diagonalOf(sequence), keys.lengths()[sequence]);
   }
 
   int keyHeadOf(int head) {

@@ -4,6 +4,8 @@ import java.util.Arrays;
 import java.util.SplittableRandom;
 import java.util.function.DoubleSupplier;
 import org.flashattn.CacheFormat.Per;
+import org.flashattn.testkit.Mla656;
+import org.flashattn.testkit.NumberFormat;
 
 /**
  * Keys or values in a quantised format, with uneven scales and zero points that are off-centre and
@@ -24,29 +26,28 @@ final class Quantised {
     if (type == DataType.MLA656) {
       scales = new float[] {1};
       zeros = new float[] {0};
-      bytes = Mla656.encode(data, random);
+      bytes = encodeMla656(data, random);
       return;
     }
-    double middle = Numbers.lowest(type) == 0 ? Numbers.highest(type) / 2.0 : 0;
-    double reach = Numbers.highest(type) - middle;
+    double middle = Numbers.format(type).lowest() == 0 ? Numbers.format(type).highest() / 2.0 : 0;
+    double reach = Numbers.format(type).highest() - middle;
     double step = 3 * rootMeanSquare(data) / reach;
     scales = draw(format.scales(), 1, () -> step * random.nextDouble(0.7, 2));
     double drift = Math.min(reach, 100) * 0.4;
     zeros = draw(format.zeros(), 0, () -> middle + random.nextDouble(-drift, drift));
 
-    int perByte = Numbers.channelsPerElement(type);
-    bytes = new byte[data.length / perByte];
+    float[] stored = new float[data.length];
     for (int i = 0; i < data.length; i++) {
       int scale = format.scales().index(shape, i);
       int zero = format.zeros().index(shape, i);
-      float stored = Numbers.round(data[i] / scales[scale] + zeros[zero], type);
-      bytes[i / perByte] |= (byte) (Numbers.encode(stored, type) << (4 * (i % perByte)));
-      data[i] = (float) (((double) stored - zeros[zero]) * scales[scale]);
-      if (Float.isNaN(stored)) {
+      stored[i] = Numbers.round(data[i] / scales[scale] + zeros[zero], type);
+      data[i] = (float) (((double) stored[i] - zeros[zero]) * scales[scale]);
+      if (Float.isNaN(stored[i])) {
         scales[scale] = format.scales() == Per.TOKEN ? Float.NaN : scales[scale];
         zeros[zero] = format.zeros() == Per.TOKEN ? Float.NaN : zeros[zero];
       }
     }
+    bytes = Numbers.format(type).encode(stored);
   }
 
   /**
@@ -73,6 +74,26 @@ final class Quantised {
       numbers[i] = per == Per.NONE ? absent : (float) next.getAsDouble();
     }
     return numbers;
+  }
+
+  /** Gives each group an uneven scale, which is NaN for a token of NaN. */
+  private static byte[] encodeMla656(float[] data, SplittableRandom random) {
+    float[] unscaled = data.clone();
+    float[] scales = new float[data.length / Mla656.CHANNELS * Mla656.GROUPS];
+    for (int group = 0; group < scales.length; group++) {
+      int first = group / Mla656.GROUPS * Mla656.CHANNELS + group % Mla656.GROUPS * Mla656.GROUP;
+      float largest = Float.MIN_NORMAL;
+      for (int i = first; i < first + Mla656.GROUP; i++) {
+        largest = Math.max(largest, Math.abs(data[i]));
+      }
+      scales[group] = largest / NumberFormat.E4M3.highest() * (float) random.nextDouble(1, 4);
+      for (int i = first; i < first + Mla656.GROUP; i++) {
+        unscaled[i] /= scales[group];
+      }
+    }
+    byte[] bytes = Mla656.encode(unscaled, scales);
+    System.arraycopy(Mla656.decode(bytes), 0, data, 0, data.length);
+    return bytes;
   }
 
   private static double rootMeanSquare(float[] data) {

@@ -142,7 +142,7 @@ class QuantisedCacheTest {
       Quantization one = Quantization.of(stream.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {1}));
       for (DataType stored : CacheFormat.TYPES) {
         byte[] codes = Numbers.finiteCodes(stored);
-        float[] values = Numbers.decode(codes, stored);
+        float[] values = Numbers.format(stored).decode(codes);
         Tensor cache = stream.tensor(stored, 1, 1, 4, 64).copyFrom(Placed.littleEndian(codes));
         for (DataType type : List.of(FP16, BF16, FP32)) {
           Tensor q =

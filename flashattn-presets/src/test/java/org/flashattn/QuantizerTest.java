@@ -231,7 +231,7 @@ class QuantizerTest {
       float[] numbers = centered ? subtract(input, means.read(context), context) : input.data;
       float[] scale = scales.read(context);
       checkScales(input, numbers, type, sharing, scale, context);
-      float[] actual = Numbers.decode(Placed.bytesOf(into.codes()), type);
+      float[] actual = Numbers.format(type).decode(Placed.bytesOf(into.codes()));
       Mismatches wrong = new Mismatches("codes", "element");
       sharing.forEach(
           input,
@@ -273,7 +273,7 @@ class QuantizerTest {
     double[] largest = new double[scales.length];
     sharing.forEach(input, (at, n) -> largest[n] = Math.max(largest[n], Math.abs(numbers[at])));
     double[] expected =
-        Arrays.stream(largest).map(x -> x == 0 ? 1 : x / Numbers.highest(type)).toArray();
+        Arrays.stream(largest).map(x -> x == 0 ? 1 : x / Numbers.format(type).highest()).toArray();
     requireClose("scale", scales, expected, n -> 1e-6 * expected[n], context);
   }
 

@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.Stream;
 import org.flashattn.Side.Form;
+import org.flashattn.testkit.Mla656;
 import org.junit.jupiter.api.DynamicTest;
 
 /** A workload on a stream: guarded inputs, poisoned outputs, and the call prepared on them. */

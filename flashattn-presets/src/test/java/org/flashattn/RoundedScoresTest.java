@@ -3,7 +3,9 @@ package org.flashattn;
 import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.Problem.dense;
 
+import java.util.Arrays;
 import java.util.List;
+import org.flashattn.testkit.Vectors;
 import org.junit.jupiter.api.Tag;
 
 /**
@@ -53,14 +55,13 @@ class RoundedScoresTest {
 
   /** Takes most of its own key's direction out of each query. */
   private static void turnQueries(Workload data) {
-    int size = data.k.channels;
-    float[] k = data.k.data;
     data.q.edit(
         (q, at, query, head) -> {
-          int own = data.k.at(0, query + (int) data.problem.diagonalOf(0), 0);
-          double along = ExactRow.dot(q, at, k, own, size) / ExactRow.dot(k, own, k, own, size);
-          for (int c = 0; c < size; c++) {
-            q[at + c] -= (float) (0.99 * along * k[own + c]);
+          double[] own = data.k.rows(0, 0).get(query + (int) data.problem.diagonalOf(0));
+          double[] asking = Vectors.widen(Arrays.copyOfRange(q, at, at + own.length));
+          double along = Vectors.dot(asking, own) / Vectors.dot(own, own);
+          for (int c = 0; c < own.length; c++) {
+            q[at + c] -= (float) (0.99 * along * own[c]);
           }
         });
   }

@@ -90,27 +90,6 @@ final class Scores {
     return logits;
   }
 
-  /** Replaces logits by their probabilities beside one more logit, and returns the log-sum-exp. */
-  static double normalise(double[] logits, double other) {
-    double max = other;
-    for (double logit : logits) {
-      max = Math.max(max, logit);
-    }
-    if (max == Double.NEGATIVE_INFINITY) {
-      Arrays.fill(logits, 0);
-      return max;
-    }
-    double sum = ExactRow.exp(other, max);
-    for (int c = 0; c < logits.length; c++) {
-      logits[c] = ExactRow.exp(logits[c], max);
-      sum += logits[c];
-    }
-    for (int c = 0; c < logits.length; c++) {
-      logits[c] /= sum;
-    }
-    return max + Math.log(sum);
-  }
-
   private int visible(int row, int old) {
     long edge = diagonal == null ? old + columns - shape[2] : diagonal;
     return causal ? (int) Math.max(0, Math.min(columns, row % shape[2] + edge + 1 - old)) : columns;

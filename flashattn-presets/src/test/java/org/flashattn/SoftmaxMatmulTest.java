@@ -13,6 +13,9 @@ import static org.flashattn.Variants.sixteenBit;
 
 import java.util.List;
 import java.util.Random;
+import org.flashattn.testkit.RowSoftmax;
+import org.flashattn.testkit.Rows;
+import org.flashattn.testkit.VectorSum;
 import org.junit.jupiter.api.Tag;
 
 /** The product of a softmax with values, against fp64. */
@@ -136,19 +139,14 @@ class SoftmaxMatmulTest {
       for (int row = 0; row < scores.rows(); row++) {
         int b = row / queries / heads;
         int head = row / queries % heads;
-        double[] weights = scores.logits(row, 0);
-        double lse = Scores.normalise(weights, Double.NEGATIVE_INFINITY);
-        double[] expected = new double[v.size];
-        double[] sizes = new double[v.size];
-        for (int key = 0; key < keys; key++) {
-          int at = ((b * keys + key) * v.heads + head / (heads / v.heads)) * v.size;
-          for (int c = 0; c < v.size; c++) {
-            expected[c] += weights[key] * numbers[at + c];
-            sizes[c] += weights[key] * Math.abs(numbers[at + c]);
-          }
-        }
+        int keyHead = head / (heads / v.heads);
+        RowSoftmax weights = RowSoftmax.of(scores.logits(row, 0));
+        VectorSum out =
+            weights.times(
+                Rows.of(numbers, v.size, key -> ((b * keys + key) * v.heads + keyHead) * v.size));
+        int outRow = (b * queries + row % queries) * heads + head;
         // A GPU rounds the weights too.
-        outputs.expect((b * queries + row % queries) * heads + head, expected, sizes, 2, lse);
+        outputs.expect(outRow, out.value(), out.magnitude(), 2, weights.lse());
       }
       outputs.requireRight(context);
     }

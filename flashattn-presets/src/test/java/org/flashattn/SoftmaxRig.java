@@ -5,6 +5,8 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.RowOutputs.input;
 import static org.flashattn.RowOutputs.withColumns;
 
+import org.flashattn.testkit.RowSoftmax;
+
 /** Runs a softmax, or extends one, and checks every number against fp64. */
 final class SoftmaxRig {
   private final Scores scores;
@@ -64,15 +66,13 @@ final class SoftmaxRig {
               .formatted(scores, old, inPlace ? "in place" : from, to, call.plan().kernel());
       outputs.read(context);
       for (int row = 0; row < oldLse.length; row++) {
-        double[] fresh = scores.logits(row, old);
-        double lse = Scores.normalise(fresh, oldLse[row]);
-        double[] expected = new double[old + fresh.length];
-        double share = ExactRow.exp(oldLse[row], lse);
+        RowSoftmax fresh = RowSoftmax.of(scores.logits(row, old), oldLse[row]);
+        double[] expected = new double[old + scores.columns];
         for (int c = 0; c < old && oldLse[row] != Float.NEGATIVE_INFINITY; c++) {
-          expected[c] = oldProbs[row * old + c] * share;
+          expected[c] = oldProbs[row * old + c] * fresh.sinkProbability();
         }
-        System.arraycopy(fresh, 0, expected, old, fresh.length);
-        outputs.expect(row, expected, expected, 1, lse);
+        System.arraycopy(fresh.probabilities(), 0, expected, old, scores.columns);
+        outputs.expect(row, expected, expected, 1, fresh.lse());
       }
       outputs.requireRight(context);
     }

@@ -10,6 +10,7 @@ import static org.flashattn.DataType.FP32;
 
 import java.util.List;
 import java.util.Random;
+import org.flashattn.testkit.RowSoftmax;
 import org.junit.jupiter.api.Tag;
 
 /** Softmax and its extension, against fp64. */
@@ -208,9 +209,8 @@ class SoftmaxTest {
       }
       outputs.read("in steps");
       for (int row = 0; row < scores.rows(); row++) {
-        double[] expected = scores.logits(row, 0);
-        double lse = Scores.normalise(expected, Double.NEGATIVE_INFINITY);
-        outputs.expect(row, expected, expected, 1, lse);
+        RowSoftmax exact = RowSoftmax.of(scores.logits(row, 0));
+        outputs.expect(row, exact.probabilities(), exact.probabilities(), 1, exact.lse());
       }
       outputs.requireRight("in steps");
     }

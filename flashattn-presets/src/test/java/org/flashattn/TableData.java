@@ -2,6 +2,7 @@ package org.flashattn;
 
 import java.util.Arrays;
 import java.util.SplittableRandom;
+import org.flashattn.testkit.KeyRange;
 
 /** The entries of a bias or a mask. Those that no result depends on are NaN, or true. */
 final class TableData {
@@ -23,8 +24,8 @@ final class TableData {
     for (int b = 0; b < problem.batch(); b++) {
       for (int h = 0; h < problem.queryHeads; h++) {
         for (int i = 0; i < problem.queries.lengths()[b]; i++) {
-          Band band = Band.of(problem, b, i);
-          for (int j = band.first(); j < band.end(); j++) {
+          KeyRange seen = problem.keysSeenBy(b, i);
+          for (int j = seen.first(); j < seen.end(); j++) {
             int at = index(b, h, i, j);
             if (Float.isNaN(entries[at]) && (mask == null || mask.shows(b, h, i, j))) {
               float entry = table.draw(random, along(2, i), along(3, j));

@@ -2,8 +2,13 @@ package org.flashattn;
 
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.BitSet;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.IntToDoubleFunction;
+import org.flashattn.testkit.AttentionRow;
+import org.flashattn.testkit.Query;
+import org.flashattn.testkit.Rows;
 
 /** A problem's seeded inputs, packed and exact in its type. What no sequence owns is NaN. */
 final class Workload {
@@ -33,8 +38,8 @@ final class Workload {
   /** Null unless the keys are paged. */
   final Paging paging;
 
-  private Reference reference;
-  private GradientReference gradients;
+  private ExpectedRows reference;
+  private ExpectedGradients gradients;
 
   Workload(Problem problem) {
     this.problem = problem;
@@ -89,16 +94,53 @@ final class Workload {
     return blocks == null ? 1 : blocks.density();
   }
 
-  synchronized Reference reference() {
+  /** One query's one head, by the fp64 reference. */
+  AttentionRow attend(int sequence, int query, int head) {
+    Query row =
+        new Query(
+                q.rows(sequence, head).get(query),
+                k.rows(sequence, problem.keyHeadOf(head)),
+                problem.keysSeenBy(sequence, query))
+            .scale(problem.effectiveScale())
+            .softcap(problem.softcap == null ? 0 : problem.softcap)
+            .alibi(problem.slope(head), query + problem.diagonalOf(sequence))
+            .sink(problem.sink(head));
+    if (mask != null) {
+      row.mask(key -> mask.shows(sequence, head, query, key));
+    }
+    if (blocks != null) {
+      BitSet kept = blocks.keptBy(sequence, head, query);
+      row.mask(key -> kept.get(blocks.blockOf(key)));
+    }
+    IntToDoubleFunction term = key -> bias == null ? 0 : bias.at(sequence, head, query, key);
+    row.bias(term);
+    if (indices != null) {
+      // This weighs a key as often as it is listed. It is right for all but the row statistics.
+      int[] counts = indices.counts(sequence, query);
+      row.mask(key -> counts[key] > 0).bias(key -> term.applyAsDouble(key) + Math.log(counts[key]));
+    }
+    if (problem.dropout != null) {
+      row.dropout(problem.dropout, sequence, head, query);
+    }
+    return row.attend();
+  }
+
+  /** The values that a query head reads. */
+  Rows values(int sequence, int head) {
+    int keyHead = problem.keyHeadOf(head);
+    return Rows.of(v.data, problem.valueSize, key -> v.at(sequence, key, keyHead));
+  }
+
+  synchronized ExpectedRows reference() {
     if (reference == null) {
-      reference = new Reference(this);
+      reference = new ExpectedRows(this);
     }
     return reference;
   }
 
-  synchronized GradientReference gradients() {
+  synchronized ExpectedGradients gradients() {
     if (gradients == null) {
-      gradients = new GradientReference(this);
+      gradients = new ExpectedGradients(this);
     }
     return gradients;
   }
@@ -159,6 +201,10 @@ final class Workload {
     int at(int sequence, int token, int head) {
       int slot = paging == null ? starts[sequence] + token : paging.slot(sequence, token);
       return (slot * heads + head) * channels;
+    }
+
+    Rows rows(int sequence, int head) {
+      return Rows.of(data, channels, token -> at(sequence, token, head));
     }
 
     void edit(RowEdit edit) {

@@ -3,9 +3,11 @@ package org.flashattn;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import org.flashattn.testkit.AttentionRow;
+import org.flashattn.testkit.VectorSum;
 
-/** Attention by its definition, in fp64, for all of a workload's rows or for a sample of them. */
-final class Reference {
+/** What the fp64 reference gives for all of a workload's rows, or for a sample of them. */
+final class ExpectedRows {
   /** Multiply-adds beyond which rows are sampled. */
   private static final double BUDGET = 8e7;
 
@@ -28,34 +30,21 @@ final class Reference {
     final boolean seesKeys;
 
     /** Null unless the problem asks for the probabilities. */
-    final ExactRow softmax;
+    final AttentionRow attention;
 
-    Row(Workload data, int sequence, int query, int head, ExactRow softmax) {
+    Row(Workload data, int sequence, int query, int head) {
       this.sequence = sequence;
       this.query = query;
       this.head = head;
-      this.softmax = data.problem.probabilities == null ? null : softmax;
-      lse = softmax.lse;
-      max = softmax.max;
-      sum = softmax.sum;
-      seesKeys = softmax.seesKeys;
-      out = new double[data.problem.valueSize];
-      magnitude = new double[out.length];
-      int keyHead = data.problem.keyHeadOf(head);
-      for (int n = 0; n < softmax.band.size(); n++) {
-        double weight = softmax.probability[n] * softmax.gain[n];
-        if (weight > 0) {
-          accumulate(weight, data.v.data, data.v.at(sequence, softmax.band.first() + n, keyHead));
-        }
-      }
-    }
-
-    private void accumulate(double weight, float[] v, int at) {
-      for (int c = 0; c < out.length; c++) {
-        double term = weight * v[at + c];
-        out[c] += term;
-        magnitude[c] += Math.abs(term);
-      }
+      AttentionRow row = data.attend(sequence, query, head);
+      attention = data.problem.probabilities == null ? null : row;
+      lse = row.softmax().lse();
+      max = row.softmax().max();
+      sum = row.softmax().sum();
+      seesKeys = !row.softmax().isEmpty();
+      VectorSum output = row.output(data.values(sequence, head));
+      out = output.value();
+      magnitude = output.magnitude();
     }
   }
 
@@ -63,7 +52,7 @@ final class Reference {
   final double largestMagnitude;
   private final Problem problem;
 
-  Reference(Workload workload) {
+  ExpectedRows(Workload workload) {
     problem = workload.problem;
     int step = problem.probabilities == null ? sampling(workload.density()) : 1;
     List<int[]> sample = new ArrayList<>();
@@ -78,7 +67,7 @@ final class Reference {
         }
       }
     }
-    rows = sample.parallelStream().map(at -> solve(workload, at[0], at[1], at[2])).toList();
+    rows = sample.parallelStream().map(at -> new Row(workload, at[0], at[1], at[2])).toList();
     largestMagnitude =
         rows.stream().flatMapToDouble(r -> Arrays.stream(r.magnitude)).max().orElse(0);
   }
@@ -91,9 +80,5 @@ final class Reference {
     double heads = (double) problem.queryHeads / problem.thinning;
     double work = density * pairs * heads * (problem.headSize + problem.valueSize);
     return Math.min((int) (work / BUDGET) | 1, WIDEST_SAMPLING);
-  }
-
-  private static Row solve(Workload data, int sequence, int query, int head) {
-    return new Row(data, sequence, query, head, new ExactRow(data, sequence, query, head));
   }
 }
