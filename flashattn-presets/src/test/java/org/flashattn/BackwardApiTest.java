@@ -93,7 +93,7 @@ class BackwardApiTest {
 
   @OnEveryCudaGpu
   void alignedSixteenBitSizesTakeTheTunedKernel(Target target) {
-    String instruction = PlanTest.instruction(target.device());
+    String instruction = Plans.instruction(target.device());
     try (DeviceStream stream = target.open()) {
       for (int size = 8; size <= 256; size += 8) {
         Tensor x = stream.tensor(Variants.sixteenBit(size / 8), 2, 100, 4, size);
@@ -107,7 +107,7 @@ class BackwardApiTest {
   @OnEveryGpu
   void everythingElseTakesTheGeneralKernelAndSaysWhy(Target target) {
     try (DeviceStream stream = target.open()) {
-      for (Tensor x : PlanTest.unfitForTunedKernels(stream)) {
+      for (Tensor x : Plans.unfitForTunedKernels(stream)) {
         Plan plan = explain(stream, x);
         assertThat(plan.kernel()).as("the kernel of %s", x).contains("general");
         assertThat(plan.fallbackReason().orElseThrow()).as("the reason for %s", x).isNotBlank();

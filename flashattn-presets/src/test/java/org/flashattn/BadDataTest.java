@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.flashattn.Corruption.corruptOnce;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.Expect.badData;
@@ -236,32 +237,6 @@ class BadDataTest {
       int... nearMisses) {
     for (DataType type : TYPES) {
       corruptOnce(target, problem.type(type), name, entryOf, nearMisses);
-    }
-  }
-
-  /** As {@link #corrupt}, in the problem's own type. */
-  static void corruptOnce(
-      Target target,
-      Problem problem,
-      String name,
-      Function<Rig, Tensor> entryOf,
-      int... nearMisses) {
-    try (DeviceStream stream = target.open()) {
-      Rig rig = new Rig(stream, problem);
-      Tensor entry = entryOf.apply(rig);
-      int[] right = entry.toIntArray();
-      for (int[] values :
-          List.of(nearMisses, new int[] {-1, Integer.MIN_VALUE, Integer.MAX_VALUE})) {
-        for (int value : values) {
-          rig.poison();
-          entry.copyFrom(new int[] {value});
-          badData(stream, rig.call::run, name);
-          rig.verify();
-        }
-      }
-      entry.copyFrom(right);
-      rig.poison();
-      rig.runAndVerify();
     }
   }
 }

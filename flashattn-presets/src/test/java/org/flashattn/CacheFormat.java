@@ -42,17 +42,24 @@ record CacheFormat(DataType type, Per scales, Per zeros) {
 
   /** Unsigned types get zero points like their scales, but per channel for scales per token. */
   static CacheFormat of(DataType type, Per scales) {
-    boolean unsigned = type != DataType.MLA656 && Numbers.format(type).lowest() == 0;
     Per zeros = scales == Per.TOKEN ? Per.CHANNEL : scales;
-    return new CacheFormat(type, scales, unsigned ? zeros : Per.NONE);
+    return new CacheFormat(type, scales, isUnsigned(type) ? zeros : Per.NONE);
+  }
+
+  static boolean isQuantised(DataType type) {
+    return TYPES.contains(type) || type == DataType.MLA656;
+  }
+
+  static boolean isUnsigned(DataType type) {
+    return type == DataType.UINT8 || type == DataType.UINT4X2;
   }
 
   static boolean holdsIntegers(DataType type) {
-    return type == DataType.INT8 || type.isUnsigned();
+    return type == DataType.INT8 || isUnsigned(type);
   }
 
-  /** The elements of the stored type that hold a row. */
-  long elements(long channels) {
+  /** The elements of a stored type that hold a row. */
+  static long elements(DataType type, long channels) {
     return type == DataType.MLA656 ? Mla656.BYTES : channels / (type == DataType.UINT4X2 ? 2 : 1);
   }
 

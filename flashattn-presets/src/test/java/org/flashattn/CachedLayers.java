@@ -105,7 +105,7 @@ final class CachedLayers {
     batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, form.pages * form.pageSize + MAX_TOKENS);
     model = new PlainCache<>(form.pages, form.pageSize);
     indices = form.entries == 0 ? null : stream.tensor(DataType.INT32, MAX_TOKENS, form.entries);
-    DataType type = form.type.isQuantized() ? BF16 : form.type;
+    DataType type = CacheFormat.isQuantised(form.type) ? BF16 : form.type;
     for (int i = 0; i < LAYERS; i++) {
       Layer layer =
           new Layer(
@@ -143,7 +143,7 @@ final class CachedLayers {
     }
     if (form.dynamicScales) {
       builder.dynamicScales();
-    } else if (form.type.isQuantized() && form.type != DataType.MLA656) {
+    } else if (CacheFormat.isQuantised(form.type) && form.type != DataType.MLA656) {
       Quantization coarse = quantization(stream, form.type, 0.25f, 5);
       Quantization fine = quantization(stream, form.type, 0.125f, 8);
       if (form.isLatent()) {
@@ -158,7 +158,7 @@ final class CachedLayers {
   private static Quantization quantization(
       DeviceStream stream, DataType type, float scale, float zero) {
     Tensor both = stream.tensor(FP32, 2, 1, 1, 1, 1).copyFrom(new float[] {scale, zero});
-    return type.isUnsigned()
+    return CacheFormat.isUnsigned(type)
         ? Quantization.of(both.select(0, 0), both.select(0, 1))
         : Quantization.of(both.select(0, 0));
   }

@@ -92,7 +92,7 @@ class ConcurrencyTest {
 
   @OnEveryDevice
   void closingTheStreamOfATensorThatAnotherStreamIsUsing(Target target) throws Exception {
-    race(target, (stream, keys) -> keys.storage().stream().close());
+    race(target, (stream, keys) -> Internals.streamOf(keys).close());
   }
 
   @OnEveryDevice

@@ -2,7 +2,9 @@ package org.flashattn;
 
 import static org.flashattn.Expect.badData;
 
+import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 
 /**
@@ -23,7 +25,7 @@ record Corruption(
     ALL
   }
 
-  private static final int ROUNDS = Math.max(RandomProblemsTest.SEEDS / 25, 2);
+  private static final int ROUNDS = Math.max(RandomProblems.SEEDS / 25, 2);
 
   /** Of offsets, lengths or anything else that has to lie from 0 to {@code most}. */
   static Corruption upTo(String name, Tensor tensor, long most) {
@@ -80,5 +82,34 @@ record Corruption(
       return (int) Math.min(leastBad + beyond, Integer.MAX_VALUE);
     }
     return (int) Math.max((negatives == Negatives.ALL ? -1 : -2) - beyond, Integer.MIN_VALUE);
+  }
+
+  /**
+   * Sets an entry that belongs to an empty sequence to each near miss and to wild numbers in turn.
+   * Each call has to name the tensor in its report, and still give the right result.
+   */
+  static void corruptOnce(
+      Target target,
+      Problem problem,
+      String name,
+      Function<Rig, Tensor> entryOf,
+      int... nearMisses) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, problem);
+      Tensor entry = entryOf.apply(rig);
+      int[] right = entry.toIntArray();
+      for (int[] values :
+          List.of(nearMisses, new int[] {-1, Integer.MIN_VALUE, Integer.MAX_VALUE})) {
+        for (int value : values) {
+          rig.poison();
+          entry.copyFrom(new int[] {value});
+          badData(stream, rig.call::run, name);
+          rig.verify();
+        }
+      }
+      entry.copyFrom(right);
+      rig.poison();
+      rig.runAndVerify();
+    }
   }
 }

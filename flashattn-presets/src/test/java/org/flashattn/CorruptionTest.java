@@ -203,11 +203,8 @@ class CorruptionTest {
     if (!problem.keys.isRagged()) {
       Tensor old = Rig.ints(stream, new int[problem.batch()]);
       Runnable update =
-          selection
-                  .selection
-                  .summariesIn(selection.summaries)
-                  .update(stream, new Operands(), rig.inputs.slots(), old)
-              ::run;
+          Internals.summaryUpdate(
+              stream, selection.selection, selection.summaries, rig.inputs, old);
       upTo("old_k_len", old, capacity(rig)).survive(stream, random, update);
     }
     // Good lengths in the wrong place have written summaries that no sequence has.

@@ -185,7 +185,7 @@ class EightBitCallsTest {
   private static void corrupt(
       Target target, Supplier<Problem> shape, String name, Function<Rig, Tensor> entryOf) {
     for (Problem problem : bothWays(shape)) {
-      BadDataTest.corruptOnce(target, problem, name, entryOf, 141);
+      Corruption.corruptOnce(target, problem, name, entryOf, 141);
     }
   }
 

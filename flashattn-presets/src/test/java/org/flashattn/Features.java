@@ -176,11 +176,11 @@ final class Features {
         (on, type) -> {
           Tensor fresh = on.tensor(BF16, 1, 1, HEADS, 128);
           Tensor angles = on.tensor(FP32, KEYS, 64);
-          Tensor cache = on.tensor(type, 2, 1, KEYS, HEADS, type.elementsFor(128));
+          Tensor cache = on.tensor(type, 2, 1, KEYS, HEADS, CacheFormat.elements(type, 128));
           Tensor length = on.tensor(INT32, 1);
           AppendInputs inputs =
               AppendInputs.of(fresh, fresh, cache.select(0, 0), cache.select(0, 1), length);
-          if (cache.type().isQuantized()) {
+          if (CacheFormat.isQuantised(cache.type())) {
             Quantization scale = Quantization.of(on.tensor(FP32, 1, 1, 1, 1));
             inputs = inputs.keyQuantization(scale).valueQuantization(scale);
           }

@@ -178,7 +178,7 @@ class IndicesTest {
   @OnEveryDevice
   void aBadLengthEmptiesItsSequence(Target target) {
     for (Problem problem : forEachKernel(paged(16, 40, 0, 9), SOME)) {
-      BadDataTest.corruptOnce(target, problem, "k_len", rig -> rig.keyExtents.slice(0, 1, 2), 65);
+      Corruption.corruptOnce(target, problem, "k_len", rig -> rig.keyExtents.slice(0, 1, 2), 65);
     }
   }
 

@@ -126,8 +126,7 @@ class KvCacheErasureTest {
           KvCache.builder(stream).layers(2).heads(9).headSize(128).type(FP32).pages(1).build();
       KvCache.Batch batch = cache.newBatch(1, 16, 16);
       Tensor q = stream.tensor(FP32, 16, 9, 128);
-      Slots slots = batch.attentionInputs(1, q).slots();
-      List<Tensor> stored = List.of(slots.get(Slots.Slot.K), slots.get(Slots.Slot.V));
+      List<Tensor> stored = Internals.keysAndValuesOf(batch.attentionInputs(1, q));
       stored.forEach(pages -> pages.copyFrom(repeated(SECRET, (int) pages.elements())));
 
       batch.extend(List.of(cache.add()), 16);
@@ -137,7 +136,7 @@ class KvCacheErasureTest {
 
   private static float[] summaryOf(OneLayer layer, KvCache cache, Sequence sequence, int block) {
     int slot = cache.slots(sequence, 64 * block + 63)[0];
-    Tensor page = layer.inputs(256).summaries().select(0, slot / cache.pageSize());
+    Tensor page = Internals.summariesOf(layer.inputs(256)).select(0, slot / cache.pageSize());
     return page.select(0, slot % cache.pageSize() / 64).toFloatArray();
   }
 
@@ -159,6 +158,6 @@ class KvCacheErasureTest {
     if (form.type == MLA656) {
       return builder.latent(512);
     }
-    return form.type.isQuantized() ? builder.dynamicScales() : builder;
+    return CacheFormat.isQuantised(form.type) ? builder.dynamicScales() : builder;
   }
 }

@@ -30,7 +30,7 @@ class KvCacheModelTest {
       if (type != DataType.INT32 && type != DataType.BOOL) {
         exercise(target, new Form(type, false, 64, 64, 16, 8), 150);
       }
-      if (type.isQuantized()) {
+      if (CacheFormat.isQuantised(type)) {
         exercise(target, new Form(type, true, 64, 64, 16, 8), 150);
       }
     }

@@ -115,7 +115,7 @@ class KvCacheSummariesTest {
               .pages(MAX_SEQUENCES * (MAX_LENGTH / pageSize + 2))
               .summaries(BLOCK)
               .summaryWeights(1, weights);
-      cache = (type.isQuantized() ? builder.dynamicScales() : builder).build();
+      cache = (CacheFormat.isQuantised(type) ? builder.dynamicScales() : builder).build();
       batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, MAX_LENGTH);
       tokens = stream.tensor(BF16, 3, MAX_TOKENS, HEADS, SIZE);
       BlockSelection means = BlockSelection.shared(BLOCK, 1).forDecoding().maxQueries(MAX_TOKENS);
@@ -163,7 +163,8 @@ class KvCacheSummariesTest {
         float[] expected = new float[(int) fresh.elements()];
         Arrays.fill(expected, Placed.POISON);
         selection.summarize(stream, inputs, fresh.copyFrom(expected));
-        int count = compare(inputs.summaries().toFloatArray(), fresh.toFloatArray(), step);
+        int count =
+            compare(Internals.summariesOf(inputs).toFloatArray(), fresh.toFloatArray(), step);
         try (Tensor chosen = selection.select(stream, attention, inputs.summaries(fresh));
             AttentionResult result = attention.forward(stream, inputs.blockLists(chosen))) {
           assertThat(lists.toIntArray()).as("the lists of %s", step).isEqualTo(chosen.toIntArray());

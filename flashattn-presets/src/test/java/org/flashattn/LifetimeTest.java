@@ -181,8 +181,8 @@ class LifetimeTest {
     }
   }
 
-  private static WeakReference<Storage> closedStorage(Tensor tensor) {
+  private static WeakReference<?> closedStorage(Tensor tensor) {
     tensor.close();
-    return new WeakReference<>(tensor.storage());
+    return new WeakReference<>(Internals.storageOf(tensor));
   }
 }

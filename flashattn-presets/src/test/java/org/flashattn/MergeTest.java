@@ -5,10 +5,10 @@ import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.Arrangement.PACKED;
 import static org.flashattn.Arrangement.WRITABLE;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.RandomProblemsTest.pick;
+import static org.flashattn.RandomProblems.pick;
 import static org.flashattn.RowOutputs.input;
-import static org.flashattn.SoftmaxTest.TYPES;
-import static org.flashattn.SoftmaxTest.type;
+import static org.flashattn.Scores.TYPES;
+import static org.flashattn.Scores.typeInTurn;
 
 import java.util.Arrays;
 import java.util.List;
@@ -42,19 +42,26 @@ class MergeTest {
   void anyLayout(Target target) {
     int turn = 0;
     for (Arrangement from : WRITABLE) {
-      check(target, type(turn++), 4, 9, 40, from, PACKED);
-      check(target, type(turn++), 4, 9, 40, PACKED, from);
+      check(target, typeInTurn(turn++), 4, 9, 40, from, PACKED);
+      check(target, typeInTurn(turn++), 4, 9, 40, PACKED, from);
     }
   }
 
   @OnEveryTarget
   void randomProblems(Target target) {
-    for (int seed = 0; seed < RandomProblemsTest.SEEDS / 5; seed++) {
+    for (int seed = 0; seed < RandomProblems.SEEDS / 5; seed++) {
       SplittableRandom random = new SplittableRandom(seed + (12L << 32));
       int parts = random.nextInt(pick(random, List.of(4, 40)));
       int rows = random.nextInt(1, 40);
       int size = random.nextInt(1, 40) * pick(random, List.of(1, 8));
-      check(target, type(seed), parts, rows, size, pick(random, WRITABLE), pick(random, WRITABLE));
+      check(
+          target,
+          typeInTurn(seed),
+          parts,
+          rows,
+          size,
+          pick(random, WRITABLE),
+          pick(random, WRITABLE));
     }
   }
 
@@ -77,9 +84,9 @@ class MergeTest {
     for (int part = 0; part < 3; part++) {
       try (DeviceStream stream = target.open()) {
         int size = new int[] {128, 1040, 77}[part];
-        Tensor outs = stream.tensor(type(part), 3, 50, size);
+        Tensor outs = stream.tensor(typeInTurn(part), 3, 50, size);
         Tensor lses = stream.tensor(FP32, 3, 50).copyFrom(Scores.normal(1, 150, 2, FP32));
-        outs.copyFrom(Scores.normal(2, 150 * size, 1, type(part)));
+        outs.copyFrom(Scores.normal(2, 150 * size, 1, typeInTurn(part)));
         AttentionResult parts = AttentionResult.of(outs, lses);
         AttentionResult apart = Softmax.merge(stream, parts);
         AttentionResult into = AttentionResult.of(outs.select(0, part), lses.select(0, 2 - part));

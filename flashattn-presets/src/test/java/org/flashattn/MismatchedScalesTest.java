@@ -137,7 +137,7 @@ class MismatchedScalesTest {
   }
 
   private Tensor cache(DataType type) {
-    return cpu.tensor(type, 1, 64, 1, type.elementsFor(8));
+    return cpu.tensor(type, 1, 64, 1, CacheFormat.elements(type, 8));
   }
 
   private static KvCacheBuilder builder(DeviceStream stream, DataType type) {

@@ -78,7 +78,7 @@ class NonFiniteInputsTest {
 
   private static void quantise(
       Target target, Problem problem, DataType type, Sharing sharing, boolean centered) {
-    Quantizer plain = QuantizerTest.quantizer(type, sharing);
+    Quantizer plain = sharing.quantizer(type);
     Quantizer quantizer = centered ? plain.centered() : plain;
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, problem);

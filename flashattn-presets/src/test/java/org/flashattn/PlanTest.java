@@ -4,6 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.Plans.instruction;
+import static org.flashattn.Plans.unfitForTunedKernels;
 import static org.flashattn.Problem.decoding;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.paged;
@@ -137,27 +139,6 @@ class PlanTest {
       long limit = target.device().isCpu() ? Cpu.threads() * (1L << 20) : 64L << 20;
       assertThat(plan.workspaceBytes()).isLessThan(limit);
     }
-  }
-
-  static List<Tensor> unfitForTunedKernels(DeviceStream stream) {
-    return List.of(
-        stream.tensor(FP32, 2, 100, 4, 64),
-        stream.tensor(BF16, 2, 100, 4, 63),
-        stream.tensor(FP16, 2, 100, 4, 100),
-        stream.tensor(BF16, 2, 100, 4, 264),
-        stream.tensor(BF16, 2, 100, 4, 68).slice(3, 0, 64),
-        stream.tensor(BF16, 2, 100, 4, 72).slice(3, 1, 65),
-        stream.tensor(BF16, 2, 100, 4, 72).slice(3, 4, 68),
-        stream.tensor(BF16, 2, 100, 4, 64, 2).select(4, 0));
-  }
-
-  /** What a back end's tuned kernels multiply with. */
-  static String instruction(Device device) {
-    return switch (device.backend()) {
-      case SM90 -> "wgmma";
-      case ROCM -> "mfma";
-      default -> "mma.sync";
-    };
   }
 
   private static Plan plan(Target target, Problem problem) {

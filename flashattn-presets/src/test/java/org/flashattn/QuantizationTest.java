@@ -103,7 +103,7 @@ class QuantizationTest {
   private static float[] storeAndRead(
       DeviceStream stream, DataType type, Quantization quantization, Tensor tokens) {
     long[] shape = tokens.shape();
-    shape[3] /= type.channels();
+    shape[3] = CacheFormat.elements(type, shape[3]);
     Tensor k = stream.tensor(type, shape);
     Tensor v = stream.tensor(type, shape);
     Tensor lengths = stream.tensor(INT32, shape[0]).copyFrom(new int[(int) shape[0]]);

@@ -10,7 +10,7 @@ import static org.flashattn.DataType.INT8;
 import static org.flashattn.Expect.badArgument;
 import static org.flashattn.Expect.badData;
 import static org.flashattn.Expect.badState;
-import static org.flashattn.RandomProblemsTest.pick;
+import static org.flashattn.RandomProblems.pick;
 import static org.flashattn.Side.padded;
 import static org.flashattn.Side.ragged;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
@@ -53,13 +53,13 @@ class QuantizerTest {
 
   @OnEveryDevice
   void randomProblems(Target target) {
-    for (int seed = 0; seed < RandomProblemsTest.SEEDS / 5; seed++) {
+    for (int seed = 0; seed < RandomProblems.SEEDS / 5; seed++) {
       SplittableRandom random = new SplittableRandom(seed + (11L << 32));
       Arrangement layout = pick(random, Arrangement.WRITABLE);
       int heads = random.nextInt(1, 6);
       int size = random.nextInt(1, 20) * pick(random, List.of(1, 8));
       Problem problem =
-          keys(RandomProblemsTest.drawLengths(random).keys, size)
+          keys(RandomProblems.drawLengths(random).keys, size)
               .heads(heads, heads)
               .type(pick(random, INPUTS))
               .arranged(layout, layout, layout, layout);
@@ -188,20 +188,10 @@ class QuantizerTest {
                     }));
   }
 
-  static Quantizer quantizer(DataType type, Sharing sharing) {
-    if (sharing.block() > 0) {
-      return Quantizer.perBlock(type, sharing.block());
-    }
-    if (sharing.channels()) {
-      return Quantizer.perChannel(type);
-    }
-    return sharing.heads() ? Quantizer.perHead(type) : Quantizer.perTensor(type);
-  }
-
   private static void check(
       Target target, Problem problem, DataType type, Sharing sharing, boolean centered) {
     Workload.Input input = new Workload(problem).k;
-    Quantizer quantizer = centered ? quantizer(type, sharing).centered() : quantizer(type, sharing);
+    Quantizer quantizer = centered ? sharing.quantizer(type).centered() : sharing.quantizer(type);
     String context = quantizer + " of the keys of " + problem;
     Side side = problem.keys;
     Arrangement layout = problem.arrangements.get(1);

@@ -1,6 +1,6 @@
 package org.flashattn;
 
-import static org.flashattn.RandomProblemsTest.pick;
+import static org.flashattn.RandomProblems.pick;
 
 import java.util.Arrays;
 import java.util.List;
@@ -16,7 +16,7 @@ class RandomAppendTest {
 
   @OnEveryDevice
   void agreesWithTheDefinition(Target target) {
-    for (int seed = 0; seed < RandomProblemsTest.SEEDS / 2; seed++) {
+    for (int seed = 0; seed < RandomProblems.SEEDS / 2; seed++) {
       SplittableRandom random = new SplittableRandom(seed + (13L << 32));
       Problem problem = drawCache(drawLengths(random).note("seed " + seed), random);
       try (DeviceStream stream = target.open()) {

@@ -1,6 +1,6 @@
 package org.flashattn;
 
-import static org.flashattn.RandomProblemsTest.pick;
+import static org.flashattn.RandomProblems.pick;
 
 import java.util.List;
 import java.util.SplittableRandom;
@@ -16,19 +16,19 @@ import org.junit.jupiter.api.TestFactory;
 class RandomLatentTest {
   @TestFactory
   Stream<DynamicTest> inTheShapesOfTheTunedKernels() {
-    IntStream seeds = IntStream.range(0, RandomProblemsTest.SEEDS / 3);
+    IntStream seeds = IntStream.range(0, RandomProblems.SEEDS / 3);
     return Rig.tests(Target.all(), seeds.mapToObj(RandomLatentTest::drawTuned).toList());
   }
 
   @TestFactory
   Stream<DynamicTest> inOtherShapes() {
-    IntStream seeds = IntStream.range(0, RandomProblemsTest.SEEDS / 2);
+    IntStream seeds = IntStream.range(0, RandomProblems.SEEDS / 2);
     return Rig.tests(Target.all(), seeds.mapToObj(RandomLatentTest::drawOther).toList());
   }
 
   @TestFactory
   Stream<DynamicTest> withAllOtherOptions() {
-    IntStream seeds = IntStream.range(0, RandomProblemsTest.SEEDS / 3);
+    IntStream seeds = IntStream.range(0, RandomProblems.SEEDS / 3);
     return Rig.tests(Target.all(), seeds.mapToObj(RandomLatentTest::drawFeatured).toList());
   }
 
@@ -37,14 +37,14 @@ class RandomLatentTest {
     SplittableRandom random = new SplittableRandom(seed + (7L << 32));
     Problem problem = drawOther(seed + 1_000_000);
     if (problem.indices == null) {
-      RandomProblemsTest.drawFeatures(RandomProblemsTest.drawFormulas(problem, random), random);
+      RandomProblems.drawFeatures(RandomProblems.drawFormulas(problem, random), random);
       if (random.nextInt(3) == 0) {
         problem.probabilities(pick(random, Arrangement.WRITABLE));
       }
-      return random.nextBoolean() ? RandomProblemsTest.drawBlocks(problem, random) : problem;
+      return random.nextBoolean() ? RandomProblems.drawBlocks(problem, random) : problem;
     }
     if (!problem.isLatent) {
-      RandomProblemsTest.drawCache(problem, random);
+      RandomProblems.drawCache(problem, random);
     }
     return problem;
   }
@@ -83,7 +83,7 @@ class RandomLatentTest {
   /** The lengths and the options. */
   private static Problem drawCall(int seed, int mostQueries, SplittableRandom random) {
     int batch = random.nextInt(1, 4);
-    Side queries = RandomProblemsTest.drawQueries(batch, mostQueries, random);
+    Side queries = RandomProblems.drawQueries(batch, mostQueries, random);
     int[] lengths = random.ints(batch, 0, pick(random, List.of(5, 70, 200))).toArray();
     Side keys =
         switch (random.nextInt(4)) {

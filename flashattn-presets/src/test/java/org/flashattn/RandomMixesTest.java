@@ -6,12 +6,12 @@ import static org.flashattn.DataType.E4M3;
 import static org.flashattn.DataType.E5M2;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.INT8;
-import static org.flashattn.RandomProblemsTest.drawBlocks;
-import static org.flashattn.RandomProblemsTest.drawFeatures;
-import static org.flashattn.RandomProblemsTest.drawFormulas;
-import static org.flashattn.RandomProblemsTest.drawLengths;
-import static org.flashattn.RandomProblemsTest.drawOptions;
-import static org.flashattn.RandomProblemsTest.pick;
+import static org.flashattn.RandomProblems.drawBlocks;
+import static org.flashattn.RandomProblems.drawFeatures;
+import static org.flashattn.RandomProblems.drawFormulas;
+import static org.flashattn.RandomProblems.drawLengths;
+import static org.flashattn.RandomProblems.drawOptions;
+import static org.flashattn.RandomProblems.pick;
 
 import java.util.List;
 import java.util.SplittableRandom;
@@ -41,7 +41,7 @@ class RandomMixesTest {
   }
 
   private static Stream<DynamicTest> tests(IntFunction<Problem> draw) {
-    IntStream seeds = IntStream.range(0, RandomProblemsTest.SEEDS / 4);
+    IntStream seeds = IntStream.range(0, RandomProblems.SEEDS / 4);
     return Rig.tests(Target.all(), seeds.mapToObj(draw).toList());
   }
 

@@ -246,7 +246,7 @@ final class Rig {
     }
     CacheFormat format = input.quantised.format;
     long[] shape = input.shape.clone();
-    shape[3] = format.elements(shape[3]);
+    shape[3] = CacheFormat.elements(format.type(), shape[3]);
     return new Placed(stream, format.type(), shape, arrangement).fill(input.quantised.bytes);
   }
 

@@ -1,11 +1,14 @@
 package org.flashattn;
 
 import java.util.Arrays;
+import java.util.List;
 import java.util.SplittableRandom;
 import java.util.function.IntToDoubleFunction;
 
 /** Seeded scores of shape [batch, heads, rows, columns], with the options of their softmax. */
 final class Scores {
+  static final List<DataType> TYPES = List.of(DataType.FP32, DataType.FP16, DataType.BF16);
+
   private static final float[] NORMAL = normalNumbers();
 
   final DataType type;
@@ -21,6 +24,11 @@ final class Scores {
     this.shape = new long[] {batch, heads, rows, columns};
     this.columns = columns;
     values = normal(31L * rows + columns, batch * heads * rows * columns, 2, type);
+  }
+
+  /** Goes round the types as the turn counts up. */
+  static DataType typeInTurn(int turn) {
+    return TYPES.get(turn % TYPES.size());
   }
 
   /** Normal numbers times a factor, rounded to a type. */

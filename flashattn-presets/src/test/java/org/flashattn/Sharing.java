@@ -21,6 +21,17 @@ record Sharing(boolean sequences, int block, boolean heads, boolean channels) {
     return new Sharing(true, tokens, true, false);
   }
 
+  /** The quantiser that makes such scales. */
+  Quantizer quantizer(DataType type) {
+    if (block > 0) {
+      return Quantizer.perBlock(type, block);
+    }
+    if (channels) {
+      return Quantizer.perChannel(type);
+    }
+    return heads ? Quantizer.perHead(type) : Quantizer.perTensor(type);
+  }
+
   /** The shape of the scales, with just enough blocks for the longest sequence. */
   long[] shape(Workload.Input input) {
     int longest = Math.max(Arrays.stream(input.lengths).max().orElse(0), 1);

@@ -155,7 +155,7 @@ final class Sketch {
 
   /** A cache of integers needs one. */
   private Optional<Quantization> scaleFor(Tensor cache) {
-    if (!type.isFloating() || !CacheFormat.holdsIntegers(cache.type())) {
+    if (CacheFormat.isQuantised(type) || !CacheFormat.holdsIntegers(cache.type())) {
       return Optional.empty();
     }
     long[] ones = LongStream.generate(() -> 1).limit(cache.rank()).toArray();
@@ -174,7 +174,7 @@ final class Sketch {
   AttentionResult result() {
     Tensor rows = stream.tensor(FP32, queryShape(1)).select(-1, 0);
     return AttentionResult.of(
-        stream.tensor(type.isFloating() ? type : BF16, queryShape(valueSize)), rows);
+        stream.tensor(CacheFormat.isQuantised(type) ? BF16 : type, queryShape(valueSize)), rows);
   }
 
   private long[] queryShape(int channels) {
@@ -185,7 +185,7 @@ final class Sketch {
 
   private Tensor keysOrValues(DataType given, int channels) {
     DataType stored = given == null ? type : given;
-    long last = stored.elementsFor(channels);
+    long last = CacheFormat.elements(stored, channels);
     long tokens = (long) SEQUENCES * KEYS;
     long rows = pageSize > 0 ? pageSize : KEYS;
     return maker.make(

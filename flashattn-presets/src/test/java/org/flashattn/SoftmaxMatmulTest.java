@@ -5,10 +5,10 @@ import static org.flashattn.Arrangement.WRITABLE;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.RandomProblems.pick;
 import static org.flashattn.RowOutputs.input;
-import static org.flashattn.SoftmaxTest.TYPES;
-import static org.flashattn.SoftmaxTest.pick;
-import static org.flashattn.SoftmaxTest.type;
+import static org.flashattn.Scores.TYPES;
+import static org.flashattn.Scores.typeInTurn;
 import static org.flashattn.Variants.sixteenBit;
 
 import java.util.List;
@@ -40,10 +40,13 @@ class SoftmaxMatmulTest {
   void theEdgesOfTiles(Target target) {
     int turn = 0;
     for (int keys : new int[] {0, 1, 8, 31, 32, 33, 63, 64, 65, 95, 96, 97, 128, 193, 20_001}) {
-      check(target, new Scores(type(turn), 1, 2, 3, keys), new Values(sixteenBit(turn++), 1, 16));
+      check(
+          target,
+          new Scores(typeInTurn(turn), 1, 2, 3, keys),
+          new Values(sixteenBit(turn++), 1, 16));
     }
     for (int queries : new int[] {1, 15, 16, 17, 32, 33, 255, 256, 257, 530}) {
-      Scores scores = new Scores(type(turn), 1, 1, queries, 136);
+      Scores scores = new Scores(typeInTurn(turn), 1, 1, queries, 136);
       check(target, scores, new Values(sixteenBit(turn++), 1, 8));
     }
     for (int size : new int[] {0, 1, 7, 64, 120, 128, 136, 256, 576}) {
@@ -58,7 +61,7 @@ class SoftmaxMatmulTest {
     int turn = 0;
     for (Long diagonal : new Long[] {null, 0L, -270L, 63L, 1L << 40, -(1L << 40)}) {
       for (DataType type : List.of(sixteenBit(turn), FP32)) {
-        Scores scores = new Scores(type(turn++), 1, 2, 300, turn % 4 < 2 ? 328 : 171);
+        Scores scores = new Scores(typeInTurn(turn++), 1, 2, 300, turn % 4 < 2 ? 328 : 171);
         check(target, scores.causal(diagonal), new Values(type, 1, 8));
       }
     }
@@ -92,7 +95,7 @@ class SoftmaxMatmulTest {
       int heads = random.nextInt(1, 3);
       int keys = random.nextInt(1, 250);
       Scores scores =
-          new Scores(type(seed), 1 + seed % 2, heads * random.nextInt(1, 4), 1 + seed, keys)
+          new Scores(typeInTurn(seed), 1 + seed % 2, heads * random.nextInt(1, 4), 1 + seed, keys)
               .scale(random.nextDouble(-2, 2));
       if (random.nextBoolean()) {
         scores.causal(random.nextBoolean() ? null : random.nextLong(-20, keys));

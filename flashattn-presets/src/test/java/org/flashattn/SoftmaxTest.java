@@ -7,8 +7,10 @@ import static org.flashattn.Arrangement.WRITABLE;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
+import static org.flashattn.RandomProblems.pick;
+import static org.flashattn.Scores.TYPES;
+import static org.flashattn.Scores.typeInTurn;
 
-import java.util.List;
 import java.util.Random;
 import org.flashattn.testkit.RowSoftmax;
 import org.junit.jupiter.api.Tag;
@@ -16,18 +18,8 @@ import org.junit.jupiter.api.Tag;
 /** Softmax and its extension, against fp64. */
 @Tag("kernels")
 class SoftmaxTest {
-  static final List<DataType> TYPES = List.of(FP32, FP16, BF16);
-
   /** On a GPU, a row of these lengths takes part of a warp, a block, and several blocks. */
   private static final int[] LENGTHS = {21, 3001, 70_001};
-
-  static DataType type(int turn) {
-    return TYPES.get(turn % TYPES.size());
-  }
-
-  static <T> T pick(Random random, List<T> choices) {
-    return choices.get(random.nextInt(choices.size()));
-  }
 
   private static SoftmaxRig rig(DataType type, int rows, int columns) {
     return new SoftmaxRig(new Scores(type, 1, 1, rows, columns));
@@ -59,7 +51,7 @@ class SoftmaxTest {
   void longRows(Target target) {
     for (int bits = 17; bits <= 20; bits++) {
       for (int step = 0; step < 3; step++) {
-        rig(type(bits + step), 1, (1 << bits) + step - 1).check(target);
+        rig(typeInTurn(bits + step), 1, (1 << bits) + step - 1).check(target);
       }
     }
     rig(BF16, 1, 1 << 21).check(target);
@@ -95,14 +87,14 @@ class SoftmaxTest {
     int turn = 0;
     for (Arrangement from : WRITABLE) {
       for (Arrangement to : WRITABLE) {
-        Scores scores = new Scores(type(turn++), 2, 3, 2, turn % 2 == 0 ? 77 : 520);
+        Scores scores = new Scores(typeInTurn(turn++), 2, 3, 2, turn % 2 == 0 ? 77 : 520);
         new SoftmaxRig(scores).arranged(from, to).check(target);
       }
       for (int columns : LENGTHS) {
-        Scores scores = new Scores(type(turn++), 1, 1, 2, columns);
+        Scores scores = new Scores(typeInTurn(turn++), 1, 1, 2, columns);
         new SoftmaxRig(scores).arranged(from, from).inPlace(true).check(target);
       }
-      rig(type(turn), 2, 40_003).arranged(from, PACKED).check(target);
+      rig(typeInTurn(turn), 2, 40_003).arranged(from, PACKED).check(target);
     }
   }
 
@@ -112,7 +104,7 @@ class SoftmaxTest {
     for (int columns : LENGTHS) {
       for (Long diagonal : new Long[] {null, 0L, -2L, columns / 2L, 1L << 40, -(1L << 40)}) {
         int rows = columns < 100 ? 30 : 3;
-        Scores scores = new Scores(type(turn++), columns < 10_000 ? 2 : 1, 1, rows, columns);
+        Scores scores = new Scores(typeInTurn(turn++), columns < 10_000 ? 2 : 1, 1, rows, columns);
         new SoftmaxRig(scores.causal(diagonal)).inPlace(turn % 2 == 0).check(target);
       }
     }
@@ -123,7 +115,7 @@ class SoftmaxTest {
     int turn = 0;
     for (double scale : new double[] {0, -0.7, 1e-30, 300, -1e30}) {
       for (int columns : LENGTHS) {
-        Scores scores = new Scores(type(turn++), 1, 1, 2, columns).causal(columns - 9L);
+        Scores scores = new Scores(typeInTurn(turn++), 1, 1, 2, columns).causal(columns - 9L);
         new SoftmaxRig(scores.scale(scale)).check(target);
       }
       turn++;
@@ -134,7 +126,7 @@ class SoftmaxTest {
   void infinitiesAndHugeLogits(Target target) {
     double hidden = Double.NEGATIVE_INFINITY;
     for (int turn = 0; turn < 9; turn++) {
-      DataType type = type(turn);
+      DataType type = typeInTurn(turn);
       int n = LENGTHS[turn / 3];
       double huge = type == FP16 ? 60_000 : 3e38;
       Scores scores =
@@ -159,7 +151,7 @@ class SoftmaxTest {
     int turn = 0;
     for (int old : lengths) {
       for (int columns : lengths) {
-        rig(type(turn), 3, columns).extending(old).inPlace(turn++ % 2 == 0).check(target);
+        rig(typeInTurn(turn), 3, columns).extending(old).inPlace(turn++ % 2 == 0).check(target);
       }
     }
     rig(BF16, 3, 300_001).extending(100_003).inPlace(true).check(target);
@@ -168,7 +160,7 @@ class SoftmaxTest {
   @OnEveryTarget
   void anInfiniteOldLseLeavesNewColumnsNoWeight(Target target) {
     for (int turn = 0; turn < LENGTHS.length; turn++) {
-      rig(type(turn), 3, LENGTHS[turn]).extending(24).infiniteOldRows().check(target);
+      rig(typeInTurn(turn), 3, LENGTHS[turn]).extending(24).infiniteOldRows().check(target);
     }
   }
 
@@ -178,7 +170,12 @@ class SoftmaxTest {
       Random random = new Random(seed * 7919L);
       int columns = (int) Math.pow(2, random.nextDouble(12));
       Scores scores =
-          new Scores(type(seed), random.nextInt(1, 3), random.nextInt(1, 4), 1 + seed % 7, columns)
+          new Scores(
+                  typeInTurn(seed),
+                  random.nextInt(1, 3),
+                  random.nextInt(1, 4),
+                  1 + seed % 7,
+                  columns)
               .scale(random.nextDouble(-2, 2));
       int old = random.nextBoolean() ? 0 : (int) Math.pow(2, random.nextDouble(12));
       if (random.nextBoolean()) {

@@ -120,10 +120,9 @@ class SummariesTest {
   }
 
   private static void update(Rig rig, int... oldLengths) {
-    rig.selection
-        .selection
-        .summariesIn(rig.selection.summaries)
-        .update(rig.stream, new Operands(), rig.inputs.slots(), Rig.ints(rig.stream, oldLengths))
+    Tensor old = Rig.ints(rig.stream, oldLengths);
+    Internals.summaryUpdate(
+            rig.stream, rig.selection.selection, rig.selection.summaries, rig.inputs, old)
         .run();
   }
 
