@@ -1,9 +1,9 @@
 package org.flashattn;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.flashattn.Borrowed.FLOATS;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.Expect.badArgument;
+import static org.flashattn.fixtures.Borrowed.FLOATS;
+import static org.flashattn.fixtures.Expect.badArgument;
 
 import java.lang.reflect.Method;
 import java.nio.ByteBuffer;
@@ -11,6 +11,12 @@ import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.Function;
+import org.flashattn.fixtures.Borrowed;
+import org.flashattn.fixtures.Expect;
+import org.flashattn.fixtures.Numbers;
+import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.Target;
+import org.flashattn.fixtures.Threads;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
