@@ -1,7 +1,8 @@
 // The options that change a fragment's scores.
 #pragma once
 
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
+#include "gpu/math/modifiers.cuh"
 #include "gpu/nvidia/fragment.cuh"
 
 namespace flashattn::gpu::nvidia {
@@ -23,8 +24,8 @@ struct Slope {
     const auto ahead = static_cast<float>(position - (first_key + 2 * (lane_index() % 4)));
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) {
-      const float distance = fabsf(ahead - static_cast<float>(i / 2 * 8 + i % 2));
-      scores.at(r, i) = fmaf(-per_key, distance, scores.at(r, i));
+      scores.at(r, i) =
+          add_alibi(scores.at(r, i), per_key, ahead - static_cast<float>(i / 2 * 8 + i % 2));
     }
   }
 };
@@ -32,10 +33,10 @@ struct Slope {
 // Makes scores of row r's products, which `factor` scales to natural units.
 template <Units kUnits, int kColumns>
 FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
-  const float inner = softcap_argument(factor, softcap);
+  const Softcap cap(factor, softcap);
 #pragma unroll
   for (int i = 0; i < products.kPerRow; ++i) {
-    products.at(r, i) = softcap * kUnitFactor<kUnits> * fast_tanh(products.at(r, i) * inner);
+    products.at(r, i) = cap.score_of<kUnits>(products.at(r, i));
   }
 }
 
@@ -74,23 +75,12 @@ FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Pla
   }
 }
 
-// Both take any strides, and change the lane's first kRows rows. kType is that of q. A bias is
-// added to scores in natural units.
-template <Type kType, Across kAcross, int kRows = 2, int kColumns, class Place>
-FA_DEVICE void add_bias(Fragment<kColumns>& scores, const Rows& bias, const Place& place) {
-  if (bias.type == Type::kFp32) {
-    combine<uint32_t, kAcross, kRows>(
-        scores, bias, place, [](float x, uint32_t bits) { return x + __uint_as_float(bits); });
-  } else {
-    combine<uint16_t, kAcross, kRows>(
-        scores, bias, place, [](float x, uint32_t bits) { return x + unpack<kType>(bits); });
-  }
-}
-
+// What apply_tables takes to change the lane's first kRows rows, from tables with any strides.
 template <Across kAcross, int kRows = 2, int kColumns, class Place>
-FA_DEVICE void apply_mask(Fragment<kColumns>& scores, const Rows& mask, const Place& place) {
-  combine<uint8_t, kAcross, kRows>(
-      scores, mask, place, [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+FA_DEVICE auto combine_with(Fragment<kColumns>& scores, const Place& place) {
+  return [&](auto element, const Rows& table, auto change) {
+    combine<decltype(element), kAcross, kRows>(scores, table, place, change);
+  };
 }
 
 // Adds a bias that has been read as a fragment.

@@ -1,19 +1,19 @@
 // Online softmax over fragments of scores.
 #pragma once
 
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
 #include "gpu/nvidia/fragment.cuh"
 
 namespace flashattn::gpu::nvidia {
 
-// The bounds within which a kernel may keep a reference that is not the maximum.
+// The bounds within which a kernel may keep a row_max that is not the maximum.
 // Weights are rounded to the input type for the second product. bf16 has the range of fp32.
 inline constexpr float kLargestFp16Weight = 0x1p15F;
 // Beyond this sum its inverse would underflow.
 inline constexpr float kLargestSum = 0x1p120F;
-// Beyond this reference, rounding a score before the subtraction or after it gives visibly
+// Beyond this row_max, rounding a score before the subtraction or after it gives visibly
 // different weights, and only careful steps all round alike.
-inline constexpr float kLargestReference = 1024;
+inline constexpr float kLargestRowMax = 1024;
 
 // What a row's earlier weights, and so its output, have to be multiplied by.
 struct Rescale {
@@ -31,36 +31,36 @@ struct Rescale {
   }
 };
 
-// The state of a lane's two rows. A key's weight is weight_of(score, reference). Any reference
+// The state of a lane's two rows. A key's weight is weight_of(score, row_max). Any row_max
 // gives the same softmax, as long as no weight overflows and the largest does not underflow.
 template <Units kUnits>
 struct SoftmaxIn {
-  float reference[2] = {-kInfinity, -kInfinity};
-  float sum[2] = {0, 0};  // of this lane's weights only
+  float row_max[2] = {-kInfinity, -kInfinity};
+  float row_sum[2] = {0, 0};  // of this lane's weights only
 
   // The whole warp makes the call.
-  FA_DEVICE RowTotal total(int r) const {
-    return RowTotal::from<kUnits>(reference[r], sum_across<4>(sum[r]));
+  FA_DEVICE SoftmaxState total(int r) const {
+    return SoftmaxState::from<kUnits>(row_max[r], sum_across<4>(row_sum[r]));
   }
 
-  // Raises the reference to the maximum so far, and turns scores into weights.
+  // Raises the row_max to the maximum so far, and turns scores into weights.
   template <int kColumns>
   FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
     Rescale rescale;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float top = fmaxf(reference[r], scores.row_max(r));
-      rescale.factor[r] = weight_of<kUnits>(reference[r], top);
-      reference[r] = top;
+      const float new_max = fmaxf(row_max[r], scores.row_max(r));
+      rescale.factor[r] = weight_of<kUnits>(row_max[r], new_max);
+      row_max[r] = new_max;
     }
     float added[2];
-    weigh<2>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, reference[r]); });
+    weigh<2>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, row_max[r]); });
 #pragma unroll
-    for (int r = 0; r < 2; ++r) sum[r] = sum[r] * rescale.factor[r] + added[r];
+    for (int r = 0; r < 2; ++r) row_sum[r] = row_sum[r] * rescale.factor[r] + added[r];
     return rescale;
   }
 
-  // Likewise, but the reference stays while no score of the warp is over it by more than `slack`.
+  // Likewise, but the row_max stays while no score of the warp is over it by more than `slack`.
   // Most steps then need no exchange between lanes, and no rescaling. It takes the first kRows
   // rows.
   template <int kRows = 2, int kColumns>
@@ -71,33 +71,33 @@ struct SoftmaxIn {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       own[r] = scores.own_max(r);
-      // A huge reference would round its sum with the slack up.
-      is_over |= unfused_sum(own[r], -reference[r]) > slack;
+      // A huge row_max would round its sum with the slack up.
+      is_over |= unfused_sum(own[r], -row_max[r]) > slack;
     }
     if (any_lane(is_over)) {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        const float top = fmaxf(reference[r], max_across<4>(own[r]));
-        rescale.factor[r] = weight_of<kUnits>(reference[r], top);
-        reference[r] = top;
-        sum[r] *= rescale.factor[r];
+        const float new_max = fmaxf(row_max[r], max_across<4>(own[r]));
+        rescale.factor[r] = weight_of<kUnits>(row_max[r], new_max);
+        row_max[r] = new_max;
+        row_sum[r] *= rescale.factor[r];
       }
     }
     float added[2];
-    weigh<kRows>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, reference[r]); });
+    weigh<kRows>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, row_max[r]); });
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) sum[r] += added[r];
+    for (int r = 0; r < kRows; ++r) row_sum[r] += added[r];
     return rescale;
   }
 
-  // Scales products and subtracts the reference as it stands, in one instruction each.
+  // Scales products and subtracts the row_max as it stands, in one instruction each.
   template <int kColumns>
   FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
     static_assert(kUnits == Units::kBase2);
 #pragma unroll
     for (int i = 0; i < products.kPerRow; ++i) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) products.at(r, i) = fmaf(products.at(r, i), scale, -reference[r]);
+      for (int r = 0; r < 2; ++r) products.at(r, i) = fmaf(products.at(r, i), scale, -row_max[r]);
     }
   }
 
@@ -107,7 +107,7 @@ struct SoftmaxIn {
     weigh<2>(scores, added, [](float x, int /*r*/) { return fast_exp2(x); });
   }
 
-  // Raises the reference after the fact, in the rows whose new weights sum to more than `limit` in
+  // Raises the row_max after the fact, in the rows whose new weights sum to more than `limit` in
   // some lane, so that their largest becomes 1.
   template <int kColumns>
   FA_DEVICE Rescale lower_weights(Fragment<kColumns>& weights, const float (&added)[2],
@@ -115,11 +115,11 @@ struct SoftmaxIn {
     Rescale rescale;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float raised = reference[r] + __log2f(weights.row_max(r));
+      const float raised = row_max[r] + __log2f(weights.row_max(r));
       const bool too_large = max_across<4>(added[r]) > limit;
-      rescale.factor[r] = too_large ? fast_exp2(reference[r] - raised) : 1.0F;
-      reference[r] = too_large ? raised : reference[r];
-      sum[r] *= rescale.factor[r];
+      rescale.factor[r] = too_large ? fast_exp2(row_max[r] - raised) : 1.0F;
+      row_max[r] = too_large ? raised : row_max[r];
+      row_sum[r] *= rescale.factor[r];
     }
     rescale.apply(weights);
     return rescale;

@@ -71,7 +71,7 @@ class DecodeWorker {
     if (met_bad_page_) a.faults->raise(Fault::kPageTable, job_.rows.batch);
     const bool good = !any_lane(met_bad_page_) && job_.good;
     cache_.stage_value_scales(a, tile_);
-    const RowTotal total = slab_.total();
+    const SoftmaxState total = slab_.total();
     if (lane_column() >= job_.rows.count) return;
     store_split_row(params, Config::kQuantised ? a.out.type : Config::kOperand, job_.rows,
                     lane_column(), job_.partial, total, good, lane_group() == 0,
@@ -156,7 +156,7 @@ FA_DEVICE bool find_job(const DecodeParams& params, int index, DecodeJob& job) {
     job.tile_steps = search.tile_steps();
     job.partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
     job.good = good;
-    if (part > 0) params.partials.shares[index] = {job.rows, s.parts};
+    if (part > 0) params.partials.notes[index] = {job.rows, s.parts};
   }
   sync_warp();
   return true;
@@ -178,7 +178,7 @@ __global__ void __launch_bounds__(kThreads, kDecodeBlocks<Config::kHeadSize>)
   const DecodeSearch search(params.a, split, index / split.columns, index % split.columns);
   if (lane_index() == 0) {
     shared.job.progress = search.progress();
-    if (params.partials.shares != nullptr) params.partials.shares[index].parts.count = 0;
+    if (params.partials.notes != nullptr) params.partials.notes[index].parts.count = 0;
   }
   sync_warp();
   while (find_job(reread(params), index, shared.job)) {

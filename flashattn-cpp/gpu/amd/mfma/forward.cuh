@@ -77,7 +77,7 @@ class ForwardWorker {
     cache_.stage_value_scales(a, shared_.tiles[wave_]);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const RowTotal total = slabs_[slab].total();
+      const SoftmaxState total = slabs_[slab].total();
       if (query(slab) >= sequence_.q_len) continue;
       const WholeRow row(a, batch_, sequence_.q_start + query(slab), head_, total,
                          lane_group() == 0);

@@ -21,7 +21,7 @@ struct LatentShared {
   // These come from the wave that keeps the slab's softmax.
   Quad weights[kSlabs][kLanes];
   float factors[kSlabs][kLanes];
-  RowTotal totals[kSlabs][kLanes];
+  SoftmaxState totals[kSlabs][kLanes];
   JobSearch search;
   LatentJob job;
 };

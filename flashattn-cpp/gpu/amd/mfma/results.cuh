@@ -10,10 +10,11 @@ namespace flashattn::gpu::amd {
 class WholeRow {
  public:
   // One lane of the row `reports`, and writes its lse and its statistics.
-  FA_DEVICE WholeRow(const Attention& a, int b, int token, int head, RowTotal total, bool reports)
+  FA_DEVICE WholeRow(const Attention& a, int b, int token, int head, SoftmaxState total,
+                     bool reports)
       : row_(a.out.row<uint16_t>(b, token, head)) {
     const RowEpilogue finished(a, head, total);
-    factor_ = total.sum == 0 ? 0.0F : fast_divide(finished.share, total.sum);
+    factor_ = total.row_sum == 0 ? 0.0F : fast_divide(finished.key_weight, total.row_sum);
     if (reports) finished.store(true, a, b, token, head);
   }
 
@@ -34,20 +35,20 @@ class WholeRow {
 // for_each_quad(use) calls use(channel, four weighted sums). `type` is the output's.
 template <class ForEachQuad>
 FA_DEVICE void store_split_row(const DecodeParams& params, Type type, const TileRows& rows, int row,
-                               int first_partial, RowTotal total, bool good, bool reports,
+                               int first_partial, SoftmaxState total, bool good, bool reports,
                                const ForEachQuad& for_each_quad) {
   const Attention& a = params.a;
   if (first_partial >= 0) {
     const int partial = first_partial + row;
     float* const outputs = params.partials.outputs + int64_t{partial} * a.value_size;
-    const float inverse = total.sum == 0 ? 0.0F : fast_divide(1.0F, total.sum);
+    const float inverse = total.row_sum == 0 ? 0.0F : fast_divide(1.0F, total.row_sum);
     for_each_quad([&](int channel, Quad sums) {
       *reinterpret_cast<Quad*>(outputs + channel) = sums * inverse;
     });
     return store_partial_total(reports, params.partials, partial, total, good);
   }
   const WholeRow whole(a, rows.batch, rows.token(row), rows.head(row),
-                       good ? total : RowTotal::empty(), reports);
+                       good ? total : SoftmaxState::empty(), reports);
   for_each_quad([&](int channel, Quad sums) { whole.store(type, channel, good ? sums : Quad(0)); });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/amd/mfma/matrix.cuh"
-#include "gpu/math/scores.cuh"
+#include "gpu/math/modifiers.cuh"
 
 namespace flashattn::gpu::amd {
 
@@ -38,8 +38,8 @@ FA_DEVICE void keep_keys(Quad (&scores)[kStrips], Range visible, int step) {
 template <int kStrips>
 FA_DEVICE void scale_and_cap(Quad (&products)[kStrips], float factor, float softcap) {
   if (softcap > 0) {
-    const float inner = softcap_argument(factor, softcap);
-    change_each(products, [&](float x, int) { return softcap * fast_tanh(x * inner); });
+    const Softcap cap(factor, softcap);
+    change_each(products, [&](float x, int) { return cap.score_of<Units::kNatural>(x); });
   } else {
 #pragma unroll
     for (Quad& x : products) x *= factor;
@@ -66,28 +66,19 @@ FA_DEVICE void combine(Quad (&scores)[kStrips], const Rows& table, const QueryRo
 
 // ALiBi, bias and mask. The scores of keys outside the band are left for keep_keys to hide.
 template <int kStrips>
-FA_DEVICE void apply_tables(Quad (&scores)[kStrips], const Attention& a, const Sequence& sequence,
-                            const QueryRow& row, int step) {
+FA_DEVICE void modify_scores(Quad (&scores)[kStrips], const Attention& a, const Sequence& sequence,
+                             const QueryRow& row, int step) {
   if (a.alibi) {
     const float slope = a.alibi[row.head];
     const auto ahead = static_cast<float>(diagonal_of(a, sequence.q_len, sequence.k_len) +
                                           (row.query - own_key(step)));
-    change_each(scores, [&](float x, int i) {
-      return fmaf(-slope, fabsf(ahead - static_cast<float>(i)), x);
-    });
+    change_each(scores,
+                [&](float x, int i) { return add_alibi(x, slope, ahead - static_cast<float>(i)); });
   }
   if (row.visible.size() == 0) return;
-  if (a.bias.data != nullptr && a.bias.type == Type::kFp32) {
-    combine<float>(scores, a.bias, row, step, [](float x, float bias) { return x + bias; });
-  } else if (a.bias.data != nullptr) {
-    combine<uint16_t>(scores, a.bias, row, step, [&](float x, uint16_t bits) {
-      return x + (a.bias.type == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits));
-    });
-  }
-  if (a.mask.data != nullptr) {
-    combine<uint8_t>(scores, a.mask, row, step,
-                     [](float x, uint8_t seen) { return seen != 0 ? x : -kInfinity; });
-  }
+  apply_tables<Type::kFp16, Type::kBf16>(a, [&](auto element, const Rows& table, auto change) {
+    combine<decltype(element)>(scores, table, row, step, change);
+  });
 }
 
 // Zeroes the weights that are dropped, and leaves the gain for the output. `step` is a

@@ -39,7 +39,7 @@ class Slab {
   FA_DEVICE void apply_options(Quad (&products)[kStrips], const Attention& a,
                                const Sequence& sequence, int step) const {
     scale_and_cap(products, factor_, a.softcap);
-    apply_tables(products, a, sequence, row_, step);
+    modify_scores(products, a, sequence, row_, step);
   }
 
   // Turns scores into weights. `factor` is a further one for the earlier sums.
@@ -60,7 +60,7 @@ class Slab {
     out_.template add<kOperand>(pair, values, rounded);
   }
 
-  FA_DEVICE RowTotal total() const { return softmax_.total(); }
+  FA_DEVICE SoftmaxState total() const { return softmax_.total(); }
 
   // As in Output, but the sums are those of what the values stand for, times `unit`.
   template <class Use>

@@ -2,38 +2,38 @@
 #pragma once
 
 #include "gpu/amd/mfma/matrix.cuh"
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
 
 namespace flashattn::gpu::amd {
 
 struct Softmax {
-  float largest = -kInfinity;  // of the scores so far
-  float sum = 0;               // of this lane's weights only
+  float row_max = -kInfinity;  // of the scores so far
+  float row_sum = 0;           // of this lane's weights only
 
   // Turns scores into weights, and gives what the earlier ones have to be multiplied by. Lanes
   // exchange nothing unless one of the wave's rows has a new maximum.
   template <int kStrips>
   FA_DEVICE float absorb(Quad (&scores)[kStrips]) {
-    float top = largest;
+    float new_max = row_max;
 #pragma unroll
-    for (const Quad& x : scores) top = fmaxf(top, largest_of(x));
+    for (const Quad& x : scores) new_max = fmaxf(new_max, largest_of(x));
     float factor = 1;
-    if (any_lane(top > largest)) {
-      top = column_max(top);
-      factor = weight_of<Units::kNatural>(largest, top);
-      largest = top;
+    if (any_lane(new_max > row_max)) {
+      new_max = column_max(new_max);
+      factor = weight_of<Units::kNatural>(row_max, new_max);
+      row_max = new_max;
     }
-    sum *= factor;
+    row_sum *= factor;
 #pragma unroll
     for (Quad& x : scores) {
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[e] = weight_of<Units::kNatural>(x[e], largest);
-      sum += sum_of(x);
+      for (int e = 0; e < 4; ++e) x[e] = weight_of<Units::kNatural>(x[e], row_max);
+      row_sum += sum_of(x);
     }
     return factor;
   }
 
-  FA_DEVICE RowTotal total() const { return {largest, column_sum(sum)}; }
+  FA_DEVICE SoftmaxState total() const { return {row_max, column_sum(row_sum)}; }
 };
 
 // gfx90a's matrix cores take subnormal numbers for 0, and would lose fp16 weights under 2^-14.

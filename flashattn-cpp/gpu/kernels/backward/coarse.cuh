@@ -64,16 +64,16 @@ FA_DEVICE float largest_key(const Attention& a, const Unit& unit) {
 // has the maximum and the sum of those rows' scores.
 template <int kThreads>
 FA_DEVICE void split_coarse_lse(const BackwardWork& work, int index, const Unit& unit,
-                                const online::Running* totals) {
+                                const SoftmaxState* totals) {
   const Attention& a = work.call.a;
   const int row = static_cast<int>(threadIdx.x);
   SplitLse* const stored = work.split_lse_of(index) + row;
-  const float lse = row < unit.queries.size() ? stored->reference : 0.0F;
+  const float lse = row < unit.queries.size() ? stored->row_max : 0.0F;
   const bool coarse = is_coarse(a.q.type, lse);
   __syncthreads();
   const SplitLse own = coarse ? SplitLse::measured(a, unit.head, totals[row]) : SplitLse{};
   const auto falls_short = [&](float partial_sum) {
-    return coarse && is_of_more_keys(a.q.type, lse, own.reference, own.log_sum, partial_sum);
+    return coarse && is_of_more_keys(a.q.type, lse, own.row_max, own.log_sum, partial_sum);
   };
   float partial_sum = 0;
   // The keys are seldom worth reading again.

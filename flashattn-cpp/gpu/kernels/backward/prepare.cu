@@ -140,9 +140,9 @@ FA_DEVICE bool write_lse(const BackwardWork& work, int index, const Unit& unit) 
   const int row = static_cast<int>(threadIdx.x);
   if (row >= work.tiling.blocks.size) return false;
   const SplitLse lse = SplitLse::of(lse_of(work.call.a, unit, row));
-  work.terms_of(index)[row] = lse.reference == 0 ? 0.0F : lse.reference * kLog2E;
+  work.terms_of(index)[row] = lse.row_max == 0 ? 0.0F : lse.row_max * kLog2E;
   work.split_lse_of(index)[row] = lse;
-  return is_coarse(work.call.a.q.type, lse.reference);
+  return is_coarse(work.call.a.q.type, lse.row_max);
 }
 
 template <Type kAligned>

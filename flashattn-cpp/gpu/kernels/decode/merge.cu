@@ -4,6 +4,7 @@
 // divisions.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/decode/results.cuh"
+#include "gpu/math/merge.cuh"
 
 namespace flashattn::gpu {
 namespace {
@@ -30,39 +31,15 @@ FA_DEVICE float max_across_team(float x, int apart) {
   return x;
 }
 
-// Four channels of a sum of parts, each weighted by its share of a row's total.
-struct Sum {
-  float x[4] = {};
-  float weight = 0;
-  float reference = -kInfinity;
+using MergedQuad = MergedRow<4, Units::kNatural>;
 
-  FA_DEVICE void raise_to(float top) {
-    const float factor = weight_of<Units::kNatural>(reference, top);
-    for (int i = 0; i < 4; ++i) x[i] *= factor;
-    weight *= factor;
-    reference = top;
-  }
-
-  FA_DEVICE void add(const float4 (&parts)[kAtOnce], const RowTotal (&totals)[kAtOnce]) {
-    float top = reference;
-    for (int n = 0; n < kAtOnce; ++n) top = fmaxf(top, totals[n].reference);
-    raise_to(top);
-    for (int n = 0; n < kAtOnce; ++n) {
-      const float w = totals[n].sum * weight_of<Units::kNatural>(totals[n].reference, top);
-      const float part[] = {parts[n].x, parts[n].y, parts[n].z, parts[n].w};
-      for (int i = 0; i < 4; ++i) x[i] = fmaf(part[i], w, x[i]);
-      weight += w;
-    }
-  }
-
-  FA_DEVICE void add_across_team(int apart) {
-    raise_to(max_across_team(reference, apart));
-    for_each_exchange(apart, [&](int bits) {
-      for (int i = 0; i < 4; ++i) x[i] += shuffle_xor(x[i], bits);
-      weight += shuffle_xor(weight, bits);
-    });
-  }
-};
+FA_DEVICE void merge_across_team(MergedQuad& merged, int apart) {
+  merged.raise_to(max_across_team(merged.state.row_max, apart));
+  for_each_exchange(apart, [&](int bits) {
+    for (float& x : merged.out) x += shuffle_xor(x, bits);
+    merged.state.row_sum += shuffle_xor(merged.state.row_sum, bits);
+  });
+}
 
 struct MergeShape {
   Divisor slots;
@@ -83,8 +60,8 @@ __global__ void __launch_bounds__(kThreads, kResident)
   admit_successor();
   await_predecessor();
   if (column >= params.split.columns) return;
-  const Share share = partials.shares[slot * params.split.columns + column];
-  const Parts parts = share.parts;
+  const MergeNote note = partials.notes[slot * params.split.columns + column];
+  const Parts parts = note.parts;
   if (parts.count == 0) return;
 
   // The warp takes a few neighbouring quads of channels at a time, and a team of lanes reads the
@@ -92,7 +69,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
   const int team_log2 =
       lesser(highest_one((parts.count - 1) / kAtOnce * 2 + 1), kLanesLog2 - kLeastWidthLog2);
   const int width_log2 = kLanesLog2 - team_log2;
-  const int quads = share.rows.count * shape.row_quads;
+  const int quads = note.rows.count * shape.row_quads;
   const int warps_log2 = highest_one(parts.count - 1) + shape.slices_log2;
   const int own = ((slot - parts.first_slot - 1) << shape.slices_log2) + slice;
   const int rounds = ((quads - 1) >> width_log2) + 1;
@@ -105,11 +82,11 @@ __global__ void __launch_bounds__(kThreads, kResident)
     const int quad = lesser(wanted, quads - 1);
     const int row = quad / shape.row_quads;
     const int channel = quad % shape.row_quads * 4;
-    Sum sum;
+    MergedQuad merged;
 #pragma unroll 1
     for (int first = 0; first < parts.count; first += kAtOnce << team_log2) {
       float4 outputs[kAtOnce];
-      RowTotal totals[kAtOnce];
+      SoftmaxState totals[kAtOnce];
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
         // Past the last part, that one is read again and weighs nothing.
@@ -118,17 +95,20 @@ __global__ void __launch_bounds__(kThreads, kResident)
         outputs[n] = *reinterpret_cast<const float4*>(partials.outputs + channel +
                                                       wide_product(at, a.value_size));
         totals[n] = partials.totals[at];
-        if (part >= parts.count) totals[n].reference = -kInfinity;
+        if (part >= parts.count) totals[n].row_max = -kInfinity;
       }
-      sum.add(outputs, totals);
+      merged.add(totals, [&](int n, int c) {
+        const float channels[] = {outputs[n].x, outputs[n].y, outputs[n].z, outputs[n].w};
+        return channels[c];
+      });
     }
-    sum.add_across_team(1 << width_log2);
+    merge_across_team(merged, 1 << width_log2);
     const bool writes = wanted < quads && member == 0;
-    const float inverse = sum.weight == 0 ? 0.0F : fast_divide(1.0F, sum.weight);
-    const ResultRow result(a, share.rows, row, {sum.reference, sum.weight},
-                           sum.reference != kSpoiled);
+    const float inverse = merged.state.normaliser();
+    const float* out = merged.out;
+    const ResultRow result(a, note.rows, row, merged.state, merged.state.row_max != kSpoiled);
     result.store(writes, channel,
-                 {sum.x[0] * inverse, sum.x[1] * inverse, sum.x[2] * inverse, sum.x[3] * inverse});
+                 {out[0] * inverse, out[1] * inverse, out[2] * inverse, out[3] * inverse});
     result.store_total<kStatistics>(writes && channel == 0);
     sync_warp();
   }

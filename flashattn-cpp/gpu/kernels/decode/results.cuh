@@ -6,7 +6,7 @@
 
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/decode/split_call.h"
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
 
 namespace flashattn::gpu {
 
@@ -26,23 +26,24 @@ FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int
 }
 
 // Writes the total of a part's row, which is `good` unless it met a bad page.
-FA_DEVICE void store_partial_total(bool wanted, const Partials& partials, int row, RowTotal total,
-                                   bool good) {
-  RowTotal& stored = partials.totals[row];
-  store_if(wanted, &stored.reference, good ? fminf(total.reference, FLT_MAX) : kSpoiled);
-  store_if(wanted, &stored.sum, total.sum);
+FA_DEVICE void store_partial_total(bool wanted, const Partials& partials, int row,
+                                   SoftmaxState total, bool good) {
+  SoftmaxState& stored = partials.totals[row];
+  store_if(wanted, &stored.row_max, good ? fminf(total.row_max, FLT_MAX) : kSpoiled);
+  store_if(wanted, &stored.row_sum, total.row_sum);
 }
 
 // A finished row's place in the output.
 class ResultRow {
  public:
-  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, RowTotal total, bool good)
+  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, SoftmaxState total,
+                      bool good)
       : a_(a),
         batch_(rows.batch),
         token_(rows.token(row)),
         head_(rows.head(row)),
         good_(good),
-        finished_(a, head_, good ? total : RowTotal::empty()),
+        finished_(a, head_, good ? total : SoftmaxState::empty()),
         out_(a.out.row<uint16_t>(batch_, token_, head_)) {}
 
   // Takes four channels, normalised over the keys.
@@ -60,8 +61,10 @@ class ResultRow {
 
  private:
   FA_DEVICE uint32_t round(float low, float high) const {
-    const uint32_t bf16 = pack<Type::kBf16>(low * finished_.share, high * finished_.share);
-    const uint32_t fp16 = pack<Type::kFp16>(low * finished_.share, high * finished_.share);
+    const uint32_t bf16 =
+        pack<Type::kBf16>(low * finished_.key_weight, high * finished_.key_weight);
+    const uint32_t fp16 =
+        pack<Type::kFp16>(low * finished_.key_weight, high * finished_.key_weight);
     return !good_ ? 0 : a_.out.type == Type::kBf16 ? bf16 : fp16;
   }
 

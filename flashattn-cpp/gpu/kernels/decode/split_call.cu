@@ -39,8 +39,8 @@ class Pass {
 
   uint64_t workspace_bytes() const {
     if (partial_rows() == 0) return 0;
-    return partial_rows() * (params_.a.value_size * sizeof(float) + sizeof(RowTotal)) +
-           workers() * sizeof(Share);
+    return partial_rows() * (params_.a.value_size * sizeof(float) + sizeof(SoftmaxState)) +
+           workers() * sizeof(MergeNote);
   }
 
   void run(const Queue& queue, DecodeLauncher launch_workers, void* workspace) {
@@ -48,8 +48,8 @@ class Pass {
     if (partial_rows() > 0) {
       partials.outputs = static_cast<float*>(workspace);
       partials.totals =
-          reinterpret_cast<RowTotal*>(partials.outputs + partial_rows() * params_.a.value_size);
-      partials.shares = reinterpret_cast<Share*>(partials.totals + partial_rows());
+          reinterpret_cast<SoftmaxState*>(partials.outputs + partial_rows() * params_.a.value_size);
+      partials.notes = reinterpret_cast<MergeNote*>(partials.totals + partial_rows());
     }
     launch_workers(queue, params_);
     if (partial_rows() > 0) launch_merge(queue, params_);

@@ -3,21 +3,21 @@
 
 #include "common/backend.h"
 #include "common/split.h"
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
 
 namespace flashattn::gpu {
 
 // A worker's note to the merge: the tile of which it did a part other than the first, if any.
-struct Share {
+struct MergeNote {
   TileRows rows;
   Parts parts;  // count is 0 if there is none
 };
 
 // The results of the parts of cut tiles. A worker can end one such tile and begin another.
 struct Partials {
-  Share* shares;     // one for each worker
-  float* outputs;    // [partial, row, value_size], normalised
-  RowTotal* totals;  // [partial, row]
+  MergeNote* notes;      // one for each worker
+  float* outputs;        // [partial, row, value_size], normalised
+  SoftmaxState* totals;  // [partial, row]
   int per_worker;
   int rows;
 };

@@ -31,49 +31,46 @@ FA_DEVICE float load_query(const Attention& a, int b, int token, int head, int c
 template <int kSpans>
 class RunningRows {
  public:
-  FA_DEVICE void start(int r, const Attention& a, int head) {
-    top_[r] = a.sinks ? a.sinks[head] : -kInfinity;
-    sum_[r] = top_[r] != -kInfinity ? 1.0F : 0.0F;
+  FA_DEVICE RunningRows() {
+    for (SoftmaxState& state : states_) state = SoftmaxState::empty();
   }
 
-  // Turns a lane's scores into weights.
+  // Turns a lane's scores into weights, with the exact exponential.
   FA_DEVICE void weigh(int r, float (&x)[kLaneSpan]) {
-    float top = top_[r];
-    for (int c = 0; c < kLaneSpan; ++c) top = fmaxf(top, x[c]);
-    top = max_across<kLanes>(top);
+    SoftmaxState& state = states_[r];
+    float new_max = state.row_max;
+    for (int c = 0; c < kLaneSpan; ++c) new_max = fmaxf(new_max, x[c]);
+    new_max = max_across<kLanes>(new_max);
     float added = 0;
-    for (int c = 0; c < kLaneSpan; ++c) added += x[c] = expf(x[c] - subtrahend(top));
-    const float factor = top_[r] == top ? 1.0F : expf(top_[r] - top);  // either may be infinite
-    top_[r] = top;
-    sum_[r] = sum_[r] * factor + sum_across<kLanes>(added);
+    for (int c = 0; c < kLaneSpan; ++c) added += x[c] = expf(x[c] - subtrahend(new_max));
+    // Either may be infinite.
+    const float factor = state.row_max == new_max ? 1.0F : expf(state.row_max - new_max);
+    state = {new_max, state.row_sum * factor + sum_across<kLanes>(added)};
 #pragma unroll
-    for (Share& span : values_) {
+    for (ThreadTile& span : values_) {
       for (float& value : span[r]) value *= factor;
     }
   }
 
   template <class Values>
-  FA_DEVICE void add(Panels& panels, const Share& weights, const Values& values) {
+  FA_DEVICE void add(Panels& panels, const ThreadTile& weights, const Values& values) {
     panels.add_weighted(values_, weights, values);
   }
 
-  // Writes row r, if `out` has it, and its statistics as those of the given query.
+  // Writes row r, if `out` has it, and its statistics as those of the given query. `head` has to
+  // exist in any case.
   FA_DEVICE void store(int r, const Tokens& out, const Attention& a, int b, int token,
                        int head) const {
-    const float sum = sum_[r];
-    const float factor = a.dropout.gain / sum;
+    const float sum = states_[r].row_sum;
+    const RowEpilogue finished(a, head, states_[r]);
+    const float factor = a.dropout.gain * finished.key_weight / sum;
     out.write(values_, r, [&](float x) { return sum == 0 ? 0.0F : x * factor; });
-    if (own_row(r) >= out.count || own_column(0) != 0) return;
-    if (a.lse.data != nullptr) *a.lse.row<float>(b, token, head) = top_[r] + logf(sum);
-    if (a.row_max.data == nullptr) return;
-    *a.row_max.row<float>(b, token, head) = top_[r];
-    *a.row_sum.row<float>(b, token, head) = sum;
+    finished.store(own_row(r) < out.count && own_column(0) == 0, a, b, token, head);
   }
 
  private:
-  float top_[kOwnRows];
-  float sum_[kOwnRows];
-  Share values_[kSpans] = {};
+  SoftmaxState states_[kOwnRows];
+  ThreadTile values_[kSpans] = {};
 };
 
 // For a call with indices.

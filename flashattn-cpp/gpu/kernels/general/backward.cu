@@ -35,16 +35,16 @@ class Patch {
   }
 
   // Adds the scores to the softmaxes of the queries that the warp owns, each lane for its keys.
-  FA_DEVICE void measure(Panels& panels, online::Running (&rows)[kOwnRows]) const {
-    Share products = {};
+  FA_DEVICE void measure(Panels& panels, SoftmaxState (&rows)[kOwnRows]) const {
+    ThreadTile products = {};
     panels.add_products(products, q(), k());
     for_each_score<Held::kQueries>(products, [&](int r, int /*c*/, int /*query*/, int /*key*/,
-                                                 Score x) { rows[r].join({x.value, 1}, {}); });
+                                                 Score x) { rows[r].merge({x.value, 1}, {}); });
   }
 
   // Adds to zeros the weights that the output gave to v, and the gradients of q * k^T.
   template <Held kHeld>
-  FA_DEVICE void differentiate(Panels& panels, Share& weights, Share& gradients) const {
+  FA_DEVICE void differentiate(Panels& panels, ThreadTile& weights, ThreadTile& gradients) const {
     constexpr bool kByQuery = kHeld == Held::kQueries;
     panels.add_products(weights, kByQuery ? q() : k(), kByQuery ? k() : q());
     panels.add_products(gradients, kByQuery ? d_out() : v(), kByQuery ? v() : d_out());
@@ -65,7 +65,7 @@ class Patch {
  private:
   // Calls use(r, c, query, key, score) for each of the lane's products.
   template <Held kHeld, class Use>
-  FA_DEVICE void for_each_score(const Share& products, const Use& use) const {
+  FA_DEVICE void for_each_score(const ThreadTile& products, const Use& use) const {
     constexpr bool kByQuery = kHeld == Held::kQueries;
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
@@ -103,7 +103,7 @@ class Patch {
 };
 
 template <int kSpans>
-FA_DEVICE void store(const Tokens& target, const Share (&sums)[kSpans]) {
+FA_DEVICE void store(const Tokens& target, const ThreadTile (&sums)[kSpans]) {
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) target.write(sums, r, [](float x) { return x; });
 }
@@ -123,17 +123,17 @@ FA_DEVICE void for_each_patch(const BackwardWork& work, const Unit& unit, const 
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     general_refine_kernel(const __grid_constant__ BackwardWork work) {
   __shared__ Panels panels;
-  __shared__ online::Running totals[kRows];
+  __shared__ SoftmaxState totals[kRows];
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
-    online::Running rows[kOwnRows];
+    SoftmaxState rows[kOwnRows];
 #pragma unroll
-    for (online::Running& row : rows) row = online::Running::empty();
+    for (SoftmaxState& row : rows) row = SoftmaxState::empty();
     for_each_patch(work, unit, [&](const Patch& patch) { patch.measure(panels, rows); });
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
-      rows[r].join_lanes(kLanes, {});
+      rows[r].merge_lanes(kLanes, {});
       if (lane_index() == 0) totals[own_row(r)] = rows[r];
     }
     split_coarse_lse<kThreads>(work, index, unit, totals);
@@ -153,10 +153,10 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   if (unit.queries.size() == 0) return;
 
   check_lists(a, unit.sequence, unit.batch, unit.head, unit.queries);
-  Share dq[kSpans] = {};
+  ThreadTile dq[kSpans] = {};
   for_each_patch(work, unit, [&](const Patch& patch) {
-    Share weights = {};
-    Share gradients = {};
+    ThreadTile weights = {};
+    ThreadTile gradients = {};
     patch.differentiate<Held::kQueries>(panels, weights, gradients);
     panels.add_weighted(dq, gradients, patch.k());
   });
@@ -177,15 +177,15 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   const Range keys = work.tiling.tiles.tokens(job.tile, sequence.k_len);
   const Range queries = keys.size() > 0 ? sequence.queries_of_any(keys) : Range{0, 0};
 
-  Share dk[kSpans] = {};
-  Share dv[kSpans] = {};
+  ThreadTile dk[kSpans] = {};
+  ThreadTile dv[kSpans] = {};
   for (int head = job.heads.begin; head < job.heads.end; ++head) {
     for (int query = queries.begin; query < queries.end; query += kSpan) {
       const Patch patch(work, sequence, job.batch, head,
                         {query, lesser(query + kSpan, queries.end)}, keys);
       if (patch.is_dropped()) continue;
-      Share weights = {};
-      Share gradients = {};
+      ThreadTile weights = {};
+      ThreadTile gradients = {};
       patch.differentiate<Held::kKeys>(panels, weights, gradients);
       panels.add_weighted(dv, weights, patch.d_out());
       panels.add_weighted(dk, gradients, patch.q());

@@ -48,8 +48,6 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
                   id.head, a.head_size};
   const Scoring scoring(a, sequence, id.batch, id.head);
   RunningRows<kSpans> rows;
-#pragma unroll
-  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, id.head);
 
   check_lists(a, sequence, id.batch, id.head, queries);
   for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
@@ -59,7 +57,7 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
       slots[i] = a.pages.slot(id.batch, sequence.k_start + first_key + i);
     }
     __syncthreads();
-    Share x = {};
+    ThreadTile x = {};
     panels.add_products(x, q,
                         ScaledTokens{{a.k, a.k_quantisation, slots, count, k_head, a.head_size},
                                      a.k_scales,

@@ -47,8 +47,6 @@ FA_DEVICE void attend_list(const Attention& a, const Sequence& sequence, const Q
 
   const int k_head = q.first / a.group();
   RunningRows<kSpans> rows;
-#pragma unroll
-  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, q.first + lesser(own_row(r), q.count - 1));
 
   for (int first = 0; first < entries; first += kSpan) {
     const int count = lesser(kSpan, entries - first);
@@ -58,7 +56,7 @@ FA_DEVICE void attend_list(const Attention& a, const Sequence& sequence, const Q
       slots[thread] = key.state == ListedKey::kFound ? key.slot : Slot{kNoPage, 0};
     }
     __syncthreads();
-    Share x = {};
+    ThreadTile x = {};
     panels.add_products(x, q,
                         ListedTokens{{a.k, a.k_quantisation, slots, count, k_head, a.head_size}});
 #pragma unroll
@@ -79,7 +77,9 @@ FA_DEVICE void attend_list(const Attention& a, const Sequence& sequence, const Q
   by_head.head_stride = a.out.token_stride;
   const Tokens out(by_head, q.batch, q.first, q.count, q.token, a.value_size);
 #pragma unroll
-  for (int r = 0; r < kOwnRows; ++r) rows.store(r, out, a, q.batch, q.token, q.first + own_row(r));
+  for (int r = 0; r < kOwnRows; ++r) {
+    rows.store(r, out, a, q.batch, q.token, q.first + lesser(own_row(r), q.count - 1));
+  }
 }
 
 FA_INLINE int tiles_per_query(const Attention& a) { return a.k_heads * ceil_div(a.group(), kRows); }

@@ -19,7 +19,7 @@ inline constexpr int kFewSpans = 2;
 inline constexpr int kMostSpans = kMaxHeadSize / kSpan;
 
 // A lane's share of kRows x kSpan numbers: [r][c] is in own_row(r) and own_column(c).
-using Share = float[kOwnRows][kLaneSpan];
+using ThreadTile = float[kOwnRows][kLaneSpan];
 
 FA_DEVICE int own_row(int r) { return static_cast<int>(threadIdx.x) / kLanes * kOwnRows + r; }
 FA_DEVICE int own_column(int c) { return c * kLanes + static_cast<int>(threadIdx.x) % kLanes; }
@@ -40,7 +40,7 @@ struct Tokens {
 
   // Writes finish(x) for the lane's elements x in row r, as far as they exist.
   template <int kSpans, class Finish>
-  FA_DEVICE void write(const Share (&sums)[kSpans], int r, const Finish& finish) const {
+  FA_DEVICE void write(const ThreadTile (&sums)[kSpans], int r, const Finish& finish) const {
     if (own_row(r) >= count) return;
 #pragma unroll
     for (int c = 0; c < kSpans * kLaneSpan; ++c) {
@@ -62,11 +62,11 @@ class Panels {
  public:
   // sum += rows * columns^T
   template <class Left, class Right>
-  FA_DEVICE void add_products(Share& sum, const Left& rows, const Right& columns) {
+  FA_DEVICE void add_products(ThreadTile& sum, const Left& rows, const Right& columns) {
     for (int channel = 0; channel < rows.channels; channel += kSpan) {
       load<false>(left_, rows, channel);
       load<false>(right_, columns, channel);
-      Share product = {};
+      ThreadTile product = {};
       multiply(product);
       add(sum, product);
     }
@@ -74,7 +74,8 @@ class Panels {
 
   // sums += weights * columns
   template <int kSpans, class Right>
-  FA_DEVICE void add_weighted(Share (&sums)[kSpans], const Share& weights, const Right& columns) {
+  FA_DEVICE void add_weighted(ThreadTile (&sums)[kSpans], const ThreadTile& weights,
+                              const Right& columns) {
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
 #pragma unroll
@@ -86,7 +87,7 @@ class Panels {
     for (int span = 0; span < kSpans; ++span) {
       if (span * kSpan >= columns.channels) break;
       load<true>(right_, columns, span * kSpan);
-      Share product = {};
+      ThreadTile product = {};
       multiply(product);
 #pragma unroll
       for (int i = 0; i < kSpans; ++i) {
@@ -113,7 +114,7 @@ class Panels {
   }
 
   // part += left * right^T, between barriers that separate it from the loads before and after.
-  FA_DEVICE void multiply(Share& part) const {
+  FA_DEVICE void multiply(ThreadTile& part) const {
     __syncthreads();
 #pragma unroll 2
     for (int i = 0; i < kSpan; i += 4) {
@@ -130,7 +131,7 @@ class Panels {
     __syncthreads();
   }
 
-  FA_DEVICE static void add(Share& sum, const Share& part) {
+  FA_DEVICE static void add(ThreadTile& sum, const ThreadTile& part) {
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
 #pragma unroll

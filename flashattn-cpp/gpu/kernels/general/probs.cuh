@@ -91,7 +91,7 @@ class QueryRows {
     const SplitLse own = own_lse();
     for_each_score(columns, [&](int row, int key, Score x) {
       const int query = rows_.begin + row;
-      const SplitLse lse{shuffle(own.reference, row), shuffle(own.log_sum, row)};
+      const SplitLse lse{shuffle(own.row_max, row), shuffle(own.log_sum, row)};
       float p = 0;
       if (!x.hidden()) p = copysignf(x.probability(lse), scoring_.drops(query, key) ? -1.0F : 1.0F);
       if (key < columns.end) {
@@ -110,11 +110,11 @@ class QueryRows {
         has_row() ? *a_.lse.row<float>(batch_, sequence_.q_start + own_query(), head_) : 0.0F;
     const bool coarse = is_coarse(a_.q.type, lse);
     if (!any_lane(coarse)) return SplitLse::of(lse);
-    online::Running own = online::Running::empty();
+    SoftmaxState own = SoftmaxState::empty();
     for_each_score(keys_, [&](int row, int /*key*/, Score x) {
-      online::Running step{x.value, 1};
-      step.join_lanes(kLanes, {});
-      if (row == lane_index()) own.join(step, {});
+      SoftmaxState step{x.value, 1};
+      step.merge_lanes(kLanes, {});
+      if (row == lane_index()) own.merge(step, {});
     });
     return coarse ? SplitLse::measured(a_, head_, own) : SplitLse::of(lse);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/sequence.h"
+#include "gpu/math/modifiers.cuh"
 #include "gpu/math/split_lse.cuh"
 
 namespace flashattn::gpu::general {
@@ -31,7 +32,7 @@ struct Score {
     const float x = unfused_product(product, a.scale);
     if (a.softcap == 0) return {x, a.scale};
     const float t = tanhf(x / a.softcap);
-    return {unfused_product(a.softcap, t), a.scale * fmaf(-t, t, 1)};
+    return {unfused_product(a.softcap, t), a.scale * Softcap::slope_at(t)};
   }
 
   FA_DEVICE bool hidden() const { return value == -kInfinity; }
@@ -51,18 +52,16 @@ class Scoring {
 
   // The query and the key exist, and lie in the band.
   FA_DEVICE Score score(int query, int key, float product) const {
-    const auto* mask = static_cast<const uint8_t*>(a_.mask.data);
-    if (mask != nullptr && mask[index(a_.mask, query, key)] == 0) return {};
     if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
     Score x = Score::of(a_, product);
     if (a_.alibi) {
-      const float distance = fabsf(static_cast<float>(diagonal_ + (query - key)));
-      x.value = fmaf(-a_.alibi[head_], distance, x.value);
+      x.value = add_alibi(x.value, a_.alibi[head_], static_cast<float>(diagonal_ + (query - key)));
     }
-    if (a_.bias.data != nullptr) {
-      x.value += load_float(a_.bias.data, a_.bias.type, index(a_.bias, query, key));
-    }
-    return x;
+    apply_tables<Type::kFp16, Type::kBf16>(a_, [&](auto element, const Rows& table, auto change) {
+      x.value = change(x.value,
+                       static_cast<const decltype(element)*>(table.data)[index(table, query, key)]);
+    });
+    return x.hidden() ? Score{} : x;
   }
 
   FA_DEVICE bool drops(int query, int key) const {

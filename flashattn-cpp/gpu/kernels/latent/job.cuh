@@ -28,7 +28,7 @@ class JobSearch {
     const Progress first = Search(params.a, params.split, slot(params), column(params)).progress();
     if (lane_index() == 0) {
       progress_ = first;
-      if (params.partials.shares != nullptr) params.partials.shares[blockIdx.x].parts.count = 0;
+      if (params.partials.notes != nullptr) params.partials.notes[blockIdx.x].parts.count = 0;
     }
     sync_warp();
   }
@@ -68,7 +68,7 @@ class JobSearch {
     const int first_query = rows.first_token - s.sequence.q_start;
     const Sequence stored = a.indices && !a.pages ? read_sequence(a, s.batch) : s.sequence;
     const int part = slot(params) - s.parts.first_slot;
-    if (part > 0 && lane_index() == 0) params.partials.shares[blockIdx.x] = {rows, s.parts};
+    if (part > 0 && lane_index() == 0) params.partials.notes[blockIdx.x] = {rows, s.parts};
     return {greater(ceil_div(keys.size(), split.step_keys), 1),
             rows,
             s.sequence,

@@ -4,7 +4,7 @@
 #include "gpu/kernels/general/panels.cuh"
 #include "gpu/kernels/softmax/query_tiles.h"
 #include "gpu/kernels/softmax/softmax.h"
-#include "gpu/math/running.cuh"
+#include "gpu/math/softmax_state.cuh"
 
 namespace flashattn::gpu::general {
 namespace {
@@ -19,12 +19,12 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
   const Range queries = tile.queries;
   const Tokens scores(call.scores, tile.batch, queries.begin, queries.size(), tile.head, call.keys);
   const int end = call.visible(queries.end - 1);
-  Running running[kOwnRows];
-  for (Running& row : running) row = Running::empty();
-  Share sums[kSpans] = {};
+  SoftmaxState running[kOwnRows];
+  for (SoftmaxState& row : running) row = SoftmaxState::empty();
+  ThreadTile sums[kSpans] = {};
 
   for (int first_key = 0; first_key < end; first_key += kSpan) {
-    Share x;
+    ThreadTile x;
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       const int query = queries.begin + own_row(r);
@@ -39,7 +39,7 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
       const float factor = running[r].raise(max_across<kLanes>(top), scale);
       running[r].weigh(x[r], scale);
 #pragma unroll
-      for (Share& span : sums) {
+      for (ThreadTile& span : sums) {
         for (float& sum : span[r]) sum *= factor;
       }
     }
@@ -51,11 +51,11 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
   const Tokens out(call.out, tile.batch, queries.begin, queries.size(), tile.head, call.value_size);
   const Tokens lse(call.lse, tile.batch, queries.begin, queries.size(), tile.head,
                    call.lse.data != nullptr ? 1 : 0);
-  const Share one_span[1] = {};
+  const ThreadTile one_span[1] = {};
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
-    const Running row{running[r].top, sum_across<kLanes>(running[r].sum)};
-    out.write(sums, r, [&](float x) { return row.sum == 0 ? 0.0F : x * row.normaliser(); });
+    const SoftmaxState row{running[r].row_max, sum_across<kLanes>(running[r].row_sum)};
+    out.write(sums, r, [&](float x) { return row.row_sum == 0 ? 0.0F : x * row.normaliser(); });
     lse.write(one_span, r, [&](float) { return row.lse(scale); });
   }
 }

@@ -3,7 +3,7 @@
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/softmax/numbers.cuh"
 #include "gpu/kernels/softmax/softmax.h"
-#include "gpu/math/running.cuh"
+#include "gpu/math/softmax_state.cuh"
 
 namespace flashattn::gpu {
 namespace online {
@@ -21,12 +21,12 @@ FA_DEVICE void merge_row(const Merge& call, int64_t row, int lane, int lanes) {
   const float* lses = call.lses + at.of[Merge::kLses];
   const Scale unit;
 
-  Running all = Running::empty();
+  SoftmaxState all = SoftmaxState::empty();
 #pragma unroll 1
   for (int64_t part = lane; exists && part < call.parts; part += lanes) {
-    all.join({lses[part * call.lses_part_stride], 1}, unit);
+    all.merge({lses[part * call.lses_part_stride], 1}, unit);
   }
-  all.join_lanes(lanes, unit);
+  all.merge_lanes(lanes, unit);
   const float normaliser = all.normaliser();
 
   for (int64_t channel = lane * Channels::kSize; exists && channel < call.value_size;

@@ -11,7 +11,7 @@ struct RowParams {
   Division division;
   Scale scale;
   int64_t first_row;
-  Running* of_block;  // two for each block of a cooperative grid
+  SoftmaxState* of_block;  // two for each block of a cooperative grid
   RowSoftmax call;
 };
 
@@ -21,13 +21,13 @@ struct Outcome {
   float old_factor;
   float lse;
 
-  FA_DEVICE static Outcome of(Running scores, float old_lse, const Scale& scale) {
+  FA_DEVICE static Outcome of(SoftmaxState scores, float old_lse, const Scale& scale) {
     if (old_lse == -kInfinity) return {scores.normaliser(), 0, scores.lse(scale)};
     const Scale unit;
-    const float top = scores.top * scale.size;
-    Running all{old_lse, 1};
-    all.join({top, scores.sum}, unit);
-    return {unit.weight(top - all.top) * all.normaliser(),
+    const float top = scores.row_max * scale.size;
+    SoftmaxState all{old_lse, 1};
+    all.merge({top, scores.row_sum}, unit);
+    return {unit.weight(top - all.row_max) * all.normaliser(),
             all.weight_of(old_lse, unit) * all.normaliser(), all.lse(unit)};
   }
 };
@@ -49,8 +49,8 @@ class RowWorker {
         part_(part),
         at_(call_.rows.offsets(row_)) {}
 
-  FA_DEVICE void run(Running* of_block) {
-    __shared__ Mailbox<Running> mailbox;
+  FA_DEVICE void run(SoftmaxState* of_block) {
+    __shared__ Mailbox<SoftmaxState> mailbox;
     const bool clustered = kHasClusters && !kCooperative && division_.scope == Scope::kCluster;
     if (clustered) mailbox.open(division_.parts);
     // Read ahead of the barriers, since lse may take its place.
@@ -58,16 +58,16 @@ class RowWorker {
         call_.old_lse == nullptr ? -kInfinity : call_.old_lse[at_.of[RowSoftmax::kOldLse]];
     const int64_t visible = call_.visible(row_);
 
-    Running running = sum_scores(visible);
-    team_.join(running, scale_);
-    if (clustered) join_cluster(running, part_, division_.parts, mailbox, scale_);
-    if constexpr (kCooperative) join_grid(running, part_, division_.parts, of_block, scale_);
+    SoftmaxState running = sum_scores(visible);
+    team_.merge(running, scale_);
+    if (clustered) merge_cluster(running, part_, division_.parts, mailbox, scale_);
+    if constexpr (kCooperative) merge_grid(running, part_, division_.parts, of_block, scale_);
 
     const Outcome outcome = Outcome::of(running, old_lse, scale_);
     if (exists_ && part_ == 0 && team_.member == 0 && call_.lse != nullptr) {
       call_.lse[at_.of[RowSoftmax::kLse]] = outcome.lse;
     }
-    write_probs(visible, subtrahend(running.top), outcome.factor);
+    write_probs(visible, subtrahend(running.row_max), outcome.factor);
     if (call_.old_columns > 0) {
       rescale_old(old_lse == -kInfinity ? 0 : call_.old_columns, outcome.old_factor);
     }
@@ -103,8 +103,8 @@ class RowWorker {
   }
 
   // Goes backwards, to leave the first piece in the stash.
-  FA_DEVICE Running sum_scores(int64_t visible) {
-    Running running = Running::empty();
+  FA_DEVICE SoftmaxState sum_scores(int64_t visible) {
+    SoftmaxState running = SoftmaxState::empty();
     for (int i = pieces(division_.slice) - 1; i >= 0; --i) {
       const Piece p = piece(division_.slice, i);
       stash_.fill(place(call_.scores, RowSoftmax::kScores, p.first), call_.scores.stride,
@@ -181,8 +181,9 @@ __global__ void __launch_bounds__(kLargestTeam)
 }
 
 uint64_t workspace_bytes(const Division& division) {
-  return division.scope == Scope::kGrid ? 2 * sizeof(Running) * division.groups * division.parts
-                                        : 0;
+  return division.scope == Scope::kGrid
+             ? 2 * sizeof(SoftmaxState) * division.groups * division.parts
+             : 0;
 }
 
 }  // namespace
@@ -206,7 +207,7 @@ void run_softmax(const Queue& queue, const RowSoftmax& call, Workspace workspace
   if (call.columns + call.old_columns == 0 && call.lse == nullptr) return;
   in_grids(division.groups, [&](int64_t first, int groups) {
     const RowParams params{division, Scale::of(call.scale), first * division.teams,
-                           static_cast<Running*>(workspace.data), call};
+                           static_cast<SoftmaxState*>(workspace.data), call};
     const Grid grid{groups * division.parts,
                     division.teams * division.team,
                     division.teams * division.stash * bytes_of(call.type),

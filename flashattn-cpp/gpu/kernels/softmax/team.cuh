@@ -1,7 +1,7 @@
 // The threads that share a row, and how they agree on its maximum and its sum.
 #pragma once
 
-#include "gpu/math/running.cuh"
+#include "gpu/math/softmax_state.cuh"
 #include "vendor/cluster.cuh"
 
 namespace flashattn::gpu::online {
@@ -25,35 +25,35 @@ struct Team {
   }
 
   // Gives each member the whole, and syncs. Another sync has to come before the next call.
-  FA_DEVICE void join(Running& running, const Scale& scale) const {
-    __shared__ Running of_warp[kLargestTeam / kLanes];
-    running.join_lanes(lesser(size, kLanes), scale);
+  FA_DEVICE void merge(SoftmaxState& running, const Scale& scale) const {
+    __shared__ SoftmaxState of_warp[kLargestTeam / kLanes];
+    running.merge_lanes(lesser(size, kLanes), scale);
     if (size <= kLanes) return sync_warp();
     const unsigned warp = threadIdx.x / kLanes;
     const unsigned warps = static_cast<unsigned>(size) / kLanes;
     if (threadIdx.x % kLanes == 0) of_warp[warp] = running;
     __syncthreads();
     running = of_warp[(warp & ~(warps - 1)) + (threadIdx.x & (warps - 1))];
-    running.join_lanes(static_cast<int>(warps), scale);
+    running.merge_lanes(static_cast<int>(warps), scale);
   }
 };
 
 // Gives each block of a cluster the whole. This one is `part` of `parts`.
-FA_DEVICE void join_cluster(Running& running, int part, int parts, Mailbox<Running>& mailbox,
-                            const Scale& scale) {
+FA_DEVICE void merge_cluster(SoftmaxState& running, int part, int parts,
+                             Mailbox<SoftmaxState>& mailbox, const Scale& scale) {
   running = mailbox.exchange(running, part, parts);
-  running.join_lanes(parts, scale);
+  running.merge_lanes(parts, scale);
 }
 
 // Likewise for blocks of a cooperative grid, through a place for each in global memory. The whole
 // grid makes the call, and the next call needs other places.
-FA_DEVICE void join_grid(Running& running, int part, int parts, Running* of_block,
-                         const Scale& scale) {
+FA_DEVICE void merge_grid(SoftmaxState& running, int part, int parts, SoftmaxState* of_block,
+                          const Scale& scale) {
   if (threadIdx.x == 0) of_block[part] = running;
   sync_grid();
-  running = Running::empty();
-  for (int i = lane_index(); i < parts; i += kLanes) running.join(of_block[i], scale);
-  running.join_lanes(kLanes, scale);
+  running = SoftmaxState::empty();
+  for (int i = lane_index(); i < parts; i += kLanes) running.merge(of_block[i], scale);
+  running.merge_lanes(kLanes, scale);
 }
 
 }  // namespace flashattn::gpu::online

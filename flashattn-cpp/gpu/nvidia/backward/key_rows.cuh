@@ -89,12 +89,12 @@ class KeyRows {
                              int first_query, bool checks_blocks) const {
     const Attention& a = work_.call.a;
     if (a.softcap > 0) {
-      const float inner = softcap_argument(a.scale, a.softcap);
+      const Softcap cap(a.scale, a.softcap);
 #pragma unroll
       for (int i = 0; i < 2 * x.kPerRow; ++i) {
-        const float t = fast_tanh(x.x[i] * inner);
+        const float t = cap.tanh_of(x.x[i]);
         x.x[i] = unfused_product(a.softcap, t);
-        slope.x[i] = fmaf(-t, t, 1);
+        slope.x[i] = Softcap::slope_at(t);
       }
     } else {
 #pragma unroll
@@ -112,8 +112,7 @@ class KeyRows {
 #pragma unroll
       for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
-    if (a.bias.data != nullptr) add_bias<kType, Across::kQueries>(x, a.bias, place);
-    if (a.mask.data != nullptr) apply_mask<Across::kQueries>(x, a.mask, place);
+    apply_tables<kType>(a, combine_with<Across::kQueries>(x, place));
     if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
     if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);
   }

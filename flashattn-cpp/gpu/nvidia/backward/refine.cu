@@ -31,11 +31,11 @@ class Refiner {
     job_.batch = unit.batch;
     job_.sequence = unit.sequence;
 #pragma unroll
-    for (online::Running& column : columns_) column = online::Running::empty();
+    for (SoftmaxState& column : columns_) column = SoftmaxState::empty();
   }
 
   // Writes each query's maximum and sum.
-  FA_DEVICE void run(online::Running* totals) {
+  FA_DEVICE void run(SoftmaxState* totals) {
     const Sequence& s = unit_.sequence;
     const Range keys = s.keys_of_any(queries_);
     load(&Panel::q, a_.q, s.q_start + queries_.begin, unit_.head, queries_.size());
@@ -89,13 +89,13 @@ class Refiner {
     }
   }
 
-  FA_DEVICE void finish(online::Running* totals) {
+  FA_DEVICE void finish(SoftmaxState* totals) {
 #pragma unroll
     for (int i = 0; i < Scores::kPerRow; ++i) {
-      online::Running& own = columns_[i];
+      SoftmaxState& own = columns_[i];
 #pragma unroll
       for (int apart = 4; apart < kLanes; apart *= 2) {
-        own.join({shuffle_xor(own.top, apart), shuffle_xor(own.sum, apart)}, {});
+        own.merge({shuffle_xor(own.row_max, apart), shuffle_xor(own.row_sum, apart)}, {});
       }
       if (lane_index() < 4) totals[first_column_ + i / 2 * 8 + 2 * lane_index() + i % 2] = own;
     }
@@ -108,13 +108,13 @@ class Refiner {
   const int first_column_ = warp_index() * kWarpRows;
   Panel* const panels_ = dynamic_shared<Panel>();
   KeyJob job_{};
-  online::Running columns_[Scores::kPerRow];  // each over the keys in the lane's rows
+  SoftmaxState columns_[Scores::kPerRow];  // each over the keys in the lane's rows
 };
 
 template <Type kType>
 __global__ void __launch_bounds__(kThreads)
     refine_kernel(const __grid_constant__ BackwardWork work) {
-  __shared__ online::Running totals[kThreads];  // a unit has at most so many queries
+  __shared__ SoftmaxState totals[kThreads];  // a unit has at most so many queries
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kThreads)
       const Range queries{first, lesser(first + kSide, unit.queries.end)};
       const int row = first - unit.queries.begin;
       const SplitLse* lse = work.split_lse_of(index) + row;
-      if (any_thread(thread < queries.size() && is_coarse(kType, lse[thread].reference))) {
+      if (any_thread(thread < queries.size() && is_coarse(kType, lse[thread].row_max))) {
         Refiner<kType>(work, unit, queries).run(totals + row);
       }
     }

@@ -1,20 +1,19 @@
 // The decoding kernel. Each file that includes this instantiates launch_decode.
 #pragma once
 
-#include "gpu/kernels/decode/segments.cuh"
-#include "gpu/nvidia/decode/worker.cuh"
+#include "gpu/nvidia/decode/scheduler.cuh"
 #include "gpu/nvidia/vendor/launch.cuh"
 
 namespace flashattn::gpu::nvidia {
 
 // Calls without options have a kernel of their own, since a short one's time is its count of
-// instructions. It also finds its first segment ahead, from a guess at the lengths.
+// instructions.
 template <class Config, bool kOptions>
 __global__ void __maxnreg__(Config::kShape.registers(kOptions))
     decode_kernel(const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
   const Split& split = params.split;
-  Share* const shares = params.partials.shares;
+  MergeNote* const notes = params.partials.notes;
   auto& shared = dynamic_shared<WorkerShared<Config>>()[warp_index()];
   // Neighbouring warps take the heads of the same tokens, which lie side by side in most caches.
   const int index = static_cast<int>(blockIdx.x) * params.block_warps + warp_index();
@@ -23,49 +22,17 @@ __global__ void __maxnreg__(Config::kShape.registers(kOptions))
   prefetch_plain_parameters(params);
   if (slot >= split.slots) return await_predecessor();
 
-  const auto begin = [&] {
-    await_predecessor();
-    if (shares != nullptr) shares[index].parts.count = 0;
-  };
-  bool guessing = !kOptions && shared.lengths.has_room_for(a);
-  if (guessing) {
-    shared.lengths.guess(a);
-  } else {
-    begin();
-  }
-
-  using Search = Segments<kOptions ? Keys::kChunksAndBlocks : Keys::kBand>;
-  Progress progress{};
-  for (bool is_first = true;; guessing = false) {
-    Attention seen = a;
-    if (guessing) shared.lengths.stand_in(seen);
-    if (is_first) progress = Search(seen, split, slot, column).progress();
-    Search search(seen, split, slot, column, progress);
-    Segment s{};
-    if (!all_lanes(search.next(s))) {
-      if (!guessing) return;
-      begin();
-      continue;
-    }
-    progress = search.progress();
+  Scheduler<Config, kOptions> scheduler(params, shared, index, slot, column);
+  for (Segment s; scheduler.next(s);) {
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
     // With blocks, the split's groups may be smaller than the call's.
     const int key_head = kOptions ? rows.first_head / a.group() : split.key_head(column);
-    Worker<Config, kOptions> worker(params, shared, s, rows, key_head, search.tile_steps());
-
-    if (guessing) {
-      worker.prefetch(s.sequence.k_start);
-      begin();
-    }
-    worker.fetch();
-    if (guessing) shared.lengths.fetch_real(a);
-    drain_copies();
-    if (guessing && !shared.lengths.was_right(a)) continue;
-    is_first = false;
+    Worker<Config, kOptions> worker(params, shared, s, rows, key_head, scheduler.tile_steps());
+    if (!scheduler.confirm(worker, s)) continue;
     worker.start(s.sequence);
 
     const int part = slot - s.parts.first_slot;
-    if (part > 0) shares[index] = {rows, s.parts};
+    if (part > 0) notes[index] = {rows, s.parts};
     const int partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
     // A bad page that only another tile of the sequence reads empties this one too.
     const bool others_good = s.sequence.q_len <= split.tile_tokens || (kOptions && a.kept) ||

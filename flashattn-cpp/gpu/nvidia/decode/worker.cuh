@@ -104,7 +104,7 @@ class Worker {
   static constexpr int kStepKeys = Config::kStepKeys;
   static constexpr int kPacking = Config::kPacking;
   static constexpr int kChunks = Config::kRowBytes / 16;
-  static constexpr float kSlack = 8;  // how far a score may pass the reference
+  static constexpr float kSlack = 8;  // how far a score may pass row_max
   static constexpr Units kUnits = kOptions ? Units::kNatural : Units::kBase2;
   using Tile = typename Stage<Config>::Tile;
   using Scores = Fragment<kStepKeys>;
@@ -129,9 +129,10 @@ class Worker {
     const int row = lane_ / 4 + 8 * r;
     const bool reports = row < rows_.count && lane_ % 4 == 0;
     const int channels = row < rows_.count ? a_.value_size : 0;
-    const RowTotal total = softmax_.total(r);
-    const float inverse =
-        total.sum == 0 ? 0.0F : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, total.sum);
+    const SoftmaxState total = softmax_.total(r);
+    const float inverse = total.row_sum == 0
+                              ? 0.0F
+                              : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, total.row_sum);
     if (partial >= 0) {
       const Partials& partials = params_.partials;
       float* const first = partials.outputs + int64_t{partial + row} * a_.value_size;
@@ -205,7 +206,7 @@ class Worker {
         scores.keep_columns(r, {visible_[r].begin - key, visible_[r].end - key});
       }
     }
-    if constexpr (kOptions) apply_tables<kRows>(scores, key);
+    if constexpr (kOptions) apply_bias_and_mask<kRows>(scores, key);
     Rescale rescale = softmax_.absorb_lazily<kRows>(scores, kOptions ? 0 : kSlack);
     if constexpr (Config::kQuantised) {
       if (params_.v_by_token) fold_value_scales<kRows>(scores, shared_.v_scales[stage], rescale);
@@ -235,18 +236,13 @@ class Worker {
 
   // Neither is read where the band hides a key, so its score stays -inf.
   template <int kRows>
-  FA_DEVICE void apply_tables(Scores& scores, int key) const {
+  FA_DEVICE void apply_bias_and_mask(Scores& scores, int key) const {
     const auto place = [&](int r) {
       return RowPlace{rows_.batch, heads_[r], positions_[r], key, visible_[r]};
     };
-    if (a_.bias.data != nullptr) {
-      if (Config::kQuantised && a_.bias.type == Type::kBf16) {
-        add_bias<Type::kBf16, Across::kKeys, kRows>(scores, a_.bias, place);
-      } else {
-        add_bias<kOperand, Across::kKeys, kRows>(scores, a_.bias, place);
-      }
-    }
-    if (a_.mask.data != nullptr) apply_mask<Across::kKeys, kRows>(scores, a_.mask, place);
+    // Over a quantised cache the operands are fp16, whatever the type of q and of the bias.
+    constexpr Type kOtherType = Config::kQuantised ? Type::kBf16 : kOperand;
+    apply_tables<kOperand, kOtherType>(a_, combine_with<Across::kKeys, kRows>(scores, place));
   }
 
   FA_DEVICE void add_values(const Weights& weights, int stage) {

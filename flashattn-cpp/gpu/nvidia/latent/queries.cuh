@@ -10,7 +10,7 @@ inline constexpr int kOwnLatent = Mla656::kGroup;
 inline constexpr int kOwnRotary = kRotaryChannels * kOwnLatent / kLatentChannels;
 
 template <class Config>
-struct BandQueries {
+struct SlabQueries {
   using Rotary = PackedFragment<kOwnRotary>;
 
   PackedFragment<kOwnLatent> latent;

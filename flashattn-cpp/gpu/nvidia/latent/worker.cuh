@@ -1,9 +1,9 @@
 // One warp's part in a job: a quarter of the channels, of the keys and of the values alike.
 #pragma once
 
-#include "gpu/nvidia/latent/band.cuh"
 #include "gpu/nvidia/latent/loader.cuh"
 #include "gpu/nvidia/latent/queries.cuh"
+#include "gpu/nvidia/latent/slab.cuh"
 #include "gpu/nvidia/widen.cuh"
 
 namespace flashattn::gpu::nvidia {
@@ -177,7 +177,8 @@ class LatentWorker {
     }
 #pragma unroll
     for (int b = 0; b < kBands; ++b) {
-      const uint32_t hidden = Band::find_hidden(job_, first_row(b), step, shared_.missing[slot]);
+      const uint32_t hidden =
+          SlabSoftmax::find_hidden(job_, first_row(b), step, shared_.missing[slot]);
       const Rescale rescale = times(bands_[b].weigh(a_, hidden, factor, scores[b]), shrinkage);
       if (rescale.is_needed()) rescale.apply(out_[b]);
     }
@@ -215,7 +216,7 @@ class LatentWorker {
     Rescale scale = bands_[b].finish(params_, job_, first_row(b), member() == 0);
     if constexpr (kScaledByToken) scale = times(scale, weight_unit_.value);
     if constexpr (Config::kQuantised) restore_order(out_[b]);
-    store_band(params_, job_, first_row(b), member() * kOwnLatent, out_[b], scale,
+    store_slab(params_, job_, first_row(b), member() * kOwnLatent, out_[b], scale,
                Config::kQuantised ? a_.out.type : kOperand);
   }
 
@@ -243,8 +244,8 @@ class LatentWorker {
   const LatentJob& job_;
   const int warp_;
 
-  BandQueries<Config> queries_[kBands];
-  Band bands_[kBands];
+  SlabQueries<Config> queries_[kBands];
+  SlabSoftmax bands_[kBands];
   Fragment<kOwnLatent> out_[kBands] = {};
   WeightUnit weight_unit_;
 };

@@ -4,6 +4,7 @@
 
 #include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/schedule.h"
+#include "gpu/math/merge.cuh"
 #include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/regroup/gather.cuh"
 #include "gpu/nvidia/scores.cuh"
@@ -24,8 +25,8 @@ constexpr int batch_size(int padded_size) { return padded_size <= 128 ? 128 : 64
 
 // For each slot.
 struct Partials {
-  uint16_t* out;    // value_size numbers, divided by the sum
-  float2* softmax;  // the largest score, in base 2, and the sum of the weights
+  uint16_t* out;          // value_size numbers, divided by the sum
+  SoftmaxState* softmax;  // the largest score, in base 2, and the sum of the weights
 };
 
 template <Type kElementType, int kPaddedSize>
@@ -49,10 +50,10 @@ FA_DEVICE void store_partials(const Partials& partials, int columns, int slot, i
                               Fragment<kSize>& out, const Softmax& softmax) {
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float sum = sum_across<4>(softmax.sum[r]);
+    const float sum = sum_across<4>(softmax.row_sum[r]);
     out.scale_row(r, sum == 0 ? 0.0F : __fdividef(1, sum));
     const int own = slot + fragment_row(r);
-    if (own < end && lane_index() % 4 == 0) partials.softmax[own] = {softmax.reference[r], sum};
+    if (own < end && lane_index() % 4 == 0) partials.softmax[own] = {softmax.row_max[r], sum};
   }
   store_fragment<kType>(out, 1, partials.out + int64_t{slot} * columns, columns, end - slot,
                         columns);
@@ -127,46 +128,28 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-// Eight channels of a row, over the pairs that have been added.
-template <Type kType>
-struct Merged {
-  float top = -kInfinity;
-  float sum = 0;
-  float out[8] = {};
+using MergedChunk = MergedRow<8, Units::kBase2>;
 
-  // Adds the first kMergedAtOnce of `count` pairs, whose reads are in flight together.
-  FA_DEVICE void add(const Partials& partials, const int* slots, int count, int column,
-                     int columns) {
-    float2 softmax[kMergedAtOnce];
-    uint4 chunks[kMergedAtOnce];
-    int slot[kMergedAtOnce];
+// Adds the first kMergedAtOnce of `count` pairs, whose reads are in flight together.
+template <Type kType>
+FA_DEVICE void add_pairs(MergedChunk& merged, const Partials& partials, const int* slots, int count,
+                         int column, int columns) {
+  SoftmaxState states[kMergedAtOnce];
+  uint4 chunks[kMergedAtOnce];
+  int slot[kMergedAtOnce];
 #pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) slot[i] = i < count ? slots[i] : kNoSlot;
+  for (int i = 0; i < kMergedAtOnce; ++i) slot[i] = i < count ? slots[i] : kNoSlot;
 #pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) {
-      const uint16_t* from = partials.out + int64_t{slot[i]} * columns + column;
-      softmax[i] = slot[i] != kNoSlot ? partials.softmax[slot[i]] : float2{-kInfinity, 0};
-      chunks[i] = slot[i] != kNoSlot ? *reinterpret_cast<const uint4*>(from) : uint4{};
-    }
-    const float before = top;
-#pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) top = fmaxf(top, softmax[i].x);
-    const float rescale = fast_exp2(before - subtrahend(top));
-    sum *= rescale;
-#pragma unroll
-    for (int c = 0; c < 8; ++c) out[c] *= rescale;
-#pragma unroll
-    for (int i = 0; i < kMergedAtOnce; ++i) {
-      const float weight = fast_exp2(softmax[i].x - subtrahend(top)) * softmax[i].y;
-      const uint32_t words[] = {chunks[i].x, chunks[i].y, chunks[i].z, chunks[i].w};
-      sum += weight;
-#pragma unroll
-      for (int c = 0; c < 8; ++c) {
-        out[c] = fmaf(weight, unpack<kType>(words[c / 2] >> (c % 2 * 16)), out[c]);
-      }
-    }
+  for (int i = 0; i < kMergedAtOnce; ++i) {
+    const uint16_t* from = partials.out + int64_t{slot[i]} * columns + column;
+    states[i] = slot[i] != kNoSlot ? partials.softmax[slot[i]] : SoftmaxState::empty();
+    chunks[i] = slot[i] != kNoSlot ? *reinterpret_cast<const uint4*>(from) : uint4{};
   }
-};
+  merged.add(states, [&](int i, int c) {
+    const uint32_t words[] = {chunks[i].x, chunks[i].y, chunks[i].z, chunks[i].w};
+    return unpack<kType>(words[c / 2] >> (c % 2 * 16));
+  });
+}
 
 template <class Config>
 __global__ void __launch_bounds__(kMergeThreads, 3)
@@ -178,19 +161,21 @@ __global__ void __launch_bounds__(kMergeThreads, 3)
   const auto column = static_cast<int>(threadIdx.x % kRowThreads * 8);
   await_predecessor();
   if (index >= pairs.rows.size() || column >= a.value_size) return;
-  Merged<Config::kType> merged;
+  MergedChunk merged;
   for (int i = 0; i < pairs.entries; i += kMergedAtOnce) {
-    merged.add(partials, pairs.slot_of + index * pairs.entries + i, pairs.entries - i, column,
-               a.value_size);
+    add_pairs<Config::kType>(merged, partials, pairs.slot_of + index * pairs.entries + i,
+                             pairs.entries - i, column, a.value_size);
   }
 
   const Row row = pairs.locate(pairs.rows.begin + index);
   const Sequence sequence = pairs.sequence(row.b);
   if (row.query >= sequence.q_len) return;
   const int token = sequence.q_start + row.query;
-  const RowEpilogue finished(a, row.head, RowTotal::from<Units::kBase2>(merged.top, merged.sum));
+  const float sum = merged.state.row_sum;
+  const RowEpilogue finished(a, row.head,
+                             SoftmaxState::from<Units::kBase2>(merged.state.row_max, sum));
   store_chunk<Config::kType>(row_of(a.out, row.b, token, row.head) + column, merged.out,
-                             merged.sum == 0 ? 0.0F : __fdividef(finished.share, merged.sum));
+                             sum == 0 ? 0.0F : __fdividef(finished.key_weight, sum));
   finished.store(column == 0, a, row.b, token, row.head);
 }
 
@@ -206,7 +191,7 @@ struct ForwardPlan {
   ForwardPlan(const Attention& a, void* workspace)
       : carver{reinterpret_cast<uintptr_t>(workspace), plan_lengths(a).workspace_bytes()},
         passes(a, {1, batch_size(padded_size(a)), false, carver.used,
-                   a.value_size * sizeof(uint16_t) + sizeof(float2), 0, 0}) {
+                   a.value_size * sizeof(uint16_t) + sizeof(SoftmaxState), 0, 0}) {
     passes.lay_out(carver);
     carver.take(partials.softmax, passes.pairs());
     carver.take(partials.out, passes.pairs() * a.value_size);

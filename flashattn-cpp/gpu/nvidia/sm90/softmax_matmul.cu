@@ -1,6 +1,7 @@
 // The product of a softmax with values, on wgmma. Aligned scores come by TMA, and others as on
 // sm80.
 #include "gpu/nvidia/sm90/kernels.h"
+#include "gpu/nvidia/sm90/set_up.cuh"
 #include "gpu/nvidia/sm90/tma.cuh"
 #include "gpu/nvidia/sm90/wgmma.cuh"
 #include "gpu/nvidia/softmax/matmul.cuh"
@@ -97,15 +98,11 @@ struct TmaShared {
 template <Type kScoreType, Type kType>
 __global__ void __launch_bounds__(kThreads)
     tma_matmul_kernel(const __grid_constant__ TmaParams params, const int64_t first_tile) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<TmaShared<kScoreType, kType>*>(memory);
-  if (threadIdx.x == 0) {
-    shared.tile = Tiles::locate(params.call, first_tile + blockIdx.x);
-    shared.ring.init(kWarps);
+  auto& shared = set_up<TmaShared<kScoreType, kType>>([&](auto& fresh) {
+    fresh.tile = Tiles::locate(params.call, first_tile + blockIdx.x);
+    fresh.ring.init(kWarps);
     cutlass::arch::fence_barrier_init();
-  }
-  __syncthreads();
-  await_predecessor();
+  });
 
   const int warp = warp_index();
   const int steps =
@@ -146,8 +143,8 @@ void launch_tma_matmul(const Queue& queue, const SoftmaxMatmul& call) {
     with_types(call, [&](auto scores, auto values) {
       constexpr Type kScoreType = decltype(scores)::value;
       constexpr Type kType = decltype(values)::value;
-      launch<tma_matmul_kernel<kScoreType, kType>>(
-          queue, {tiles, kThreads, sizeof(TmaShared<kScoreType, kType>)}, params, first);
+      launch_with<tma_matmul_kernel<kScoreType, kType>, TmaShared<kScoreType, kType>>(
+          queue, tiles, kThreads, params, first);
     });
   });
 }

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "gpu/kernels/softmax/query_tiles.h"
-#include "gpu/math/running.cuh"
+#include "gpu/math/softmax_state.cuh"
 #include "gpu/nvidia/softmax/score_tile.cuh"
 
 namespace flashattn::gpu::nvidia::matmul {
 
 using online::QueryTile;
-using online::Running;
-using online::Scale;
 
 inline constexpr int kWarps = 8;
 inline constexpr int kThreads = kWarps * kLanes;
@@ -32,7 +30,7 @@ class WarpProduct {
         scale_(scale),
         tile_(tile),
         plain_end_(uniform(scale.sign == 1 && rows() == kLanes ? call.visible(first_query()) : 0)) {
-    for_each_row([&](int slab, int r) { running_[slab][r] = Running::empty(); });
+    for_each_row([&](int slab, int r) { running_[slab][r] = SoftmaxState::empty(); });
   }
 
   // Takes the step from `key` on. See matmul.cuh for what `values` offers.
@@ -83,7 +81,7 @@ class WarpProduct {
     bool beyond = false;
     for_each_row([&](int slab, int r) {
       tops[slab][r] = scores[slab].row_max(r);
-      beyond |= (tops[slab][r] - running_[slab][r].top) * scale_.size_log2 > kSlack;
+      beyond |= (tops[slab][r] - running_[slab][r].row_max) * scale_.size_log2 > kSlack;
     });
     if (!__any_sync(kAllLanes, beyond)) return;
     for_each_row([&](int slab, int r) {
@@ -114,7 +112,7 @@ class WarpProduct {
     const bool reports = call_.lse.data != nullptr && tile_.channels.begin == 0 && lane() % 4 == 0;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const Running row{running_[slab][r].top, sum_across<4>(running_[slab][r].sum)};
+      const SoftmaxState row{running_[slab][r].row_max, sum_across<4>(running_[slab][r].row_sum)};
       out_[slab].scale_row(r, row.normaliser());
       store_if(reports && fragment_row(r) < left,
                static_cast<float*>(call_.lse.data) +
@@ -133,7 +131,7 @@ class WarpProduct {
   const QueryTile& tile_;
   const int plain_end_;
 
-  Running running_[kSlabs][2];  // with this lane's weights only
+  SoftmaxState running_[kSlabs][2];  // with this lane's weights only
   Fragment<kChannels> out_[kSlabs] = {};
 };
 

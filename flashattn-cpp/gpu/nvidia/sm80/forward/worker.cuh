@@ -139,8 +139,8 @@ class ForwardWorker {
   FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
     softmax_[slab].shift(products, params_.scale_log2);
     Softmax::exponentiate(products, added);
-    softmax_[slab].sum[0] += added[0];
-    softmax_[slab].sum[1] += added[1];
+    softmax_[slab].row_sum[0] += added[0];
+    softmax_[slab].row_sum[1] += added[1];
   }
 
   FA_DEVICE void weigh_within_fp16(Scores (&scores)[kSlabs]) {
@@ -180,8 +180,7 @@ class ForwardWorker {
 #pragma unroll
         for (int r = 0; r < 2; ++r) slope.apply(scores, r, key_ - 8 * r);
       }
-      if (a_.bias.data != nullptr) add_bias<kType, Across::kKeys>(scores, a_.bias, place);
-      if (a_.mask.data != nullptr) apply_mask<Across::kKeys>(scores, a_.mask, place);
+      apply_tables<kType>(a_, combine_with<Across::kKeys>(scores, place));
       if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, kBlockKeys)) {
         hide_blocks(scores, a_, job_.sequence, job_.batch, job_.head, job_.first_query + row, key_);
       }
@@ -286,8 +285,8 @@ class ForwardWorker {
       }
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        sound &= softmax_[slab].sum[r] < kLargestSum &&
-                 fabsf(softmax_[slab].reference[r]) < kLargestReference;
+        sound &= softmax_[slab].row_sum[r] < kLargestSum &&
+                 fabsf(softmax_[slab].row_max[r]) < kLargestRowMax;
       }
     }
     sound &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
@@ -301,10 +300,11 @@ class ForwardWorker {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = fragment_row(r);
-      const RowTotal keys = softmax_[slab].total(r);
+      const SoftmaxState keys = softmax_[slab].total(r);
       const RowEpilogue finished(a_, job_.head, keys);
       out_[slab].scale_row(
-          r, keys.sum == 0 ? 0.0F : __fdividef(finished.share * a_.dropout.gain, keys.sum));
+          r, keys.row_sum == 0 ? 0.0F
+                               : __fdividef(finished.key_weight * a_.dropout.gain, keys.row_sum));
       finished.store(row < rows && lane() % 4 == 0, a_, job_.batch, token + row, job_.head);
     }
     store_fragment<kType>(out_[slab], 1, row_of(a_.out, job_.batch, token, job_.head),

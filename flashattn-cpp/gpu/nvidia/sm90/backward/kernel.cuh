@@ -1,27 +1,21 @@
 // The backward kernel. Each file that includes this instantiates launch_backward.
 #pragma once
 
-#include <cutlass/arch/reg_reconfig.h>
-
 #include "gpu/nvidia/sm90/backward/consumer.cuh"
 #include "gpu/nvidia/sm90/backward/producer.cuh"
-#include "gpu/nvidia/vendor/launch.cuh"
+#include "gpu/nvidia/sm90/set_up.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, 1)
     backward_kernel(const __grid_constant__ BackwardParams params) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<BackwardShared<Config>*>(memory);
-  if (threadIdx.x == 0) {
+  auto& shared = set_up<BackwardShared<Config>>([&](auto& fresh) {
     for (const CUtensorMap* map : {&params.q, &params.k, &params.v, &params.d_out}) {
       cute::prefetch_tma_descriptor(map);
     }
-    shared.init();
-  }
-  __syncthreads();
-  await_predecessor();
+    fresh.init();
+  });
 
   const int warp = warp_index();
   if (warp < 4) {
@@ -40,10 +34,8 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
 
 template <class Config>
 void launch_backward(const Queue& queue, const BackwardParams& params) {
-  constexpr int kSharedBytes = sizeof(BackwardShared<Config>);
-  static_assert(kSharedBytes <= 227 * 1024);
-  launch<backward_kernel<Config>>(queue, {params.work.blocks, Config::kThreads, kSharedBytes},
-                                  params);
+  launch_with<backward_kernel<Config>, BackwardShared<Config>>(queue, params.work.blocks,
+                                                               Config::kThreads, params);
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -158,7 +158,7 @@ class EightBitConsumer {
   FA_DEVICE bool weigh(const Job& job, int block, Factors<kBlockKeys> factors, Rescale& rescale) {
     const bool begins = begins_segment(block);
     const bool careful = block < walk_.careful_end;
-    if (begins) softmax_.sum[0] = softmax_.sum[1] = 0;
+    if (begins) softmax_.row_sum[0] = softmax_.row_sum[1] = 0;
     float2 shifts = shifts_of(softmax_);
     if (careful || block >= walk_.plain_end) {
       factors.apply(products_);

@@ -12,15 +12,15 @@ FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp
   const Attention& a = params.a;
   const bool stores = has_query(job, warp, r) && lane_index() % 4 == 0;
   const int token = job.sequence.q_start + query_of(job, warp, r);
-  const float lifted_sum = sum_across<4>(softmax.sum[r]);
-  const float sum = lifted_sum * (1 / kReferenceWeight);
-  float top = softmax.reference[r];
+  const float lifted_sum = sum_across<4>(softmax.row_sum[r]);
+  const float sum = lifted_sum * (1 / kRowMaxWeight);
+  float top = softmax.row_max[r];
   if (a.product_offsets.data != nullptr) {
     top += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
   }
-  const RowEpilogue finished(a, job.head, RowTotal::from<Units::kBase2>(top, sum));
+  const RowEpilogue finished(a, job.head, SoftmaxState::from<Units::kBase2>(top, sum));
   finished.store(stores, a, job.batch, token, job.head);
-  return sum == 0 ? 0.0F : __fdividef(finished.share, lifted_sum);
+  return sum == 0 ? 0.0F : __fdividef(finished.key_weight, lifted_sum);
 }
 
 template <int kChannels>
@@ -46,9 +46,8 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
   bool sound = true;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    sound &=
-        !has_query(job, warp, r) || (softmax.sum[r] < kLargestSum &&
-                                     fabsf(subtrahend(softmax.reference[r])) < kLargestReference);
+    sound &= !has_query(job, warp, r) || (softmax.row_sum[r] < kLargestSum &&
+                                          fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
   }
   if (!careful && !__all_sync(kAllLanes, sound)) {
     job.overflowed = true;

@@ -2,11 +2,9 @@
 // file that includes this instantiates launch_eightbit.
 #pragma once
 
-#include <cutlass/arch/reg_reconfig.h>
-
 #include "gpu/nvidia/sm90/eight_bit/consumer.cuh"
 #include "gpu/nvidia/sm90/forward/producer.cuh"
-#include "gpu/nvidia/vendor/launch.cuh"
+#include "gpu/nvidia/sm90/set_up.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
@@ -28,15 +26,11 @@ FA_DEVICE void load_slabs(const EightBitParams& params, EightBitShared<Config>& 
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, 1)
     eight_bit_kernel(const __grid_constant__ EightBitParams params) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<EightBitShared<Config>*>(memory);
-  if (threadIdx.x == 0) {
+  auto& shared = set_up<EightBitShared<Config>>([&](auto& fresh) {
     cute::prefetch_tma_descriptor(&params.forward.q);
     cute::prefetch_tma_descriptor(&params.forward.k);
-    shared.init_feed();
-  }
-  __syncthreads();
-  await_predecessor();
+    fresh.init_feed();
+  });
 
   const int warp = warp_index();
   if (warp < 4) {
@@ -52,10 +46,8 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
 
 template <class Config>
 void launch_eightbit(const Queue& queue, const EightBitParams& params) {
-  constexpr int kSharedBytes = sizeof(EightBitShared<Config>);
-  static_assert(kSharedBytes <= 227 * 1024);
-  launch<eight_bit_kernel<Config>>(
-      queue, {params.forward.schedule.blocks, Config::kThreads, kSharedBytes}, params);
+  launch_with<eight_bit_kernel<Config>, EightBitShared<Config>>(
+      queue, params.forward.schedule.blocks, Config::kThreads, params);
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

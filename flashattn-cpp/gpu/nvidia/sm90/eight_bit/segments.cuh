@@ -48,9 +48,9 @@ class EarlierSegments {
     }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float sum = sum_across<4>(softmax.sum[r]);
+      const float sum = sum_across<4>(softmax.row_sum[r]);
       if (lane_index() % 4 == 0) {
-        rows_.references[fragment_row(r)] = softmax.reference[r];
+        rows_.references[fragment_row(r)] = softmax.row_max[r];
         rows_.sums[fragment_row(r)] = 0.25F * sum;
       }
     }
@@ -67,11 +67,11 @@ class EarlierSegments {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float reference = rows_.references[fragment_row(r)];
-      const float top = fmaxf(softmax.reference[r], reference);
-      own[r] = fast_exp2(softmax.reference[r] - subtrahend(top));
+      const float top = fmaxf(softmax.row_max[r], reference);
+      own[r] = fast_exp2(softmax.row_max[r] - subtrahend(top));
       earlier[r] = fast_exp2(reference - subtrahend(top));
-      softmax.sum[r] = softmax.sum[r] * own[r] + rows_.sums[fragment_row(r)] * earlier[r];
-      softmax.reference[r] = top;
+      softmax.row_sum[r] = softmax.row_sum[r] * own[r] + rows_.sums[fragment_row(r)] * earlier[r];
+      softmax.row_max[r] = top;
     }
     const int lane = lane_index();
 #pragma unroll

@@ -6,7 +6,7 @@
 namespace flashattn::gpu::nvidia::sm90 {
 
 // The weight of a score at the reference, and its logarithm. Eight of them stay under the largest.
-inline constexpr float kReferenceWeight = 32;
+inline constexpr float kRowMaxWeight = 32;
 inline constexpr float kWeightLift = 5;
 inline constexpr float kLargestWeight = 448;
 
@@ -38,10 +38,10 @@ FA_DEVICE Rescale subtract_maxima(Softmax& softmax, Fragment<kKeys>& scores) {
   Rescale rescale;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float top = fmaxf(softmax.reference[r], scores.row_max(r));
-    rescale.factor[r] = fast_exp2(softmax.reference[r] - subtrahend(top));
-    softmax.reference[r] = top;
-    softmax.sum[r] *= rescale.factor[r];
+    const float top = fmaxf(softmax.row_max[r], scores.row_max(r));
+    rescale.factor[r] = fast_exp2(softmax.row_max[r] - subtrahend(top));
+    softmax.row_max[r] = top;
+    softmax.row_sum[r] *= rescale.factor[r];
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= subtrahend(top);
   }
@@ -55,8 +55,8 @@ struct WeightSums {
 };
 
 FA_DEVICE float2 shifts_of(const Softmax& softmax) {
-  return {kWeightLift - subtrahend(softmax.reference[0]),
-          kWeightLift - subtrahend(softmax.reference[1])};
+  return {kWeightLift - subtrahend(softmax.row_max[0]),
+          kWeightLift - subtrahend(softmax.row_max[1])};
 }
 
 // Makes weights = 2^(products * factors + the row's shift), and adds them to the softmax's sums.
@@ -79,8 +79,8 @@ FA_DEVICE WeightSums exponentiate(Softmax& softmax, Fragment<kKeys>& x,
     for (int r = 0; r < 2; ++r) sums.rows[r] = first == 0 ? part[r] : sums.rows[r] + part[r];
     sums.bound = first == 0 ? fmaxf(part[0], part[1]) : fmaxf(sums.bound, fmaxf(part[0], part[1]));
   }
-  softmax.sum[0] += sums.rows[0];
-  softmax.sum[1] += sums.rows[1];
+  softmax.row_sum[0] += sums.rows[0];
+  softmax.row_sum[1] += sums.rows[1];
   return sums;
 }
 
@@ -88,7 +88,7 @@ FA_DEVICE WeightSums exponentiate(Softmax& softmax, Fragment<kKeys>& x,
 FA_DEVICE bool misfit(const WeightSums& sums, bool begins_segment) {
   bool wrong = sums.bound > kLargestWeight;
   if (begins_segment) {
-    wrong |= fminf(sum_across<4>(sums.rows[0]), sum_across<4>(sums.rows[1])) < kReferenceWeight;
+    wrong |= fminf(sum_across<4>(sums.rows[0]), sum_across<4>(sums.rows[1])) < kRowMaxWeight;
   }
   return __any_sync(kAllLanes, wrong);
 }
@@ -101,11 +101,11 @@ FA_DEVICE Rescale refit(Softmax& softmax, Fragment<kKeys>& weights, bool begins_
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const float largest = weights.row_max(r);
-    const float least = begins_segment && largest > 0 ? 0x1p-80F : kReferenceWeight;
-    const float step = fmaxf(largest, least) * (1 / kReferenceWeight);
+    const float least = begins_segment && largest > 0 ? 0x1p-80F : kRowMaxWeight;
+    const float step = fmaxf(largest, least) * (1 / kRowMaxWeight);
     rescale.factor[r] = __fdividef(1, step);
-    softmax.reference[r] += __log2f(step);
-    softmax.sum[r] *= rescale.factor[r];
+    softmax.row_max[r] += __log2f(step);
+    softmax.row_sum[r] *= rescale.factor[r];
   }
   rescale.apply(weights);
   return rescale;

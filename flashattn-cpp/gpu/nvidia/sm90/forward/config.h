@@ -1,7 +1,7 @@
 // The instantiations of the forward kernel, and the choice among them.
 #pragma once
 
-#include "gpu/math/scores.cuh"
+#include "gpu/math/epilogue.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 

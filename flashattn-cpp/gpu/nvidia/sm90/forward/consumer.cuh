@@ -104,8 +104,8 @@ class Consumer {
     if constexpr (kMasked) mask();
     float added[2];
     softmax_.exponentiate(scores_, added);
-    softmax_.sum[0] += added[0];
-    softmax_.sum[1] += added[1];
+    softmax_.row_sum[0] += added[0];
+    softmax_.row_sum[1] += added[1];
     await_next_keys();
     finish_output();
     if constexpr (kType == Type::kFp16) {

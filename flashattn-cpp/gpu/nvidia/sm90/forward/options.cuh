@@ -31,10 +31,10 @@ class Options {
   FA_DEVICE float cap(Scores& products) const {
     constexpr bool kBase2 = Config::kUnits == Units::kBase2;
     if (!(a_.softcap > 0)) return kBase2 ? params_.scale_log2 : a_.scale;
-    const float inner = softcap_argument(a_.scale, a_.softcap);
+    const Softcap cap(a_.scale, a_.softcap);
 #pragma unroll
-    for (int i = 0; i < 2 * Scores::kPerRow; ++i) products.x[i] = fast_tanh(products.x[i] * inner);
-    return a_.softcap * kUnitFactor<Config::kUnits>;
+    for (int i = 0; i < 2 * Scores::kPerRow; ++i) products.x[i] = cap.tanh_of(products.x[i]);
+    return cap.bound<Config::kUnits>();
   }
 
   // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
@@ -55,10 +55,8 @@ class Options {
     if (stages_bias()) {
       add_staged_bias(scores);
       if (next_key >= 0) request_bias(next_key);
-    } else if (a_.bias.data != nullptr) {
-      add_bias<Config::kType, Across::kKeys>(scores, a_.bias, place);
     }
-    if (a_.mask.data != nullptr) apply_mask<Across::kKeys>(scores, a_.mask, place);
+    apply_tables<Config::kType>(a_, combine_with<Across::kKeys>(scores, place), stages_bias());
     if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
       hide_blocks(scores, a_, job_->sequence, job_->batch, head(), first_query(), key);
     }

@@ -2,11 +2,9 @@
 // launch_latent.
 #pragma once
 
-#include <cutlass/arch/reg_reconfig.h>
-
 #include "gpu/nvidia/sm90/latent/scorer.cuh"
 #include "gpu/nvidia/sm90/latent/summer.cuh"
-#include "gpu/nvidia/vendor/launch.cuh"
+#include "gpu/nvidia/sm90/set_up.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
@@ -16,12 +14,8 @@ inline constexpr int kLatentThreads =
 template <class Config>
 __global__ void __launch_bounds__(kLatentThreads, 1)
     latent_kernel(const __grid_constant__ LatentParams params) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<LatentShared*>(memory);
-  if (threadIdx.x == 0) shared.init();
-  prefetch_parameters(params);
-  __syncthreads();
-  await_predecessor();
+  auto& shared =
+      set_up<LatentShared>([](auto& fresh) { fresh.init(); }, [&] { prefetch_parameters(params); });
 
   const int warp = warp_index();
   if (warp < LatentShared::kSummerWarps) {
@@ -37,9 +31,8 @@ __global__ void __launch_bounds__(kLatentThreads, 1)
 template <class Config>
 void launch_latent(const Queue& queue, const LatentParams& params) {
   static_assert(sizeof(LatentShared) == kLatentSharedBytes);
-  launch<latent_kernel<Config>>(
-      queue, {params.split.slots * params.split.columns, kLatentThreads, kLatentSharedBytes},
-      params);
+  launch_with<latent_kernel<Config>, LatentShared>(queue, params.split.slots * params.split.columns,
+                                                   kLatentThreads, params);
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

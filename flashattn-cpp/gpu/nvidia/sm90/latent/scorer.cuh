@@ -38,7 +38,7 @@ class Scorer {
     meet();
     ring.release(item_++);
     const float factor = Config::kCache == Type::kE4m3 ? a_.scale * cache_scale(a_) : a_.scale;
-    Band band;
+    SlabSoftmax band;
 
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ++item_) {
@@ -46,7 +46,7 @@ class Scorer {
       ring.await(item_);
       fence_async_proxy();  // for wgmma to see these keys, and the last step's weights
       const uint32_t hidden =
-          Band::find_hidden(job, first_row_, step, shared_.missing[ring.stage(item_)]);
+          SlabSoftmax::find_hidden(job, first_row_, step, shared_.missing[ring.stage(item_)]);
       queries.start(scores, item_, step);
       // Held back until now, the last step's values fill the tensor cores during this softmax.
       if (step > 0) {

@@ -2,7 +2,7 @@
 // that go through one ring.
 #pragma once
 
-#include "gpu/nvidia/latent/band.cuh"
+#include "gpu/nvidia/latent/slab.cuh"
 #include "gpu/nvidia/sm90/latent/latent.h"
 #include "gpu/nvidia/sm90/pipeline.cuh"
 #include "gpu/nvidia/sm90/shared_tile.cuh"

@@ -59,7 +59,7 @@ class Summer {
       cutlass::arch::NamedBarrier::sync(LatentShared::kSummerWarps * kLanes, 1U);
       loader_.start(item_++ + kStages);
     }
-    store_band(params_, job, warp_ % 4 * kWarpRows, first_channel(), out,
+    store_slab(params_, job, warp_ % 4 * kWarpRows, first_channel(), out,
                shared_.after_job[n % 2][quad_index()], Config::kType);
   }
 

@@ -3,7 +3,7 @@
 #include "gpu/nvidia/sm90/latent/narrow/scorer.cuh"
 #include "gpu/nvidia/sm90/latent/narrow/summer.cuh"
 #include "gpu/nvidia/sm90/latent/narrow/weigher.cuh"
-#include "gpu/nvidia/vendor/launch.cuh"
+#include "gpu/nvidia/sm90/set_up.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 namespace narrow {
@@ -20,12 +20,8 @@ constexpr int kThreads = (kWeighers + Shared<kCache>::kWeighers) * kLanes;
 template <Type kCache>
 __global__ void __launch_bounds__(kThreads<kCache>, 1)
     latent_kernel(const __grid_constant__ LatentParams params) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& shared = *reinterpret_cast<Shared<kCache>*>(memory);
-  if (threadIdx.x == 0) shared.init();
-  prefetch_parameters(params);
-  __syncthreads();
-  await_predecessor();
+  auto& shared = set_up<Shared<kCache>>([](auto& fresh) { fresh.init(); },
+                                        [&] { prefetch_parameters(params); });
 
   const int warp = warp_index();
   if (warp < kSummers) {
@@ -47,13 +43,11 @@ __global__ void __launch_bounds__(kThreads<kCache>, 1)
 
 template <Type kCache>
 LatentVariant variant_of() {
-  constexpr int kBytes = sizeof(Shared<kCache>);
-  static_assert(kBytes <= kLatentSharedBytes);
   const auto launch = [](const Queue& queue, const LatentParams& params) {
-    nvidia::launch<latent_kernel<kCache>>(
-        queue, {params.split.slots * params.split.columns, kThreads<kCache>, kBytes}, params);
+    launch_with<latent_kernel<kCache>, Shared<kCache>>(
+        queue, params.split.slots * params.split.columns, kThreads<kCache>, params);
   };
-  return {launch, kLatentKeys, kBytes, 1};
+  return {launch, kLatentKeys, sizeof(Shared<kCache>), 1};
 }
 
 }  // namespace narrow

@@ -2,8 +2,8 @@
 // weighers and the summers, and then back.
 #pragma once
 
-#include "gpu/nvidia/latent/band.cuh"
 #include "gpu/nvidia/latent/config.h"
+#include "gpu/nvidia/latent/slab.cuh"
 #include "gpu/nvidia/sm90/latent/latent.h"
 #include "gpu/nvidia/sm90/pipeline.cuh"
 #include "gpu/nvidia/sm90/shared_tile.cuh"

@@ -21,7 +21,7 @@ class Weigher {
       Notes& notes = shared_.notes_of(item);
       shared_.weight_ring.await(item);
       Scores scores = read(stage.products);
-      const uint32_t hidden = Band::find_hidden(job_, 0, step, notes.missing);
+      const uint32_t hidden = SlabSoftmax::find_hidden(job_, 0, step, notes.missing);
       const Rescale rescale = band_.weigh(a_, hidden, factor, scores);
       meet();
 #pragma unroll
@@ -113,7 +113,7 @@ class Weigher {
   const Attention& a_;
   Shared<kCache>& shared_;
   const LatentJob& job_;
-  Band band_;
+  SlabSoftmax band_;
   WeightUnit units_[kOwnGroups];
 };
 

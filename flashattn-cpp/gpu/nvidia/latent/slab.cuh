@@ -10,7 +10,7 @@ namespace flashattn::gpu::nvidia {
 // What a cache's numbers have to be multiplied by, apart from the scales of mla656.
 FA_DEVICE float cache_scale(const Attention& a) { return a.k_quantisation.scale({0, 0}, 0, 0); }
 
-class Band {
+class SlabSoftmax {
  public:
   // Gives a bit for each of the lane's scores in a step that is hidden.
   template <int kKeys>
@@ -70,19 +70,19 @@ class Band {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       // A spoiled row counts as empty.
-      const RowTotal own = softmax_.total(r);
-      const RowTotal total = good ? own : RowTotal::empty();
+      const SoftmaxState own = softmax_.total(r);
+      const SoftmaxState total = good ? own : SoftmaxState::empty();
       const int own_row = first_row + fragment_row(r);
       const int row = lesser(own_row, job.rows.count - 1);
       const bool stores = writes && row == own_row && lane_index() % 4 == 0;
-      result.factor[r] = total.sum == 0 ? 0.0F : __fdividef(cache_scale(a), total.sum);
+      result.factor[r] = total.row_sum == 0 ? 0.0F : __fdividef(cache_scale(a), total.row_sum);
       if (job.partial >= 0) {
         store_partial_total(stores, params.partials, job.partial + row, total, good);
         continue;
       }
       const int head = job.rows.head(row);
       const RowEpilogue finished(a, head, total);
-      result.factor[r] *= finished.share;
+      result.factor[r] *= finished.key_weight;
       finished.store(stores, a, job.rows.batch, job.rows.token(row), head);
     }
     return result;
@@ -100,7 +100,7 @@ FA_DEVICE uint32_t pack_as(Type type, float low, float high) {
 
 // Scales a band's output from a channel on, and writes it as a partial result or as the final one.
 template <int kColumns>
-FA_DEVICE void store_band(const LatentParams& params, const LatentJob& job, int first_row,
+FA_DEVICE void store_slab(const LatentParams& params, const LatentJob& job, int first_row,
                           int channel, Fragment<kColumns>& out, Rescale scale, Type type) {
   const Attention& a = params.a;
 #pragma unroll

@@ -1,0 +1,65 @@
+// What the options do to a score. Kernels apply them in this order: the scale or the softcap,
+// ALiBi, and then the tables, which are bias and mask. They differ only in where they hold their
+// scores.
+#pragma once
+
+#include "common/attention.h"
+#include "gpu/math/softmax_state.cuh"
+
+namespace flashattn::gpu {
+
+// softcap * tanh(score / softcap), with the fast tanh.
+class Softcap {
+ public:
+  // `factor` scales products to natural units. The divisor has to be under 2^126.
+  FA_DEVICE Softcap(float factor, float softcap)
+      : inner_(fast_divide(0.25F * factor, 0.25F * softcap)), softcap_(softcap) {}
+
+  FA_DEVICE float tanh_of(float product) const { return fast_tanh(product * inner_); }
+
+  // What the tanh is multiplied by.
+  template <Units kUnits>
+  FA_DEVICE float bound() const {
+    return softcap_ * kUnitFactor<kUnits>;
+  }
+
+  template <Units kUnits>
+  FA_DEVICE float score_of(float product) const {
+    return bound<kUnits>() * tanh_of(product);
+  }
+
+  // The derivative of a capped score by the plain one.
+  FA_DEVICE static float slope_at(float tanh) { return fmaf(-tanh, tanh, 1); }
+
+ private:
+  float inner_;
+  float softcap_;
+};
+
+// `distance` lies between the query's position and the key, and may have either sign.
+FA_DEVICE float add_alibi(float score, float slope, float distance) {
+  return fmaf(-slope, fabsf(distance), score);
+}
+
+// Applies bias and mask to scores in natural units. combine(Element{}, table, change) has to
+// replace each of a kernel's scores x with change(x, its Element of the table). A bias of 16 bits
+// has kType, or else kOtherType.
+template <Type kType, Type kOtherType = kType, class Combine>
+FA_DEVICE void apply_tables(const Attention& a, const Combine& combine,
+                            bool bias_is_added = false) {
+  if (!bias_is_added && a.bias.data != nullptr) {
+    if (kOtherType != kType && a.bias.type == kOtherType) {
+      combine(uint16_t{}, a.bias,
+              [](float x, uint32_t bits) { return x + unpack<kOtherType>(bits); });
+    } else if (a.bias.type == Type::kFp32) {
+      combine(uint32_t{}, a.bias, [](float x, uint32_t bits) { return x + bit_cast<float>(bits); });
+    } else {
+      combine(uint16_t{}, a.bias, [](float x, uint32_t bits) { return x + unpack<kType>(bits); });
+    }
+  }
+  if (a.mask.data != nullptr) {
+    combine(uint8_t{}, a.mask, [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+  }
+}
+
+}  // namespace flashattn::gpu

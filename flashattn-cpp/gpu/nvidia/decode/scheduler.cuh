@@ -1,0 +1,89 @@
+// Gives a worker its segments. Without options it speculates: it finds the first one from a guess
+// at the lengths while the kernel before still runs, and starts over if the guess was wrong.
+#pragma once
+
+#include "gpu/kernels/decode/segments.cuh"
+#include "gpu/nvidia/decode/worker.cuh"
+
+namespace flashattn::gpu::nvidia {
+
+template <class Config, bool kOptions>
+class Scheduler {
+ public:
+  // `index` counts the grid's workers.
+  FA_DEVICE Scheduler(const DecodeParams& params, WorkerShared<Config>& shared, int index, int slot,
+                      int column)
+      : params_(params),
+        notes_(params.partials.notes),
+        shared_(shared),
+        index_(index),
+        slot_(slot),
+        column_(column),
+        guessing_(!kOptions && shared.lengths.has_room_for(params.a)) {
+    if (guessing_) {
+      shared.lengths.guess(params.a);
+    } else {
+      stop_guessing();
+    }
+  }
+
+  // Returns false after the last segment.
+  FA_DEVICE bool next(Segment& segment) {
+    for (;; guessing_ = false) {
+      Attention seen = params_.a;
+      if (guessing_) shared_.lengths.stand_in(seen);
+      if (is_first_) progress_ = Search(seen, params_.split, slot_, column_).progress();
+      Search search(seen, params_.split, slot_, column_, progress_);
+      segment = {};
+      if (all_lanes(search.next(segment))) {
+        progress_ = search.progress();
+        tile_steps_ = search.tile_steps();
+        return true;
+      }
+      if (!guessing_) return false;
+      stop_guessing();
+    }
+  }
+
+  // The steps of keys that the segment's tile was counted as.
+  FA_DEVICE int tile_steps() const { return tile_steps_; }
+
+  // Has the worker fetch what it needs to start. Returns false if its segment came of a wrong
+  // guess.
+  FA_DEVICE bool confirm(Worker<Config, kOptions>& worker, const Segment& segment) {
+    const bool guessed = guessing_;
+    guessing_ = false;
+    if (guessed) {
+      worker.prefetch(segment.sequence.k_start);
+      stop_guessing();
+    }
+    worker.fetch();
+    if (guessed) shared_.lengths.fetch_real(params_.a);
+    drain_copies();
+    if (guessed && !shared_.lengths.was_right(params_.a)) return false;
+    is_first_ = false;
+    return true;
+  }
+
+ private:
+  using Search = Segments<kOptions ? Keys::kChunksAndBlocks : Keys::kBand>;
+
+  // From here on the worker may write to global memory, and rely on what it reads there.
+  FA_DEVICE void stop_guessing() const {
+    await_predecessor();
+    if (notes_ != nullptr) notes_[index_].parts.count = 0;
+  }
+
+  const DecodeParams& params_;
+  MergeNote* const notes_;
+  WorkerShared<Config>& shared_;
+  const int index_;
+  const int slot_;
+  const int column_;
+  bool guessing_;
+  bool is_first_ = true;
+  Progress progress_{};
+  int tile_steps_ = 0;
+};
+
+}  // namespace flashattn::gpu::nvidia

@@ -1,0 +1,34 @@
+// How the kernels whose warps have roles start. Their shared memory is one struct.
+#pragma once
+
+#include <cutlass/arch/reg_reconfig.h>
+
+#include "gpu/nvidia/vendor/launch.cuh"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// The first thread calls init(shared) to set up barriers and descriptors, and all threads call
+// meanwhile(). Both overlap the end of the kernel before, which this then waits for.
+template <class Shared, class Init, class Meanwhile>
+FA_DEVICE Shared& set_up(const Init& init, const Meanwhile& meanwhile) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<Shared*>(memory);
+  if (threadIdx.x == 0) init(shared);
+  meanwhile();
+  __syncthreads();
+  await_predecessor();
+  return shared;
+}
+
+template <class Shared, class Init>
+FA_DEVICE Shared& set_up(const Init& init) {
+  return set_up<Shared>(init, [] {});
+}
+
+template <auto kKernel, class Shared, class... Args>
+void launch_with(const Queue& queue, int blocks, int threads, const Args&... args) {
+  static_assert(sizeof(Shared) <= 227 * 1024);
+  launch<kKernel>(queue, {blocks, threads, sizeof(Shared)}, args...);
+}
+
+}  // namespace flashattn::gpu::nvidia::sm90
