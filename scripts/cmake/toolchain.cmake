@@ -16,7 +16,7 @@ set(PINNED_CXX "${PINNED_PREFIX}/bin/${${PLATFORM}_TRIPLE}-g++")
 set(PINNED_CC "${PINNED_PREFIX}/bin/${${PLATFORM}_TRIPLE}-gcc")
 file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/../toolchain.txt" PINNED_PACKAGES REGEX "^[^#]")
 if(CROSS)
-  list(FILTER PINNED_PACKAGES INCLUDE REGEX "^(gxx_|sysroot_|cmake|ninja|ccache)")
+  list(FILTER PINNED_PACKAGES INCLUDE REGEX "^(gxx_|sysroot_|cmake|ninja|ccache|doctest)")
   # The compiler alone: gxx_* would bring the host's too.
   list(TRANSFORM PINNED_PACKAGES REPLACE "^gxx_" gxx_impl_)
 endif()

@@ -1,11 +1,10 @@
 // The emulator finds what it promises to find, and refuses what HIP refuses.
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "gpu/amd/runtime.h"
 #include "tests/rocm/faulty.h"
-#include "tests/unit/run.h"
+#include "tests/unit/check.h"
 
 namespace flashattn::test {
 namespace {
@@ -65,21 +64,22 @@ void expect_failure(const char* words, Mistake mistake, gpu::Grid grid = kGrid,
                     int32_t expected = FLASHATTN_DEVICE_LOST) {
   flashattn_error cause{};
   const int32_t status = guarded(&cause, [&] { reversed(mistake, grid); });
-  FA_REQUIRE(status == expected && std::strstr(cause.message, words) != nullptr,
-             "expected '%s', but got '%.400s'", words, cause.message);
+  CAPTURE(doctest::String(cause.message));
+  REQUIRE(status == expected);
+  REQUIRE(doctest::String(cause.message) == doctest::Contains(words));
 }
 
-void a_sound_kernel_runs(Random& /*random*/) {
+FA_PROPERTY("a sound kernel runs", 8) {
   const std::vector<int> numbers = reversed(Mistake::kNone);
-  FA_CHECK(std::equal(numbers.rbegin(), numbers.rend(), counting().begin()));
+  REQUIRE(std::equal(numbers.rbegin(), numbers.rend(), counting().begin()));
 }
 
-void lds_is_poisoned(Random& /*random*/) {
+TEST_CASE("LDS is poisoned") {
   reversed(Mistake::kNone);
-  FA_CHECK(reversed(Mistake::kUnwrittenLds) == std::vector<int>(kFaultyThreads, -1));
+  REQUIRE(reversed(Mistake::kUnwrittenLds) == std::vector<int>(kFaultyThreads, -1));
 }
 
-void accesses_are_checked(Random& /*random*/) {
+FA_PROPERTY("accesses are checked", 4) {
   expect_failure("reads 4 bytes at", Mistake::kReadPastGlobal);
   expect_failure("writes 4 bytes at", Mistake::kWriteBeforeGlobal);
   expect_failure("aligned to 4 bytes", Mistake::kMisaligned);
@@ -88,22 +88,22 @@ void accesses_are_checked(Random& /*random*/) {
 }
 
 // Each seed has its own order of waves.
-void missing_barriers_show(Random& /*random*/) {
+FA_PROPERTY("missing barriers show", 16) {
   expect_failure("a barrier is missing", Mistake::kNoBarrierBeforeRead);
   expect_failure("a barrier is missing", Mistake::kNoBarrierBeforeWrite);
 }
 
-void divergence_shows(Random& /*random*/) {
+FA_PROPERTY("divergence shows", 8) {
   expect_failure("the lanes of a wave diverge", Mistake::kDivergentShuffle);
   expect_failure("the waves of a block diverge", Mistake::kDivergentBarrier);
 }
 
-void no_kernel_ends_or_hangs_the_process(Random& /*random*/) {
+TEST_CASE("no kernel ends or hangs the process") {
   expect_failure("divides an integer by 0", Mistake::kDivisionByZero);
   expect_failure("work limit", Mistake::kEndless);
 }
 
-void launches_are_checked(Random& /*random*/) {
+TEST_CASE("launches are checked") {
   constexpr int kMostDynamic = gpu::amd::kLdsBytes - kFaultyLdsBytes;
   reversed(Mistake::kNone, {1, kFaultyThreads, kMostDynamic});
   expect_failure("64 KiB", Mistake::kNone, {1, kFaultyThreads, kMostDynamic + 1},
@@ -114,7 +114,7 @@ void launches_are_checked(Random& /*random*/) {
                  FLASHATTN_FAILURE);
 }
 
-void mfma_multiplies_matrices(Random& random) {
+FA_PROPERTY("MFMA multiplies matrices", 8) {
   constexpr size_t kSide = 16;
   const auto matrix = [&random] {
     std::vector<float> numbers(kSide * kSide);
@@ -131,20 +131,8 @@ void mfma_multiplies_matrices(Random& random) {
   for (size_t i = 0; i < d.size(); ++i) {
     for (size_t k = 0; k < kSide; ++k) d[i] += a[i / kSide * kSide + k] * b[k * kSide + i % kSide];
   }
-  FA_CHECK(bench.download(result, d.size()) == d);
+  REQUIRE(bench.download(result, d.size()) == d);
 }
 
 }  // namespace
 }  // namespace flashattn::test
-
-int main() {
-  using namespace flashattn::test;
-  return run({{{"a sound kernel runs", 8, a_sound_kernel_runs},
-               {"LDS is poisoned", 1, lds_is_poisoned},
-               {"accesses are checked", 4, accesses_are_checked},
-               {"missing barriers show", 16, missing_barriers_show},
-               {"divergence shows", 8, divergence_shows},
-               {"no kernel ends or hangs the process", 1, no_kernel_ends_or_hangs_the_process},
-               {"launches are checked", 1, launches_are_checked},
-               {"MFMA multiplies matrices", 8, mfma_multiplies_matrices}}});
-}

@@ -5,7 +5,7 @@
 
 #include "common/hip_library.h"
 #include "tests/emulator/graphs.h"
-#include "tests/unit/run.h"
+#include "tests/unit/check.h"
 
 #define FA_CALL(function, ...)                                                        \
   do {                                                                                \
@@ -19,6 +19,9 @@ namespace {
 constexpr int kKeys = 40;
 constexpr int kHeadSize = 64;
 
+// The build names the file.
+void load_plugin() { FA_CALL(flashattn_backend_load, FLASHATTN_BACKEND_ROCM, FA_ROCM_PLUGIN); }
+
 bool says(const flashattn_error& cause, const char* words) {
   return std::strstr(cause.message, words) != nullptr;
 }
@@ -27,6 +30,7 @@ bool says(const flashattn_error& cause, const char* words) {
 class Decoding {
  public:
   explicit Decoding(int device, void* callers_stream = nullptr) : device_(device) {
+    load_plugin();
     if (callers_stream == nullptr) {
       FA_CALL(flashattn_stream_create, FLASHATTN_BACKEND_ROCM, device, &stream);
     } else {
@@ -114,102 +118,86 @@ template <class Work>
 void* captured(void* stream, const Work& work) {
   void* graph = nullptr;
   void* executable = nullptr;
-  FA_CHECK(FA_HIP(hipStreamBeginCapture)(stream, 0) == hip::kSuccess);
+  REQUIRE(FA_HIP(hipStreamBeginCapture)(stream, 0) == hip::kSuccess);
   work();
-  FA_CHECK(FA_HIP(hipStreamEndCapture)(stream, &graph) == hip::kSuccess);
-  FA_CHECK(FA_HIP(hipGraphInstantiateWithFlags)(&executable, graph, 0) == hip::kSuccess);
+  REQUIRE(FA_HIP(hipStreamEndCapture)(stream, &graph) == hip::kSuccess);
+  REQUIRE(FA_HIP(hipGraphInstantiateWithFlags)(&executable, graph, 0) == hip::kSuccess);
   FA_HIP(hipGraphDestroy)(graph);
   return executable;
 }
 
-void a_graph_reads_lengths_at_each_launch(Random& random) {
+FA_PROPERTY("a graph reads lengths at each launch", 4) {
   Decoding call(0);
   void* stream = flashattn_stream_handle(call.stream);
   void* graph = captured(stream, [&] { call.run(); });
   for (int launch = 0; launch < 3; ++launch) {
     const int keys = random.between(1, kKeys);
     call.set_length(keys);
-    FA_CHECK(FA_HIP(hipGraphLaunch)(graph, stream) == hip::kSuccess);
-    FA_CHECK(call.mean() == static_cast<float>(keys - 1) / 2);
+    REQUIRE(FA_HIP(hipGraphLaunch)(graph, stream) == hip::kSuccess);
+    REQUIRE(call.mean() == static_cast<float>(keys - 1) / 2);
   }
   FA_HIP(hipGraphExecDestroy)(graph);
 }
 
-void a_capture_refuses_waits_but_leaves_other_streams_alone(Random& /*random*/) {
+TEST_CASE("a capture refuses waits") {
   Decoding call(0);
   void* spare = call.allocate(16);
   FA_HIP(hipGraphExecDestroy)(captured(flashattn_stream_handle(call.stream), [&] {
-    FA_CHECK(flashattn_stream_synchronize(call.stream, nullptr) == FLASHATTN_INVALID_STATE);
-    FA_CHECK(flashattn_free(call.stream, spare, nullptr) == FLASHATTN_INVALID_STATE);
-    FA_CHECK(flashattn_stream_destroy(call.stream, nullptr) == FLASHATTN_INVALID_STATE);
+    REQUIRE(flashattn_stream_synchronize(call.stream, nullptr) == FLASHATTN_INVALID_STATE);
+    REQUIRE(flashattn_free(call.stream, spare, nullptr) == FLASHATTN_INVALID_STATE);
+    REQUIRE(flashattn_stream_destroy(call.stream, nullptr) == FLASHATTN_INVALID_STATE);
     Decoding other(0);
     other.run();
-    FA_CHECK(other.mean() == 19.5F);
+    REQUIRE(other.mean() == 19.5F);
   }));
   FA_CALL(flashattn_check_memory, call.stream, spare, 16);
 }
 
-void a_callers_stream_stays_open_and_shows_faults(Random& /*random*/) {
+TEST_CASE("a caller's stream stays open") {
   void* stream = nullptr;
-  FA_CHECK(FA_HIP(hipStreamCreateWithFlags)(&stream, hip::kStreamNonBlocking) == hip::kSuccess);
+  REQUIRE(FA_HIP(hipStreamCreateWithFlags)(&stream, hip::kStreamNonBlocking) == hip::kSuccess);
   {
     Decoding call(0, stream);
     call.set_length(kKeys + 1);
     call.run();
     FA_CALL(flashattn_stream_check, call.stream);  // the emulator has run nothing yet
-    FA_CHECK(FA_HIP(hipStreamSynchronize)(stream) == hip::kSuccess);
-    FA_CHECK(flashattn_stream_check(call.stream, nullptr) == FLASHATTN_INVALID_DATA);
+    REQUIRE(FA_HIP(hipStreamSynchronize)(stream) == hip::kSuccess);
+    REQUIRE(flashattn_stream_check(call.stream, nullptr) == FLASHATTN_INVALID_DATA);
   }
-  FA_CHECK(FA_HIP(hipStreamDestroy)(stream) == hip::kSuccess);
+  REQUIRE(FA_HIP(hipStreamDestroy)(stream) == hip::kSuccess);
 }
 
-void the_current_device_is_kept(Random& /*random*/) {
+TEST_CASE("the current device is kept") {
   for (const int current : {2, 1, 0}) {
-    FA_CHECK(FA_HIP(hipSetDevice)(current) == hip::kSuccess);
+    REQUIRE(FA_HIP(hipSetDevice)(current) == hip::kSuccess);
     Decoding first(0);
     Decoding second(1);
     second.run();
-    FA_CHECK(second.mean() == 19.5F);
-    FA_CHECK(flashattn_check_memory(first.stream, second.allocate(8), 8, nullptr) ==
-             FLASHATTN_INVALID_ARGUMENT);
+    REQUIRE(second.mean() == 19.5F);
+    REQUIRE(flashattn_check_memory(first.stream, second.allocate(8), 8, nullptr) ==
+            FLASHATTN_INVALID_ARGUMENT);
     int after = -1;
-    FA_CHECK(FA_HIP(hipGetDevice)(&after) == hip::kSuccess && after == current);
+    REQUIRE((FA_HIP(hipGetDevice)(&after) == hip::kSuccess && after == current));
   }
 }
 
-void running_out_of_memory_leaves_no_error_behind(Random& /*random*/) {
+TEST_CASE("running out of memory") {
   Decoding call(0);
   flashattn_error cause;
   void* address = nullptr;
-  FA_CHECK(flashattn_allocate(call.stream, uint64_t{1} << 50, &address, &cause) ==
-           FLASHATTN_OUT_OF_MEMORY);
-  FA_CHECK(says(cause, "rocm:0 has no room"));
-  FA_CHECK(FA_HIP(hipGetLastError)() == hip::kSuccess);
+  REQUIRE(flashattn_allocate(call.stream, uint64_t{1} << 50, &address, &cause) ==
+          FLASHATTN_OUT_OF_MEMORY);
+  REQUIRE(says(cause, "rocm:0 has no room"));
+  REQUIRE(FA_HIP(hipGetLastError)() == hip::kSuccess);
 }
 
-void another_kind_of_gpu_gives_its_reason(Random& /*random*/) {
+TEST_CASE("another kind of GPU gives its reason") {
   flashattn_error cause;
-  FA_CHECK(flashattn_backend_probe(FLASHATTN_BACKEND_ROCM, 2, &cause) == FLASHATTN_UNAVAILABLE);
-  FA_CHECK(says(cause, "rocm:2") && says(cause, "is a gfx1100") && says(cause, "gfx942"));
-  FA_CHECK(flashattn_backend_probe(FLASHATTN_BACKEND_ROCM, 3, &cause) == FLASHATTN_UNAVAILABLE);
-  FA_CHECK(says(cause, "there is no rocm:3"));
+  REQUIRE(flashattn_backend_probe(FLASHATTN_BACKEND_ROCM, 2, &cause) == FLASHATTN_UNAVAILABLE);
+  REQUIRE((says(cause, "rocm:2") && says(cause, "is a gfx1100") && says(cause, "gfx942")));
+  REQUIRE(flashattn_backend_probe(FLASHATTN_BACKEND_ROCM, 3, &cause) == FLASHATTN_UNAVAILABLE);
+  REQUIRE(says(cause, "there is no rocm:3"));
 }
 
 }  // namespace
 }  // namespace flashattn::test
-
-int main(int /*count*/, char** arguments) {
-  using namespace flashattn::test;
-  flashattn_error cause;
-  if (flashattn_backend_load(FLASHATTN_BACKEND_ROCM, arguments[1], &cause) != FLASHATTN_OK) {
-    std::printf("FAILED to load the plug-in: %s\n", cause.message);
-    return 1;
-  }
-  return run(
-      {{{"a graph reads lengths at each launch", 4, a_graph_reads_lengths_at_each_launch},
-        {"a capture refuses waits", 1, a_capture_refuses_waits_but_leaves_other_streams_alone},
-        {"a caller's stream stays open", 1, a_callers_stream_stays_open_and_shows_faults},
-        {"the current device is kept", 1, the_current_device_is_kept},
-        {"running out of memory", 1, running_out_of_memory_leaves_no_error_behind},
-        {"another kind of GPU gives its reason", 1, another_kind_of_gpu_gives_its_reason}}});
-}

@@ -1,5 +1,7 @@
-// A test is a function that is run many times, each with a seed of its own.
+// Property tests on doctest, and the random calls that they draw.
 #pragma once
+
+#include <doctest/doctest.h>
 
 #include <random>
 #include <vector>
@@ -7,8 +9,18 @@
 #include "common/error.h"
 #include "common/sequence.h"
 
-// Ends the test unless `condition` holds.
-#define FA_CHECK(condition) FA_REQUIRE(condition, "%s:%d: %s", __FILE__, __LINE__, #condition)
+// Begins a test whose body runs once for each seed, and draws from `random`.
+#define FA_PROPERTY(name, seeds) FA_PROPERTY_AS(DOCTEST_ANONYMOUS(property_), name, seeds)
+#define FA_PROPERTY_AS(body, name, seeds)        \
+  void body(::flashattn::test::Random& random);  \
+  TEST_CASE(name) {                              \
+    for (int seed = 0; seed < (seeds); ++seed) { \
+      CAPTURE(seed);                             \
+      ::flashattn::test::Random random(seed);    \
+      body(random);                              \
+    }                                            \
+  }                                              \
+  void body([[maybe_unused]] ::flashattn::test::Random& random)
 
 namespace flashattn::test {
 
@@ -35,17 +47,13 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-struct Test {
-  const char* name;
-  int seeds;
-  void (*run)(Random&);
-};
-
-std::vector<Test> latent_tests();
-std::vector<Test> numbers_tests();
-std::vector<Test> sequence_tests();
-std::vector<Test> split_tests();
-std::vector<Test> tiling_tests();
+// The message with which `action` refuses an argument.
+template <class Action>
+doctest::String refusal_of(const Action& action) {
+  flashattn_error cause{};
+  CHECK(guarded(&cause, action) == FLASHATTN_INVALID_ARGUMENT);
+  return cause.message;
+}
 
 // One dense sequence under a random band, diagonal and chunk. Their edges often cross it.
 Attention random_call(Random& random, int q_len, int k_len);

@@ -17,23 +17,23 @@ ListedKey look_up(Attention a, int b, Range keys, int entry, int limit) {
   Faults faults{};
   a.faults = &faults;
   const ListedKey key = find_listed(a, b, keys.begin, keys.size(), entry);
-  FA_CHECK((key.state == ListedKey::kSkipped) == (entry < 0));
-  FA_CHECK((key.state == ListedKey::kBad) == (entry >= limit));
-  FA_CHECK(faults.sequence[static_cast<int>(Fault::kIndices)] == (entry >= limit ? b + 1 : 0));
+  REQUIRE((key.state == ListedKey::kSkipped) == (entry < 0));
+  REQUIRE((key.state == ListedKey::kBad) == (entry >= limit));
+  REQUIRE(faults.sequence[static_cast<int>(Fault::kIndices)] == (entry >= limit ? b + 1 : 0));
   return key;
 }
 
-void entries_count_from_the_first_key(Random& random) {
+FA_PROPERTY("entries count from the first key", 2000) {
   const int b = random.between(0, 5);
   const int k_start = random.between(0, kMaxTokens / 2);
   const int k_len = random.between(0, 100);
   const int entry = any_entry(random, k_len);
   const ListedKey key = look_up({}, b, {k_start, k_start + k_len}, entry, k_len);
   if (key.state != ListedKey::kFound) return;
-  FA_CHECK(key.slot.page == b && key.slot.token == k_start + entry);
+  REQUIRE((key.slot.page == b && key.slot.token == k_start + entry));
 }
 
-void paged_entries_are_slots(Random& random) {
+FA_PROPERTY("paged entries are slots", 2000) {
   const int32_t missing_page = -1;
   const int size = random.between(1, 300);
   Attention a{};
@@ -41,8 +41,8 @@ void paged_entries_are_slots(Random& random) {
   const int entry = any_entry(random, size * a.pages.count);
   const ListedKey key = look_up(a, random.between(0, 5), {0, 1}, entry, size * a.pages.count);
   if (key.state != ListedKey::kFound) return;
-  FA_CHECK(key.slot.page * size + key.slot.token == entry);
-  FA_CHECK(0 <= key.slot.token && key.slot.token < size);
+  REQUIRE(key.slot.page * size + key.slot.token == entry);
+  REQUIRE((0 <= key.slot.token && key.slot.token < size));
 }
 
 struct Alone {
@@ -51,7 +51,7 @@ struct Alone {
   static float max(float x) { return x; }
 };
 
-void mla656_keeps_each_channel_within_its_rounding(Random& random) {
+FA_PROPERTY("mla656 keeps each channel within its rounding", 300) {
   std::vector<float> token(Mla656::kChannels);
   for (int first = 0; first < Mla656::kChannels; first += Mla656::kGroup) {
     const float unit = random.one_in(5) ? 0 : std::ldexp(1.0F, random.between(-40, 20));
@@ -68,7 +68,7 @@ void mla656_keeps_each_channel_within_its_rounding(Random& random) {
   for (int i = 0; i < static_cast<int>(bytes.size()); ++i) {
     const int at = i - offset;
     const bool is_its_own = at >= 0 && at % stride == 0 && at / stride < Mla656::kBytes;
-    FA_CHECK(is_its_own || bytes[i] == kUntouched);
+    REQUIRE((is_its_own || bytes[i] == kUntouched));
   }
 
   const Rows cache{bytes.data() + offset, Type::kMla656, 0, 0, 0, stride};
@@ -82,21 +82,13 @@ void mla656_keeps_each_channel_within_its_rounding(Random& random) {
     const float least_error = largest / highest_of(Type::kE4m3) * 0x1p-10F;
     for (int c = first; c < first + Mla656::kGroup; ++c) {
       const float error = greater(std::abs(token[c]) * 0x1p-4F, least_error);
-      FA_CHECK(std::abs(stored(c) - token[c]) <= 1.001F * error);
+      REQUIRE(std::abs(stored(c) - token[c]) <= 1.001F * error);
     }
   }
   for (int c = kLatentChannels; c < Mla656::kChannels; ++c) {
-    FA_CHECK(stored(c) == from_bf16(to_bf16(token[c])));
+    REQUIRE(stored(c) == from_bf16(to_bf16(token[c])));
   }
 }
 
 }  // namespace
-
-std::vector<Test> latent_tests() {
-  return {{"entries count from the first key", 2000, entries_count_from_the_first_key},
-          {"paged entries are slots", 2000, paged_entries_are_slots},
-          {"mla656 keeps each channel within its rounding", 300,
-           mla656_keeps_each_channel_within_its_rounding}};
-}
-
 }  // namespace flashattn::test

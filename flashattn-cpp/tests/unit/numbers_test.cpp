@@ -5,24 +5,24 @@
 namespace flashattn::test {
 namespace {
 
-void divisor_is_exact(Random& random) {
+FA_PROPERTY("Divisor is exact", 20000) {
   const auto value = static_cast<int>(random.of_any_size(31));
   const Divisor divisor(value);
   const int multiple = random.between(1, INT32_MAX / value) * value;
   const int last_multiple = INT32_MAX / value * value;
   for (const int x : {0, value - 1, value, multiple - 1, multiple, last_multiple - 1, last_multiple,
                       INT32_MAX, random.between(0, INT32_MAX)}) {
-    FA_CHECK(x / divisor == x / value);
-    FA_CHECK(x % divisor == x % value);
-    if (x <= INT32_MAX - value) FA_CHECK(ceil_div(x, divisor) == ceil_div(x, value));
+    REQUIRE(x / divisor == x / value);
+    REQUIRE(x % divisor == x % value);
+    if (x <= INT32_MAX - value) REQUIRE(ceil_div(x, divisor) == ceil_div(x, value));
   }
 }
 
 // The vectors that Philox's authors publish with Random123, for philox4x32 with 7 rounds.
-void philox_gives_known_answers(Random& /*random*/) {
+TEST_CASE("Philox gives the known answers") {
   const auto check = [](Philox counter, uint64_t key, Philox expected) {
     const Philox x = counter.scrambled(key);
-    FA_CHECK(std::equal(x.words, x.words + 4, expected.words));
+    REQUIRE(std::equal(x.words, x.words + 4, expected.words));
   };
   check({{0, 0, 0, 0}}, 0, {{0x5F6FB709, 0x0D893F64, 0x4F121F81, 0x4F730A48}});
   check({{UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX}}, UINT64_MAX,
@@ -33,7 +33,7 @@ void philox_gives_known_answers(Random& /*random*/) {
 
 // Tensor-core kernels make one draw for a lane, and take its halves in the order of their
 // registers.
-void a_draw_serves_one_lane(Random& random) {
+FA_PROPERTY("a draw serves one lane", 100) {
   const Dropout dropout{static_cast<uint64_t>(random.of_any_size(62)),
                         static_cast<uint64_t>(random.of_any_size(62)), 1U << 15, 2};
   const Nonce nonce = dropout.nonce(random.between(0, kMaxTokens), random.between(0, kMaxHeads));
@@ -45,18 +45,11 @@ void a_draw_serves_one_lane(Random& random) {
     const Philox draw = dropout.draw(nonce, query, key);
     for (int half = 0; half < 8; ++half) {
       const uint32_t number = (draw.words[half / 2] >> (half % 2 * 16)) & 0xFFFF;
-      FA_CHECK(dropout.keeps(nonce, query + half / 2 % 2 * 8, key + half / 4 * 8 + half % 2) ==
-               (number >= dropout.threshold));
+      REQUIRE(dropout.keeps(nonce, query + half / 2 % 2 * 8, key + half / 4 * 8 + half % 2) ==
+              (number >= dropout.threshold));
     }
   }
 }
 
 }  // namespace
-
-std::vector<Test> numbers_tests() {
-  return {{"Divisor is exact", 20000, divisor_is_exact},
-          {"Philox gives the known answers", 1, philox_gives_known_answers},
-          {"a draw serves one lane", 100, a_draw_serves_one_lane}};
-}
-
 }  // namespace flashattn::test

@@ -54,20 +54,20 @@ void check_ranges(Random& random, const Sequence& s, int from, int to, const See
   Range before{0, 0};
   for (int i = 0; i < from; ++i) {
     const Range range = (s.*of)(i);
-    FA_CHECK(lies_within(range, to) && range.begin >= before.begin && range.end >= before.end);
-    for (int j = 0; j < to; ++j) FA_CHECK(range.contains(j) == is_seen(i, j));
+    REQUIRE((lies_within(range, to) && range.begin >= before.begin && range.end >= before.end));
+    for (int j = 0; j < to; ++j) REQUIRE(range.contains(j) == is_seen(i, j));
     before = range;
   }
   const Range part = random_part(random, from);
   for (int j = 0; j < to; ++j) {
     int count = 0;
     for (int i = part.begin; i < part.end; ++i) count += is_seen(i, j);
-    FA_CHECK((s.*of_any)(part).contains(j) == (count > 0));
-    FA_CHECK((s.*of_all)(part).contains(j) == (count == part.size()));
+    REQUIRE((s.*of_any)(part).contains(j) == (count > 0));
+    REQUIRE((s.*of_all)(part).contains(j) == (count == part.size()));
   }
 }
 
-void ranges_match_the_definition(Random& random) {
+FA_PROPERTY("ranges match the definition", 20000) {
   const Attention a = random_call(random, random.between(1, 24), random.between(1, 24));
   const Sequence s = read_sequence(a, 0);
   check_ranges(
@@ -84,7 +84,7 @@ int random_length(Random& random) {
 }
 
 // Too long to try every pair, so this tries both sides of each end.
-void ranges_of_long_sequences_end_where_they_should(Random& random) {
+FA_PROPERTY("ranges of long sequences end where they should", 20000) {
   const Attention a = random_call(random, random_length(random), random_length(random));
   const Sequence s = read_sequence(a, 0);
   const auto edges_of = [&](Range range, int length) {
@@ -94,9 +94,9 @@ void ranges_of_long_sequences_end_where_they_should(Random& random) {
   };
   for (const int query : edges_of(random_part(random, s.q_len), s.q_len)) {
     for (const int key : edges_of(s.keys_of(query), s.k_len)) {
-      FA_CHECK(s.keys_of(query).contains(key) == sees(a, query, key));
+      REQUIRE(s.keys_of(query).contains(key) == sees(a, query, key));
       for (const int other : edges_of(s.queries_of(key), s.q_len)) {
-        FA_CHECK(s.queries_of(key).contains(other) == sees(a, other, key));
+        REQUIRE(s.queries_of(key).contains(other) == sees(a, other, key));
       }
     }
   }
@@ -105,7 +105,7 @@ void ranges_of_long_sequences_end_where_they_should(Random& random) {
 bool meet(Range a, Range b) { return greater(a.begin, b.begin) < lesser(a.end, b.end); }
 
 // In backward a block waits for each tile that it expects, so a disagreement would be a hang.
-void blocks_and_tiles_agree(Random& random) {
+FA_PROPERTY("blocks and tiles agree", 40000) {
   const bool is_long = random.one_in(4);
   const auto length = [&] { return is_long ? random_length(random) : random.between(1, 60); };
   const Sequence s = read_sequence(random_call(random, length(), length()), 0);
@@ -115,12 +115,12 @@ void blocks_and_tiles_agree(Random& random) {
     for (int key = 0; key < s.k_len; key += width) {
       const Range block{query, lesser(query + height, s.q_len)};
       const Range tile{key, lesser(key + width, s.k_len)};
-      FA_CHECK(meet(block, s.queries_of_any(tile)) == meet(tile, s.keys_of_any(block)));
+      REQUIRE(meet(block, s.queries_of_any(tile)) == meet(tile, s.keys_of_any(block)));
     }
   }
 }
 
-void bad_lengths_raise_their_fault_and_leave_no_keys(Random& random) {
+FA_PROPERTY("bad lengths raise their fault and leave no keys", 2000) {
   Attention a = random_call(random, 20, 20);
   const int32_t cu_q[] = {random.between(-1, 8), random.between(4, 22)};
   const int32_t k_len = random.between(-2, 22);
@@ -136,21 +136,11 @@ void bad_lengths_raise_their_fault_and_leave_no_keys(Random& random) {
   const bool bad_k = k_len < 0 || k_len > 20;
   const bool too_long = s.q_len > a.most_queries || (!bad_k && k_len > a.most_keys);
   const auto raised = [&](Fault fault) { return faults.sequence[static_cast<int>(fault)] == 1; };
-  FA_CHECK(raised(Fault::kCuQ) == bad_q && raised(Fault::kKLen) == bad_k);
-  FA_CHECK(raised(Fault::kTooLong) == too_long);
-  FA_CHECK(s.q_len == (bad_q ? 0 : cu_q[1] - cu_q[0]));
-  FA_CHECK(s.k_len == (bad_k || too_long ? 0 : k_len));
+  REQUIRE((raised(Fault::kCuQ) == bad_q && raised(Fault::kKLen) == bad_k));
+  REQUIRE(raised(Fault::kTooLong) == too_long);
+  REQUIRE(s.q_len == (bad_q ? 0 : cu_q[1] - cu_q[0]));
+  REQUIRE(s.k_len == (bad_k || too_long ? 0 : k_len));
 }
 
 }  // namespace
-
-std::vector<Test> sequence_tests() {
-  return {{"ranges match the definition", 20000, ranges_match_the_definition},
-          {"ranges of long sequences end where they should", 20000,
-           ranges_of_long_sequences_end_where_they_should},
-          {"blocks and tiles agree", 40000, blocks_and_tiles_agree},
-          {"bad lengths raise their fault and leave no keys", 2000,
-           bad_lengths_raise_their_fault_and_leave_no_keys}};
-}
-
 }  // namespace flashattn::test

@@ -27,7 +27,7 @@ Split random_split(Random& random, int k_heads) {
           kMaxTokens};
 }
 
-void tiles_and_columns_hold_each_row_once(Random& random) {
+FA_PROPERTY("tiles and columns hold each row once", 300) {
   const int k_heads = random.between(1, 3);
   const Split split = random_split(random, k_heads);
   Sequence s = read_sequence(random_call(random, random.between(1, 40), 10), 0);
@@ -36,18 +36,18 @@ void tiles_and_columns_hold_each_row_once(Random& random) {
   for (int tile = 0; tile < split.cost(s).tiles; ++tile) {
     for (int column = 0; column < split.columns; ++column) {
       const TileRows rows = split.rows(0, s, tile, column);
-      FA_CHECK(0 < rows.count && rows.count <= kRows);
+      REQUIRE((0 < rows.count && rows.count <= kRows));
       for (int row = 0; row < rows.count; ++row) {
-        FA_CHECK(split.queries(s, tile).contains(rows.token(row) - s.q_start));
-        FA_CHECK(rows.head(row) / split.group == split.key_head(column));
-        FA_CHECK(found.insert({rows.token(row), rows.head(row)}).second);
+        REQUIRE(split.queries(s, tile).contains(rows.token(row) - s.q_start));
+        REQUIRE(rows.head(row) / split.group == split.key_head(column));
+        REQUIRE(found.insert({rows.token(row), rows.head(row)}).second);
       }
     }
   }
-  FA_CHECK(static_cast<int>(found.size()) == s.q_len * k_heads * split.group);
+  REQUIRE(static_cast<int>(found.size()) == s.q_len * k_heads * split.group);
 }
 
-void columns_with_token_parts_hold_each_row_once(Random& random) {
+FA_PROPERTY("columns with token parts hold each row once", 300) {
   const int most_rows = 16 << random.between(0, 2);
   const int token_parts = random.between(1, 4);
   Split split = random_split(random, 1);
@@ -64,18 +64,18 @@ void columns_with_token_parts_hold_each_row_once(Random& random) {
   for (int tile = 0; tile < split.cost(s).tiles; ++tile) {
     for (int column = 0; column < split.columns; ++column) {
       const TileRows rows = split.own_rows(0, s, tile, column);
-      FA_CHECK(0 <= rows.count && rows.count <= most_rows);
+      REQUIRE((0 <= rows.count && rows.count <= most_rows));
       for (int row = 0; row < rows.count; ++row) {
-        FA_CHECK(split.queries(s, tile).contains(rows.token(row) - s.q_start));
-        FA_CHECK(0 <= rows.head(row) && rows.head(row) < split.group);
-        FA_CHECK(found.insert({rows.token(row), rows.head(row)}).second);
+        REQUIRE(split.queries(s, tile).contains(rows.token(row) - s.q_start));
+        REQUIRE((0 <= rows.head(row) && rows.head(row) < split.group));
+        REQUIRE(found.insert({rows.token(row), rows.head(row)}).second);
       }
     }
   }
-  FA_CHECK(static_cast<int>(found.size()) == s.q_len * split.group);
+  REQUIRE(static_cast<int>(found.size()) == s.q_len * split.group);
 }
 
-void steps_hold_each_visible_key_once(Random& random) {
+FA_PROPERTY("steps hold each visible key once", 5000) {
   Split split = random_split(random, 1);
   const Attention a = random_call(random, random.between(1, 20), random.between(1, 300));
   split.most_tile_keys = Split::most_keys_of_tile(a, split.tile_tokens, a.q_tokens);
@@ -86,23 +86,15 @@ void steps_hold_each_visible_key_once(Random& random) {
     const Range first = split.keys(s, tile, {0, cut});
     const Range second = split.keys(s, tile, {cut, cost.steps});
     const Range spare = split.keys(s, tile, {cost.steps - Cost::kSpareSteps, cost.steps});
-    FA_CHECK(spare.size() == 0);
+    REQUIRE(spare.size() == 0);
     const Range queries = split.queries(s, tile);
     for (int key = 0; key < s.k_len; ++key) {
       bool is_seen = false;
       for (int query = queries.begin; query < queries.end; ++query) is_seen |= sees(a, query, key);
-      FA_CHECK(first.contains(key) + second.contains(key) == (is_seen ? 1 : 0));
+      REQUIRE(first.contains(key) + second.contains(key) == (is_seen ? 1 : 0));
     }
   }
 }
 
 }  // namespace
-
-std::vector<Test> split_tests() {
-  return {{"tiles and columns hold each row once", 300, tiles_and_columns_hold_each_row_once},
-          {"columns with token parts hold each row once", 300,
-           columns_with_token_parts_hold_each_row_once},
-          {"steps hold each visible key once", 5000, steps_hold_each_visible_key_once}};
-}
-
 }  // namespace flashattn::test

@@ -45,7 +45,7 @@ struct Batch {
   std::vector<Sequence> sequences;
 };
 
-void order_tiles_is_a_bijection(Random& random) {
+FA_PROPERTY("order_tiles is a bijection", 2000) {
   const int heads = random.between(1, 70);
   const int tiles = random.between(1, 20);
   const auto section_tiles = static_cast<int>(random.of_any_size(9));
@@ -54,11 +54,11 @@ void order_tiles_is_a_bijection(Random& random) {
   std::vector<int> left(heads, tiles);
   for (int position = 0; position < heads * tiles; ++position) {
     const TileId id = order_tiles(position, heads, tiles, section_tiles, cached_tiles);
-    FA_CHECK(id.index >= 0 && id.index == --left.at(id.head));
+    REQUIRE((id.index >= 0 && id.index == --left.at(id.head)));
   }
 }
 
-void tiling_is_a_bijection(Random& random) {
+FA_PROPERTY("Tiling is a bijection", 2000) {
   Batch batch(random);
   const Attention& a = batch.a;
   Tiling tiling{};
@@ -70,33 +70,33 @@ void tiling_is_a_bijection(Random& random) {
   tiling.sequences = batch.checked();
   tiling.tiles_before = a.has_lengths() ? before.data() : nullptr;
 
-  FA_CHECK(tiling.count(a) == before.back() * a.q_heads);
-  FA_CHECK(tiling.most_per_head(a) >= before.back());
+  REQUIRE(tiling.count(a) == before.back() * a.q_heads);
+  REQUIRE(tiling.most_per_head(a) >= before.back());
   std::set<std::array<int, 3>> found;
   for (int position = 0; position < tiling.count(a); ++position) {
     const TileId id = tiling.locate(a, position);
-    FA_CHECK(0 <= id.head && id.head < a.q_heads);
-    FA_CHECK(0 <= id.index && id.index * tiling.rows < batch.sequences.at(id.batch).q_len);
-    FA_CHECK(found.insert({id.batch, id.head, id.index}).second);
+    REQUIRE((0 <= id.head && id.head < a.q_heads));
+    REQUIRE((0 <= id.index && id.index * tiling.rows < batch.sequences.at(id.batch).q_len));
+    REQUIRE(found.insert({id.batch, id.head, id.index}).second);
   }
 }
 
 void check_job(const Attention& a, const BackwardTiling& tiling, const KeyJob& job) {
   const int b = job.batch;
   const int heads = a.group() / tiling.parts;
-  FA_CHECK(0 <= b && b < a.batch && 0 <= job.key_head && job.key_head < a.k_heads);
-  FA_CHECK(0 <= job.part && job.part < tiling.parts);
-  FA_CHECK(0 <= job.tile && job.first_tile + job.tile < tiling.tiles.first(b + 1));
-  FA_CHECK(job.heads.begin == job.key_head * a.group() + job.part * heads);
-  FA_CHECK(job.heads.size() == heads);
+  REQUIRE((0 <= b && b < a.batch && 0 <= job.key_head && job.key_head < a.k_heads));
+  REQUIRE((0 <= job.part && job.part < tiling.parts));
+  REQUIRE((0 <= job.tile && job.first_tile + job.tile < tiling.tiles.first(b + 1)));
+  REQUIRE(job.heads.begin == job.key_head * a.group() + job.part * heads);
+  REQUIRE(job.heads.size() == heads);
   const int blocks = tiling.blocks.first(b + 1) - job.first_block;
-  FA_CHECK(job.blocks.size() == 0 || (job.blocks.begin >= 0 && job.blocks.end <= blocks));
+  REQUIRE((job.blocks.size() == 0 || (job.blocks.begin >= 0 && job.blocks.end <= blocks)));
   for (int block = 0; block < blocks; ++block) {
-    FA_CHECK(job.blocks.contains(block) == tiling.tiles_of(job.sequence, block).contains(job.tile));
+    REQUIRE(job.blocks.contains(block) == tiling.tiles_of(job.sequence, block).contains(job.tile));
   }
 }
 
-void backward_jobs_are_distinct_and_wait_only_for_earlier_ones(Random& random) {
+FA_PROPERTY("backward's jobs are distinct, and wait only for earlier ones", 5000) {
   Batch batch(random);
   const Attention& a = batch.a;
   BackwardTiling tiling{};
@@ -118,22 +118,15 @@ void backward_jobs_are_distinct_and_wait_only_for_earlier_ones(Random& random) {
   for (int position = 0; position < tiling.jobs(a); ++position) {
     const KeyJob job = tiling.locate(a, position);
     check_job(a, tiling, job);
-    FA_CHECK(started.insert({job.batch, job.key_head, job.part, job.tile}).second);
+    REQUIRE(started.insert({job.batch, job.key_head, job.part, job.tile}).second);
     if (!tiling.ordered) continue;
     const bool is_last_tile = job.first_tile + job.tile + 1 == tiling.tiles.first(job.batch + 1);
-    FA_CHECK(is_last_tile || started.count({job.batch, job.key_head, job.part, job.tile + 1}) == 1);
-    FA_CHECK(job.part == 0 ||
-             started.count({job.batch, job.key_head, job.part - 1, job.tile}) == 1);
+    REQUIRE(
+        (is_last_tile || started.count({job.batch, job.key_head, job.part, job.tile + 1}) == 1));
+    REQUIRE(
+        (job.part == 0 || started.count({job.batch, job.key_head, job.part - 1, job.tile}) == 1));
   }
 }
 
 }  // namespace
-
-std::vector<Test> tiling_tests() {
-  return {{"order_tiles is a bijection", 2000, order_tiles_is_a_bijection},
-          {"Tiling is a bijection", 2000, tiling_is_a_bijection},
-          {"backward's jobs are distinct, and wait only for earlier ones", 5000,
-           backward_jobs_are_distinct_and_wait_only_for_earlier_ones}};
-}
-
 }  // namespace flashattn::test

@@ -1,0 +1,241 @@
+// Opens each plug-in that was built, and plans calls for a card that it serves.
+#include <dlfcn.h>
+
+#include <map>
+#include <string>
+
+#include "common/backend.h"
+#include "tests/unit/calls.h"
+#include "tests/unit/check.h"
+
+namespace flashattn::test {
+namespace {
+
+struct PluginFile {
+  const char* name;
+  const char* path;
+};
+
+constexpr PluginFile kPlugins[] = {FA_PLUGINS};
+
+const Backend& open(const PluginFile& file) {
+  void* const library = dlopen(file.path, RTLD_NOW);
+  REQUIRE(library != nullptr);
+  void* const entry = dlsym(library, (std::string(kPluginSymbolPrefix) + file.name).c_str());
+  REQUIRE(entry != nullptr);
+  return *reinterpret_cast<const Backend* (*)()>(entry)();
+}
+
+// An H100, or an MI300X.
+Queue card_for(const std::string& plugin) {
+  if (plugin == "rocm") return {0, false, nullptr, nullptr, 304, 64 * 1024, 64 * 1024};
+  return {0, false, nullptr, nullptr, 132, 227 * 1024, 228 * 1024};
+}
+
+const auto& planner(const Backend& backend, const Attention& /*a*/) {
+  return backend.plan_attention;
+}
+const auto& planner(const Backend& backend, const Backward& /*call*/) {
+  return backend.plan_backward;
+}
+const auto& planner(const Backend& backend, const SoftmaxMatmul& /*call*/) {
+  return backend.plan_softmax_matmul;
+}
+
+template <class Call>
+flashattn_plan plan_of(const PluginFile& file, const Call& call) {
+  flashattn_plan plan{};
+  planner(open(file), call)(card_for(file.name), call, plan);
+  return plan;
+}
+
+// The kernels' ids in words, such as "decode/mma.sync forward/wgmma", and "general" after those of
+// a plan that has a reason.
+std::string ids_of(const flashattn_plan& plan) {
+  const std::map<int32_t, std::string> kinds{
+      {FLASHATTN_KERNEL_FORWARD, "forward"},
+      {FLASHATTN_KERNEL_DECODE, "decode"},
+      {FLASHATTN_KERNEL_LATENT, "latent"},
+      {FLASHATTN_KERNEL_EIGHT_BIT, "8-bit"},
+      {FLASHATTN_KERNEL_REGROUPED_FORWARD, "regrouped"},
+      {FLASHATTN_KERNEL_PROBS, "probs"},
+      {FLASHATTN_KERNEL_BACKWARD, "backward"},
+      {FLASHATTN_KERNEL_REGROUPED_BACKWARD, "regrouped-backward"},
+      {FLASHATTN_KERNEL_QUANTIZE, "quantize"},
+      {FLASHATTN_KERNEL_SOFTMAX_MATMUL, "matmul"}};
+  const std::map<int32_t, std::string> instructions{{FLASHATTN_INSTRUCTIONS_VECTOR, ""},
+                                                    {FLASHATTN_INSTRUCTIONS_MMA_SYNC, "/mma.sync"},
+                                                    {FLASHATTN_INSTRUCTIONS_WGMMA, "/wgmma"},
+                                                    {FLASHATTN_INSTRUCTIONS_MFMA, "/mfma"}};
+  std::string ids;
+  for (int i = 0; plan.kernel_kinds[i] != 0; ++i) {
+    ids += (i > 0 ? " " : "") + kinds.at(plan.kernel_kinds[i]) +
+           instructions.at(plan.kernel_instructions[i]);
+  }
+  return plan.fallback_reason[0] != 0 ? ids + " general" : ids;
+}
+
+template <class Call>
+void expect(const Call& call, const char* sm90, const char* sm80, const char* rocm) {
+  const std::map<std::string, std::string> expected{{"sm90", sm90}, {"sm80", sm80}, {"rocm", rocm}};
+  for (const PluginFile& file : kPlugins) {
+    CAPTURE(std::string(file.name));
+    CHECK(ids_of(plan_of(file, call)) == expected.at(file.name));
+  }
+}
+
+void expect_tuned_forward(const Attention& a) {
+  expect(a, "forward/wgmma", "forward/mma.sync", "forward/mfma");
+}
+
+void expect_general(const Attention& a, const char* reason) {
+  expect(a, "forward general", "forward general", "forward general");
+  for (const PluginFile& file : kPlugins) {
+    CHECK(doctest::String(plan_of(file, a).fallback_reason) == doctest::Contains(reason));
+  }
+}
+
+// A ragged q over a cache.
+Attention as_server_step(Attention a) {
+  a.cu_q = a.k_len = {somewhere<int32_t>(), 1};
+  a.q.batch_stride = a.out.batch_stride = a.lse.batch_stride = 0;
+  return a;
+}
+
+Attention with_cache_of(Type type, Attention a) {
+  a.k.type = a.v.type = type;
+  a.k_quantisation.scales = a.v_quantisation.scales = {somewhere(), Type::kFp32, 0, 0, 0, 0};
+  return a;
+}
+
+Attention with_dropout(Attention a) {
+  a.dropout.threshold = 1 << 14;
+  return a;
+}
+
+Attention with_precision(Precision precision, Attention a) {
+  a.precision = precision;
+  return a;
+}
+
+// Each query keeps 3 of its 32 blocks of keys.
+Attention with_lists(Attention a) {
+  a.kept = {
+      packed_rows(Type::kInt32, a.q_tokens, a.q_heads, 3), 3, a.q_tokens, 1, 128, 1, true, {}};
+  return a;
+}
+
+Attention latent_call() {
+  Attention a = plain_call(1, 576, Type::kBf16, 1);
+  a.values_from_keys = true;
+  a.value_size = 512;
+  return a;
+}
+
+TEST_CASE("a prompt takes the forward kernel") { expect_tuned_forward(plain_call(1024)); }
+
+TEST_CASE("few queries are decoded") {
+  expect(plain_call(1), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
+  expect(plain_call(16), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
+  expect_tuned_forward(plain_call(17));
+}
+
+TEST_CASE("a server's step takes both kernels") {
+  expect(as_server_step(plain_call(1024)), "decode/mma.sync forward/wgmma",
+         "decode/mma.sync forward/mma.sync", "decode/mfma forward/mfma");
+}
+
+TEST_CASE("dropout is never decoded") { expect_tuned_forward(with_dropout(plain_call(1))); }
+
+TEST_CASE("a prompt over a quantised cache is decoded where no forward kernel reads that") {
+  expect(with_cache_of(Type::kE4m3, plain_call(1024)), "forward/wgmma", "decode/mma.sync",
+         "forward/mfma");
+  expect(as_server_step(with_cache_of(Type::kE4m3, plain_call(1024, 256))), "decode/mma.sync",
+         "decode/mma.sync", "decode/mfma forward/mfma");
+}
+
+TEST_CASE("other types, sizes and layouts take the general kernel, and say why") {
+  expect_general(plain_call(1024, 128, Type::kFp32), "the type is fp32");
+  expect_general(as_server_step(plain_call(1024, 100)), "the head size is not a multiple of 8");
+  expect_general(plain_call(1, 320), "the head size is over 256");
+  Attention strided = plain_call(1024);
+  strided.v.channel_stride = 2;
+  expect_general(strided, "v does not have stride 1");
+  Attention mixed = with_cache_of(Type::kE4m3, plain_call(1024));
+  mixed.v.type = Type::kInt8;
+  expect_general(mixed, "k and v differ in type");
+}
+
+TEST_CASE("a latent cache takes the latent kernel, or the general one for its reason") {
+  expect(latent_call(), "latent/wgmma", "latent/mma.sync", "latent/mfma");
+  Attention alibi = latent_call();
+  alibi.alibi = {somewhere<float>(), 1};
+  expect_general(alibi, "alibi is set");
+}
+
+TEST_CASE("only sm90 multiplies in 8 bits") {
+  Attention a = plain_call(1024, 128, Type::kE4m3);
+  a.out.type = Type::kBf16;
+  expect(a, "8-bit/wgmma", "forward general", "forward general");
+  a.softcap = 30;
+  expect(a, "forward general", "forward general", "forward general");
+}
+
+TEST_CASE("a precision quantises only what the 8-bit kernel then takes") {
+  const Attention prompt = with_precision(Precision::kFp8, plain_call(1024));
+  expect(prompt, "quantize 8-bit/wgmma", "forward/mma.sync", "forward/mfma");
+  expect_tuned_forward(with_dropout(prompt));
+  expect_tuned_forward(with_precision(Precision::kInt8, plain_call(1024, 72)));
+  expect(with_precision(Precision::kFp8, plain_call(1)), "decode/mma.sync", "decode/mma.sync",
+         "decode/mfma");
+  expect(as_server_step(prompt), "decode/mma.sync forward/wgmma",
+         "decode/mma.sync forward/mma.sync", "decode/mfma forward/mfma");
+}
+
+TEST_CASE("NVIDIA's plug-ins regroup short lists of single queries") {
+  const Attention a = with_lists(plain_call(1024));
+  expect(a, "regrouped/mma.sync", "regrouped/mma.sync", "forward/mfma");
+  expect_tuned_forward(with_dropout(a));
+  Backward call = backward_of(a);
+  expect(call, "regrouped-backward/mma.sync", "regrouped-backward/mma.sync", "backward general");
+  call.deterministic = true;
+  expect(call, "backward/wgmma", "backward/mma.sync", "backward general");
+}
+
+TEST_CASE("probabilities come after attention, which stays exact") {
+  Attention a = with_precision(Precision::kFp8, plain_call(1024));
+  a.probs = packed_rows(Type::kBf16, a.q_tokens, a.q_heads, a.k_tokens);
+  expect(a, "forward/wgmma probs/mma.sync", "forward/mma.sync probs/mma.sync",
+         "forward/mfma probs");
+}
+
+TEST_CASE("backward is tuned for 16 bits on NVIDIA GPUs") {
+  expect(backward_of(plain_call(1024)), "backward/wgmma", "backward/mma.sync", "backward general");
+  expect(backward_of(plain_call(1024, 128, Type::kFp32)), "backward general", "backward general",
+         "backward general");
+}
+
+TEST_CASE("softmax matmul is tuned for 16 bits on NVIDIA GPUs") {
+  SoftmaxMatmul call{};
+  call.keys = 1024;
+  call.value_size = 128;
+  call.scores = packed_rows(Type::kBf16, 64, 8, call.keys);
+  call.v = call.out = packed_rows(Type::kBf16, call.keys, 8, call.value_size);
+  expect(call, "matmul/wgmma", "matmul/mma.sync", "matmul general");
+  call.v.type = Type::kFp32;
+  expect(call, "matmul general", "matmul general", "matmul general");
+}
+
+TEST_CASE("every plug-in refuses a feature that none of its kernels declares for the call") {
+  const doctest::Contains cause("the keys are centred, which no kernel");
+  for (const PluginFile& file : kPlugins) {
+    for (const Attention& a : {plain_call(1), plain_call(1024), latent_call()}) {
+      CHECK(refusal_of([&] { plan_of(file, with_centred_keys(a)); }) == cause);
+    }
+    CHECK(refusal_of([&] { plan_of(file, backward_of(with_centred_keys(plain_call(64)))); }) ==
+          cause);
+  }
+}
+
+}  // namespace
+}  // namespace flashattn::test
