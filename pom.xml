@@ -39,7 +39,7 @@
     <flashattn.toolchain>auto</flashattn.toolchain>
     <!-- Whether the C++ compiler's warnings are errors. -->
     <flashattn.werror>OFF</flashattn.werror>
-    <!-- The host's, by the profiles below. See docs/platforms.md. -->
+    <!-- The host's, by the profiles below. See docs/building.md. -->
     <flashattn.platform>linux-x86_64</flashattn.platform>
     <cuda.platform>${flashattn.platform}</cuda.platform>
 
@@ -250,7 +250,7 @@
       </build>
     </profile>
 
-    <!-- The PyTorch sample, whose libraries are a large download. See docs/pytorch.md. -->
+    <!-- The PyTorch sample, whose libraries are a large download. See docs/training.md. -->
     <profile>
       <id>training</id>
       <modules>

@@ -2,7 +2,7 @@
 """Draws attention's time against the prompt's length. Needs matplotlib.
 
 bench --json lengths.json length
-plot_lengths.py lengths.json docs/sparse-lengths.svg
+plot_lengths.py lengths.json docs/figures/sparse-lengths.svg
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
 
 bench --json ours.json
 peers.py time peers.json
-plot_peers.py ours.json peers.json docs/peers.svg --card "H100 80GB HBM3"
+plot_peers.py ours.json peers.json docs/figures/peers.svg --card "H100 80GB HBM3"
 """
 
 from __future__ import annotations

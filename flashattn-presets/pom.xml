@@ -83,7 +83,7 @@
       <testResource>
         <directory>../docs</directory>
         <includes>
-          <include>features.md</include>
+          <include>support.md</include>
         </includes>
       </testResource>
       <!-- PeersTest parses the one and compares the result with the other. -->

@@ -1,4 +1,4 @@
-# Builds the jar of one classifier, and tests it where it will run. See docs/platforms.md.
+# Builds the jar of one classifier, and tests it where it will run. See docs/building.md.
 name: Classifier
 
 on:

@@ -33,7 +33,7 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
 /**
- * The first size beyond each limit in docs/limits.md is refused by name. The tensors are broadcasts
+ * The first size beyond each limit in docs/support.md is refused by name. The tensors are broadcasts
  * of one row, and most calls would need terabytes for their results: a call that allocated or ran
  * before it checked would fail in another way, or never end.
  */

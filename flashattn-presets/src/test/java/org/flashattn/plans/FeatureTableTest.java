@@ -18,7 +18,7 @@ import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Test;
 
-/** Holds the tables of docs/features.md, which Maven copies to the class path, against plans. */
+/** Holds the tables of docs/support.md, which Maven copies to the class path, against plans. */
 class FeatureTableTest {
   @Test
   void everyRowHasCallsAndACellForEachBackEnd() throws IOException {
@@ -51,7 +51,7 @@ class FeatureTableTest {
               }
             });
     assertThat(wrong)
-        .withFailMessage("docs/features.md is wrong on %s:%n%s", target, String.join("\n", wrong))
+        .withFailMessage("docs/support.md is wrong on %s:%n%s", target, String.join("\n", wrong))
         .isEmpty();
   }
 
@@ -67,8 +67,8 @@ class FeatureTableTest {
   /** The rows of those tables whose second column is the CPU's, named as in {@link Features}. */
   private static Map<String, Map<Backend, String>> readTables() throws IOException {
     String page;
-    try (InputStream resource = FeatureTableTest.class.getResourceAsStream("/features.md")) {
-      assertThat(resource).as("features.md on the class path").isNotNull();
+    try (InputStream resource = FeatureTableTest.class.getResourceAsStream("/support.md")) {
+      assertThat(resource).as("support.md on the class path").isNotNull();
       page = new String(resource.readAllBytes(), UTF_8);
     }
     Map<String, Map<Backend, String>> rows = new LinkedHashMap<>();

@@ -43,7 +43,7 @@ import org.flashattn.SoftmaxResult;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat;
 
-/** The calls that each row of docs/features.md stands for. */
+/** The calls that each row of docs/support.md stands for. */
 final class Features {
   /** Plans one call. */
   interface Probe extends Function<DeviceStream, Finding> {}

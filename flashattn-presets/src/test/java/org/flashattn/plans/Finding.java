@@ -8,7 +8,7 @@ import org.flashattn.Precision;
 import org.flashattn.Tensor;
 
 /**
- * What a call's cell in docs/features.md should say.
+ * What a call's cell in docs/support.md should say.
  *
  * @param evidence the plan, or the message of a refusal
  */
