@@ -13,7 +13,7 @@ struct LatentRow {
   static constexpr int kChunks = kFirstRotary + kRotaryChannels / (kCache == Type::kE4m3 ? 16 : 8);
 };
 
-// A team of warps shares out the channels of one or two bands of 16 rows.
+// A *team* of warps divides the channels of one or two slabs of 16 rows.
 template <Type kCacheType, int kTileRows>
 struct LatentConfig {
   static constexpr Type kCache = kCacheType;
@@ -23,17 +23,17 @@ struct LatentConfig {
   static constexpr int kPacking = kQuantised ? 2 : 1;  // channels in 16 bits
 
   static constexpr int kTeamWarps = kLatentChannels / Mla656::kGroup;
-  static constexpr int kBands = kTileRows == 16 ? 1 : 2;
-  static constexpr int kTeams = kTileRows / (16 * kBands);
+  static constexpr int kSlabs = kTileRows == 16 ? 1 : 2;
+  static constexpr int kTeams = kTileRows / (16 * kSlabs);
   static constexpr int kWarps = kTeams * kTeamWarps;
-  static constexpr int kBlocksPerMultiprocessor = kBands == 1 ? 3 : 2 / kTeams;
+  static constexpr int kBlocksPerMultiprocessor = kSlabs == 1 ? 3 : 2 / kTeams;
 
-  static constexpr int kStepKeys = kQuantised && kBands == 1 ? 32 : 16;
+  static constexpr int kStepKeys = kQuantised && kSlabs == 1 ? 32 : 16;
   // In chunks. It is odd, so that eight rows of one chunk fall into different banks.
   static constexpr int kPitch = LatentRow<kCache>::kChunks | 1;
   static constexpr int kStageBytes = kStepKeys * kPitch * 16;
   static constexpr int kStages = 64 * 1024 / kStageBytes;
-  // At least LatentShared.
+  // At least sizeof(LatentShared).
   static constexpr int kSharedBytes = kStages * kStageBytes +
                                       kTeamWarps * kTileRows * kStepKeys * 4 +
                                       kTileRows * kRotaryChannels * 2 + 384;

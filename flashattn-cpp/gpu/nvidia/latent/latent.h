@@ -1,4 +1,4 @@
-// NVIDIA's kernels for latent attention. docs/latent-kernels.md describes them.
+// NVIDIA's kernels for latent attention (MLA). See docs/kernels/latent.md.
 #pragma once
 
 #include "gpu/kernels/latent/latent.h"
@@ -14,8 +14,8 @@ void launch_latent(const Queue& queue, const LatentParams& params);
 template <Type kCache, int kRows>
 LatentVariant warp_latent() {
   using Config = LatentConfig<kCache, kRows>;
-  return {launch_latent<Config>, Config::kStepKeys,
-          Config::kSharedBytes, Config::kBlocksPerMultiprocessor};
+  return {launch_latent<Config>, Config::kStepKeys, Config::kSharedBytes,
+          Config::kBlocksPerMultiprocessor};
 }
 
 }  // namespace flashattn::gpu::nvidia

@@ -1,4 +1,4 @@
-// Streams a job's keys through a block's ring of buffers.
+// Streams a job's keys through the cp.async pipeline.
 #pragma once
 
 #include "gpu/nvidia/latent/config.h"
@@ -23,9 +23,9 @@ template <class Config>
 struct LatentShared {
   LatentStage<Config> stages[Config::kStages];
   // Each warp's products over its own channels, as its lanes hold them.
-  float4 products[Config::kWarps][Config::kBands][Config::kStepKeys / 8][kLanes];
-  // Their operands for the rotary channels, for which there are no registers left.
-  uint4 rotary_queries[Config::kWarps][Config::kBands][kLanes];
+  float4 products[Config::kWarps][Config::kSlabs][Config::kStepKeys / 8][kLanes];
+  // The warps' rotary channels of Q, for which no registers are left.
+  uint4 rotary_queries[Config::kWarps][Config::kSlabs][kLanes];
   bool missing[Config::kStages][Config::kStepKeys];
   LatentJob job;
   JobSearch search;
@@ -40,7 +40,7 @@ class LatentLoader {
     finder_.begin(a, shared.job);
   }
 
-  // Starts a step's copies as one group, if it is one of the job's.
+  // Starts a step's copies as one cp.async group, which is empty past the job's end.
   FA_DEVICE void load(int step, int steps, int stage) {
     if (step < steps) {
       finder_.enter(a_, shared_.job, step);

@@ -1,5 +1,4 @@
-// Products with an e4m3 or mla656 cache are in fp16, which holds every e4m3 number exactly. This
-// brings their operands into that type.
+// Brings operands into fp16, in which e4m3 and mla656 caches are multiplied: it holds e4m3 exactly.
 #pragma once
 
 #include "gpu/nvidia/softmax.cuh"
@@ -12,11 +11,11 @@ namespace flashattn::gpu::nvidia {
 template <int kRowLanes, class ForEachPair>
 FA_DEVICE float bring_into_fp16(Type type, const ForEachPair& for_each_pair) {
   if (type == Type::kFp16) return 1;
-  float largest = 0x1p-112F;
+  float magnitude = 0x1p-112F;
   for_each_pair([&](uint32_t pair) {
-    largest = fmaxf(largest, fmaxf(fabsf(from_bf16(pair)), fabsf(from_bf16(pair >> 16))));
+    magnitude = fmaxf(magnitude, fmaxf(fabsf(from_bf16(pair)), fabsf(from_bf16(pair >> 16))));
   });
-  const uint32_t exponent = __float_as_uint(max_across<kRowLanes>(largest)) >> 23;
+  const uint32_t exponent = __float_as_uint(max_across<kRowLanes>(magnitude)) >> 23;
   const float inverse = __uint_as_float((268 - exponent) << 23);
   for_each_pair([&](uint32_t& pair) {
     pair = pack<Type::kFp16>(from_bf16(pair) * inverse, from_bf16(pair >> 16) * inverse);
@@ -24,11 +23,11 @@ FA_DEVICE float bring_into_fp16(Type type, const ForEachPair& for_each_pair) {
   return __uint_as_float((exponent - 14) << 23);
 }
 
-// The scales of mla656 values go into the weights, in units of the largest so far.
+// V's mla656 scales are folded into P. To fit fp16, they are divided by the largest so far.
 struct WeightUnit {
   float value = 1e-30F;
 
-  // Takes in the lanes' magnitudes of scales, and gives what the output has to be multiplied by.
+  // Takes each lane's |scale|, and returns the factor that rescales the output.
   FA_DEVICE float admit(float magnitude) {
     const float before = value;
     value = fmaxf(value, largest_magnitude(magnitude));

@@ -1,4 +1,4 @@
-// A warp's channels of a band of queries, as tensor-core operands.
+// A warp's channels of a slab of queries, as tensor-core operands.
 #pragma once
 
 #include "gpu/kernels/latent/job.cuh"
@@ -14,10 +14,10 @@ struct SlabQueries {
   using Rotary = PackedFragment<kOwnRotary>;
 
   PackedFragment<kOwnLatent> latent;
-  // Over a quantised cache a row is brought into the range of fp16. This undoes that.
+  // With a quantised cache, undoes each row's bring_into_fp16.
   float unit[2];
 
-  // Gives the rotary part, to be kept elsewhere. Rows past the job's last repeat it.
+  // Returns the rotary part, for shared memory. Rows past the job's last repeat it.
   FA_DEVICE uint4 load(const Attention& a, const TileRows& rows, int first_row, int member) {
     Rotary rotary{};
 #pragma unroll

@@ -1,5 +1,5 @@
-// Finds the rows that a warp copies. Its lanes look up those of several steps at once, and read the
-// pages or indices for them as many steps before.
+// Finds the cache rows that a warp copies. Its lanes look up several steps at once, and prefetch
+// the page-table entries or indices for the next such lookup.
 #pragma once
 
 #include "gpu/kernels/latent/job.cuh"
@@ -31,7 +31,7 @@ class RowFinder {
     __syncwarp();
   }
 
-  // Goes to each of a job's steps in turn. A bad page or index spoils the job.
+  // Call for every step, in order. A bad page or index clears job.good.
   FA_DEVICE void enter(const Attention& a, LatentJob& job, unsigned step) {
     if (step % kSteps != 0) return;
     const int own = key(job, step);
@@ -55,7 +55,7 @@ class RowFinder {
   static constexpr int kWarpRows = kOwnRows * kAbreast;
   static constexpr int kSteps = kLanes / kWarpRows;
 
-  // The one that this lane looks up.
+  // The key that this lane looks up.
   FA_DEVICE static int key(const LatentJob& job, unsigned first_step) {
     const unsigned thread = thread_index();
     const unsigned lane = thread % kLanes;

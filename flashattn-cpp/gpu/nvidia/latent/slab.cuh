@@ -1,4 +1,4 @@
-// The softmax and the results of a band: the 16 rows of a job that one warp holds.
+// The softmax and epilogue of a slab: the 16 rows of one MMA instruction.
 #pragma once
 
 #include "gpu/kernels/latent/job.cuh"
@@ -7,12 +7,12 @@
 
 namespace flashattn::gpu::nvidia {
 
-// What a cache's numbers have to be multiplied by, apart from the scales of mla656.
+// The cache's overall scale; mla656 also has scales in each row.
 FA_DEVICE float cache_scale(const Attention& a) { return a.k_quantisation.scale({0, 0}, 0, 0); }
 
 class SlabSoftmax {
  public:
-  // Gives a bit for each of the lane's scores in a step that is hidden.
+  // Returns a bit for each of the lane's scores in a step, set if it is masked.
   template <int kKeys>
   FA_DEVICE static uint32_t find_hidden(const LatentJob& job, int first_row, int step,
                                         const bool (&missing)[kKeys]) {
@@ -38,7 +38,7 @@ class SlabSoftmax {
     return ~seen;
   }
 
-  // Turns a step's products into weights. `factor` scales them to natural units.
+  // Turns Q K^T into weights (P), with lazy rescaling. `factor` gives natural units.
   template <int kKeys>
   FA_DEVICE Rescale weigh(const Attention& a, uint32_t hidden, float factor,
                           Fragment<kKeys>& scores) {
@@ -60,8 +60,7 @@ class SlabSoftmax {
     return softmax_.absorb_lazily(scores, a.row_max.data != nullptr ? 0 : kSlack);
   }
 
-  // Gives what the output's rows have to be multiplied by. If `writes`, it stores the rows' other
-  // results.
+  // Returns the factors that normalise the output. If `writes`, stores lse and statistics.
   FA_DEVICE Rescale finish(const LatentParams& params, const LatentJob& job, int first_row,
                            bool writes) const {
     const bool good = job.good;
@@ -69,7 +68,7 @@ class SlabSoftmax {
     Rescale result;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      // A spoiled row counts as empty.
+      // After a bad page or index, a row counts as empty.
       const SoftmaxState own = softmax_.total(r);
       const SoftmaxState total = good ? own : SoftmaxState::empty();
       const int own_row = first_row + fragment_row(r);
@@ -98,7 +97,7 @@ FA_DEVICE uint32_t pack_as(Type type, float low, float high) {
   return type == Type::kBf16 ? pack<Type::kBf16>(low, high) : pack<Type::kFp16>(low, high);
 }
 
-// Scales a band's output from a channel on, and writes it as a partial result or as the final one.
+// Scales a slab's output from a channel on, and stores it as a split-KV partial or as final.
 template <int kColumns>
 FA_DEVICE void store_slab(const LatentParams& params, const LatentJob& job, int first_row,
                           int channel, Fragment<kColumns>& out, Rescale scale, Type type) {
@@ -107,7 +106,7 @@ FA_DEVICE void store_slab(const LatentParams& params, const LatentJob& job, int 
   for (int r = 0; r < 2; ++r) {
     const int row = first_row + fragment_row(r);
     const bool exists = row < job.rows.count;
-    // A spoiled row is empty even if it met a NaN.
+    // A factor of 0, as after a bad page or index, clears even a NaN.
 #pragma unroll
     for (int i = 0; i < out.kPerRow; ++i) {
       out.at(r, i) = scale.factor[r] == 0 ? 0.0F : out.at(r, i) * scale.factor[r];

@@ -1,4 +1,4 @@
-// One warp's part in a job: a quarter of the channels, of the keys and of the values alike.
+// One warp's main loop: it has a quarter of the channels, in both Q K^T and P V.
 #pragma once
 
 #include "gpu/nvidia/latent/loader.cuh"
@@ -20,9 +20,9 @@ class LatentWorker {
 #pragma unroll 1
     for (int stage = 0; stage < kStages - 1; ++stage) loader.load(stage, steps, stage);
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) {
-      shared_.rotary_queries[warp_][b][lane_index()] =
-          queries_[b].load(a_, job_.rows, first_row(b), member());
+    for (int s = 0; s < kSlabs; ++s) {
+      shared_.rotary_queries[warp_][s][lane_index()] =
+          queries_[s].load(a_, job_.rows, first_row(s), member());
     }
     const float factor = Config::kCache == Type::kE4m3 ? a_.scale * cache_scale(a_) : a_.scale;
 
@@ -31,23 +31,23 @@ class LatentWorker {
       await_copies<kStages - 2>();
       __syncthreads();
       loader.load(step + kStages - 1, steps, stage == 0 ? kStages - 1 : stage - 1);
-      Scores scores[kBands] = {};
+      Scores scores[kSlabs] = {};
       multiply_keys(shared_.stages[stage], scores);
       sum_over_team(scores);
-      Weights weights[kBands];
+      Weights weights[kSlabs];
       weigh(step, stage, factor, scores, weights);
       add_values(shared_.stages[stage], weights);
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
 
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) finish(b);
+    for (int s = 0; s < kSlabs; ++s) finish(s);
   }
 
  private:
   static constexpr Type kOperand = Config::kOperand;
   static constexpr bool kScaledByToken = Config::kCache == Type::kMla656;
-  static constexpr int kBands = Config::kBands;
+  static constexpr int kSlabs = Config::kSlabs;
   static constexpr int kStages = Config::kStages;
   static constexpr int kStepKeys = Config::kStepKeys;
   static constexpr int kPacking = Config::kPacking;
@@ -58,8 +58,8 @@ class LatentWorker {
   using Weights = PackedFragment<kStepKeys>;
 
   FA_DEVICE int member() const { return warp_ % Config::kTeamWarps; }
-  FA_DEVICE int first_row(int band) const {
-    return (warp_ / Config::kTeamWarps * kBands + band) * kWarpRows;
+  FA_DEVICE int first_row(int slab) const {
+    return (warp_ / Config::kTeamWarps * kSlabs + slab) * kWarpRows;
   }
 
   FA_DEVICE static void widen(uint32_t stored, uint32_t* operands) {
@@ -73,16 +73,16 @@ class LatentWorker {
     return reinterpret_cast<const float*>(&stage.rows[key][Row::kLatentChunks])[member()];
   }
 
-  FA_DEVICE void scale_columns(const Stage& stage, float factor, Scores (&scores)[kBands]) const {
+  FA_DEVICE void scale_columns(const Stage& stage, float factor, Scores (&scores)[kSlabs]) const {
 #pragma unroll
     for (int i = 0; i < Scores::kPerRow; ++i) {
       const float scale = token_scale(stage, i / 2 * 8 + 2 * (lane_index() % 4) + i % 2) * factor;
 #pragma unroll
-      for (int n = 0; n < 2 * kBands; ++n) scores[n / 2].at(n % 2, i) *= scale;
+      for (int n = 0; n < 2 * kSlabs; ++n) scores[n / 2].at(n % 2, i) *= scale;
     }
   }
 
-  FA_DEVICE void multiply_keys(Stage& stage, Scores (&scores)[kBands]) const {
+  FA_DEVICE void multiply_keys(Stage& stage, Scores (&scores)[kSlabs]) const {
     const int lane = lane_index();
 #pragma unroll
     for (int chunk = 0; chunk < kOwnChunks; chunk += 2) {
@@ -96,9 +96,9 @@ class LatentWorker {
           widen(stored[0][half], k);
           widen(stored[1][half], k + kPacking);
 #pragma unroll
-          for (int j = 0; j < kPacking * kBands; ++j) {
-            const int step = j / kBands;
-            mma<kOperand>(scores[j % kBands], key / 8 + half, queries_[j % kBands].latent,
+          for (int j = 0; j < kPacking * kSlabs; ++j) {
+            const int step = j / kSlabs;
+            mma<kOperand>(scores[j % kSlabs], key / 8 + half, queries_[j % kSlabs].latent,
                           chunk / 2 * kPacking + step, k[2 * step], k[2 * step + 1]);
           }
         }
@@ -106,8 +106,8 @@ class LatentWorker {
     }
     if constexpr (!kScaledByToken) multiply_rotary<kOperand>(stage, scores);
 #pragma unroll
-    for (int b = 0; b < kBands && Config::kQuantised; ++b) {
-      Rescale{{queries_[b].unit[0], queries_[b].unit[1]}}.apply(scores[b]);
+    for (int s = 0; s < kSlabs && Config::kQuantised; ++s) {
+      Rescale{{queries_[s].unit[0], queries_[s].unit[1]}}.apply(scores[s]);
     }
     if constexpr (kScaledByToken) {
       scale_columns(stage, 1, scores);
@@ -120,7 +120,7 @@ class LatentWorker {
   }
 
   template <Type kType>
-  FA_DEVICE void multiply_rotary(Stage& stage, Scores (&scores)[kBands]) const {
+  FA_DEVICE void multiply_rotary(Stage& stage, Scores (&scores)[kSlabs]) const {
     constexpr int kChunks = Config::kCache == Type::kE4m3 ? 1 : 2;
     if (!kScaledByToken && a_.head_size == kLatentChannels) return;
 #pragma unroll
@@ -136,27 +136,27 @@ class LatentWorker {
 #pragma unroll
         for (int i = 0; i < 2 && kScaledByToken; ++i) k[i] = from_bf16_pair<kType>(k[i]);
 #pragma unroll
-        for (int b = 0; b < kBands; ++b) {
-          const uint4 q = shared_.rotary_queries[warp_][b][lane];
-          mma<kType>(scores[b], key / 8 + half, PackedFragment<kOwnRotary>{{q.x, q.y, q.z, q.w}}, 0,
+        for (int s = 0; s < kSlabs; ++s) {
+          const uint4 q = shared_.rotary_queries[warp_][s][lane];
+          mma<kType>(scores[s], key / 8 + half, PackedFragment<kOwnRotary>{{q.x, q.y, q.z, q.w}}, 0,
                      k[0], k[1]);
         }
       }
     }
   }
 
-  // All members add in one order, and so have the same scores.
-  FA_DEVICE void sum_over_team(Scores (&scores)[kBands]) const {
+  // All of a team's warps add in the same order, and so get the same scores.
+  FA_DEVICE void sum_over_team(Scores (&scores)[kSlabs]) const {
     constexpr int kQuads = kStepKeys / 8;
     const int lane = lane_index();
 #pragma unroll
-    for (int i = 0; i < kBands * kQuads; ++i) {
+    for (int i = 0; i < kSlabs * kQuads; ++i) {
       const float* x = &scores[i / kQuads].x[i % kQuads * 4];
       shared_.products[warp_][i / kQuads][i % kQuads][lane] = {x[0], x[1], x[2], x[3]};
     }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < kBands * kQuads; ++i) {
+    for (int i = 0; i < kSlabs * kQuads; ++i) {
       float* x = &scores[i / kQuads].x[i % kQuads * 4];
 #pragma unroll
       for (int m = 0; m < Config::kTeamWarps; ++m) {
@@ -168,27 +168,27 @@ class LatentWorker {
     }
   }
 
-  FA_DEVICE void weigh(int step, int slot, float factor, Scores (&scores)[kBands],
-                       Weights (&weights)[kBands]) {
+  FA_DEVICE void weigh(int step, int slot, float factor, Scores (&scores)[kSlabs],
+                       Weights (&weights)[kSlabs]) {
     const Stage& stage = shared_.stages[slot];
     float shrinkage = 1;
     if constexpr (kScaledByToken) {
       shrinkage = weight_unit_.admit(fabsf(token_scale(stage, lane_index() % kStepKeys)));
     }
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) {
+    for (int s = 0; s < kSlabs; ++s) {
       const uint32_t hidden =
-          SlabSoftmax::find_hidden(job_, first_row(b), step, shared_.missing[slot]);
-      const Rescale rescale = times(bands_[b].weigh(a_, hidden, factor, scores[b]), shrinkage);
-      if (rescale.is_needed()) rescale.apply(out_[b]);
+          SlabSoftmax::find_hidden(job_, first_row(s), step, shared_.missing[slot]);
+      const Rescale rescale = times(softmax_[s].weigh(a_, hidden, factor, scores[s]), shrinkage);
+      if (rescale.is_needed()) rescale.apply(out_[s]);
     }
     if constexpr (kScaledByToken)
       scale_columns(stage, __fdividef(1.0F, weight_unit_.value), scores);
 #pragma unroll
-    for (int b = 0; b < kBands; ++b) scores[b].template round_into<kOperand>(weights[b]);
+    for (int s = 0; s < kSlabs; ++s) scores[s].template round_into<kOperand>(weights[s]);
   }
 
-  FA_DEVICE void add_values(Stage& stage, const Weights (&weights)[kBands]) {
+  FA_DEVICE void add_values(Stage& stage, const Weights (&weights)[kSlabs]) {
     const int lane = lane_index();
 #pragma unroll
     for (int key = 0; key < kStepKeys; key += 16) {
@@ -202,9 +202,9 @@ class LatentWorker {
           widen(stored[c][0], v[0]);
           widen(stored[c][1], v[1]);
 #pragma unroll
-          for (int j = 0; j < kPacking * kBands; ++j) {
-            const int group = j / kBands;
-            mma<kOperand>(out_[j % kBands], (chunk + c) * kPacking + group, weights[j % kBands],
+          for (int j = 0; j < kPacking * kSlabs; ++j) {
+            const int group = j / kSlabs;
+            mma<kOperand>(out_[j % kSlabs], (chunk + c) * kPacking + group, weights[j % kSlabs],
                           key / 16, v[0][group], v[1][group]);
           }
         }
@@ -212,11 +212,11 @@ class LatentWorker {
     }
   }
 
-  FA_DEVICE void finish(int b) {
-    Rescale scale = bands_[b].finish(params_, job_, first_row(b), member() == 0);
+  FA_DEVICE void finish(int s) {
+    Rescale scale = softmax_[s].finish(params_, job_, first_row(s), member() == 0);
     if constexpr (kScaledByToken) scale = times(scale, weight_unit_.value);
-    if constexpr (Config::kQuantised) restore_order(out_[b]);
-    store_slab(params_, job_, first_row(b), member() * kOwnLatent, out_[b], scale,
+    if constexpr (Config::kQuantised) restore_order(out_[s]);
+    store_slab(params_, job_, first_row(s), member() * kOwnLatent, out_[s], scale,
                Config::kQuantised ? a_.out.type : kOperand);
   }
 
@@ -244,9 +244,9 @@ class LatentWorker {
   const LatentJob& job_;
   const int warp_;
 
-  SlabQueries<Config> queries_[kBands];
-  SlabSoftmax bands_[kBands];
-  Fragment<kOwnLatent> out_[kBands] = {};
+  SlabQueries<Config> queries_[kSlabs];
+  SlabSoftmax softmax_[kSlabs];
+  Fragment<kOwnLatent> out_[kSlabs] = {};
   WeightUnit weight_unit_;
 };
 

@@ -1,4 +1,4 @@
-// What forward and backward have in common in choosing a kernel.
+// The choice of a shape, for forward and backward.
 #pragma once
 
 #include "gpu/dispatch/obstacle.h"
@@ -13,8 +13,7 @@ inline Obstacle input_obstacle(const Attention& a) {
   return {"v", alignment_obstacle(a.v)};
 }
 
-// The first shape that `suits` and is built for the call's options. The last one takes every call
-// on every card.
+// The first shape that `suits` and is built for the call's options. The last suits all.
 template <class Shape, int kCount, class Suits>
 int first_shape(const Attention& a, const Shape (&shapes)[kCount], const Suits& suits) {
   for (int i = 0; i < kCount - 1; ++i) {

@@ -1,4 +1,4 @@
-// The names that both kernels take from the shared tiles.
+// The shared-memory tiles of the sm80 kernels.
 #pragma once
 
 #include "gpu/nvidia/tile.cuh"

@@ -1,4 +1,4 @@
-// Hand-offs between the warps of a block.
+// Synchronisation of producer and consumer warps.
 #pragma once
 
 #include <cutlass/arch/barrier.h>
@@ -13,7 +13,7 @@ namespace flashattn::gpu::nvidia::sm90 {
 // lanes' accesses too (tests/hand_offs), so in a build for it they all arrive.
 constexpr uint32_t kArrivalsPerWarp = FLASHATTN_RACECHECK ? kLanes : 1;
 
-// A phase ends when its warps have arrived, and the bytes that they expect of TMA have too.
+// An mbarrier. A phase ends when its warps, and the TMA bytes they expect, have arrived.
 class Barrier {
  public:
   FA_DEVICE void init(uint32_t warps) { Instructions::init(&word_, warps * kArrivalsPerWarp); }
@@ -41,7 +41,7 @@ class Barrier {
   uint64_t word_;
 };
 
-// Waits until the barrier's phase of the given parity is over. The lanes that wait do so together.
+// Waits for the end of the phase with this parity. The calling lanes must be converged.
 FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred over;\n"
@@ -52,8 +52,8 @@ FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
       : "memory");
 }
 
-// The warp arrives as one, after what any of its lanes has read or written. A predicate in place of
-// a branch lets the compiler see that it stays converged.
+// One arrival for the warp, after all its lanes' accesses. A predicate in place of a branch lets
+// the compiler see that it stays converged.
 FA_DEVICE void arrive_once(Barrier& barrier) {
   __syncwarp();
   asm volatile(
@@ -67,8 +67,8 @@ FA_DEVICE void arrive_once(Barrier& barrier) {
       : "memory");
 }
 
-// TMA and wgmma reach shared memory by another path than loads and stores do, and barriers do not
-// order the two. A thread calls this between its own accesses and the barrier that hands them over.
+// TMA and wgmma use the async proxy, which barriers do not order with loads and stores. A thread
+// calls this between its own accesses and the barrier that hands the buffer over.
 FA_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Keeps the barrier's phase from ending until this thread's cp.async copies so far have arrived.
@@ -79,8 +79,7 @@ FA_DEVICE void count_copies(Barrier& barrier) {
                : "memory");
 }
 
-// Guards kStages buffers that some warps fill and others read. Both sides count the items that have
-// gone through, and item n lives in buffer n % kStages.
+// A pipeline's full and empty barriers. Both sides count items; item n is in stage n % kStages.
 template <int kStages>
 struct Ring {
   Barrier full[kStages];
@@ -95,15 +94,15 @@ struct Ring {
 
   FA_DEVICE static uint32_t stage(uint32_t n) { return n % kStages; }
 
-  // The writer waits until item n's buffer is free, and then completes its barrier.
+  // The producer waits until item n's stage is free, fills it, and completes its barrier.
   FA_DEVICE void acquire(uint32_t n) { await_phase(empty[stage(n)], phase(n) ^ 1); }
   FA_DEVICE Barrier& barrier(uint32_t n) { return full[stage(n)]; }
 
-  // Each reading warp waits for item n, and releases it when all of its lanes are done with it.
+  // Each consumer warp awaits item n, and releases it when all its lanes are done.
   FA_DEVICE void await(uint32_t n) { await_phase(full[stage(n)], phase(n)); }
   FA_DEVICE void release(uint32_t n) { arrive_once(empty[stage(n)]); }
 
-  // For a buffer that TMA refills, and that lanes have read themselves and not only through wgmma.
+  // For a stage that TMA refills, after lanes have read it directly and not only by wgmma.
   FA_DEVICE void release_to_tma(uint32_t n) {
     fence_async_proxy();
     release(n);
@@ -113,12 +112,12 @@ struct Ring {
   FA_DEVICE static uint32_t phase(uint32_t n) { return n / kStages % 2; }
 };
 
-// Makes warpgroups take turns at issuing to the tensor cores, so that while one's products run, the
-// others are in their softmax. Every warpgroup takes the same number of turns.
+// FlashAttention-3's ping-pong: warpgroups issue wgmma in rotation, so that one's products overlap
+// the others' softmax. All must call take and pass equally often.
 template <int kWarpgroups>
-class Turns {
+class PingPong {
  public:
-  FA_DEVICE explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+  FA_DEVICE explicit PingPong(int warpgroup) : warpgroup_(warpgroup) {
     if (warpgroup == kWarpgroups - 1) pass();
   }
 
@@ -128,13 +127,13 @@ class Turns {
     cutlass::arch::NamedBarrier::arrive(kPair, warpgroup_ + 1 < kWarpgroups ? warpgroup_ + 1 : 0);
   }
 
-  // Takes up the turn that the last warpgroup passed last.
+  // Consumes the last warpgroup's final pass.
   FA_DEVICE void finish() const {
     if (warpgroup_ == 0) take();
   }
 
  private:
-  static constexpr uint32_t kPair = 256;  // the threads of the giver and of the taker
+  static constexpr uint32_t kPair = 256;  // the threads of two warpgroups
 
   uint32_t warpgroup_;
 };

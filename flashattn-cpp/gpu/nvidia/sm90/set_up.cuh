@@ -1,4 +1,4 @@
-// How the kernels whose warps have roles start. Their shared memory is one struct.
+// The prologue and launch of the warp-specialised kernels, whose shared memory is one struct.
 #pragma once
 
 #include <cutlass/arch/reg_reconfig.h>
@@ -7,8 +7,8 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// The first thread calls init(shared) to set up barriers and descriptors, and all threads call
-// meanwhile(). Both overlap the end of the kernel before, which this then waits for.
+// Thread 0 calls init(shared) to set up barriers and descriptors, and all call meanwhile(). Both
+// overlap the end of the previous kernel, which this then waits for.
 template <class Shared, class Init, class Meanwhile>
 FA_DEVICE Shared& set_up(const Init& init, const Meanwhile& meanwhile) {
   extern __shared__ __align__(1024) uint8_t memory[];

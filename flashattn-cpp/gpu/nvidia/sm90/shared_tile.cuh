@@ -61,8 +61,8 @@ struct alignas(1024) SharedTile {
   }
 };
 
-// Puts the warp's reads and writes of shared memory before the TMA and wgmma that one lane starts,
-// or lets others start, next.
+// Orders the warp's shared-memory accesses before any TMA or wgmma that one of its lanes next
+// starts or signals.
 FA_DEVICE void publish_shared_accesses() {
   fence_async_proxy();
   __syncwarp();

@@ -1,5 +1,4 @@
-// The product of a softmax with values, on wgmma. Aligned scores come by TMA, and others as on
-// sm80.
+// softmax(scores) * V on wgmma. Aligned scores come by TMA, and others as on sm80.
 #include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/set_up.cuh"
 #include "gpu/nvidia/sm90/tma.cuh"
@@ -52,7 +51,7 @@ struct Values {
 };
 
 constexpr int kStages = 4;
-constexpr int kAhead = 2;  // the steps that are being loaded during one
+constexpr int kAhead = 2;  // how many steps the loads run ahead
 
 struct TmaParams {
   CUtensorMap scores;
@@ -93,8 +92,7 @@ struct TmaShared {
   }
 };
 
-// Has no barrier of the whole block in its loop, so one warpgroup's softmax overlaps the other's
-// products.
+// The loop has no __syncthreads, so one warpgroup's softmax overlaps the other's products.
 template <Type kScoreType, Type kType>
 __global__ void __launch_bounds__(kThreads)
     tma_matmul_kernel(const __grid_constant__ TmaParams params, const int64_t first_tile) {

@@ -1,4 +1,4 @@
-// Bulk copies between shared tiles and tensors. One thread starts each.
+// TMA copies between shared tiles and tensors. One thread starts each.
 #pragma once
 
 #include "gpu/nvidia/sm90/pipeline.cuh"
@@ -43,8 +43,7 @@ FA_DEVICE void load_tile(Tile& tile, const CUtensorMap& map, Corner at, Barrier&
   load_rows(tile, 0, map, at, barrier, hint);
 }
 
-// Loads tiles whose last rows may lie past their sequence's end, and then hold anything, NaN
-// included. One warp has it to itself.
+// For one warp to load "unclean" tiles, whose last rows lie past the sequence and may hold NaN.
 class CleanLoader {
  public:
   FA_DEVICE explicit CleanLoader(Barrier& own) : own_(own) {}

@@ -44,7 +44,7 @@ FA_DEVICE cute::GmmaDescriptor describe(const void* shared, gmma::LayoutType swi
   descriptor.bitfield.stride_byte_offset_ = stride_bytes / 16;
   descriptor.bitfield.leading_byte_offset_ = leading_bytes / 16;
   descriptor.reg32_[0] += cute::cast_smem_ptr_to_uint(shared) / 16;
-  // Otherwise every step's descriptor is hoisted out of the main loop, into a register of its own.
+  // Or each step's descriptor is hoisted out of the main loop, and takes a register.
   cute::warpgroup_fence_operand(descriptor.reg32_[0]);
   return descriptor;
 }
@@ -90,7 +90,7 @@ FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0
   return Operand<Major::MN, kRows, kColumns>(tile, first);
 }
 
-// Some of an operand's steps.
+// kCount of an operand's steps. A step is one instruction's depth.
 template <class Whole, int kCount>
 struct Steps {
   static constexpr Major kMajor = Whole::kMajor;
@@ -155,7 +155,7 @@ FA_DEVICE void start(Fragment<kColumns>& sum, A&& a, const B& b, bool accumulate
   start_with<Pair, B::kSteps>(sum, a, b, accumulate);
 }
 
-// Waits for the product into `result`, after which kLater more have been started.
+// Waits for `result`, leaving the kLater newer products in flight.
 template <int kLater, class Registers>
 FA_DEVICE void finish(Registers& result) {
   cute::warpgroup_wait<kLater>();

@@ -5,35 +5,33 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// Room for what a block knows of its jobs and turns.
-inline constexpr int kBackwardAgendaBytes = 256;
+// Shared memory for the JobState.
+inline constexpr int kBackwardJobBytes = 256;
 
-// How the kernel is laid out for heads and values up to a size.
+// The layout for heads and values up to a size.
 struct BackwardShape {
   int head_size;
   int warps;
   int tile_keys;
   int block_queries;
-  int blocks;  // that share a multiprocessor's registers
+  int blocks;  // per multiprocessor, for __launch_bounds__
   bool has_featured = false;
 
   constexpr int shared_bytes() const {
     const int k_and_v = 4 * tile_keys * head_size;
     const int p_and_ds = 4 * tile_keys * block_queries;
     const int queries = 4 * block_queries * head_size + 8 * block_queries;
-    return k_and_v + p_and_ds + queries + kBackwardAgendaBytes;
+    return k_and_v + p_and_ds + queries + kBackwardJobBytes;
   }
 };
 
-// A call takes the first that suits it and the card. CMakeLists.txt builds each for both 16-bit
-// types.
+// A call takes the first that suits it and the card. CMakeLists.txt builds each in fp16 and bf16.
 inline constexpr BackwardShape kBackwardShapes[] = {
     {32, 4, 128, 64, 3},        {64, 4, 128, 64, 2, true}, {128, 8, 128, 64, 1},
     {128, 8, 128, 32, 1, true}, {256, 8, 64, 64, 1, true}, {256, 8, 64, 16, 1, true},
 };
 inline constexpr int kBackwardShapeCount = sizeof kBackwardShapes / sizeof(BackwardShape);
 
-// The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, bool kHasFeatures>
 struct BackwardConfig {
   static constexpr BackwardShape kShape = kBackwardShapes[kShapeIndex];
@@ -46,8 +44,8 @@ struct BackwardConfig {
   static constexpr int kBlockQueries = kShape.block_queries;
   static constexpr int kBlocks = kShape.blocks;
 
-  // A warp's piece of each product, in slabs of 16 rows: the squarer, the less it reads.
-  // Of the scores, with keys in the rows. Options, or a third block, leave fewer registers.
+  // The warp tile of each product, in slabs of 16 rows: the squarer, the less it reads. Of S^T,
+  // which gets fewer registers with options or a third resident thread block.
   static constexpr int kScoreSlabs = kTileKeys * kBlockQueries / kWarps >= 32 * 32 ? 2 : 1;
   static constexpr int kScoreColumns =
       lesser(kFeatured || kBlocks > 2 ? 32 / kScoreSlabs : 32, kBlockQueries);

@@ -1,4 +1,4 @@
-// What the warps of a backward block share, and how they load it.
+// The backward kernel's shared memory, and its loads.
 #pragma once
 
 #include "gpu/nvidia/backward/sums.cuh"
@@ -7,7 +7,7 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// A block of queries in one head. A job's steps go heads outer, blocks ascending.
+// A block of queries in one head. A job goes through the blocks of each head in order.
 struct Step {
   int head;
   int block;
@@ -21,7 +21,7 @@ FA_DEVICE bool is_last(const KeyJob& job, Step step) {
   return step.block + 1 == job.blocks.end && step.head + 1 == job.heads.end;
 }
 
-// A whole warp finds it.
+// The whole warp makes the call.
 template <bool kMayHaveMap>
 FA_DEVICE Step step_after(const BackwardParams& work, const KeyJob& job, Step step) {
   const int next =
@@ -30,7 +30,7 @@ FA_DEVICE Step step_after(const BackwardParams& work, const KeyJob& job, Step st
   return {step.head + (wraps ? 1 : 0), wraps ? job.blocks.begin : next};
 }
 
-struct alignas(128) Agenda {
+struct alignas(128) JobState {
   KeyJob job;
   KeyJob next;
   bool has_next;
@@ -53,7 +53,7 @@ struct BackwardShared {
   QueryTile q;
   QueryTile d_out;
   alignas(128) float terms[2 * kQueries];  // lse, then deltas
-  Agenda agenda;
+  JobState state;
 
   FA_DEVICE void load_keys(const Attention& a, const KeyJob& job) {
     const int key = job.tile * Config::kTileKeys;
@@ -66,8 +66,8 @@ struct BackwardShared {
         .load(row_of(a.v, job.batch, token, job.key_head), a.v.token_stride, rows);
   }
 
-  // Returns a function that starts to load the step, so that the addresses can be made
-  // while other work runs. Past the job's end it reads nothing.
+  // Returns a function that starts the step's loads, so that computing the addresses overlaps other
+  // work. Past the job's end it reads nothing.
   FA_DEVICE auto query_loader(const BackwardParams& work, const KeyJob& job, Step step) {
     const Attention& a = work.call.a;
     const int query = step.block * kQueries;

@@ -1,5 +1,5 @@
-// The backward kernel's main loop: a block takes tiles of keys through the queries that see them.
-// docs/sm80.md explains the schedule.
+// The backward main loop. A job is a tile of keys, and jobs add to dQ in *turns* (see
+// gpu/nvidia/backward/sums.cuh). See docs/kernels/sm80.md for the schedule.
 #pragma once
 
 #include "gpu/nvidia/backward/key_rows.cuh"
@@ -11,7 +11,7 @@ template <class Config>
 class BackwardWorker {
  public:
   FA_DEVICE BackwardWorker(const BackwardParams& work, BackwardShared<Config>& shared)
-      : work_(work), shared_(shared), agenda_(shared.agenda), warp_(warp_index()) {}
+      : work_(work), shared_(shared), state_(shared.state), warp_(warp_index()) {}
 
   // A job's first loads overlap the stores of the one before.
   FA_DEVICE void run() {
@@ -19,7 +19,7 @@ class BackwardWorker {
     __syncthreads();
     for (bool more = load_next(); more;) {
       __syncthreads();
-      chore(kClaimJob, [&] { agenda_.job = agenda_.next; });
+      chore(kClaimJob, [&] { state_.job = state_.next; });
       __syncthreads();
       clear(key_sums_);
       take_steps();
@@ -44,10 +44,10 @@ class BackwardWorker {
   static constexpr int kQueryWarpsDown = kBlockQueries / (Config::kQuerySlabs * kWarpRows);
   using KeyRows = nvidia::KeyRows<kType, Config::kFeatured>;
 
-  // Each of these chores waits for memory, so each has a warp of its own and they wait together.
+  // Bookkeeping that waits for global memory. Each chore has its own warp, so the waits overlap.
   enum Chore { kAwaitTurn, kEndTurn, kClaimJob };
 
-  FA_DEVICE const KeyJob& job() const { return agenda_.job; }
+  FA_DEVICE const KeyJob& job() const { return state_.job; }
 
   template <class Do>
   FA_DEVICE void chore(Chore which, const Do& act) const {
@@ -59,14 +59,14 @@ class BackwardWorker {
   FA_DEVICE void claim_next() {
     const int position = atomicAdd(work_.claimed, 1);
     const bool exists = position < work_.tiling.jobs(work_.call.a);
-    agenda_.has_next = exists;
-    if (exists) agenda_.next = work_.job_at<kType, Config::kFeatured>(position);
+    state_.has_next = exists;
+    if (exists) state_.next = work_.job_at<kType, Config::kFeatured>(position);
   }
 
   // Starts the next job's first loads, and returns whether there is such a job.
   FA_DEVICE bool load_next() {
-    if (uniform(agenda_.has_next) == 0) return false;
-    const KeyJob& next = agenda_.next;
+    if (uniform(state_.has_next) == 0) return false;
+    const KeyJob& next = state_.next;
     if (uniform(next.blocks.size()) > 0) {
       shared_.load_keys(work_.call.a, next);
       const auto load_queries = shared_.query_loader(work_, next, first_step(next));
@@ -102,12 +102,12 @@ class BackwardWorker {
     chore(kEndTurn, [&] { end_previous_turn(); });
   }
 
-  // A barrier has to pass before this step's turn is used.
+  // This step's turn may be read only after the next __syncthreads.
   FA_DEVICE void do_chores(Step step) {
     if (warp_ == kAwaitTurn) {
       const auto turn = QueryTurn::await<kBlockQueries * kHeadSize, Config::kFeatured, true>(
           work_, job(), step.head, step.block);
-      chore(kAwaitTurn, [&] { agenda_.turns[parity_] = turn; });
+      chore(kAwaitTurn, [&] { state_.turns[parity_] = turn; });
     }
     chore(kEndTurn, [&] {
       if (!(step == first_step(job()))) end_previous_turn();
@@ -118,11 +118,11 @@ class BackwardWorker {
   }
 
   FA_DEVICE void end_previous_turn() const {
-    const QueryTurn& previous = agenda_.turns[parity_ ^ 1];
+    const QueryTurn& previous = state_.turns[parity_ ^ 1];
     end_turn(previous.counter, previous.turn);
   }
 
-  // Makes the tiles of P and dS, of k * q^T and v * d_out^T.
+  // Computes P^T and dS^T, from K Q^T and V dO^T, into shared memory.
   FA_DEVICE void differentiate(const KeyRows (&rows)[2], Step step) {
     constexpr int kStride = Config::kWarps / kScoreWarpsDown * kScoreColumns;
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
@@ -174,7 +174,7 @@ class BackwardWorker {
       Fragment<Config::kQueryColumns> terms[Config::kQuerySlabs] = {};
       multiply<kType, kTileKeys>(terms, left<Over::kRows>(shared_.gradients, lane, row),
                                  right<Over::kRows>(shared_.k, lane, column));
-      const QueryTurn turn = agenda_.turns[parity_];
+      const QueryTurn turn = state_.turns[parity_];
 #pragma unroll
       for (int slab = 0; slab < Config::kQuerySlabs; ++slab) {
         turn.add<kType, kHeadSize>(work_.call, terms[slab], row + slab * kWarpRows, column);
@@ -191,10 +191,10 @@ class BackwardWorker {
     }
   }
 
-  // Unlike warp_, it leaves nothing that is made from it to wait in a register between uses.
+  // Unlike warp_ it is recomputed at each use, so nothing derived from it holds a register.
   FA_DEVICE static unsigned fresh_warp() { return thread_index() / kLanes; }
 
-  // Where the warp's pieces start.
+  // Where the warp tiles start.
   FA_DEVICE int score_row() const {
     return fresh_warp() % kScoreWarpsDown * kScoreSlabs * kWarpRows;
   }
@@ -208,7 +208,7 @@ class BackwardWorker {
 
   const BackwardParams& work_;
   BackwardShared<Config>& shared_;
-  Agenda& agenda_;
+  JobState& state_;
   const unsigned warp_;
 
   int parity_ = 0;  // of the steps taken

@@ -5,25 +5,25 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// Room for what a block knows of its job.
+// Shared memory for the QueryJob.
 inline constexpr int kForwardJobBytes = 128;
 
-// How the kernel is laid out for heads up to a size.
+// The layout for heads up to a size.
 struct ForwardShape {
   int head_size;
   int value_size;
   int warps;
   int warp_rows;
   int block_keys;
-  int stages;  // with one, keys and values take turns at being loaded
+  int stages;  // with one, loads of K and V alternate
   bool queries_in_registers;
-  int blocks;  // that share a multiprocessor's registers
+  int blocks;  // per multiprocessor, for __launch_bounds__
   bool has_featured = false;
 
   constexpr int tile_rows() const { return warps * warp_rows; }
   constexpr int stage_bytes() const { return 2 * block_keys * (head_size + value_size); }
 
-  // Queries that move on to registers give way to all but the first load.
+  // Q that moves on to registers overlays the stages, except what the first load fills.
   constexpr int query_offset() const {
     if (!queries_in_registers) return stages * stage_bytes();
     return stages == 1 ? 2 * block_keys * head_size : stage_bytes();
@@ -35,8 +35,7 @@ struct ForwardShape {
   }
 };
 
-// A call takes the first that suits it and the card. CMakeLists.txt builds each for both 16-bit
-// types.
+// A call takes the first that suits it and the card. CMakeLists.txt builds each in fp16 and bf16.
 inline constexpr ForwardShape kForwardShapes[] = {
     {32, 32, 4, 32, 64, 2, true, 3},    {64, 64, 4, 32, 64, 2, true, 2, true},
     {128, 128, 4, 32, 64, 1, false, 2}, {128, 128, 4, 32, 32, 1, false, 2, true},
@@ -44,7 +43,6 @@ inline constexpr ForwardShape kForwardShapes[] = {
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
-// The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, bool kHasFeatures>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
@@ -63,12 +61,12 @@ struct ForwardConfig {
   static constexpr bool kHalfSums = false;
 };
 
-// Whether a shape has a kernel for `precision` fp16. These are what GeForce cards run anyway.
+// Whether a shape has a kernel for `precision` fp16: those that GeForce cards would choose.
 constexpr bool has_half_sums(const ForwardShape& shape) {
   return shape.head_size == 64 || (shape.head_size == 128 && shape.block_keys == 32);
 }
 
-// Its quick steps sum a block's products in fp16. Careful steps are exact, and so mend an overflow.
+// "Half sums": quick steps accumulate in fp16. An overflow is rerun with careful steps, in fp32.
 template <int kShapeIndex>
 struct HalfSumsConfig : ForwardConfig<Type::kFp16, kShapeIndex, false> {
   static constexpr bool kHalfSums = true;

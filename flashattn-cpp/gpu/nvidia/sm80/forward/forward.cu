@@ -14,7 +14,7 @@ int resident_blocks(const Queue& queue, const ForwardShape& shape) {
   return blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
 }
 
-// Options and statistics leave no quick steps, and other head sizes have no such kernel.
+// Options and statistics rule out quick steps, and other head sizes have no such kernel.
 bool sums_in_fp16(const Attention& a) {
   const int size = greater(a.head_size, a.value_size);
   return a.precision == Precision::kFp16 && a.q.type == Type::kFp16 && 32 < size && size <= 128 &&
@@ -29,7 +29,7 @@ int choose_shape(const Queue& queue, const Attention& a) {
   });
 }
 
-// Every tile gets a block, and the chip hands them out in order.
+// Not persistent: each tile gets a thread block, and the GPU starts them in order.
 SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
   return {a, shape.tile_rows(), INT_MAX, shape.block_keys};
 }
@@ -61,7 +61,7 @@ void run(const AttentionTask& task, void* workspace) {
   const ForwardShape& shape = kForwardShapes[index];
   ForwardParams params{a, plan_schedule(a, shape).start(queue, a, workspace, task.queries.begin),
                        a.scale * kLog2E};
-  // A section is measured by the blocks that run at once, not by those that are launched.
+  // Sections (see order_tiles) are sized by resident thread blocks, not launched ones.
   params.schedule.tiling.section_tiles =
       a.is_banded() ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
   if (sums_in_fp16(a)) return launch_half_sums(queue, params, index);

@@ -5,8 +5,7 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// A lane's weights of a block sum to this at most, so a row's product with values of up to 255
-// cannot overflow.
+// Bounds a lane's sum of a block's weights, so that P V cannot overflow for values up to 255.
 inline constexpr float kLargestHalfSumsWeight = 64;
 
 // Sums a product of kInner terms in fp16, kPiece columns at a time, and then sets each element of

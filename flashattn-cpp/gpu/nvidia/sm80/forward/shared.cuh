@@ -1,4 +1,4 @@
-// What the warps of a forward block share: their job, and its tiles.
+// The forward kernel's shared memory.
 #pragma once
 
 #include "gpu/nvidia/sm80/forward/forward.h"
@@ -13,15 +13,14 @@ struct alignas(kForwardJobBytes) QueryJob {
   int head;
   int first_query;
   Range keys;  // that any of its queries sees
-  // The first keys of the blocks that need no mask, and come after every query has met a key.
+  // The keys of the quick steps: unmasked blocks, after every query has seen a key.
   Range quick;
   // The head's first key and value, in its sequence or else in page 0.
   const uint16_t* k;
   const uint16_t* v;
   MapRow kept;
 
-  // `count` queries from a row of the tile on. Rows past the last query behave as it does, and are
-  // not stored.
+  // `count` queries from a row of the tile on. Rows past the last query repeat it, unstored.
   FA_DEVICE Range queries(int row, int count) const {
     return {lesser(first_query + row, sequence.q_len - 1),
             lesser(first_query + row + count, sequence.q_len)};

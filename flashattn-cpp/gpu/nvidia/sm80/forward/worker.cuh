@@ -1,5 +1,5 @@
-// The forward kernel's main loop: a warp takes its queries of a tile through the keys.
-// docs/sm80.md explains the schedule.
+// The forward main loop of one warp, which has one or two slabs of 16 queries. "Weights" are the
+// unnormalised P. See docs/kernels/sm80.md for the schedule.
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
@@ -61,7 +61,7 @@ class ForwardWorker {
     } while (key_ < end_);
   }
 
-  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  // A careful step is the usual online softmax: it updates row_max and rescales the output.
   FA_DEVICE void careful_step() {
     const Range queries = job_.queries(first_row(), kSlabs * kWarpRows);
     const Range any = job_.sequence.keys_of_any(queries);
@@ -91,7 +91,7 @@ class ForwardWorker {
     advance();
   }
 
-  // Keeps the reference that the careful steps found. any_overflowed tells if that was not enough.
+  // A quick step does neither, and keeps the old row_max. any_overflowed checks the result.
   FA_DEVICE void quick_step() {
     Scores scores[kSlabs];
     await_keys();
@@ -101,7 +101,7 @@ class ForwardWorker {
       weigh_within_fp16(scores);
       multiply_values(scores);
     } else {
-      // A square at a time, so that few weights wait for their sum in fp32.
+      // 16 x 16 weights at a time, so that few are live in fp32.
       const auto weights = [&](int slab, int step) {
         Fragment<16> square;
 #pragma unroll
@@ -134,7 +134,7 @@ class ForwardWorker {
     advance();
   }
 
-  // Turns products into weights, and adds them to their rows' sums.
+  // Turns products into weights, and adds them to row_sum.
   template <int kColumns>
   FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
     softmax_[slab].shift(products, params_.scale_log2);
@@ -227,7 +227,7 @@ class ForwardWorker {
     }
   }
 
-  // Each wait also frees the buffers that were read before it, and starts to fill them.
+  // Each wait is a __syncthreads, after which the buffers read before it are refilled.
   FA_DEVICE void await_keys() {
     await_tiles();
     if constexpr (Config::kStages == 1) {
@@ -272,11 +272,11 @@ class ForwardWorker {
     });
   }
 
-  // Whether one of the tile's rows needs careful steps throughout. Only a NaN or an infinity
-  // survives a product with 0.
+  // Whether the tile must be rerun with careful steps only. `residue` sums output * 0, so it stays
+  // 0 unless there is a NaN or an infinity.
   FA_DEVICE bool any_overflowed() const {
     float residue[4] = {};
-    bool sound = true;
+    bool valid = true;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
@@ -285,12 +285,12 @@ class ForwardWorker {
       }
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        sound &= softmax_[slab].row_sum[r] < kLargestSum &&
+        valid &= softmax_[slab].row_sum[r] < kLargestSum &&
                  fabsf(softmax_[slab].row_max[r]) < kLargestRowMax;
       }
     }
-    sound &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
-    return uniform(__syncthreads_or(!sound)) != 0;
+    valid &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
+    return uniform(__syncthreads_or(!valid)) != 0;
   }
 
   FA_DEVICE void store(int slab) {
@@ -319,12 +319,12 @@ class ForwardWorker {
     return left<Over::kColumns>(shared_.queries.tile, lane(), first_row());
   }
 
-  // The warp's, in the tile. It is made afresh, so as not to wait in a register.
+  // The warp's first row in the tile. Recomputed at each use, to save a register.
   FA_DEVICE static int first_row() {
     return static_cast<int>(thread_index() / kLanes * kSlabs * kWarpRows);
   }
 
-  // Addresses are made once, ahead of the loop, in the shapes where that spills no register.
+  // Lets addresses be hoisted out of the loop, in the shapes where that spills no register.
   FA_DEVICE static int lane() {
     constexpr bool kHoisted = kBlockKeys == 64 && kHeadSize <= (kType == Type::kFp16 ? 64 : 128);
     return kHoisted ? static_cast<int>(threadIdx.x % kLanes) : lane_index();

@@ -16,7 +16,6 @@ constexpr int backward_block_queries(int head_size) { return head_size == 64 ? 1
 // At head size 256, dk and dv do not fit in registers together, so there are two passes.
 enum class Pass { kWhole, kValues, kKeysAndQueries };
 
-// The kernel's one template parameter.
 template <Type kElementType, int kSize, Pass kWhichPass, bool kHasFeatures>
 struct BackwardConfig {
   static constexpr Type kType = kElementType;

@@ -1,5 +1,5 @@
-// The backward kernel's main loop: a warpgroup takes its 64 keys of each tile through the queries.
-// docs/sm90.md explains the schedule.
+// The backward main loop of one consumer warpgroup, which has 64 keys of each tile. A step is one
+// block of queries in one head. See docs/kernels/sm90.md for the schedule.
 #pragma once
 
 #include "gpu/nvidia/backward/key_rows.cuh"
@@ -10,29 +10,28 @@ namespace flashattn::gpu::nvidia::sm90 {
 template <class Config>
 class BackwardConsumer {
  public:
-  // `warp` counts the block's consumer warps.
   FA_DEVICE BackwardConsumer(const BackwardWork& work, BackwardShared<Config>& shared, int warp)
       : work_(work), shared_(shared), warp_(warp) {}
 
   FA_DEVICE void run() {
     shared_.for_each_job([&](const KeyJob& job) { run_job(job); });
-    settle_dq();
+    flush_dq();
   }
 
  private:
   static constexpr Type kType = Config::kType;
   static constexpr int kHeadSize = Config::kHeadSize;
   static constexpr int kBlockQueries = Config::kBlockQueries;
-  // The warpgroups share a block's dq by its rows if it has enough, and else by its columns.
-  static constexpr bool kSharesRows = kBlockQueries == 2 * kWarpgroupRows;
+  // The two warpgroups split a block's dQ by rows if it has 128, and else by columns.
+  static constexpr bool kSplitsRows = kBlockQueries == 2 * kWarpgroupRows;
 
   using KeyRows = nvidia::KeyRows<kType, Config::kFeatured>;
   using Scores = Fragment<kBlockQueries>;
   using PackedScores = PackedFragment<kBlockQueries>;
-  using QueryGradient = Fragment<kSharesRows ? kHeadSize : kHeadSize / 2>;
+  using QueryGradient = Fragment<kSplitsRows ? kHeadSize : kHeadSize / 2>;
 
-  // Makes the dq that the last step left to a next one.
-  FA_DEVICE void settle_dq() {
+  // Computes the pending dQ of the last step: see whole_step.
+  FA_DEVICE void flush_dq() {
     if (Config::kPass != Pass::kWhole || after_ == After::kNothing) return;
     QueryGradient dq;
     shared_.d_scores_ring.await(steps_ - 1);
@@ -44,8 +43,8 @@ class BackwardConsumer {
   }
 
   FA_DEVICE void run_job(const KeyJob& job) {
-    // A job without steps may wait for one that waits for that dq.
-    if (uniform(job.blocks.size()) == 0) settle_dq();
+    // Avoids a deadlock: an empty job may wait, at dK and dV, for one that needs the pending dQ.
+    if (uniform(job.blocks.size()) == 0) flush_dq();
     const int row = warp_ * kWarpRows;
     const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
     dk_ = {};
@@ -71,8 +70,8 @@ class BackwardConsumer {
     }
   }
 
-  // dq needs both warpgroups' dS, and so is made a step late. A step with none owed makes one from
-  // whatever the buffers hold, and drops it.
+  // dQ needs both warpgroups' dS, so each step computes the previous step's. If none is pending,
+  // the product still runs, on stale buffers, and its result is discarded.
   FA_DEVICE void whole_step(const KeyRows& keys, int head, int block, bool first, bool last) {
     Scores scores;
     Scores d_scores;
@@ -83,7 +82,7 @@ class BackwardConsumer {
     const QueryColumns columns = columns_of(head, block);
     wgmma::finish<1>(scores);
     keys.begin(scores, columns);
-    // ptxas would move the next wait for the tensor cores up, but not across one for a barrier.
+    // ptxas would hoist the next wgmma wait, but not across an mbarrier wait.
     wgmma::pin(scores);
     shared_.d_scores_ring.await(steps_ - 1);
     wgmma::finish<0>(d_scores);
@@ -129,7 +128,7 @@ class BackwardConsumer {
     shared_.d_out_ring.release(steps_);
   }
 
-  // q and d_out have one buffer each, and are used in an order that leaves time to refill them.
+  // Q and dO have one stage each, and are used in an order that leaves time to refill them.
   FA_DEVICE void keys_step(const KeyRows& keys, int head, int block, bool last) {
     Scores scores;
     Scores d_scores;
@@ -159,7 +158,7 @@ class BackwardConsumer {
     add_dq(dq, steps_);
   }
 
-  // Once q has arrived. It waits for a load, and so belongs in the shadow of a product.
+  // Call once Q has arrived, and during a product, which hides the latency of its load.
   FA_DEVICE QueryColumns columns_of(int head, int block) const {
     const auto& terms = shared_.row_terms[stage()];
     return QueryColumns::of(head, block * kBlockQueries, terms[0], terms[1]);
@@ -206,8 +205,8 @@ class BackwardConsumer {
     shared_.d_scores[steps_ % 2].write(warp_ * kWarpRows, 0, d_weights);
   }
 
-  // The warpgroup's dq of the step before has to be finished by now. The fence also covers the
-  // reads of the row terms, which TMA overwrites once q is released.
+  // The warpgroup's previous dQ must be finished by now. The fence also covers the reads of
+  // row_terms, which TMA overwrites once Q is released.
   FA_DEVICE void publish_d_scores() {
     fence_async_proxy();
     arrive_once(shared_.d_scores_ring.barrier(steps_));
@@ -221,8 +220,8 @@ class BackwardConsumer {
 
   FA_DEVICE uint32_t stage() const { return shared_.q_ring.stage(steps_); }
   FA_DEVICE int first_key() const { return warp_ / 4 * kWarpgroupRows; }
-  FA_DEVICE int dq_row() const { return kSharesRows ? warp_ / 4 * kWarpgroupRows : 0; }
-  FA_DEVICE int dq_column() const { return kSharesRows ? 0 : warp_ / 4 * (kHeadSize / 2); }
+  FA_DEVICE int dq_row() const { return kSplitsRows ? warp_ / 4 * kWarpgroupRows : 0; }
+  FA_DEVICE int dq_column() const { return kSplitsRows ? 0 : warp_ / 4 * (kHeadSize / 2); }
 
   const BackwardWork& work_;
   BackwardShared<Config>& shared_;
@@ -231,7 +230,7 @@ class BackwardConsumer {
   // Positions in the rings: the steps done, and the tiles done that had steps.
   uint32_t steps_ = 0;
   uint32_t tiles_ = 0;
-  // What the next step comes after. In a whole pass, it owes that step's dq.
+  // What precedes the next step. In Pass::kWhole, that step's dQ is pending.
   enum class After { kNothing, kOtherJob, kSameJob } after_ = After::kNothing;
 
   Fragment<kHeadSize> dk_;

@@ -1,12 +1,12 @@
-// The backward kernel's four helping warps. Each waits only for its own buffers.
+// The backward kernel's producer warps: two load, and two begin and end the *turns* in which jobs
+// add to dQ (see gpu/nvidia/backward/sums.cuh). Each waits only for its own buffers.
 #pragma once
 
 #include "gpu/nvidia/sm90/backward/shared.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// Claims the jobs, each once the loads of the one before are under way, and loads their q and
-// d_out.
+// The tile scheduler: claims a job, issues its loads of Q and dO, and only then claims the next.
 template <class Config>
 FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& shared) {
   const BackwardWork& work = params.work;
@@ -127,7 +127,7 @@ FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& sha
   }
 }
 
-// The warp tells the L2 cache that it need not write a spent sum back to memory.
+// Tells L2 not to write back a sum that is no longer needed.
 template <int kValues>
 FA_DEVICE void discard(float* sums) {
   constexpr int kLine = 128 / sizeof(float);
@@ -137,7 +137,7 @@ FA_DEVICE void discard(float* sums) {
   }
 }
 
-// Ends each turn once the consumers have added. That takes a fence, which they could not afford.
+// Ends each turn once the consumers have added. Its fence would stall them too long.
 template <class Config>
 FA_DEVICE void end_turns(BackwardShared<Config>& shared) {
 #pragma unroll 1

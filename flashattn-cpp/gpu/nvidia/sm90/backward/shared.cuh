@@ -1,4 +1,4 @@
-// What the backward kernel's warps share.
+// The backward kernel's shared memory.
 #pragma once
 
 #include "gpu/nvidia/backward/sums.cuh"
@@ -21,9 +21,9 @@ struct BackwardShared {
   QueryTile d_out[Config::kStages];
   IfMakesKeys<KeyTile> v;
   IfMakesKeys<SharedTile<kBackwardTileKeys, Config::kBlockQueries>> d_scores[2];
-  alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // they come with q
-  KeyJob jobs[kJobs];                                                      // the last has no heads
-  QueryTurn turn;                                                          // the last has no rows
+  alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // lse and delta
+  KeyJob jobs[kJobs];                                                      // no heads: stop
+  QueryTurn turn;                                                          // no rows: stop
 
   Ring<kJobs> job_ring;
   Ring<Config::kKeyStages> k_ring;
@@ -50,7 +50,7 @@ struct BackwardShared {
     cutlass::arch::fence_barrier_init();
   }
 
-  // Calls use(job) for each. A warp that holds a job keeps the next but one from being claimed.
+  // Calls use(job) for each. Job n + 2 is not claimed while any warp holds job n.
   template <class Use>
   FA_DEVICE void for_each_job(const Use& use) {
 #pragma unroll 1

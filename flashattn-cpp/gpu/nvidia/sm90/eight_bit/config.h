@@ -11,7 +11,6 @@ inline constexpr int kEightBitHeadSizes[] = {64, 128, 256};
 constexpr int eight_bit_warpgroups(int head_size) { return head_size == 256 ? 2 : 3; }
 constexpr int eight_bit_block_keys(int head_size) { return head_size == 256 ? 64 : 128; }
 
-// The kernel's one template parameter.
 template <int kSize, bool kInt8>
 struct EightBitConfig {
   static constexpr int kHeadSize = kSize;   // of values too
@@ -22,12 +21,12 @@ struct EightBitConfig {
   static constexpr int kBlockKeys = eight_bit_block_keys(kHeadSize);
   static constexpr int kStages = kHeadSize == 256 ? 2 : 3;
   static constexpr bool kQueriesInRegisters = kHeadSize == 256;
-  // The tensor cores keep only 14 bits of a sum of fp8 products, so no sum of theirs is longer.
-  static constexpr int kSegmentKeys = kHeadSize == 256 ? 1024 : 512;
+  // The tensor cores keep only 14 bits of an fp8 sum: see intervals.cuh.
+  static constexpr int kIntervalKeys = kHeadSize == 256 ? 1024 : 512;
   static constexpr bool kFeatured = false;
   static constexpr bool kMixesHeads = false;
-  // Whether a warpgroup's softmax overlaps its own products. Three have not the registers for that,
-  // and fill each other's gaps instead.
+  // Whether a warpgroup's softmax overlaps its own P V. Three warpgroups lack the registers, and
+  // overlap each other instead.
   static constexpr bool kOverlaps = kWarpgroups == 2;
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;

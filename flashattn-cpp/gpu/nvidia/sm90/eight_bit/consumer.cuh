@@ -1,5 +1,5 @@
-// The 8-bit kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys, on
-// the 16-bit kernel's schedule. docs/sm90.md explains it.
+// The 8-bit main loop of one consumer warpgroup. Blocks are careful or quick as in
+// forward/consumer.cuh. See docs/kernels/eight-bit.md for the schedule.
 #pragma once
 
 #include "gpu/nvidia/precision.h"
@@ -10,7 +10,6 @@ namespace flashattn::gpu::nvidia::sm90 {
 template <class Config>
 class EightBitConsumer {
  public:
-  // `warp` counts the block's consumer warps.
   FA_DEVICE EightBitConsumer(const ForwardParams& params, EightBitShared<Config>& shared, int warp)
       : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
 
@@ -28,14 +27,14 @@ class EightBitConsumer {
  private:
   static constexpr int kHeadSize = Config::kHeadSize;
   static constexpr int kBlockKeys = Config::kBlockKeys;
-  static constexpr uint32_t kSegmentBlocks = Config::kSegmentKeys / kBlockKeys;
-  using Segments = typename EightBitShared<Config>::Segments;
+  static constexpr uint32_t kIntervalBlocks = Config::kIntervalKeys / kBlockKeys;
+  using Intervals = typename EightBitShared<Config>::Intervals;
 
-  // The warpgroup's way through a tile.
+  // A tile's blocks of keys.
   struct Walk {
     Range blocks;  // those that it sees
     int careful_end;
-    int plain_end;     // of the blocks that need no mask, once every query has met a key
+    int unmasked_end;  // blocks from careful_end to here need no mask
     float factors[2];  // for the products of the lane's two queries
   };
 
@@ -51,7 +50,7 @@ class EightBitConsumer {
     }
     skip(walk_.blocks.begin - job.blocks.begin);
 
-    Segments earlier(shared_.buffers[warp_].sums, shared_.softmaxes[warp_]);
+    Intervals earlier(shared_.buffers[warp_].sums, shared_.softmaxes[warp_]);
     softmax_ = {};
     out_ = {};
     if (walk_.blocks.size() > 0) {
@@ -66,7 +65,7 @@ class EightBitConsumer {
         __syncwarp();
       }
       if constexpr (Config::kOverlaps) {
-        start_output<false>(!begins_segment(block - 1));
+        start_output<false>(!begins_interval(block - 1));
         finish_output();
       }
     }
@@ -86,33 +85,32 @@ class EightBitConsumer {
     keep_weights();
   }
 
-  // Takes any block. If steps overlap, a block's weights are made while those of the block before
-  // are multiplied by their values.
-  FA_DEVICE void step(const Job& job, int block, Segments& earlier) {
+  // The step for any block. With kOverlaps, its softmax overlaps the previous block's P V.
+  FA_DEVICE void step(const Job& job, int block, Intervals& earlier) {
     const Factors<kBlockKeys> factors = factors_of(job, block);
-    const bool ends_segment = begins_segment(block) && block > walk_.blocks.begin;
+    const bool ends_interval = begins_interval(block) && block > walk_.blocks.begin;
     start_step<false>(block, block + 1 == walk_.blocks.end);
     const Softmax before = softmax_;
-    if (!Config::kOverlaps && ends_segment) earlier.take(before, out_);
+    if (!Config::kOverlaps && ends_interval) earlier.take(before, out_);
     Rescale rescale;
     const bool moved = weigh(job, block, factors, rescale);
     if constexpr (Config::kOverlaps) finish_output();
-    if (Config::kOverlaps && ends_segment) {
+    if (Config::kOverlaps && ends_interval) {
       earlier.take(before, out_);
     } else if (moved) {
       rescale.apply(out_);
     }
-    finish_step<false>(!begins_segment(block));
+    finish_step<false>(!begins_interval(block));
   }
 
-  // Takes most blocks, with few branches, each of which would cost as much as 20 instructions.
+  // The fast path for most blocks. It has few branches: each costs as much as 20 instructions.
   FA_DEVICE void usual_step(const Job& job, int block) {
     const Factors<kBlockKeys> factors = factors_of(job, block);
     start_step<true>(block, false);
     const bool wrong =
-        misfit(exponentiate(softmax_, products_, factors, shifts_of(softmax_)), false);
+        out_of_range(exponentiate(softmax_, products_, factors, shifts_of(softmax_)), false);
     if (wrong) {
-      const Rescale rescale = refit(softmax_, products_, false);
+      const Rescale rescale = correct_row_max(softmax_, products_, false);
       if constexpr (Config::kOverlaps) wgmma::finish<0>(out_);
       rescale.apply(out_);
     }
@@ -120,14 +118,15 @@ class EightBitConsumer {
     finish_step<true>(true);
   }
 
-  // Where the run of usual blocks from `block` on ends. They have the usual types, are neither
-  // careful nor masked, and neither begin a segment nor end the walk.
+  // The end of the usual steps from `block` on. They have no e5m2, are neither careful nor masked,
+  // and neither begin an interval nor end the walk.
   FA_DEVICE int usual_end(int block) const {
     const bool usual_types =
         a_.v.type != Type::kE5m2 && a_.q.type != Type::kE5m2 && a_.k.type != Type::kE5m2;
-    const int segment_end = block + (walk_.blocks.begin - block) % kSegmentBlocks;
+    // The remainder is unsigned, so this needs kIntervalBlocks to be a power of two.
+    const int interval_end = block + (walk_.blocks.begin - block) % kIntervalBlocks;
     return usual_types && block >= walk_.careful_end
-               ? lesser(segment_end, lesser(walk_.plain_end, walk_.blocks.end - 1))
+               ? lesser(interval_end, lesser(walk_.unmasked_end, walk_.blocks.end - 1))
                : block;
   }
 
@@ -136,7 +135,7 @@ class EightBitConsumer {
     shared_.k_ring.await(blocks_);
     if constexpr (Config::kOverlaps) shared_.v_ring.await(blocks_ - 1);
     start_products<kUsual>();
-    if constexpr (Config::kOverlaps) start_output<kUsual, true>(!begins_segment(block - 1));
+    if constexpr (Config::kOverlaps) start_output<kUsual, true>(!begins_interval(block - 1));
     finish_products<Config::kOverlaps>(last);
   }
 
@@ -149,29 +148,29 @@ class EightBitConsumer {
     }
   }
 
-  FA_DEVICE bool begins_segment(int block) const {
-    return (block - walk_.blocks.begin) % kSegmentBlocks == 0;
+  FA_DEVICE bool begins_interval(int block) const {
+    return (block - walk_.blocks.begin) % kIntervalBlocks == 0;
   }
 
-  // Turns a block's products into weights. Returns whether the output has to be rescaled. As in the
-  // 16-bit kernel, only careful blocks look for the largest score first.
+  // A block's softmax. Returns whether to rescale the output. Only careful blocks find their
+  // maximum first; the others correct row_max afterwards if they must.
   FA_DEVICE bool weigh(const Job& job, int block, Factors<kBlockKeys> factors, Rescale& rescale) {
-    const bool begins = begins_segment(block);
+    const bool begins = begins_interval(block);
     const bool careful = block < walk_.careful_end;
     if (begins) softmax_.row_sum[0] = softmax_.row_sum[1] = 0;
     float2 shifts = shifts_of(softmax_);
-    if (careful || block >= walk_.plain_end) {
+    if (careful || block >= walk_.unmasked_end) {
       factors.apply(products_);
       mask(job, block * kBlockKeys);
       if (careful) {
         if (begins) softmax_ = {};
         rescale = subtract_maxima(softmax_, products_);
-        shifts = {kWeightLift, kWeightLift};
+        shifts = {kLog2RowMaxWeight, kLog2RowMaxWeight};
       }
     }
-    if (!misfit(exponentiate(softmax_, products_, factors, shifts), begins) || careful)
+    if (!out_of_range(exponentiate(softmax_, products_, factors, shifts), begins) || careful)
       return careful;
-    rescale = refit(softmax_, products_, begins);
+    rescale = correct_row_max(softmax_, products_, begins);
     return true;
   }
 
@@ -210,7 +209,7 @@ class EightBitConsumer {
     ++blocks_;
   }
 
-  // Multiplies the weights that were kept last by their block of values.
+  // O += P V, for the block of the last keep_weights.
   template <bool kUsual, bool kAwaited = false>
   FA_DEVICE void start_output(bool accumulate) {
     if (!kAwaited) shared_.v_ring.await(blocks_ - 1);
@@ -246,13 +245,13 @@ class EightBitConsumer {
         (keys_have_block_scales() ? 1 : a_.k_scales.at(job.batch, 0, job.key_head));
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      // A row past the end holds anything, which must not sway the warp's votes.
+      // A row past the end holds garbage, which must not affect the warp's votes.
       const float scale = a_.q_scales.at(job.batch, origin + query_of(job, warp_, r), job.head);
       walk_.factors[r] = has_query(job, warp_, r) ? factor * scale : 0;
     }
     const Range unmasked = sequence.keys_of_all(queries);
     walk_.careful_end = uniform(is_careful(a_, job) ? blocks.end : unmasked.begin / kBlockKeys + 1);
-    walk_.plain_end = uniform(unmasked.end / kBlockKeys);
+    walk_.unmasked_end = uniform(unmasked.end / kBlockKeys);
   }
 
   FA_DEVICE bool keys_have_block_scales() const { return a_.k_scales.factors.token_stride != 0; }

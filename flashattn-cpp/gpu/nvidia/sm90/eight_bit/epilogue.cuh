@@ -1,4 +1,4 @@
-// Ends a tile of the 8-bit kernel: normalises and scales a warp's 16 rows, and stores them.
+// The 8-bit epilogue: normalises, scales and stores a warp's 16 rows.
 #pragma once
 
 #include "gpu/nvidia/scores.cuh"
@@ -12,15 +12,15 @@ FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp
   const Attention& a = params.a;
   const bool stores = has_query(job, warp, r) && lane_index() % 4 == 0;
   const int token = job.sequence.q_start + query_of(job, warp, r);
-  const float lifted_sum = sum_across<4>(softmax.row_sum[r]);
-  const float sum = lifted_sum * (1 / kRowMaxWeight);
-  float top = softmax.row_max[r];
+  const float scaled_sum = sum_across<4>(softmax.row_sum[r]);
+  const float sum = scaled_sum * (1 / kRowMaxWeight);
+  float row_max = softmax.row_max[r];
   if (a.product_offsets.data != nullptr) {
-    top += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
+    row_max += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
   }
-  const RowEpilogue finished(a, job.head, SoftmaxState::from<Units::kBase2>(top, sum));
+  const RowEpilogue finished(a, job.head, SoftmaxState::from<Units::kBase2>(row_max, sum));
   finished.store(stores, a, job.batch, token, job.head);
-  return sum == 0 ? 0.0F : __fdividef(finished.key_weight, lifted_sum);
+  return sum == 0 ? 0.0F : __fdividef(finished.key_weight, scaled_sum);
 }
 
 template <int kChannels>
@@ -37,19 +37,18 @@ FA_DEVICE void scale_channels(const Attention& a, const Job& job, Fragment<kChan
   }
 }
 
-// `warp` counts the block's consumer warps.
 template <class Config>
 FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& shared, Job& job,
                            int warp, const Softmax& softmax, Fragment<Config::kHeadSize>& out) {
   const Attention& a = params.a;
   const bool careful = uniform(is_careful(a, job)) != 0;
-  bool sound = true;
+  bool valid = true;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    sound &= !has_query(job, warp, r) || (softmax.row_sum[r] < kLargestSum &&
+    valid &= !has_query(job, warp, r) || (softmax.row_sum[r] < kLargestSum &&
                                           fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
   }
-  if (!careful && !__all_sync(kAllLanes, sound)) {
+  if (!careful && !__all_sync(kAllLanes, valid)) {
     job.overflowed = true;
     return;
   }
@@ -68,7 +67,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
 
   auto& tile = shared.buffers[warp].out;
   cute::tma_store_wait<0>();
-  if (careful) await_stores();  // a tile's second result has to land after its first
+  if (careful) await_stores();  // a rerun's stores must land after the first run's
   __syncwarp();
   tile.write(0, 0, rounded);
   publish_shared_accesses();

@@ -1,4 +1,4 @@
-// A warpgroup's two asynchronous 8-bit products. Branches choose among the kinds of fp8.
+// The 8-bit wgmma of Q K^T and P V. The kind of fp8 is chosen at run time.
 #pragma once
 
 #include "gpu/nvidia/sm90/eight_bit/values.h"
@@ -29,26 +29,26 @@ FA_ALL_BYTE_ATOMS(256)
 #undef FA_ALL_BYTE_ATOMS
 #undef FA_BYTE_ATOMS
 
-// Slabs of TransposedValues in shared memory.
+// A block's tiles of TransposedValues in shared memory.
 template <int kKeys, int kChannels>
-struct alignas(1024) ValueSlabs {
-  static constexpr int kSlabKeys = TransposedValues::kSlabKeys;
+struct alignas(1024) ValueTiles {
+  static constexpr int kTileKeys = TransposedValues::kTileKeys;
 
-  uint8_t slabs[kKeys / kSlabKeys][kChannels * kSlabKeys];
+  uint8_t tiles[kKeys / kTileKeys][kChannels * kTileKeys];
 };
 
 template <int kKeys, int kChannels>
-class SlabOperand {
+class ValueOperand {
  public:
-  FA_DEVICE explicit SlabOperand(const ValueSlabs<kKeys, kChannels>& values)
-      : first_(describe(&values, gmma::LayoutType::B64, 8 * kSlabKeys, 16)) {}
+  FA_DEVICE explicit ValueOperand(const ValueTiles<kKeys, kChannels>& values)
+      : first_(describe(&values, gmma::LayoutType::B64, 8 * kTileKeys, 16)) {}
 
   FA_DEVICE uint64_t descriptor(int step) const {
-    return moved(first_, step / 2 * kChannels * kSlabKeys + step % 2 * kByteDepth);
+    return moved(first_, step / 2 * kChannels * kTileKeys + step % 2 * kByteDepth);
   }
 
  private:
-  static constexpr int kSlabKeys = TransposedValues::kSlabKeys;
+  static constexpr int kTileKeys = TransposedValues::kTileKeys;
 
   cute::GmmaDescriptor first_;
 };
@@ -59,7 +59,7 @@ FA_DEVICE void start_bytes(Sum& sum, A& a, const B& b, bool accumulate = false) 
   start_with<ByteAtoms<kA, kB, sizeof sum.x / 2>, kSteps>(sum, a, b, accumulate);
 }
 
-// Both start products = q * k^T over kChannels. The usual fp8 is e4m3.
+// Both start Q K^T over kChannels. kUsual promises that fp8 is e4m3.
 template <int kChannels, bool kUsual, int kRegisters, class Q, class K>
 FA_DEVICE void start_keys(PackedFragment<kRegisters>& integers, Q&& q, const K& k,
                           const Attention&) {
@@ -83,9 +83,9 @@ FA_DEVICE void start_keys(Fragment<kKeys>& products, Q&& q, const K& k, const At
 // Starts out += weights * v, or out = weights * v.
 template <int kKeys, int kChannels>
 FA_DEVICE void start_values(Fragment<kChannels>& out, PackedFragment<kKeys / 2>& weights,
-                            const ValueSlabs<kKeys, kChannels>& values, Type type,
+                            const ValueTiles<kKeys, kChannels>& values, Type type,
                             bool accumulate) {
-  const SlabOperand v(values);
+  const ValueOperand v(values);
   if (type == Type::kE5m2) {
     start_bytes<Type::kE4m3, Type::kE5m2, kKeys / kByteDepth>(out, weights, v, accumulate);
   } else {

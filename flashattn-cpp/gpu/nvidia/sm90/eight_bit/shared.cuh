@@ -1,30 +1,29 @@
-// What the 8-bit kernel's warps share.
+// The 8-bit kernel's shared memory.
 #pragma once
 
 #include "gpu/nvidia/sm90/eight_bit/eight_bit.h"
+#include "gpu/nvidia/sm90/eight_bit/intervals.cuh"
 #include "gpu/nvidia/sm90/eight_bit/products.cuh"
-#include "gpu/nvidia/sm90/eight_bit/segments.cuh"
 #include "gpu/nvidia/sm90/eight_bit/weights.cuh"
-#include "gpu/nvidia/sm90/forward/feed.cuh"
+#include "gpu/nvidia/sm90/forward/pipelines.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
 template <class Config>
-struct EightBitShared : Feed<Config> {
-  using Segments = EarlierSegments<Config::kHeadSize>;
+struct EightBitShared : Pipelines<Config> {
+  using Intervals = EarlierIntervals<Config::kHeadSize>;
 
   union WarpBuffer {
-    typename Segments::Sums sums;
+    typename Intervals::Sums sums;
     SharedTile<kWarpRows, Config::kHeadSize> out;
   };
 
-  wgmma::ValueSlabs<Config::kBlockKeys, Config::kHeadSize> v[Config::kStages];
+  wgmma::ValueTiles<Config::kBlockKeys, Config::kHeadSize> v[Config::kStages];
   WarpBuffer buffers[Config::kConsumerWarps];
-  typename Segments::Softmaxes softmaxes[Config::kConsumerWarps];
+  typename Intervals::Softmaxes softmaxes[Config::kConsumerWarps];
 };
 
-// The query in a consumer lane's row r. Rows past the last query behave as it does, and are not
-// stored.
+// The query in a lane's row r. Rows past the last query repeat it, and are not stored.
 FA_DEVICE int query_of(const Job& job, int warp, int r) {
   return lesser(job.first_query + warp * kWarpRows + fragment_row(r), job.sequence.q_len - 1);
 }

@@ -1,5 +1,4 @@
-// The copy of v that the 8-bit kernel reads: its tensor cores take an operand only with the summed
-// axis, here the keys, innermost.
+// The transposed copy of V. 8-bit wgmma needs the summed axis, here the keys, innermost.
 #pragma once
 
 #include "common/tiling.h"
@@ -7,21 +6,20 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// A sequence's values are cut into slabs of 64 keys, and padded with zeros to an even number of
-// them. A slab has a row of 64 bytes for each channel, swizzled as wgmma reads it. Every 16 keys
-// are in the order in which lanes hold their weights: 0, 1, 8, 9, 2, 3, 10, 11 and so on. int8
-// becomes e4m3.
+// A sequence's values are cut into tiles of 64 keys, and padded with zeros to whole pairs of tiles.
+// A tile has a row of 64 bytes for each channel, swizzled for wgmma. Every 16 keys are in the order
+// in which lanes hold their weights: 0, 1, 8, 9, 2, 3, 10, 11 and so on. int8 becomes e4m3.
 struct TransposedValues {
-  static constexpr int kSlabKeys = 64;
-  static constexpr int kPairKeys = 2 * kSlabKeys;
+  static constexpr int kTileKeys = 64;
+  static constexpr int kPairKeys = 2 * kTileKeys;
 
   uint8_t* data;
   int channels;  // as rounded up
 
   uint64_t bytes(const Attention& a) const { return a.k_heads * pairs(a) * kPairKeys * channels; }
 
-  // The slab that starts at a sequence's `key`. There is room for one pair past its last key's.
-  FA_INLINE uint8_t* slab(const Attention& a, int b, const Sequence& s, int head, int key) const {
+  // The tile that starts at a sequence's `key`. There is room for one pair past its last key's.
+  FA_INLINE uint8_t* tile(const Attention& a, int b, const Sequence& s, int head, int key) const {
     const int64_t first = a.cu_k ? s.k_start / kPairKeys + b : int64_t{b} * dense_pairs(a);
     return data + ((head * pairs(a) + first) * kPairKeys + key) * channels;
   }

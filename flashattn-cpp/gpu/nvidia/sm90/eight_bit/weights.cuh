@@ -1,13 +1,13 @@
-// Turns the 8-bit kernel's products into weights that suit e4m3.
+// The 8-bit kernel's softmax, which keeps the weights (P) within e4m3's range.
 #pragma once
 
 #include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// The weight of a score at the reference, and its logarithm. Eight of them stay under the largest.
+// A score of row_max weighs 32, so that eight such weights sum to less than e4m3's limit.
 inline constexpr float kRowMaxWeight = 32;
-inline constexpr float kWeightLift = 5;
+inline constexpr float kLog2RowMaxWeight = 5;
 inline constexpr float kLargestWeight = 448;
 
 // What turns a block's products into scores, for the lane's two rows and for each 64 keys.
@@ -19,7 +19,7 @@ struct Factors {
   // That of a fragment's i-th element in row r.
   FA_DEVICE float of(int r, int i) const { return __fmul_rn(rows[r], keys[i / 16]); }
 
-  // Leaves factors of 1.
+  // Resets the factors to 1.
   FA_DEVICE void apply(Fragment<kKeys>& products) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -32,34 +32,34 @@ struct Factors {
   }
 };
 
-// Raises the references to the largest scores, and subtracts them from those.
+// Updates row_max, and subtracts it from the scores.
 template <int kKeys>
 FA_DEVICE Rescale subtract_maxima(Softmax& softmax, Fragment<kKeys>& scores) {
   Rescale rescale;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float top = fmaxf(softmax.row_max[r], scores.row_max(r));
-    rescale.factor[r] = fast_exp2(softmax.row_max[r] - subtrahend(top));
-    softmax.row_max[r] = top;
+    const float new_max = fmaxf(softmax.row_max[r], scores.row_max(r));
+    rescale.factor[r] = fast_exp2(softmax.row_max[r] - subtrahend(new_max));
+    softmax.row_max[r] = new_max;
     softmax.row_sum[r] *= rescale.factor[r];
 #pragma unroll
-    for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= subtrahend(top);
+    for (int i = 0; i < scores.kPerRow; ++i) scores.at(r, i) -= subtrahend(new_max);
   }
   return rescale;
 }
 
-// What a lane has seen of a block's weights.
+// Over a lane's weights of one block.
 struct WeightSums {
   float rows[2];
   float bound;  // on any one weight
 };
 
 FA_DEVICE float2 shifts_of(const Softmax& softmax) {
-  return {kWeightLift - subtrahend(softmax.row_max[0]),
-          kWeightLift - subtrahend(softmax.row_max[1])};
+  return {kLog2RowMaxWeight - subtrahend(softmax.row_max[0]),
+          kLog2RowMaxWeight - subtrahend(softmax.row_max[1])};
 }
 
-// Makes weights = 2^(products * factors + the row's shift), and adds them to the softmax's sums.
+// Makes weights = 2^(products * factors + the row's shift), and adds them to row_sum.
 template <int kKeys>
 FA_DEVICE WeightSums exponentiate(Softmax& softmax, Fragment<kKeys>& x,
                                   const Factors<kKeys>& factors, float2 shifts) {
@@ -84,25 +84,26 @@ FA_DEVICE WeightSums exponentiate(Softmax& softmax, Fragment<kKeys>& x,
   return sums;
 }
 
-// Whether the warp's weights may be too large, or are too small to begin a segment with.
-FA_DEVICE bool misfit(const WeightSums& sums, bool begins_segment) {
+// Whether the warp's weights may overflow e4m3, or are too small to begin an interval.
+FA_DEVICE bool out_of_range(const WeightSums& sums, bool begins_interval) {
   bool wrong = sums.bound > kLargestWeight;
-  if (begins_segment) {
+  if (begins_interval) {
     wrong |= fminf(sum_across<4>(sums.rows[0]), sum_across<4>(sums.rows[1])) < kRowMaxWeight;
   }
   return __any_sync(kAllLanes, wrong);
 }
 
-// Moves the references to the largest scores after the fact: only up, unless a segment begins. The
-// softmax's sums include the weights.
+// Moves row_max to the block's maximum after exponentiation, and rescales the weights. It only
+// rises, unless an interval begins. row_sum already includes the weights.
 template <int kKeys>
-FA_DEVICE Rescale refit(Softmax& softmax, Fragment<kKeys>& weights, bool begins_segment) {
+FA_DEVICE Rescale correct_row_max(Softmax& softmax, Fragment<kKeys>& weights,
+                                  bool begins_interval) {
   Rescale rescale;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float largest = weights.row_max(r);
-    const float least = begins_segment && largest > 0 ? 0x1p-80F : kRowMaxWeight;
-    const float step = fmaxf(largest, least) * (1 / kRowMaxWeight);
+    const float max_weight = weights.row_max(r);
+    const float least = begins_interval && max_weight > 0 ? 0x1p-80F : kRowMaxWeight;
+    const float step = fmaxf(max_weight, least) * (1 / kRowMaxWeight);
     rescale.factor[r] = __fdividef(1, step);
     softmax.row_max[r] += __log2f(step);
     softmax.row_sum[r] *= rescale.factor[r];

@@ -5,25 +5,24 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// How the kernel is laid out for heads up to a size.
+// The layout for heads up to a size.
 struct ForwardShape {
   int head_size;
   int value_size;
-  int warpgroups;  // that compute; each takes 64 queries of a tile
+  int warpgroups;  // of consumers, with 64 queries each
   int block_keys;
   int stages;  // of keys, and of values
   bool queries_in_registers;
   bool staged_output;   // whether shared memory has room to store the output by TMA
-  bool widens = false;  // whether it reads a quantised cache, with a warpgroup more
+  bool widens = false;  // whether an extra warpgroup dequantises the cache
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
-  // Whether a warp's buffer for the output can instead take its share of a 16-bit bias.
+  // Whether a warp's output buffer can stage its rows of a 16-bit bias instead.
   constexpr bool has_room_for_bias() const { return staged_output && value_size == block_keys; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types, at each level of features,
-// but those that widen never plain and only for bf16: fp16 has not the range for whatever a scale
-// may be.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet. Those that
+// widen have no kNone, and no fp16, whose range is too small for arbitrary scales.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
     {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, true},
@@ -31,11 +30,10 @@ inline constexpr ForwardShape kForwardShapes[] = {
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
-// What a kernel does beyond a scale, a band and sinks. The light features are softcap, ALiBi and
-// blocks that are whole tiles; the code for the rest would cost them a tenth of their speed.
+// The options beyond scale, band and sinks. kLight has softcap, ALiBi and block masks of whole
+// tiles; the code for the rest would slow those by a tenth. "Featured" is either of the last two.
 enum class OptionSet { kNone, kLight, kAll };
 
-// The kernel's one template parameter.
 template <Type kElementType, int kShapeIndex, OptionSet kLevel>
 struct ForwardConfig {
   static constexpr ForwardShape kShape = kForwardShapes[kShapeIndex];
@@ -54,7 +52,7 @@ struct ForwardConfig {
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
   static constexpr bool kWidens = kShape.widens;
-  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see deal_strips
+  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads
   static constexpr bool kMayStageBias = kAllOptions && kShape.has_room_for_bias();
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;

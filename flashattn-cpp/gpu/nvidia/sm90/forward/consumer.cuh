@@ -1,5 +1,5 @@
-// The forward kernel's main loop: a warpgroup takes its 64 queries of each tile through the keys.
-// docs/sm90.md explains the schedule.
+// The forward main loop of one consumer warpgroup. "Weights" are the unnormalised P. See
+// docs/kernels/sm90.md for the schedule.
 #pragma once
 
 #include "gpu/nvidia/sm90/forward/epilogue.cuh"
@@ -10,12 +10,11 @@ namespace flashattn::gpu::nvidia::sm90 {
 template <class Config>
 class Consumer {
  public:
-  // `warp` counts the block's consumer warps.
   FA_DEVICE Consumer(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
       : params_(params),
         shared_(shared),
         warp_(warp),
-        turns_(warp / 4),
+        ping_pong_(warp / 4),
         options_(params, shared, warp) {}
 
   FA_DEVICE void run() {
@@ -28,7 +27,7 @@ class Consumer {
         break;
       }
     }
-    turns_.finish();
+    ping_pong_.finish();
     if constexpr (Config::kStagedOutput) await_stores();
   }
 
@@ -36,40 +35,40 @@ class Consumer {
   static constexpr Type kType = Config::kType;
   static constexpr int kBlockKeys = Config::kBlockKeys;
 
-  // The warpgroup's way through a tile's blocks: careful steps, then plain ones, then masked ones.
+  // A tile's blocks of keys: careful steps, then unmasked quick ones, then masked quick ones.
   struct Walk {
     int block;
-    int next;  // only the featured kernel can leap
+    int next;  // block + 1, unless a block mask skips some
     int careful_end;
-    int plain_end;
+    int unmasked_end;
     int end;
     int skipped;     // further blocks, which only later warpgroups see
     Range unmasked;  // the keys that all of its queries see
     Range keys[2];   // those that the lane's two queries see
   };
 
-  // Runs tiles back to back: the first scores of one overlap the last product of the one before.
-  // Queries in shared memory arrive too late for that, since their buffer has only just come free.
+  // Runs tiles back to back: a tile's first Q K^T overlaps the previous tile's last P V. That needs
+  // Q in registers: in shared memory its buffer comes free too late to be refilled.
   FA_DEVICE void run_tiles() {
     begin_tile();
-    turns_.take();
+    ping_pong_.take();
     start_scores();
-    turns_.pass();
+    ping_pong_.pass();
     first_softmax();
     for (;;) {
       while (walk_.block < walk_.careful_end) careful_step();
       if constexpr (!Config::kAllOptions) {
-        while (walk_.block < walk_.plain_end) quick_step<false>();
+        while (walk_.block < walk_.unmasked_end) quick_step<false>();
         while (walk_.block < walk_.end) quick_step<true>();
       }
       if (!Config::kQueriesInRegisters) break;
       if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
       ++jobs_;
       begin_tile();
-      turns_.take();
+      ping_pong_.take();
       start_output();
       start_scores();
-      turns_.pass();
+      ping_pong_.pass();
       finish_output<1>();
       end_tile(jobs_ - 1);
       first_softmax();
@@ -86,7 +85,7 @@ class Consumer {
     keep_weights();
   }
 
-  // Updates the softmax's reference and rescales the output, so that nothing can overflow.
+  // A careful step is the usual online softmax: it updates row_max and rescales the output.
   FA_DEVICE void careful_step() {
     start_both();
     const Rescale rescale = careful_softmax();
@@ -96,7 +95,7 @@ class Consumer {
     keep_weights();
   }
 
-  // Keeps the reference that the careful steps found. The epilogue notices if that was not enough.
+  // A quick step does neither, and keeps the old row_max. The epilogue detects an overflow.
   template <bool kMasked>
   FA_DEVICE void quick_step() {
     start_both();
@@ -116,19 +115,19 @@ class Consumer {
     keep_weights();
   }
 
-  // Finishes a tile on its own, and lets the blocks go by that this warpgroup does not see.
+  // Finishes a tile without overlap, and releases the blocks that this warpgroup does not see.
   FA_DEVICE void drain() {
     const bool skips = walk_.skipped > 0;
-    if (skips) turns_.take();
+    if (skips) ping_pong_.take();
     start_output();
-    if (skips) turns_.pass();
+    if (skips) ping_pong_.pass();
     finish_output();
     if (skips) shared_.skip_block(blocks_++);
     end_tile(jobs_++);
 #pragma unroll 1
     for (int i = 1; i < walk_.skipped; ++i) {
-      turns_.take();
-      turns_.pass();
+      ping_pong_.take();
+      ping_pong_.pass();
       shared_.skip_block(blocks_++);
     }
     __syncwarp();  // without it ptxas doubts convergence, and gives up uniform registers
@@ -136,9 +135,9 @@ class Consumer {
 
   FA_DEVICE void begin_tile() {
     const Job& job = shared_.job(jobs_);
-    const int first = strip_of<Config>(job, warp_ / 4).first_query;
-    // Half of the lanes find the keys of the warp's queries, and the others those of the strip's
-    // first and last. Rows past the last query behave as it does, and are not stored.
+    const int first = warpgroup_rows<Config>(job, warp_ / 4).first_query;
+    // Lanes 0-15 find the keys of the warp's queries, and the rest those of the warpgroup's first
+    // and last. Rows past the last query repeat it, and are not stored.
     const int lane = lane_index();
     const int row =
         lane < kWarpRows ? warp_ % 4 * kWarpRows + lane : lane % 2 * (kWarpgroupRows - 1);
@@ -154,11 +153,11 @@ class Consumer {
     const int end = Config::kFeatured && job.kept
                         ? job.blocks.end
                         : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
-    // Once every query has met its first key, each has a reference.
+    // Careful steps last until every query has seen a key, and so has a row_max.
     const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
     walk_.block = uniform(job.blocks.begin);
     walk_.careful_end = uniform(careful_end);
-    walk_.plain_end = uniform(lesser(unmasked.end / kBlockKeys, end));
+    walk_.unmasked_end = uniform(lesser(unmasked.end / kBlockKeys, end));
     walk_.end = uniform(end);
     walk_.skipped = uniform(job.blocks.end - end);
     walk_.unmasked = unmasked;
@@ -181,12 +180,12 @@ class Consumer {
     has_output_ = false;
   }
 
-  // Starts this block's scores and the previous block's output, and waits for the scores.
+  // Starts this block's Q K^T and the previous block's P V, and waits for the first.
   FA_DEVICE void start_both() {
-    turns_.take();
+    ping_pong_.take();
     start_scores();
     start_output();
-    turns_.pass();
+    ping_pong_.pass();
     look_ahead();
     finish_scores<1>();
   }
@@ -195,8 +194,8 @@ class Consumer {
     if constexpr (Config::kFeatured) walk_.next = options_.block_after(walk_.block, walk_.end);
   }
 
-  // ptxas would move a wait for the tensor cores ahead of the softmax that is meant to overlap
-  // them, but moves nothing across a wait for a barrier. So the next keys are awaited just here.
+  // ptxas would hoist the wait for P V above the softmax that should overlap it, but moves nothing
+  // across an mbarrier wait. So the wait for the next K goes here.
   FA_DEVICE void await_next_keys() {
     wgmma::pin(scores_);
     if (walk_.block + 1 < walk_.end) shared_.k_ring.await(blocks_ + 1);
@@ -220,7 +219,7 @@ class Consumer {
     }
   }
 
-  // Multiplies the weights that were kept last by their block of values.
+  // O += P V, for the previous block.
   FA_DEVICE void start_output() {
     shared_.v_ring.await(blocks_ - 1);
     const auto& values = shared_.v[shared_.v_ring.stage(blocks_ - 1)];
@@ -237,7 +236,7 @@ class Consumer {
   FA_DEVICE Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
     if constexpr (Config::kFeatured) {
-      // A leap must not pass the last careful step.
+      // If a block mask skips the last careful block, the next kept one is careful.
       if (walk_.block + 1 < walk_.careful_end) {
         walk_.careful_end = greater(walk_.careful_end, lesser(walk_.next + 1, walk_.end));
       }
@@ -261,7 +260,7 @@ class Consumer {
     }
   }
 
-  // Ends a block: its weights wait in registers for the next turn.
+  // Ends a block: P stays in registers for the next step's P V.
   FA_DEVICE void keep_weights() {
     scores_.template round_into<kType>(weights_);
     walk_.block = Config::kFeatured ? walk_.next : walk_.block + 1;
@@ -274,10 +273,10 @@ class Consumer {
   const ForwardParams& params_;
   ForwardShared<Config>& shared_;
   const int warp_;
-  const Turns<Config::kWarpgroups> turns_;
+  const PingPong<Config::kWarpgroups> ping_pong_;
   Options<Config> options_;
 
-  // Positions in the rings: the current job, the tiles begun, and the current block.
+  // Positions in the rings: current job, tiles begun, current block.
   uint32_t jobs_ = 0;
   uint32_t tiles_ = 0;
   uint32_t blocks_ = 0;

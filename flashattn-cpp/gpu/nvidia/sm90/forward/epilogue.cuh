@@ -1,4 +1,4 @@
-// Ends a tile: normalises a warp's 16 rows, stores them, and checks that nothing overflowed.
+// The epilogue: normalises and stores a warp's 16 rows, and checks for overflow.
 #pragma once
 
 #include "gpu/nvidia/scores.cuh"
@@ -9,8 +9,8 @@ namespace flashattn::gpu::nvidia::sm90 {
 
 inline constexpr int kPieceColumns = 32;
 
-// Scales and rounds the output, and hands it to store(column, piece) a piece at a time. A
-// row's residue stays 0 unless it has a NaN or an infinity: only those survive a product with 0.
+// Scales and rounds the output, and calls store(column, piece) for every kPieceColumns. A row's
+// `residue` sums output * 0, so it stays 0 unless there is a NaN or an infinity.
 template <Type kType, int kColumns, class Store>
 FA_DEVICE void round_output(Fragment<kColumns>& out, const float (&factor)[2],
                             uint32_t (&residue)[2], const Store& store) {
@@ -27,16 +27,15 @@ FA_DEVICE void round_output(Fragment<kColumns>& out, const float (&factor)[2],
   }
 }
 
-// `warp` counts the block's consumer warps.
 template <class Config>
 FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& shared, Job& job,
                            int warp, const SoftmaxIn<Config::kUnits>& softmax,
                            Fragment<Config::kValueSize>& out) {
   const Attention& a = params.a;
-  const Strip share = share_of<Config>(job, warp);
-  const int head = share.head;
-  const int first_token = job.sequence.q_start + share.first_query;
-  const int rows = uniform(job.sequence.q_len - share.first_query);
+  const QueryRange own = warp_rows<Config>(job, warp);
+  const int head = own.head;
+  const int first_token = job.sequence.q_start + own.first_query;
+  const int rows = uniform(job.sequence.q_len - own.first_query);
   const bool careful = uniform(job.careful) != 0;
   const int row = fragment_row(0);
   const bool exists[2] = {row < rows, row + 8 < rows};
@@ -67,7 +66,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
       Config::kStagedOutput && !(Config::kMayStageBias && params.stages_bias);
   if (buffer_is_free && rows >= kWarpRows) {
     if constexpr (Config::kStagedOutput) {
-      // A tile's second result has to land after its first.
+      // A rerun's stores must land after the first run's.
       if (careful && !(Config::kFeatured && params.always_careful)) await_stores();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
         const int staged = column % Config::kStagedColumns;

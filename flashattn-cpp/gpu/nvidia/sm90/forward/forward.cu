@@ -99,10 +99,10 @@ void run(const AttentionTask& task, void* workspace) {
   const Attention& a = task.call;
   const int index = choose_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
-  const int piece_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
+  const int box_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
   const auto cache_map = [&](const Rows& rows, int channels) {
     return shape.widens ? CUtensorMap{}
-                        : make_tensor_map(rows, cache_extents(a, channels), piece_rows);
+                        : make_tensor_map(rows, cache_extents(a, channels), box_rows);
   };
   const Extents pairs{a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads,
                       lesser(a.k_tokens, a.most_keys)};
@@ -118,7 +118,7 @@ void run(const AttentionTask& task, void* workspace) {
       a,
       plan_schedule(queue, a, shape).start(queue, a, workspace, task.queries.begin),
       a.scale * kLog2E,
-      piece_rows,
+      box_rows,
       stages_bias,
       option_set_of(a) == OptionSet::kAll || static_cast<bool>(a.alibi)};
   launcher(a, index)(queue, params);

@@ -12,9 +12,9 @@ struct ForwardParams {
   Attention a;
   Schedule schedule;
   float scale_log2;
-  int piece_rows;  // of the boxes of k and v, which divide both a block and a page
+  int box_rows;  // of a TMA box of K or V; divides both a block and a page
   bool stages_bias;
-  bool always_careful;  // because scores may well rise far above those of the first keys
+  bool always_careful;  // later scores may far exceed those of the first keys
 };
 
 template <class Config>

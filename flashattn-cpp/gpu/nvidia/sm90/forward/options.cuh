@@ -1,4 +1,4 @@
-// What the featured forward kernel does to a warp's scores and weights.
+// Applies softcap, ALiBi, bias, masks and dropout to a warp's scores.
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
@@ -12,7 +12,6 @@ class Options {
  public:
   using Scores = Fragment<Config::kBlockKeys>;
 
-  // `warp` counts the block's consumer warps.
   FA_DEVICE Options(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
       : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
 
@@ -26,8 +25,7 @@ class Options {
     return a_.kept ? next_tile(job_->kept, block, end) : block + 1;
   }
 
-  // Applies the softcap, if there is one, but for its last factor. Returns what is left for the
-  // products to be multiplied by.
+  // Applies any softcap up to its tanh, and returns the factor that is still to be applied.
   FA_DEVICE float cap(Scores& products) const {
     constexpr bool kBase2 = Config::kUnits == Units::kBase2;
     if (!(a_.softcap > 0)) return kBase2 ? params_.scale_log2 : a_.scale;
@@ -37,8 +35,8 @@ class Options {
     return cap.bound<Config::kUnits>();
   }
 
-  // Turns a block's products into scores. `visible` are the keys that the band leaves to the lane's
-  // two queries, and `next_key` begins the next block, or is -1.
+  // Turns Q K^T into scores. `visible` is the band of the lane's two queries, and `next_key` begins
+  // the next block, or is -1.
   FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], int next_key) {
     const float factor = cap(scores);
 #pragma unroll
@@ -68,12 +66,12 @@ class Options {
   }
 
  private:
-  FA_DEVICE int head() const { return share_of<Config>(*job_, warp_).head; }
-  FA_DEVICE int first_query() const { return share_of<Config>(*job_, warp_).first_query; }
+  FA_DEVICE int head() const { return warp_rows<Config>(*job_, warp_).head; }
+  FA_DEVICE int first_query() const { return warp_rows<Config>(*job_, warp_).first_query; }
 
   FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
 
-  // Each warp loads its own share, a block ahead.
+  // Each warp loads its own rows, a block ahead.
   FA_DEVICE void request_bias(int key) {
     if constexpr (Config::kMayStageBias) {
       const Corner corner(a_.bias, job_->batch, first_query(), head(), key);

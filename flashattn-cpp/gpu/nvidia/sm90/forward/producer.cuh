@@ -1,5 +1,5 @@
-// The forward kernel's producers: one thread picks tiles and loads their queries, one warp loads
-// keys and one values. Each waits only for its own buffers.
+// The forward kernel's producers: one thread schedules tiles and loads Q, one warp loads K and one
+// V. Each waits only for its own buffers.
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
@@ -7,21 +7,21 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// A tile takes every block that any of its strips sees. So under a band, the heads of a group trade
-// strips among their tiles of the same queries, to bring together those that see the same blocks.
+// A tile visits every block that any of its warpgroups sees. So under a band, the tiles of a GQA
+// group swap rows: each gets fewer queries in more heads, which see the same blocks.
 template <class Config>
-FA_DEVICE void deal_strips(const Attention& a, Job& job) {
-  const bool trades =
+FA_DEVICE void mix_heads(const Attention& a, Job& job) {
+  const bool mixes =
       a.is_banded() && !a.kept && job.first_query + Config::kTileRows <= job.sequence.q_len;
-  const unsigned heads = trades ? a.group() : 1;
-  const int first_head = trades ? job.key_head * a.group() : job.head;
-  // Strips are numbered through those heads first, and then through the queries.
+  const unsigned heads = mixes ? a.group() : 1;
+  const int first_head = mixes ? job.key_head * a.group() : job.head;
+  // The warpgroups' rows are numbered by head first, then by query.
   const unsigned before = (job.head - first_head) * Config::kWarpgroups;
   unsigned head = before % heads;
   int query = job.first_query + static_cast<int>(before / heads) * kWarpgroupRows;
 #pragma unroll
   for (int w = 0; w < Config::kWarpgroups; ++w) {
-    job.strips[w] = {first_head + static_cast<int>(head), query};
+    job.rows[w] = {first_head + static_cast<int>(head), query};
     if (++head == heads) {
       head = 0;
       query += kWarpgroupRows;
@@ -41,9 +41,9 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
   job.sequence = sequence;
   job.kept = {};
   job.careful = Config::kFeatured && params.always_careful;
-  if constexpr (Config::kMixesHeads) deal_strips<Config>(params.a, job);
-  const int first = strip_of<Config>(job, 0).first_query;
-  const int end = strip_of<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
+  if constexpr (Config::kMixesHeads) mix_heads<Config>(params.a, job);
+  const int first = warpgroup_rows<Config>(job, 0).first_query;
+  const int end = warpgroup_rows<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
   job.blocks =
       blocks_of<Config::kBlockKeys>(sequence.keys_of_any({first, lesser(end, sequence.q_len)}));
   if (Config::kFeatured && params.a.kept) {
@@ -56,12 +56,12 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
 
 // `n` counts the tiles loaded before.
 template <class Config>
-FA_DEVICE void load_queries(const ForwardParams& params, Feed<Config>& shared, const Job& job,
+FA_DEVICE void load_queries(const ForwardParams& params, Pipelines<Config>& shared, const Job& job,
                             uint32_t n) {
-  using QueryTile = typename Feed<Config>::QueryTile;
+  using QueryTile = typename Pipelines<Config>::QueryTile;
   const auto corner = [&](int warpgroup) {
-    const Strip strip = strip_of<Config>(job, warpgroup);
-    return Corner(params.a.q, job.batch, job.sequence.q_start + strip.first_query, strip.head);
+    const QueryRange rows = warpgroup_rows<Config>(job, warpgroup);
+    return Corner(params.a.q, job.batch, job.sequence.q_start + rows.first_query, rows.head);
   };
   if constexpr (!Config::kQueriesInRegisters) {
     for (int w = 0; w < Config::kWarpgroups; ++w) prefetch_tile<QueryTile>(params.q, corner(w));
@@ -74,12 +74,13 @@ FA_DEVICE void load_queries(const ForwardParams& params, Feed<Config>& shared, c
   }
 }
 
+// The tile scheduler.
 template <class Config>
-FA_DEVICE void schedule_jobs(const ForwardParams& params, Feed<Config>& shared) {
+FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared) {
   const int tiles = params.schedule.tiling.count(params.a);
   int position = static_cast<int>(blockIdx.x);
   uint32_t loaded = 0;
-  // The block stops once every slot has come back without an overflow and holds a pause.
+  // Any slot may come back overflowed, so it stops only after a whole ring of pauses.
   for (uint32_t n = 0, pauses = 0; pauses < shared.kJobs; ++n) {
     shared.job_ring.acquire(n);
     Job& job = shared.job(n);
@@ -89,7 +90,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Feed<Config>& shared) 
       pauses = 0;
     } else {
       if (n > 0 && position < tiles) {
-        // A tile that is claimed early cannot go to a block that turns out to be free sooner.
+        // Claim a tile late, in case another thread block is free sooner.
         if (Config::kQueriesInRegisters) {
           shared.q_ring[0].acquire(loaded);
         }
@@ -108,7 +109,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Feed<Config>& shared) 
 
 // Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
 template <class Config, class Load>
-FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
+FA_DEVICE void for_each_block(Pipelines<Config>& shared, const Load& load) {
   uint32_t loaded = 0;
   for (uint32_t n = 0;; ++n) {
     const Job::Kind kind = shared.await_job(n);
@@ -126,9 +127,8 @@ FA_DEVICE void for_each_block(Feed<Config>& shared, const Load& load) {
   }
 }
 
-// The warp loads the n-th block of k or v once its buffer is free: at once, or from a paged cache
-// in pieces, one for each lane. A piece that no query sees is taken from outside the tensor, as
-// zeros.
+// The warp loads the n-th block of K or V once its stage is free: as one TMA box, or if paged as
+// one for each lane. A box that no query sees is read out of bounds, which gives zeros.
 template <class Config, class Tile>
 FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, const Rows& rows,
                           const CUtensorMap& map, Ring<Config::kStages>& ring, uint32_t n,
@@ -142,10 +142,10 @@ FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, 
   }
   const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
 #pragma unroll 1
-  for (int first = 0; first < Config::kBlockKeys; first += kLanes * params.piece_rows) {
-    const int row = first + lane_index() * params.piece_rows;
+  for (int first = 0; first < Config::kBlockKeys; first += kLanes * params.box_rows) {
+    const int row = first + lane_index() * params.box_rows;
     const bool wanted = seen.size() > 0 && row < Config::kBlockKeys && key + row < seen.end &&
-                        key + row + params.piece_rows > seen.begin;
+                        key + row + params.box_rows > seen.begin;
     const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
     if (first == 0) {
       ring.acquire(n);
@@ -161,7 +161,7 @@ FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, 
 }
 
 template <class Config>
-FA_DEVICE void load_keys(const ForwardParams& params, Feed<Config>& shared) {
+FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
   for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
     auto& ring = shared.k_ring;
     load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
@@ -169,8 +169,8 @@ FA_DEVICE void load_keys(const ForwardParams& params, Feed<Config>& shared) {
   });
 }
 
-// Rows past a sequence's end may hold NaN. A mask disposes of such keys, but a weight of 0 does not
-// dispose of such values, so they are cleared, unless TMA has done so at the end of the tensor.
+// Rows past a sequence's end may hold NaN. The mask removes them from K, but 0 * NaN is NaN, so V's
+// are zeroed here, unless TMA has done so at the end of the tensor.
 template <class Config>
 FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
   CleanLoader loader(shared.last_values);

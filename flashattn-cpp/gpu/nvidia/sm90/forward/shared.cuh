@@ -1,19 +1,19 @@
-// What the forward kernel's warps share.
+// The forward kernel's shared memory.
 #pragma once
 
-#include "gpu/nvidia/sm90/forward/feed.cuh"
+#include "gpu/nvidia/sm90/forward/pipelines.cuh"
 #include "gpu/nvidia/sm90/wgmma.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
 template <class Config>
-struct ForwardShared : Feed<Config> {
+struct ForwardShared : Pipelines<Config> {
   using OutputTile = SharedTile<kWarpRows, Config::kStagedColumns>;
   struct NoTile {};
 
   SharedTile<Config::kBlockKeys, Config::kValueSize> v[Config::kStages];
   std::conditional_t<Config::kStagedOutput, OutputTile, NoTile> out[Config::kConsumerWarps];
-  Barrier last_values;  // for a block of values that needs cleaning before consumers see it
+  Barrier last_values;  // the CleanLoader's
   Barrier bias_loaded[Config::kConsumerWarps];
 
   FA_DEVICE void init() {
@@ -21,7 +21,7 @@ struct ForwardShared : Feed<Config> {
     if constexpr (Config::kMayStageBias) {
       for (Barrier& barrier : bias_loaded) barrier.init(1);
     }
-    this->init_feed();
+    this->init_rings();
   }
 };
 

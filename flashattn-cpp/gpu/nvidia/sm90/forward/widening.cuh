@@ -1,6 +1,5 @@
-// Loads a quantised cache for the forward kernel. Two warps do so for the keys and two for the
-// values. Each lane copies the codes of 8 channels to where their bf16 numbers belong, and widens
-// them there.
+// The producer for a quantised cache: two warps for K and two for V. Each lane copies the codes of
+// 8 channels to their place in the bf16 tile, and widens (dequantises) them there.
 #pragma once
 
 #include "gpu/kernels/row_offsets.h"

@@ -1,5 +1,5 @@
-// The wide wgmma kernel for latent attention. Each file that includes this instantiates
-// launch_latent.
+// The wide wgmma kernel for latent attention: one *scorer* warpgroup does Q K^T and the softmax,
+// and two *summers* do P V. Each file that includes this instantiates launch_latent.
 #pragma once
 
 #include "gpu/nvidia/sm90/latent/scorer.cuh"

@@ -12,7 +12,7 @@ DecodeLauncher latent_launcher(Type cache) {
 }
 
 LatentVariant choose_variant(const Attention& a, int rows) {
-  // The wide kernel widens in shared memory, which does not keep up with the memory.
+  // The wide kernel dequantises in shared memory, too slowly for a call that memory bounds.
   if (rows == 16 && is_quantised(a.k.type)) return narrow_latent(a.k.type);
   const auto choose =
       a.q.type == Type::kBf16 ? latent_launcher<Type::kBf16> : latent_launcher<Type::kFp16>;

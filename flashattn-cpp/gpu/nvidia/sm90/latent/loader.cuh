@@ -1,4 +1,4 @@
-// Brings the items into the ring. Their addresses are worked out while the tensor cores are busy.
+// Loads the ring's items. Their addresses are computed while the tensor cores are busy.
 #pragma once
 
 #include "gpu/nvidia/sm90/latent/rows.cuh"

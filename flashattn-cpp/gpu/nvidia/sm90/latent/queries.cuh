@@ -1,8 +1,8 @@
 // A job's queries, as the left operand of the scorer's products.
 //
-// wgmma takes no operand from the first 24 registers, and 184 leave it room for the scores and 31
-// slices of 16 channels. The rotary slices are read from shared memory. The last two latent ones
-// share a place: the one that is there goes first, and then trades with the other.
+// wgmma takes no operand from the first 24 registers, so the scorer's 184 hold the scores and 31
+// slices of 16 channels. The rotary slices stay in shared memory. The last two latent slices use
+// the same registers: whichever is there goes first, and is then swapped with the other.
 #pragma once
 
 #include "gpu/nvidia/sm90/latent/shared.cuh"
@@ -24,7 +24,7 @@ class LatentQueries {
     for (int i = 0; i < 4 * kFixed; ++i) fixed_.x[i] = all.x[i];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      traded_.x[i] = all.x[4 * kFixed + i];
+      swapped_.x[i] = all.x[4 * kFixed + i];
       waiting_[i] = all.x[4 * kFixed + 4 + i];
     }
   }
@@ -32,17 +32,17 @@ class LatentQueries {
   // Starts the products with the keys of a job's step.
   FA_DEVICE void start(Fragment<kLatentKeys>& scores, uint32_t item, int step) {
     const auto keys = wgmma::rows_of(shared_.latent(item));
-    wgmma::start<kType>(scores, traded_, wgmma::steps_of<1>(keys, kFixed + (step & 1)));
+    wgmma::start<kType>(scores, swapped_, wgmma::steps_of<1>(keys, kFixed + (step & 1)));
     wgmma::start<kType>(scores, wgmma::rows_of(shared_.rotary_queries),
                         wgmma::rows_of(shared_.rotary(item)), true);
-    wgmma::finish<1>(traded_);
+    wgmma::finish<1>(swapped_);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       // In place, or the compiler would look for more registers.
       asm volatile("xor.b32 %0, %0, %1; xor.b32 %1, %0, %1; xor.b32 %0, %0, %1;"
-                   : "+r"(traded_.x[i]), "+r"(waiting_[i]));
+                   : "+r"(swapped_.x[i]), "+r"(waiting_[i]));
     }
-    wgmma::start<kType>(scores, traded_, wgmma::steps_of<1>(keys, kFixed + 1 - (step & 1)), true);
+    wgmma::start<kType>(scores, swapped_, wgmma::steps_of<1>(keys, kFixed + 1 - (step & 1)), true);
     wgmma::start<kType>(scores, fixed_, wgmma::steps_of<kFixed>(keys, 0), true);
   }
 
@@ -51,7 +51,7 @@ class LatentQueries {
 
   LatentShared& shared_;
   PackedFragment<kFixed * wgmma::kDepth> fixed_;
-  PackedFragment<wgmma::kDepth> traded_;
+  PackedFragment<wgmma::kDepth> swapped_;
   uint32_t waiting_[4];
 };
 

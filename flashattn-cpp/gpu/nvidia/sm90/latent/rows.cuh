@@ -1,5 +1,5 @@
-// Moves a cache's rows into a tile. Each eight lanes of the summers have two rows. Quantised
-// numbers are copied to where their 16-bit ones belong, and widened there.
+// Copies a cache's rows into a tile; every eight lanes of the summers take two rows. Quantised
+// codes go to their place in the 16-bit tile, and are widened (dequantised) there.
 #pragma once
 
 #include "gpu/nvidia/latent/row_finder.cuh"
@@ -38,7 +38,7 @@ class OwnRows {
                    exists && has_rotary && part() < Row::kChunks - Row::kFirstRotary);
   }
 
-  // Once the warp's copies have arrived. All lanes read codes before any overwrites them.
+  // Call once the warp's copies have arrived. All lanes read codes before any overwrites them.
   FA_DEVICE void widen() const {
 #pragma unroll
     for (int j = 0; j < 2; ++j) {

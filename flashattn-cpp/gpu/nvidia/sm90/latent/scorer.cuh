@@ -1,4 +1,4 @@
-// The warpgroup that keeps the queries in registers, and turns each step's keys into weights.
+// The warpgroup that keeps Q in registers, and does Q K^T and the softmax.
 #pragma once
 
 #include "gpu/nvidia/sm90/latent/queries.cuh"
@@ -27,7 +27,7 @@ class Scorer {
   }
 
  private:
-  FA_DEVICE static void meet() {
+  FA_DEVICE static void sync() {
     cutlass::arch::NamedBarrier::sync(LatentShared::kScorerWarps * kLanes, 0U);
   }
 
@@ -35,10 +35,10 @@ class Scorer {
     auto& ring = shared_.ring;
     ring.await(item_);
     LatentQueries<Config::kType> queries(shared_, item_, first_row_);
-    meet();
+    sync();
     ring.release(item_++);
     const float factor = Config::kCache == Type::kE4m3 ? a_.scale * cache_scale(a_) : a_.scale;
-    SlabSoftmax band;
+    SlabSoftmax softmax;
 
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ++item_) {
@@ -48,18 +48,19 @@ class Scorer {
       const uint32_t hidden =
           SlabSoftmax::find_hidden(job, first_row_, step, shared_.missing[ring.stage(item_)]);
       queries.start(scores, item_, step);
-      // Held back until now, the last step's values fill the tensor cores during this softmax.
+      // Released only now, so that the previous step's P V overlaps this softmax.
       if (step > 0) {
         ring.release(item_ - 1);
       }
       wgmma::finish<0>(scores);
-      shared_.before_step[ring.stage(item_)][quad_index()] = band.weigh(a_, hidden, factor, scores);
+      shared_.before_step[ring.stage(item_)][quad_index()] =
+          softmax.weigh(a_, hidden, factor, scores);
       PackedFragment<kLatentKeys> weights;
       scores.round_into<Config::kType>(weights);
-      meet();  // until then, other warps may read the rotary channels
+      sync();  // until then, other warps may read the rotary channels
       shared_.weights(item_).write(first_row_, 0, weights);
     }
-    shared_.after_job[n % 2][quad_index()] = band.finish(params_, job, first_row_, true);
+    shared_.after_job[n % 2][quad_index()] = softmax.finish(params_, job, first_row_, true);
     fence_async_proxy();
     ring.release(item_ - 1);
   }

@@ -1,5 +1,4 @@
-// The wide kernel's shared memory. A job's queries, and then each step of its keys, are the items
-// that go through one ring.
+// The wide kernel's shared memory. One ring carries all *items*: a job's Q, then each step's keys.
 #pragma once
 
 #include "gpu/nvidia/latent/slab.cuh"
@@ -24,13 +23,13 @@ struct LatentShared {
   Tile tiles[kStages];
   Panel rotary_queries;  // for which the scorer has no registers left
   bool missing[kStages][kLatentKeys];
-  // For each thread of a quad: what to multiply the output by before a step, and after the last.
+  // For each quad of lanes: the output's factors before a step, and after a job's last.
   Rescale before_step[kStages][kWarpgroupRows / 2];
   Rescale after_job[2][kWarpgroupRows / 2];
   LatentJob jobs[kJobs];
   JobSearch search;
   Barrier published[kJobs];
-  // The summers fill it. When the scorer releases a step, they use it, and then fill it again.
+  // The summers fill a stage, the scorer releases it, and the summers do its P V and refill it.
   Ring<kStages> ring;
 
   FA_DEVICE void init() {

@@ -1,5 +1,5 @@
-// The two warpgroups that each sum half of the output's channels. They load the items as well,
-// since they are the last to use each buffer.
+// The two warpgroups that do P V, each for half of the channels. They are the producers too, since
+// they are the last to use each stage.
 #pragma once
 
 #include "gpu/nvidia/sm90/latent/loader.cuh"

@@ -1,4 +1,4 @@
-// The warp that finds the jobs, and those that copy their rows.
+// The tile scheduler's warp, and the producers, which copy the cache's rows.
 #pragma once
 
 #include <cute/arch/copy_sm90_desc.hpp>
@@ -47,8 +47,7 @@ class Loader {
   FA_DEVICE static unsigned key() { return Finder::own_row(threadIdx.x, 0); }
   FA_DEVICE bool has_rotary() const { return a_.head_size > kLatentChannels; }
 
-  // Rows of a run that are neighbours in the cache go in one copy, which the first one's lane
-  // makes.
+  // Rows of a run that are adjacent in the cache go in one copy, by the first row's lane.
   FA_DEVICE int rows_to_copy(FoundRow source) const {
     const uintptr_t before = shuffle_up(source.bits, kRowLanes);
     const bool follows =
@@ -67,7 +66,7 @@ class Loader {
 
     shared_.row_ring.acquire(item);
     shared_.notes_of(item).missing[key()] = source.missing();
-    // What does not exist becomes zeros.
+    // Missing rows and channels become zeros.
     if (any_lane(chunks < Row::kChunks)) {
 #pragma unroll 1
       for (int c = chunks + lane() % kRowLanes; c < Row::kChunks; c += kRowLanes) target[c] = {};

@@ -1,4 +1,4 @@
-// The warpgroup that multiplies the keys, 16 for each warp, with the queries.
+// The warpgroup that computes S^T = K Q^T, with 16 keys for each warp.
 #pragma once
 
 #include "gpu/nvidia/latent/quantised.cuh"
@@ -21,7 +21,7 @@ class Scorer {
       for (uint32_t item = first; item != first + steps; ++item) {
         shared_.row_ring.await(item);
         score(shared_.stage(item));
-        fence_async_proxy();  // the stage goes back to TMA in the end
+        fence_async_proxy();  // TMA refills this stage later
         arrive_once(shared_.weight_ring.barrier(item));
       }
     });
@@ -38,7 +38,7 @@ class Scorer {
   static constexpr int kCodePanels = kLatentPanels + (kScaled ? 0 : 1);  // those in e4m3
   static constexpr int kPanelSteps = kPanelColumns / wgmma::kDepth;
 
-  FA_DEVICE static void meet() { cutlass::arch::NamedBarrier::sync(kTeamWarps * kLanes, 0U); }
+  FA_DEVICE static void sync() { cutlass::arch::NamedBarrier::sync(kTeamWarps * kLanes, 0U); }
   FA_DEVICE static unsigned thread() { return threadIdx.x % (kTeamWarps * kLanes); }
   FA_DEVICE static unsigned first_column() { return thread() / kLanes * kWarpRows; }
 
@@ -61,7 +61,7 @@ class Scorer {
       for (int p = 0; p < kCodePanels; ++p) use(x[p].x), use(x[p].y), use(x[p].z), use(x[p].w);
     });
 
-    meet();  // until then, other warps may read the last job's
+    sync();  // other warps may still read the previous job's Q
     shared_.query_units.of_row(row) = unit;
     // Of every 16 channels, widened keys have the even pairs first, and then the odd ones.
     const auto half = [&](unsigned group) -> uint2& {
@@ -77,7 +77,7 @@ class Scorer {
           x[kLatentPanels];
     }
     publish_shared_accesses();
-    meet();
+    sync();
   }
 
   // Two chunks of the warp's keys, as stored[chunk][keys].
@@ -120,7 +120,7 @@ class Scorer {
     for (int g = 0; g < kGroups; ++g) wgmma::finish<0>(sums[g]);
   }
 
-  // Those of mla656, which are in bf16.
+  // mla656 stores the rotary channels in bf16.
   template <Type kType>
   FA_DEVICE void multiply_rotary(Stage& stage, Sums& sums) const {
     Keys keys;

@@ -1,5 +1,5 @@
-// The narrow kernel's shared memory. Each step's buffer goes from the loaders to the scorers, the
-// weighers and the summers, and then back.
+// The narrow kernel's shared memory. A stage goes from the loaders to the scorers (Q K^T), the
+// weighers (softmax) and the summers (P V), and back.
 #pragma once
 
 #include "gpu/nvidia/latent/config.h"
@@ -13,13 +13,13 @@ namespace flashattn::gpu::nvidia::sm90::narrow {
 inline constexpr int kRows = kWarpRows;
 inline constexpr int kTeamWarps = 4;  // of the loaders, of the scorers and of the summers
 
-// A step's rows lie in runs, each of which one bulk copy can fill. So that ldmatrix meets no bank
-// twice, it takes a row from each run. The products' columns are in that order.
+// A step's keys lie in *runs*, each filled by one bulk copy. To avoid bank conflicts ldmatrix takes
+// a key from each run, so the products' columns are in that order.
 inline constexpr int kRunKeys = 8;
 
 FA_DEVICE unsigned key_of(unsigned column) { return column % 8 * kRunKeys + column / 8; }
 
-// On their way from keys in a fragment's rows to keys in its columns.
+// Transposes the scorers' S^T into the weighers' S.
 struct alignas(16) Products {
   float x[kRows][kLatentKeys];
 
@@ -27,14 +27,14 @@ struct alignas(16) Products {
   FA_DEVICE float& at(unsigned row, unsigned column) { return x[row][column ^ row % 4 * 8]; }
 };
 
-// A factor for each row, as the quads of a band hold them.
+// A factor for each row of a slab, by the quad of lanes that holds it.
 struct alignas(16) RowFactors {
   Rescale of_quad[kRows / 2];
 
   FA_DEVICE float& of_row(unsigned row) { return of_quad[row % 8].factor[row / 8]; }
 };
 
-// Both products come transposed. This is the tile's row that a lane's elements at(r, i) belong to.
+// Both products are transposed. This is the tile's row for a lane's elements at(r, i).
 FA_DEVICE unsigned tile_row(unsigned i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
 template <Type kCache>
@@ -43,7 +43,7 @@ struct Shared {
   static constexpr bool kScaled = kCache == Type::kMla656;
   // The channels of a group have one scale, and so share their weights.
   static constexpr int kGroups = kScaled ? kLatentChannels / Mla656::kGroup : 1;
-  static constexpr int kWeighers = kScaled ? 2 : 1;  // warps, which share out the groups
+  static constexpr int kWeighers = kScaled ? 2 : 1;  // warps, which divide the groups
   static constexpr int kStages = kScaled ? 4 : 5;
   static constexpr int kJobs = 8;
 
@@ -75,7 +75,7 @@ struct Shared {
   Notes notes[kStages];
   LatentJob jobs[kJobs];
   JobSearch search;
-  Ring<kJobs> job_ring;       // from the search to the summers, who are the last to need a job
+  Ring<kJobs> job_ring;       // from the scheduler to the summers, a job's last users
   Ring<kStages> row_ring;     // from the loaders to the summers
   Ring<kStages> weight_ring;  // from the scorers to the weighers, whose release the summers await
 

@@ -1,5 +1,5 @@
-// The warpgroup that sums the output. Of each 64 channels a warp has 16, and a lane two neighbours
-// as its fragment's rows.
+// The warpgroup that computes O^T += V^T P^T. Of every 64 channels a warp has 16, and a lane two
+// adjacent ones as its fragment's rows.
 #pragma once
 
 #include "gpu/nvidia/mma.cuh"
@@ -54,7 +54,7 @@ class Summer {
     for_each(factors, [](float& x, float factor) { x *= factor; });
   }
 
-  // A spoiled row is empty even if it met a NaN.
+  // A factor of 0, as after a bad page or index, clears even a NaN.
   FA_DEVICE void normalise(RowFactors (&factors)[kGroups]) {
     for_each(factors, [](float& x, float factor) { x = factor == 0 ? 0.0F : x * factor; });
   }

@@ -1,4 +1,4 @@
-// The warps that run the softmax. Each runs all of it, and writes the weights of its own groups.
+// The softmax warps. Each computes all of it, and writes P for its own groups of channels.
 #pragma once
 
 #include "gpu/nvidia/latent/quantised.cuh"
@@ -22,8 +22,8 @@ class Weigher {
       shared_.weight_ring.await(item);
       Scores scores = read(stage.products);
       const uint32_t hidden = SlabSoftmax::find_hidden(job_, 0, step, notes.missing);
-      const Rescale rescale = band_.weigh(a_, hidden, factor, scores);
-      meet();
+      const Rescale rescale = softmax_.weigh(a_, hidden, factor, scores);
+      sync();
 #pragma unroll
       for (int own = 0; own < kOwnGroups; ++own) {
         Scores weights = scores;
@@ -48,7 +48,7 @@ class Weigher {
   FA_DEVICE static unsigned lane() { return threadIdx.x % kLanes; }
   FA_DEVICE static unsigned row(int r) { return lane() / 4 + 8 * r; }
 
-  // Of each run, a lane has the keys in two places. Those in one place are 8 columns in a row.
+  // A lane has two places in each run. One place of all runs is 8 adjacent columns.
   FA_DEVICE static unsigned place(int side) { return lane() % 4 * 2 + side; }
 
   FA_DEVICE static int group(int own) {
@@ -80,13 +80,13 @@ class Weigher {
     }
   }
 
-  // The weights take the place of the products, which all weighers have to have read.
-  FA_DEVICE static void meet() {
+  // P overwrites S, so all weighers must have read S first.
+  FA_DEVICE static void sync() {
     if constexpr (kWeighers > 1) cutlass::arch::NamedBarrier::sync(kWeighers * kLanes, 1U);
     __syncwarp();
   }
 
-  // Gives what the group's output has to be multiplied by.
+  // Folds V's scales into the weights. Returns the factor for the group's output.
   FA_DEVICE float take_in_scales(Stage& stage, int own, Scores& weights) {
     const auto scale = [&](unsigned key) { return stage.scales(key)[group(own)]; };
     const float shrinkage =
@@ -102,7 +102,7 @@ class Weigher {
   }
 
   FA_DEVICE void finish(Notes& notes) const {
-    const Rescale scale = band_.finish(params_, job_, 0, group(0) == 0);
+    const Rescale scale = softmax_.finish(params_, job_, 0, group(0) == 0);
 #pragma unroll
     for (int own = 0; own < kOwnGroups; ++own) {
       notes.after[group(own)].of_quad[row(0)] = times(scale, kScaled ? units_[own].value : 1);
@@ -113,7 +113,7 @@ class Weigher {
   const Attention& a_;
   Shared<kCache>& shared_;
   const LatentJob& job_;
-  SlabSoftmax band_;
+  SlabSoftmax softmax_;
   WeightUnit units_[kOwnGroups];
 };
 

@@ -1,4 +1,4 @@
-// The agenda, queries and keys that a forward kernel's producers hand to its consumers.
+// The producer-consumer pipelines of jobs, Q, K and V, for the forward and the 8-bit kernel.
 #pragma once
 
 #include "gpu/nvidia/sm90/forward/forward.h"
@@ -6,15 +6,15 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// What a warpgroup takes of a tile: 64 queries in one head.
-struct Strip {
+// Consecutive queries of one head: a warpgroup's 64, or a warp's 16.
+struct QueryRange {
   int head;
   int first_query;
 };
 
-// One entry of a block's agenda: usually a tile of queries, to be taken through blocks of keys.
+// A message from the tile scheduler: usually a tile of queries, and its blocks of keys.
 struct Job {
-  // A pause makes consumers finish the tile before it without waiting for another.
+  // kPause has consumers finish their tile without waiting for a next one to overlap it with.
   enum Kind : int { kTile, kPause, kStop };
 
   Kind kind;
@@ -22,29 +22,28 @@ struct Job {
   int head;
   int key_head;
   int first_query;
-  Strip strips[4];  // in place of those, where a kernel mixes heads
+  QueryRange rows[4];  // with kMixesHeads, replaces head and first_query
   Sequence sequence;
   Range blocks;     // never empty: a tile that sees nothing takes one block, wholly masked
-  MapRow kept;      // those of them that it takes; without a map, all
-  bool careful;     // whether every block has to update the softmax's reference
-  bool overflowed;  // set by a consumer, to have the tile done again carefully
+  MapRow kept;      // the blocks that a block mask keeps; else all
+  bool careful;     // allows no quick steps: see Consumer
+  bool overflowed;  // set by a consumer, to have the tile rerun as careful
 };
 
 template <class Config>
-FA_DEVICE Strip strip_of(const Job& job, int warpgroup) {
+FA_DEVICE QueryRange warpgroup_rows(const Job& job, int warpgroup) {
   if (!Config::kMixesHeads) return {job.head, job.first_query + warpgroup * kWarpgroupRows};
-  return job.strips[warpgroup];
-}
-
-// Likewise a consumer warp's 16 queries.
-template <class Config>
-FA_DEVICE Strip share_of(const Job& job, int warp) {
-  const Strip strip = strip_of<Config>(job, warp / 4);
-  return {strip.head, strip.first_query + warp % 4 * kWarpRows};
+  return job.rows[warpgroup];
 }
 
 template <class Config>
-struct Feed {
+FA_DEVICE QueryRange warp_rows(const Job& job, int warp) {
+  const QueryRange rows = warpgroup_rows<Config>(job, warp / 4);
+  return {rows.head, rows.first_query + warp % 4 * kWarpRows};
+}
+
+template <class Config>
+struct Pipelines {
   static constexpr int kJobs = 4;
   using QueryTile = SharedTile<kWarpgroupRows, Config::kKeyRowBytes / 2>;
 
@@ -57,7 +56,7 @@ struct Feed {
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;  // each kernel has its own buffers for values
 
-  FA_DEVICE void init_feed() {
+  FA_DEVICE void init_rings() {
     job_ring.init(Config::kConsumerWarps + 2 * Config::kWarpsPerLoad);
     for (auto& ring : q_ring) ring.init(4);
     k_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
@@ -66,7 +65,7 @@ struct Feed {
     cutlass::arch::fence_barrier_init();
   }
 
-  // A consumer warp lets the n-th block go by.
+  // A consumer warp releases the n-th block unread.
   FA_DEVICE void skip_block(uint32_t n) {
     k_ring.await(n);
     k_ring.release(n);

@@ -1,6 +1,6 @@
-// The 8-bit kernel takes keys in segments, each with its own reference and its own sum in the
-// tensor cores, and merges them in fp32. So neither the range of an e4m3 weight nor the short
-// mantissa of that sum has to span more than one segment, however many keys there are.
+// Two-level accumulation. The tensor cores sum one *interval* of keys at a time, with its own
+// row_max, and the intervals are promoted to fp32 and merged here. So neither e4m3's range nor the
+// accumulator's short mantissa has to span more than one interval.
 #pragma once
 
 #include "gpu/nvidia/sm90/tma.cuh"
@@ -8,20 +8,20 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// A warp's output over the segments that have ended.
+// A warp's output over the finished intervals, in shared memory.
 template <int kChannels>
-class EarlierSegments {
+class EarlierIntervals {
  public:
   using Sums = float4[kChannels / 8][kLanes];
 
   struct Softmaxes {
-    float references[kWarpRows];
-    float sums[kWarpRows];  // a quarter of each row's, as each of its lanes takes it
+    float row_max[kWarpRows];
+    float row_sum[kWarpRows];  // divided by 4, since each of a row's lanes adds it
   };
 
-  FA_DEVICE EarlierSegments(Sums& sums, Softmaxes& rows) : sums_(sums), rows_(rows) {}
+  FA_DEVICE EarlierIntervals(Sums& sums, Softmaxes& rows) : sums_(sums), rows_(rows) {}
 
-  // Adds them to the current segment.
+  // Adds them to the current interval.
   FA_DEVICE void merge_into(Softmax& softmax, Fragment<kChannels>& out) const {
     if (empty_) return;
     merge(softmax, out, [&](int group, float4&, float4 x) {
@@ -32,10 +32,10 @@ class EarlierSegments {
     });
   }
 
-  // Takes a segment in.
+  // Adds a finished interval.
   FA_DEVICE void take(Softmax softmax, const Fragment<kChannels>& out) {
     if (empty_) {
-      cute::tma_store_wait<0>();  // the last tile's output left through this buffer
+      cute::tma_store_wait<0>();  // the previous tile's TMA store reads this buffer
       __syncwarp();
       const int lane = lane_index();
 #pragma unroll
@@ -50,8 +50,8 @@ class EarlierSegments {
     for (int r = 0; r < 2; ++r) {
       const float sum = sum_across<4>(softmax.row_sum[r]);
       if (lane_index() % 4 == 0) {
-        rows_.references[fragment_row(r)] = softmax.row_max[r];
-        rows_.sums[fragment_row(r)] = 0.25F * sum;
+        rows_.row_max[fragment_row(r)] = softmax.row_max[r];
+        rows_.row_sum[fragment_row(r)] = 0.25F * sum;
       }
     }
     __syncwarp();
@@ -66,12 +66,13 @@ class EarlierSegments {
     float earlier[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float reference = rows_.references[fragment_row(r)];
-      const float top = fmaxf(softmax.row_max[r], reference);
-      own[r] = fast_exp2(softmax.row_max[r] - subtrahend(top));
-      earlier[r] = fast_exp2(reference - subtrahend(top));
-      softmax.row_sum[r] = softmax.row_sum[r] * own[r] + rows_.sums[fragment_row(r)] * earlier[r];
-      softmax.row_max[r] = top;
+      const float old_max = rows_.row_max[fragment_row(r)];
+      const float new_max = fmaxf(softmax.row_max[r], old_max);
+      own[r] = fast_exp2(softmax.row_max[r] - subtrahend(new_max));
+      earlier[r] = fast_exp2(old_max - subtrahend(new_max));
+      softmax.row_sum[r] =
+          softmax.row_sum[r] * own[r] + rows_.row_sum[fragment_row(r)] * earlier[r];
+      softmax.row_max[r] = new_max;
     }
     const int lane = lane_index();
 #pragma unroll
@@ -89,7 +90,7 @@ class EarlierSegments {
             float4{merged(0, stored[i].x), merged(1, stored[i].y), merged(2, stored[i].z),
                    merged(3, stored[i].w)});
       }
-      __syncwarp();  // keeps further reads from taking the registers
+      __syncwarp();  // or later loads are hoisted, and take registers
     }
   }
 
