@@ -31,7 +31,7 @@ struct Rotary {
   }
 };
 
-// Keys or values: the new rows, and the cache that they go to.
+// Keys or values: the new rows, and their cache.
 struct AppendSide {
   Rows fresh;
   Rows cache;
@@ -61,7 +61,7 @@ struct Append {
   Fault* token_faults;
 
   FA_INLINE int64_t all_tokens() const { return cu_q ? tokens : int64_t{batch} * tokens; }
-  // Numbers the new tokens of all sequences through.
+  // A new token's index across all sequences.
   FA_INLINE int64_t number_of(int b, int token) const {
     return cu_q ? token : int64_t{b} * tokens + token;
   }
@@ -83,8 +83,8 @@ FA_INLINE Addition read_addition(const Append& a, int b) {
   return {b, checked_tokens(a.cu_q, b, a.tokens, a.faults, Fault::kCuQ), a.k_len[b]};
 }
 
-// Integers cannot stand for NaN or infinity. Gives the fault of a new token that has one for them,
-// or Fault::kCount. Callers may share its channels out by `first` and `step`.
+// Returns the fault of a new token with a NaN or an infinity for an integer cache, or else
+// Fault::kCount. Threads may divide the channels by `first` and `step`.
 FA_INLINE Fault find_non_finite(const Append& a, int b, int token, int first = 0, int step = 1) {
   const auto has_one = [&](const AppendSide& side) {
     if (!is_quantised_integer(side.cache.type)) return false;
@@ -101,8 +101,8 @@ FA_INLINE Fault find_non_finite(const Append& a, int b, int token, int first = 0
   return has_one(a.k) ? Fault::kKNew : has_one(a.v) ? Fault::kVNew : Fault::kCount;
 }
 
-// Checks the room, the pages, the positions and the numbers, and raises a fault if one is bad; the
-// sequence is then left out. Callers may share the work out by `first` and `step`.
+// Checks capacity, pages, positions and values. A fault leaves the sequence out. Threads may divide
+// the work by `first` and `step`.
 FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0, int step = 1) {
   Fault fault = Fault::kCount;
   if (s.length < 0 || s.length > a.capacity) {
@@ -132,14 +132,14 @@ FA_INLINE float scale_to_fit(Type type, float x, float zero) {
   return scale > 0 && scale < kInfinity ? scale : 0;
 }
 
-// The code of x under a scale, which may be 0. Saturating would make a number of an infinity.
+// The code of x under a scale, which may be 0. Infinity becomes NaN rather than saturate.
 FA_INLINE uint32_t encode(Type type, float x, float scale, float zero) {
   if (!is_finite(x)) return to_code(type, kNaN);
   return to_code(type, (scale != 0 ? x / scale : 0) + zero);
 }
 
-// The functions below work on one row with a Team: the threads that share out its channels, with
-// `rank()`, `size()` and `max(x)` over all of them.
+// Below, a Team is the threads that work on one row: it has rank(), size() and the reduction
+// max(x).
 
 template <class Team>
 FA_INLINE void rotate_query(const Append& a, const Addition& s, int token, int head, Team team) {

@@ -31,7 +31,7 @@ struct BlockScales {
         factors.data)[factors.offset(b, token / block, head) + channel * factors.channel_stride];
   }
 
-  // Those of one token, as if it were in a cache whose slots all share them.
+  // One token's scales, as a cache's Quantisation that ignores the slot.
   FA_INLINE Quantisation of(int b, int token) const {
     if (factors.data == nullptr) return {};
     float* const first = static_cast<float*>(factors.data) + factors.offset(b, token / block, 0);
@@ -91,16 +91,16 @@ struct Attention {
   Rows row_max, row_sum;  // both or neither
 
   Precision precision;  // other than exact only if q has a 16-bit type
-  // If q is quantised, these take the place of k_quantisation and v_quantisation, and out's type
-  // that of q's. k's block is a multiple of 64.
+  // With a quantised q, these replace k_quantisation and v_quantisation, and results have out's
+  // type. k's block is a multiple of 64.
   BlockScales q_scales, k_scales, v_scales;
-  // Set only by a back end that has centred the keys itself: fp32 like lse, and what that took off
-  // each of a query's products.
+  // Set only by a back end that has subtracted the keys' mean: what that took off each query's
+  // products. fp32, shaped like lse.
   Rows product_offsets;
 
   KeptBlocks kept;
 
-  // Whether v and v_quantisation are k's own, of whose channels the first value_size count.
+  // Latent attention: v and v_quantisation are k's, and the values its first value_size channels.
   bool values_from_keys;
   // Only with values_from_keys. If it is there, it has q's channels from value_size on.
   Rows q_rotary;
@@ -126,9 +126,8 @@ struct Attention {
   }
 };
 
-// Whether lse is too large to give a row's weights, as e^(score - lse), to the accuracy of q's
-// `type`. They then come from the row's maximum and sum. The lse of an empty row, or of an infinite
-// sink, says all there is to say.
+// Whether lse is too large for e^(score - lse) to have the accuracy of q's `type`. Weights then
+// come from row_max and row_sum. An infinite lse (an empty row, or an infinite sink) is exact.
 FA_INLINE bool is_coarse(Type type, float lse) {
   const float limit = type == Type::kFp32 ? 64.0F : 1024.0F;
   return is_finite(lse) && (lse > limit || lse < -limit);

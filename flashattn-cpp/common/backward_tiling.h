@@ -1,4 +1,4 @@
-// How a GPU shares out backward. A job holds a tile of keys, and takes it through the blocks of
+// Backward's tile scheduler on GPUs. A job holds a tile of keys, and loops over the blocks of
 // queries that see it, for some of the query heads of one key head.
 #pragma once
 
@@ -6,12 +6,12 @@
 
 namespace flashattn {
 
-// Cuts each sequence's queries, or keys, into pieces of one size, numbered through the batch.
+// Cuts each sequence's queries, or keys, into equal pieces, numbered across the batch.
 struct Pieces {
   Divisor size;
   int each;     // in a sequence, if the tensor is dense
-  int* before;  // if it is ragged, for each sequence and for the end; else null
-  int most;     // in all, as far as the host can tell
+  int* before;  // if ragged, prefix sums of the sequences' pieces; else null
+  int most;     // the host's upper bound on the total
 
   FA_INLINE int first(int b) const { return before != nullptr ? before[b] : b * each; }
 
@@ -20,7 +20,7 @@ struct Pieces {
     return last_where(batch, [&](int b) { return before[b] <= piece; });
   }
 
-  // Those of a sequence that hold some of the tokens.
+  // The pieces of a sequence that overlap `tokens`.
   FA_INLINE Range holding(Range tokens) const {
     return tokens.size() > 0 ? Range{tokens.begin / size, ceil_div(tokens.end, size)} : Range{0, 0};
   }
@@ -47,11 +47,10 @@ struct BackwardTiling {
   Pieces tiles;         // of keys. In a dense tensor they cover the padding too
   Pieces blocks;        // of queries
   Sequence* sequences;  // checked, if lengths live on the device; else null
-  int parts;            // the jobs among which a key head's group is shared
+  int parts;            // the jobs that divide a key head's query heads
   int section_tiles;    // see order_tiles
-  // Whether sums are added up in a fixed order. Then a sequence's last tile starts first and adds
-  // first: under a causal mask it is also the first to reach any block. Otherwise it starts last,
-  // being the shortest.
+  // Whether sums are added in a fixed order. Then a sequence's last tile starts and adds first, as
+  // under a causal mask it reaches any block first. Otherwise it starts last, being the shortest.
   bool ordered;
 
   FA_INLINE Sequence sequence(const Attention& a, int b) const {
@@ -60,7 +59,7 @@ struct BackwardTiling {
 
   FA_INLINE int jobs(const Attention& a) const { return a.k_heads * parts * tiles.first(a.batch); }
 
-  // If `ordered`, a job's turn at any sum comes after that of jobs at earlier positions only.
+  // If `ordered`, a job waits only for jobs at earlier positions.
   FA_INLINE KeyJob locate(const Attention& a, int position) const {
     const int columns = a.k_heads * parts;
     // The sequences of a dense tensor are ordered together, as if they were further heads.
@@ -86,7 +85,7 @@ struct BackwardTiling {
             tiles.first(b)};
   }
 
-  // The tiles whose jobs come to a block.
+  // The key tiles that a block of queries sees.
   FA_INLINE Range tiles_of(const Sequence& s, int block) const {
     return tiles.holding(s.keys_of_any(blocks.tokens(block, s.q_len)));
   }

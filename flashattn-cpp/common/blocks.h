@@ -13,7 +13,7 @@ struct KeptRow {
   int size;
   bool is_list;
 
-  // Of a list. As unsigned, the -1 at its end are in ascending order too.
+  // Of a list. As unsigned, the trailing -1s sort last.
   FA_INLINE uint32_t entry(int i) const { return static_cast<const uint32_t*>(data)[i * stride]; }
 
   // How many of a list's entries are below a block.
@@ -28,8 +28,8 @@ struct KeptRow {
     return i < size && entry(i) == static_cast<uint32_t>(block);
   }
 
-  // Whether a list's i-th entry is -1, or else is not negative and follows a lower one that is not.
-  // Blocks past a sequence's end are allowed, and empty.
+  // Whether entry i is -1, or a block above its predecessor, which is not -1. Blocks past a
+  // sequence's end are allowed, and empty.
   FA_INLINE bool is_in_order(int i) const {
     return entry(i) == UINT32_MAX || (entry(i) <= INT32_MAX && (i == 0 || entry(i - 1) < entry(i)));
   }
@@ -43,8 +43,8 @@ struct KeptBlocks {
   Divisor keys;
   Divisor heads;  // neighbouring query heads that share a row: 1, the group or all
   bool present;
-  // cu_q, if the sequences' rows are packed. Sequence b's then start at starts[b] / queries, and
-  // the batch stride adds the b spare ones that blocks of several queries need.
+  // cu_q, if the rows are packed. Sequence b's then start at starts[b] / queries; for blocks of
+  // several queries, the batch stride adds a spare row for each earlier sequence.
   Ints starts;
 
   FA_INLINE explicit operator bool() const { return present; }
@@ -59,7 +59,7 @@ struct KeptBlocks {
     return rows.offset(b, i, row_head);
   }
 
-  // That of a query, counted from its sequence's first, in a query head.
+  // The row of a query, counted from its sequence's first, in a query head.
   FA_INLINE KeptRow row(int b, int head, int query) const {
     const int64_t first = offset(b, query / queries, head / heads) * bytes_of(rows.type);
     return {static_cast<const uint8_t*>(rows.data) + first, rows.channel_stride, entries,

@@ -27,8 +27,8 @@ struct Pages {
   }
 };
 
-// A stored u stands for (u - zero) * scale. Both are fp32, count channels where the cache counts
-// bytes, and may be absent.
+// A stored u stands for (u - zero) * scale. Both are optional, fp32, and indexed by channel even if
+// the cache packs two in a byte.
 struct Quantisation {
   Rows scales;
   Rows zeros;

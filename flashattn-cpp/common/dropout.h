@@ -44,8 +44,8 @@ struct Dropout {
 
   uint64_t seed;
   uint64_t offset;
-  uint32_t threshold;  // numbers below it are dropped: the share times 2^16, at most 2^16 - 1
-  float gain;          // for what is kept: 1 / (1 - the share), and so 1 without dropout
+  uint32_t threshold;  // numbers below it are dropped: the rate times 2^16, at most 2^16 - 1
+  float gain;          // for what is kept: 1 / (1 - rate), and so 1 without dropout
 
   FA_INLINE explicit operator bool() const { return gain != 1; }
 

@@ -78,7 +78,7 @@ struct FeatureRule {
     Feature::name, clause,                                                                       \
         []([[maybe_unused]] const Attention& a) -> bool { return static_cast<bool>(condition); } \
   }
-// In the order of Feature. `precision` is none: it permits, and a kernel may ignore it.
+// In the order of Feature. `precision` is not one, since a kernel may ignore it.
 inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kFp32, "the type is fp32", a.q.type == Type::kFp32),
     FA_RULE(kEightBitQuery, "q has 8 bits", is_quantised(a.q.type)),

@@ -1,4 +1,4 @@
-// Where the keys lie that `indices` names.
+// Finds the keys that `indices` names.
 #pragma once
 
 #include "common/sequence.h"

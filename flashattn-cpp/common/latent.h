@@ -7,7 +7,7 @@
 
 namespace flashattn {
 
-// What the tuned kernels take: these channels are both key and value, and those may follow them.
+// The tuned kernels' shape: channels that are both key and value, then optional rotary ones.
 inline constexpr int kLatentChannels = FLASHATTN_MLA656_VALUE_SIZE;
 inline constexpr int kRotaryChannels = 64;
 

@@ -19,7 +19,7 @@ FA_INLINE Range queries_in_use(const Attention& a, int entry) {
   return a.cu_q ? tokens_in_use(a.cu_q, a.batch, a.q_tokens) : read_queries(a, entry);
 }
 
-// Callers may share the channels out by `first` and `step`.
+// Threads may divide the channels by `first` and `step`.
 FA_INLINE void clear_row(const Rows& t, int entry, int token, int head, int channels, int first = 0,
                          int step = 1) {
   const int64_t row = t.offset(entry, token, head);

@@ -50,8 +50,7 @@ FA_INLINE uint64_t wide_product(uint32_t a, uint32_t b) {
 #endif
 }
 
-// Bisects for the last of 0 to count - 1 that passes a test, which those before it pass too; else
-// 0.
+// Binary search for the last i < count that passes, where all before it pass too; else 0.
 template <class Test>
 FA_INLINE int last_where(int count, const Test& passes) {
   int last = 0;

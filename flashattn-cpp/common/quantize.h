@@ -34,9 +34,9 @@ FA_INLINE Range read_tokens(const Quantize& z, int b) {
   return {0, 0};
 }
 
-// The scale of numbers whose largest magnitude is `largest`. It is never subnormal, so they can be
-// multiplied by its reciprocal. fp8 codes keep a NaN themselves, and it is left out of `largest`.
-// Integers cannot: there it counts as an infinity, and either makes the scale NaN.
+// The scale for an amax of `largest`. It is never subnormal, so its reciprocal is finite. fp8 codes
+// hold NaN themselves, so `largest` ignores it. For int8, NaN counts as infinity, and either makes
+// the scale NaN.
 FA_INLINE float scale_for(Type codes, float largest) {
   constexpr float kLeastNormal = 0x1p-126F;
   if (codes == Type::kInt8 && !is_finite(largest)) return kNaN;

@@ -10,7 +10,7 @@ struct Summaries {
   Rows rows;
   Divisor block_keys;
 
-  // That of a whole block. In a paged cache it is null if the block's last page does not exist.
+  // A whole block's summary; null if the block's last page does not exist.
   FA_INLINE float* of(const Attention& a, int b, const Sequence& s, int block, int head) const {
     const Slot last = a.pages.slot(b, s.k_start + (block + 1) * block_keys - 1);
     if (a.pages && !a.pages.exists(last.page)) return nullptr;
@@ -33,8 +33,8 @@ struct QueryRun {
   int index;
 };
 
-// Writes all of a.kept, which are lists with no axis broadcast. A query past its sequence's last,
-// or before its first key, takes nothing; the own block of one past the last key is the last block.
+// Writes all of a.kept: lists, with no axis broadcast. A query past its sequence's end, or before
+// its first key, selects nothing. One past the last key has the last block as its own.
 struct Select {
   Attention a;  // q is not quantised; there may be no queries, but there is a list
   Summaries summaries;
@@ -43,15 +43,15 @@ struct Select {
   int newest_blocks;
   int dense_below;
 
-  // Work is shared out in runs of `size` queries, on a grid of lines() by runs(). A line is a
-  // sequence of up to `queries`; but packed lists have one line, whose runs lie as their rows do.
+  // The work is a grid of lines() by runs() of `size` queries. A line is a sequence of up to
+  // `queries`; packed lists have one line, whose runs are laid out as their rows are.
   FA_INLINE int lines() const { return a.kept.starts ? 1 : a.batch; }
 
   FA_INLINE int runs(int queries, int size) const {
     return a.kept.starts ? a.q_tokens / size + (size > 1 ? a.batch : 0) : ceil_div(queries, size);
   }
 
-  // That of the runs which are the lists.
+  // runs(), where each run is one list.
   FA_INLINE int list_runs() const {
     return a.kept.starts ? runs(0, a.kept.queries) : a.kept.row_count;
   }

@@ -12,7 +12,7 @@ struct Range {
 
   FA_INLINE bool contains(int i) const { return begin <= i && i < end; }
   FA_INLINE int size() const { return greater(end - begin, 0); }
-  // Counts from 0 through the numbers that it does not contain.
+  // The n-th number from 0 on that is outside the range.
   FA_INLINE int nth_outside(int n) const { return n < begin ? n : n + size(); }
 };
 
@@ -26,12 +26,12 @@ struct Sequence {
   // Query i sees those of the keys [i + band_begin, i + band_end) that exist.
   int band_begin;
   int band_end;
-  // If `chunk` is not 0, it sees only the keys in the chunk of its position, which is
-  // i - q_len + end_position. That is clamped, but only where no chunk has both queries and keys.
+  // If `chunk` is not 0, it sees only keys in the chunk of its position, i - q_len + end_position.
+  // end_position is clamped, but only where no chunk has both queries and keys.
   uint32_t chunk;
   uint32_t end_position;
 
-  // Neither end ever falls as the query rises.
+  // Both ends are monotonic in the query.
   FA_INLINE Range keys_of(int query) const {
     const Range band{clamped(query + band_begin, 0, k_len), clamped(query + band_end, 0, k_len)};
     if (chunk == 0) return band;
@@ -40,7 +40,7 @@ struct Sequence {
     return within_chunk(band, position - static_cast<uint32_t>(position) % chunk, k_len);
   }
 
-  // The queries that see a key, which exists. Neither end ever falls as the key rises.
+  // The queries that see an existing key. Both ends are monotonic in the key.
   FA_INLINE Range queries_of(int key) const {
     const Range band{clamped(key + 1 - band_end, 0, q_len),
                      clamped(key + 1 - band_begin, 0, q_len)};
@@ -83,7 +83,7 @@ FA_INLINE Range checked_tokens(Ints offsets, int b, int tokens, Faults* faults, 
   return {0, 0};
 }
 
-// Likewise for the first tokens, of which `lengths` gives the number.
+// Likewise for a sequence's first lengths[b] tokens.
 FA_INLINE Range checked_prefix(Ints lengths, int b, int tokens, Faults* faults, Fault fault) {
   const int length = lengths[b];
   if (0 <= length && length <= tokens) return {0, length};
@@ -123,8 +123,8 @@ FA_INLINE Sequence read_sequence(const Attention& a, int b) {
           static_cast<uint32_t>(clamped<int64_t>(diagonal + q_len, 0, UINT32_MAX))};
 }
 
-// Checks the pages of some keys of sequence b, and raises a fault for a bad one. Callers may share
-// the work out by `first` and `step`.
+// Checks the pages of some keys of sequence b, and raises a fault for a bad one. Threads may divide
+// the work by `first` and `step`.
 FA_INLINE bool check_pages(const Attention& a, int b, Range keys, int first, int step) {
   const int end = keys.size() > 0 ? ceil_div(keys.end, a.pages.size) : 0;
   bool valid = true;
@@ -135,7 +135,7 @@ FA_INLINE bool check_pages(const Attention& a, int b, Range keys, int first, int
   return valid;
 }
 
-// Likewise for the keys that its queries see. After a bad page it has to be taken as without_keys.
+// Likewise for the keys that its queries see. If it fails, use without_keys(sequence).
 FA_INLINE bool check_pages(const Attention& a, int b, const Sequence& sequence, int first = 0,
                            int step = 1) {
   if (!a.pages || sequence.q_len == 0) return true;

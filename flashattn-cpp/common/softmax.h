@@ -54,8 +54,8 @@ struct Columns {
   int64_t stride;  // of the last axis; 1 if that has under two elements
 };
 
-// Softmax, extended from `old_columns` that may be 0. There is at least one row, but there may be
-// no column. An input may be the very part of an output that takes its place.
+// Softmax, extended from `old_columns` that may be 0. There is at least one row, but perhaps no
+// column. An input may alias the part of an output that replaces it.
 struct RowSoftmax {
   enum Operand { kScores, kProbs, kLse, kOldProbs, kOldLse, kOperands };
 

@@ -1,6 +1,6 @@
-// How decoding shares out its work. A tile is a few query rows that read the same key head: some
-// tokens of a sequence, each with the heads of the group. A worker has a column, which fixes the
-// heads, and a slot, which decides the tiles and the keys.
+// Split-KV scheduling for decoding on GPUs. A tile is a few query rows of one key head: some
+// tokens, each with the group's heads. Workers form a grid: a worker's column fixes its heads, and
+// its slot the tiles and keys.
 #pragma once
 
 #include "common/divisor.h"
@@ -20,7 +20,7 @@ struct TileRows {
   FA_INLINE int head(int row) const { return first_head + row % heads; }
 };
 
-// A sequence's work in steps of keys. Each tile ends in spare steps, which stand for its set-up.
+// A sequence's work, in steps of keys. Spare steps at each tile's end model its set-up cost.
 struct Cost {
   static constexpr int kSpareSteps = 3;
 
@@ -36,7 +36,7 @@ struct Split {
     kWhole,  // likewise, but a tile goes whole to the slot in which it starts
     kFixed,  // each sequence is one tile, and is cut by its own length among slots of its own
   };
-  static constexpr int kLeastSteps = 4;  // of a slot: fewer do not repay its set-up and merging
+  static constexpr int kLeastSteps = 4;  // of a slot: fewer are not worth its set-up and merge
   static constexpr int kMostFixedParts = 16;
   static constexpr int kFixedPartKeys = 1024;
 
@@ -49,10 +49,9 @@ struct Split {
   Divisor tile_tokens;
   Divisor tile_heads;
   Divisor step_keys;
-  // Fewer than tile_tokens if a tile's tokens are shared among columns too. There is then one key
-  // head.
+  // Below tile_tokens if columns divide a tile's tokens too, which needs a single key head.
   int column_tokens;
-  // A slot takes up to this many steps more than its share, if it then cuts no tile.
+  // A slot may exceed an even split by this many steps, to avoid cutting a tile.
   int slack_steps;
   int most_tile_keys;  // that the band lets any tile see
 
@@ -79,8 +78,8 @@ struct Split {
             lesser(tokens.end - first, column_tokens) * lesser<int>(group - skipped, tile_heads)};
   }
 
-  // No tile has more steps than this. Every worker asks it of every sequence before it can start,
-  // so the band is left to the host.
+  // An upper bound. Every worker computes it for every sequence before it starts, so the band's
+  // limit, most_tile_keys, comes from the host.
   FA_INLINE Cost cost(const Sequence& s) const {
     const int seen = s.chunk == 0 || s.q_len == 0 ? s.k_len : s.keys_of_any({0, s.q_len}).size();
     return {query_counts.contains(s.q_len) ? ceil_div(s.q_len, tile_tokens) : 0,
@@ -112,7 +111,7 @@ struct Parts {
   int count;
 };
 
-// What a worker does without a break.
+// One worker's contiguous run of keys for one tile.
 struct Segment {
   int batch;
   Sequence sequence;

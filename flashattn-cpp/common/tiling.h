@@ -1,4 +1,4 @@
-// Numbers the query tiles of a call, in the order in which a GPU should start them.
+// Forward's tile scheduler: numbers query tiles in the order in which a GPU should start them.
 #pragma once
 
 #include "common/sequence.h"
@@ -13,10 +13,10 @@ struct TileId {
 };
 
 // Orders the tiles of `heads` heads that have `tiles` each; the result's batch is 0. Heads go in
-// sections, whose keys share the L2 cache. Within a section the last queries go first: under a
-// causal mask they take longest, so the grid ends on short tiles. The last section has one to three
-// times `section_tiles`: short sequences need the cache more, and long ones more tiles to end
-// evenly. Those before it need not end evenly, and so also keep to `cached_tiles`.
+// sections, whose keys share the L2 cache. Within a section the last queries, the longest under a
+// causal mask, go first, so the grid ends on short tiles. The last section has one to three times
+// `section_tiles`: short sequences gain more from L2, and long ones need more tiles to balance the
+// end. Earlier sections need no balance, so they also keep to `cached_tiles`.
 FA_INLINE TileId order_tiles(int position, int heads, int tiles, int section_tiles,
                              int cached_tiles = INT32_MAX) {
   constexpr int kPreferredHeads = 16;
@@ -42,14 +42,14 @@ struct Tiling {
   int rows;           // the height of a tile
   int section_tiles;  // see order_tiles
   int cached_tiles;   // likewise
-  // Where lengths live on the device, these hold the checked sequences, and for each sequence and
-  // for the end the number of one head's tiles before it. Otherwise they are null.
+  // If lengths are on the device: the checked sequences, and prefix sums of one head's tiles in
+  // each. Otherwise null.
   Sequence* sequences;
   int* tiles_before;
-  // Whether a dense batch is ordered by head first, so that a bias that it shares stays in L2.
+  // Whether a dense batch is ordered by head first, so that a broadcast bias stays in L2.
   bool heads_outer;
 
-  // At least one head's tiles of all sequences, as far as the host can tell.
+  // The host's upper bound on one head's tiles in all sequences.
   FA_INLINE int64_t most_per_head(const Attention& a) const {
     return a.cu_q ? int64_t{a.q_tokens} / rows + a.batch
                   : int64_t{a.batch} * ceil_div(a.q_tokens, rows);

@@ -37,7 +37,7 @@ int32_t launch(flashattn_stream* stream, const Args* args, void* workspace,
   });
 }
 
-// Takes the overload for its arguments.
+// Picks the overload by the type of `args`.
 constexpr auto kRunSoftmax = [](flashattn_stream& stream, const auto& args,
                                 fa::Workspace workspace) {
   fa::run_softmax(stream, args, workspace);

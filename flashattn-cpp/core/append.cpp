@@ -55,7 +55,7 @@ void read_new_tokens(const Tensors& t, Device device, Append& a) {
   a.v.fresh = t.v_new.rows(!t.cu_q);
 }
 
-// Comes after the rotation is read.
+// Call read_rotary first.
 void read_queries(const Tensors& t, Append& a) {
   FA_REQUIRE(!t.q || !t.q_rotary, "q and q_rotary are both set; expected one of them at most");
   const Tensor& q = t.queries();

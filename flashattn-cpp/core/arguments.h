@@ -29,7 +29,7 @@ void check_vector(const Tensor& t, Device device, Type type, int64_t length, con
 float checked_scale(double scale);
 int64_t checked_diagonal(int64_t diagonal);
 
-// An operation's option bits, of which it knows each one that is set.
+// An operation's option bits. It refuses unknown ones.
 class Options {
  public:
   Options(const char* operation, uint64_t bits, uint64_t known);

@@ -101,7 +101,7 @@ Precision read_precision(int64_t precision, Type q) {
   return static_cast<Precision>(precision);
 }
 
-// Whether k_len says how much of both q and k is not padding.
+// Whether k_len is the unpadded length of both q and k.
 bool is_right_padded(const Attention& a) {
   return a.k_len && !a.has_query_lengths() && !a.pages && a.q_tokens == a.k_tokens;
 }

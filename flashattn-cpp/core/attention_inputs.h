@@ -23,23 +23,23 @@ struct AttentionInputs {
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
-  // The type of out, probs and bias, and what a message says of it.
+  // The type of out, probs and bias, and its origin for messages.
   Type result_type() const;
   const char* result_type_source() const;
 
   // For an operation that takes none of q_rotary, indices and a k of type mla656.
   void refuse_latent_tensors(const char* operation) const;
 
-  // The call without its outputs. It comes before the functions below.
+  // Reads the call without its outputs. Call it before the functions below.
   Attention read(const flashattn_stream& stream, const flashattn_attention_args& args) const;
 
   // These check a tensor that has to be present.
   Rows read_like_out(const Tensor& t, Device device, const Attention& a) const;
   Rows read_like_lse(const Tensor& t, Device device) const;
-  // For one with an element for each score. Lowers most_queries and most_keys to its extents.
+  // For a tensor with an element for each score. Lowers most_queries and most_keys to fit it.
   Rows read_by_score(const Tensor& t, bool broadcasts, Device device, Attention& a) const;
 
-  // That `output` shares no memory with the inputs, nor with `others`, among which it may be.
+  // `output` must not overlap the inputs or `others`, which may include it.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
   Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, block_mask, block_lists,

@@ -44,7 +44,7 @@ void read_padded_rows(const AttentionInputs& in, const Tensor& t, Attention& a) 
   limit_to_blocks(a.most_queries, kept.row_count, kept.queries);
 }
 
-// These have room for any offsets.
+// Packed rows have room for any offsets.
 void read_packed_rows(const Tensor& t, Attention& a) {
   KeptBlocks& kept = a.kept;
   const int spare = kept.queries > 1 ? 1 : 0;

@@ -24,17 +24,17 @@ struct Cache {
 // Sets the keys' and the values' side of a call.
 void assign_cache(const Cache& cache, Attention& a);
 
-// `use` says what has no such form.
+// `use` names, for the message, what does not support mla656.
 void refuse_mla656(const Tensor& t, const char* use);
 
 // k or v, with its scales and zero points.
 struct StoredTensors {
   Tensor stored, scale, zero;
 
-  // `stored` has its rank checked. `why` says where the expected number comes from.
+  // The rank is already checked. `why` says where the expected number comes from.
   void require_channels(int channels, const char* why) const;
 
-  // Whole numbers under a scale of 1 would lose nearly everything, without a word.
+  // Integer codes with a default scale of 1 would silently lose nearly everything.
   void require_scale_for_integers() const;
 };
 
@@ -57,10 +57,10 @@ struct CacheTensors {
   // Whether only the device knows how many keys a sequence has.
   bool has_lengths() const { return cu_k || k_len; }
 
-  // Leaves the scales to 8-bit attention, whose own are not a cache's.
+  // For 8-bit attention, which reads its scales itself.
   CacheTensors without_scales() const;
 
-  // That `output`, which may be one of these tensors, shares no memory with the others.
+  // `output` may be one of these tensors, and must not overlap the others.
   void require_apart_from(const Tensor& output) const;
 
   StoredTensors k, v;

@@ -26,8 +26,8 @@ void copy_within(const Backend& backend, const Queue& queue, const Tensor& to, c
   backend.copy(queue, describe_copy(to, from));
 }
 
-// A packed stand-in for a tensor, of the type that crosses the bus. It is the tensor itself where
-// that is packed and of this type, and otherwise memory on the same device.
+// A contiguous form of a tensor, in the type that crosses the bus: the tensor itself if it is one
+// already, or else a temporary on its device.
 class Packed {
  public:
   Packed(const Backend& backend, const Queue& queue, const Tensor& original,

@@ -6,13 +6,13 @@
 
 namespace flashattn {
 
-// That a tensor is present, and int8, e4m3 or e5m2.
+// Requires a tensor of int8, e4m3 or e5m2.
 void require_eight_bits(const Tensor& t, const char* why = "");
 
 // scale_block, or 0 if it is not set.
 int read_scale_block(const Options& options, int64_t tokens);
 
-// That the blocks on axis 1 of `scales` cover a sequence of `tokens`.
+// Requires the blocks on axis 1 of `scales` to cover `tokens`.
 void require_blocks(const Tensor& scales, int block, int tokens);
 
 // Checks the types of an 8-bit q and of its k and v, and that there are no zero points.

@@ -66,7 +66,7 @@ Columns columns_of(const Tensor& t) {
 
 float* floats_of(const Tensor& t) { return t ? static_cast<float*>(t.data()) : nullptr; }
 
-// Whether `part` starts `offset` elements into `whole`, and steps as the last axes of that do.
+// Whether `part` starts `offset` elements into `whole`, with the strides of its last axes.
 bool lies_at(const Tensor& part, const Tensor& whole, int64_t offset) {
   if (part.elements() == 0 || whole.elements() == 0) return false;
   for (int axis = -part.rank(); axis < 0; ++axis) {

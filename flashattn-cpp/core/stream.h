@@ -14,10 +14,10 @@ namespace flashattn {
 
 flashattn_stream* open_stream(int32_t backend, int32_t device_id, bool borrowed, void* handle);
 
-// Throws what is pending once the stream is freed; only FLASHATTN_INVALID_STATE leaves it open.
+// Frees the stream, then throws any pending error. Only FLASHATTN_INVALID_STATE leaves it open.
 void close_stream(flashattn_stream* stream);
 
-// Throws FLASHATTN_INVALID_DATA if kernels have raised faults, and lowers them.
+// Throws FLASHATTN_INVALID_DATA if kernels have raised faults, and clears them.
 void report_faults(flashattn_stream& stream);
 
 }  // namespace flashattn

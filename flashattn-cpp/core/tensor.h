@@ -40,9 +40,9 @@ class Tensor {
   void require_floating() const;
   void require_rank(int rank, const char* axes) const;
   void require_shape(int rank, const int64_t* shape, const char* why) const;
-  // That its elements have distinct addresses, which the present ones of `others` do not share.
+  // No element may overlap another, or a tensor of `others`.
   void require_writable(std::initializer_list<const Tensor*> others) const;
-  // That this output shares no memory with `others`, among which it may be itself.
+  // This output must not overlap `others`, which may include it.
   void require_apart_from(std::initializer_list<const Tensor*> others) const;
 
   // The tensor as [batch,] token, head [, channel]; all zero if absent.

@@ -1,4 +1,4 @@
-// Shares the new tokens of an append between threads.
+// Divides the new tokens of an append among threads.
 #include "cpu/backend.h"
 #include "cpu/operations.h"
 #include "cpu/thread_pool.h"
@@ -6,31 +6,31 @@
 namespace flashattn::cpu {
 namespace {
 
-// So many channels take some tens of microseconds, which repays waking a thread.
-constexpr int64_t kShareChannels = 1 << 14;
+// One task: some tens of microseconds, enough to be worth waking a thread.
+constexpr int64_t kTaskChannels = 1 << 14;
 
-// A thread works on its row alone.
+// A Team of one thread.
 struct Alone {
   static int rank() { return 0; }
   static int size() { return 1; }
   static float max(float x) { return x; }
 };
 
-// A sequence's addition, which has no tokens if it is left out.
+// A sequence's new tokens; none if it has a fault.
 Addition checked_addition(const Append& a, int b) {
   Addition addition = read_addition(a, b);
   if (!check_addition(a, addition)) addition.tokens = {0, 0};
   return addition;
 }
 
-// A token's few instructions for each channel are far cheaper than its append.
+// Looks for NaN and infinity. That is far cheaper than appending, so its tasks are larger.
 void scan_tokens(const Append& a) {
-  const int64_t share = ceil_div(16 * kShareChannels, int64_t{a.k_heads} * a.k.channels);
+  const int64_t step = ceil_div(16 * kTaskChannels, int64_t{a.k_heads} * a.k.channels);
   const int64_t tokens = a.all_tokens();
   Tickets tickets;
-  run_together(static_cast<int>(clamped<int64_t>(tokens / share, 1, threads())), [&](int /*seat*/) {
-    for (int64_t first = tickets.draw(share); first < tokens; first = tickets.draw(share)) {
-      for (int64_t i = first; i < lesser(first + share, tokens); ++i) {
+  run_together(static_cast<int>(clamped<int64_t>(tokens / step, 1, threads())), [&](int /*seat*/) {
+    for (int64_t first = tickets.draw(step); first < tokens; first = tickets.draw(step)) {
+      for (int64_t i = first; i < lesser(first + step, tokens); ++i) {
         a.token_faults[i] =
             find_non_finite(a, static_cast<int>(i / a.tokens), static_cast<int>(i % a.tokens));
       }
@@ -61,14 +61,14 @@ void append(const Queue& /*queue*/, const Append& a) {
     all_valid &= valid;
   }
 
-  // The tokens that are not left out are numbered through all sequences, and drawn in shares.
-  const int64_t share = ceil_div(kShareChannels, int64_t{rows_per_token(a)} * a.k.channels);
+  // Valid tokens are numbered across all sequences, and claimed a task at a time.
+  const int64_t step = ceil_div(kTaskChannels, int64_t{rows_per_token(a)} * a.k.channels);
   Tickets tickets;
-  run_together(static_cast<int>(clamped<int64_t>(tokens / share, 1, threads())), [&](int /*seat*/) {
+  run_together(static_cast<int>(clamped<int64_t>(tokens / step, 1, threads())), [&](int /*seat*/) {
     Addition addition{-1, {0, 0}, 0};
-    int64_t end = 0;  // the number that follows the addition's last token
-    for (int64_t first = tickets.draw(share); first < tokens; first = tickets.draw(share)) {
-      const int64_t last = lesser(first + share, tokens);
+    int64_t end = 0;  // one past the number of the addition's last token
+    for (int64_t first = tickets.draw(step); first < tokens; first = tickets.draw(step)) {
+      const int64_t last = lesser(first + step, tokens);
       while (first < last) {
         while (end <= first) {
           const int b = addition.b + 1;

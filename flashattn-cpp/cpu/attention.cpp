@@ -1,4 +1,4 @@
-// Sizes an attention call, and gives each of its sequences to one of the two kernels.
+// Plans attention, and sends each sequence to the forward or the decoding kernel.
 #include <initializer_list>
 
 #include "common/features.h"
@@ -18,10 +18,11 @@ bool may_decode(const Attention& a) { return decodes(a, a.has_query_lengths() ? 
 
 bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
 
-// The kernels run one after the other, in the same memory.
-uint64_t share_bytes(const Attention& a) {
-  int64_t floats = only_decodes(a) && a.probs.data == nullptr ? decode_share(a) : forward_share(a);
-  if (may_decode(a)) floats = greater(floats, decode_share(a));
+// For one thread. The kernels run one after the other, in the same memory.
+uint64_t scratch_bytes(const Attention& a) {
+  int64_t floats =
+      only_decodes(a) && a.probs.data == nullptr ? decode_scratch(a) : forward_scratch(a);
+  if (may_decode(a)) floats = greater(floats, decode_scratch(a));
   return sizeof(float) * static_cast<uint64_t>(floats);
 }
 
@@ -30,7 +31,7 @@ uint64_t share_bytes(const Attention& a) {
 void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& plan) {
   require_accepted(features_of(a), kAccepted);
   const uint64_t bytes =
-      share_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
+      scratch_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
   if (!only_decodes(a)) {
     add_kernel(plan, {FLASHATTN_KERNEL_FORWARD}, bytes);
     describe(plan, "cpu %s %s, panels of %d rows x %d keys%s", instruction_set(), name_of(a.q.type),
@@ -52,9 +53,9 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
 
 void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) {
   require_accepted(features_of(a), kAccepted);
-  const uint64_t share = share_bytes(a);
-  require_workspace(workspace, share);
-  const auto seats = static_cast<int>(lesser<uint64_t>(threads(), workspace.bytes / share));
+  const uint64_t bytes = scratch_bytes(a);
+  require_workspace(workspace, bytes);
+  const auto seats = static_cast<int>(lesser<uint64_t>(threads(), workspace.bytes / bytes));
   Call call{a, kernels(), static_cast<float*>(workspace.data), seats, false};
 
   Load forward;

@@ -14,7 +14,7 @@ namespace flashattn::cpu {
 namespace {
 
 constexpr std::align_val_t kAlignment{256};
-// More than any address space, yet far enough from 2^64 that an allocator's rounding cannot wrap.
+// Beyond any address space, but so far below 2^64 that an allocator's rounding cannot wrap.
 constexpr uint64_t kMaxBytes = PTRDIFF_MAX / 2;
 
 void open(Queue& queue) { queue.faults = new Faults{}; }
@@ -24,7 +24,7 @@ void close(Queue& queue) {
   queue.faults = nullptr;
 }
 
-// Work is done when its call returns.
+// CPU calls are synchronous.
 void wait(const Queue& /*queue*/) {}
 
 // One head's rows are spread over the whole tensor, so with small pages most of them miss the TLB.

@@ -1,4 +1,4 @@
-// Cuts a backward call into blocks of query rows, and shares them between threads.
+// Cuts a backward call into blocks of query rows, and runs them on the threads.
 #include <new>
 
 #include "common/features.h"
@@ -15,12 +15,12 @@ constexpr int kBlockBytes = 640 * 1024;
 
 constexpr Features kAccepted = kBasicFeatures + kScoreFeatures +
                                Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic};
-// A sequence is cut into this many blocks, if each still has a slab and this much work.
+// Blocks for each sequence, if each still gets a whole query tile and this much work.
 constexpr int kWantedBlocks = 32;
 constexpr double kLeastBlockWork = 4 * kThreadWork;
 constexpr int kWaveBlocksPerSeat = 64;
 
-// A panel holds Q in two forms and dQ, and dO in two forms.
+// Q and dO in two layouts each, and dQ.
 int row_floats(const Attention& a) {
   return 3 * round_up(a.head_size, kMaxPanelRows) + 2 * round_up(a.value_size, kMaxPanelRows);
 }
@@ -28,7 +28,7 @@ int row_floats(const Attention& a) {
 int most_block_rows(const Attention& a) {
   if (keeps_by_query(a)) return kMaxBlockRows;
   const int cached_rows = kBlockBytes / static_cast<int>(sizeof(float)) / row_floats(a);
-  return clamped(cached_rows / kSlabRows * kSlabRows, kSlabRows, kMaxBlockRows);
+  return clamped(cached_rows / kQueryTileRows * kQueryTileRows, kQueryTileRows, kMaxBlockRows);
 }
 
 // Blocks decide the order of the sums, so they depend neither on the threads nor on the batch.
@@ -36,35 +36,35 @@ int64_t block_rows_of(const Attention& a, const Sequence& sequence) {
   const double row_work = (keys_per_query(sequence) + 1.0) * (a.head_size + a.value_size);
   const double rows = greater(static_cast<double>(rows_of(a, sequence)) * a.k_heads / kWantedBlocks,
                               kLeastBlockWork / row_work);
-  return round_up(static_cast<int>(clamped<double>(rows, 1, most_block_rows(a))), kSlabRows);
+  return round_up(static_cast<int>(clamped<double>(rows, 1, most_block_rows(a))), kQueryTileRows);
 }
 
 BackwardLayout lay_out(const Attention& a) {
   BackwardLayout layout{lay_out_tile(a), row_floats(a), 0, 0, 0, 0, 0};
   const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), most_block_rows(a));
   layout.block_rows = round_up(static_cast<int>(rows), kMaxPanelRows);
-  const int64_t slab_rows = lesser(layout.block_rows, kSlabRows);
+  const int64_t tile_rows = lesser(layout.block_rows, kQueryTileRows);
   const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
   layout.panels = reserve(layout, int64_t{layout.block_rows} * layout.row_floats);
   layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.head_size : 0);
-  layout.weights = reserve(layout, slab_rows * kPanelEntries);
-  layout.d_scores = reserve(layout, slab_rows * kPanelEntries);
+  layout.weights = reserve(layout, tile_rows * kPanelEntries);
+  layout.d_scores = reserve(layout, tile_rows * kPanelEntries);
   layout.d_keys = reserve(layout, tile_keys * layout.key_pitch);
   layout.d_values = reserve(layout, tile_keys * layout.value_pitch);
   return layout;
 }
 
-// The workspace has the totals of dk and dv, each row's share of d_sinks, the blocks of a wave, and
-// each thread's scratch memory.
+// The workspace: fp32 totals of dk and dv, each row's term of d_sinks, a Wave's blocks, and each
+// thread's scratch memory.
 struct Memory {
   explicit Memory(const Backward& b) : layout(lay_out(b.a)) {
     const Attention& a = b.a;
     const uint64_t keys = static_cast<uint64_t>(a.cu_k ? 1 : a.batch) * a.k_tokens * a.k_heads;
     const uint64_t rows = static_cast<uint64_t>(a.cu_q ? 1 : a.batch) * a.q_tokens * a.q_heads;
-    const bool may_take_turns = int64_t{a.q_tokens} * a.group() > kSlabRows;
+    const bool may_take_turns = int64_t{a.q_tokens} * a.group() > kQueryTileRows;
     totals_bytes =
         may_take_turns ? keys * (layout.head_size + layout.value_size) * sizeof(float) : 0;
-    // A plan may come without d_sinks for a call that has it.
+    // A call may have d_sinks though its plan did not.
     common_bytes = totals_bytes + (a.sinks ? round_up<uint64_t>(rows * sizeof(float), 64) : 0);
     seat_bytes = kWaveBlocksPerSeat * sizeof(BackwardBlock) + layout.floats * sizeof(float);
   }
@@ -75,7 +75,7 @@ struct Memory {
   uint64_t seat_bytes;
 };
 
-// Blocks that run together. Threads take them in order, so a block that waits for its turn waits
+// Blocks that run in one parallel region. Threads claim them in order, so a block only ever waits
 // for one that is already running.
 class Wave {
  public:
@@ -89,8 +89,7 @@ class Wave {
         blocks_(static_cast<BackwardBlock*>(memory)),
         scratch_(reinterpret_cast<float*>(blocks_ + capacity_)) {}
 
-  // Returns a new block, whose turn follows that of the one added k_heads before. Runs those so far
-  // first, if there is no room.
+  // Adds a block, whose turn follows that of the one added k_heads before. Runs a full wave first.
   BackwardBlock& add(const Block& rows) {
     if (count_ == capacity_) run();
     auto* const block = new (blocks_ + count_) BackwardBlock{};
@@ -125,10 +124,9 @@ Range visible_keys(const Sequence& sequence) {
   return sequence.q_len > 0 ? sequence.keys_of_any({0, sequence.q_len}) : Range{0, 0};
 }
 
-// Adds a sequence's blocks from its last rows to its first, as under a causal mask those take
-// longest. The key heads alternate, so that blocks which run at the same time seldom take turns.
-void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_shares,
-                Wave& wave) {
+// Adds a sequence's blocks, last rows first, as those take longest under a causal mask. Key heads
+// alternate, so that concurrent blocks seldom wait for each other.
+void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_terms, Wave& wave) {
   const Sequence sequence = read_sequence(a, b);
   const int64_t rows = rows_of(a, sequence);
   const int64_t step = block_rows_of(a, sequence);
@@ -150,18 +148,18 @@ void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_
       block.keys = keys[1];
       block.later_keys = keys[2];
       block.totals = rows > step ? &number_of(totals, b, sequence.k_start, k_head) : nullptr;
-      block.sink_shares = sink_shares;
+      block.sink_terms = sink_terms;
     }
   }
 }
 
-// A packed fp32 tensor in which each head's tokens are neighbours.
+// A packed fp32 tensor of [batch, heads, tokens, channels].
 Rows heads_first(void* data, bool is_ragged, int64_t heads, int64_t tokens, int64_t channels) {
   return {data,     Type::kFp32,       is_ragged ? 0 : heads * tokens * channels,
           channels, tokens * channels, 1};
 }
 
-// Writes zeros to the tokens of a gradient that no block writes.
+// Zeroes the tokens of a gradient that no block writes.
 class Gaps {
  public:
   Gaps(const Kernels& simd, const Rows& tensor, bool is_ragged, int tokens, int heads, int channels)
@@ -219,7 +217,7 @@ void clear_gaps(const Backward& call, const Kernels& simd) {
   for (Gaps* gaps : {&dq, &dk, &dv}) gaps->finish();
 }
 
-void sum_sink_shares(const Backward& call, const Rows& shares, int seats) {
+void sum_d_sinks(const Backward& call, const Rows& terms, int seats) {
   const Attention& a = call.a;
   Tickets tickets;
   run_together(lesser(seats, a.q_heads), [&](int /*seat*/) {
@@ -228,7 +226,7 @@ void sum_sink_shares(const Backward& call, const Rows& shares, int seats) {
       for (int b = 0; a.q_tokens > 0 && b < a.batch; ++b) {
         const Sequence s = read_sequence(a, b);
         for (int i = 0; i < s.q_len; ++i)
-          sum += number_of(shares, b, s.q_start + i, static_cast<int>(head));
+          sum += number_of(terms, b, s.q_start + i, static_cast<int>(head));
       }
       call.d_sinks[head] = static_cast<float>(sum);
     }
@@ -254,8 +252,8 @@ void plan_backward(const Queue& /*queue*/, const Backward& b, flashattn_plan& pl
   const Memory memory(b);
   add_kernel(plan, {FLASHATTN_KERNEL_BACKWARD},
              memory.common_bytes + memory.seat_bytes * useful_threads(b.a));
-  describe(plan, "cpu %s %s backward, slabs of %d rows x %d keys%s", instruction_set(),
-           name_of(b.a.q.type), kSlabRows, tile_keys_of(b.a), walk_text(b.a));
+  describe(plan, "cpu %s %s backward, tiles of %d rows x %d keys%s", instruction_set(),
+           name_of(b.a.q.type), kQueryTileRows, tile_keys_of(b.a), walk_text(b.a));
 }
 
 void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace) {
@@ -269,17 +267,17 @@ void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace)
   auto* const bytes = static_cast<char*>(workspace.data);
   const Rows totals = heads_first(bytes, static_cast<bool>(a.cu_k), a.k_heads, a.k_tokens,
                                   memory.layout.head_size + memory.layout.value_size);
-  const Rows sink_shares =
+  const Rows sink_terms =
       heads_first(bytes + memory.totals_bytes, static_cast<bool>(a.cu_q), a.q_heads, a.q_tokens, 1);
 
   clear_gaps(call, simd);
   Wave wave(call, simd, memory.layout, bytes + memory.common_bytes, seats);
   for (int b = 0; b < a.batch; ++b) {
     check_lists(a, b);
-    add_blocks(a, b, totals, sink_shares, wave);
+    add_blocks(a, b, totals, sink_terms, wave);
   }
   wave.run();
-  if (call.d_sinks) sum_sink_shares(call, sink_shares, seats);
+  if (call.d_sinks) sum_d_sinks(call, sink_terms, seats);
 }
 
 }  // namespace flashattn::cpu

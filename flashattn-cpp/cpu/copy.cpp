@@ -9,8 +9,8 @@
 namespace flashattn::cpu {
 namespace {
 
-// The elements that a thread takes at once, and that it converts at once.
-constexpr int64_t kShare = 1 << 17;
+// In elements: one task, and one conversion.
+constexpr int64_t kTask = 1 << 17;
 constexpr int kBuffer = 1024;
 
 void copy_run(const Kernels& simd, const Copy& copy, Copy::Offsets at, int64_t count) {
@@ -46,10 +46,10 @@ void copy(const Queue& /*queue*/, const Copy& copy) {
   const Kernels& simd = kernels();
   const int64_t row = copy.shape[copy.rank - 1];
   Tickets tickets;
-  const auto seats = static_cast<int>(clamped<int64_t>(copy.elements / kShare, 1, threads()));
+  const auto seats = static_cast<int>(clamped<int64_t>(copy.elements / kTask, 1, threads()));
   run_together(seats, [&](int /*seat*/) {
-    for (int64_t i = tickets.draw(kShare); i < copy.elements; i = tickets.draw(kShare)) {
-      const int64_t end = lesser(i + kShare, copy.elements);
+    for (int64_t i = tickets.draw(kTask); i < copy.elements; i = tickets.draw(kTask)) {
+      const int64_t end = lesser(i + kTask, copy.elements);
       while (i < end) {
         const int64_t count = lesser(row - i % row, end - i);
         copy_run(simd, copy, copy.offsets(i), count);

@@ -1,5 +1,4 @@
-// Cuts the sequences that have few query rows into bundles of heads and splits of keys, and shares
-// these between threads.
+// Split-KV decoding: cuts sequences with few query rows into Bundles, and their keys into splits.
 #include <atomic>
 
 #include "cpu/schedule.h"
@@ -8,14 +7,13 @@
 namespace flashattn::cpu {
 namespace {
 
-// Splits depend on a sequence's own length and blocks alone, since they decide the order of its
-// sums.
+// Splits decide the order of the sums, so they depend only on a sequence's own length and blocks.
 constexpr int kLeastSplitKeys = 512;
 constexpr int kWaveBundles = 256;
 
 int count_splits(int keys) { return clamped(keys / kLeastSplitKeys, 1, kMaxSplits); }
 
-// About how many of `keys` a bundle reads: those that its last query keeps in its first head.
+// Estimates how many of `keys` a bundle reads, from its last query and first head.
 int keys_read(const Attention& a, const Bundle& bundle, Range keys) {
   if (!a.kept || keys.size() == 0) return keys.size();
   const KeptRow row =
@@ -30,7 +28,6 @@ int keys_read(const Attention& a, const Bundle& bundle, Range keys) {
   return static_cast<int>(clamped<int64_t>(kept * a.kept.keys, 0, keys.size()));
 }
 
-// The most quads that a bundle of this call has.
 int64_t most_quads(const Attention& a) {
   const int64_t rows = lesser<int64_t>(most_rows(a), kMaxBundleRows);
   return lesser<int64_t>(a.k_heads * ceil_div<int64_t>(rows, kQuadRows),
@@ -46,8 +43,8 @@ ForwardLayout lay_out_wide(const Attention& a) {
   return layout;
 }
 
-// The workspace has each thread's scratch memory, which ends with a partial result for bundles that
-// are not split. Then comes a pool of partial results for those that are.
+// The workspace: each thread's scratch memory, which ends with the partial result of an unsplit
+// bundle; then a pool of partial results for split bundles.
 struct Memory {
   explicit Memory(const Attention& a) {
     constexpr int kPart = 64;  // keeps threads' memory on cache lines of its own
@@ -76,13 +73,13 @@ struct Memory {
   int pooled_per_seat;
 };
 
-// As many bundles as the pool has room for. They run together, a split at a time, and the thread
-// that ends a bundle's last split merges it.
+// The bundles of one parallel region: as many as the pool has room for. Each split is a task, and
+// the thread that finishes a bundle's last split merges them all.
 class Wave {
  public:
   Wave(const Call& call, int seats) : call_(call), memory_(call.a), seats_(seats) {}
 
-  // Runs the bundles so far first, if there is no room for this one.
+  // Runs a full wave first.
   void add(const Bundle& bundle, Range keys) {
     const int splits = count_splits(keys_read(call_.a, bundle, keys));
     const int pooled = splits > 1 ? splits : 0;
@@ -148,7 +145,7 @@ class Wave {
   int pooled_ = 0;
 };
 
-// Adds the rows of a sequence, which `bundle` has all of, for each key head.
+// Cuts `bundle`, which has all of a sequence's rows, into wide bundles.
 void add_wide(const Attention& a, Bundle bundle, Wave& wave) {
   const int rows = bundle.rows;
   bundle.is_wide = true;
@@ -161,13 +158,13 @@ void add_wide(const Attention& a, Bundle bundle, Wave& wave) {
   }
 }
 
-// Likewise for any number of rows, in bundles whose splits take about `piece_work` at most.
+// Cuts it into bundles of either kind, whose splits cost about `piece_work` at most.
 void add_bundles(const Attention& a, Bundle bundle, double piece_work, Wave& wave) {
   if (is_wide(a, bundle.rows)) return add_wide(a, bundle, wave);
   const Range keys = bundle.sequence.keys_of_any({0, bundle.sequence.q_len});
 
-  // The more heads a bundle has, the longer its runs of memory, but every thread needs work. A
-  // latent head goes alone, so that its tile is still at hand for the second product.
+  // More heads give a bundle longer contiguous reads, but every thread needs work. A latent head
+  // goes alone, so that its tile is still cached for P * V.
   Load split;
   split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
   const bool walk_alike = !a.kept || a.kept.heads == a.q_heads;
@@ -182,7 +179,7 @@ void add_bundles(const Attention& a, Bundle bundle, double piece_work, Wave& wav
   }
 }
 
-// One query of a sequence, with its list up to the last key. It has none if an entry is bad.
+// One query, with its list of indices up to the last valid entry; empty if any entry is bad.
 Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int query) {
   Bundle bundle{as_listed(a, sequence),
                 b,
@@ -207,7 +204,7 @@ Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int que
 
 }  // namespace
 
-int64_t decode_share(const Attention& a) {
+int64_t decode_scratch(const Attention& a) {
   const Memory memory(a);
   return memory.scratch_floats + memory.pooled_per_seat * memory.layout.partial_floats;
 }

@@ -9,9 +9,9 @@
 
 namespace flashattn::cpu {
 
-// While it lives, this thread rounds to nearest, traps nothing, and treats fp32 subnormals as zero:
-// a softmax makes many of them, and some processors take a hundred cycles over each. fp16
-// subnormals are normal in fp32, and are kept. The thread's own mode and flags then come back.
+// In its scope the thread rounds to nearest, traps nothing, and flushes fp32 subnormals to zero: a
+// softmax makes many, and they can take a hundred cycles each. fp16 subnormals are normal in fp32,
+// and are kept. It restores the thread's mode and flags.
 class FloatMode {
  public:
   FloatMode() : saved_(get()) { set(kKernelMode); }

@@ -1,11 +1,11 @@
-// Cuts the sequences that have many query rows into blocks, and shares them between threads.
+// Cuts the sequences that have many query rows into blocks, and runs them on the threads.
 #include "cpu/schedule.h"
 #include "cpu/thread_pool.h"
 
 namespace flashattn::cpu {
 namespace {
 
-// What a block's queries and outputs may take of the L2 cache, which they share with a key tile.
+// The L2 budget of a block's queries and outputs. A key tile has to fit beside them.
 constexpr int kBlockBytes = 256 * 1024;
 
 ForwardLayout lay_out(const Attention& a) {
@@ -18,17 +18,16 @@ ForwardLayout lay_out(const Attention& a) {
   layout.queries = reserve(layout, layout.block_rows * layout.head_size);
   layout.outputs = reserve(layout, layout.block_rows * layout.value_size);
   layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.value_size : 0);
-  // Whole vectors of keys, as probabilities leave the lanes in squares.
+  // Whole vectors of keys, as probabilities are transposed a square at a time.
   const int64_t tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kMaxLanes);
   layout.scores = reserve(layout, tile_keys * kMaxPanelRows);
   return layout;
 }
 
-// How a call is shared out.
 struct Schedule {
   int64_t block_rows;
   int64_t blocks_per_draw;
-  // Below this number, so many blocks are left that a thread may claim one ahead of time.
+  // Below this block number, enough work is left for a thread to claim its next block early.
   int64_t early_blocks;
   bool all_sequences;  // also those that take the decoding kernel
 };
@@ -43,8 +42,8 @@ Schedule schedule_of(const Load& load, int seats, int most_block_rows, int panel
           static_cast<int64_t>(load.rows / block_rows) - least_blocks, all_sequences};
 }
 
-// Claims blocks for one thread. They are numbered by sequence, then by key head, then from the last
-// rows to the first: under a causal mask, the call ends on the shortest.
+// One thread's tile scheduler. Blocks are ordered by sequence, by key head, then last rows first,
+// so that a causal call ends on the shortest.
 class BlockClaimer {
  public:
   BlockClaimer(const Call& call, const Schedule& schedule, Tickets& tickets)
@@ -125,7 +124,7 @@ void clear_probs(const Call& call, int seats) {
 
 }  // namespace
 
-int64_t forward_share(const Attention& a) { return lay_out(a).floats; }
+int64_t forward_scratch(const Attention& a) { return lay_out(a).floats; }
 
 void run_forward(const Call& call, const Load& load) {
   run_blocks(call, load, false,

@@ -1,4 +1,4 @@
-// What the kernels of one instruction set offer, and the memory that they work in.
+// The kernels' units of work, their scratch memory, and their table for one instruction set.
 #pragma once
 
 #include <atomic>
@@ -20,7 +20,7 @@ inline constexpr int kMaxLanes = 16;
 inline constexpr int kMaxPanelRows = 2 * kMaxLanes;
 inline constexpr int kMaxBlockRows = 512;
 
-// One thread's piece of work: neighbouring rows of a sequence that read the same key head. Row r is
+// One thread's task: consecutive query rows of a sequence and key head, as in packed GQA. Row r is
 // query r / group under the key head's query head r % group.
 struct Block {
   Sequence sequence;
@@ -28,7 +28,7 @@ struct Block {
   int k_head;
   int64_t first_row;
   int rows;
-  // Set for some rows that are picked from a block: where they lie in it, in ascending order.
+  // For a subset of a block's rows: their indices in it, ascending.
   const int* places = nullptr;
 
   FA_INLINE int place(int row) const { return places != nullptr ? places[row] : row; }
@@ -44,7 +44,7 @@ FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
           lesser(bounds.begin + round_up(keys.end - bounds.begin, step), bounds.end)};
 }
 
-// The tile of block-sparse attention that holds one of the sequence's visible keys.
+// The block-sparse tile that holds a visible key.
 FA_INLINE Range kept_tile_at(int key, Range visible) {
   const int begin = key / kKeptTileKeys * kKeptTileKeys;
   return overlap({begin, begin + kKeptTileKeys}, visible);
@@ -57,7 +57,7 @@ FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
   return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
 }
 
-// Whether a bias or a mask gives each score a term of its own.
+// A score's "term" is added to it: its bias or 0, or minus infinity where `mask` is false.
 FA_INLINE bool has_terms(const Attention& a) {
   return a.bias.data != nullptr || a.mask.data != nullptr;
 }
@@ -65,8 +65,8 @@ FA_INLINE bool has_terms(const Attention& a) {
 // An odd number of cache lines, so that a column of a tile falls into every set of the cache.
 FA_INLINE int pitch_of(int channels) { return (ceil_div(channels, kMaxLanes) | 1) * kMaxLanes; }
 
-// The parts of a thread's scratch memory, in floats from its start. It is the same for every
-// instruction set, so that a plan outlives a change of kernels.
+// Offsets into a thread's scratch memory, in floats. They are the same for every instruction set,
+// so that a plan survives a change of it.
 struct ScratchLayout {
   int64_t head_size;   // rounded up to whole vectors
   int64_t value_size;  // likewise
@@ -76,8 +76,8 @@ struct ScratchLayout {
   int keys;
   int values;
   int terms;
-  int parked;   // in block-sparse attention, each row's sums while it is in no panel
-  int staging;  // a vector's worth of rows, on their way into or out of the lanes
+  int parked;   // block-sparse: each row's accumulators while it is in no panel
+  int staging;  // kMaxLanes rows, to be transposed into or out of the lanes
   int floats;
 };
 
@@ -105,31 +105,30 @@ FA_INLINE int own_block(const Attention& a, const Sequence& sequence, int query)
   return key < 0 ? -1 : static_cast<int>(key) / a.kept.keys;
 }
 
-// Backward sums the gradients of keys and values over a slab of rows at once.
-inline constexpr int kSlabRows = 64;
-// Each of its panels has this many probabilities in each lane; the softmax's last step may pass the
-// tile's end.
+// Backward sums dK and dV over a tile of this many query rows at once.
+inline constexpr int kQueryTileRows = 64;
+// Room for a panel's scores of one tile: the softmax's last step may pass the tile's end.
 inline constexpr int kPanelEntries = kTileKeys + kSoftmaxStep;
 
 struct BackwardLayout : ScratchLayout {
   int row_floats;  // of each row in `panels`
   int panels;
-  int weights;  // a slab's probabilities
+  int weights;  // a query tile's probabilities
   int d_scores;
   int d_keys;  // a tile's, with the pitches of keys and values
   int d_values;
 };
 
-// The blocks of a key head take turns to add to the gradients of each tile. The first starts the
-// sum, and the last writes it to dk and dv.
+// The blocks of a key head take turns, in a fixed order, to add to each tile's dK and dV. The first
+// starts the sum, and the last writes it to dk and dv.
 struct alignas(64) BackwardBlock : Block {
   Range keys;          // in whole tiles
   Range earlier_keys;  // those of the block whose turn comes before
   Range later_keys;    // and after
   // The sums so far, from the sequence's first key on: head_size and value_size floats for each.
   float* totals;
-  // Gets each row's share of d_sinks, if that is wanted.
-  Rows sink_shares;
+  // Each row's term of d_sinks, if that is wanted.
+  Rows sink_terms;
   const BackwardBlock* earlier;  // null if it is known to have ended
   std::atomic<int> added;        // the key up to which this block has had its turns
 
@@ -137,20 +136,19 @@ struct alignas(64) BackwardBlock : Block {
   void end_turn(Range tile);
 };
 
-// Decoding takes rows in quads, and keys in tiles of its own. One head's rows fall into few sets of
-// the L1 cache, so those of a larger tile would evict each other.
+// A quad is four query rows of a key head, which share each load of K and V. Decoding's tiles are
+// small: one head's rows fall into few L1 sets, and more would evict each other.
 inline constexpr int kQuadRows = 4;
 inline constexpr int kDecodeKeys = 16;
 inline constexpr int kMaxBundleRows = 64;
 inline constexpr int kMaxSplits = 32;  // of a sequence's keys
 
-// A wide bundle takes its rows in panels. A tile of this many latent keys leaves room for them in
-// L2.
+// A wide bundle's tile. This many latent keys leave room in L2 for its panels.
 inline constexpr int kWideKeys = 48;
 static_assert(kWideKeys <= kTileKeys);
 
-// What the decoding kernel works on: all rows of some neighbouring key heads of a sequence, or, if
-// it is wide, some rows of one.
+// The rows that decode together: all those of some neighbouring key heads of a sequence, in quads;
+// or, if it is "wide", up to kMaxBundleRows of one key head, in panels.
 struct Bundle {
   Sequence sequence;  // with indices, a single query whose keys are the entries of its list
   int batch;
@@ -168,7 +166,7 @@ struct Bundle {
                        a.indices.at(batch, sequence.q_start, i));
   }
 
-  // Takes entries off the front of `entries` until it has found `most` keys, and counts those.
+  // Pops `entries` until it has found `most` keys, and returns how many it found.
   FA_INLINE int gather(const Attention& a, Range& entries, int most, Slot* slots) const {
     int count = 0;
     for (; count < most && entries.begin < entries.end; ++entries.begin) {
@@ -179,7 +177,7 @@ struct Bundle {
   }
 };
 
-// A wide bundle's partial result has each row's maximum and sum besides its outputs.
+// row_max and row_sum, in a wide bundle's partial result.
 inline constexpr int kSavedRowFloats = 2;
 
 // The sizes of decoding's memory, in floats; the same for every instruction set.
@@ -192,7 +190,7 @@ struct DecodeLayout {
 };
 
 // `count` elements of `type` that lie `stride` elements apart.
-struct Strip {
+struct Slice {
   void* data;
   Type type;
   int64_t stride;
@@ -205,15 +203,15 @@ FA_INLINE int elements_of(Type type, int channels) {
 }
 
 // The first `count` channels of a tensor's row.
-FA_INLINE Strip row_of(const Rows& rows, int batch, int token, int head, int count) {
+FA_INLINE Slice row_of(const Rows& rows, int batch, int token, int head, int count) {
   const int64_t at = rows.offset(batch, token, head) * bytes_of(rows.type);
   return {static_cast<char*>(rows.data) + at, rows.type, rows.channel_stride, count};
 }
 
-// What is left of a strip from element `first` on.
-FA_INLINE Strip from_element(Strip strip, int first) {
-  return {static_cast<char*>(strip.data) + first * strip.stride * bytes_of(strip.type), strip.type,
-          strip.stride, strip.count - first};
+// The slice from element `first` on.
+FA_INLINE Slice from_element(Slice slice, int first) {
+  return {static_cast<char*>(slice.data) + first * slice.stride * bytes_of(slice.type), slice.type,
+          slice.stride, slice.count - first};
 }
 
 // The element of an fp32 tensor that has one for each row.
@@ -225,12 +223,11 @@ FA_INLINE float& number_of(const Rows& rows, int batch, int token, int head) {
 inline constexpr int kPieceStep = 4 * kMaxLanes;
 
 struct PieceTotals {
-  float max;  // of the scores times the sign of the scale
-  float sum;  // of the weights, which are 1 at the maximum
+  float row_max;  // of the scores times the sign of the scale
+  float row_sum;  // of the weights, which are 1 at the maximum
 };
 
-// As Block, for the product of a softmax with values. Its scratch memory holds a tile of values and
-// then the rows' outputs.
+// A Block of softmax_matmul. Its scratch memory holds a tile of values, then the outputs.
 struct ScoreBlock {
   static constexpr int kMaxRows = 256;
 
@@ -251,7 +248,7 @@ struct Kernels {
   // Computes a bundle's partial result over some of its keys, of which there may be none.
   void (*decode)(const Attention&, const Bundle&, Range keys, const DecodeLayout&, float* scratch,
                  float* partial);
-  // Merges `count` partial results that follow each other, in order, and writes out and lse.
+  // Merges `count` consecutive partial results, in order, and writes out and lse.
   void (*merge)(const Attention&, const Bundle&, const DecodeLayout&, const float* partials,
                 int count);
   // The same two for a wide bundle. The second overwrites the first partial result.
@@ -263,17 +260,16 @@ struct Kernels {
   // Writes best_blocks entries for each row.
   void (*rank_blocks)(const Select&, const Block&, const SelectLayout&, float* scratch, Ranked*);
   void (*softmax_matmul)(const SoftmaxMatmul&, const ScoreBlock&, float* scratch);
-  PieceTotals (*weigh_piece)(const Strip& scores, float scale, float* weights);
+  PieceTotals (*weigh_piece)(const Slice& scores, float scale, float* weights);
   // These two work on whole vectors of their fp32 arrays, and the first overwrites `from`.
-  void (*write_scaled)(const Strip& to, float* from, float factor);
+  void (*write_scaled)(const Slice& to, float* from, float factor);
   void (*add_scaled)(float* sums, const float* from, int count, float factor);
   // Convert floating-point numbers to and from packed fp32.
-  void (*read)(const Strip& from, float* to);
-  void (*write)(const Strip& to, const float* from);
-  // The quantiser's work on a row less `means`. The arrays hold whole vectors.
-  void (*measure)(const Strip& row, const float* means, float magnitude_of_nan,
-                  float* largest_magnitudes);
-  void (*encode)(const Strip& row, const float* means, const float* factors, const Strip& codes);
+  void (*read)(const Slice& from, float* to);
+  void (*write)(const Slice& to, const float* from);
+  // The quantiser's work on a row minus `means`. The arrays hold whole vectors.
+  void (*measure)(const Slice& row, const float* means, float magnitude_of_nan, float* amax);
+  void (*encode)(const Slice& row, const float* means, const float* factors, const Slice& codes);
 };
 
 extern const Kernels kPortableKernels;

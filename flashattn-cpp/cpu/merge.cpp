@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kChannels = 512;  // at once
 
-// An output is written only after the parts that it may stand for have been read.
+// The output may alias a part, so it is written only after all parts are read.
 void merge_row(const Merge& m, const Kernels& simd, int64_t row) {
   const auto at = m.rows.offsets(row);
   const auto state_of = [&](int64_t part) {
@@ -29,10 +29,10 @@ void merge_row(const Merge& m, const Kernels& simd, int64_t row) {
       const SoftmaxState state = state_of(part);
       if (state.is_empty()) continue;
       const int64_t start = at.of[Merge::kOuts] + part * m.outs_part_stride;
-      simd.read(strip_of(m.outs, m.type, start, first, count), values);
+      simd.read(slice_of(m.outs, m.type, start, first, count), values);
       simd.add_scaled(sums, values, count, whole.factor_for(state));
     }
-    simd.write(strip_of(m.out, m.type, at.of[Merge::kOut], first, count), sums);
+    simd.write(slice_of(m.out, m.type, at.of[Merge::kOut], first, count), sums);
   }
   if (m.lse != nullptr) m.lse[at.of[Merge::kLse]] = whole.lse();
 }
@@ -49,8 +49,8 @@ void merge(const Queue& /*queue*/, const Merge& m, Workspace workspace) {
   // In multiply-adds; a part's weight costs about as much as 128 channels.
   const double work =
       8 * static_cast<double>(m.parts + 1) * static_cast<double>(m.value_size + 128);
-  share_out(m.rows.count, work, workspace, 0,
-            [&](int64_t row, float* /*scratch*/) { merge_row(m, simd, row); });
+  parallel_for(m.rows.count, work, workspace, 0,
+               [&](int64_t row, float* /*scratch*/) { merge_row(m, simd, row); });
 }
 
 }  // namespace flashattn::cpu

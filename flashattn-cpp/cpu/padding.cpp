@@ -1,4 +1,3 @@
-// Blanks the rows of padding.
 #include "common/padding.h"
 
 #include "cpu/operations.h"

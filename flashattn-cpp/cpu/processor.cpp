@@ -14,7 +14,7 @@
 namespace flashattn::cpu {
 namespace {
 
-// A processor has every level up to its highest, but for those of other architectures.
+// A processor supports every level of its own architecture up to its highest.
 enum Level : uint8_t { kPortable, kNeon, kAvx2, kAvx512, kAvx512Bf16, kLevels };
 constexpr const char* kNames[kLevels] = {"portable", "neon", "avx2", "avx512", "avx512-bf16"};
 

@@ -1,4 +1,4 @@
-// The quantiser's passes over its input, each shared between threads.
+// The quantiser's parallel passes over its input.
 #include <algorithm>
 #include <mutex>
 
@@ -10,8 +10,8 @@
 namespace flashattn::cpu {
 namespace {
 
-// So many numbers take some tens of microseconds, which repays waking a thread.
-constexpr double kShareNumbers = 1 << 16;
+// One task: some tens of microseconds, enough to be worth waking a thread.
+constexpr double kTaskNumbers = 1 << 16;
 constexpr int kMostParts = 64;  // of one head of a sequence
 
 using Channels = float[kMaxHeadSize];
@@ -49,27 +49,27 @@ class Quantizer {
   // A block is still in the cache when it is read again.
   void quantize_blocks() const {
     for_each_piece(z_.scale_blocks, z_.block, [&](const Piece& piece) {
-      Channels largest = {};
-      measure(piece, largest);
+      Channels amax = {};
+      measure(piece, amax);
       factor_of(z_.scales, piece.batch, piece.index, piece.head, 0) =
-          scale_for(z_.codes.type, *std::max_element(largest, largest + z_.channels));
+          scale_for(z_.codes.type, *std::max_element(amax, amax + z_.channels));
       encode(piece);
     });
   }
 
-  // The scales hold the largest magnitudes meanwhile.
+  // Between the passes, the scales hold the amax.
   void quantize_sequences() const {
     const auto parts = static_cast<int>(
-        clamped<double>(numbers_ / kShareNumbers / z_.batch / z_.heads, 1, kMostParts));
+        clamped<double>(numbers_ / kTaskNumbers / z_.batch / z_.heads, 1, kMostParts));
     for_each_scale([](float& scale) { scale = 0; });
     std::mutex mutex;
     for_each_piece(parts, 0, [&](const Piece& piece) {
-      Channels largest = {};
-      measure(piece, largest);
+      Channels amax = {};
+      measure(piece, amax);
       const std::lock_guard<std::mutex> lock(mutex);
       for (int c = 0; c < z_.channels; ++c) {
         float& shared = factor_of(z_.scales, piece.batch, 0, piece.head, c);
-        shared = greater(shared, largest[c]);
+        shared = greater(shared, amax[c]);
       }
     });
     for_each_scale([&](float& scale) { scale = scale_for(z_.codes.type, scale); });
@@ -85,10 +85,10 @@ class Quantizer {
       for (int b = 0; b < z_.batch; ++b) read_tokens(z_, b);  // for its faults
       return;
     }
-    const double shares = greater(numbers_ / kShareNumbers, 1.0);
-    const auto drawn = static_cast<int64_t>(greater(static_cast<double>(pieces) / shares, 1.0));
+    const double tasks = greater(numbers_ / kTaskNumbers, 1.0);
+    const auto drawn = static_cast<int64_t>(greater(static_cast<double>(pieces) / tasks, 1.0));
     Tickets tickets;
-    run_together(static_cast<int>(lesser<double>(shares, threads())), [&](int /*seat*/) {
+    run_together(static_cast<int>(lesser<double>(tasks, threads())), [&](int /*seat*/) {
       for (int64_t first = tickets.draw(drawn); first < pieces; first = tickets.draw(drawn)) {
         for (int64_t i = first; i < lesser(first + drawn, pieces); ++i) {
           const auto b = static_cast<int>(i / z_.heads / count);
@@ -117,7 +117,7 @@ class Quantizer {
     return {start(index), start(index + 1)};
   }
 
-  Strip row_in(const Rows& t, const Piece& piece, int token) const {
+  Slice row_in(const Rows& t, const Piece& piece, int token) const {
     return row_of(t, piece.batch, token, piece.head, z_.channels);
   }
 
@@ -127,12 +127,12 @@ class Quantizer {
     }
   }
 
-  void measure(const Piece& piece, Channels& largest) const {
+  void measure(const Piece& piece, Channels& amax) const {
     Channels means = {};
     read_means(piece, means);
     const float magnitude_of_nan = is_quantised_integer(z_.codes.type) ? kInfinity : 0;
     for (int token = piece.tokens.begin; token < piece.tokens.end; ++token) {
-      simd_.measure(row_in(z_.input, piece, token), means, magnitude_of_nan, largest);
+      simd_.measure(row_in(z_.input, piece, token), means, magnitude_of_nan, amax);
     }
   }
 

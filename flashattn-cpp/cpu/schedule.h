@@ -5,11 +5,11 @@
 
 namespace flashattn::cpu {
 
-// Work is counted in multiply-adds. This much takes a few microseconds: it repays drawing a ticket,
-// and a few times as much repays waking a thread.
+// Work is counted in multiply-adds. This much takes a few microseconds, which is worth drawing a
+// ticket for; a few times as much is worth waking a thread.
 inline constexpr double kTicketWork = 1 << 18;
 inline constexpr double kThreadWork = 4 * kTicketWork;
-// With fewer pieces of work than this for each thread, some would end long before the others.
+// With fewer tasks than this for each thread, some would finish long before the others.
 inline constexpr int kPiecesPerThread = 4;
 
 // Whether a call's bundles are wide if they have many rows.
@@ -34,7 +34,7 @@ inline int64_t rows_of(const Attention& a, const Sequence& sequence) {
   return int64_t{sequence.q_len} * a.group();
 }
 
-// The size of some sequences, as an estimate.
+// An estimate of the work in some sequences.
 struct Load {
   // Moving a row into and out of the lanes costs about as much as this many keys.
   static constexpr int kRowOverhead = 16;
@@ -65,7 +65,7 @@ inline int64_t most_rows(const Attention& a) {
   return int64_t{a.indices ? 1 : a.q_tokens} * a.group();
 }
 
-// No less than a call finds, whatever the lengths are.
+// Holds for any lengths.
 inline Load upper_bound(const Attention& a) {
   const double rows = static_cast<double>(a.q_tokens) * a.group();
   Load load;
@@ -81,14 +81,13 @@ inline int keys_per_query(const Sequence& sequence) {
 
 inline int tile_keys_of(const Attention& a) { return a.kept ? kKeptTileKeys : kTileKeys; }
 
-// What a plan says after the size of a tile.
+// The end of a plan's text.
 inline const char* walk_text(const Attention& a) {
   if (a.indices) return " of lists";
   return a.kept ? " of kept blocks" : "";
 }
 
-// Whether each query has blocks of keys of its own. The more rows a Block then has, the more of
-// them keep any one tile.
+// Whether each query keeps its own blocks of keys. Larger Blocks then fill their panels better.
 inline bool keeps_by_query(const Attention& a) { return a.kept && a.kept.queries == 1; }
 
 // Raises a fault if a list of one of sequence b's queries is out of order. The kernels are safe
@@ -106,8 +105,7 @@ inline void check_lists(const Attention& a, int b) {
   if (!in_order) a.faults->raise(Fault::kBlockLists, b);
 }
 
-// Adds a part to a layout, and returns where it starts. Threads' memory stays on cache lines of its
-// own.
+// Adds a part to a layout, and returns its offset. The rounding avoids false sharing.
 inline int reserve(ScratchLayout& layout, int64_t floats) {
   const int start = layout.floats;
   layout.floats += round_up(static_cast<int>(floats), 64);
@@ -129,10 +127,10 @@ inline ScratchLayout lay_out_tile(const Attention& a) {
   return layout;
 }
 
-inline void clear(const Kernels& simd, Strip strip) {
+inline void clear(const Kernels& simd, Slice slice) {
   static constexpr float kZeros[kMaxHeadSize] = {};
-  for (int i = 0; i < strip.count; i += kMaxHeadSize) {
-    Strip part = from_element(strip, i);
+  for (int i = 0; i < slice.count; i += kMaxHeadSize) {
+    Slice part = from_element(slice, i);
     part.count = lesser(part.count, kMaxHeadSize);
     simd.write(part, kZeros);
   }
@@ -143,7 +141,7 @@ struct Call {
   const Attention& a;
   const Kernels& simd;
   float* workspace;
-  int seats;  // the most threads that it may use; the workspace has a share for each
+  int seats;  // the most threads that the workspace has scratch memory for
   bool has_bad_pages;
 
   Sequence sequence(int b) const {
@@ -152,16 +150,15 @@ struct Call {
   }
 };
 
-// Each kernel has a thread's share of the workspace, in floats, and runs the sequences that take
-// it, which make up `load`.
+// For each kernel: a thread's scratch memory in floats, and the run of its sequences, `load`.
 
-int64_t forward_share(const Attention& a);
+int64_t forward_scratch(const Attention& a);
 void run_forward(const Call& call, const Load& load);
 
-// Takes forward's share, and all sequences, once their lse is written.
+// Runs all sequences, once their lse is written, in forward's scratch memory.
 void run_probs(const Call& call, const Load& load);
 
-int64_t decode_share(const Attention& a);
+int64_t decode_scratch(const Attention& a);
 void run_decode(const Call& call, const Load& load);
 
 }  // namespace flashattn::cpu

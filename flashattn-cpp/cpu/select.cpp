@@ -1,4 +1,4 @@
-// Shares the lists of a selection between threads, and unites the choices of the rows in each.
+// Block selection: divides the lists among threads, and unites the rows' choices in each.
 #include <algorithm>
 
 #include "cpu/backend.h"
@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kRankedRows = 256;  // at once
 
-// Leaves the options out that play no part in the choice.
+// Clears the options that play no part in the choice.
 Select plain(Select s) {
   Attention& a = s.a;
   a.scale = 1;
@@ -24,8 +24,8 @@ Select plain(Select s) {
   return s;
 }
 
-// A thread's share of the workspace: the kernel's scratch memory, the rankings of a block's rows,
-// and room to unite those with a list.
+// A thread's memory: the kernel's scratch, the rankings of a block's rows, and room to unite those
+// with a list.
 struct Memory {
   explicit Memory(const Select& s) : layout{lay_out_tile(s.a), 0, 0} {
     const Attention& a = s.a;
@@ -38,7 +38,7 @@ struct Memory {
     united = reserve(layout, choices + lesser(a.kept.entries, ceil_div(a.k_tokens, a.kept.keys)));
   }
 
-  uint64_t share_bytes() const { return sizeof(float) * static_cast<uint64_t>(layout.floats); }
+  uint64_t scratch_bytes() const { return sizeof(float) * static_cast<uint64_t>(layout.floats); }
 
   SelectLayout layout;
   int rankings;
@@ -180,7 +180,7 @@ class ListWriter {
 void plan_select(const Queue& /*queue*/, const Select& given, flashattn_plan& plan) {
   const Select s = plain(given);
   add_kernel(plan, {FLASHATTN_KERNEL_SELECT},
-             Memory(s).share_bytes() * static_cast<uint64_t>(useful_threads(s)));
+             Memory(s).scratch_bytes() * static_cast<uint64_t>(useful_threads(s)));
   describe(plan, "cpu %s %s select, panels of %d rows x %d summaries", instruction_set(),
            name_of(s.a.q.type), kernels().panel_rows, kTileKeys);
 }
@@ -189,13 +189,13 @@ void select(const Queue& /*queue*/, const Select& given, Workspace workspace) {
   const Select s = plain(given);
   const Attention& a = s.a;
   const Memory memory(s);
-  require_workspace(workspace, memory.share_bytes());
-  const auto seats =
-      static_cast<int>(lesser<uint64_t>(useful_threads(s), workspace.bytes / memory.share_bytes()));
+  require_workspace(workspace, memory.scratch_bytes());
+  const auto seats = static_cast<int>(
+      lesser<uint64_t>(useful_threads(s), workspace.bytes / memory.scratch_bytes()));
   Call call{a, kernels(), static_cast<float*>(workspace.data), seats, false};
   for (int b = 0; b < a.batch; ++b) call.has_bad_pages |= !check_pages(a, b, read_sequence(a, b));
 
-  // A piece of work has whole lists. The last queries, which have most blocks to rank, come first.
+  // A task has whole lists. The last queries, which have most blocks to rank, come first.
   const int heads = ceil_div<int>(a.kept.heads, a.group());
   const int step = greater(kRankedRows / a.group() / a.kept.queries, 1);
   const int64_t head_pieces = a.k_heads / heads;

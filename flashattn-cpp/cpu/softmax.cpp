@@ -1,5 +1,5 @@
-// Softmax and its extension. A row that fits in a piece is read once. A longer one is cut into
-// spans, which threads first measure and then write; where it is cut depends on its length alone.
+// Softmax and its extension. A row of up to kPiece columns is read once. A longer one is cut, by
+// its length alone, into spans: threads first find their statistics, then write them.
 
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -23,11 +23,11 @@ double span_work(const RowSoftmax& s) {
   return 32 * static_cast<double>(columns);
 }
 
-int64_t share_of(const RowSoftmax& s) {
+int64_t scratch_of(const RowSoftmax& s) {
   return round_up<int64_t>(lesser(length_of(s), kPiece), kPieceStep);
 }
 
-// One row's share of each tensor that falls to one span.
+// One span of a row, in each tensor.
 class Span {
  public:
   Span(const RowSoftmax& s, const Kernels& simd, int64_t row, int64_t span, int64_t spans)
@@ -90,15 +90,15 @@ class Span {
     }
   };
 
-  Strip probs(int64_t column, int64_t count) const {
-    return strip_of(s_.probs, s_.type, at_.of[RowSoftmax::kProbs], column, count);
+  Slice probs(int64_t column, int64_t count) const {
+    return slice_of(s_.probs, s_.type, at_.of[RowSoftmax::kProbs], column, count);
   }
 
   SoftmaxState weigh(int64_t column, int64_t count, float* weights) const {
     const PieceTotals totals =
-        simd_.weigh_piece(strip_of(s_.scores, s_.type, at_.of[RowSoftmax::kScores], column, count),
+        simd_.weigh_piece(slice_of(s_.scores, s_.type, at_.of[RowSoftmax::kScores], column, count),
                           s_.scale, weights);
-    return {totals.max * std::abs(double{s_.scale}), totals.sum};
+    return {totals.row_max * std::abs(double{s_.scale}), totals.row_sum};
   }
 
   // Writes the old columns and the hidden ones.
@@ -110,7 +110,7 @@ class Span {
       return;
     }
     old_.for_each_piece([&](int64_t at, int64_t count) {
-      simd_.read(strip_of(s_.old_probs, s_.type, at_.of[RowSoftmax::kOldProbs], at, count),
+      simd_.read(slice_of(s_.old_probs, s_.type, at_.of[RowSoftmax::kOldProbs], at, count),
                  scratch);
       simd_.write_scaled(probs(at, count), scratch, whole.factor_for(old));
     });
@@ -124,14 +124,15 @@ class Span {
   Interval hidden_{};  // in those of probs
 };
 
-// Takes rows that have at most kMaxSpans spans between them.
+// The rows have at most kMaxSpans spans in all.
 void run_long_rows(const RowSoftmax& s, const Kernels& simd, int64_t first_row, int64_t rows,
                    Workspace workspace) {
   const int64_t spans = spans_of(s);
   const auto for_each_span = [&](const auto& body) {
-    share_out(rows * spans, span_work(s), workspace, share_of(s), [&](int64_t i, float* scratch) {
-      body(i, Span(s, simd, first_row + i / spans, i % spans, spans), scratch);
-    });
+    parallel_for(rows * spans, span_work(s), workspace, scratch_of(s),
+                 [&](int64_t i, float* scratch) {
+                   body(i, Span(s, simd, first_row + i / spans, i % spans, spans), scratch);
+                 });
   };
   SoftmaxState parts[kMaxSpans];
   // Each row's old lse is copied, since the new one may take its place.
@@ -154,7 +155,7 @@ void run_long_rows(const RowSoftmax& s, const Kernels& simd, int64_t first_row, 
 void plan_softmax(const Queue& /*queue*/, const RowSoftmax& s, flashattn_plan& plan) {
   const int64_t spans = spans_of(s);
   add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX},
-             sizeof(float) * share_of(s) * threads_for(s.rows.count * spans, span_work(s)));
+             sizeof(float) * scratch_of(s) * threads_for(s.rows.count * spans, span_work(s)));
   describe(plan, "cpu %s %s, softmax of %s", instruction_set(), name_of(s.type),
            spans == 1 ? "whole rows" : "rows in spans");
 }
@@ -163,8 +164,8 @@ void softmax(const Queue& /*queue*/, const RowSoftmax& s, Workspace workspace) {
   const Kernels& simd = kernels();
   const int64_t spans = spans_of(s);
   if (spans == 1) {
-    share_out(s.rows.count, span_work(s), workspace, share_of(s),
-              [&](int64_t row, float* scratch) { Span(s, simd, row, 0, 1).run_alone(scratch); });
+    parallel_for(s.rows.count, span_work(s), workspace, scratch_of(s),
+                 [&](int64_t row, float* scratch) { Span(s, simd, row, 0, 1).run_alone(scratch); });
     return;
   }
   const int64_t together = kMaxSpans / spans;

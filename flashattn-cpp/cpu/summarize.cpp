@@ -1,4 +1,4 @@
-// Shares the blocks that are to be summarised between threads.
+// Summarises blocks of keys, in parallel.
 #include "cpu/backend.h"
 #include "cpu/operations.h"
 #include "cpu/processor.h"

@@ -50,8 +50,8 @@ void set_up_worker() {
 #endif
 }
 
-// Workers never end, so their code must stay when a JVM unloads the library with its class loader.
-// On Linux the linker sees to that.
+// Workers never end, so their code must stay mapped when a JVM unloads the library. On Linux a
+// linker flag does that.
 void pin_library() {
 #if defined(_WIN32)
   HMODULE library = nullptr;

@@ -10,9 +10,9 @@ using SeatFunction = void (*)(const void* context, int seat) noexcept;
 
 void run_seats(int seats, SeatFunction function, const void* context);
 
-// Calls body(0) on this thread, and body(1) to body(seats - 1) on those of the pool's threads that
-// come free before it returns; then waits for them. So any one call of `body` must be able to do
-// all of the work, by drawing Tickets. Every call runs in FloatMode.
+// A parallel region. A seat is a thread's index in it: the caller runs body(0), and pool threads
+// that come free before that returns take seats 1 to seats - 1. Seats may stay empty, so any one
+// must be able to do all the work, by drawing Tickets. Waits for all; each runs in FloatMode.
 template <class Body>
 void run_together(int seats, const Body& body) {
   run_seats(
@@ -21,13 +21,13 @@ void run_together(int seats, const Body& body) {
       &body);
 }
 
-// Waits until another thread of the same call, which is at work, has raised `progress` to `goal`.
+// Waits until a running thread of the same region has raised `progress` to `goal`.
 void await_progress(const std::atomic<int>& progress, int goal);
 
-// Hands out each number from 0 on once.
+// An atomic counter from which threads claim tasks.
 class alignas(64) Tickets {
  public:
-  // Returns the first of `count` numbers in a row.
+  // Claims `count` consecutive numbers, and returns the first.
   int64_t draw(int64_t count) { return next_.fetch_add(count, std::memory_order_relaxed); }
 
  private:

@@ -1,13 +1,12 @@
-// Backward for one block of query rows. docs/cpu.md explains the schedule.
+// Backward for one block of query rows. See docs/kernels/cpu.md.
 #pragma once
 
 #include "cpu/kernel/key_gradients.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Takes some keys of the tile through one panel, and adds their share of dQ. Leaves their
-// probabilities after dropout in `weights`, and the gradients of their products in `d_scores`;
-// neither has its factor yet, which is dropout's gain and the scale.
+// One panel against some keys of the tile. Adds to dQ, and leaves P after dropout in `weights` and
+// dS in `d_scores`. Dropout's gain and the scale are applied later.
 __attribute__((noinline)) inline void differentiate(const Attention& a,
                                                     const KeyTile<Fp32Operands>& tile, Range keys,
                                                     const BackwardPanel& panel, const Lanes* terms,
@@ -82,7 +81,7 @@ class BackwardPass {
         normalisers_({a_, block, layout, scratch, scratch + layout.panels, weights_},
                      /*may_be_shard=*/true) {}
 
-  // A block without keys takes one empty tile, on which its panels open and close.
+  // A block without keys runs one empty tile, so that its panels still open and close.
   void run() {
     assign_panels(block_);
     const Range wanted = keys_of_block(a_, block_);
@@ -98,19 +97,19 @@ class BackwardPass {
     } while (key < block_.keys.end);
   }
 
-  // In block-sparse attention, the panels hold the rows that keep the tile.
+  // Block-sparse: at each tile, the panels hold just the rows that keep it.
   void run_kept() {
     __builtin_memset(parked_, 0, sizeof(float) * block_.rows * layout_.head_size);
     int key = block_.keys.begin;
     for (Regrouping walk(a_, block_); walk.advance(); key = walk.tile().end) {
-      pass({key, walk.tile().begin});
+      skip({key, walk.tile().begin});
       opens_ = walk.has_new_rows();
       if (opens_) assign_panels(walk.keepers());
       tile_.fetch(source_, walk.tile());
       ahead_ = walk.ahead();
       add_tile(walk.tile());
     }
-    pass({key, block_.keys.end});
+    skip({key, block_.keys.end});
 
     assign_panels(block_);
     for (int i = 0; i < count_; ++i) {
@@ -120,9 +119,9 @@ class BackwardPass {
   }
 
  private:
-  static constexpr int kSlabPanels = kSlabRows / kPanelRows;
+  static constexpr int kTilePanels = kQueryTileRows / kPanelRows;
 
-  // Parks the rows that the panels held before.
+  // First parks the rows that the panels held.
   void assign_panels(const Block& rows) {
     for (int i = 0; i < count_; ++i)
       panels_[i].park(panels_[i].d_queries, parked_, layout_.head_size);
@@ -131,15 +130,15 @@ class BackwardPass {
   }
 
   void open(BackwardPanel& panel) {
-    panel.open(b_, normalisers_, block_.sink_shares, staging_);
+    panel.open(b_, normalisers_, block_.sink_terms, staging_);
     if (a_.kept) panel.unpark(panel.d_queries, parked_, layout_.head_size);
   }
 
   void add_tile(Range tile) {
     dk_.start(tile);
     dv_.start(tile);
-    for (int i = 0; i < count_; i += kSlabPanels) {
-      add_slab(tile, {i, lesser(i + kSlabPanels, count_)});
+    for (int i = 0; i < count_; i += kTilePanels) {
+      add_query_tile(tile, {i, lesser(i + kTilePanels, count_)});
     }
     block_.await_turn(tile);
     dk_.finish();
@@ -147,62 +146,62 @@ class BackwardPass {
     block_.end_turn(tile);
   }
 
-  // Takes the block's turns at the tiles of some keys that none of its rows keeps.
-  void pass(Range keys) {
+  // Takes the block's turns at tiles that none of its rows keeps.
+  void skip(Range keys) {
     while (keys.size() > 0) {
       const Range tile = kept_tile_at(keys.begin, keys);
       block_.await_turn(tile);
-      dk_.pass(tile);
-      dv_.pass(tile);
+      dk_.skip(tile);
+      dv_.skip(tile);
       block_.end_turn(tile);
       keys.begin = tile.end;
     }
   }
 
-  void add_slab(Range tile, Range slab) {
-    const BackwardPanel& first = panels_[slab.begin];
+  void add_query_tile(Range tile, Range panels) {
+    const BackwardPanel& first = panels_[panels.begin];
     const Range keys =
-        overlap({first.mask.keys().begin, panels_[slab.end - 1].mask.keys().end}, tile);
+        overlap({first.mask.keys().begin, panels_[panels.end - 1].mask.keys().end}, tile);
     bool is_seen = false;
-    for (int i = slab.begin; i < slab.end; ++i) {
-      // Panels open on the first tile and close on the last, so the products hide their traffic.
+    for (int i = panels.begin; i < panels.end; ++i) {
+      // Panels open on the first tile and close on the last, overlapping that I/O with products.
       BackwardPanel& panel = panels_[i];
       if (opens_) open(panel);
       prefetch(tile, i);
-      is_seen |= add_panel(panel, keys, ptrdiff_t{i - slab.begin} * kPanelEntries);
+      is_seen |= add_panel(panel, keys, ptrdiff_t{i - panels.begin} * kPanelEntries);
       prefetcher_.finish();
       if (closes_) panel.close(b_, staging_);
     }
     if (!is_seen) return;
     // dV += P^T * dO and dK += dS^T * Q
-    dv_.add(weights_, keys, first.d_output_rows, slab.size(), prefetcher_);
-    dk_.add(d_scores_, keys, first.query_rows, slab.size(), prefetcher_);
+    dv_.add(weights_, keys, first.d_output_rows, panels.size(), prefetcher_);
+    dk_.add(d_scores_, keys, first.query_rows, panels.size(), prefetcher_);
   }
 
-  // Fills in the panel's entries for all of its slab's keys. Returns whether it sees any of them.
-  bool add_panel(const BackwardPanel& panel, Range slab_keys, ptrdiff_t first_entry) {
+  // Writes the panel's P and dS for all keys of its query tile. Returns whether it sees any.
+  bool add_panel(const BackwardPanel& panel, Range all_keys, ptrdiff_t first_entry) {
     Lanes* const weights = weights_ + first_entry;
     Lanes* const d_scores = d_scores_ + first_entry;
-    const Range keys = overlap(panel.mask.keys(), slab_keys);
+    const Range keys = overlap(panel.mask.keys(), all_keys);
     const bool sees = keys.size() > 0 && (!has_terms(a_) || panel.gather_terms(a_, keys, terms_));
     Range seen{0, 0};
     if (sees) {
-      seen = {keys.begin - slab_keys.begin, keys.end - slab_keys.begin};
+      seen = {keys.begin - all_keys.begin, keys.end - all_keys.begin};
       differentiate(a_, tile_, keys, panel, terms_, weights + seen.begin, d_scores + seen.begin,
                     prefetcher_);
     }
     for (int i = 0; i < seen.begin; ++i) weights[i] = d_scores[i] = {};
-    for (int i = seen.end; i < slab_keys.size(); ++i) weights[i] = d_scores[i] = {};
+    for (int i = seen.end; i < all_keys.size(); ++i) weights[i] = d_scores[i] = {};
     return sees;
   }
 
-  // Panel i asks for the rows that come next, and for its share of the keys that do.
+  // Panel i prefetches the next panel's rows, and its part of the next keys.
   void prefetch(Range tile, int i) {
     if (opens_ && i + 1 < count_) panels_[i + 1].prefetch_inputs(b_, prefetcher_);
     if (closes_) panels_[i].prefetch(b_.dq, a_.head_size, prefetcher_);
-    source_.prefetch(share_of(ahead_, i, count_), prefetcher_);
-    dk_.prefetch(share_of(tile, i, count_), prefetcher_);
-    dv_.prefetch(share_of(tile, i, count_), prefetcher_);
+    source_.prefetch(prefetch_part(ahead_, i, count_), prefetcher_);
+    dk_.prefetch(prefetch_part(tile, i, count_), prefetcher_);
+    dv_.prefetch(prefetch_part(tile, i, count_), prefetcher_);
   }
 
   BackwardPanel panels_[kMaxBlockRows / kPanelRows];

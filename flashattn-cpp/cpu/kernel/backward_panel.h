@@ -1,12 +1,12 @@
-// The query rows of backward, and their way in from q, out and d_out, and out to dq.
+// Backward's panel: `open` loads q, out and d_out, and `close` stores dq.
 #pragma once
 
 #include "cpu/kernel/normalisers.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Keys' gradients are sums over the lanes, so here every lane has to hold finite numbers. Spare
-// rows hold zeros, and so do those that see nothing.
+// dK and dV are sums over the lanes, so every lane must be finite: unused rows, and those that see
+// no key, hold zeros.
 struct BackwardPanel : Panel {
   KnownSoftmax softmax;
   Lanes delta;       // d_out . out - d_lse
@@ -16,7 +16,6 @@ struct BackwardPanel : Panel {
   Lanes* query_rows;
   Lanes* d_output_rows;
 
-  // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
                         const BackwardLayout& layout, float* scratch) {
     const int head_size = round_up(a.head_size, kPanelRows);
@@ -25,7 +24,7 @@ struct BackwardPanel : Panel {
                   lanes_at(scratch + layout.panels + ptrdiff_t{first} * layout.row_floats));
     d_outputs = queries + head_size;
     d_queries = d_outputs + value_size;
-    // Parking moves all of the layout's channels, which may be more than a panel's rows round to.
+    // park() moves layout.head_size channels, which may be more than `head_size`.
     d_output_rows = d_queries + greater<int64_t>(head_size, layout.head_size);
     query_rows = d_output_rows + value_size;
   }
@@ -36,7 +35,7 @@ struct BackwardPanel : Panel {
     prefetch(b.a.out, b.a.value_size, prefetcher);
   }
 
-  void open(const Backward& b, const Normalisers& normalisers, const Rows& sink_shares,
+  void open(const Backward& b, const Normalisers& normalisers, const Rows& sink_terms,
             float* staging) {
     const Attention& a = b.a;
     softmax = normalisers.softmax_of(*this);
@@ -51,8 +50,8 @@ struct BackwardPanel : Panel {
     for (int c = 0; c < a.head_size; ++c) d_queries[c] = {};
 
     for (int row = 0; b.d_sinks && row < rows; ++row) {
-      number_of(sink_shares, batch, token[row], head[row]) =
-          -normalisers[place[row]].sink_share * delta.vector[row / kLanes][row % kLanes];
+      number_of(sink_terms, batch, token[row], head[row]) =
+          -normalisers[place[row]].sink_prob * delta.vector[row / kLanes][row % kLanes];
     }
   }
 
@@ -73,7 +72,7 @@ struct BackwardPanel : Panel {
     return row < rows && number_of(a.lse, batch, token[row], head[row]) != -kInfinity;
   }
 
-  // Reads the rows of vector v to `staging` and to `as_rows`, and returns their pitch in `staging`.
+  // Reads vector v's rows to `staging` and `as_rows`. Returns their pitch in `staging`.
   ptrdiff_t stage(const Attention& a, Rows tensor, int channels, int v, float* staging,
                   Lanes* as_rows) const {
     const ptrdiff_t pitch = round_up(channels, kLanes);
@@ -91,7 +90,7 @@ struct BackwardPanel : Panel {
     return pitch;
   }
 
-  // Takes the staged rows of d_out.
+  // `d_out` holds the staged rows.
   void find_deltas(const Backward& b, int v, const float* d_out, ptrdiff_t pitch) {
     alignas(64) float out[kMaxHeadSize];
     store(out + pitch - kLanes, Floats{});

@@ -1,16 +1,16 @@
-// A tile of keys or of values, as the decoding kernel reads it: where it lies in the cache.
+// A tile of keys or values that decoding reads in place, from the KV cache.
 #pragma once
 
 #include "cpu/kernel/dequantise.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Where the keys of a tile lie. The last one stands in for those that a short tile lacks.
+// The cache slots of a tile's keys. A short tile repeats its last.
 struct TileSlots {
   Slot slots[kDecodeKeys];
   int count;
   int batch;
-  int first_key;  // as its sequence counts it
+  int first_key;  // within its sequence
 
   FA_INLINE void assign(const Attention& a, const Bundle& bundle, Range keys) {
     count = lesser(keys.size(), kDecodeKeys);
@@ -26,7 +26,7 @@ struct TileSlots {
     }
   }
 
-  // Takes the next keys that some entries of the bundle's list name.
+  // With indices: takes the next keys that `entries` of the bundle's list name.
   FA_INLINE void gather(const Attention& a, const Bundle& bundle, Range& entries) {
     batch = bundle.batch;
     first_key = entries.begin;
@@ -35,13 +35,12 @@ struct TileSlots {
   }
 };
 
-// Prefetches the rows that the next product reads, a line for each line that this one reads: a
-// burst of prefetches would stall it. Products go head by head, but this goes token by token, as a
-// cache's addresses do, and along two such streams at once: memory serves that fastest.
-// The lines go to L2, since the rows of a tile's heads together may be more than L1 holds.
+// Prefetches the next product's rows, one cache line for each line that this product reads, since a
+// burst would stall it. Products go head by head; this goes in address order, token by token, in
+// two streams, which memory serves fastest. It fills L2, as a tile's heads may not fit L1.
 class Lookahead {
  public:
-  // Where each run of neighbouring bytes starts. The streams' runs alternate.
+  // The start of each contiguous run of bytes. The streams' runs alternate.
   using Runs = const char * [kDecodeKeys * kMaxBundleRows / kQuadRows];
 
   FA_INLINE Lookahead(const Rows& t, int channels, const TileSlots& tile, Range heads, Runs& runs) {
@@ -61,7 +60,7 @@ class Lookahead {
     run_bytes_ = head_bytes == row_bytes ? heads.size() * row_bytes : row_bytes;
   }
 
-  // Keeps pace with an unrolled loop that reads kBytes in each of its kTurns turns.
+  // Call it in each of the kTurns iterations of an unrolled loop, which read kBytes each.
   template <int kTurns, int kBytes>
   FA_INLINE void step(int turn) {
     constexpr int kLines = round_up(ceil_div(kTurns * kBytes, kLineBytes), kStreams);
@@ -106,18 +105,18 @@ struct CacheSide {
     return {a.v, a.v_quantisation, a.v_scales, a.value_size, a.values_from_keys};
   }
 
-  // Quantised latent rows are not, so that they are widened only once for both products.
+  // Quantised latent rows are staged instead, so as to dequantise them once for both products.
   FA_INLINE bool is_read_in_place() const {
     return has_chunks(cache, quantisation) && scales.factors.data == nullptr &&
            channels % kChunk == 0 && !(is_latent && is_quantised(cache.type));
   }
 
-  // The type that CacheTile::chunk has to be called with.
+  // The type to call CacheTile::chunk with.
   FA_INLINE Type type_read() const { return is_read_in_place() ? cache.type : Type::kFp32; }
 };
 
-// One head's rows of a tile, which are widened in registers as the products read them. Rows that
-// are not read in place pass through `staging` as fp32.
+// One head's rows of a tile. The products convert them to fp32 in registers, or else read an fp32
+// copy in `staging`.
 class CacheTile {
  public:
   FA_INLINE CacheTile(const CacheSide& side, float* staging)
@@ -135,8 +134,8 @@ class CacheTile {
     }
   }
 
-  // For values that are part of `keys`, in a bundle of one head: reads what those have staged.
-  FA_INLINE void share_staging(const CacheTile& keys) {
+  // For values that are part of `keys`, in a bundle of one head.
+  FA_INLINE void reuse_staging(const CacheTile& keys) {
     is_staged_by_keys_ = staging_ != nullptr && keys.staging_ != nullptr;
     for (int i = 0; i < kDecodeKeys && is_staged_by_keys_; ++i) rows_[i] = keys.rows_[i];
   }
@@ -160,7 +159,7 @@ class CacheTile {
     }
   }
 
-  // The channels of bf16 come as the even and the odd ones, which takes no shuffle.
+  // bf16 comes as even channels, then odd ones, which needs no shuffle.
   template <Type kType>
   FA_INLINE Chunk chunk(ptrdiff_t key, ptrdiff_t index) const {
     const char* const from = rows_[key] + (head_bytes_ + index * chunk_bytes(kType));

@@ -59,10 +59,10 @@ FA_INLINE Halves to_fp16(Floats x) {
 #endif
 }
 
-// How many of the strip's first elements can be moved as whole vectors.
-FA_INLINE int in_vectors(Strip strip) { return strip.stride == 1 ? strip.count & -kLanes : 0; }
+// How many leading elements can be moved as whole vectors.
+FA_INLINE int in_vectors(Slice slice) { return slice.stride == 1 ? slice.count & -kLanes : 0; }
 
-FA_INLINE void read_row(Strip from, float* to) {
+FA_INLINE void read_row(Slice from, float* to) {
   const int whole = in_vectors(from);
   const auto* floats = static_cast<const float*>(from.data);
   const auto* halves = static_cast<const uint16_t*>(from.data);
@@ -77,7 +77,7 @@ FA_INLINE void read_row(Strip from, float* to) {
     to[i] = load_float(from.data, from.type, i * from.stride);
 }
 
-FA_INLINE void write_row(Strip to, const float* from) {
+FA_INLINE void write_row(Slice to, const float* from) {
   const int whole = in_vectors(to);
   auto* floats = static_cast<float*>(to.data);
   auto* halves = static_cast<uint16_t*>(to.data);

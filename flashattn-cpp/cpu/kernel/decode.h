@@ -1,5 +1,4 @@
-// Attention for a bundle of few query rows, over one split of its keys. docs/cpu.md explains the
-// schedule.
+// Decoding for one Bundle, over one split of its keys. See docs/kernels/cpu.md.
 #pragma once
 
 #include "cpu/kernel/dropout.h"
@@ -10,7 +9,7 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Where a row of a bundle lies in its sequence. Spare rows of a head's last quad repeat its last.
+// A bundle row's query and head. Spare rows, which pad a quad, repeat the last real one.
 struct RowPlace {
   int query;
   int head;
@@ -29,7 +28,7 @@ FA_INLINE int quads_of(const Bundle& bundle) {
   return bundle.k_heads.size() * bundle.quads_per_head();
 }
 
-// Goes through the tiles of a split that some row of a bundle keeps.
+// Iterates over the tiles of a split that some row of a bundle keeps.
 class SplitWalk {
  public:
   static_assert(kMaxBundleRows <= 64);
@@ -52,7 +51,7 @@ class SplitWalk {
     slots.assign(a, bundle, tile);
   }
 
-  // A bit for each row of each quad, set if it keeps that tile.
+  // A bit for each row of each quad, set if the row keeps that tile.
   FA_INLINE uint64_t keepers() const { return keepers_; }
 
  private:
@@ -68,16 +67,16 @@ class SplitWalk {
   uint64_t keepers_ = UINT64_MAX;
 };
 
-// A quad's queries and result, and what decides its scores besides the products.
+// A quad's queries, partial result, and inputs to masking, ALiBi and dropout.
 struct Quad {
   QuadChunk* queries;  // times the sign of the scale
   Partial* partial;
-  // For each lane of the first vector of scores, counted from the split's first key.
+  // Visible keys and ALiBi for each lane of scores[0], counted from the split's first key.
   Integers begin;
   Integers end;
   Floats distance;
   Floats alibi;
-  Dice dice;
+  DropoutRng rng;
   int query[kQuadRows];
   int head[kQuadRows];
   Floats scores[kScoreVectors];  // of the tile; they become its weights
@@ -97,7 +96,7 @@ struct Quad {
         end[lane] = lesser(seen.end, keys.end) - key;
         distance[lane] = static_cast<float>(diagonal + place.query - key);
         alibi[lane] = a.alibi ? a.alibi[place.head] : 0;
-        if (a.dropout) dice.assign(lane, a.dropout.nonce(bundle.batch, place.head), place.query);
+        if (a.dropout) rng.assign(lane, a.dropout.nonce(bundle.batch, place.head), place.query);
       }
       float channels[kMaxHeadSize];
       store(channels + (chunks - 1) * kChunk, Chunk{});
@@ -112,7 +111,7 @@ struct Quad {
     for (int c = 0; c < ceil_div(a.value_size, kChunk); ++c) partial->outputs()[c] = {};
   }
 
-  // These two take the tile that starts at the split's key `first`.
+  // In these two, `first` is the tile's first key within the split.
 
   FA_INLINE void adjust(const ScoreRule& rule, int first) {
     for (int v = 0; v < kScoreVectors; ++v) {
@@ -128,7 +127,7 @@ struct Quad {
     }
   }
 
-  // Hides the keys that a short tile lacks, and all keys from the rows whose bits are clear.
+  // Masks the keys past the end of a short tile, and the rows whose bits are clear.
   FA_INLINE void keep(uint32_t rows, int keys) {
     Integers lane{};
     for (int i = 0; i < kLanes; ++i) lane[i] = i;
@@ -141,7 +140,7 @@ struct Quad {
     }
   }
 
-  // These two take the tile's keys as the sequence counts them.
+  // In these two, keys count from the sequence's first.
 
   __attribute__((noinline)) void add_terms(const Attention& a, int batch, Range keys) {
     float terms[kQuadRows][kDecodeKeys] = {};
@@ -158,12 +157,11 @@ struct Quad {
     }
   }
 
-  // Clears the weights that dropout drops.
   __attribute__((noinline)) void drop(const Dropout& dropout, int first_key) {
     Words key{};
     for (int lane = 0; lane < kLanes; ++lane) key[lane] = first_key + lane / kQuadRows;
     for (int v = 0; v < kScoreVectors; ++v, key += kVectorKeys) {
-      scores[v] = cast<Floats>(cast<Words>(scores[v]) & ~dice.drops(dropout, key));
+      scores[v] = cast<Floats>(cast<Words>(scores[v]) & ~rng.drops(dropout, key));
     }
   }
 };
@@ -173,7 +171,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   float* const staging = scratch + layout.staging;
   CacheTile keys(CacheSide::keys(a), staging);
   CacheTile values(CacheSide::values(a), staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
-  if (a.values_from_keys) values.share_staging(keys);
+  if (a.values_from_keys) values.reuse_staging(keys);
   const Products products(keys.type(), values.type());
   const ScoreRule rule(a);
   const bool adjusted = adjusts_scores(a);
@@ -199,8 +197,8 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     }
   };
 
-  // Each product prefetches for the other. If their rows differ in length it could not keep pace,
-  // so then it prefetches its own next tile, as it does if the rows are the same.
+  // Each product prefetches for the other. If K and V rows differ in length it could not keep pace,
+  // and if they are the same rows it need not: it then prefetches its own next tile.
   const bool alike = a.head_size == a.value_size && !a.values_from_keys;
   Lookahead::Runs runs;
   const auto look_at = [&](const Rows& t, int channels, const TileSlots& tile) {
@@ -252,20 +250,20 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
       return *reinterpret_cast<const Partial*>(partials + i * layout.partial_floats +
                                                quad * layout.quad_floats);
     };
-    Floats max = part(0).max;
-    Floats top = part(0).top;
+    Floats row_max = part(0).row_max;
+    Floats true_max = part(0).true_max;
     for (int i = 1; i < count; ++i) {
-      max = maximum(max, part(i).max);
-      top = maximum(top, part(i).top);
+      row_max = maximum(row_max, part(i).row_max);
+      true_max = maximum(true_max, part(i).true_max);
     }
-    top = row_maxima(top, EachLane{});
-    Floats lag[] = {(max - top) * slope};
+    true_max = row_maxima(true_max, EachLane{});
+    Floats lag[] = {(row_max - true_max) * slope};
     powers_of_two(lag);
-    Floats decays[kMaxSplits];
+    Floats rescales[kMaxSplits];
     Floats sums{};
     for (int i = 0; i < count; ++i) {
-      decays[i] = part(i).decay_to(max, slope);
-      sums = multiply_add(part(i).sum, decays[i], sums);
+      rescales[i] = part(i).rescale_to(row_max, slope);
+      sums = multiply_add(part(i).row_sum, rescales[i], sums);
     }
 
     for (int row = 0; row < kQuadRows; ++row) {
@@ -277,18 +275,18 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
       for (ptrdiff_t c = 0; c < chunks; ++c) {
         Chunk mean{};
         for (int i = 0; i < count && sum != 0; ++i) {
-          const Floats share = broadcast(decays[i][row] / sum);
+          const Floats weight = broadcast(rescales[i][row] / sum);
           const Chunk& output = part(i).outputs()[c].row[row];
-          mean = {{multiply_add(output.vector[0], share, mean.vector[0]),
-                   multiply_add(output.vector[1], share, mean.vector[1])}};
+          mean = {{multiply_add(output.vector[0], weight, mean.vector[0]),
+                   multiply_add(output.vector[1], weight, mean.vector[1])}};
         }
         store(means + c * kChunk, from_order_of(value_type, mean));
       }
       const int token = bundle.sequence.q_start + place.query;
       const float scale = softmax_scale(a);
-      const RowTotals totals{max[row] * scale + __builtin_logf(sum), top[row] * scale,
+      const RowTotals totals{row_max[row] * scale + __builtin_logf(sum), true_max[row] * scale,
                              sum * lag[0][row]};
-      conclude_row(a, bundle.batch, token, place.head, sum == 0 ? RowTotals{} : totals, means);
+      finish_row(a, bundle.batch, token, place.head, sum == 0 ? RowTotals{} : totals, means);
       write_row(row_of(a.out, bundle.batch, token, place.head, a.value_size), means);
     }
   }

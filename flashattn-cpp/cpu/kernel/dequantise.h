@@ -1,4 +1,4 @@
-// Widens what a cache stores, with the results of common/cache.h.
+// Converts a KV cache's elements to fp32, with the results of common/cache.h.
 #pragma once
 
 #include <type_traits>
@@ -74,7 +74,7 @@ FA_INLINE Chunk interleave(Floats even, Floats odd,
            shuffle<((kLanes + kLane) / 2 + kLane % 2 * kLanes)...>(even, odd)}};
 }
 
-// The numbers that a chunk of a quantised type holds, before any scale or zero point.
+// A chunk's codes as fp32, before any scale or zero point.
 template <Type kType>
 FA_INLINE Chunk widen_codes(const char* from) {
   const auto to_floats = [](Integers x)
@@ -139,7 +139,7 @@ class RowFactors {
   ptrdiff_t mask_;
 };
 
-// What turns the codes of one row into the numbers that they stand for.
+// Dequantises one row.
 struct RowQuantisation {
   RowFactors scales;
   RowFactors zeros;
@@ -176,10 +176,10 @@ FA_INLINE void read_mla656(const char* from, float* to) {
   }
 }
 
-// Reads a row of a cache of any type. That of mla656 is only ever read whole.
+// Reads a cache row of any type. An mla656 row is always read whole.
 __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisation& quantisation,
                                                   Slot slot, int head, int channels, float* to) {
-  const Strip row = row_of(t, slot.page, slot.token, head, channels);
+  const Slice row = row_of(t, slot.page, slot.token, head, channels);
   if (!is_quantised(t.type)) return read_row(row, to);
   if (t.type == Type::kMla656 && t.channel_stride == 1) {
     return read_mla656(static_cast<const char*>(row.data), to);
@@ -199,7 +199,7 @@ __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisat
   for (int c = whole; c < channels; ++c) to[c] = load_cached(t, quantisation, slot, head, c);
 }
 
-// Reads a sequence's query, of any type. The sequence starts at `first_token`.
+// Reads a query of any type, of the sequence that starts at `first_token`.
 FA_INLINE void read_query(const Attention& a, int b, int first_token, int query, int head,
                           float* to) {
   const int token = first_token + query;

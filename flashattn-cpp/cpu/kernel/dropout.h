@@ -6,8 +6,8 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Holds a query of some head in each lane. Its answers have all bits set in the lanes that drop.
-class Dice {
+// Each lane is one query of some head. `drops` sets all bits of the lanes that are dropped.
+class DropoutRng {
  public:
   FA_INLINE void assign(int lane, Nonce nonce, int query) {
     query_[lane] = query;
@@ -15,14 +15,14 @@ class Dice {
     nonce_[1][lane] = nonce.words[1];
   }
 
-  // Each lane with a key of its own.
+  // A different key in each lane.
   FA_INLINE Words drops(const Dropout& dropout, Words key) const {
     const Numbers numbers = draw(dropout, key / 16 * 4 + key % 8 / 2);
     const Words word = key % 16 < 8 ? numbers.early : numbers.late;
     return is_dropped(dropout, key % 2 == 0 ? word & 0xFFFF : word >> 16);
   }
 
-  // All lanes with each of the 16 keys from a multiple of 16 on.
+  // The 16 keys from `first_key`, a multiple of 16, in all lanes.
   FA_INLINE void drops(const Dropout& dropout, int first_key, Words (&dropped)[16]) const {
     for (ptrdiff_t pair = 0; pair < 4; ++pair) {
       const Numbers numbers = draw(dropout, Words{} + static_cast<uint32_t>(first_key / 4 + pair));
@@ -36,7 +36,7 @@ class Dice {
  private:
   using Longs = uint64_t __attribute__((vector_size(4 * kLanes)));
 
-  // The half of a draw that is the query's: two of the square's first 8 keys, and two of its last.
+  // The query's half of a Philox draw: two of the first 8 keys of 16, and two of the last 8.
   struct Numbers {
     Words early;
     Words late;
@@ -59,7 +59,7 @@ class Dice {
 #endif
   }
 
-  // Philox::scrambled, on the low half of each lane. The high halves count for nothing.
+  // Philox::scrambled, on the low half of each lane. The high halves are ignored.
   static FA_INLINE void scramble(Longs (&x)[4], uint64_t key) {
     FA_UNROLL
     for (uint32_t round = 0; round < Philox::kRounds; ++round) {

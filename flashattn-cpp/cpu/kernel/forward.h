@@ -1,4 +1,4 @@
-// Forward attention for one block of query rows. docs/cpu.md explains the schedule.
+// Forward attention for one block of query rows. See docs/kernels/cpu.md.
 #pragma once
 
 #include "cpu/kernel/key_tile.h"
@@ -13,7 +13,6 @@ struct ForwardPanel : Panel {
   Softmax softmax;
   Lanes* outputs;  // O^T, not yet normalised: an entry for each channel
 
-  // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
                         const ForwardLayout& layout, float* scratch) {
     Panel::assign(a, block, first, lanes_at(scratch + layout.queries + first * layout.head_size));
@@ -30,24 +29,23 @@ struct ForwardPanel : Panel {
     }
   }
 
-  // Writes the results.
+  // The epilogue.
   void close(const Attention& a, float* staging) const {
     const Rows out = a.out;
     const int value_size = a.value_size;
     const ptrdiff_t pitch = round_up(value_size, kLanes);
-    const bool concludes = concludes_rows(a);
+    const bool finishes = needs_finish(a);
     for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
       softmax.normalise(outputs, value_size, v);
       from_lanes(staging, pitch, outputs, v);
       for (int row = first; row < lesser(first + kLanes, rows); ++row) {
         float* const means = staging + (row - first) * pitch;
-        if (concludes) conclude_row(a, batch, token[row], head[row], softmax.totals(row), means);
+        if (finishes) finish_row(a, batch, token[row], head[row], softmax.totals(row), means);
         write_row(row_in(out, row, value_size), means);
       }
     }
   }
 
-  // Clears the weights that dropout drops.
   template <class Operands>
   __attribute__((noinline)) void drop(const Attention& a, Range keys, Lanes* weights) const {
     for_each_drop(a, keys, [&](int i, int v, Words dropped) FA_INLINE_LAMBDA {
@@ -57,7 +55,7 @@ struct ForwardPanel : Panel {
   }
 };
 
-// Adds some keys of the tile to the first kVectors vectors of a panel.
+// One step of the main loop: some keys of the tile, for a panel's first kVectors vectors.
 template <class Operands, int kVectors>
 __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands>& tile, Range keys,
                                       ForwardPanel& panel, Lanes* scores, Lanes* terms,
@@ -66,33 +64,33 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
   const int count = keys.size();
 
   // S^T = K * Q^T
-  Lanes largest = lowest_lanes();
+  Lanes tile_max = lowest_lanes();
   multiply<Operands, kVectors>(tile.keys_from(keys.begin), count, panel.queries,
                                ceil_div(a.head_size, Operands::kPerWord), prefetcher,
                                [&](int key, int v, Floats score) FA_INLINE_LAMBDA {
                                  scores[key].vector[v] = score;
-                                 largest.vector[v] = maximum(largest.vector[v], score);
+                                 tile_max.vector[v] = maximum(tile_max.vector[v], score);
                                });
   const bool adjusted = adjusts_scores(a);
   const bool masked = panel.mask.hides_some(keys);
   if (adjusted) panel.adjust(a, keys, terms, scores);
   if (masked) panel.mask.apply<kVectors>(keys, scores);
-  if (adjusted || masked) largest = largest_of<kVectors>(scores, count);
+  if (adjusted || masked) tile_max = max_of<kVectors>(scores, count);
 
-  const Lanes decay = panel.softmax.advance<Operands, kVectors>(scores, count, largest);
+  const Lanes rescale = panel.softmax.advance<Operands, kVectors>(scores, count, tile_max);
   if (a.dropout) panel.drop<Operands>(a, keys, scores);
 
-  // O^T = O^T * decay + V^T * P^T
+  // O^T = O^T * rescale + V^T * P^T
   Lanes* const outputs = panel.outputs;
   multiply<Operands, kVectors>(tile.values_from(keys.begin), a.value_size, scores,
                                ceil_div(count, Operands::kPerWord), prefetcher,
                                [&](int channel, int v, Floats sum) FA_INLINE_LAMBDA {
                                  Floats& output = outputs[channel].vector[v];
-                                 output = multiply_add(output, decay.vector[v], sum);
+                                 output = multiply_add(output, rescale.vector[v], sum);
                                });
 }
 
-// Likewise to all of its rows. There may be no keys.
+// Likewise for all of its rows. `keys` may be empty.
 template <class Operands>
 FA_INLINE void attend_all(const Attention& a, const KeyTile<Operands>& tile, Range keys,
                           ForwardPanel& panel, Lanes* scores, Lanes* terms,
@@ -115,8 +113,8 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   Lanes* const terms = lanes_at(scratch + layout.terms);
   float* const staging = scratch + layout.staging;
 
-  // Tiles and words are counted from the sequence's first visible key rather than the block's, so
-  // a panel does the same arithmetic whichever block it is part of.
+  // Tiles and words count from the sequence's first visible key, not the block's, so a panel's
+  // arithmetic does not depend on its block.
   const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
   const auto keys_of = [visible](const Panel& panel) {
     return in_steps(panel.mask.keys(), Operands::kPerWord, visible);
@@ -132,19 +130,19 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
     const Range fetched = overlap({key, key + kTileKeys}, wanted);
     last = fetched.end == wanted.end;
     tile.fetch(source, fetched);
-    // What to prefetch: the start of the keys that this thread needs next.
+    // The keys that this thread needs next, to prefetch.
     Range ahead{fetched.end, wanted.end};
     if (last && next != nullptr && count > 1) {
       source = KeySource(a, *next);
       ahead = keys_of_block(a, *next);
     }
     for (int i = 0; i < count; ++i) {
-      // Panels open on the first tile and close on the last, so the products hide their traffic.
+      // Panels open on the first tile and close on the last, overlapping that I/O with products.
       ForwardPanel& panel = panels[i];
       if (key == start) panel.open<Operands>(a, staging);
       if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
-      source.prefetch(share_of(ahead, i, count), prefetcher);
+      source.prefetch(prefetch_part(ahead, i, count), prefetcher);
 
       attend_all(a, tile, overlap(keys_of(panel), fetched), panel, scores, terms, prefetcher);
       if (last) panel.close(a, staging);
@@ -152,7 +150,7 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   }
 }
 
-// The results so far of a block's rows, while they are in no panel.
+// Block-sparse: the outputs and softmax states of a block's rows while they are in no panel.
 class ParkedRows {
  public:
   ParkedRows(const Block& block, const ForwardLayout& layout, float* scratch)
@@ -178,7 +176,7 @@ class ParkedRows {
   ptrdiff_t pitch_;
 };
 
-// The same steps in block-sparse attention, where the panels hold the rows that keep the tile.
+// Block-sparse forward: at each tile, the panels hold just the rows that keep it.
 template <class Operands>
 void forward_kept(const Attention& a, const Block& block, const ForwardLayout& layout,
                   float* scratch) {
@@ -207,8 +205,8 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
         parked.give_to(panel);
         if (i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       }
-      source.prefetch(share_of(walk.ahead(), i, count), prefetcher);
-      // In whole steps of the softmax, a row does the same arithmetic whichever rows join it.
+      source.prefetch(prefetch_part(walk.ahead(), i, count), prefetcher);
+      // Whole softmax steps keep a row's arithmetic independent of the other rows in its panel.
       Range keys = overlap(panel.mask.keys(), walk.tile());
       if (keys.size() > 0) keys = in_steps(keys, kSoftmaxStep, walk.tile());
       attend_all(a, tile, keys, panel, scores, terms, prefetcher);

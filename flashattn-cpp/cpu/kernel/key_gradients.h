@@ -1,4 +1,4 @@
-// The gradients of a tile's keys and values: a block's share of them, and its way to dk and dv.
+// Sums a block's dK and dV for one tile, and adds them to the other blocks'.
 #pragma once
 
 #include "cpu/kernel/backward_panel.h"
@@ -23,10 +23,10 @@ FA_INLINE void add_over_rows(const Lanes* factors, int keys, const Lanes* rows,
   });
 }
 
-// Either of the two gradients.
+// dK or dV.
 class KeyGradient {
  public:
-  // Its channels come after `skipped` others in each of the block's totals.
+  // Its channels start at `skipped` in each key's row of the block's totals.
   KeyGradient(const Rows& tensor, int channels, float factor, float* sums, int pitch,
               int64_t skipped, const BackwardLayout& layout, const BackwardBlock& block)
       : tensor_(tensor),
@@ -44,8 +44,8 @@ class KeyGradient {
     __builtin_memset(sums_, 0, sizeof(float) * tile.size() * pitch_);
   }
 
-  // Adds a slab's product. `factors` are its first panel's from keys.begin on, and `rows` likewise
-  // its query_rows or d_output_rows.
+  // Adds a query tile's product. `factors` is its first panel's P or dS from keys.begin on, and
+  // `rows` that panel's d_output_rows or query_rows.
   __attribute__((noinline)) void add(const Lanes* factors, Range keys, const Lanes* rows,
                                      int panels, Prefetcher& prefetcher) const {
     float* const sums = sums_of(keys.begin);
@@ -60,7 +60,7 @@ class KeyGradient {
     }
   }
 
-  // Asks for what `finish` touches of some of the tile's keys.
+  // Prefetches what `finish` touches for these keys.
   void prefetch(Range keys, Prefetcher& prefetcher) const {
     for (int key = keys.begin; key < keys.end; ++key) {
       if (!is_first() || !is_last()) prefetcher.add({total_of(key), Type::kFp32, 1, channels_});
@@ -68,15 +68,15 @@ class KeyGradient {
     }
   }
 
-  // Takes the turn at a tile that no row of the block keeps.
-  void pass(Range tile) {
+  // `finish` for a tile that no row of the block keeps.
+  void skip(Range tile) {
     tile_ = tile;
     if (!is_first() && !is_last()) return;
     start(tile);
     finish();
   }
 
-  // Takes the block's turn at the tile.
+  // Adds the sums to the totals. The last block writes the gradient instead.
   void finish() const {
     const int channels = channels_;
     for (int key = tile_.begin; key < tile_.end; ++key) {
@@ -100,7 +100,7 @@ class KeyGradient {
     return block_.totals + key * totals_pitch_ + skipped_;
   }
 
-  FA_INLINE Strip row_of_key(int key) const {
+  FA_INLINE Slice row_of_key(int key) const {
     return row_of(tensor_, block_.batch, block_.sequence.k_start + key, block_.k_head, channels_);
   }
 

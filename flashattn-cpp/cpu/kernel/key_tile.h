@@ -7,10 +7,10 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// What the i-th of `count` panels prefetches of the tile that `keys` begin with.
-FA_INLINE Range share_of(Range keys, int i, int count) {
-  const int share = ceil_div(kTileKeys, count);
-  return overlap({keys.begin + i * share, keys.begin + (i + 1) * share}, keys);
+// The part of the tile at keys.begin that the i-th of `count` panels prefetches.
+FA_INLINE Range prefetch_part(Range keys, int i, int count) {
+  const int size = ceil_div(kTileKeys, count);
+  return overlap({keys.begin + i * size, keys.begin + (i + 1) * size}, keys);
 }
 
 // Where the keys and values of a block lie.
@@ -29,15 +29,14 @@ class KeySource {
   FA_INLINE Slot slot(int key) const {
     return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + key);
   }
-  FA_INLINE Strip key(Slot slot) const { return k_.row(slot); }
-  FA_INLINE Strip value(Slot slot) const { return v_.row(slot); }
+  FA_INLINE Slice key(Slot slot) const { return k_.row(slot); }
+  FA_INLINE Slice value(Slot slot) const { return v_.row(slot); }
 
   FA_INLINE bool is_quantised() const {
     return flashattn::is_quantised(a_->k.type) || flashattn::is_quantised(a_->v.type);
   }
 
-  // Reads a key and its value, of any types, as fp32. A value that is part of its key is left
-  // there.
+  // Reads a key and its value as fp32. A value that is part of its key is not copied.
   FA_INLINE void widen(int index, float* key, float* value) const {
     const Slot at = slot(index);
     const auto read = [&](const Quantisation& of_key, const Quantisation& of_value)
@@ -68,12 +67,12 @@ class KeySource {
           page_bytes(tensor.batch_stride * bytes_of(tensor.type)),
           token_bytes(tensor.token_stride * bytes_of(tensor.type)) {}
 
-    FA_INLINE Strip row(Slot slot) const {
+    FA_INLINE Slice row(Slot slot) const {
       return {static_cast<char*>(first.data) + slot.page * page_bytes + slot.token * token_bytes,
               first.type, first.stride, first.count};
     }
 
-    Strip first;
+    Slice first;
     int64_t page_bytes;
     int64_t token_bytes;
   };
@@ -87,8 +86,8 @@ class KeySource {
   int head_;
 };
 
-// The products read this copy, so they need not know how k and v are stored. Values that are part
-// of their keys are read from those, unless words pair them in another way.
+// A packed copy, so that the products need not know how k and v are stored. Values that are part of
+// their keys are read from those, unless Operands packs pairs of keys.
 template <class Operands>
 class KeyTile {
  public:
@@ -109,7 +108,7 @@ class KeyTile {
     }
     for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
       const int present = lesser(Operands::kPerWord, keys.end - key);
-      Strip values[Operands::kPerWord] = {};
+      Slice values[Operands::kPerWord] = {};
       for (int i = 0; i < present; ++i) {
         const Slot slot = source.slot(key + i);
         Operands::pack_channels(source.key(slot), key_at(key + i));
@@ -122,7 +121,7 @@ class KeyTile {
   // K from the given key on: a row for each key.
   FA_INLINE Matrix keys_from(int key) const { return {key_at(key), key_pitch_, 1}; }
 
-  // K^T and V likewise, if a word is one number.
+  // K^T and V likewise, for fp32 operands.
   FA_INLINE Matrix key_columns_from(int key) const { return {key_at(key), 1, key_pitch_}; }
   FA_INLINE Matrix value_rows_from(int key) const { return {value_at(key), value_pitch_, 1}; }
 

@@ -8,7 +8,7 @@ namespace flashattn::cpu::FA_TARGET {
 
 class Mask {
  public:
-  // Row i of the panel is q's token `tokens[i]`; they do not fall.
+  // Row i of the panel is q's token `tokens[i]`; they never decrease.
   FA_INLINE void reset(const Sequence& sequence, const int* tokens, int rows) {
     const Range queries{tokens[0] - sequence.q_start, tokens[rows - 1] + 1 - sequence.q_start};
     any_ = sequence.keys_of_any(queries);

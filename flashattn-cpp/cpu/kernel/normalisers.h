@@ -1,5 +1,5 @@
-// What turns the scores of a block's rows into the probabilities that forward gave them. That is
-// lse, unless it is coarse: the row's maximum and sum are then worked out again.
+// Finds the Normaliser of each row of a block: from lse, or, if that is_coarse, by recomputing
+// row_max and row_sum.
 #pragma once
 
 #include "common/shards.h"
@@ -10,8 +10,7 @@ namespace flashattn::cpu::FA_TARGET {
 
 class Normalisers {
  public:
-  // Only backward may be given an lse that is of more keys than its own. That one then has to
-  // serve.
+  // Only backward may get a shard of the keys that lse covers; lse is then used as it is.
   Normalisers(const Rescoring& rescoring, bool may_be_shard) : scale_(softmax_scale(rescoring.a)) {
     bool has_coarse_rows = false;
     for_each_row(rescoring, [&](const Row& row) FA_INLINE_LAMBDA {
@@ -62,22 +61,22 @@ class Normalisers {
     return {0, -lse, sink >= lse ? 1 : __builtin_expf(sink - lse)};
   }
 
-  static float largest_in(const Strip& row) {
+  static float amax_of(const Slice& row) {
     alignas(64) float channels[kMaxHeadSize];
     read_row(row, channels);
-    float largest = 0;
-    for (int c = 0; c < row.count; ++c) largest = greater(largest, __builtin_fabsf(channels[c]));
-    return largest;
+    float amax = 0;
+    for (int c = 0; c < row.count; ++c) amax = greater(amax, __builtin_fabsf(channels[c]));
+    return amax;
   }
 
-  static float largest_in_keys(const Attention& a, const Block& block) {
+  static float amax_of_keys(const Attention& a, const Block& block) {
     const KeySource source(a, block);
     const Range keys = keys_of_block(a, block);
-    float largest = 0;
+    float amax = 0;
     for (int key = keys.begin; key < keys.end; ++key) {
-      largest = greater(largest, largest_in(source.key(source.slot(key))));
+      amax = greater(amax, amax_of(source.key(source.slot(key))));
     }
-    return largest;
+    return amax;
   }
 
   __attribute__((noinline)) void refine(const Rescoring& rescoring, bool may_be_shard) {
@@ -96,25 +95,25 @@ class Normalisers {
       softmax.reset(scale_);
       for (int row = 0; row < panel.rows; ++row) softmax.restore(row, states[panel.place[row]]);
       softmax.advance<Fp32Operands, kPanelVectors>(scores, keys.size(),
-                                                   largest_of<kPanelVectors>(scores, keys.size()));
+                                                   max_of<kPanelVectors>(scores, keys.size()));
       for (int row = 0; row < panel.rows; ++row) states[panel.place[row]] = softmax.state(row);
     };
     rescoring.run([&](int place) { return is_wanted[place]; }, add_tile);
 
-    const float largest_key = may_be_shard ? largest_in_keys(a, block) : 0;
+    const float key_amax = may_be_shard ? amax_of_keys(a, block) : 0;
     for_each_row(rescoring, [&](const Row& row) {
       const Softmax::State keys = states[row.place];
-      if (!is_wanted[row.place] || keys.sum == 0) return;
+      if (!is_wanted[row.place] || keys.row_sum == 0) return;
       RowTotals totals = keys.totals(scale_);
-      const Shares shares = add_sink(row.sink, totals);
+      const SinkProbs probs = add_sink(row.sink, totals);
       if (may_be_shard) {
-        const float query = largest_in(row_of(a.q, block.batch, row.token, row.head, a.head_size));
-        if (is_of_more_keys(a.q.type, row.lse, totals.max, __builtin_logf(totals.sum),
-                            partial_sum_of(query, largest_key, a.scale, a.head_size))) {
+        const float query = amax_of(row_of(a.q, block.batch, row.token, row.head, a.head_size));
+        if (is_of_more_keys(a.q.type, row.lse, totals.row_max, __builtin_logf(totals.row_sum),
+                            partial_sum_of(query, key_amax, a.scale, a.head_size))) {
           return;
         }
       }
-      rows_[row.place] = {keys.max, __builtin_logf(shares.keys / keys.sum), shares.sink};
+      rows_[row.place] = {keys.row_max, __builtin_logf(probs.keys / keys.row_sum), probs.sink};
     });
   }
 

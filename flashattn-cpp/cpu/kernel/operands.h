@@ -8,7 +8,7 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Serves every type, by widening it.
+// Any type, converted to fp32.
 struct Fp32Operands {
   static constexpr int kPerWord = 1;
   static constexpr uint32_t kSignBits = 0x80000000U;
@@ -17,10 +17,10 @@ struct Fp32Operands {
     return multiply_add(a, b, sum);
   }
 
-  static FA_INLINE void pack_channels(Strip row, float* to) { read_row(row, to); }
+  static FA_INLINE void pack_channels(Slice row, float* to) { read_row(row, to); }
 
   // Packs one word's worth of keys, of which the first `present` exist.
-  static FA_INLINE void pack_values(const Strip* rows, int /*present*/, float* to) {
+  static FA_INLINE void pack_values(const Slice* rows, int /*present*/, float* to) {
     read_row(rows[0], to);
   }
 
@@ -31,7 +31,7 @@ struct Fp32Operands {
 };
 
 #if FA_BF16_DOT
-// Serves bf16, as it is stored. The weights are rounded to bf16 too.
+// bf16 pairs, as stored. The weights are rounded to bf16 too.
 struct Bf16Operands {
   static constexpr int kPerWord = 2;
   static constexpr uint32_t kSignBits = 0x80008000U;
@@ -40,7 +40,7 @@ struct Bf16Operands {
     return _mm512_dpbf16_ps(sum, cast<__m512bh>(a), cast<__m512bh>(b));
   }
 
-  static FA_INLINE void pack_channels(Strip row, float* to) {
+  static FA_INLINE void pack_channels(Slice row, float* to) {
     const auto* from = static_cast<const uint16_t*>(row.data);
     const int whole = in_vectors(row);
     for (int i = 0; i < whole; i += kLanes) store(to + i / 2, load<Halves>(from + i));
@@ -50,8 +50,8 @@ struct Bf16Operands {
     }
   }
 
-  static FA_INLINE void pack_values(const Strip* rows, int present, float* to) {
-    const Strip row = rows[0];
+  static FA_INLINE void pack_values(const Slice* rows, int present, float* to) {
+    const Slice row = rows[0];
     const auto* low = static_cast<const uint16_t*>(row.data);
     const auto* high = static_cast<const uint16_t*>(rows[present - 1].data);
     const uint32_t kept = present == 2 ? 0xFFFFFFFFU : 0xFFFFU;
@@ -74,7 +74,7 @@ struct Bf16Operands {
 };
 #endif
 
-// Calls `body` with the operands that serve a call's forward products.
+// Calls `body` with the operands of a call's forward products.
 template <class Body>
 FA_INLINE void with_operands([[maybe_unused]] const Attention& a, const Body& body) {
 #if FA_BF16_DOT

@@ -1,4 +1,4 @@
-// The query rows that share the lanes: where they lie, and what decides their scores.
+// A panel is kPanelRows query rows, one in each lane of two vectors.
 #pragma once
 
 #include "cpu/kernel/dequantise.h"
@@ -12,7 +12,7 @@ namespace flashattn::cpu::FA_TARGET {
 FA_INLINE Lanes* lanes_at(float* words) { return reinterpret_cast<Lanes*>(words); }
 FA_INLINE float* words_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
 
-// These two move kLanes packed rows, of whole vectors of words, to and from the lanes of vector v.
+// These two transpose kLanes rows, of whole vectors of words, to and from the lanes of vector v.
 
 FA_INLINE void to_lanes(Lanes* to, int v, const float* rows, ptrdiff_t words) {
   for (ptrdiff_t c = 0; c < words; c += kLanes) {
@@ -28,7 +28,7 @@ FA_INLINE void from_lanes(float* rows, ptrdiff_t words, Lanes* from, int v) {
 
 struct Panel {
   Mask mask;
-  Dice dice[kPanelVectors];
+  DropoutRng rng[kPanelVectors];
   Lanes* queries;  // Q^T times the sign of the scale: an entry for each word of channels
   int rows;
   // Where each row lies in q, out and lse.
@@ -37,7 +37,7 @@ struct Panel {
   int head[kPanelRows];
   int place[kPanelRows];   // in the Block
   int first_token;         // of the sequence
-  int64_t first_position;  // that token 0 would have
+  int64_t first_position;  // of q's token 0, if the sequence reached back to it
 
   // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
@@ -60,12 +60,12 @@ struct Panel {
     }
     first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - first_token;
     mask.reset(block.sequence, token, rows);
-    if (a.dropout) assign_dice(a.dropout);
+    if (a.dropout) assign_rng(a.dropout);
   }
 
   FA_INLINE int query_of(int row) const { return token[row] - first_token; }
 
-  FA_INLINE Strip row_in(const Rows& tensor, int row, int channels) const {
+  FA_INLINE Slice row_in(const Rows& tensor, int row, int channels) const {
     return row_of(tensor, batch, token[row], head[row], channels);
   }
 
@@ -73,7 +73,8 @@ struct Panel {
     for (int row = 0; row < rows; ++row) prefetcher.add(row_in(tensor, row, channels));
   }
 
-  // These two move sums to and from the rows' places in `parked`, which has whole vectors for each.
+  // Block-sparse: these two save accumulators to, and restore them from, `parked`, which has whole
+  // vectors for each row of the block.
 
   FA_INLINE void park(const Lanes* sums, float* parked, ptrdiff_t pitch) const {
     for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
@@ -107,7 +108,7 @@ struct Panel {
     }
   }
 
-  // Spare lanes get whatever `staging` holds, and what is computed from them is never stored.
+  // Unused lanes get whatever `staging` holds; their results are never stored.
   template <class Operands>
   FA_INLINE void read_queries(const Attention& a, float* staging) {
     const Rows q = a.q;
@@ -130,7 +131,7 @@ struct Panel {
     }
   }
 
-  // Takes the packed rows of vector v.
+  // Transposes vector v's packed rows into `queries`.
   template <class Operands>
   FA_INLINE void take_queries(const Attention& a, int v, const float* packed, ptrdiff_t words) {
     to_lanes(queries, v, packed, words);
@@ -141,7 +142,7 @@ struct Panel {
     }
   }
 
-  // Reads the terms of some keys of a tile. Returns false if they hide every key from every row.
+  // Reads the terms of some keys of a tile. Returns false if they mask every score.
   __attribute__((noinline)) bool gather_terms(const Attention& a, Range keys, Lanes* terms) const {
     const ptrdiff_t pitch = round_up(keys.size(), kLanes);
     alignas(64) float by_row[kLanes * kTileKeys];
@@ -159,15 +160,14 @@ struct Panel {
     return any(shown);
   }
 
-  // Turns the keys' products into scores, if the call adjusts_scores. No bit of a score depends on
-  // where its tile starts.
+  // Applies the ScoreRule and the terms. No bit of a score depends on where its tile starts.
   __attribute__((noinline)) void adjust(const Attention& a, Range keys, const Lanes* terms,
                                         Lanes* scores) const {
     const ScoreRule rule(a);
     const bool adds_terms = has_terms(a);
     for (int v = 0; v * kLanes < rows; ++v) {
       Floats slope{};
-      // A distance has a part beyond all keys, and one that an int holds.
+      // ALiBi's distance may overflow an int, so the part beyond all keys is a float.
       Floats beyond{};
       Integers within{};
       for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
@@ -185,7 +185,7 @@ struct Panel {
     }
   }
 
-  // Turns products into scores, which are minus infinity where a key is hidden.
+  // Turns products into scores: minus infinity where a key is masked.
   FA_INLINE void score(const Attention& a, Range keys, const Lanes* terms, Lanes* scores) const {
     if (adjusts_scores(a)) adjust(a, keys, terms, scores);
     if (mask.hides_some(keys)) mask.apply<kPanelVectors>(keys, scores);
@@ -198,7 +198,7 @@ struct Panel {
     for (int v = 0; v * kLanes < rows; ++v) {
       for (int first = keys.begin / 16 * 16; first < keys.end; first += 16) {
         Words dropped[16];
-        dice[v].drops(dropout, first, dropped);
+        rng[v].drops(dropout, first, dropped);
         const Range part = overlap({first, first + 16}, keys);
         for (int key = part.begin; key < part.end; ++key) {
           visit(key - keys.begin, v, dropped[key - first]);
@@ -215,10 +215,10 @@ struct Panel {
   }
 
  private:
-  __attribute__((noinline)) void assign_dice(const Dropout& dropout) {
-    for (Dice& vector : dice) vector = {};
+  __attribute__((noinline)) void assign_rng(const Dropout& dropout) {
+    for (DropoutRng& vector : rng) vector = {};
     for (int row = 0; row < rows; ++row) {
-      dice[row / kLanes].assign(row % kLanes, dropout.nonce(batch, head[row]), query_of(row));
+      rng[row / kLanes].assign(row % kLanes, dropout.nonce(batch, head[row]), query_of(row));
     }
   }
 };

@@ -6,12 +6,12 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// One head's rows lie too far apart for the processor to foresee them, and a burst of prefetches
-// stalls like a burst of loads. So rows wait here, and are asked for one at a time.
+// One head's rows are too far apart for the hardware prefetcher, and a burst of prefetches stalls
+// like a burst of loads. So rows queue here, and `step` prefetches one.
 class Prefetcher {
  public:
   // A hint: it is dropped if too many rows are waiting.
-  FA_INLINE void add(Strip row) {
+  FA_INLINE void add(Slice row) {
     if (row.stride != 1 || count_ == kCapacity) return;
     const auto* begin = static_cast<const char*>(row.data);
     rows_[count_++] = {begin, begin + ptrdiff_t{row.count} * bytes_of(row.type)};

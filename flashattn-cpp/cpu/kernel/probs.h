@@ -23,7 +23,7 @@ inline void write_probs(const Attention& a, const Panel& panel, const KnownSoftm
     }
     from_lanes(by_row, pitch, scores, v);
     for (int row = first; row < lesser(first + kLanes, panel.rows); ++row) {
-      const Strip whole =
+      const Slice whole =
           row_of(a.probs, panel.batch, panel.query_of(row), panel.head[row], keys.end);
       write_row(from_element(whole, keys.begin), by_row + (row - first) * pitch);
     }

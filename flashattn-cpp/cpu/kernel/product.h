@@ -6,14 +6,13 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// The sums of kTileRows by kPanelVectors vectors stay in registers, of which x86 has 16 until
-// AVX-512.
+// The accumulators, kRegisterRows by kPanelVectors, fit the 16 registers of x86 before AVX-512.
 inline constexpr int kPanelVectors = 2;
 inline constexpr int kPanelRows = kPanelVectors * kLanes;
 #if FA_LANES == 16 || defined(__aarch64__)
-inline constexpr int kTileRows = 8;
+inline constexpr int kRegisterRows = 8;
 #else
-inline constexpr int kTileRows = 6;
+inline constexpr int kRegisterRows = 6;
 #endif
 
 // One number for each query row of a panel. Matrices with queries in the lanes are arrays of these.
@@ -28,7 +27,7 @@ struct Matrix {
   ptrdiff_t column_stride;
 };
 
-// A part of a product, whose sums stay in registers.
+// The micro-kernel: a part of a product, with its accumulators in registers.
 template <class Operands, int kVectors, int kRows>
 class RegisterTile {
  public:
@@ -66,16 +65,16 @@ class RegisterTile {
   int first_row_;
 };
 
-// Calls `body` with each RegisterTile of a product that has `rows` rows. Steps the prefetcher
-// meanwhile.
+// Calls `body` with each RegisterTile of a product of `rows` rows, and steps the prefetcher.
 template <class Operands, int kVectors, class Body>
 FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body) {
-  // Fewer than four rows cannot hide the latency of a sum, so 6 + 2 rows are taken as 4 + 4.
-  const int tiled = rows > kTileRows && rows % kTileRows == 2 && kTileRows == 6 ? rows - 8 : rows;
+  // Fewer than four rows cannot hide an FMA's latency, so 6 + 2 rows run as 4 + 4.
+  const int tiled =
+      rows > kRegisterRows && rows % kRegisterRows == 2 && kRegisterRows == 6 ? rows - 8 : rows;
   int row = 0;
-  for (; row + kTileRows <= tiled; row += kTileRows) {
+  for (; row + kRegisterRows <= tiled; row += kRegisterRows) {
     prefetcher.step();
-    body(RegisterTile<Operands, kVectors, kTileRows>(row));
+    body(RegisterTile<Operands, kVectors, kRegisterRows>(row));
   }
   for (; row + 4 <= rows; row += 4) {
     prefetcher.step();

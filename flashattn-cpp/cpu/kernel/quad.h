@@ -21,8 +21,8 @@ FA_INLINE constexpr int even_neighbour(int lane) {
   return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * kLanes;
 }
 
-// Adds up the lanes of each of kLanes vectors, and returns the sums in the lanes of one. Each step
-// halves the vectors: first within each four lanes, then by adding lanes that are kStep apart.
+// Lane i of the result is the sum of x[i]'s lanes. Each step halves the vectors: first within
+// groups of four lanes, then across lanes that are kStep apart.
 template <int kStep = 1, int... kLane>
 FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes) {
   FA_UNROLL
@@ -41,7 +41,7 @@ FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes)
   return x[0];
 }
 
-// Gives each lane the largest of its row's lanes.
+// Gives each lane the maximum of its row's lanes.
 template <int kStep = kQuadRows, int... kLane>
 FA_INLINE Floats row_maxima(Floats x, std::integer_sequence<int, kLane...> lanes) {
   if constexpr (kStep < kLanes) {
@@ -54,7 +54,7 @@ FA_INLINE Floats row_maxima(Floats x, std::integer_sequence<int, kLane...> lanes
 template <Type kType>
 void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* queries,
                 Floats* scores) {
-  // Enough to read two cache lines of a 16-bit type, which is one step along each stream.
+  // Reads two cache lines of a 16-bit type: one for each stream of the Lookahead.
   constexpr int kTurns = ceil_div(2 * 64, kVectorKeys * chunk_bytes(Type::kBf16));
   const ptrdiff_t chunks = keys.chunks();
   if (chunks <= 0) __builtin_unreachable();
@@ -138,36 +138,36 @@ struct Products {
 
 // A quad's result over some keys. Its outputs, not yet normalised, follow it in memory.
 struct Partial {
-  Floats max;  // of the lane's row, or a little less; before softmax_scale
-  Floats top;  // the largest of the lane's scores, or of its row's
-  Floats sum;  // of the lane's share of its row's weights
+  Floats row_max;   // may lag by kMostLag; before softmax_scale
+  Floats true_max;  // of the lane's scores, or of its row's
+  Floats row_sum;   // the lane's part of it
 
   FA_INLINE QuadChunk* outputs() { return reinterpret_cast<QuadChunk*>(this + 1); }
   FA_INLINE const QuadChunk* outputs() const {
     return reinterpret_cast<const QuadChunk*>(this + 1);
   }
 
-  // The factor that takes the weights to a maximum that is no less.
-  FA_INLINE Floats decay_to(Floats new_max, float slope) const {
-    Floats decay[] = {(max - reference_of(new_max)) * slope};
-    powers_of_two(decay);
-    return decay[0];
+  // The factor that makes the weights relative to `new_max`.
+  FA_INLINE Floats rescale_to(Floats new_max, float slope) const {
+    Floats rescale[] = {(row_max - safe_max(new_max)) * slope};
+    powers_of_two(rescale);
+    return rescale[0];
   }
 
   // Replaces a tile's scores by weights. The outputs have `chunks` chunks.
   FA_INLINE void advance(Floats* scores, float slope, int chunks) {
-    Floats largest = top;
+    Floats new_max = true_max;
     FA_UNROLL
-    for (int v = 0; v < kScoreVectors; ++v) largest = maximum(scores[v], largest);
-    top = largest;
-    if (any((largest - max) * slope > kMostLag)) {
-      raise_max(row_maxima(largest, EachLane{}), slope, chunks);
+    for (int v = 0; v < kScoreVectors; ++v) new_max = maximum(scores[v], new_max);
+    true_max = new_max;
+    if (any((new_max - row_max) * slope > kMostLag)) {
+      raise_max(row_maxima(new_max, EachLane{}), slope, chunks);
     }
     constexpr int kStep = lesser(kScoreVectors, 4);
     for (int v = 0; v < kScoreVectors; v += kStep) {
       Floats weights[kStep];
       FA_UNROLL
-      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - reference_of(max)) * slope;
+      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - safe_max(row_max)) * slope;
       powers_of_two(weights);
       Floats total{};
       FA_UNROLL
@@ -175,26 +175,26 @@ struct Partial {
         scores[v + i] = weights[i];
         total += weights[i];
       }
-      sum += total;
+      row_sum += total;
     }
   }
 
  private:
-  // `max` may lag until a weight would pass 2^kMostLag, so few tiles have to rescale the outputs.
+  // Lazy rescaling: row_max rises only when a weight would pass 2^kMostLag, so on few tiles.
   static constexpr float kMostLag = 4;
 
   FA_INLINE void raise_max(Floats new_max, float slope, int chunks) {
-    const Floats decay = decay_to(new_max, slope);
-    max = new_max;
-    sum *= decay;
+    const Floats rescale = rescale_to(new_max, slope);
+    row_max = new_max;
+    row_sum *= rescale;
     for (int c = 0; c < chunks; ++c) {
       for (int row = 0; row < kQuadRows; ++row) {
-        for (Floats& output : outputs()[c].row[row].vector) output *= decay[row];
+        for (Floats& output : outputs()[c].row[row].vector) output *= rescale[row];
       }
     }
   }
 
-  static FA_INLINE Floats reference_of(Floats x) { return x == -kInfinity ? Floats{} : x; }
+  static FA_INLINE Floats safe_max(Floats x) { return x == -kInfinity ? Floats{} : x; }
 };
 
 }  // namespace flashattn::cpu::FA_TARGET

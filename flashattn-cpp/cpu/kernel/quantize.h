@@ -5,10 +5,10 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// A row less its means, in whole vectors.
+// A row minus its means, in whole vectors.
 class CentredRow {
  public:
-  FA_INLINE CentredRow(const Strip& row, const float* means) : means_(means) {
+  FA_INLINE CentredRow(const Slice& row, const float* means) : means_(means) {
     store(channels_ + round_up(row.count, kLanes) - kLanes, Floats{});
     read_row(row, channels_);
   }
@@ -50,18 +50,18 @@ FA_INLINE Words to_codes(Floats x) {
   }
 }
 
-inline void measure(const Strip& row, const float* means, float magnitude_of_nan, float* largest) {
+inline void measure(const Slice& row, const float* means, float magnitude_of_nan, float* amax) {
   const CentredRow centred(row, means);
   for (int c = 0; c < row.count; c += kLanes) {
     const Floats x = centred.at(c);
     const Floats size = are_numbers(x) ? magnitudes(x) : broadcast(magnitude_of_nan);
-    const auto so_far = load<Floats>(largest + c);
-    store(largest + c, size > so_far ? size : so_far);
+    const auto so_far = load<Floats>(amax + c);
+    store(amax + c, size > so_far ? size : so_far);
   }
 }
 
 template <Type kType>
-FA_INLINE void encode_as(const CentredRow& row, const float* factors, Strip codes) {
+FA_INLINE void encode_as(const CentredRow& row, const float* factors, Slice codes) {
   using Bytes = uint8_t __attribute__((vector_size(kLanes)));
   auto* const to = static_cast<uint8_t*>(codes.data);
   const int whole = in_vectors(codes);
@@ -77,7 +77,7 @@ FA_INLINE void encode_as(const CentredRow& row, const float* factors, Strip code
   }
 }
 
-inline void encode(const Strip& row, const float* means, const float* factors, const Strip& codes) {
+inline void encode(const Slice& row, const float* means, const float* factors, const Slice& codes) {
   const CentredRow centred(row, means);
   if (codes.type == Type::kInt8) return encode_as<Type::kInt8>(centred, factors, codes);
   if (codes.type == Type::kE4m3) return encode_as<Type::kE4m3>(centred, factors, codes);

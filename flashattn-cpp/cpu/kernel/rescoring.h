@@ -1,4 +1,4 @@
-// The scores of a block of query rows once more, after forward.
+// Recomputes the scores of a block of query rows, after forward.
 #pragma once
 
 #include "cpu/kernel/key_tile.h"
@@ -23,11 +23,11 @@ struct Rescoring {
   const Block& block;
   const ScratchLayout& layout;
   float* scratch;
-  float* queries;  // room for those of the block
-  Lanes* scores;   // and for a panel's of one tile
+  float* queries;  // room for the block's
+  Lanes* scores;   // room for one panel and tile
 
-  // Calls visit(panel, keys) with `scores` filled in, for each tile and each panel that sees some
-  // of it and has a row whose place in the block is `wanted`.
+  // Fills in `scores` and calls visit(panel, keys), for each tile and each panel that sees some of
+  // it and has a `wanted` row.
   template <class Wanted, class Visit>
   void run(const Wanted& wanted, const Visit& visit) const {
     Panel panels[kMaxBlockRows / kPanelRows];

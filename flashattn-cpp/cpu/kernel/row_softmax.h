@@ -6,14 +6,14 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Reads scores times the sign of the scale, and hides what follows them up to `padded`.
-FA_INLINE void read_scores(Strip scores, float scale, int padded, float* to) {
+// Reads scores times the sign of the scale, and pads them with minus infinity.
+FA_INLINE void read_scores(Slice scores, float scale, int padded, float* to) {
   read_row(scores, to);
   for (int i = 0; scale < 0 && i < scores.count; ++i) to[i] = -to[i];
   for (int i = scores.count; i < padded; ++i) to[i] = -kInfinity;
 }
 
-inline PieceTotals weigh_piece(const Strip& scores, float scale, float* weights) {
+inline PieceTotals weigh_piece(const Slice& scores, float scale, float* weights) {
   constexpr int kVectors = 4;
   constexpr int kStep = kVectors * kLanes;
   static_assert(kPieceStep % kStep == 0);
@@ -26,28 +26,29 @@ inline PieceTotals weigh_piece(const Strip& scores, float scale, float* weights)
     FA_UNROLL
     for (ptrdiff_t v = 0; v < kVectors; ++v) x[v] = maximum(load<Floats>(at + v * kLanes), x[v]);
   }
-  const Floats largest = maximum(maximum(x[0], x[1]), maximum(x[2], x[3]));
+  const Floats lane_max = maximum(maximum(x[0], x[1]), maximum(x[2], x[3]));
   PieceTotals totals{-kInfinity, 0};
-  for (int lane = 0; lane < kLanes; ++lane) totals.max = greater(totals.max, largest[lane]);
+  for (int lane = 0; lane < kLanes; ++lane)
+    totals.row_max = greater(totals.row_max, lane_max[lane]);
 
-  const float reference = totals.max == -kInfinity ? 0 : totals.max;
+  const float safe_max = totals.row_max == -kInfinity ? 0 : totals.row_max;
   const float slope = exponent_slope(__builtin_fabsf(scale));
   Floats sum{};
   for (float* at = weights; at != weights + padded; at += kStep) {
     FA_UNROLL
     for (ptrdiff_t v = 0; v < kVectors; ++v) {
-      x[v] = (load<Floats>(at + v * kLanes) - reference) * slope;
+      x[v] = (load<Floats>(at + v * kLanes) - safe_max) * slope;
     }
     powers_of_two(x);
     sum += (x[0] + x[1]) + (x[2] + x[3]);
     FA_UNROLL
     for (ptrdiff_t v = 0; v < kVectors; ++v) store(at + v * kLanes, x[v]);
   }
-  for (int lane = 0; lane < kLanes; ++lane) totals.sum += sum[lane];
+  for (int lane = 0; lane < kLanes; ++lane) totals.row_sum += sum[lane];
   return totals;
 }
 
-inline void write_scaled(const Strip& to, float* from, float factor) {
+inline void write_scaled(const Slice& to, float* from, float factor) {
   for (int i = 0; i < to.count; i += kLanes) store(from + i, load<Floats>(from + i) * factor);
   write_row(to, from);
 }

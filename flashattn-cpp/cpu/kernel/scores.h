@@ -1,4 +1,4 @@
-// What the options do to scores before the softmax, and to rows after it, for all kernels.
+// The score modifiers and the row epilogue, for all kernels.
 #pragma once
 
 #include "cpu/kernel/dequantise.h"
@@ -9,12 +9,12 @@ FA_INLINE bool adjusts_scores(const Attention& a) {
   return a.softcap != 0 || a.alibi || has_terms(a);
 }
 
-// What is left of the scale for the softmax to apply. Its sign is in the queries.
+// The scale that is left for the softmax to apply. Its sign is in the queries.
 FA_INLINE float softmax_scale(const Attention& a) {
   return adjusts_scores(a) ? 1 : __builtin_fabsf(a.scale);
 }
 
-// Turns products into scores, if the call adjusts_scores.
+// Scale, softcap and ALiBi, for a call that adjusts_scores.
 class ScoreRule {
  public:
   FA_INLINE explicit ScoreRule(const Attention& a)
@@ -26,7 +26,7 @@ class ScoreRule {
     return multiply_add(-slope, absolute(distance), cap_ != 0 ? capped(score) : score);
   }
 
-  // The derivative of the softcap, which is set: 1 - tanh^2, in a form that keeps its digits.
+  // The softcap's derivative, 1 - tanh^2, in a form that avoids cancellation.
   FA_INLINE Floats cap_derivative(Floats product) const {
     Floats e[] = {absolute(product * scale_ * inverse_cap_) * (-2 * kLog2E)};
     powers_of_two(e);
@@ -34,7 +34,7 @@ class ScoreRule {
   }
 
  private:
-  // cap * tanh(score / cap). Near 0, where 1 - e^-2x would lose its digits, a series serves.
+  // cap * tanh(score / cap). Near 0, where 1 - e^-2x would cancel, it uses a series.
   FA_INLINE Floats capped(Floats score) const {
     constexpr float kSeries[] = {-17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
     const Floats x = absolute(score * inverse_cap_);
@@ -52,8 +52,7 @@ class ScoreRule {
   float inverse_cap_;
 };
 
-// A score's term is its bias, or 0; and minus infinity where the mask is false. This reads those of
-// one row, if the call has_terms.
+// Reads one row's terms, for a call that has_terms.
 inline void read_terms(const Attention& a, int batch, int query, int head, Range keys, float* to) {
   const auto part_of = [&](const Rows& t) FA_INLINE_LAMBDA {
     return from_element(row_of(t, batch, query, head, keys.end), keys.begin);
@@ -64,7 +63,7 @@ inline void read_terms(const Attention& a, int batch, int query, int head, Range
     for (int i = 0; i < keys.size(); ++i) to[i] = 0;
   }
   if (a.mask.data == nullptr) return;
-  const Strip mask = part_of(a.mask);
+  const Slice mask = part_of(a.mask);
   const auto* bytes = static_cast<const char*>(mask.data);
   const int whole = in_vectors(mask);
   for (int i = 0; i < whole; i += kLanes) {
@@ -78,49 +77,50 @@ FA_INLINE Floats with_term(Floats score, Floats term) {
   return term == -kInfinity ? term : score + term;
 }
 
-// What a row's softmax has found among its keys. The defaults are for none.
+// A row's softmax statistics. The defaults are for no keys.
 struct RowTotals {
   float lse = -kInfinity;
-  float max = -kInfinity;
-  float sum = 0;  // of e^(score - max)
+  float row_max = -kInfinity;
+  float row_sum = 0;  // of e^(score - row_max)
 };
 
-// The parts of a row's weight that go to its keys and to its sink.
-struct Shares {
+// The probability of a row's keys together, and of its sink.
+struct SinkProbs {
   float keys;
   float sink;
 };
 
-// Goes by the maximum and the sum, since lse may be too large to hold the sum. Every kernel calls
-// the same copy, and so rounds alike.
-__attribute__((noinline)) inline Shares add_sink(float sink, RowTotals& row) {
+// Uses row_max and row_sum, since a large lse rounds the sum away. Not inlined, so that every
+// kernel rounds alike.
+__attribute__((noinline)) inline SinkProbs add_sink(float sink, RowTotals& row) {
   if (sink == -kInfinity) return {1, 0};
-  const float max = greater(row.max, sink);
-  const auto weight_of = [max](float x) { return x == max ? 1 : __builtin_expf(x - max); };
-  const float of_keys = row.sum * weight_of(row.max);
+  const float new_max = greater(row.row_max, sink);
+  const auto weight_of = [new_max](float x) {
+    return x == new_max ? 1 : __builtin_expf(x - new_max);
+  };
+  const float of_keys = row.row_sum * weight_of(row.row_max);
   const float of_sink = weight_of(sink);
-  const float sum = of_keys + of_sink;
-  row = {max + __builtin_logf(sum), max, sum};
-  return {of_keys / sum, of_sink / sum};
+  const float new_sum = of_keys + of_sink;
+  row = {new_max + __builtin_logf(new_sum), new_max, new_sum};
+  return {of_keys / new_sum, of_sink / new_sum};
 }
 
-// Whether conclude_row has anything to do.
-FA_INLINE bool concludes_rows(const Attention& a) {
+FA_INLINE bool needs_finish(const Attention& a) {
   return a.sinks || a.dropout || a.lse.data != nullptr || a.row_max.data != nullptr;
 }
 
-// Takes a row's mean values over its keys. Gives the sink its share and what dropout has kept its
-// gain, and writes lse and the statistics.
-inline void conclude_row(const Attention& a, int batch, int token, int head, RowTotals row,
-                         float* means) {
+// Applies the sink and dropout's gain to a row's normalised output, and writes lse and the
+// statistics.
+inline void finish_row(const Attention& a, int batch, int token, int head, RowTotals row,
+                       float* means) {
   const float factor = a.dropout.gain * (a.sinks ? add_sink(a.sinks[head], row).keys : 1);
   if (factor != 1) {
     for (int c = 0; c < a.value_size; ++c) means[c] *= factor;
   }
   if (a.lse.data != nullptr) number_of(a.lse, batch, token, head) = row.lse;
   if (a.row_max.data != nullptr) {
-    number_of(a.row_max, batch, token, head) = row.max;
-    number_of(a.row_sum, batch, token, head) = row.sum;
+    number_of(a.row_max, batch, token, head) = row.row_max;
+    number_of(a.row_sum, batch, token, head) = row.row_sum;
   }
 }
 

@@ -9,7 +9,7 @@ namespace flashattn::cpu::FA_TARGET {
 // The block is whole, and its pages exist.
 inline void summarize(const Summarize& s, int batch, const Sequence& sequence, int block,
                       int head) {
-  constexpr int kRun = 64;  // keys that are summed on their own, to keep a large block's digits
+  constexpr int kRun = 64;  // keys in a partial sum, for accuracy in large blocks
   constexpr int kKeysAhead = 8;
   const Attention& a = s.a;
   const int keys = s.summaries.block_keys;
@@ -64,7 +64,7 @@ struct RankingPanel : Panel {
 
   FA_INLINE int rivals() const { return own[(rows - 1) / kLanes][(rows - 1) % kLanes]; }
 
-  // Blocks come in ascending order, and the first `best` have a place whatever they score.
+  // Blocks come in ascending order, and the first `best` enter whatever they score.
   FA_INLINE void offer(int block, int v, Floats scores, int best) {
     const Integers earlier = own[v] > block;
     const Integers enters = block < best ? earlier : earlier & (scores > worst.vector[v]);
@@ -114,7 +114,7 @@ inline void rank_blocks(const Select& s, const Block& block, const SelectLayout&
                    scratch + layout.staging);
   }
   const auto summary_of = [&](int i) {
-    return Strip{s.summaries.of(a, block.batch, block.sequence, i, block.k_head), Type::kFp32,
+    return Slice{s.summaries.of(a, block.batch, block.sequence, i, block.k_head), Type::kFp32,
                  s.summaries.rows.channel_stride, a.head_size};
   };
 

@@ -15,109 +15,109 @@ FA_INLINE Lanes lowest_lanes() {
 }
 
 template <int kVectors>
-FA_INLINE Lanes largest_of(const Lanes* scores, int keys) {
-  Lanes largest = lowest_lanes();
+FA_INLINE Lanes max_of(const Lanes* scores, int keys) {
+  Lanes tile_max = lowest_lanes();
   for (int key = 0; key < keys; ++key) {
     FA_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      largest.vector[v] = maximum(largest.vector[v], scores[key].vector[v]);
+      tile_max.vector[v] = maximum(tile_max.vector[v], scores[key].vector[v]);
     }
   }
-  return largest;
+  return tile_max;
 }
 
-// What turns a difference of scores into a power of two. It is neither 0 nor infinity, which would
-// turn a hidden score or the maximum into NaN.
+// scale * log2(e), clamped: 0 or infinity would turn a masked score, or the maximum, into NaN.
 FA_INLINE float exponent_slope(float scale) { return clamped(scale * kLog2E, FLT_MIN, FLT_MAX); }
 
-// Scores come unscaled. The scale applies to their distance from the maximum, which cannot overflow
-// upwards however large the scale is.
+// Scores come unscaled. The scale multiplies score - row_max, which is never positive, so no scale
+// overflows it upwards.
 class Softmax {
  public:
-  // What a row has found so far.
   struct State {
-    float max;
-    float sum;
+    float row_max;
+    float row_sum;
 
     FA_INLINE RowTotals totals(float scale) const {
-      if (sum == 0) return {};
-      return {max * scale + __builtin_logf(sum), max * scale, sum};
+      if (row_sum == 0) return {};
+      return {row_max * scale + __builtin_logf(row_sum), row_max * scale, row_sum};
     }
   };
 
-  // The factors by which the weights of two sets of keys shrink when they are joined.
-  struct Decays {
+  // The factors for the two outputs that `merge` combines.
+  struct Rescales {
     Floats own;
     Floats other;
   };
 
   // `scale` is not negative.
   FA_INLINE void reset(float scale) {
-    max_ = lowest_lanes();
-    sum_ = {};
+    row_max_ = lowest_lanes();
+    row_sum_ = {};
     scale_ = scale;
   }
 
   FA_INLINE State state(int row) const {
-    return {max_.vector[row / kLanes][row % kLanes], sum_.vector[row / kLanes][row % kLanes]};
+    return {row_max_.vector[row / kLanes][row % kLanes],
+            row_sum_.vector[row / kLanes][row % kLanes]};
   }
 
   FA_INLINE void restore(int row, State state) {
-    max_.vector[row / kLanes][row % kLanes] = state.max;
-    sum_.vector[row / kLanes][row % kLanes] = state.sum;
+    row_max_.vector[row / kLanes][row % kLanes] = state.row_max;
+    row_sum_.vector[row / kLanes][row % kLanes] = state.row_sum;
   }
 
-  // These three keep the state of all rows in kSavedRowFloats entries.
+  // These three work on kSavedRowFloats entries that hold the state of all rows.
 
   FA_INLINE void save(Lanes* to) const {
-    to[0] = max_;
-    to[1] = sum_;
+    to[0] = row_max_;
+    to[1] = row_sum_;
   }
 
   FA_INLINE void resume(const Lanes* saved) {
-    max_ = saved[0];
-    sum_ = saved[1];
+    row_max_ = saved[0];
+    row_sum_ = saved[1];
   }
 
-  // Takes in what one vector of rows has found among other keys.
-  FA_INLINE Decays absorb(const Lanes* saved, int v) {
-    const Floats max = maximum(max_.vector[v], saved[0].vector[v]);
-    const Floats reference = max == -kInfinity ? Floats{} : max;
+  // Merges vector v with its state over other keys.
+  FA_INLINE Rescales merge(const Lanes* saved, int v) {
+    const Floats new_max = maximum(row_max_.vector[v], saved[0].vector[v]);
+    const Floats safe_max = new_max == -kInfinity ? Floats{} : new_max;
     const float slope = exponent_slope(scale_);
-    Floats shrink[] = {(max_.vector[v] - reference) * slope,
-                       (saved[0].vector[v] - reference) * slope};
-    powers_of_two(shrink);
-    sum_.vector[v] = multiply_add(sum_.vector[v], shrink[0], saved[1].vector[v] * shrink[1]);
-    max_.vector[v] = max;
-    return {shrink[0], shrink[1]};
+    Floats factor[] = {(row_max_.vector[v] - safe_max) * slope,
+                       (saved[0].vector[v] - safe_max) * slope};
+    powers_of_two(factor);
+    row_sum_.vector[v] =
+        multiply_add(row_sum_.vector[v], factor[0], saved[1].vector[v] * factor[1]);
+    row_max_.vector[v] = new_max;
+    return {factor[0], factor[1]};
   }
 
-  // Takes in a tile's scores, whose maxima are `largest`, and replaces them by their weights in
-  // the form of Operands. Returns the factor by which the weights of earlier tiles have shrunk.
+  // Replaces a tile's scores by their weights, packed as Operands. Returns the factor that rescales
+  // the outputs of earlier tiles.
   template <class Operands, int kVectors>
-  FA_INLINE Lanes advance(Lanes* scores, int keys, const Lanes& largest) {
+  FA_INLINE Lanes advance(Lanes* scores, int keys, const Lanes& tile_max) {
     const float slope = exponent_slope(scale_);
-    Lanes decay{};
-    // The last step is filled up with hidden keys.
+    Lanes rescale{};
+    // Pads the last step with masked keys.
     for (int key = keys; key % kSoftmaxStep != 0; ++key) scores[key] = lowest_lanes();
     FA_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      const Floats max = maximum(max_.vector[v], largest.vector[v]);
-      const Floats reference = max == -kInfinity ? Floats{} : max;
-      Floats shrink[] = {(max_.vector[v] - reference) * slope};
-      powers_of_two(shrink);
-      const Floats sum = weigh<Operands>(scores, keys, v, reference, slope);
-      decay.vector[v] = shrink[0];
-      sum_.vector[v] = multiply_add(sum_.vector[v], shrink[0], sum);
-      max_.vector[v] = max;
+      const Floats new_max = maximum(row_max_.vector[v], tile_max.vector[v]);
+      const Floats safe_max = new_max == -kInfinity ? Floats{} : new_max;
+      Floats factor[] = {(row_max_.vector[v] - safe_max) * slope};
+      powers_of_two(factor);
+      const Floats sum = weigh<Operands>(scores, keys, v, safe_max, slope);
+      rescale.vector[v] = factor[0];
+      row_sum_.vector[v] = multiply_add(row_sum_.vector[v], factor[0], sum);
+      row_max_.vector[v] = new_max;
     }
-    return decay;
+    return rescale;
   }
 
-  // Turns one vector of weighted sums into means; 0 for a row that has seen nothing.
+  // Divides vector v of the outputs by row_sum; 0 for a row that saw no key.
   FA_INLINE void normalise(Lanes* outputs, int channels, int v) const {
-    const Integers empty = sum_.vector[v] == 0;
-    const Floats factor = 1 / sum_.vector[v];
+    const Integers empty = row_sum_.vector[v] == 0;
+    const Floats factor = 1 / row_sum_.vector[v];
     for (int c = 0; c < channels; ++c) {
       outputs[c].vector[v] = empty ? Floats{} : outputs[c].vector[v] * factor;
     }
@@ -130,14 +130,14 @@ class Softmax {
 
   // Replaces one vector of each key's scores by weights, and returns their sum before any rounding.
   template <class Operands>
-  static FA_INLINE Floats weigh(Lanes* scores, int keys, int v, Floats reference, float slope) {
+  static FA_INLINE Floats weigh(Lanes* scores, int keys, int v, Floats safe_max, float slope) {
     Floats sum{};
     Lanes* packed = scores;
     for (int key = 0; key < keys; key += kSoftmaxStep) {
       Floats weights[kSoftmaxStep];
       FA_UNROLL
       for (int i = 0; i < kSoftmaxStep; ++i) {
-        weights[i] = (scores[key + i].vector[v] - reference) * slope;
+        weights[i] = (scores[key + i].vector[v] - safe_max) * slope;
       }
       powers_of_two(weights);
       sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
@@ -149,46 +149,45 @@ class Softmax {
     return sum;
   }
 
-  Lanes max_;
-  Lanes sum_;
+  Lanes row_max_;
+  Lanes row_sum_;
   float scale_;
 };
 
-// How a row's scores become probabilities: as e^((score - reference) * scale + offset).
+// A row's probabilities are e^((score - shift) * scale + offset).
 struct Normaliser {
-  float reference;
+  float shift;
   float offset;
-  float sink_share;  // the sink's own probability
+  float sink_prob;
 };
 
-// The softmax of a panel whose normalisers are known. Rows have probabilities of 0 until they are
-// set.
+// A panel's softmax from known Normalisers. Rows that are not set have probabilities of 0.
 class KnownSoftmax {
  public:
   // `scale` is not negative.
   FA_INLINE void reset(float scale) {
-    reference_ = {};
+    shift_ = {};
     offset_ = lowest_lanes();
     scale_ = greater(scale, FLT_MIN);  // 0 would turn a hidden score into NaN
   }
 
   FA_INLINE void set(int row, const Normaliser& normaliser) {
-    reference_.vector[row / kLanes][row % kLanes] = normaliser.reference;
+    shift_.vector[row / kLanes][row % kLanes] = normaliser.shift;
     offset_.vector[row / kLanes][row % kLanes] = normaliser.offset;
   }
 
-  // Replaces scores by probabilities, in whole steps. Rounding can put a large score far above its
-  // lse, so they are held to 1.
+  // Replaces scores by probabilities, in whole steps. They are clamped to 1, since rounding can put
+  // a large score far above its lse.
   FA_INLINE void apply(Lanes* scores, int keys) const {
     const Floats scale = broadcast(scale_);
     for (int v = 0; v < kPanelVectors; ++v) {
-      const Floats reference = reference_.vector[v];
+      const Floats shift = shift_.vector[v];
       const Floats offset = offset_.vector[v];
       for (int key = 0; key < keys; key += kSoftmaxStep) {
         Floats x[kSoftmaxStep];
         FA_UNROLL
         for (int i = 0; i < kSoftmaxStep; ++i) {
-          const Floats score = scores[key + i].vector[v] - reference;
+          const Floats score = scores[key + i].vector[v] - shift;
           x[i] = minimum(Floats{}, multiply_add(score, scale, offset)) * kLog2E;
         }
         powers_of_two(x);
@@ -199,7 +198,7 @@ class KnownSoftmax {
   }
 
  private:
-  Lanes reference_;
+  Lanes shift_;
   Lanes offset_;
   float scale_;
 };

@@ -1,4 +1,4 @@
-// The product of a softmax with values: forward attention, with scores that are read.
+// softmax(scores) * V: forward attention, but with scores that are read from memory.
 #pragma once
 
 #include "cpu/kernel/operands.h"
@@ -33,20 +33,20 @@ class ScorePanel {
     Lanes scores[kPanelEntries];
     const int count = keys.size();
     for (int v = 0; v < kVectors; ++v) gather(m, keys, v, scores, prefetcher);
-    const Lanes decay = softmax_.advance<Fp32Operands, kVectors>(
-        scores, count, largest_of<kVectors>(scores, count));
+    const Lanes rescale =
+        softmax_.advance<Fp32Operands, kVectors>(scores, count, max_of<kVectors>(scores, count));
     Lanes* const outputs = outputs_;
     multiply<Fp32Operands, kVectors>(values, m.value_size, scores, count, prefetcher,
                                      [&](int channel, int v, Floats sum) FA_INLINE_LAMBDA {
                                        Floats& output = outputs[channel].vector[v];
-                                       output = multiply_add(output, decay.vector[v], sum);
+                                       output = multiply_add(output, rescale.vector[v], sum);
                                      });
     prefetcher.finish();
   }
 
   FA_INLINE int rows() const { return rows_; }
 
-  // Writes the results.
+  // The epilogue.
   void close(const SoftmaxMatmul& m, float* staging) const {
     const ptrdiff_t pitch = round_up(m.value_size, kLanes);
     for (int row = 0; row < rows_; ++row) {
@@ -63,13 +63,13 @@ class ScorePanel {
   }
 
  private:
-  // Reads the scores of vector v's rows into the lanes, and asks for those of the next tile.
+  // Reads the scores of vector v's rows into the lanes, and prefetches the next tile's.
   FA_INLINE void gather(const SoftmaxMatmul& m, Range keys, int v, Lanes* scores,
                         Prefetcher& prefetcher) const {
     const int pitch = round_up(keys.size(), kLanes);
     alignas(64) float by_row[kLanes * kTileKeys];
     for (int lane = 0, row = v * kLanes; lane < kLanes; ++lane, ++row) {
-      Strip seen{nullptr, Type::kFp32, 0, 0};
+      Slice seen{nullptr, Type::kFp32, 0, 0};
       const int visible = row < rows_ ? m.visible(query_[row]) : 0;
       const auto part = [&](int begin, int end) FA_INLINE_LAMBDA {
         return from_element(row_of(m.scores, batch_, query_[row], head_[row], lesser(end, visible)),

@@ -30,8 +30,8 @@ constexpr Kernels table() noexcept {
           weigh_piece,
           write_scaled,
           add_scaled,
-          [](const Strip& from, float* to) { read_row(from, to); },
-          [](const Strip& to, const float* from) { write_row(to, from); },
+          [](const Slice& from, float* to) { read_row(from, to); },
+          [](const Slice& to, const float* from) { write_row(to, from); },
           measure,
           encode};
 }

@@ -80,7 +80,7 @@ FA_INLINE Floats in_register(Floats x) {
   return x;
 }
 
-// Has x computed by now. GCC may otherwise put off a whole chain of sums, and spill its operands.
+// Forces x to be computed here. GCC may otherwise delay a chain of sums, and spill its operands.
 FA_INLINE void settle([[maybe_unused]] Floats& x) {
 #if FA_LANES > 4
   asm volatile("" : "+v"(x));
@@ -126,8 +126,8 @@ FA_INLINE bool any(Integers holds) {
 #endif
 }
 
-// Replaces each x < 127 by 2^x, within 3e-7 of its size: exactly 1 at 0, and 0 from -127 down. NaN
-// stays. Each step waits for the one before, so several vectors take them side by side.
+// exp2 for x < 127, with a relative error under 3e-7: exactly 1 at 0, and 0 from -127 down. NaN
+// stays. It interleaves several vectors, to hide the latency of its dependent steps.
 template <int kCount>
 FA_INLINE void powers_of_two(Floats (&x)[kCount]) {
   // Adding this rounds to a whole number, and leaves that power's exponent field in the low bits.
@@ -162,7 +162,7 @@ FA_INLINE Floats shuffle(Floats a, Floats b) {
 #endif
 }
 
-// In each square of 2 * kSize rows and lanes, swaps the two quarters that are off the diagonal.
+// Transposes, recursively: swaps the off-diagonal quarters of each square of side 2 * kSize.
 template <int kSize, int... kLane>
 FA_INLINE void swap_quarters(Floats* rows, std::integer_sequence<int, kLane...> lanes) {
   FA_UNROLL

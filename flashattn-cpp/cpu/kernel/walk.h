@@ -1,4 +1,4 @@
-// The ways over the keys in block-sparse attention, which lead only through blocks that are kept.
+// Iterators over the kept blocks of keys, for block-sparse attention.
 #pragma once
 
 #include "cpu/kernel/vector.h"
@@ -6,7 +6,7 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Goes up through the blocks of keys that at least one of some rows keeps.
+// Visits, in ascending order, the blocks of keys that any of its rows keeps.
 template <int kMostRows>
 class KeptWalk {
  public:
@@ -29,7 +29,7 @@ class KeptWalk {
     return {upcoming_ * kept_.keys, (upcoming_ + 1) * kept_.keys};
   }
 
-  // Passes the next block, which exists, and calls visit(row) for the rows that keep it, in order.
+  // Steps over the next block, which exists, and calls visit(row) for each row that keeps it.
   template <class Visit>
   FA_INLINE void advance(const Visit& visit) {
     const int block = upcoming_;
@@ -69,8 +69,8 @@ class KeptWalk {
   int upcoming_ = kNone;
 };
 
-// Takes a Block from tile to tile, each time with just those of its rows that keep the tile. Their
-// panels are therefore full, however little the rows have in common.
+// Takes a Block from tile to tile with just the rows that keep each, its "keepers". So panels are
+// full, however little the rows have in common.
 class Regrouping {
  public:
   Regrouping(const Attention& a, const Block& block)

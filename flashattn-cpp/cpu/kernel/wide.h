@@ -1,17 +1,16 @@
-// Decoding for a wide bundle: one key head's rows, which are enough to fill the forward kernel's
-// panels. docs/cpu.md explains the schedule.
+// Decoding for a wide Bundle, on the forward kernel's panels. See docs/kernels/cpu.md.
 #pragma once
 
 #include "cpu/kernel/forward.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
-// A panel's part of a partial result: its outputs, not yet normalised, and then its softmax.
+// A panel's part of a partial result: unnormalised outputs, then the softmax state.
 FA_INLINE Lanes* part_of_panel(float* partial, int first_row, const ForwardLayout& layout) {
   return lanes_at(partial + first_row * (layout.value_size + kSavedRowFloats));
 }
 
-// Goes through the tiles of a split. Each tile of listed keys is numbered from 0.
+// Iterates over a split's tiles. With indices, each tile numbers its keys from 0.
 class WideWalk {
  public:
   FA_INLINE WideWalk(const Attention& a, const Bundle& bundle, Range split)
@@ -21,7 +20,7 @@ class WideWalk {
     return {a_, bundle_.as_block(), a_.indices ? slots_ : nullptr};
   }
 
-  // Returns the keys of the next tile; none at the end. The source may forget the tile before.
+  // Returns the next tile's keys; none at the end. source() may lose the previous tile.
   FA_INLINE Range advance() {
     if (a_.indices) return {0, bundle_.gather(a_, rest_, kWideKeys, slots_)};
     const Range tile{rest_.begin, lesser(rest_.begin + kWideKeys, rest_.end)};
@@ -58,7 +57,7 @@ void decode_panels(const Attention& a, const Bundle& bundle, Range split,
     tile.fetch(source, fetched);
     next = walk.advance();
     for (int i = 0; i < count; ++i) {
-      source.prefetch(share_of(next, i, count), prefetcher);
+      source.prefetch(prefetch_part(next, i, count), prefetcher);
       Range keys = overlap(panels[i].mask.keys(), fetched);
       if (keys.size() > 0) keys = in_steps(keys, Operands::kPerWord, fetched);
       attend_all(a, tile, keys, panels[i], scores, terms, prefetcher);
@@ -85,7 +84,7 @@ inline void merge_wide(const Attention& a, const Bundle& bundle, const DecodeLay
     for (int i = 1; i < count; ++i) {
       const Lanes* const part = part_of_panel(partials + i * layout.partial_floats, first, wide);
       for (int v = 0; v * kLanes < panel.rows; ++v) {
-        const auto [own, other] = panel.softmax.absorb(part + wide.value_size, v);
+        const auto [own, other] = panel.softmax.merge(part + wide.value_size, v);
         for (int c = 0; c < a.value_size; ++c) {
           Floats& output = outputs[c].vector[v];
           output = multiply_add(output, own, part[c].vector[v] * other);
