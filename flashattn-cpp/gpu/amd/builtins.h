@@ -33,7 +33,7 @@ FA_DEVICE void block_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-// These three are right to one unit in the last place, and take subnormal numbers for 0.
+// These three are right to one unit in the last place, and flush subnormal numbers to 0.
 FA_DEVICE float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 FA_DEVICE float log2(float x) { return __builtin_amdgcn_logf(x); }
 FA_DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }

@@ -1,16 +1,16 @@
-// What the warps of a block do together.
+// Block-wide scan.
 #pragma once
 
 #include "gpu/device/warp.cuh"
 
 namespace flashattn::gpu {
 
-// Returns the sum of x over the threads up to this one, and sets `total` to that over all.
+// Inclusive prefix sum over the block's threads. `total` becomes the sum over all.
 template <int kThreads, class Number>
-FA_DEVICE Number block_running_sum(Number x, Number& total) {
-  // Aligned, or vector loads of it take in a neighbour, which racecheck reports.
+FA_DEVICE Number block_prefix_sum(Number x, Number& total) {
+  // Aligned, so that vector loads touch no neighbouring variable, which racecheck would report.
   alignas(16) __shared__ Number warp_sums[kThreads / kLanes];
-  x = running_sum(x);
+  x = prefix_sum(x);
   const int warp = warp_index();
   __syncthreads();
   if (lane_index() == kLanes - 1) warp_sums[warp] = x;

@@ -1,4 +1,4 @@
-// Quantised numbers four to a word, for GPUs without an instruction that makes them.
+// Packs quantised numbers, for GPUs with no instruction for it.
 #pragma once
 
 #include "common/quantised.h"

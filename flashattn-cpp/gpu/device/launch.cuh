@@ -1,4 +1,4 @@
-// The host side of the layer that shared kernels are written over.
+// The host side of the vendor layer, on which gpu/kernels is written.
 #pragma once
 
 #include "common/backend.h"
@@ -11,7 +11,7 @@ namespace flashattn::gpu {
 // Makes a queue's GPU current while it lives. The three functions need that.
 using vendor::OnDevice;
 
-// Each adds to the queue's stream, and throws if it cannot.
+// Each enqueues on the queue's stream, or throws.
 using vendor::clear_memory;  // (queue, to, bytes)
 using vendor::copy_memory;   // (queue, to, from, bytes)
 using vendor::launch;        // <kernel>(queue, grid, arguments...)

@@ -1,4 +1,4 @@
-// How shared memory bounds the blocks that run at once.
+// Occupancy, as shared memory limits it.
 #pragma once
 
 #include "common/backend.h"

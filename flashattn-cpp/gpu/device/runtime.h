@@ -1,4 +1,4 @@
-// Streams and memory on any GPU: what may happen when, and what a failure says.
+// Streams and memory for any vendor: the rules for graph capture, and the error messages.
 #pragma once
 
 #include <cinttypes>
@@ -20,8 +20,8 @@ struct Room {
   size_t total = 0;
 };
 
-// Driver makes one vendor's calls. They find the queue's device current, and throw if they fail,
-// but for those that tidy up.
+// Driver wraps one vendor's API. Its functions expect the queue's device to be current, and throw
+// on failure, except those that clean up.
 template <class Driver>
 class Runtime {
  public:

@@ -1,4 +1,4 @@
-// The device side of the layer that shared kernels are written over. A warp is what AMD calls a
+// The device side of the vendor layer, on which gpu/kernels is written. A warp is what AMD calls a
 // wave, and has kLanes lanes: 32 or 64. The build puts one vendor's folder on the include path, and
 // docs/architecture.md lists what its vendor/ defines.
 #pragma once
@@ -32,9 +32,9 @@ FA_DEVICE float largest_magnitude(float x) {
   return bit_cast<float>(max_of_lanes(bit_cast<uint32_t>(x)));
 }
 
-// The sum over the lanes up to this one.
+// Inclusive prefix sum over the lanes.
 template <class Number>
-FA_DEVICE Number running_sum(Number x) {
+FA_DEVICE Number prefix_sum(Number x) {
 #pragma unroll
   for (int step = 1; step < kLanes; step *= 2) {
     const Number below = shuffle_up(x, step);
@@ -48,7 +48,7 @@ FA_DEVICE float unpack(uint16_t bits) {
   return kType == Type::kBf16 ? from_bf16(bits) : unpack_fp16(bits);
 }
 
-// What to subtract from scores whose maximum is `top`: -inf less -inf would be NaN.
-FA_DEVICE float subtrahend(float top) { return top == -kInfinity ? 0.0F : top; }
+// What to subtract from a row's scores: row_max, or 0 if it is -inf, which would give NaN.
+FA_DEVICE float subtrahend(float row_max) { return row_max == -kInfinity ? 0.0F : row_max; }
 
 }  // namespace flashattn::gpu

@@ -1,4 +1,4 @@
-// Append. A block takes a run of new tokens, and each of its warps one row at a time.
+// Appends to a KV cache. A block takes a run of new tokens, and each warp one row at a time.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/append.h"
 
@@ -15,7 +15,7 @@ struct Warp {
   FA_DEVICE float max(float x) const { return max_across<kLanes>(x); }
 };
 
-// A block looks through a token at a time.
+// Looks for NaN and infinity, one token per block at a time.
 __global__ void __launch_bounds__(kScanThreads) scan_kernel(const __grid_constant__ Append a) {
   await_predecessor();
   for (int64_t i = blockIdx.x; i < a.all_tokens(); i += gridDim.x) {
@@ -34,7 +34,7 @@ FA_DEVICE bool is_sound(const Append& a, const Addition& addition) {
   return all_threads(check_addition(a, addition, static_cast<int>(threadIdx.x), kThreads));
 }
 
-// Where sequence b starts when the tokens of all are numbered through.
+// The index of sequence b's first token, counted across the batch.
 FA_DEVICE int64_t start_of(const Append& a, int b) {
   return a.cu_q ? a.cu_q[b] : int64_t{b} * a.tokens;
 }
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kThreads)
                        static_cast<int>(i % rows), Warp{});
     }
   }
-  // Every sequence is checked and gets its length, also one that no run has met.
+  // Every sequence is checked and gets its length, even if no run touched it.
   for (int b = static_cast<int>(blockIdx.x); b < a.batch; b += static_cast<int>(gridDim.x)) {
     const Addition addition = read_addition(a, b);
     const int added = is_sound(a, addition) ? addition.tokens.size() : 0;

@@ -1,4 +1,3 @@
-// Append, as Backend describes it.
 #pragma once
 
 #include "common/backend.h"

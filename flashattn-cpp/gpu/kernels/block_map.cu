@@ -4,9 +4,9 @@
 namespace flashattn::gpu {
 namespace {
 
-constexpr int kWarps = 4;  // each makes a row
+constexpr int kWarps = 4;  // each fills in one MapRow
 
-// Which row a warp makes.
+// Which MapRow a warp fills in.
 struct RowId {
   int tile;  // in the batch
   int query_head;
@@ -46,7 +46,7 @@ FA_DEVICE void write_header(MapRow row, int words) {
 }
 
 // The warp sets the bits of the kept blocks, as far as they lie in `keys`. Returns whether the
-// lane's share of a list is in order.
+// entries that this lane read are in order.
 FA_DEVICE bool mark(MapRow row, KeptRow kept, int block_keys, Range keys, Divisor tile_keys) {
   bool in_order = true;
   for (int i = lane_index(); i < kept.size; i += kLanes) {
@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   sync_warp();
 
   const Sequence s = sequences != nullptr ? sequences[id.batch] : read_sequence(a, id.batch);
-  // A sequence that is too long for the rows has been left without keys.
+  // A sequence too long for the map has had its k_len set to 0.
   const Range queries = tiles.tokens(id.index, s.k_len > 0 ? s.q_len : 0);
   for (int first = queries.begin; first < queries.end;) {
     const int end =

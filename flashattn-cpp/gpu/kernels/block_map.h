@@ -1,5 +1,5 @@
-// Block-sparse attention in a kernel's own tiles: a bit for each pair of a tile of queries and a
-// tile of keys that has anything to compute. A kernel walks the set bits in place of a range.
+// The tile map: block sparsity at a kernel's own tile sizes, with a bit for each query tile and key
+// tile that have scores to compute. The main loop walks the set bits instead of a range.
 #pragma once
 
 #include "common/backend.h"
@@ -7,7 +7,7 @@
 
 namespace flashattn::gpu {
 
-// The bits of one tile, for the tiles of the other kind in its sequence.
+// One query tile's bits for its sequence's key tiles, or the reverse.
 struct MapRow {
   static constexpr int kHeaderWords = 3;
 
@@ -23,9 +23,9 @@ struct MapRow {
 struct BlockMap {
   uint32_t* words;
   int row_words;
-  int heads;  // that have rows of their own
+  int heads;  // that have distinct rows
 
-  // `tile` is numbered through the batch.
+  // `tile` counts across the batch.
   FA_INLINE MapRow row(const Attention& a, int tile, int query_head) const {
     if (words == nullptr) return {nullptr};
     return {words + (int64_t{tile} * heads + query_head / a.kept.heads) * row_words};
@@ -34,13 +34,13 @@ struct BlockMap {
   uint64_t word_count(int tiles) const { return uint64_t{1} * tiles * heads * row_words; }
 };
 
-// A map, as yet without memory, with room for the tiles of so many tokens.
+// The shape of a map, without memory, whose rows cover `tokens`.
 inline BlockMap size_map(const Attention& a, int tokens, int tile_tokens) {
   return {nullptr, MapRow::kHeaderWords + ceil_div(ceil_div(tokens, tile_tokens), 32),
           a.q_heads / a.kept.heads};
 }
 
-// Whether some pairs of tiles have both blocks that are kept and blocks that are not.
+// Whether a tile can be kept only in part, and so needs masking.
 FA_INLINE bool splits_tiles(const KeptBlocks& kept, int tile_queries, int tile_keys) {
   return kept.queries % tile_queries != 0 || kept.keys % tile_keys != 0;
 }

@@ -1,4 +1,3 @@
-// Copies within a GPU, as Backend describes them.
 #pragma once
 
 #include "common/backend.h"

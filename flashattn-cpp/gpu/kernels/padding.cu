@@ -1,5 +1,4 @@
-// Blanks the rows of padding. Several blocks share an entry of the batch, and a team of lanes takes
-// a row.
+// Blanks padding rows. Several blocks divide a batch entry, and kRowLanes lanes take a row.
 #include "common/padding.h"
 #include "gpu/device/launch.cuh"
 #include "gpu/dispatch/obstacle.h"

@@ -1,4 +1,3 @@
-// Blanking the rows of padding, as Backend describes it.
 #pragma once
 
 #include "common/backend.h"

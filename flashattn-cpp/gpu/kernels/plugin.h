@@ -16,7 +16,7 @@ namespace flashattn::gpu {
 // What a plug-in chooses for itself. The other operations have one kernel on all GPUs.
 struct Plugin {
   Kernels<Attention> attention;
-  Kernels<Attention> probs;  // which run after those
+  Kernels<Attention> probs;  // run after the attention kernel
   Kernels<Backward> backward;
   Kernels<SoftmaxMatmul> softmax_matmul;
   TileSelector tile_selector;

@@ -1,5 +1,5 @@
-// Kernels that gather a cache's rows pass their places among lanes as one 32-bit number: the offset
-// of the row of head 0, in units of 16 bytes.
+// Kernels that gather cache rows shuffle each row's address as one 32-bit number: the offset of its
+// head 0, in units of 16 bytes.
 #pragma once
 
 #include "common/attention.h"

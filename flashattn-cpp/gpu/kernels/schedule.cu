@@ -9,8 +9,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
-// Of the keys and values of a section. L2 also holds the next section's, and a GPU whose L2 has two
-// halves keeps a copy in each.
+// The K and V of a section (order_tiles) should fit this much of L2, which also holds the next
+// section's, and may keep a copy in each of two partitions.
 constexpr int64_t kSectionBytes = int64_t{8} << 20;
 
 // The warps check the pages of the block's sequences, the first of which is `first`.
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads)
     if (a.pages) check_all_pages(a, first, sequence);
     int64_t total = 0;
     const int64_t through =
-        before + block_running_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
+        before + block_prefix_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
     before += total;
     if (b >= a.batch) continue;
     tiling.sequences[b] = sequence;
@@ -70,7 +70,7 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
     map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
   }
   sequences_ = a.has_lengths() ? a.batch : 0;
-  // Taking turns would give every sequence's short last tile to the same few blocks.
+  // Round-robin would give every sequence's short last tile to the same few blocks.
   const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
   dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
              (ends_short && tiles / 4 > most_blocks);

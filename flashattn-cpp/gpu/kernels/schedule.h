@@ -1,4 +1,4 @@
-// Shares a call's query tiles among the blocks of a persistent grid.
+// The tile scheduler: distributes a call's query tiles over a persistent grid.
 #pragma once
 
 #include "gpu/device/warp.cuh"
@@ -9,7 +9,7 @@ namespace flashattn::gpu {
 // Block n starts on the tile at position n.
 struct Schedule {
   Tiling tiling;
-  // Counts the tiles claimed beyond those. Null if all cost the same and blocks just take turns.
+  // Atomic counter of the further tiles claimed. Null for a static round-robin schedule.
   int* claimed;
   int blocks;
   BlockMap map;  // if the call keeps only some blocks
@@ -29,7 +29,7 @@ struct Schedule {
 // The host's side of a schedule: a pure function of the call, until `start`.
 class SchedulePlan {
  public:
-  // A kernel that can walk a map says how many keys it takes at a time.
+  // `block_keys` is the key tile of a kernel that can walk a BlockMap.
   SchedulePlan(const Attention& a, int tile_rows, int most_blocks, int block_keys = 0);
 
   uint64_t workspace_bytes() const;

@@ -1,4 +1,4 @@
-// How every kernel ends a row: its sink, its lse and its statistics.
+// The epilogue of a row in every kernel: its sink, lse and statistics (row_max and row_sum).
 #pragma once
 
 #include "common/attention.h"
@@ -6,32 +6,32 @@
 
 namespace flashattn::gpu {
 
-// A row once its head's sink has joined the keys.
+// A row's softmax state with its head's attention sink merged in.
 struct RowEpilogue {
-  SoftmaxState total;
-  float key_weight = 1;  // the part of the whole that the sink leaves to the keys
+  SoftmaxState state;
+  float key_weight = 1;  // the probability left to the keys, which scales the output
 
-  FA_DEVICE RowEpilogue(const Attention& a, int head, SoftmaxState keys) : total(keys) {
+  FA_DEVICE RowEpilogue(const Attention& a, int head, SoftmaxState keys) : state(keys) {
     if (!a.sinks) return;
     const float sink = a.sinks[head];
-    total.row_max = fmaxf(keys.row_max, sink);
-    // The sum may be so large that it counts although row_max's own weight underflows.
+    state.row_max = fmaxf(keys.row_max, sink);
+    // In one exponent: row_sum may be large enough to matter where the rescale factor underflows.
     const float of_keys =
-        fast_exp2(fmaf(keys.row_max - subtrahend(total.row_max), kLog2E, fast_log2(keys.row_sum)));
-    total.row_sum =
-        of_keys + (sink == kInfinity ? 1.0F : weight_of<Units::kNatural>(sink, total.row_max));
-    key_weight = total.row_sum == 0 ? 0.0F : fast_divide(of_keys, total.row_sum);
+        fast_exp2(fmaf(keys.row_max - subtrahend(state.row_max), kLog2E, fast_log2(keys.row_sum)));
+    state.row_sum =
+        of_keys + (sink == kInfinity ? 1.0F : weight_of<Units::kNatural>(sink, state.row_max));
+    key_weight = state.row_sum == 0 ? 0.0F : fast_divide(of_keys, state.row_sum);
   }
 
-  // Writes what the call wants of lse, row_max and row_sum. Statistics need a row_max that is the
-  // largest score.
+  // Writes those of lse, row_max and row_sum that the call asks for. Statistics need the true
+  // maximum, so no lazy rescaling.
   template <bool kMayHaveStatistics = true>
   FA_DEVICE void store(bool wanted, const Attention& a, int b, int token, int head) const {
     store_if(wanted && a.lse.data != nullptr, a.lse.row<float>(b, token, head),
-             fmaf(fast_log2(total.row_sum), kLn2, total.row_max));
+             fmaf(fast_log2(state.row_sum), kLn2, state.row_max));
     if (!kMayHaveStatistics || a.row_max.data == nullptr) return;
-    store_if(wanted, a.row_max.row<float>(b, token, head), total.row_max);
-    store_if(wanted, a.row_sum.row<float>(b, token, head), total.row_sum);
+    store_if(wanted, a.row_max.row<float>(b, token, head), state.row_max);
+    store_if(wanted, a.row_sum.row<float>(b, token, head), state.row_sum);
   }
 };
 

@@ -1,11 +1,11 @@
-// Merges the results of attention over parts of a row's keys.
+// Merges split-KV partial results.
 #pragma once
 
 #include "gpu/math/softmax_state.cuh"
 
 namespace flashattn::gpu {
 
-// Some channels of a row, over the parts that have been added. Its state and theirs are in kUnits.
+// Some output channels of a row, merged over the parts added so far. All states are in kUnits.
 template <int kChannels, Units kUnits>
 struct MergedRow {
   float out[kChannels] = {};  // not yet divided by row_sum

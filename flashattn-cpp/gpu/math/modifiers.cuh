@@ -1,6 +1,5 @@
-// What the options do to a score. Kernels apply them in this order: the scale or the softcap,
-// ALiBi, and then the tables, which are bias and mask. They differ only in where they hold their
-// scores.
+// The score modifiers. Every kernel applies them in this order: scale or softcap, ALiBi, and then
+// the "tables": bias and mask.
 #pragma once
 
 #include "common/attention.h"
@@ -11,7 +10,7 @@ namespace flashattn::gpu {
 // softcap * tanh(score / softcap), with the fast tanh.
 class Softcap {
  public:
-  // `factor` scales products to natural units. The divisor has to be under 2^126.
+  // `factor` scales q . k to natural units. The 0.25 keeps fast_divide's divisor under 2^126.
   FA_DEVICE Softcap(float factor, float softcap)
       : inner_(fast_divide(0.25F * factor, 0.25F * softcap)), softcap_(softcap) {}
 
@@ -28,7 +27,7 @@ class Softcap {
     return bound<kUnits>() * tanh_of(product);
   }
 
-  // The derivative of a capped score by the plain one.
+  // d(capped score) / d(score).
   FA_DEVICE static float slope_at(float tanh) { return fmaf(-tanh, tanh, 1); }
 
  private:
@@ -36,7 +35,7 @@ class Softcap {
   float softcap_;
 };
 
-// `distance` lies between the query's position and the key, and may have either sign.
+// `distance` is from the query's position to the key, with either sign.
 FA_DEVICE float add_alibi(float score, float slope, float distance) {
   return fmaf(-slope, fabsf(distance), score);
 }

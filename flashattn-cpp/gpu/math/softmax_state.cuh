@@ -1,4 +1,4 @@
-// Online softmax: the weight of a score, a row's state, and how states are merged.
+// Online softmax. A score's "weight" is exp(score - row_max): its probability before normalising.
 #pragma once
 
 #include <cfloat>
@@ -8,24 +8,24 @@
 
 namespace flashattn::gpu {
 
-// What a kernel counts scores in. Base 2 saves an instruction for each weight, but has not the
-// range for a bias near the lowest float.
+// Base-2 scores are multiplied by log2(e). That saves an instruction per weight, but overflows on a
+// bias near the lowest float.
 enum class Units { kBase2, kNatural };
 
 // What a score in natural units is multiplied by.
 template <Units kUnits>
 inline constexpr float kUnitFactor = kUnits == Units::kBase2 ? kLog2E : 1.0F;
 
-// The weight of a score, beside 1 for a score of `row_max`. Were the product that made the score
-// fused with the subtraction, a huge score would differ from its own rounded maximum.
+// The subtraction must not fuse with the product that made the score: a huge score would then
+// differ from its own rounded maximum.
 template <Units kUnits>
 FA_DEVICE float weight_of(float score, float row_max) {
   const float exponent = unfused_sum(score, -subtrahend(row_max));
   return fast_exp2(kUnits == Units::kBase2 ? exponent : exponent * kLog2E);
 }
 
-// A scale as sign * size, with a positive size. Scores take the sign at once, and the size only
-// after their maximum is taken off, so that no finite score overflows and none is rounded.
+// The softmax scale as sign * size, with size > 0. The sign is applied first, and the size only
+// after row_max is subtracted, so that no finite score overflows or is rounded.
 struct Scale {
   float sign = 1;  // or -1 or 0
   float size = 1;
@@ -40,14 +40,13 @@ struct Scale {
   FA_DEVICE float weight(float difference) const { return fast_exp2(difference * size_log2); }
 };
 
-// The softmax of some of a row's scores. The two terms stay apart until lse is written, since a
-// large row_max would round the sum's logarithm away. Scores are in natural units, unless a kernel
-// passes a Scale: they then have its sign, and still lack its size.
+// The softmax state over some of a row's scores. It is not folded into an lse until the end, since
+// a large row_max would round log(row_sum) away. Scores are in natural units; with a Scale, they
+// have been multiplied by its sign but not yet by its size.
 struct alignas(8) SoftmaxState {
-  // The largest score. A kernel that rescales lazily keeps one near it, which gives the same
-  // softmax.
+  // With lazy rescaling it is only near the maximum, which gives the same softmax.
   float row_max;
-  float row_sum;  // of the weights, with 1 for a score of row_max
+  float row_sum;  // of the weights
 
   FA_DEVICE static SoftmaxState empty() { return {-kInfinity, 0}; }
 
@@ -56,13 +55,12 @@ struct alignas(8) SoftmaxState {
     return {kUnits == Units::kBase2 ? unfused_product(row_max, kLn2) : row_max, row_sum};
   }
 
-  // The weight of a part's row_max or lse, which is not over `row_max`. That of an infinite sink
-  // is 1.
+  // The weight of a part's row_max or lse, which is at most `row_max`. An infinite sink gets 1.
   FA_DEVICE float weight_of(float score, const Scale& scale) const {
     return score == kInfinity ? 1.0F : scale.weight(score - subtrahend(row_max));
   }
 
-  // Returns the factor for what was weighted before.
+  // Raises row_max to at least `score`. Returns the rescale factor for the output so far.
   FA_DEVICE float raise(float score, const Scale& scale) {
     const float old_max = row_max;
     row_max = fmaxf(row_max, score);
@@ -89,8 +87,7 @@ struct alignas(8) SoftmaxState {
     row_sum += other.row_sum * weight_of(other.row_max, scale);
   }
 
-  // Merges each aligned group of `lanes`, a power of two up to kLanes. The whole warp makes the
-  // call.
+  // All-reduces the states of each aligned group of `lanes`, a power of two. The whole warp calls.
   FA_DEVICE void merge_lanes(int lanes, const Scale& scale) {
     float new_max = row_max;
 #pragma unroll 1

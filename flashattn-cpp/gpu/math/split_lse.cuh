@@ -1,4 +1,4 @@
-// What gives a finished row's probabilities, also where its lse is too coarse to.
+// Recomputes probabilities from an lse, even a "coarse" one: too large for fp32 to hold accurately.
 #pragma once
 
 #include "gpu/math/epilogue.cuh"
@@ -10,14 +10,13 @@ struct alignas(8) SplitLse {
   float row_max;
   float log_sum;
 
-  // An lse as it stands, in the place of row_max. A row that saw nothing gives any score a
-  // probability of 0.
+  // For an lse that is not coarse. A row that saw no key gives every score a probability of 0.
   FA_DEVICE static SplitLse of(float lse) { return {lse == -kInfinity ? kInfinity : lse, 0}; }
 
-  // From the maximum and the sum of a row's scores, as the kernel that will use it computes them.
+  // For a coarse one (is_coarse): from a state recomputed with the very scores that will use it.
   FA_DEVICE static SplitLse measured(const Attention& a, int head, SoftmaxState keys) {
-    const SoftmaxState total = RowEpilogue(a, head, keys).total;
-    return {total.row_max, logf(total.row_sum)};
+    const SoftmaxState state = RowEpilogue(a, head, keys).state;
+    return {state.row_max, logf(state.row_sum)};
   }
 
   // The logarithm of a score's probability.

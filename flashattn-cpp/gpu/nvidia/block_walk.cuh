@@ -1,4 +1,4 @@
-// How the tuned kernels follow a BlockMap, and hide the rest of a tile that is kept in part.
+// How the tuned kernels walk a BlockMap, and mask a tile that is only partly kept.
 #pragma once
 
 #include "gpu/kernels/block_map.h"
@@ -6,16 +6,15 @@
 
 namespace flashattn::gpu::nvidia {
 
-// The warp finds the tile that follows `tile`, or else `end`: the end of the row's span, if there
-// is a map.
+// The warp finds the next kept tile after `tile`, or else `end`. With a map, `end` is the end of
+// the row's span.
 FA_DEVICE int next_tile(MapRow row, int tile, int end) {
   const int from = tile + 1;
   if (uniform(!row || from >= end) != 0) return from;
 #pragma unroll 1
   for (int first = from / 32;; first += kLanes) {
     const int i = first + lane_index();
-    // Lanes past the last word read it again, as a branch would cost the kernel its uniform
-    // registers.
+    // Clamped, since a branch would make ptxas stop using uniform registers.
     const uint32_t bits = row.bits()[lesser(i, (end - 1) / 32)] &
                           (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
     const uint32_t least = min_of_lanes(bits != 0 ? lesser(32 * i + lowest_one(bits), end) : end);
@@ -23,7 +22,7 @@ FA_DEVICE int next_tile(MapRow row, int tile, int end) {
   }
 }
 
-// How many bits are set after one.
+// How many kept tiles come after `tile`.
 FA_DEVICE int count_after(MapRow row, int tile) {
   int count = __popc(row.bits()[tile / 32] >> (tile % 32)) - 1;
 #pragma unroll 1
@@ -40,7 +39,7 @@ FA_DEVICE uint32_t poll_kept(const Attention& a, const Sequence& s, int b, int h
   return __ballot_sync(kAllLanes, kept);
 }
 
-// For 16 queries in the rows. `first_key` is a multiple of the columns.
+// Masks a slab of queries. `first_key` is a multiple of kColumns.
 template <int kColumns>
 FA_DEVICE void hide_blocks(Fragment<kColumns>& scores, const Attention& a, const Sequence& s, int b,
                            int head, int first_query, int first_key) {
@@ -59,7 +58,7 @@ FA_DEVICE void hide_blocks(Fragment<kColumns>& scores, const Attention& a, const
   }
 }
 
-// For 16 keys in the rows, which lie in one block.
+// Masks a slab of keys, which lie in one block.
 template <int kColumns>
 FA_DEVICE void hide_queries(Fragment<kColumns>& scores, const Attention& a, const Sequence& s,
                             int b, int head, int first_query, int first_key) {

@@ -1,5 +1,5 @@
-// The registers of a tensor-core result, which mma.sync and wgmma lay out alike. A warp holds 16
-// rows. Lane l holds rows l / 4 and l / 4 + 8, and of every 8 columns the two from 2 * (l % 4) on.
+// The accumulator layout that mma.sync and wgmma have in common. Of a warp's 16 rows, lane l holds
+// rows l / 4 and l / 4 + 8, and of every 8 columns the two from 2 * (l % 4) on.
 #pragma once
 
 #include "common/sequence.h"
@@ -7,6 +7,7 @@
 
 namespace flashattn::gpu::nvidia {
 
+// A "slab" is the 16 query rows of one MMA instruction, or in backward its 16 key rows.
 inline constexpr int kWarpRows = 16;
 
 template <Type kType>

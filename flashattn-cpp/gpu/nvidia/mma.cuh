@@ -59,8 +59,8 @@ FA_DEVICE void stream_async(uint32_t to, const void* from, bool exists) {
                "l"(from), "r"(exists ? 16 : 0), "l"(policy));
 }
 
-// The address to give stream_async. ptxas 12.9 encodes that copy wrongly if it keeps a part of the
-// address in a uniform register, so a shuffle hides that all lanes hold the same.
+// The address to give stream_async. ptxas 12.9 miscompiles that copy if part of the address is in a
+// uniform register, so a shuffle hides that the address is warp-uniform.
 FA_DEVICE uint32_t stream_target(void* shared, int lane) {
   return __shfl_sync(kAllLanes, cute::cast_smem_ptr_to_uint(shared) + lane, lane) - lane;
 }

@@ -52,7 +52,7 @@ struct Rotation {
   }
 };
 
-// Any vector near the mean centres keys as well, so evenly spaced ones stand for all.
+// Any vector near the mean centres the keys as well, so the mean of a strided sample will do.
 template <Type kInput>
 __global__ void __launch_bounds__(kSampleThreads)
     sample_kernel(const __grid_constant__ Work work, const Cut cut) {
@@ -148,7 +148,7 @@ void launch_passes(const Queue& queue, const Work& work) {
 // The tensors in a workspace, and the 8-bit call over them.
 class Layout {
  public:
-  // Without a workspace it gives addresses that only have the alignment of one.
+  // Without a workspace, its addresses are dummies with the right alignment.
   explicit Layout(const Attention& a, void* workspace = nullptr)
       : start_(workspace != nullptr ? reinterpret_cast<uintptr_t>(workspace) : kAlignment) {
     const Type codes = a.precision == Precision::kInt8 ? Type::kInt8 : Type::kE4m3;
@@ -228,8 +228,8 @@ class Layout {
   uintptr_t start_;
 };
 
-// A server's step, which is a ragged q over a cache, stays exact, so that its short sequences are
-// decoded. Padded queries go where they would go without their lengths.
+// A server's step (a ragged q over a cache) stays exact, so that its short sequences are decoded.
+// Padded queries are routed as if they had no lengths.
 bool wants(const Attention& a) {
   return (a.precision == Precision::kInt8 || a.precision == Precision::kFp8) &&
          !(a.cu_q && a.k_len && !a.q_len);

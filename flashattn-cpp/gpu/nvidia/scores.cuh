@@ -1,4 +1,4 @@
-// The options that change a fragment's scores.
+// The score modifiers (gpu/math/modifiers.cuh) on a fragment.
 #pragma once
 
 #include "gpu/math/epilogue.cuh"
@@ -30,7 +30,7 @@ struct Slope {
   }
 };
 
-// Makes scores of row r's products, which `factor` scales to natural units.
+// Scales and soft-caps row r. `factor` scales its products to natural units.
 template <Units kUnits, int kColumns>
 FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, float softcap) {
   const Softcap cap(factor, softcap);
@@ -75,7 +75,7 @@ FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Pla
   }
 }
 
-// What apply_tables takes to change the lane's first kRows rows, from tables with any strides.
+// The `combine` for apply_tables: the lane's first kRows rows, from tables with any strides.
 template <Across kAcross, int kRows = 2, int kColumns, class Place>
 FA_DEVICE auto combine_with(Fragment<kColumns>& scores, const Place& place) {
   return [&](auto element, const Rows& table, auto change) {

@@ -6,20 +6,19 @@
 
 namespace flashattn::gpu::nvidia {
 
-// The bounds within which a kernel may keep a row_max that is not the maximum.
-// Weights are rounded to the input type for the second product. bf16 has the range of fp32.
+// Limits of lazy rescaling, where row_max is not the true maximum.
 inline constexpr float kLargestFp16Weight = 0x1p15F;
-// Beyond this sum its inverse would underflow.
+// Beyond this row_sum, its inverse would underflow.
 inline constexpr float kLargestSum = 0x1p120F;
-// Beyond this row_max, rounding a score before the subtraction or after it gives visibly
-// different weights, and only careful steps all round alike.
+// Beyond this row_max, fusing the scale with the subtraction visibly changes the weights, so every
+// step has to use the unfused weight_of.
 inline constexpr float kLargestRowMax = 1024;
 
 // What a row's earlier weights, and so its output, have to be multiplied by.
 struct Rescale {
   float factor[2];
 
-  // In any row of the warp.
+  // Whether any row of the warp needs it.
   FA_DEVICE bool is_needed() const {
     return __any_sync(kAllLanes, factor[0] != 1 || factor[1] != 1);
   }
@@ -43,7 +42,7 @@ struct SoftmaxIn {
     return SoftmaxState::from<kUnits>(row_max[r], sum_across<4>(row_sum[r]));
   }
 
-  // Raises the row_max to the maximum so far, and turns scores into weights.
+  // The online softmax step: raises row_max to the maximum so far, and turns scores into weights.
   template <int kColumns>
   FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
     Rescale rescale;
@@ -60,9 +59,8 @@ struct SoftmaxIn {
     return rescale;
   }
 
-  // Likewise, but the row_max stays while no score of the warp is over it by more than `slack`.
-  // Most steps then need no exchange between lanes, and no rescaling. It takes the first kRows
-  // rows.
+  // Likewise with lazy rescaling: row_max stays until a score of the warp exceeds it by more than
+  // `slack`, so most steps need no shuffle and no rescale. It takes the lane's first kRows rows.
   template <int kRows = 2, int kColumns>
   FA_DEVICE Rescale absorb_lazily(Fragment<kColumns>& scores, float slack) {
     Rescale rescale{{1, 1}};
@@ -90,7 +88,7 @@ struct SoftmaxIn {
     return rescale;
   }
 
-  // Scales products and subtracts the row_max as it stands, in one instruction each.
+  // Scales products and subtracts the current row_max, in one FMA each.
   template <int kColumns>
   FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
     static_assert(kUnits == Units::kBase2);
@@ -107,18 +105,18 @@ struct SoftmaxIn {
     weigh<2>(scores, added, [](float x, int /*r*/) { return fast_exp2(x); });
   }
 
-  // Raises the row_max after the fact, in the rows whose new weights sum to more than `limit` in
-  // some lane, so that their largest becomes 1.
+  // Raises row_max after exponentiation, in the rows whose new weights sum to more than `limit` in
+  // some lane, so that their largest weight becomes 1.
   template <int kColumns>
   FA_DEVICE Rescale lower_weights(Fragment<kColumns>& weights, const float (&added)[2],
                                   float limit) {
     Rescale rescale;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float raised = row_max[r] + __log2f(weights.row_max(r));
+      const float new_max = row_max[r] + __log2f(weights.row_max(r));
       const bool too_large = max_across<4>(added[r]) > limit;
-      rescale.factor[r] = too_large ? fast_exp2(row_max[r] - raised) : 1.0F;
-      row_max[r] = too_large ? raised : row_max[r];
+      rescale.factor[r] = too_large ? fast_exp2(row_max[r] - new_max) : 1.0F;
+      row_max[r] = too_large ? new_max : row_max[r];
       row_sum[r] *= rescale.factor[r];
     }
     rescale.apply(weights);

@@ -48,7 +48,7 @@ class TileLoader {
   }
 
   // From address(row), for each of the rows that exist, of which there is one at least. The lanes
-  // that share rows look up one each.
+  // that copy the same rows look up one each.
   template <class Address>
   FA_DEVICE void gather(Range rows, const Address& address) const {
     static_assert(Target::kHeight / kDown <= kAcross);
@@ -86,9 +86,9 @@ FA_DEVICE TileLoader<kThreads, Target> loader_of(Target& tile, unsigned thread, 
   return {tile, thread, columns};
 }
 
-// The bytes from a tile's start to the chunk that lies some rows, a multiple of 8, and some chunks
-// past the one at `own`. Adding the chunks has to carry nothing within a run of eight, so that it
-// commutes with the swizzle and costs at most one instruction.
+// The byte offset of the chunk that lies `rows` (a multiple of 8) and `chunks` past the one at
+// `own`. Adding `chunks` must not carry within the low three bits, so that it commutes with the
+// swizzle and costs at most one instruction.
 template <class Source>
 FA_DEVICE unsigned offset_past(unsigned own, int rows, int chunks) {
   return (own ^ chunks % 8 * 16) + (rows * Source::kChunks + chunks / 8 * 8) * 16;
@@ -141,8 +141,7 @@ FA_DEVICE Operand<Side::kRight, kOver, Source> right(const Source& tile, int lan
   return Operand<Side::kRight, kOver, Source>(tile, lane, first);
 }
 
-// Adds a product of kInner terms to a warp's sums, which lie in slabs of 16 rows. The more slabs,
-// the more often each read of `b` is used.
+// sums += a * b over kInner terms. Each read of `b` is reused for all kSlabs slabs.
 template <Type kType, int kInner, int kSlabs, int kColumns, class Left, class Right>
 FA_DEVICE void multiply(Fragment<kColumns> (&sums)[kSlabs], const Left& a, const Right& b) {
 #pragma unroll

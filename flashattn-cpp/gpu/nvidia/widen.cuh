@@ -1,4 +1,4 @@
-// Turns a register of stored numbers into tensor-core operands, exactly.
+// Dequantises a register of cache numbers into tensor-core operands, exactly and without scales.
 //
 // A register is two 16-bit units of kPacking numbers each. Operand j pairs the j-th numbers of both
 // units, which needs no movement between lanes but permutes the channels: see channel_of.
@@ -39,12 +39,12 @@ class Widener {
 
   FA_DEVICE void operator()(uint32_t x, uint32_t* operands) const {
     if constexpr (kCache == Type::kUint8) {
-      // A byte u under 0x64 is the fp16 number 1024 + u.
+      // The bytes 0x64, u form the fp16 number 1024 + u.
       x ^= sign_flip_;
       operands[0] = less(__byte_perm(x, 0x64, 0x4240), 0x6480);
       operands[1] = less(__byte_perm(x, 0x64, 0x4341), 0x6480);
     } else if constexpr (kCache == Type::kUint4x2) {
-      // Likewise, and four bits further up 0x5400 makes 64 + u.
+      // Likewise; for a nibble four bits up, 0x5400 makes 64 + u.
 #pragma unroll
       for (int j = 0; j < 4; j += 2) {
         operands[j] = less(insert(x >> 4 * j, 0x000F, 0x6400), 0x6408);
@@ -53,8 +53,8 @@ class Widener {
     } else if constexpr (kConverts) {
       convert(__byte_perm(x, 0, 0x3120), operands);
     } else if constexpr (kCache == Type::kE4m3) {
-      // With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller. Only NaN,
-      // which has every bit set, carries into the place above and so stays one.
+      // An e4m3 shifted down one bit is the fp16 that is 256 times smaller. Adding 1 carries into
+      // the exponent's top bit only for NaN, which has every bit set, and so keeps it NaN.
       uint32_t magnitudes = x & 0x7F7F7F7FU;
       magnitudes |= (magnitudes + 0x01010101U) & 0x80808080U;
 #pragma unroll
@@ -73,8 +73,8 @@ class Widener {
   }
 
   // Keys take fewer instructions, since q can be laid out to suit them. Integers are only masked,
-  // which leaves subnormal numbers: u * kKeyStep * key_unit. That saves the subtraction, which the
-  // short sums over channels can do without.
+  // which leaves the subnormal u * kKeyStep * key_unit. That saves the subtraction that centres
+  // them, which the short sums over channels do not need.
   FA_DEVICE void keys(uint32_t x, uint32_t* operands) const {
     if constexpr (kCache == Type::kUint4x2) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// How forward and decoding take keys and values from a cache of any type. Quantised numbers are
+// How forward and decoding read keys and values from a cache of any type. Quantised numbers are
 // multiplied as they are stored, and their scales and zero points are applied around the products.
 #pragma once
 
@@ -28,7 +28,7 @@ auto with_config(Type cache, const Use& use) {
   return use(Config<Type::kUint8, kHeadSize>{});
 }
 
-// The scales and zero points of a head's widened channels, apart from any scale for the token.
+// The per-channel scales and zero points of a head, without any per-token scale.
 template <int kChannels>
 struct ChannelScales {
   Quad scales[kChannels / 4];
@@ -42,7 +42,7 @@ union WaveTile {
   ChannelScales<kChannels> channels;
 };
 
-// A wave's view of one head of a sequence's cache, a step ahead of the products.
+// Reads one head of a sequence's cache, one step ahead of the products.
 template <class Config>
 class CacheReader {
  public:
@@ -63,11 +63,11 @@ class CacheReader {
     stage(a.v_quantisation, v_by_token_, a.v.type, a.value_size, tile);
   }
 
-  // Starts to load one strip of a step, and the scales of all its keys. `place` is that of the
-  // step's key that the lane's number names.
-  FA_DEVICE void prefetch(const Attention& a, KeyPlace place, int strip) {
-    next_keys_.load(a, a.k, head_, a.head_size, place, strip);
-    next_values_.load(a, a.v, head_, a.value_size, place, strip);
+  // Starts to load one fragment of a step, and the scales of all its keys. Lane i passes the
+  // `place` of the step's i-th key.
+  FA_DEVICE void prefetch(const Attention& a, KeyPlace place, int fragment) {
+    next_keys_.load(a, a.k, head_, a.head_size, place, fragment);
+    next_values_.load(a, a.v, head_, a.value_size, place, fragment);
     const auto load = [&](const Rows& scales) {
       return place.exists(a) ? *scales.row<float>(place.slot.page, place.slot.token, head_) : 0.0F;
     };
@@ -76,7 +76,7 @@ class CacheReader {
   }
 
   // Frees the registers of the step that was prefetched: its keys go to the tile, and its values to
-  // take(pair, Strip::transposed(pair)).
+  // take(pair, KeyFragment::transposed(pair)).
   template <class Take>
   FA_DEVICE void take_step(const Attention& a, Tile& tile, const Take& take) {
     const auto take_both = [&](const auto& keys, const auto& values) {
@@ -99,22 +99,22 @@ class CacheReader {
     value_scale_ = next_value_scale_;
   }
 
-  // The rest are for scales that differ among tokens, and otherwise change nothing.
+  // The rest apply per-token scales, and do nothing without them.
 
-  template <int kSlabs, int kStrips>
-  FA_DEVICE void scale_products(Quad (&products)[kSlabs][kStrips]) const {
+  template <int kSlabs, int kFragments>
+  FA_DEVICE void scale_products(Quad (&products)[kSlabs][kFragments]) const {
     if (k_by_token_) scale_keys(products, key_scale_);
   }
 
-  // Gives what the earlier sums of values have to be multiplied by, ahead of scale_weights.
+  // Returns the rescale factor for the output so far. Call it before scale_weights.
   FA_DEVICE float raise_unit() { return v_by_token_ ? value_unit_.absorb(value_scale_) : 1; }
 
-  template <int kSlabs, int kStrips>
-  FA_DEVICE void scale_weights(Quad (&weights)[kSlabs][kStrips]) const {
+  template <int kSlabs, int kFragments>
+  FA_DEVICE void scale_weights(Quad (&weights)[kSlabs][kFragments]) const {
     if (v_by_token_) scale_keys(weights, value_scale_);
   }
 
-  // That of the sums of values.
+  // What the output accumulator has to be multiplied by at the end.
   FA_DEVICE float unit() const { return value_unit_.get() / kWeightGain<Config::kOperand>; }
 
  private:
@@ -132,13 +132,13 @@ class CacheReader {
     sync_warp();
   }
 
-  template <int kSlabs, int kStrips>
-  FA_DEVICE static void scale_keys(Quad (&x)[kSlabs][kStrips], float scale) {
+  template <int kSlabs, int kFragments>
+  FA_DEVICE static void scale_keys(Quad (&x)[kSlabs][kFragments], float scale) {
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      const Quad own = of_own_keys(scale, strip);
+    for (int fragment = 0; fragment < kFragments; ++fragment) {
+      const Quad own = of_own_keys(scale, fragment);
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) x[slab][strip] *= own;
+      for (int slab = 0; slab < kSlabs; ++slab) x[slab][fragment] *= own;
     }
   }
 
@@ -146,8 +146,8 @@ class CacheReader {
   const int head_;
   const bool k_by_token_;
   const bool v_by_token_;
-  Strip<Config::kHeadSize, Config::kBits> next_keys_;
-  Strip<Config::kValueSize, Config::kBits> next_values_;
+  KeyFragment<Config::kHeadSize, Config::kBits> next_keys_;
+  KeyFragment<Config::kValueSize, Config::kBits> next_values_;
   float next_key_scale_ = 0;
   float next_value_scale_ = 0;
   float key_scale_ = 0;

@@ -1,5 +1,5 @@
-// The decoding kernel: each wave takes a slab of query rows through its share of the keys, with no
-// barrier between waves. docs/rocm-kernels.md explains the schedule.
+// The decoding kernel: each wave is a split-KV worker with one slab, and no barrier joins the
+// waves. docs/kernels/rocm.md explains the schedule.
 #pragma once
 
 #include "gpu/amd/mfma/results.cuh"
@@ -9,7 +9,7 @@
 
 namespace flashattn::gpu::amd {
 
-// What a wave does without a break. It waits in LDS, and so takes no registers from the steps.
+// A wave's current segment. It lives in LDS, to leave the registers to the main loop.
 struct DecodeJob {
   Progress progress;  // where the search for the next one goes on
   Segment segment;
@@ -39,7 +39,7 @@ class DecodeWorker {
     const TileRows& rows = job_.rows;
     featured_ = a.is_featured();
     cache_.stage_key_scales(a, tile_);
-    // Columns past the last row behave as it does, and are not stored.
+    // Columns past the last row repeat it, and are not stored.
     const int row = lesser(lane_column(), rows.count - 1);
     slab_.start(a, sequence_, rows.batch, rows.head(row), rows.token(row) - sequence_.q_start,
                 tile_.channels);
@@ -71,10 +71,10 @@ class DecodeWorker {
     if (met_bad_page_) a.faults->raise(Fault::kPageTable, job_.rows.batch);
     const bool good = !any_lane(met_bad_page_) && job_.good;
     cache_.stage_value_scales(a, tile_);
-    const SoftmaxState total = slab_.total();
+    const SoftmaxState state = slab_.state();
     if (lane_column() >= job_.rows.count) return;
     store_split_row(params, Config::kQuantised ? a.out.type : Config::kOperand, job_.rows,
-                    lane_column(), job_.partial, total, good, lane_group() == 0,
+                    lane_column(), job_.partial, state, good, lane_group() == 0,
                     [&](const auto& use) {
                       slab_.for_each_quad(a.value_size, tile_.channels, cache_.unit(), use);
                     });
@@ -162,7 +162,7 @@ FA_DEVICE bool find_job(const DecodeParams& params, int index, DecodeJob& job) {
   return true;
 }
 
-// On a compute unit.
+// Blocks per compute unit.
 template <int kHeadSize>
 inline constexpr int kDecodeBlocks = 3 - kHeadSize / 128;
 

@@ -37,7 +37,7 @@ ForwardShape choose_shape(const Attention& a) {
   return with_config<256>(a.k.type, shape);
 }
 
-// Every tile gets a block, and the chip hands them out in order.
+// Not persistent: one block per tile, which the hardware starts in order.
 SchedulePlan plan_schedule(const Attention& a) { return {a, kForwardRows, INT_MAX, kForwardKeys}; }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
@@ -55,7 +55,7 @@ void run(const AttentionTask& task, void* workspace) {
   const auto& [queue, a, queries] = task;
   const ForwardShape shape = choose_shape(a);
   ForwardParams params{a, plan_schedule(a).start(queue, a, workspace, queries.begin), 0};
-  // A section is measured by the blocks that run at once, not by those that are launched.
+  // Sections (order_tiles) are sized by the resident blocks, not the launched ones.
   params.schedule.tiling.section_tiles =
       a.is_banded() ? queue.multiprocessors * shape.resident_blocks : 1;
   for (; params.first_position < params.schedule.blocks; params.first_position += kMostGridBlocks) {

@@ -1,5 +1,5 @@
 // The forward kernel: a block takes a tile of queries of one head through its keys.
-// docs/rocm-kernels.md explains the schedule.
+// docs/kernels/rocm.md explains the schedule.
 #pragma once
 
 #include "gpu/amd/mfma/results.cuh"
@@ -11,7 +11,7 @@ namespace flashattn::gpu::amd {
 
 inline constexpr int kForwardSlabs = 2;  // of a wave
 inline constexpr int kForwardRows = kWaves * kForwardSlabs * kSide;
-inline constexpr int kForwardKeys = kWaves * kSide;  // of a step: each wave brings a strip
+inline constexpr int kForwardKeys = kWaves * kSide;  // of a step: a KeyFragment per wave
 
 struct ForwardParams {
   Attention a;
@@ -77,9 +77,9 @@ class ForwardWorker {
     cache_.stage_value_scales(a, shared_.tiles[wave_]);
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const SoftmaxState total = slabs_[slab].total();
+      const SoftmaxState state = slabs_[slab].state();
       if (query(slab) >= sequence_.q_len) continue;
-      const WholeRow row(a, batch_, sequence_.q_start + query(slab), head_, total,
+      const WholeRow row(a, batch_, sequence_.q_start + query(slab), head_, state,
                          lane_group() == 0);
       slabs_[slab].for_each_quad(a.value_size, shared_.tiles[wave_].channels,
                                  cache_.unit() * a.dropout.gain,
@@ -93,12 +93,12 @@ class ForwardWorker {
 
   FA_DEVICE int query(int slab) const { return first_query_ + slab * kSide + lane_column(); }
 
-  // Rows past the last query behave as it does, and are not stored.
+  // Rows past the last query repeat it, and are not stored.
   FA_DEVICE Range queries(int first, int count) const {
     return {lesser(first, sequence_.q_len - 1), lesser(first + count, sequence_.q_len)};
   }
 
-  // The first step from `key` on that has a block which the tile keeps, or one past the keys.
+  // The first step from `key` on that the tile map keeps, or one past the keys.
   FA_DEVICE int step_from(int key) const {
     while (map_ && key < keys_.end) {
       const unsigned step = key / kForwardKeys;
@@ -127,11 +127,11 @@ class ForwardWorker {
 #pragma unroll
     for (int pair = 0; pair < Config::kHeadSize / 32; ++pair) {
 #pragma unroll
-      for (int strip = 0; strip < kWaves; ++strip) {
-        const Words<4> keys = shared_.tiles[strip].keys.operands(pair, lane);
+      for (int fragment = 0; fragment < kWaves; ++fragment) {
+        const Words<4> keys = shared_.tiles[fragment].keys.operands(pair, lane);
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
-          slabs_[slab].multiply_keys(pair, keys, scores[slab][strip]);
+          slabs_[slab].multiply_keys(pair, keys, scores[slab][fragment]);
         }
       }
     }
@@ -141,13 +141,13 @@ class ForwardWorker {
     for (int slab = 0; slab < kSlabs; ++slab) weigh(slabs_[slab], scores[slab], key, factor);
     cache_.scale_weights(scores);
 #pragma unroll
-    for (int strip = 0; strip < kWaves; ++strip) {
+    for (int fragment = 0; fragment < kWaves; ++fragment) {
 #pragma unroll
       for (int pair = 0; pair < Config::kValueSize / 32; ++pair) {
-        const Words<4> values = shared_.values[strip][pair][lane];
+        const Words<4> values = shared_.values[fragment][pair][lane];
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {
-          slabs_[slab].add_values(pair, values, scores[slab][strip]);
+          slabs_[slab].add_values(pair, values, scores[slab][fragment]);
         }
       }
     }
@@ -195,7 +195,7 @@ class ForwardWorker {
   Slab<Config> slabs_[kSlabs];
 };
 
-// The blocks that LDS lets a compute unit hold, as far as registers allow.
+// Blocks per compute unit: as LDS allows, and at most the two that registers do.
 template <class Config>
 inline constexpr int kForwardBlocks = lesser<int>(kLdsBytes / sizeof(ForwardShared<Config>), 2);
 

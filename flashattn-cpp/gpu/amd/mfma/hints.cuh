@@ -5,8 +5,8 @@
 
 namespace flashattn::gpu::amd {
 
-// Gives x, in a way that keeps what is computed from it inside the loop. Otherwise cheap addresses,
-// and the invariants of options that are not even set, would occupy vector registers throughout.
+// Returns x opaquely, so that nothing computed from it is hoisted out of the loop. Otherwise cheap
+// addresses, and the invariants of unset options, would occupy vector registers throughout.
 FA_DEVICE int afresh(int x) {
 #if defined(__HIP_DEVICE_COMPILE__)
   asm volatile("" : "+v"(x));
@@ -14,8 +14,8 @@ FA_DEVICE int afresh(int x) {
   return x;
 }
 
-// Gives a kernel's only parameter, in a way that makes the compiler read it anew. Otherwise it
-// reads every field ahead of the loops, and runs out of scalar registers to keep them in.
+// Returns a kernel's only parameter opaquely, so that its fields are loaded where they are used.
+// Otherwise the compiler loads all of them before the loops, and runs out of scalar registers.
 template <class Parameters>
 FA_DEVICE const Parameters& reread([[maybe_unused]] const Parameters& parameters) {
 #if defined(__HIP_DEVICE_COMPILE__)
@@ -27,8 +27,8 @@ FA_DEVICE const Parameters& reread([[maybe_unused]] const Parameters& parameters
 #endif
 }
 
-// Waits for all loads from global memory. The compiler would do so by itself, but after branches it
-// cannot tell that it has, and waits again when the next ones have just started.
+// Waits for all global loads. The compiler would too, but after a branch it loses track, and waits
+// again just after the next loads are issued.
 FA_DEVICE void await_loads() {
 #if defined(__HIP_DEVICE_COMPILE__)
   constexpr int kOnlyVectorMemory = 0x0F70;  // vmcnt is 0, and the other counters at their limits

@@ -1,5 +1,5 @@
 // The kernel for latent attention. A block takes up to four slabs of rows through a job's keys, and
-// each wave a quarter of the channels, of keys and values alike. docs/rocm-kernels.md explains why.
+// each wave a quarter of the channels, of keys and values alike. docs/kernels/rocm.md explains why.
 #pragma once
 
 #include "gpu/amd/mfma/products.cuh"
@@ -21,7 +21,7 @@ struct LatentShared {
   // These come from the wave that keeps the slab's softmax.
   Quad weights[kSlabs][kLanes];
   float factors[kSlabs][kLanes];
-  SoftmaxState totals[kSlabs][kLanes];
+  SoftmaxState states[kSlabs][kLanes];
   JobSearch search;
   LatentJob job;
 };
@@ -76,7 +76,7 @@ class LatentWorker {
     const DecodeParams& params = reread(params_);
     const bool good = job_.good && !any_lane(met_bad_key_);
     if (wave_ < kSlabs) {
-      shared_.totals[wave_][lane_index()] = softmax_.total();
+      shared_.states[wave_][lane_index()] = softmax_.state();
     }
     __syncthreads();
     const float unit = cache_scale_ * value_unit_.get() / kWeightGain<kType>;
@@ -85,7 +85,7 @@ class LatentWorker {
       const int row = slab * kSide + lane_column();
       if (row >= job_.rows.count) continue;
       store_split_row(params, kType, job_.rows, row, job_.partial,
-                      shared_.totals[slab][lane_index()], good, thread_index() < kSide,
+                      shared_.states[slab][lane_index()], good, thread_index() < kSide,
                       [&](const auto& use) {
                         out_[slab].for_each_quad(kOwnChannels, [&](int channel, Quad sums) {
                           use(wave_ * kOwnChannels + channel, sums * unit);
@@ -106,7 +106,7 @@ class LatentWorker {
     uint32_t found;  // a bit for each key
   };
 
-  // Columns past the last row behave as it does, and are not stored.
+  // Columns past the last row repeat it, and are not stored.
   FA_DEVICE int row_of(int slab) const {
     return lesser(slab * kSide + lane_column(), job_.rows.count - 1);
   }
@@ -140,12 +140,12 @@ class LatentWorker {
     }
   }
 
-  // Frees the registers of the step that has arrived. The block's barriers lie between this and the
-  // wave's last reading of its keys.
+  // Moves the step that has arrived out of the load registers. The previous step's barriers
+  // separate this from the wave's last read of its keys.
   FA_DEVICE Step take_step() {
     await_loads();
     Step step;
-    Strip<kOwnChannels> latent;
+    KeyFragment<kOwnChannels> latent;
     step.rotary_keys = next_rotary_;
     step.scale = next_scale_;
     step.found = next_found_;
@@ -227,7 +227,7 @@ class LatentWorker {
 
   KeyLookup lookup_;
   bool met_bad_key_ = false;
-  Strip<kOwnChannels, kBits> next_latent_;
+  KeyFragment<kOwnChannels, kBits> next_latent_;
   Operand next_rotary_;  // these two are those of the column's key
   float next_scale_;
   uint32_t next_found_;
@@ -240,7 +240,7 @@ class LatentWorker {
   Output<kOwnChannels> out_[kSlabs];
 };
 
-// On a compute unit.
+// Blocks per compute unit.
 template <int kSlabs>
 inline constexpr int kLatentBlocks = kSlabs == 4 ? 1 : 2;
 

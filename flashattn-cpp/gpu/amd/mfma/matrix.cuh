@@ -1,15 +1,15 @@
 // The matrix cores' 16x16x16 product, and how a wave holds its operands.
 //
-// Lane l has the column l % 16 and the group l / 16. Of A it holds the row that its column names,
-// and of B and of the result that column; in each, the four elements from 4 * group on. Kernels
-// compute K Q^T and V^T P^T, so a lane keeps to one query, and its weights are already operand B.
+// Lane l has the "column" l % 16 and the "group" l / 16. It holds that row of A, and that column of
+// B and of the result; in each, the four elements from 4 * group on. Kernels compute K Q^T and V^T
+// P^T, so a lane works on one query, and its weights are already operand B.
 #pragma once
 
 #include "gpu/amd/mfma/hints.cuh"
 
 namespace flashattn::gpu::amd {
 
-inline constexpr int kSide = 16;  // of a product: the keys of a strip, and the queries of a slab
+inline constexpr int kSide = 16;  // of an MFMA. A "slab" is its 16 query rows
 inline constexpr int kWaves = 4;  // of a block, one for each SIMD of a compute unit
 inline constexpr int kThreads = kWaves * kLanes;
 

@@ -1,7 +1,7 @@
-// A slab is 16 queries, one for each column of a wave. These are its operands and its sums.
+// A slab's operand Q and output accumulator, with one query in each column of the wave.
 #pragma once
 
-#include "gpu/amd/mfma/strip.cuh"
+#include "gpu/amd/mfma/key_fragment.cuh"
 
 namespace flashattn::gpu::amd {
 
@@ -48,7 +48,7 @@ class Output {
  public:
   static constexpr int kPairs = kChannels / 32;
 
-  // `values` are Strip::transposed(pair).
+  // `values` are KeyFragment::transposed(pair).
   template <Type kType>
   FA_DEVICE void add(int pair, Words<4> values, Operand weights) {
     sums_[2 * pair] = multiply<kType>(values.lo, weights, sums_[2 * pair]);

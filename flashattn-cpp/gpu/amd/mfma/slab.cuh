@@ -1,4 +1,4 @@
-// All that a wave of forward or of decoding keeps of a slab.
+// A slab's queries, softmax state and output, in forward and decoding.
 #pragma once
 
 #include "gpu/amd/mfma/cache.cuh"
@@ -12,7 +12,7 @@ class Slab {
  public:
   using Scales = ChannelScales<Config::kHeadSize>;
 
-  // `keys` counts only if the cache is quantised, as `values` does below.
+  // The scales `keys`, like `values` below, are read only for a quantised cache.
   FA_DEVICE void start(const Attention& a, const Sequence& sequence, int b, int head, int query,
                        const Scales& keys) {
     row_ = {b, head, query, sequence.keys_of(query)};
@@ -29,28 +29,28 @@ class Slab {
     queries_.template multiply_keys<kOperand>(pair, keys, products);
   }
 
-  // Both turn products into scores, and hide no key that the band hides.
-  template <int kStrips>
-  FA_DEVICE void scale(Quad (&products)[kStrips]) const {
+  // Both turn products into scores. Masking to the band is left to the caller.
+  template <int kFragments>
+  FA_DEVICE void scale(Quad (&products)[kFragments]) const {
     scale_and_cap(products, factor_, 0);
   }
 
-  template <int kStrips>
-  FA_DEVICE void apply_options(Quad (&products)[kStrips], const Attention& a,
+  template <int kFragments>
+  FA_DEVICE void apply_options(Quad (&products)[kFragments], const Attention& a,
                                const Sequence& sequence, int step) const {
     scale_and_cap(products, factor_, a.softcap);
     modify_scores(products, a, sequence, row_, step);
   }
 
-  // Turns scores into weights. `factor` is a further one for the earlier sums.
-  template <int kStrips>
-  FA_DEVICE void absorb(Quad (&scores)[kStrips], float factor) {
+  // Turns scores into weights. `factor` is an extra rescale of the output so far.
+  template <int kFragments>
+  FA_DEVICE void absorb(Quad (&scores)[kFragments], float factor) {
     factor *= softmax_.absorb(scores);
     out_.rescale(factor);
     if constexpr (Config::kQuantised) weight_sum_ *= factor;
   }
 
-  // `values` are Strip::transposed(pair).
+  // `values` are KeyFragment::transposed(pair).
   FA_DEVICE void add_values(int pair, Words<4> values, Quad weights) {
     constexpr uint32_t kFp16Ones = 0x3C003C00;
     const Operand rounded = round_weights<kOperand>(weights);
@@ -60,9 +60,9 @@ class Slab {
     out_.template add<kOperand>(pair, values, rounded);
   }
 
-  FA_DEVICE SoftmaxState total() const { return softmax_.total(); }
+  FA_DEVICE SoftmaxState state() const { return softmax_.state(); }
 
-  // As in Output, but the sums are those of what the values stand for, times `unit`.
+  // As in Output, but dequantised and multiplied by `unit`.
   template <class Use>
   FA_DEVICE void for_each_quad(int channels, const Scales& values, float unit,
                                const Use& use) const {

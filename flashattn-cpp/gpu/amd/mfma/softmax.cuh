@@ -10,10 +10,10 @@ struct Softmax {
   float row_max = -kInfinity;  // of the scores so far
   float row_sum = 0;           // of this lane's weights only
 
-  // Turns scores into weights, and gives what the earlier ones have to be multiplied by. Lanes
-  // exchange nothing unless one of the wave's rows has a new maximum.
-  template <int kStrips>
-  FA_DEVICE float absorb(Quad (&scores)[kStrips]) {
+  // Turns scores into weights, and returns the rescale factor. Lanes shuffle only if one of the
+  // wave's rows has a new maximum.
+  template <int kFragments>
+  FA_DEVICE float absorb(Quad (&scores)[kFragments]) {
     float new_max = row_max;
 #pragma unroll
     for (const Quad& x : scores) new_max = fmaxf(new_max, largest_of(x));
@@ -33,10 +33,10 @@ struct Softmax {
     return factor;
   }
 
-  FA_DEVICE SoftmaxState total() const { return {row_max, column_sum(row_sum)}; }
+  FA_DEVICE SoftmaxState state() const { return {row_max, column_sum(row_sum)}; }
 };
 
-// gfx90a's matrix cores take subnormal numbers for 0, and would lose fp16 weights under 2^-14.
+// gfx90a's matrix cores flush subnormal numbers to 0, and would lose fp16 weights under 2^-14.
 template <Type kType>
 inline constexpr float kWeightGain = kType == Type::kFp16 ? 0x1p15F : 1;
 
@@ -52,14 +52,13 @@ FA_DEVICE Operand round_weights(Quad weights) {
   }
 }
 
-// Values that have a scale for each token pass it on to their weights, in units of the largest
-// scale so far, so that the weights stay at most 1.
+// Folds per-token V scales into the weights, relative to the largest scale so far (the "unit"), so
+// that the weights stay at most 1.
 class ValueUnit {
  public:
   FA_DEVICE explicit ValueUnit(bool by_token) : unit_(by_token ? 1e-30F : 1.0F) {}
 
-  // Brings each lane's scale to the unit, which it may raise. Gives what the earlier sums have to
-  // be multiplied by.
+  // Divides each lane's scale by the unit, which it may raise first. Returns the rescale factor.
   FA_DEVICE float absorb(float& scale) {
     float factor = 1;
     if (any_lane(fabsf(scale) > unit_)) {

@@ -2,13 +2,13 @@
 // and those of gfx942 read another format.
 #pragma once
 
-#include "gpu/amd/mfma/strip.cuh"
+#include "gpu/amd/mfma/key_fragment.cuh"
 
 namespace flashattn::gpu::amd {
 
 using HalfPair = Vector<_Float16, 2>;
 
-// Four bytes, less `centre`. A byte u under 0x64 is the fp16 number 1024 + u.
+// Four bytes, less `centre`. The bytes 0x64, u form the fp16 number 1024 + u.
 FA_DEVICE Operand widen_unsigned(uint32_t bytes, int centre) {
   const auto pair = [&](uint32_t choice) {
     const auto raised = bit_cast<HalfPair>(pick_bytes(0x64, bytes, choice));
@@ -22,8 +22,8 @@ FA_DEVICE Operand widen_e5m2(uint32_t bytes) {
   return {pick_bytes(0, bytes, 0x010C000C), pick_bytes(0, bytes, 0x030C020C)};
 }
 
-// With its exponent one place down, an e4m3 is the fp16 that is 256 times smaller. NaN alone has
-// all its bits set, so adding 1 to it carries into the exponent's top place and keeps it NaN.
+// Shifted down one bit, an e4m3 is the fp16 that is 256 times smaller. NaN alone has all its bits
+// set, so adding 1 to it carries into the exponent's top place and keeps it NaN.
 template <Type kType = Type::kFp16>
 FA_DEVICE Operand widen_e4m3(uint32_t bytes) {
   const Operand upper = widen_e5m2(bytes);
@@ -54,8 +54,9 @@ FA_DEVICE void with_widening(Type stored, const Use& use) {
 
 // `widen_bytes` is such a function. 4-bit numbers are first given a byte each.
 template <int kChannels, int kBits, class Widen>
-FA_DEVICE Strip<kChannels> widen(const Strip<kChannels, kBits>& stored, const Widen& widen_bytes) {
-  Strip<kChannels> wide;
+FA_DEVICE KeyFragment<kChannels> widen(const KeyFragment<kChannels, kBits>& stored,
+                                       const Widen& widen_bytes) {
+  KeyFragment<kChannels> wide;
 #pragma unroll
   for (int panel = 0; panel < wide.kCount; ++panel) {
 #pragma unroll

@@ -1,4 +1,4 @@
-// What the kernels share that work out the maximum and the sum of rows whose lse is coarse.
+// Helpers of the "refine" kernels, which recompute row_max and row_sum where an lse is_coarse.
 #pragma once
 
 #include "common/shards.h"
@@ -13,8 +13,7 @@ inline Grid refining_grid(const Queue& queue, const BackwardWork& work, int thre
   return {clamped(work.most_units(), 1, 4 * queue.multiprocessors), threads, shared_bytes};
 }
 
-// The block calls refine(index) for its share of the units with such rows. Neighbours go to
-// different blocks.
+// Calls refine(index) for the block's units that have such rows. Units are dealt round-robin.
 template <class Refine>
 FA_DEVICE void for_each_coarse_unit(const BackwardWork& work, const Refine& refine) {
   const int units = work.units();
@@ -29,8 +28,7 @@ FA_DEVICE void for_each_coarse_unit(const BackwardWork& work, const Refine& refi
   }
 }
 
-// The largest magnitude among some tokens of a head, as far as the elements from `first` on at
-// intervals of `step` show.
+// The largest magnitude in some tokens of a head, as seen by thread `first` of `step` threads.
 FA_DEVICE float largest_in(const Rows& t, int b, Range tokens, int head, int channels, int first,
                            int step) {
   float largest = 0;
@@ -45,7 +43,7 @@ FA_DEVICE float largest_in(const Rows& t, int b, Range tokens, int head, int cha
   return largest;
 }
 
-// Of the keys that a unit sees. The whole block makes the call.
+// The largest magnitude in the keys that a unit sees. The whole block calls.
 template <int kThreads>
 FA_DEVICE float largest_key(const Attention& a, const Unit& unit) {
   __shared__ float of_warps[kThreads / kLanes];
@@ -60,23 +58,23 @@ FA_DEVICE float largest_key(const Attention& a, const Unit& unit) {
   return largest_magnitude(of_warps[lane_index() % (kThreads / kLanes)]);
 }
 
-// The block splits the coarse lse of a unit's rows, a thread for each. `totals`, in shared memory,
-// has the maximum and the sum of those rows' scores.
+// Replaces a unit's coarse lses with SplitLse::measured, one thread per row. `states` holds the
+// recomputed states, in shared memory.
 template <int kThreads>
 FA_DEVICE void split_coarse_lse(const BackwardWork& work, int index, const Unit& unit,
-                                const SoftmaxState* totals) {
+                                const SoftmaxState* states) {
   const Attention& a = work.call.a;
   const int row = static_cast<int>(threadIdx.x);
   SplitLse* const stored = work.split_lse_of(index) + row;
   const float lse = row < unit.queries.size() ? stored->row_max : 0.0F;
   const bool coarse = is_coarse(a.q.type, lse);
   __syncthreads();
-  const SplitLse own = coarse ? SplitLse::measured(a, unit.head, totals[row]) : SplitLse{};
+  const SplitLse own = coarse ? SplitLse::measured(a, unit.head, states[row]) : SplitLse{};
   const auto falls_short = [&](float partial_sum) {
     return coarse && is_of_more_keys(a.q.type, lse, own.row_max, own.log_sum, partial_sum);
   };
   float partial_sum = 0;
-  // The keys are seldom worth reading again.
+  // The exact test reads the keys again, so it runs only if the cheap one fails.
   if (any_thread(falls_short(0))) {
     const float key = largest_key<kThreads>(a, unit);
     const Range token{unit.token(row), unit.token(row) + coarse};

@@ -7,7 +7,7 @@ namespace flashattn::gpu {
 namespace {
 
 constexpr int64_t kMostPieces = int64_t{1} << 30;  // in all heads
-// Jobs of more steps drift so far apart that they no longer share queries in the L2 cache.
+// Longer jobs drift apart, and then no longer hit each other's queries in L2.
 constexpr int kPreferredSteps = 128;
 
 Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Attention& a) {
@@ -20,8 +20,8 @@ Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Atten
   return {size, each, nullptr, static_cast<int>(most)};
 }
 
-// Sharing a group among jobs costs a sum of dk and dv through memory, so it is done only as far as
-// is needed to fill the chip and to keep jobs short.
+// Splitting a GQA group over jobs costs a reduction of dk and dv through memory, so it is done only
+// as far as needed to fill the GPU and keep jobs short.
 int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_blocks) {
   const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
   const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
@@ -52,7 +52,7 @@ BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(
   tiling.parts =
       cut.head_size > 0 && cut.shares_sums ? choose_parts(a, tiling, cut.resident_blocks) : 1;
   tiling.ordered = call.deterministic;
-  // Jobs that take turns in order wait less if other heads' jobs start between them.
+  // Jobs that accumulate in a fixed order wait less if other heads' jobs start between them.
   tiling.section_tiles = a.is_banded() || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
   work_.call = call;
   work_.scale_log2 = a.scale * kLog2E;
@@ -96,7 +96,7 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
     take(work.keys.counters, keys / 16 * kKeyCounters);
     take(work.keys.values, keys * (cut_.head_size + cut_.value_size));
   }
-  // A framework's gradient is often a broadcast scalar, which must not cost the tuned kernel.
+  // Frameworks often pass a broadcast scalar as d_out. A copy lets the tuned kernel take it.
   Rows& d_out = work.call.d_out;
   if (alignment_obstacle(d_out) != nullptr || (d_out.token_stride == 0 && a.q_tokens > 1)) {
     const int64_t token = int64_t{a.q_heads} * a.value_size;

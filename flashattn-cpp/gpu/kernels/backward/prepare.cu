@@ -1,4 +1,4 @@
-// The kernels that run before backward proper.
+// Backward's preprocessing: lengths, lse, delta = rowsum(d_out * out), zeroing, and d_sinks.
 #include "common/padding.h"
 #include "gpu/device/block.cuh"
 #include "gpu/device/launch.cuh"
@@ -9,16 +9,16 @@ namespace flashattn::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRowLanes = 8;  // that share a query
+constexpr int kRowLanes = 8;  // per query
 constexpr int kRowsAtOnce = kThreads / kRowLanes;
 
-// Numbers the pieces of the block's sequences. Returns whether this thread's are within the bound,
-// which only offsets that have raised a fault can exceed.
+// Fills in pieces.before by a prefix sum. Returns whether this thread's sequence stays within
+// pieces.most, which only faulty offsets can exceed.
 FA_DEVICE bool number_pieces(const Pieces& pieces, int b, int batch, int tokens, int64_t& before) {
   if (pieces.before == nullptr) return true;
   int64_t total = 0;
   const int64_t through =
-      before + block_running_sum<kThreads, int64_t>(ceil_div(tokens, pieces.size), total);
+      before + block_prefix_sum<kThreads, int64_t>(ceil_div(tokens, pieces.size), total);
   before += total;
   if (b == 0) pieces.before[0] = 0;
   if (b < batch) pieces.before[b + 1] = static_cast<int>(lesser<int64_t>(through, pieces.most));
@@ -53,7 +53,7 @@ FA_DEVICE void clear_outside(const Rows& t, Ints offsets, int batch, int tokens,
   }
 }
 
-// A lane's share of a query's sums.
+// One lane's partial sums for a query.
 struct RowSums {
   float product = 0;  // of d_out * out
   float norm = 0;     // of |d_out|; only fp16 needs it
@@ -115,13 +115,13 @@ FA_DEVICE void clear_all(Element* elements, int64_t count) {
   }
 }
 
-// That of a unit's row, which may not exist.
+// -inf for a row that does not exist.
 FA_DEVICE float lse_of(const Attention& a, const Unit& unit, int row) {
   return row < unit.queries.size() ? *a.lse.row<float>(unit.batch, unit.token(row), unit.head)
                                    : -kInfinity;
 }
 
-// Zeroes dq where no job comes: in padding, and in all of a unit that sees no key.
+// Zeroes dq where no job writes it: in padding, and in a unit that sees no key.
 FA_DEVICE void clear_unseen(const BackwardWork& work, int index, const Unit& unit) {
   const Attention& a = work.call.a;
   const MapRow kept = work.by_block.row(a, index / a.q_heads, unit.head);
@@ -168,7 +168,7 @@ FA_DEVICE void write_deltas(const BackwardWork& work, const Rows& d_out, int ind
   }
 }
 
-// A block of threads prepares a unit.
+// One thread block per unit.
 template <Type kAligned>
 __global__ void __launch_bounds__(kThreads, 6)
     rows_kernel(const __grid_constant__ BackwardWork work, const __grid_constant__ Rows d_out,
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kThreads, 6)
   clear_outside(call.dk, a.cu_k, a.batch, a.k_tokens, a.k_heads, a.head_size);
   clear_outside(call.dv, a.cu_k, a.batch, a.k_tokens, a.k_heads, a.value_size);
 
-  // The last go first, so that backward finds its first d_out in the L2 cache.
+  // In reverse order, so that the main kernel finds its first d_out in L2.
   const int index = static_cast<int>(gridDim.x - 1 - blockIdx.x);
   if (index >= work.units()) return;
   const Unit unit = work.unit_at(index);
@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(kThreads, 6)
   if (threadIdx.x == 0) work.coarse_units[index] = coarse;
 }
 
-// A block of threads takes a head.
+// One thread block per head.
 __global__ void __launch_bounds__(kThreads)
     sinks_kernel(const __grid_constant__ BackwardWork work) {
   const Attention& a = work.call.a;
@@ -207,13 +207,13 @@ __global__ void __launch_bounds__(kThreads)
   for (int block = warp_index(); block < blocks; block += kThreads / kLanes) {
     const int64_t unit = work.unit(block, head);
     for (int row = lane_index(); row < size; row += kLanes) {
-      const float share =
+      const float probability =
           sink == kInfinity ? 1.0F : expf(work.split_lse_of(unit)[row].exponent(sink));
-      sum -= share * work.terms_of(unit)[size + row];
+      sum -= probability * work.terms_of(unit)[size + row];
     }
   }
   double total = 0;
-  block_running_sum<kThreads>(sum, total);
+  block_prefix_sum<kThreads>(sum, total);
   if (threadIdx.x == 0) work.call.d_sinks[head] = static_cast<float>(total);
 }
 

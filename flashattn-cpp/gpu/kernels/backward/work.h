@@ -1,4 +1,4 @@
-// What every backward kernel is given, and the small kernels that run before and after it.
+// The parameters and workspace of every backward kernel, and its preprocessing.
 #pragma once
 
 #include "common/backend.h"
@@ -8,29 +8,29 @@
 
 namespace flashattn::gpu {
 
-// Counts the turns taken at a sum in its low half, and the turns ended in its high half.
+// Serialises the jobs that add to one sum. Low half: turns begun. High half: turns ended.
 using TurnCounter = unsigned long long;
 
-// A sum in fp32 that several jobs add to; see sums.cuh. Null if no sum has more than one term.
+// fp32 accumulators for several jobs (nvidia/backward/sums.cuh). Null if one job does each sum.
 struct SharedSums {
   TurnCounter* counters;
   float* values;
 };
 
-// 16 keys have a counter for each half of the columns of dk, and of dv.
+// The counters per 16 keys: one for each half of the columns of dk, and of dv.
 inline constexpr int kKeyCounters = 4;
 
-// Kernels cut the work in these sizes.
+// A backward kernel's tile sizes and occupancy.
 struct BackwardCut {
   int tile_keys;
   int block_queries;
-  int head_size;  // as rounded up; 0 for a kernel that shares no sums and takes any d_out
+  int head_size;  // padded; 0 for a kernel without SharedSums that takes any d_out
   int value_size;
   int resident_blocks;
-  bool shares_sums = true;  // false for a kernel that has a head size, but sums of its own
+  bool shares_sums = true;  // false if the kernel has a head size but its own accumulators
 };
 
-// A block of queries in one head.
+// A "unit" is one block of queries in one head: backward's query tile.
 struct Unit {
   int batch;
   int head;
@@ -38,22 +38,22 @@ struct Unit {
   Sequence sequence;
   Range queries;  // those that exist
 
-  // A row's place on q's token axis.
+  // A row's index on q's token axis.
   FA_INLINE int token(int row) const { return sequence.q_start + queries.begin + row; }
 };
 
-// In place of every lse among a unit's row terms: one of them is coarse, so use split_lse.
-// Subtracting it changes nothing. Any other term that is zero is +0.
+// Stored as every lse in a unit's row_terms if one is coarse, to say "use split_lse". Subtracting
+// it changes nothing, and a true zero is stored as +0.
 inline constexpr float kCoarseUnit = -0.0F;
 
-// The largest finite ones in a key head of a sequence. Together they bound dS.
+// The largest finite magnitudes in one key head of a sequence. Together they bound dS.
 struct Magnitudes {
   float d_out;  // summed over a row's channels
   float delta;
   float value;
 
-  // The power of two that puts the bound under 2^15. In fp16, dS could otherwise overflow or vanish
-  // although the gradients that are made of it do not.
+  // The power of two that scales that bound to just under 2^15. Unscaled, dS could overflow or
+  // underflow in fp16 even where dq and dk do not.
   FA_INLINE float gain(const Dropout& dropout) const {
     const uint32_t exponent = bit_cast<uint32_t>(dropout.gain * d_out * value + delta) >> 23;
     return bit_cast<float>((127 + 141 - clamped(exponent, 141U - 40, 141U + 40)) << 23);
@@ -63,9 +63,9 @@ struct Magnitudes {
 struct BackwardWork {
   Backward call;  // with rows of d_out that are aligned to 16 bytes, if the cut has a head size
   BackwardTiling tiling;
-  int* claimed;  // two counters of jobs, for a kernel of two passes
-  // For each unit, its queries' lse in base 2 and then their deltas: the sums of d_out * out, less
-  // d_lse. A query that sees nothing, or does not exist, has +inf and 0.
+  int* claimed;  // the tile scheduler's counters, one for each of up to two passes
+  // Per unit: each query's lse in base 2, and then each one's delta, rowsum(d_out * out) - d_lse. A
+  // query that sees no key, or does not exist, has +inf and 0.
   float* row_terms;
   SplitLse* split_lse;  // for each unit's queries
   bool* coarse_units;   // whether a unit has a query whose lse is coarse
@@ -84,7 +84,7 @@ struct BackwardWork {
   }
 
   FA_INLINE int units() const { return tiling.blocks.first(call.a.batch) * call.a.q_heads; }
-  // As far as the host can tell.
+  // An upper bound, since the host does not know the lengths.
   int most_units() const { return tiling.blocks.most * call.a.q_heads; }
 
   FA_INLINE Unit unit_at(int index) const {
@@ -120,10 +120,10 @@ struct BackwardWork {
   }
 };
 
-// What the tuned kernels ask of a call, other than of its inputs' layout.
+// Why the tuned kernels cannot take a call, apart from its inputs' layout.
 Obstacle backward_obstacle(const Backward& call);
 
-// Queues what a kind of kernel adds to the row terms: at least it splits each coarse lse.
+// A kernel's own last step of preprocessing. At least it refines each coarse lse.
 using RowTermsStep = void (*)(const Queue&, const BackwardWork&);
 
 // A pure function of the call, until `start`.
@@ -139,7 +139,7 @@ class BackwardPlan {
   BackwardWork start(const Queue& queue, void* workspace, RowTermsStep complete) const;
 
  private:
-  // Gives the work its memory from `base` on, and returns how many bytes that takes.
+  // Lays the workspace out from `base` on, and returns its size.
   uint64_t lay_out(uintptr_t base, BackwardWork& work) const;
 
   BackwardWork work_{};

@@ -17,8 +17,7 @@ const char* rows_obstacle(const Attention& a, const Rows& rows, const Quantisati
   return alignment_obstacle(rows);
 }
 
-// Each tile reads the keys anew, so a few tiles are the limit, unless each query has blocks of its
-// own.
+// Each tile reads the keys again, so only a few tiles pay, unless each query has its own blocks.
 int few_queries(const Attention& a) {
   return a.kept && a.kept.queries == 1 ? kDecodeRows : lesser(4 * tile_tokens(a), kDecodeRows);
 }

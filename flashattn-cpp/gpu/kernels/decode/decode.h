@@ -1,4 +1,4 @@
-// The host's side of decoding on any GPU: which calls are decoded, and how their rows form tiles.
+// Decoding's host side for any vendor: which calls it takes, and how GQA heads pack into tiles.
 #pragma once
 
 #include "gpu/dispatch/kernel.h"
@@ -8,17 +8,17 @@ namespace flashattn::gpu {
 
 inline constexpr int kDecodeRows = 16;  // of a tile
 
-// The heads and the tokens that may share a tile. Its rows read the same key head, and keep the
-// same blocks of it.
+// How many heads and tokens pack into a tile. All its rows read the same key head and keep the same
+// blocks of it.
 int tile_group(const Attention& a);
 int tile_tokens(const Attention& a);
 
-// What decoding asks of the tensors, whatever the options.
+// Why decoding cannot read these tensors, whatever the options.
 Obstacle cache_obstacle(const Attention& a);
 
 bool may_have_few_queries(const Attention& a);
 
-// Up to this many queries, a sequence is served better by decoding than by tiles of queries. It is
+// A sequence with up to this many queries is faster decoded than in the forward kernel. It is
 // kMaxTokens if no sequence has more.
 int most_decoded_queries(const Attention& a);
 

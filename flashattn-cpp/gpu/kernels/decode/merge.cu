@@ -1,7 +1,6 @@
-// Merges the parts of the tiles that decoding has cut. The workers of a tile's later parts share
-// its output among them, so each reads about as much whether the tile has two parts or hundreds.
-// The kernel is so short that its time is its count of instructions, hence shifts in place of
-// divisions.
+// The split-KV merge ("combine") kernel. The warps for a tile's parts after the first divide its
+// output among them, so each reads about as much whether the tile has two parts or hundreds.
+// Instruction count decides this short kernel's time, hence shifts instead of divisions.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/decode/results.cuh"
 #include "gpu/math/merge.cuh"
@@ -10,14 +9,14 @@ namespace flashattn::gpu {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kWarps = kThreads / kLanes;  // each stands for a worker, or for a slice of a wide one
+constexpr int kWarps = kThreads / kLanes;  // one per worker, or per slice of a wide worker
 constexpr int kResident = 4;               // blocks on a multiprocessor
 constexpr int kAtOnce = 9;                 // a lane's reads in flight
 constexpr int kLanesLog2 = kLanes == 32 ? 5 : 6;
-constexpr int kLeastWidthLog2 = 2;  // of the quads that a warp takes at a time: 64 bytes of a part
+constexpr int kLeastWidthLog2 = 2;  // of the float4s that a warp takes: 64 bytes of a part
 
-// A team is the lanes that are a multiple of `apart` away. Calls use(bits) for each shuffle_xor of
-// a reduction over it.
+// A "team" is the lanes a multiple of `apart` from each other, which read different parts of the
+// same channels. Calls use(bits) for each shuffle_xor of a reduction over it.
 template <class Use>
 FA_DEVICE void for_each_exchange(int apart, const Use& use) {
 #pragma unroll
@@ -64,8 +63,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
   const Parts parts = note.parts;
   if (parts.count == 0) return;
 
-  // The warp takes a few neighbouring quads of channels at a time, and a team of lanes reads the
-  // parts of each.
+  // The warp takes a few adjacent quads (4 channels) at a time, with a team for each.
   const int team_log2 =
       lesser(highest_one((parts.count - 1) / kAtOnce * 2 + 1), kLanesLog2 - kLeastWidthLog2);
   const int width_log2 = kLanesLog2 - team_log2;
@@ -86,18 +84,18 @@ __global__ void __launch_bounds__(kThreads, kResident)
 #pragma unroll 1
     for (int first = 0; first < parts.count; first += kAtOnce << team_log2) {
       float4 outputs[kAtOnce];
-      SoftmaxState totals[kAtOnce];
+      SoftmaxState states[kAtOnce];
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
-        // Past the last part, that one is read again and weighs nothing.
+        // Past the last part, read it again with a weight of 0.
         const int part = first + (n << team_log2) + member;
         const uint32_t at = partial_row(params, parts, lesser(part, parts.count - 1), column) + row;
         outputs[n] = *reinterpret_cast<const float4*>(partials.outputs + channel +
                                                       wide_product(at, a.value_size));
-        totals[n] = partials.totals[at];
-        if (part >= parts.count) totals[n].row_max = -kInfinity;
+        states[n] = partials.states[at];
+        if (part >= parts.count) states[n].row_max = -kInfinity;
       }
-      merged.add(totals, [&](int n, int c) {
+      merged.add(states, [&](int n, int c) {
         const float channels[] = {outputs[n].x, outputs[n].y, outputs[n].z, outputs[n].w};
         return channels[c];
       });
@@ -109,7 +107,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
     const ResultRow result(a, note.rows, row, merged.state, merged.state.row_max != kSpoiled);
     result.store(writes, channel,
                  {out[0] * inverse, out[1] * inverse, out[2] * inverse, out[3] * inverse});
-    result.store_total<kStatistics>(writes && channel == 0);
+    result.store_lse<kStatistics>(writes && channel == 0);
     sync_warp();
   }
 }
@@ -119,7 +117,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
 void launch_merge(const Queue& queue, const DecodeParams& params) {
   const int row_quads = params.a.value_size / 4;
   const int workers = params.split.slots * params.split.columns;
-  // Few, wide workers are sliced until they fill the chip, or a slice has four quads for each lane.
+  // A few wide workers get several warps each, until the GPU is full or a lane has only four quads.
   const int most_slices = lesser(queue.multiprocessors * kResident * kWarps / workers,
                                  params.partials.rows * row_quads / (4 * kLanes));
   int slices_log2 = 0;

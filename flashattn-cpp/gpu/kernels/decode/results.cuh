@@ -1,4 +1,4 @@
-// Where a tile's rows go: to the output, or to the partial results of a tile that was cut.
+// Decoding's epilogue: rows go to the output, or to a partial result if their tile was split.
 #pragma once
 
 #include <cfloat>
@@ -10,7 +10,7 @@
 
 namespace flashattn::gpu {
 
-// In place of a part's reference: the row met a bad page, and so counts as empty.
+// Stored as a part's row_max if the row met a bad page. The merged row then counts as empty.
 inline constexpr float kSpoiled = kInfinity;
 
 FA_DEVICE void prefetch_plain_parameters(const DecodeParams& params) {
@@ -25,25 +25,25 @@ FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int
   return (worker * partials.per_worker + (part == 0 ? partials.per_worker - 1 : 0)) * partials.rows;
 }
 
-// Writes the total of a part's row, which is `good` unless it met a bad page.
+// Writes the state of a part's row, which is `good` unless it met a bad page.
 FA_DEVICE void store_partial_total(bool wanted, const Partials& partials, int row,
-                                   SoftmaxState total, bool good) {
-  SoftmaxState& stored = partials.totals[row];
-  store_if(wanted, &stored.row_max, good ? fminf(total.row_max, FLT_MAX) : kSpoiled);
-  store_if(wanted, &stored.row_sum, total.row_sum);
+                                   SoftmaxState state, bool good) {
+  SoftmaxState& stored = partials.states[row];
+  store_if(wanted, &stored.row_max, good ? fminf(state.row_max, FLT_MAX) : kSpoiled);
+  store_if(wanted, &stored.row_sum, state.row_sum);
 }
 
 // A finished row's place in the output.
 class ResultRow {
  public:
-  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, SoftmaxState total,
+  FA_DEVICE ResultRow(const Attention& a, const TileRows& rows, int row, SoftmaxState state,
                       bool good)
       : a_(a),
         batch_(rows.batch),
         token_(rows.token(row)),
         head_(rows.head(row)),
         good_(good),
-        finished_(a, head_, good ? total : SoftmaxState::empty()),
+        finished_(a, head_, good ? state : SoftmaxState::empty()),
         out_(a.out.row<uint16_t>(batch_, token_, head_)) {}
 
   // Takes four channels, normalised over the keys.
@@ -53,7 +53,7 @@ class ResultRow {
   }
 
   template <bool kMayHaveStatistics>
-  FA_DEVICE void store_total(bool wanted) const {
+  FA_DEVICE void store_lse(bool wanted) const {
     if (kMayHaveStatistics || a_.lse.data != nullptr) {
       finished_.store<kMayHaveStatistics>(wanted, a_, batch_, token_, head_);
     }

@@ -1,4 +1,4 @@
-// What a quantised cache's numbers stand for, once they have been widened to 16 bits.
+// The scales and zero points of a quantised cache, for its numbers as widened to 16 bits.
 #pragma once
 
 #include "common/cache.h"
@@ -11,7 +11,7 @@ FA_DEVICE float centre_of(Type type) {
   return type == Type::kUint8 ? 128.0F : type == Type::kUint4x2 ? 8.0F : 0.0F;
 }
 
-// The scale and the zero point of a channel of widened numbers, apart from any scale for the token.
+// One channel's scale and zero point, without any per-token scale.
 struct ChannelScale {
   float scale;
   float zero;
@@ -23,13 +23,13 @@ struct ChannelScale {
   ChannelScale() = default;
 };
 
-// The scales and the zero points of some channels of a head, apart from any scale for the token.
+// Likewise for several channels of a head.
 template <int kCount>
 struct ChannelScales {
   float scale[kCount];
   float zero[kCount];
 
-  // The i-th is that of channel(i). Nothing here waits for the reads.
+  // Entry i is for channel(i). It only issues the loads, and does not wait for them.
   template <class Channel>
   FA_DEVICE void read(const Quantisation& quantisation, bool by_token, int batch, int head,
                       const Channel& channel) {

@@ -1,5 +1,6 @@
-// Finds a slot's segments from the lengths as they are when the kernel runs. Every warp does this
-// for itself, which is quicker than a kernel to do it first.
+// The split-KV tile scheduler. The steps (key tiles) of all query tiles are numbered in one range,
+// and each slot (common/split.h) takes an equal quota. A segment is what it takes of one tile.
+// Every warp finds its own from the lengths, which is faster than a scheduling kernel.
 #pragma once
 
 #include "common/indices.h"
@@ -8,16 +9,16 @@
 
 namespace flashattn::gpu {
 
-// What a kernel's calls may have, of the things that decide a sequence's keys.
+// Which of the options that restrict a sequence's keys a kernel is compiled for.
 enum class Keys { kBand, kChunksAndBlocks, kChunksAndIndices };
 
-// How far a slot has come. Steps are numbered through all tiles of all sequences.
+// A slot's position in the range of all steps.
 struct Progress {
   int batch;
   int64_t before;  // the steps before that sequence
   int64_t position;
   int64_t end;
-  int64_t quota;  // of each slot
+  int64_t quota;  // steps per slot
 };
 
 template <Keys kKeys>
@@ -29,21 +30,21 @@ class Segments {
   FA_DEVICE Segments(const Attention& a, const Split& split, int slot, int column)
       : Segments(a, split, slot, column, {}) {
     if (split.mode == Split::kFixed) return;
-    // Each round gives every lane a strip of the sequences left, and goes on with one strip.
+    // A kLanes-way search for the slot's first sequence: each lane adds up per_lane sequences.
     for (int count = a.batch, round = 0; round == 0 || count > 1; ++round) {
-      const int strip = ceil_div(count, kLanes);
-      const int first = at_.batch + lane_index() * strip;
+      const int per_lane = ceil_div(count, kLanes);
+      const int first = at_.batch + lane_index() * per_lane;
       int64_t own = 0;
       int longest = 1;
 #pragma unroll 1
-      for (int i = 0; i < strip; ++i) {
-        // All lanes read, so that none leaves the others.
+      for (int i = 0; i < per_lane; ++i) {
+        // Clamped, so that the warp does not diverge.
         const int b = lesser(first + i, at_.batch + count - 1);
         const Cost cost = cost_of(b, read(b));
         own += b == first + i ? cost.total() : 0;
         longest = greater(longest, cost.tiles > 0 ? cost.steps : 1);
       }
-      const int64_t through = at_.before + running_sum(own);
+      const int64_t through = at_.before + prefix_sum(own);
       if (round == 0) {
         const int64_t total = shuffle(through, kLanes - 1);
         at_.quota =
@@ -55,8 +56,8 @@ class Segments {
       }
       const int lane = lesser(count_ones(ballot(through <= at_.position)), kLanes - 1);
       at_.before = shuffle(through - own, lane);
-      at_.batch += lane * strip;
-      count = lesser(strip, count - lane * strip);
+      at_.batch += lane * per_lane;
+      count = lesser(per_lane, count - lane * per_lane);
     }
   }
 
@@ -66,12 +67,12 @@ class Segments {
 
   FA_DEVICE Progress progress() const { return at_; }
 
-  // The steps of keys that the last segment's tile was counted as.
+  // The estimated steps of the last segment's whole tile.
   FA_DEVICE int tile_steps() const { return tile_steps_; }
 
  private:
-  // For x >= 0, by a few estimates that never overshoot. The compiler's 64-bit division is a long
-  // subroutine, which takes registers from the whole kernel.
+  // x / divisor for x >= 0, by a few underestimates. The compiler's 64-bit division is a long
+  // subroutine, which raises the whole kernel's register count.
   FA_DEVICE static int64_t quotient(int64_t x, int64_t divisor) {
     if ((x | divisor) >> 32 == 0) return static_cast<uint32_t>(x) / static_cast<uint32_t>(divisor);
     const float reciprocal = fast_divide(0.999999F, static_cast<float>(divisor));
@@ -85,15 +86,15 @@ class Segments {
     return whole;
   }
 
-  // Where the tiles seem to be equally long, a slot takes whole ones if that is hardly more.
+  // If all tiles seem equally long, rounds the quota up to whole tiles, by at most slack_steps.
   FA_DEVICE void avoid_cuts(int64_t total, int longest) {
     const int64_t whole = quotient(at_.quota + longest - 1, longest) * longest;
     if (whole - at_.quota <= split_.slack_steps && quotient(total, longest) * longest == total)
       at_.quota = whole;
   }
 
-  // With lists, all of a sequence's tiles are taken to keep as many blocks as its last. A mask
-  // would take every worker too long to count.
+  // With block lists, assumes that each of a sequence's tiles keeps as many blocks as its last. A
+  // block mask is not counted: every worker would have to read all of it.
   FA_DEVICE Cost cost_of(int b, const Sequence& s) const {
     Cost cost = split_.cost(s);
     if (kKeys == Keys::kChunksAndBlocks && a_.kept && a_.kept.are_lists() && cost.tiles > 0 &&
@@ -108,12 +109,12 @@ class Segments {
 
   FA_DEVICE Sequence read(int b) const {
     Sequence sequence = read_sequence(a_, b);
-    // As it is, but this spares every use the code for chunks.
+    // It is 0 already; saying so lets the compiler drop the code for chunks.
     if (kKeys == Keys::kBand) sequence.chunk = 0;
     return kKeys == Keys::kChunksAndIndices && a_.indices ? as_listed(a_, sequence) : sequence;
   }
 
-  // Of what may lie in any address space, the compiler cannot tell that all lanes read the same.
+  // The compiler cannot tell that loads through generic pointers are warp-uniform.
   FA_DEVICE Sequence read_in_all_lanes(int b) const {
     const Sequence s = read(b);
     return {uniform(s.q_start),
@@ -141,7 +142,7 @@ class Segments {
       const int done = static_cast<int>(at_.position - start);
       at_.position = start + cost.steps;
       tile_steps_ = cost.steps - Cost::kSpareSteps;
-      // The spare steps need no part of their own.
+      // Skip a tile of which only spare steps are left, or which went whole to an earlier slot.
       if (done > 0 && (split_.mode == Split::kWhole || done >= tile_steps_)) continue;
       const int64_t end =
           split_.mode == Split::kWhole ? at_.position : lesser(at_.position, at_.end);
@@ -152,7 +153,7 @@ class Segments {
     return false;
   }
 
-  // Of the tile in which this slot takes `steps`.
+  // The slots that split the tile in which this one takes `steps`.
   FA_DEVICE Parts parts_around(Range steps) const {
     const auto quota = static_cast<uint32_t>(lesser<int64_t>(at_.quota, kMaxTokens));
     const int before = static_cast<int>(ceil_div<uint32_t>(steps.begin, quota));

@@ -5,7 +5,7 @@ namespace {
 
 constexpr int kMostPartialRows = 1 << 30;
 
-// One launch of the kernel, and of the merge if tiles may be cut.
+// One launch of the kernel, and of the merge if tiles may be split.
 class Pass {
  public:
   Pass(const Attention& a, const Workers& workers, Split::Mode mode, Range query_counts) {
@@ -21,7 +21,7 @@ class Pass {
     const int fixed_parts = Split::fixed_parts(a.indices ? a.indices.size : a.k_tokens);
     const int64_t slots = mode == Split::kFixed ? int64_t{a.batch} * fixed_parts
                                                 : greater(workers.resident / columns, 1);
-    // Where a fixed split cuts a sequence may not depend on the rest of the batch.
+    // Batch invariance: the split points must not depend on the rest of the batch.
     const int queries = mode == Split::kFixed ? tile_tokens : a.q_tokens;
     const int most_workers = kMostPartialRows / workers.rows;
     FA_REQUIRE(slots * columns <= most_workers,
@@ -47,9 +47,9 @@ class Pass {
     Partials& partials = params_.partials;
     if (partial_rows() > 0) {
       partials.outputs = static_cast<float*>(workspace);
-      partials.totals =
+      partials.states =
           reinterpret_cast<SoftmaxState*>(partials.outputs + partial_rows() * params_.a.value_size);
-      partials.notes = reinterpret_cast<MergeNote*>(partials.totals + partial_rows());
+      partials.notes = reinterpret_cast<MergeNote*>(partials.states + partial_rows());
     }
     launch_workers(queue, params_);
     if (partial_rows() > 0) launch_merge(queue, params_);

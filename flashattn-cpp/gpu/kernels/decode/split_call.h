@@ -1,4 +1,5 @@
-// A call whose keys are split among workers, and whose parts are merged afterwards.
+// Split-KV on the host. A worker (a warp in decoding, a block in latent attention) computes a
+// "part" of a tile over some of its keys, and a second kernel merges the parts.
 #pragma once
 
 #include "common/backend.h"
@@ -7,17 +8,17 @@
 
 namespace flashattn::gpu {
 
-// A worker's note to the merge: the tile of which it did a part other than the first, if any.
+// Tells the merge the tile, if any, of which a worker computed a part other than the first.
 struct MergeNote {
   TileRows rows;
   Parts parts;  // count is 0 if there is none
 };
 
-// The results of the parts of cut tiles. A worker can end one such tile and begin another.
+// Partial results. A worker has at most two: the end of one split tile and the start of another.
 struct Partials {
   MergeNote* notes;      // one for each worker
   float* outputs;        // [partial, row, value_size], normalised
-  SoftmaxState* totals;  // [partial, row]
+  SoftmaxState* states;  // [partial, row]
   int per_worker;
   int rows;
 };
@@ -25,12 +26,12 @@ struct Partials {
 struct DecodeParams {
   Split split;
   Partials partials;
-  // Whether scales are read for each token. Otherwise they are read once for each channel.
+  // Whether scales are per token rather than per channel.
   bool k_by_token;
   bool v_by_token;
   bool blocks_share_slots;  // so that all warps of a block take the same steps
   int block_warps;
-  // What only options need comes last, where plain calls do not prefetch it.
+  // Last, so that plain calls need not prefetch the fields that only options use.
   Attention a;
 
   // Whether the call needs more than scale, windows and sinks.
@@ -42,7 +43,7 @@ struct Workers {
   int group;        // the query heads that may share a tile
   int rows;         // of one worker, at most
   int tokens;       // likewise
-  int token_parts;  // the columns that share a tile's tokens
+  int token_parts;  // the columns that divide a tile's tokens
   int step_keys;
   int slack_steps;  // as in Split
   int resident;     // on the whole chip

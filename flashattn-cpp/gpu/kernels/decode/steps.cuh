@@ -1,5 +1,5 @@
-// The steps in which a worker meets its keys. A step is named by its first key, counted from the
-// sequence's first, and one at or past keys().end stands for the end.
+// Iterates over a segment's steps (key tiles). A step is identified by its first key, counted from
+// the sequence's start; a key at or past keys().end means the end.
 #pragma once
 
 #include "common/split.h"
@@ -7,13 +7,13 @@
 
 namespace flashattn::gpu {
 
-// The keys of the blocks that a tile keeps, which are the same for all its rows; in a call without
-// blocks, all keys. Every step has a key within keys(), but may begin before them. The whole warp
-// makes each call.
+// Visits only the blocks that the tile keeps, which are the same for all its rows; without blocks,
+// all keys. Every step has a key within keys(), but may begin before them. The whole warp makes
+// each call.
 template <int kStepKeys>
 class KeptSteps {
  public:
-  // The segment's steps are some of `estimate`, and it takes as large a share of the true ones.
+  // The segment's steps count out of `estimate`; it takes the same fraction of the kept steps.
   FA_DEVICE KeptSteps(const Attention& a, const Split& split, const Segment& s,
                       const TileRows& rows, int estimate)
       : a_(a) {
@@ -33,11 +33,11 @@ class KeptSteps {
 
     const Range blocks{keys_.begin / a.kept.keys, ceil_div(keys_.end, a.kept.keys)};
     const int steps = count_kept(blocks) * block_steps();
-    const auto share = [&](int step) {
+    const auto kept_step = [&](int step) {
       return step >= estimate ? steps : static_cast<int>(int64_t{step} * steps / estimate);
     };
-    const int begin = s.steps.begin == 0 ? 0 : share(s.steps.begin);
-    steps_left_ = share(s.steps.end) - begin;
+    const int begin = s.steps.begin == 0 ? 0 : kept_step(s.steps.begin);
+    steps_left_ = kept_step(s.steps.end) - begin;
     if (steps_left_ <= 0) return;
     skip_blocks(begin / block_steps());
     enter_block(begin % block_steps());
@@ -80,7 +80,7 @@ class KeptSteps {
     return sum_of_lanes(count);
   }
 
-  // Moves to the kept block that has `count` others between here and it.
+  // Skips `count` kept blocks, and stops at the next kept one.
   FA_DEVICE void skip_blocks(int count) {
     if (row().is_list) {
       next_ += count;
@@ -98,7 +98,7 @@ class KeptSteps {
     }
   }
 
-  // Goes on at a step of the next kept block, or at the first after it that has a key to be seen.
+  // Moves to `step` of the next kept block, or to the first later step with a visible key.
   FA_DEVICE void enter_block(int step) {
 #pragma unroll 1
     for (; steps_left_ > 0; step = 0) {
@@ -123,7 +123,7 @@ class KeptSteps {
   int next_ = 0;        // the entry of the row to look at next
   int steps_left_ = 0;  // after this run
   int key_;
-  int run_end_ = 0;  // where the keys that follow it without a gap end
+  int run_end_ = 0;  // the end of the contiguous keys from key_ on
 };
 
 }  // namespace flashattn::gpu

@@ -1,4 +1,4 @@
-// What the general forward kernels share: their operands, and the sums of a tile's rows.
+// The operands and output accumulators of the general forward kernels.
 #pragma once
 
 #include "common/backend.h"
@@ -27,7 +27,7 @@ FA_DEVICE float load_query(const Attention& a, int b, int token, int head, int c
   return load_cached(part.tensor, {}, {b, token}, head, channel - part.channels.begin);
 }
 
-// The softmax and the weighted values so far, of the rows that a warp owns.
+// The online softmax of a warp's rows.
 template <int kSpans>
 class RunningRows {
  public:

@@ -9,10 +9,10 @@
 namespace flashattn::gpu::general {
 namespace {
 
-// What a block has in the rows of its products. The other kind passes through the columns.
+// Which of the two stays in a block's rows. The other streams through the columns.
 enum class Held { kQueries, kKeys };
 
-// Some queries of one head and some keys, all of which exist.
+// A tile of the score matrix: some queries of one head by some keys, all of which exist.
 class Patch {
  public:
   FA_DEVICE Patch(const BackwardWork& work, const Sequence& sequence, int b, int head,
@@ -34,7 +34,7 @@ class Patch {
     return keeps_none(work_.call.a, batch_, head_, queries_, keys_);
   }
 
-  // Adds the scores to the softmaxes of the queries that the warp owns, each lane for its keys.
+  // Adds the scores to the states of the warp's queries, each lane for its own keys.
   FA_DEVICE void measure(Panels& panels, SoftmaxState (&rows)[kOwnRows]) const {
     ThreadTile products = {};
     panels.add_products(products, q(), k());
@@ -42,7 +42,7 @@ class Patch {
                                                  Score x) { rows[r].merge({x.value, 1}, {}); });
   }
 
-  // Adds to zeros the weights that the output gave to v, and the gradients of q * k^T.
+  // Computes P after dropout in `weights`, and dS in `gradients`. Both start as zeros.
   template <Held kHeld>
   FA_DEVICE void differentiate(Panels& panels, ThreadTile& weights, ThreadTile& gradients) const {
     constexpr bool kByQuery = kHeld == Held::kQueries;
@@ -108,7 +108,7 @@ FA_DEVICE void store(const Tokens& target, const ThreadTile (&sums)[kSpans]) {
   for (int r = 0; r < kOwnRows; ++r) target.write(sums, r, [](float x) { return x; });
 }
 
-// Calls use(patch) for those of a unit that may have visible scores.
+// Calls use(patch) for each of a unit's patches that may have visible scores.
 template <class Use>
 FA_DEVICE void for_each_patch(const BackwardWork& work, const Unit& unit, const Use& use) {
   const Range keys = unit.sequence.keys_of_any(unit.queries);
@@ -119,11 +119,11 @@ FA_DEVICE void for_each_patch(const BackwardWork& work, const Unit& unit, const 
   }
 }
 
-// Works out the maximum and the sum of the rows whose lse is coarse.
+// Recomputes row_max and row_sum where lse is coarse.
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     general_refine_kernel(const __grid_constant__ BackwardWork work) {
   __shared__ Panels panels;
-  __shared__ SoftmaxState totals[kRows];
+  __shared__ SoftmaxState states[kRows];
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
@@ -134,13 +134,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       rows[r].merge_lanes(kLanes, {});
-      if (lane_index() == 0) totals[own_row(r)] = rows[r];
+      if (lane_index() == 0) states[own_row(r)] = rows[r];
     }
-    split_coarse_lse<kThreads>(work, index, unit, totals);
+    split_coarse_lse<kThreads>(work, index, unit, states);
   });
 }
 
-// A block takes a unit. The last go first: under a causal mask they take longest.
+// One block per unit, last first: under a causal mask those take longest.
 template <int kSpans>
 __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMultiprocessor : 1)
     general_dq_kernel(const __grid_constant__ BackwardWork work) {
@@ -163,7 +163,6 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   store({work.call.dq, unit.batch, unit.token(0), unit.queries.size(), unit.head, a.head_size}, dq);
 }
 
-// A block takes a job.
 template <int kSpans>
 __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMultiprocessor : 1)
     general_dk_dv_kernel(const __grid_constant__ BackwardWork work) {

@@ -1,5 +1,5 @@
-// The general kernel for indices. A block takes some heads of one query through its list; they
-// share a key head.
+// The general kernel for `indices`. A block takes one query, in some heads of one GQA group,
+// through its list of keys.
 #include "common/indices.h"
 #include "gpu/device/items.cuh"
 #include "gpu/device/launch.cuh"

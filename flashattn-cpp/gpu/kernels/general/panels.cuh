@@ -1,5 +1,5 @@
-// Matrix products in fp32 without tensor cores. A block holds 32 rows, and meets columns and
-// channels 64 at a time. Each warp owns four rows, and its lanes share out the columns.
+// Matrix products in fp32 without tensor cores. A block holds 32 rows, and takes columns and
+// channels a "span" of 64 at a time. Each warp owns four rows, and its lanes divide the columns.
 #pragma once
 
 #include "common/sequence.h"
@@ -18,7 +18,7 @@ inline constexpr int kBlocksPerMultiprocessor = 2;
 inline constexpr int kFewSpans = 2;
 inline constexpr int kMostSpans = kMaxHeadSize / kSpan;
 
-// A lane's share of kRows x kSpan numbers: [r][c] is in own_row(r) and own_column(c).
+// A lane's part of a kRows x kSpan tile: [r][c] is at own_row(r) and own_column(c).
 using ThreadTile = float[kOwnRows][kLaneSpan];
 
 FA_DEVICE int own_row(int r) { return static_cast<int>(threadIdx.x) / kLanes * kOwnRows + r; }
@@ -56,8 +56,8 @@ struct Tokens {
   }
 };
 
-// Lives in shared memory; the whole block makes each call. Operands are Tokens or like them, and
-// count as 0 past their ends.
+// Two operand tiles in shared memory; the whole block makes each call. Operands are Tokens or like
+// them, and count as 0 past their ends.
 class Panels {
  public:
   // sum += rows * columns^T

@@ -15,9 +15,9 @@ using general::Scoring;
 inline constexpr int kQueries = 16;  // of a warp
 inline constexpr int kWarps = 4;
 inline constexpr int kBlocksPerMultiprocessor = 768 / (kWarps * kLanes);
-inline constexpr int kMostParts = 64;  // of the keys: each checks all pages of its sequence
+inline constexpr int kMostParts = 64;  // of the keys; limited, as each checks all its pages
 
-// How probs is cut into jobs.
+// How probs is divided into jobs, one per warp.
 struct Cut {
   int64_t jobs;
   int tiles;  // of one head's queries
@@ -39,7 +39,7 @@ struct Operands {
   bool wanted;  // likewise
 };
 
-// Multiplies for any call.
+// q * k^T in scalar fp32, for any call.
 struct Scalars {
   FA_DEVICE void operator()(const Attention& a, const Operands& at, Products& products) const {
     if (!at.wanted) return;
@@ -104,7 +104,7 @@ class QueryRows {
   FA_DEVICE int own_query() const { return queries_.begin + lane_index(); }
   FA_DEVICE bool has_row() const { return own_query() < queries_.end; }
 
-  // If one is coarse, the warp goes through all of the keys for it.
+  // If any row's lse is coarse, the warp recomputes the states over all keys.
   FA_DEVICE SplitLse own_lse() const {
     const float lse =
         has_row() ? *a_.lse.row<float>(batch_, sequence_.q_start + own_query(), head_) : 0.0F;

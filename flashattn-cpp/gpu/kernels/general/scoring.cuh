@@ -1,4 +1,4 @@
-// The options for one query and one key at a time, in natural units and with exact functions.
+// The score modifiers for one query and key at a time, in natural units and with exact functions.
 #pragma once
 
 #include "common/sequence.h"
@@ -7,7 +7,7 @@
 
 namespace flashattn::gpu::general {
 
-// The tensor that has one of the queries' channels, q or q_rotary, and all that it has.
+// Which of q and q_rotary holds a query channel, and the range of channels that it holds.
 struct QueryPart {
   const Rows& tensor;
   Range channels;
@@ -22,10 +22,10 @@ struct QueryPart {
   }
 };
 
-// No product in it is left for the compiler to fuse, so that every kernel gets the same bits.
+// No product here may fuse into an FMA, so that every kernel gets the same bits.
 struct Score {
   float value = -kInfinity;
-  float slope = 0;  // its derivative by the product of q and k
+  float slope = 0;  // d(value) / d(q . k)
 
   // After the scale and the softcap.
   FA_DEVICE static Score of(const Attention& a, float product) {
@@ -81,7 +81,7 @@ class Scoring {
   const Nonce nonce_;
 };
 
-// Whether a block of threads can pass over up to 64 queries and 64 keys, which exist.
+// Whether block sparsity drops all of a tile of up to 64 x 64, whose queries and keys exist.
 FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Range keys) {
   if (!a.kept) return false;
   const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;

@@ -1,5 +1,5 @@
-// What a block of the latent kernels does without a break. Jobs, and the search for them, stay in
-// shared memory, since the kernels have no register to spare.
+// The tile scheduler of the latent (MLA) kernels. A job is one split-KV segment. Jobs and the
+// search for them live in shared memory, since the kernels have no register to spare.
 #pragma once
 
 #include "gpu/kernels/decode/results.cuh"
@@ -8,7 +8,7 @@
 
 namespace flashattn::gpu {
 
-// With indices, a key's number is its place in the list.
+// With `indices`, keys are numbered by their position in the list.
 struct LatentJob {
   int steps;  // at least 1, or 0 if there are no more jobs
   TileRows rows;
@@ -21,7 +21,7 @@ struct LatentJob {
   bool good;    // false if a key that only other tiles see is on a bad page
 };
 
-// One warp uses it.
+// One warp of the block runs it.
 class JobSearch {
  public:
   FA_DEVICE void start(const LatentParams& params) {
@@ -97,7 +97,7 @@ class JobSearch {
   Progress progress_;
 };
 
-// Finds a key's row in two steps, so that the wait for its page or index can be spent otherwise.
+// Finds a key's cache row in two halves, so that other work hides the page or index load.
 class KeyLookup {
  public:
   struct Row {

@@ -6,10 +6,10 @@ namespace {
 
 constexpr int kWideRows = 64;
 constexpr int kMostTokenParts = 8;
-// A cut costs about as much as this many keys, in setting up and in merging.
+// Splitting a tile costs about as much as this many keys, in prologue and merge.
 constexpr int kCutKeys = 512;
 
-// In the batch-invariant mode, only the heads may decide.
+// With batch_invariant, only the head count may decide.
 int choose_rows(const Attention& a) {
   const int usual_tokens = a.cu_q ? ceil_div(a.q_tokens, a.batch) : a.q_tokens;
   const int64_t rows = int64_t{a.q_heads} * (a.indices || a.batch_invariant ? 1 : usual_tokens);
@@ -19,7 +19,7 @@ int choose_rows(const Attention& a) {
 Workers choose_workers(const Queue& queue, const Attention& a, const LatentVariant& variant) {
   const int rows = choose_rows(a);
   const int tokens = a.indices ? 1 : greater(rows / a.q_heads, 1);
-  // A few draft tokens go side by side, so that their keys come from memory once.
+  // Speculative tokens go to adjacent workers, so that their keys are read from memory once.
   const int parts = ceil_div(a.q_tokens, tokens);
   const bool abreast =
       !a.has_query_lengths() && !a.indices && !a.batch_invariant && parts <= kMostTokenParts;

@@ -17,7 +17,7 @@ struct LatentVariant {
   int most_blocks;  // on a multiprocessor
 };
 
-// Gives that for workers of 16, 32 or 64 rows.
+// Picks the variant for workers of 16, 32 or 64 rows.
 using ChooseLatent = LatentVariant (*)(const Attention& a, int rows);
 
 // Whether no other tuned kernel could take the call.

@@ -1,4 +1,4 @@
-// How the quantiser's kernels share a tensor among blocks and threads.
+// How the quantiser divides a tensor among blocks and threads.
 #pragma once
 
 #include "common/quantize.h"
@@ -7,20 +7,20 @@
 
 namespace flashattn::gpu::quantizer {
 
-// A thread holds kPieceChannels neighbouring channels of kHeldRows tokens. What a block's threads
-// hold together is a tile.
+// A thread holds a "piece" of kPieceChannels adjacent channels for each of kHeldRows tokens. What a
+// block holds at once is a tile.
 inline constexpr int kPieceChannels = 16;
 inline constexpr int kHeldRows = 4;
 inline constexpr int kMostThreads = 512;
 
-// The threads of a row number 2 to this power.
+// log2 of the threads per row.
 inline int across_log2(int channels) {
   int power = 0;
   while (kPieceChannels << power < channels) ++power;
   return power;
 }
 
-// As many threads as hold so many tokens, if a block can have them.
+// The threads needed to hold `tokens` at once, up to a block's limit.
 inline int threads_for(int tokens, int channels) {
   const int64_t threads = int64_t{tokens / kHeldRows} << across_log2(channels);
   return static_cast<int>(lesser<int64_t>(round_up<int64_t>(threads, kLanes), kMostThreads));
@@ -36,7 +36,7 @@ inline bool moves_vectors(const Quantize& z) {
          alignment_obstacle(z.input) == nullptr && alignment_obstacle(z.codes) == nullptr;
 }
 
-// Each head of each sequence gets `parts` blocks, which take turns at its tokens.
+// A launch's grid: each head of each sequence gets `parts` blocks, which take tokens round-robin.
 struct Cut {
   static constexpr int kMostBlocks = 1 << 29;  // and the most heads that a call has in all
 
@@ -47,8 +47,8 @@ struct Cut {
     blocks = static_cast<int>(all_heads * parts);
   }
 
-  // With a part for about every `span` tokens. Ragged sequences get those of the average one, but
-  // enough that a single long one can fill the chip.
+  // One part per `span` tokens. Ragged sequences get the parts of an average one, but enough that a
+  // single long one can fill the GPU.
   static Cut every(int span, const Quantize& z) {
     constexpr int64_t kPlentyBlocks = 8192;
     const int most = ceil_div(z.tokens, span);
@@ -63,7 +63,7 @@ struct Cut {
   int blocks;
 };
 
-// A tensor with these extents and no gaps, whose heads come before its tokens.
+// A contiguous tensor of [batch, heads, tokens, channels].
 inline Rows packed(void* data, Type type, int batch, int tokens, int heads, int channels) {
   const auto stride = [](int extent, int64_t step) { return extent > 1 ? step : 0; };
   const int64_t head = int64_t{tokens} * channels;

@@ -1,4 +1,4 @@
-// A block's work in each of the passes that the quantiser and `precision` are made of.
+// The passes that make up the quantiser and `precision`, as one block runs them.
 #pragma once
 
 #include "gpu/kernels/quantize/team.cuh"
@@ -20,7 +20,7 @@ FA_DEVICE Piece all_of(float x) {
   return piece;
 }
 
-// Adds a thread's share of `count` tokens that lie `step` apart.
+// Adds this thread's pieces of `count` tokens, `step` apart, to `sums`.
 template <Type kInput>
 FA_DEVICE void add_tokens(const Team<kInput>& team, int first, int count, int step, Piece& sums) {
   for (int done = 0; done < count; done += team.tile_tokens()) {
@@ -45,7 +45,7 @@ FA_DEVICE void encode_blocks(const Team<kInput>& team, const Change& change, con
   team.for_each_run(team.z.block, [&](int index, Range block) {
     float largest = 0;
     float factor = 0;
-    // Forwards to measure and backwards to write, turning on the last tile.
+    // Forwards to find the scale, then backwards to write, so that the last tile is loaded once.
     bool measures = true;
     for (int first = block.begin; first >= block.begin; first += measures ? span : -span) {
       Tile tile;
@@ -85,7 +85,7 @@ FA_DEVICE void survey(const Team<kInput>& team, const Rows& maxima) {
         largest.x[i] = fmaxf(largest.x[i], magnitude_of(piece.x[i], team.z.codes.type));
     }
   });
-  // Numbers that are not negative have the order of their bits.
+  // Non-negative floats order like their bits.
   const auto raise = [&](int c, float x) {
     atomicMax(reinterpret_cast<int*>(&factor_of(maxima, team.batch, 0, team.head, c)),
               bit_cast<int>(x));
@@ -117,11 +117,11 @@ FA_DEVICE void encode_sequence(const Team<kInput>& team, const Rows& maxima) {
   });
 }
 
-// Blocks take several tiles in these two passes, since they have work to do once.
+// Tiles per block in these two passes, to amortise a block's set-up.
 inline constexpr int kSurveyTiles = 4;
 inline constexpr int kEncodeTiles = 2;
 
-// The number of a block in a pass that starts where the one before ended, with what is still in L2.
+// Reverses the blocks, so that a pass starts on what the one before left in L2.
 FA_DEVICE int block_from_end() { return static_cast<int>(gridDim.x - 1 - blockIdx.x); }
 
 }  // namespace flashattn::gpu::quantizer

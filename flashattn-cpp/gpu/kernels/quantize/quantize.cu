@@ -9,7 +9,7 @@ namespace quantizer {
 namespace {
 
 constexpr int kThreads = 128;
-// Sums are cut into about so many parts in all, which bounds their workspace.
+// Sums are split into about this many parts in all, which bounds their workspace.
 constexpr int kSumBlocks = 2048;
 
 FA_DEVICE void write_mean(const Quantize& z, int b, int head, int channel, float sum,
@@ -17,7 +17,7 @@ FA_DEVICE void write_mean(const Quantize& z, int b, int head, int channel, float
   factor_of(z.means, b, 0, head, channel) = sum / static_cast<float>(greater(tokens.size(), 1));
 }
 
-// Writes the means, or with several parts their sums, which count as the blocks of `sums`.
+// Writes the means; with several parts, each part's sums instead, along the token axis of `sums`.
 template <Type kInput>
 __global__ void __launch_bounds__(kThreads)
     sum_kernel(const __grid_constant__ Quantize z, const Cut cut, const Rows sums) {
@@ -85,7 +85,7 @@ Cut cut_for_sums(const Quantize& z) {
   return {z, lesser(kSumBlocks / z.batch / z.heads, ceil_div(tiles, kSurveyTiles))};
 }
 
-// The sums and then the maxima have the workspace.
+// The sums and the maxima use the same workspace, one after the other.
 
 uint64_t sums_bytes(const Quantize& z) {
   const Cut cut = cut_for_sums(z);

@@ -1,4 +1,3 @@
-// The quantiser, as Backend describes it.
 #pragma once
 
 #include "common/backend.h"

@@ -1,5 +1,4 @@
-// The threads of a quantiser's block: where they work, how they read and write, and what they
-// compute together.
+// A "team" is one thread block of the quantiser: its tokens, loads, stores and reductions.
 #pragma once
 
 #include "gpu/device/warp.cuh"
@@ -7,8 +6,8 @@
 
 namespace flashattn::gpu::quantizer {
 
-// As scale_for counts a number: fminf makes an infinity of a NaN, or else leaves it for fmaxf to
-// drop.
+// |x| as scale_for expects it. For int8 a NaN becomes infinity; for fp8 it stays, and the caller's
+// fmaxf drops it.
 FA_DEVICE float magnitude_of(float x, Type codes) {
   return fminf(fabsf(x), codes == Type::kInt8 ? kInfinity : kNaN);
 }
@@ -17,10 +16,10 @@ struct Piece {
   float x[kPieceChannels];
 
   FA_DEVICE float largest(Type codes) const {
-    float top = 0;
+    float result = 0;
 #pragma unroll
-    for (int i = 0; i < kPieceChannels; ++i) top = fmaxf(top, magnitude_of(x[i], codes));
-    return top;
+    for (int i = 0; i < kPieceChannels; ++i) result = fmaxf(result, magnitude_of(x[i], codes));
+    return result;
   }
 };
 
@@ -62,7 +61,7 @@ class Team {
   FA_DEVICE int row(int r) const { return r * down_ + row_; }
   FA_DEVICE bool leads_row() const { return channel_ == 0; }
 
-  // Calls body(index, tokens) for this block's share of the sequence's runs of `span` tokens.
+  // Calls body(index, tokens) for each run of `span` tokens that falls to this block.
   template <class Body>
   FA_DEVICE void for_each_run(int span, const Body& body) const {
     for (int64_t index = part; index * span < tokens.size(); index += parts) {
@@ -146,15 +145,15 @@ class Team {
     }
   }
 
-  // Combines a number of each of a row's threads, which have to lie in one warp.
+  // Reduces over the threads of a row, which must lie in one warp.
   template <class Combine>
   FA_DEVICE float across_row(float x, const Combine& combine) const {
     for (int step = 1; step < across_; step *= 2) x = combine(x, shuffle_xor(x, step));
     return x;
   }
 
-  // Combines each channel's numbers in a fixed order, and has one thread call use(channel, result).
-  // A block does this once at most.
+  // Reduces each channel in a fixed order, and has one thread call use(channel, result). A block
+  // does this once at most.
   template <class Combine, class Use>
   FA_DEVICE void down_columns(Piece piece, const Combine& combine, const Use& use) const {
     __shared__ __align__(16) float totals[kMaxHeadSize];
@@ -175,7 +174,7 @@ class Team {
     for_each_channel([&](int c) { use(c, totals[c]); });
   }
 
-  // Shares the channels among the threads.
+  // Divides the channels among the threads.
   template <class Body>
   FA_DEVICE void for_each_channel(const Body& body) const {
     for (unsigned c = threadIdx.x; c < static_cast<unsigned>(z.channels); c += blockDim.x)

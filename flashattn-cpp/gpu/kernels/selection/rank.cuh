@@ -1,4 +1,4 @@
-// A block and its score as one number, which is greater for the better block.
+// A key block's score and index as one sort key, which is greater for the better block.
 #pragma once
 
 #include "gpu/device/warp.cuh"

@@ -8,7 +8,7 @@
 namespace flashattn::gpu {
 namespace {
 
-// Scoring. A team of lanes reads two summaries, and multiplies them with some rows of a key head.
+// Scoring. A "team" of kTeam lanes multiplies two summaries with some query rows of their key head.
 constexpr int kResidentBlocks = 2;
 constexpr int kTeam = 8;
 constexpr int kItemRows = kTeam;                   // so that each lane has one row to store
@@ -140,7 +140,7 @@ class Ranking {
  public:
   FA_DEVICE explicit Ranking(int wanted) : wanted_(wanted) {}
 
-  // Each lane offers one.
+  // Each lane offers one candidate.
   FA_DEVICE void offer(Rank own) {
     while (const LaneMask better = ballot(own > threshold_)) {
       const int lane = lowest_one(better);

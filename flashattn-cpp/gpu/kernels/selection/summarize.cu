@@ -32,7 +32,7 @@ struct AlignedChunk {
   }
 };
 
-// Likewise from any cache. The last channel stands in for those past it.
+// Likewise from any cache. Channels past the last repeat it.
 struct AnyChunk {
   static constexpr bool kAligned = false;
   static constexpr int kAtOnce = 1;
@@ -47,7 +47,7 @@ struct AnyChunk {
   FA_DEVICE float operator[](int i) const { return x[i]; }
 };
 
-// The blocks that have become whole.
+// The key blocks completed since old_k_len.
 FA_DEVICE Range new_blocks(const Summarize& call, int b, const Sequence& s) {
   const int old = call.old_k_len ? call.old_k_len[b] : 0;
   if (old < 0 || old > s.k_len) {

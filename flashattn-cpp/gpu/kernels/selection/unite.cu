@@ -1,4 +1,4 @@
-// A warp makes a list: it marks its rows' picks in a set of bits, and reads them off in order.
+// Writes block lists. A warp marks its rows' picks in a bitset, and reads their union off in order.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/selection/work.h"
 
@@ -36,7 +36,7 @@ FA_DEVICE int append_marked(const uint32_t* words, Range window, const ListWrite
   for (int first = 0; 32 * first < window.size(); first += kLanes) {
     const int i = first + lane_index();
     uint32_t word = 32 * i < window.size() ? words[i] : 0;
-    const int through = count + running_sum(count_ones(word));
+    const int through = count + prefix_sum(count_ones(word));
     count = shuffle(through, kLanes - 1);
     for (; word != 0; word &= word - 1) {
       list.put(through - count_ones(word), window.begin + 32 * i + lowest_one(word));

@@ -1,5 +1,5 @@
-// What the kernels of a selection share. A row is one query in one head, and its picks are its best
-// blocks.
+// The parameters of top-k block selection. A row is one query in one head, and its "picks" are its
+// best-scoring key blocks.
 #pragma once
 
 #include <cinttypes>
@@ -26,8 +26,8 @@ struct SelectWork : Select {
   int packed_size;
   int packed_steps;  // that a sequence has room for, unless the keys are ragged
   uint4* packed;
-  // Whether those tiles write lists in place of picks, as each list has only one row. They then
-  // also write the empty lists past the first few_queries, unless lists are packed.
+  // Whether the tensor-core kernel writes lists instead of picks, as each list is one row's. It
+  // then also writes the empty lists past the first few_queries, unless lists are packed.
   bool tiles_write_lists;
 
   FA_INLINE int64_t first_score(int b, int query, int head) const {
@@ -39,13 +39,13 @@ struct SelectWork : Select {
     return picks + ((first + query) * a.q_heads + head) * best_blocks;
   }
 
-  // The place of a sequence's first step among the packed ones of a head.
+  // The index of a sequence's first step in a head's packed summaries.
   FA_INLINE int64_t first_step(int b, const Sequence& s) const {
     return a.cu_k ? int64_t{b} + s.k_start / summaries.block_keys / kStepBlocks
                   : int64_t{b} * packed_steps;
   }
 
-  // -1 if the query takes nothing.
+  // The block that holds the query's own position, or -1 if it sees no key.
   FA_INLINE int own_block(const Sequence& s, int query) const {
     const int64_t position = query + diagonal_of(a, s.q_len, s.k_len);
     if (query < 0 || query >= s.q_len || s.k_len == 0 || position < 0) return -1;
@@ -93,7 +93,7 @@ struct ListWriter {
     if (i < size) data[i * stride] = block;
   }
 
-  // Ends a list that has `count` entries. Callers may share the work out by `first` and `step`.
+  // Ends a list that has `count` entries. The caller is thread `first` of `step`.
   FA_INLINE void finish(int count, const FixedBlocks& fixed, int first = 0, int step = 1) const {
     for (int i = first; i < fixed.first_end; i += step) put(i, i);
     for (int i = first; i < size - count; i += step) {
@@ -102,7 +102,7 @@ struct ListWriter {
   }
 };
 
-// The blocks of a grid that gives each `per_block` of the call's rows or lists.
+// The grid size for `count` rows or lists, with `per_block` in each block.
 inline int blocks_for(int64_t count, int per_block) {
   const int64_t blocks = ceil_div<int64_t>(count, per_block);
   FA_REQUIRE(blocks <= INT32_MAX,
@@ -113,10 +113,10 @@ inline int blocks_for(int64_t count, int per_block) {
 // Fills in `scores`.
 void score_few(const Queue& queue, const SelectWork& work);
 
-// Picks for the first `queries` queries of the sequences that tiles do not take.
+// Picks for the first `queries` queries of the sequences that the TileSelector does not take.
 void pick_rows(const Queue& queue, const SelectWork& work, int queries);
 
-// Writes the lists that tiles do not.
+// Writes the lists that the TileSelector does not.
 void unite(const Queue& queue, const SelectWork& work);
 
 }  // namespace flashattn::gpu

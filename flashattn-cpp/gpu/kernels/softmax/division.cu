@@ -7,12 +7,12 @@ namespace {
 
 constexpr int kLeastThreads = 128;
 constexpr int kLeastTeam = 4;
-// The rest count chunks.
-constexpr int kThreadShare = 16;
-constexpr int kLeastThreadShare = 8;
+// The rest are in chunks of 16 bytes.
+constexpr int kMostPerThread = 16;
+constexpr int kLeastPerThread = 8;
 // Several blocks with such slices fit a multiprocessor, so that one loads while another stores.
 constexpr int kGoodSlice = 4096;
-// What a slice has to have to be worth a barrier across a cluster, or across the grid.
+// The least slice that is worth a barrier across a cluster, or across the grid.
 constexpr int kLeastClusterSlice = 512;
 constexpr int kLeastSliceForGrid = 4096;
 
@@ -46,10 +46,10 @@ Division divide_rows(const Queue& queue, const RowSoftmax& call) {
   const auto [scope, parts] = spread_rows(queue, rows, chunks);
   const int64_t slice = ceil_div<int64_t>(chunks, parts);
 
-  // Threads take less each if there is too little to keep them all busy.
-  const int64_t share = clamped<int64_t>(rows * chunks / (queue.multiprocessors * kLargestTeam),
-                                         kLeastThreadShare, kThreadShare);
-  const int team = greater(power_of_two(ceil_div(slice, share), kLargestTeam),
+  // A small call gives each thread less, to keep the GPU busy.
+  const int64_t per_thread = clamped<int64_t>(
+      rows * chunks / (queue.multiprocessors * kLargestTeam), kLeastPerThread, kMostPerThread);
+  const int team = greater(power_of_two(ceil_div(slice, per_thread), kLargestTeam),
                            scope == Scope::kBlock ? kLeastTeam : kLeastThreads);
   const int teams = ceil_div(kLeastThreads, team);
   const int64_t groups = scope == Scope::kGrid

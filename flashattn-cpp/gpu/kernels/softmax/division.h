@@ -6,18 +6,19 @@
 
 namespace flashattn::gpu::online {
 
-// What holds a row.
+// What one row is spread over.
 enum class Scope : int32_t { kBlock, kCluster, kGrid };
 
-// A row is cut into slices, one for each of `parts` teams in as many blocks. A team takes its
-// slice in pieces that fit its stash. A block has several teams only if there is one part.
+// A row is split into `parts` slices, each for a team of threads in a different block. A team takes
+// its slice in pieces that fit its "stash", its buffer in shared memory. A block has several teams
+// only if there is one part.
 struct Division {
   Scope scope;
   Divisor parts;
-  Divisor team;    // its threads
+  Divisor team;    // threads per team
   int teams;       // in a block
   int64_t groups;  // of `parts` blocks; those of a cooperative grid take rows in turn
-  // All three count numbers, and are whole chunks.
+  // All three count elements, and are whole chunks.
   int64_t slice;
   int64_t old_slice;
   int stash;

@@ -19,8 +19,8 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
   const Range queries = tile.queries;
   const Tokens scores(call.scores, tile.batch, queries.begin, queries.size(), tile.head, call.keys);
   const int end = call.visible(queries.end - 1);
-  SoftmaxState running[kOwnRows];
-  for (SoftmaxState& row : running) row = SoftmaxState::empty();
+  SoftmaxState states[kOwnRows];
+  for (SoftmaxState& row : states) row = SoftmaxState::empty();
   ThreadTile sums[kSpans] = {};
 
   for (int first_key = 0; first_key < end; first_key += kSpan) {
@@ -29,15 +29,15 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
     for (int r = 0; r < kOwnRows; ++r) {
       const int query = queries.begin + own_row(r);
       const int visible = query < queries.end ? call.visible(query) : 0;
-      float top = -kInfinity;
+      float own_max = -kInfinity;
 #pragma unroll
       for (int c = 0; c < kLaneSpan; ++c) {
         const int key = first_key + own_column(c);
         x[r][c] = key < visible ? scores.read(own_row(r), key) * scale.sign : -kInfinity;
-        top = fmaxf(top, x[r][c]);
+        own_max = fmaxf(own_max, x[r][c]);
       }
-      const float factor = running[r].raise(max_across<kLanes>(top), scale);
-      running[r].weigh(x[r], scale);
+      const float factor = states[r].raise(max_across<kLanes>(own_max), scale);
+      states[r].weigh(x[r], scale);
 #pragma unroll
       for (ThreadTile& span : sums) {
         for (float& sum : span[r]) sum *= factor;
@@ -54,7 +54,7 @@ FA_DEVICE void multiply_tile(const SoftmaxMatmul& call, const Scale& scale, cons
   const ThreadTile one_span[1] = {};
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
-    const SoftmaxState row{running[r].row_max, sum_across<kLanes>(running[r].row_sum)};
+    const SoftmaxState row{states[r].row_max, sum_across<kLanes>(states[r].row_sum)};
     out.write(sums, r, [&](float x) { return row.row_sum == 0 ? 0.0F : x * row.normaliser(); });
     lse.write(one_span, r, [&](float) { return row.lse(scale); });
   }

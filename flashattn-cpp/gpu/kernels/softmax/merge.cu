@@ -1,4 +1,4 @@
-// Merges partial results. Some lanes of one warp take a row.
+// Softmax.merge: combines outputs over disjoint keys by their lse. Up to a warp takes a row.
 #include "common/divisor.h"
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/softmax/numbers.cuh"
@@ -19,15 +19,15 @@ FA_DEVICE void merge_row(const Merge& call, int64_t row, int lane, int lanes) {
   const auto* outs = static_cast<const Element<kType>*>(call.outs.data) + at.of[Merge::kOuts];
   auto* out = static_cast<Element<kType>*>(call.out.data) + at.of[Merge::kOut];
   const float* lses = call.lses + at.of[Merge::kLses];
-  const Scale unit;
+  const Scale unscaled;
 
-  SoftmaxState all = SoftmaxState::empty();
+  SoftmaxState state = SoftmaxState::empty();
 #pragma unroll 1
   for (int64_t part = lane; exists && part < call.parts; part += lanes) {
-    all.merge({lses[part * call.lses_part_stride], 1}, unit);
+    state.merge({lses[part * call.lses_part_stride], 1}, unscaled);
   }
-  all.merge_lanes(lanes, unit);
-  const float normaliser = all.normaliser();
+  state.merge_lanes(lanes, unscaled);
+  const float normaliser = state.normaliser();
 
   for (int64_t channel = lane * Channels::kSize; exists && channel < call.value_size;
        channel += lanes * Channels::kSize) {
@@ -37,16 +37,18 @@ FA_DEVICE void merge_row(const Merge& call, int64_t row, int lane, int lanes) {
       const float lse = lses[part * call.lses_part_stride];
       const auto term =
           Channels::load(outs + part * call.outs_part_stride + channel * call.outs.stride);
-      const float share = all.weight_of(lse, unit) * normaliser;
+      const float probability = state.weight_of(lse, unscaled) * normaliser;
 #pragma unroll
       for (int i = 0; i < Channels::kSize; ++i) {
-        sum.x[i] = lse == -kInfinity ? sum.x[i] : fmaf(share, term.x[i], sum.x[i]);
+        sum.x[i] = lse == -kInfinity ? sum.x[i] : fmaf(probability, term.x[i], sum.x[i]);
       }
     }
     sum.store(out + channel * call.out.stride);
   }
-  sync_warp();  // lse may take the place of a part's
-  if (exists && lane == 0 && call.lse != nullptr) call.lse[at.of[Merge::kLse]] = all.lse(unit);
+  sync_warp();  // lse may overwrite a part's
+  if (exists && lane == 0 && call.lse != nullptr) {
+    call.lse[at.of[Merge::kLse]] = state.lse(unscaled);
+  }
 }
 
 template <Type kType, int kWidth>
@@ -85,7 +87,7 @@ void run_merge(const Queue& queue, const Merge& call, Workspace /*workspace*/) {
   if (call.value_size == 0 && call.lse == nullptr) return;
   const OnDevice device(queue);
   const int width = width_of(call);
-  // Two turns for each lane halve the work on the lses.
+  // Two iterations per lane halve the repeated work on the lses.
   const Divisor lanes = power_of_two(ceil_div<int64_t>(call.value_size, 2 * width), kLanes);
   const int block_rows = kThreads / lanes;
   in_grids(ceil_div<int64_t>(call.rows.count, block_rows), [&](int64_t first, int blocks) {

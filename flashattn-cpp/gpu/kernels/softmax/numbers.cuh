@@ -14,7 +14,7 @@ inline constexpr int kChunkBytes = 16;
 
 FA_INLINE constexpr int chunk_size(Type type) { return kChunkBytes / bytes_of(type); }
 
-// The bytes from the start of an address's chunk.
+// An address's byte offset within its 16-byte chunk.
 FA_INLINE int misalignment(const void* address) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(address) % kChunkBytes);
 }

@@ -1,4 +1,4 @@
-// Softmax and its extension. Scores wait in shared memory until their row's sum is known.
+// Softmax.apply and extend. Scores stay in shared memory until row_sum is known.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/softmax/division.h"
 #include "gpu/kernels/softmax/stash.cuh"
@@ -23,27 +23,27 @@ struct Outcome {
 
   FA_DEVICE static Outcome of(SoftmaxState scores, float old_lse, const Scale& scale) {
     if (old_lse == -kInfinity) return {scores.normaliser(), 0, scores.lse(scale)};
-    const Scale unit;
-    const float top = scores.row_max * scale.size;
-    SoftmaxState all{old_lse, 1};
-    all.merge({top, scores.row_sum}, unit);
-    return {unit.weight(top - all.row_max) * all.normaliser(),
-            all.weight_of(old_lse, unit) * all.normaliser(), all.lse(unit)};
+    const Scale unscaled;
+    const float row_max = scores.row_max * scale.size;
+    SoftmaxState state{old_lse, 1};
+    state.merge({row_max, scores.row_sum}, unscaled);
+    return {unscaled.weight(row_max - state.row_max) * state.normaliser(),
+            state.weight_of(old_lse, unscaled) * state.normaliser(), state.lse(unscaled)};
   }
 };
 
-// A team's work on its slice of a row. Teams past the last row only keep the barriers company.
+// A team's work on its slice of a row. Teams past the last row only join the barriers.
 template <Type kType, bool kCooperative>
 class RowWorker {
  public:
   using Number = Element<kType>;
 
-  FA_DEVICE RowWorker(const RowParams& params, Number* slots, int64_t row, int part)
+  FA_DEVICE RowWorker(const RowParams& params, Number* buffer, int64_t row, int part)
       : call_(params.call),
         division_(params.division),
         scale_(params.scale),
         team_(division_.team),
-        stash_(slots, team_),
+        stash_(buffer, team_),
         exists_(row < call_.rows.count),
         row_(exists_ ? row : 0),
         part_(part),
@@ -53,21 +53,21 @@ class RowWorker {
     __shared__ Mailbox<SoftmaxState> mailbox;
     const bool clustered = kHasClusters && !kCooperative && division_.scope == Scope::kCluster;
     if (clustered) mailbox.open(division_.parts);
-    // Read ahead of the barriers, since lse may take its place.
+    // Read before the barriers, since lse may overwrite it.
     const float old_lse =
         call_.old_lse == nullptr ? -kInfinity : call_.old_lse[at_.of[RowSoftmax::kOldLse]];
     const int64_t visible = call_.visible(row_);
 
-    SoftmaxState running = sum_scores(visible);
-    team_.merge(running, scale_);
-    if (clustered) merge_cluster(running, part_, division_.parts, mailbox, scale_);
-    if constexpr (kCooperative) merge_grid(running, part_, division_.parts, of_block, scale_);
+    SoftmaxState state = sum_scores(visible);
+    team_.merge(state, scale_);
+    if (clustered) merge_cluster(state, part_, division_.parts, mailbox, scale_);
+    if constexpr (kCooperative) merge_grid(state, part_, division_.parts, of_block, scale_);
 
-    const Outcome outcome = Outcome::of(running, old_lse, scale_);
+    const Outcome outcome = Outcome::of(state, old_lse, scale_);
     if (exists_ && part_ == 0 && team_.member == 0 && call_.lse != nullptr) {
       call_.lse[at_.of[RowSoftmax::kLse]] = outcome.lse;
     }
-    write_probs(visible, subtrahend(running.row_max), outcome.factor);
+    write_probs(visible, subtrahend(state.row_max), outcome.factor);
     if (call_.old_columns > 0) {
       rescale_old(old_lse == -kInfinity ? 0 : call_.old_columns, outcome.old_factor);
     }
@@ -104,21 +104,21 @@ class RowWorker {
 
   // Goes backwards, to leave the first piece in the stash.
   FA_DEVICE SoftmaxState sum_scores(int64_t visible) {
-    SoftmaxState running = SoftmaxState::empty();
+    SoftmaxState state = SoftmaxState::empty();
     for (int i = pieces(division_.slice) - 1; i >= 0; --i) {
       const Piece p = piece(division_.slice, i);
       stash_.fill(place(call_.scores, RowSoftmax::kScores, p.first), call_.scores.stride,
                   count(p, visible));
       stash_.read([&](auto scores) {
-        float top = -kInfinity;
+        float own_max = -kInfinity;
 #pragma unroll
-        for (float& x : scores.x) top = fmaxf(top, x *= scale_.sign);
-        running.raise(top, scale_);
-        running.weigh(scores.x, scale_);
+        for (float& x : scores.x) own_max = fmaxf(own_max, x *= scale_.sign);
+        state.raise(own_max, scale_);
+        state.weigh(scores.x, scale_);
       });
       if (i > 0) team_.sync();
     }
-    return running;
+    return state;
   }
 
   FA_DEVICE void write_probs(int64_t visible, float shift, float factor) {
@@ -164,19 +164,19 @@ __global__ void __launch_bounds__(kLargestTeam)
   const int block = static_cast<int>(blockIdx.x);
   const int part = block % division.parts;
   const int team = static_cast<int>(threadIdx.x) / division.team;
-  auto* slots = dynamic_shared<Element<kType>>() + team * division.stash;
+  auto* buffer = dynamic_shared<Element<kType>>() + team * division.stash;
   const int first = block / division.parts * division.teams + team;
   await_predecessor();
   if constexpr (kCooperative) {
     // All blocks make the same number of rounds.
     unsigned side = 0;
     for (int64_t done = 0; done < params.call.rows.count; done += division.groups, side ^= 1) {
-      RowWorker<kType, true>(params, slots, done + first, part)
+      RowWorker<kType, true>(params, buffer, done + first, part)
           .run(params.of_block + (side * gridDim.x + block - part));
       __syncthreads();
     }
   } else {
-    RowWorker<kType, false>(params, slots, params.first_row + first, part).run(nullptr);
+    RowWorker<kType, false>(params, buffer, params.first_row + first, part).run(nullptr);
   }
 }
 

@@ -1,4 +1,4 @@
-// Online softmax on its own. docs/softmax.md explains the kernels.
+// Online softmax on its own. docs/kernels/softmax.md explains the kernels.
 #pragma once
 
 #include <type_traits>

@@ -1,4 +1,4 @@
-// A piece of a row that a team keeps in shared memory.
+// A stash holds a piece of a row in shared memory.
 #pragma once
 
 #include "gpu/kernels/softmax/numbers.cuh"
@@ -6,24 +6,24 @@
 
 namespace flashattn::gpu::online {
 
-// A piece's aligned chunks take the first slots. Its loose numbers follow: those after the last
+// The piece's aligned 16-byte chunks come first. The "loose" elements follow: those after the last
 // chunk, and then those before the first. Without stride 1, all are loose.
 template <Type kType>
 class Stash {
  public:
   using Number = Element<kType>;
 
-  FA_DEVICE Stash(Number* slots, const Team& team) : slots_(slots), team_(team) {}
+  FA_DEVICE Stash(Number* buffer, const Team& team) : buffer_(buffer), team_(team) {}
 
-  // Each member waits for its own share only.
+  // Each thread waits only for its own copies.
   FA_DEVICE void fill(const Number* from, int64_t stride, int count) {
     layout_ = Layout::of(from, stride, count);
-    for_each_chunk(layout_.chunked, [&](int slot) {
-      copy_async<kChunkBytes>(slots_ + slot, from + layout_.head + slot, true);
+    for_each_chunk(layout_.chunked, [&](int index) {
+      copy_async<kChunkBytes>(buffer_ + index, from + layout_.head + index, true);
     });
     commit_copies();
     for_each_loose(layout_.chunked, count,
-                   [&](int slot) { slots_[slot] = from[layout_.column(slot) * stride]; });
+                   [&](int index) { buffer_[index] = from[layout_.column(index) * stride]; });
     await_copies<0>();
   }
 
@@ -34,12 +34,12 @@ class Stash {
     team_.sync();
   }
 
-  // Calls `visit` with the Numbers of this member's share.
+  // Calls `visit` with the Numbers that this thread loaded.
   template <class Visit>
   FA_DEVICE void read(const Visit& visit) const {
-    for_each_chunk(layout_.chunked, [&](int slot) { visit(Chunk::load(slots_ + slot)); });
+    for_each_chunk(layout_.chunked, [&](int index) { visit(Chunk::load(buffer_ + index)); });
     for_each_loose(layout_.chunked, layout_.count,
-                   [&](int slot) { visit(Single::load(slots_ + slot)); });
+                   [&](int index) { visit(Single::load(buffer_ + index)); });
   }
 
   // Writes change(x) for each number x, and then zeros up to `count`. The team has synced since
@@ -53,9 +53,9 @@ class Stash {
     };
     Number* const chunks = to + layout_.head;
     const int chunked = stride == 1 && misalignment(chunks) == 0 ? layout_.chunked : 0;
-    for_each_chunk(chunked, [&](int slot) { put(Chunk::load(slots_ + slot), chunks + slot); });
-    for_each_loose(chunked, layout_.count, [&](int slot) {
-      put(Single::load(slots_ + slot), to + layout_.column(slot) * stride);
+    for_each_chunk(chunked, [&](int index) { put(Chunk::load(buffer_ + index), chunks + index); });
+    for_each_loose(chunked, layout_.count, [&](int index) {
+      put(Single::load(buffer_ + index), to + layout_.column(index) * stride);
     });
     if (count > layout_.count) clear(to + layout_.count * stride, stride, count - layout_.count);
   }
@@ -76,35 +76,37 @@ class Stash {
       return {count, head, (count - head) & -Chunk::kSize};
     }
 
-    FA_DEVICE int column(int slot) const { return slot + head - (slot + head < count ? 0 : count); }
+    FA_DEVICE int column(int index) const {
+      return index + head - (index + head < count ? 0 : count);
+    }
   };
 
-  // Both call `action` with this member's share of some slots.
+  // Both call `action` with each index that falls to this thread.
   template <class Action>
   FA_DEVICE void for_each_chunk(int end, const Action& action) const {
     const int step = team_.size * Chunk::kSize;
-    int slot = team_.member * Chunk::kSize;
+    int index = team_.member * Chunk::kSize;
 #pragma unroll 1
-    for (; slot + step < end; slot += 2 * step) {
-      action(slot);
-      action(slot + step);
+    for (; index + step < end; index += 2 * step) {
+      action(index);
+      action(index + step);
     }
-    if (slot < end) action(slot);
+    if (index < end) action(index);
   }
 
   template <class Action>
   FA_DEVICE void for_each_loose(int begin, int end, const Action& action) const {
 #pragma unroll 1
-    for (int slot = begin + team_.member; slot < end; slot += team_.size) action(slot);
+    for (int index = begin + team_.member; index < end; index += team_.size) action(index);
   }
 
   FA_DEVICE void clear(Number* to, int64_t stride, int count) const {
     const Layout zeros = Layout::of(to, stride, count);
-    for_each_chunk(zeros.chunked, [&](int slot) { Chunk{}.store(to + zeros.head + slot); });
-    for_each_loose(zeros.chunked, count, [&](int slot) { to[zeros.column(slot) * stride] = 0; });
+    for_each_chunk(zeros.chunked, [&](int index) { Chunk{}.store(to + zeros.head + index); });
+    for_each_loose(zeros.chunked, count, [&](int index) { to[zeros.column(index) * stride] = 0; });
   }
 
-  Number* const slots_;
+  Number* const buffer_;
   const Team team_;
   Layout layout_;
 };

@@ -1,4 +1,4 @@
-// The threads that share a row, and how they agree on its maximum and its sum.
+// A "team" is the threads of a block that work on one row. These functions merge their states.
 #pragma once
 
 #include "gpu/math/softmax_state.cuh"
@@ -8,7 +8,7 @@ namespace flashattn::gpu::online {
 
 inline constexpr int kLargestTeam = 1024;
 
-// Some neighbouring threads of a block, a power of two of them. The whole block makes each call.
+// Adjacent threads, a power of two of them. The whole block makes each call.
 struct Team {
   int size;
   int member;
@@ -24,36 +24,36 @@ struct Team {
     }
   }
 
-  // Gives each member the whole, and syncs. Another sync has to come before the next call.
-  FA_DEVICE void merge(SoftmaxState& running, const Scale& scale) const {
+  // All-reduces `state`, and syncs. Another sync must come before the next call.
+  FA_DEVICE void merge(SoftmaxState& state, const Scale& scale) const {
     __shared__ SoftmaxState of_warp[kLargestTeam / kLanes];
-    running.merge_lanes(lesser(size, kLanes), scale);
+    state.merge_lanes(lesser(size, kLanes), scale);
     if (size <= kLanes) return sync_warp();
     const unsigned warp = threadIdx.x / kLanes;
     const unsigned warps = static_cast<unsigned>(size) / kLanes;
-    if (threadIdx.x % kLanes == 0) of_warp[warp] = running;
+    if (threadIdx.x % kLanes == 0) of_warp[warp] = state;
     __syncthreads();
-    running = of_warp[(warp & ~(warps - 1)) + (threadIdx.x & (warps - 1))];
-    running.merge_lanes(static_cast<int>(warps), scale);
+    state = of_warp[(warp & ~(warps - 1)) + (threadIdx.x & (warps - 1))];
+    state.merge_lanes(static_cast<int>(warps), scale);
   }
 };
 
-// Gives each block of a cluster the whole. This one is `part` of `parts`.
-FA_DEVICE void merge_cluster(SoftmaxState& running, int part, int parts,
+// All-reduces `state` over a cluster, in which this block is `part` of `parts`.
+FA_DEVICE void merge_cluster(SoftmaxState& state, int part, int parts,
                              Mailbox<SoftmaxState>& mailbox, const Scale& scale) {
-  running = mailbox.exchange(running, part, parts);
-  running.merge_lanes(parts, scale);
+  state = mailbox.exchange(state, part, parts);
+  state.merge_lanes(parts, scale);
 }
 
-// Likewise for blocks of a cooperative grid, through a place for each in global memory. The whole
-// grid makes the call, and the next call needs other places.
-FA_DEVICE void merge_grid(SoftmaxState& running, int part, int parts, SoftmaxState* of_block,
+// Likewise in a cooperative grid, through `of_block` in global memory. The whole grid makes the
+// call, and the next call needs another buffer.
+FA_DEVICE void merge_grid(SoftmaxState& state, int part, int parts, SoftmaxState* of_block,
                           const Scale& scale) {
-  if (threadIdx.x == 0) of_block[part] = running;
+  if (threadIdx.x == 0) of_block[part] = state;
   sync_grid();
-  running = SoftmaxState::empty();
-  for (int i = lane_index(); i < parts; i += kLanes) running.merge(of_block[i], scale);
-  running.merge_lanes(kLanes, scale);
+  state = SoftmaxState::empty();
+  for (int i = lane_index(); i < parts; i += kLanes) state.merge(of_block[i], scale);
+  state.merge_lanes(kLanes, scale);
 }
 
 }  // namespace flashattn::gpu::online

@@ -1,6 +1,5 @@
-// Backward's arithmetic between the products, for a warp's 16 keys. Fragments have those keys in
-// their rows and queries in their columns. Rows of q, d_out, k and v that do not exist have to be
-// 0.
+// Computes P and dS between backward's products, for a slab of 16 keys. Fragments are transposed:
+// keys in rows, queries in columns. Rows of q, d_out, k and v that do not exist must be 0.
 #pragma once
 
 #include "gpu/kernels/backward/work.h"
@@ -9,15 +8,15 @@
 
 namespace flashattn::gpu::nvidia {
 
-// Where a fragment's columns lie.
+// The queries in a fragment's columns.
 struct QueryColumns {
   int head;
   int first;         // a multiple of 16
   const float* lse;  // their row terms, in shared memory
   const float* deltas;
-  bool coarse;  // whether their unit is
+  bool coarse;  // whether their unit has a coarse lse
 
-  // Once the terms have arrived.
+  // Call it after the row terms have arrived.
   FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas) {
     return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit)};
   }
@@ -35,12 +34,12 @@ class KeyRows {
     bound_ = lane_index() < kWarpRows ? queries.begin : key < sequence.k_len ? queries.end : 0;
   }
 
-  // Does what needs only k * q^T, so that it can overlap the product v * d_out^T.
+  // Computes P from k * q^T, so that it can overlap the product v * d_out^T.
   template <int kColumns>
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
     if constexpr (!kFeatured) {
       subtract_lse(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
-      // One branch for both rare cases: a second one costs sm80 a twentieth of its speed.
+      // One branch for both rare cases: a second one slows the sm80 kernel.
       const bool straddles = !is_inside<kColumns>(at.first);
       if (any_lane(straddles | at.coarse)) {
         subtract_split_lse(scores, at);
@@ -51,15 +50,15 @@ class KeyRows {
     }
   }
 
-  // Leaves P, less what is dropped, in `scores`, and turns v * d_out^T into dS times the job's
-  // gain. Neither has the scale or dropout's gain for dv yet.
+  // Leaves P after dropout in `scores`, and turns dP = v * d_out^T into dS times the job's gain.
+  // The softmax scale, and dropout's gain for dv, are applied later.
   template <int kColumns>
   FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
                         QueryColumns at) const {
     if constexpr (!kFeatured) {
       differentiate(scores, gradients, at.deltas);
     } else {
-      // Options need further registers, and so go a piece at a time.
+      // Options need more registers, so they go 32 columns at a time.
       constexpr int kPieceColumns = lesser(kColumns, 32);
       constexpr int kPieceSize = kPieceColumns / 2;
 #pragma unroll
@@ -82,8 +81,8 @@ class KeyRows {
     }
   }
 
-  // Turns products into scores in natural units, and gives the softcap's slope at each. With
-  // `checks_blocks`, not all of them are known to be kept.
+  // Turns products into scores in natural units, and gives the softcap's derivative at each.
+  // `checks_blocks` also masks the blocks that are not kept.
   template <int kColumns>
   FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& slope, int head,
                              int first_query, bool checks_blocks) const {
@@ -143,8 +142,8 @@ class KeyRows {
     differentiate(slope, dx, at.deltas);
   }
 
-  // This and then subtract_split_lse leave the base-2 logarithms of the probabilities. `factor`
-  // brings x to base 2, or in a coarse unit, whose terms are zeros, to natural units.
+  // This and then subtract_split_lse leave log2(P). `factor` converts x to base 2; in a coarse
+  // unit, whose row terms are zeros, to natural units.
   template <int kColumns>
   FA_DEVICE static void subtract_lse(Fragment<kColumns>& x, QueryColumns at, float factor) {
     with_terms(x, at.lse, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
@@ -211,7 +210,7 @@ class KeyRows {
   const BackwardWork& work_;
   const KeyJob& job_;
   const int first_key_;
-  // Where the queries that see a key begin, in the first 16 lanes, or end, in the others.
+  // The range of queries that see each key: lanes 0 to 15 hold its begin, and the others its end.
   int bound_;
 };
 

@@ -7,14 +7,14 @@ namespace flashattn::gpu::nvidia {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRowLanes = 8;  // that share a value
+constexpr int kRowLanes = 8;  // per row of v
 
-// What is not finite spoils its own rows, and must not cost the others their precision.
+// Skips NaN and infinity: they spoil their own rows, but must not set the others' scale.
 FA_DEVICE float larger_finite(float largest, float x) {
   return fabsf(x) < kInfinity ? fmaxf(largest, fabsf(x)) : largest;
 }
 
-// The warp raises a magnitude to the largest of its lanes', which have the order of their bits.
+// Atomic maximum of the lanes' values. Non-negative floats order like their bits.
 FA_DEVICE void raise(float& magnitude, float own) {
   const float largest = largest_magnitude(own);
   if (lane_index() == 0) atomicMax(reinterpret_cast<int*>(&magnitude), bit_cast<int>(largest));

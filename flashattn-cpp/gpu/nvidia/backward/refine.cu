@@ -1,6 +1,6 @@
-// Works out the maximum and the sum of the rows whose lse is coarse. At such sizes a score's last
-// bit decides its weight, so the scores are made just as backward makes them: on the tensor cores,
-// over the channels in order, and by KeyRows.
+// Recomputes row_max and row_sum where lse is coarse. A score's last bit then decides its weight,
+// so scores are computed exactly as in backward: on the tensor cores, over the channels in order,
+// and by KeyRows.
 #include "gpu/kernels/backward/coarse.cuh"
 #include "gpu/kernels/general/scoring.cuh"
 #include "gpu/nvidia/backward/key_rows.cuh"
@@ -34,8 +34,8 @@ class Refiner {
     for (SoftmaxState& column : columns_) column = SoftmaxState::empty();
   }
 
-  // Writes each query's maximum and sum.
-  FA_DEVICE void run(SoftmaxState* totals) {
+  // Writes each query's state.
+  FA_DEVICE void run(SoftmaxState* states) {
     const Sequence& s = unit_.sequence;
     const Range keys = s.keys_of_any(queries_);
     load(&Panel::q, a_.q, s.q_start + queries_.begin, unit_.head, queries_.size());
@@ -49,7 +49,7 @@ class Refiner {
       __syncthreads();
     }
     await_tiles();
-    finish(totals);
+    finish(states);
   }
 
  private:
@@ -81,15 +81,17 @@ class Refiner {
 #pragma unroll
     for (int i = 0; i < Scores::kPerRow; ++i) {
       float x[2 * kSlabs];
-      float top = -kInfinity;
+      float own_max = -kInfinity;
 #pragma unroll
-      for (int n = 0; n < 2 * kSlabs; ++n) top = fmaxf(top, x[n] = scores[n / 2].at(n % 2, i));
-      columns_[i].raise(top, {});
+      for (int n = 0; n < 2 * kSlabs; ++n) {
+        own_max = fmaxf(own_max, x[n] = scores[n / 2].at(n % 2, i));
+      }
+      columns_[i].raise(own_max, {});
       columns_[i].weigh(x, {});
     }
   }
 
-  FA_DEVICE void finish(SoftmaxState* totals) {
+  FA_DEVICE void finish(SoftmaxState* states) {
 #pragma unroll
     for (int i = 0; i < Scores::kPerRow; ++i) {
       SoftmaxState& own = columns_[i];
@@ -97,7 +99,7 @@ class Refiner {
       for (int apart = 4; apart < kLanes; apart *= 2) {
         own.merge({shuffle_xor(own.row_max, apart), shuffle_xor(own.row_sum, apart)}, {});
       }
-      if (lane_index() < 4) totals[first_column_ + i / 2 * 8 + 2 * lane_index() + i % 2] = own;
+      if (lane_index() < 4) states[first_column_ + i / 2 * 8 + 2 * lane_index() + i % 2] = own;
     }
   }
 
@@ -114,7 +116,7 @@ class Refiner {
 template <Type kType>
 __global__ void __launch_bounds__(kThreads)
     refine_kernel(const __grid_constant__ BackwardWork work) {
-  __shared__ SoftmaxState totals[kThreads];  // a unit has at most so many queries
+  __shared__ SoftmaxState states[kThreads];  // a unit has at most so many queries
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
@@ -124,10 +126,10 @@ __global__ void __launch_bounds__(kThreads)
       const int row = first - unit.queries.begin;
       const SplitLse* lse = work.split_lse_of(index) + row;
       if (any_thread(thread < queries.size() && is_coarse(kType, lse[thread].row_max))) {
-        Refiner<kType>(work, unit, queries).run(totals + row);
+        Refiner<kType>(work, unit, queries).run(states + row);
       }
     }
-    split_coarse_lse<kThreads>(work, index, unit, totals);
+    split_coarse_lse<kThreads>(work, index, unit, states);
     if (thread < work.tiling.blocks.size) work.terms_of(index)[thread] = kCoarseUnit;
   });
 }

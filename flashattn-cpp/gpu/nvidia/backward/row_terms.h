@@ -6,7 +6,7 @@
 
 namespace flashattn::gpu::nvidia {
 
-// Splits each coarse lse, and marks its unit with kCoarseUnit.
+// Replaces each coarse lse with a SplitLse, and marks its unit with kCoarseUnit.
 void refine_rows(const Queue& queue, const BackwardWork& work);
 
 // Fills in work.magnitudes.

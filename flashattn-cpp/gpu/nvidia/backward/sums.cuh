@@ -1,10 +1,10 @@
-// Gradients that several jobs add to. Each takes a turn: the first stores its term in fp32, the
-// next add theirs, and the last reads the sum and writes the gradient. So no pass has to zero the
-// sums or to round them.
+// Accumulates a gradient across jobs, each of which takes a "turn": the first stores its term in
+// fp32, the next add theirs atomically, and the last reads the sum and writes the gradient. So no
+// kernel has to zero the accumulators or convert them.
 //
-// Turns go by arrival, and then wait only for the first or, being the last, for all; or they go in
-// a fixed order, each waiting for the one before. Either way a turn waits only for jobs that some
-// block has claimed before, provided that a block claims jobs, and asks for turns, in order.
+// Turns go by arrival: each waits for the first, and the last for all. In deterministic mode each
+// waits for the one before, in a fixed order. Neither can deadlock: a turn waits only for jobs that
+// were claimed earlier, provided that a block claims jobs, and asks for turns, in order.
 #pragma once
 
 #include "gpu/kernels/backward/work.h"
@@ -17,9 +17,9 @@ struct Turn {
   bool last;
 };
 
-// One thread waits for a turn among `count`. A barrier passes it on to those that add. With kWarp
-// a whole warp waits as one: after a loop that one lane spins in, ptxas doubts that the warp is
-// converged, and gives up uniform registers.
+// One thread waits for a turn among `count`, and a barrier then releases the threads that add. With
+// kWarp the whole warp waits: after a one-lane spin loop, ptxas cannot prove that the warp is
+// converged, and stops using uniform registers.
 template <bool kWarp = false>
 FA_DEVICE Turn await_turn(TurnCounter* counter, bool ordered, int rank, int count) {
   const auto agreed = [](int x) { return kWarp ? uniform(x) : x; };
@@ -47,7 +47,7 @@ FA_DEVICE void end_turn(TurnCounter* counter, Turn turn) {
   asm volatile("red.release.gpu.global.add.u64 [%0], 0x100000000;" ::"l"(counter) : "memory");
 }
 
-// What one instruction of a lane moves: as much as the chip can add at once.
+// The widest atomic add of floats that the GPU has.
 #if __CUDA_ARCH__ >= 900
 struct SumPiece {
   static constexpr int kSize = 4;
@@ -104,13 +104,13 @@ FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int 
   }
 }
 
-// What makes gradients of the sums of products with dS, which has the job's gain in fp16.
+// The factor on dq and dk: the softmax scale, over the gain that dS has in fp16.
 template <Type kType>
 FA_DEVICE float gradient_factor(const Attention& a, float gain) {
   return kType == Type::kFp16 ? __fdividef(a.scale, gain) : a.scale;
 }
 
-// A job's turn at the gradient of a block of queries in one head.
+// A job's turn at the dq of one unit.
 struct QueryTurn {
   TurnCounter* counter;
   float* sums;
@@ -119,7 +119,7 @@ struct QueryTurn {
   float gain;          // of the job, and of all others that add
   Turn turn;
 
-  // One thread waits for it, or one warp. The cut has kValues for each unit.
+  // One thread waits for it, or one warp. A unit has kValues accumulators.
   template <int kValues, bool kMayHaveMap, bool kWarp = false>
   FA_DEVICE static QueryTurn await(const BackwardWork& work, const KeyJob& job, int head,
                                    int block) {
@@ -157,9 +157,9 @@ struct QueryTurn {
   }
 };
 
-// A warp ends a job's dS^T * Q, or with kOfValues its P^T * dO, for 16 keys from `row` of the tile
-// on. It has all or half of their kSize columns, from `column` on. The cut's kBothSizes is the head
-// size + the value size.
+// The epilogue of dk, or with kOfValues of dv, for the slab at `row` of the key tile. The warp has
+// all or half of its kSize columns, from `column` on. kBothSizes is the padded head size plus value
+// size.
 template <Type kType, bool kOfValues, int kBothSizes, int kColumns, int kSize = kColumns>
 FA_DEVICE void finish_keys(const BackwardWork& work, const KeyJob& job, Fragment<kColumns>& term,
                            int row, int column = 0) {

@@ -23,16 +23,16 @@ struct DecodeShape {
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
   constexpr bool queries_in_registers() const { return head_size <= 128; }
   constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
-  // Of shared memory.
+  // A worker's shared memory.
   constexpr int worker_bytes() const {
     const int queries = queries_in_registers() ? 0 : kDecodeRows * head_size * 2;
     constexpr int kSlots = 32 * sizeof(Slot);  // one for each lane
     const int scales = is_quantised(cache) ? 2 * (stages() * step_keys() + head_size) : 0;
     return queries + stages() * (stage_bytes() + kSlots) + scales * static_cast<int>(sizeof(float));
   }
-  // Of kDecodeWarps each, where shared memory allows.
+  // Blocks of kDecodeWarps warps, if shared memory allows.
   constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
-  // Of a thread. Where it can, the plain kernel leaves room for a block of the merge beside it.
+  // Per thread. The plain kernel at head size 128 leaves room for a block of the merge.
   constexpr int registers(bool options) const {
     if (head_size == 128 && !options) return 192;
     return lesser(512 / blocks_per_multiprocessor() / 8 * 8, 255);

@@ -4,7 +4,7 @@
 namespace flashattn::gpu::nvidia {
 namespace {
 
-constexpr int kSlackSteps = 4;  // which take about as long as merging a cut tile
+constexpr int kSlackSteps = 4;  // they cost about as much as merging a split tile
 
 template <Type kCache>
 DecodeLauncher launcher_of_size(int head_size) {

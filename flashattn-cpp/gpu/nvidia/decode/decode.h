@@ -1,4 +1,4 @@
-// The host's side of decoding: attention of few queries over many keys, at the speed of memory.
+// The decoding kernel's launcher, which kernel.cuh defines.
 #pragma once
 
 #include "gpu/kernels/decode/decode.h"

@@ -1,5 +1,5 @@
-// Lets a worker look for its first segment while the kernel before it still runs. That kernel may
-// yet change the lengths, so the search reads a copy, which is later compared with the real ones.
+// Lets a worker find its first segment while the previous kernel still runs (programmatic dependent
+// launch). That kernel may yet change the lengths, so the search reads a snapshot, verified later.
 #pragma once
 
 #include "common/attention.h"
@@ -13,26 +13,26 @@ class GuessedLengths {
  public:
   FA_DEVICE static bool has_room_for(const Attention& a) { return size(a) <= kRoom; }
 
-  // Before the predecessor has ended. The reads must leave nothing stale in L1.
+  // Takes the snapshot, before the predecessor ends. It bypasses L1, to leave nothing stale there.
   FA_DEVICE void guess(const Attention& a) {
     early_[lane_index()] = late_[lane_index()] = 0;
     for_each_length(a, [&](int i, const int32_t* length) { early_[i] = __ldcg(length); });
     __syncwarp();
   }
 
-  // Makes a call read the copy. Its faults go there too, and so spoil the guess.
+  // Points `a` at the snapshot. Faults are written there too, and so fail the comparison.
   FA_DEVICE void stand_in(Attention& a) {
     a.faults = reinterpret_cast<Faults*>(early_);
     for_each_array(a, [&](Ints& array, int first, int) { array = {early_ + first, 1}; });
   }
 
-  // Once the predecessor has ended. The copies join the current group.
+  // Starts to copy the real lengths, in the current cp.async group, after the predecessor ends.
   FA_DEVICE void fetch_real(const Attention& a) {
     for_each_length(a,
                     [&](int i, const int32_t* length) { copy_async<4>(late_ + i, length, true); });
   }
 
-  // Once they have arrived.
+  // Call it after they have arrived.
   FA_DEVICE bool was_right(const Attention& a) const {
     bool same = true;
 #pragma unroll 2

@@ -6,8 +6,8 @@
 
 namespace flashattn::gpu::nvidia {
 
-// Calls without options have a kernel of their own, since a short one's time is its count of
-// instructions.
+// Calls without options have their own instantiation: instruction count decides a short call's
+// time.
 template <class Config, bool kOptions>
 __global__ void __maxnreg__(Config::kShape.registers(kOptions))
     decode_kernel(const __grid_constant__ DecodeParams params) {
@@ -25,7 +25,7 @@ __global__ void __maxnreg__(Config::kShape.registers(kOptions))
   Scheduler<Config, kOptions> scheduler(params, shared, index, slot, column);
   for (Segment s; scheduler.next(s);) {
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
-    // With blocks, the split's groups may be smaller than the call's.
+    // With block sparsity, split.group may be smaller than the GQA group.
     const int key_head = kOptions ? rows.first_head / a.group() : split.key_head(column);
     Worker<Config, kOptions> worker(params, shared, s, rows, key_head, scheduler.tile_steps());
     if (!scheduler.confirm(worker, s)) continue;

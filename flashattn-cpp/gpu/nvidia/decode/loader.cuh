@@ -1,4 +1,4 @@
-// Streams a range of keys and values of one head through a warp's own ring of buffers.
+// Streams a range of keys and values of one head through a warp's own ring of stages.
 #pragma once
 
 #include "gpu/kernels/row_offsets.h"
@@ -11,8 +11,8 @@ struct StepTokens {
   int first_wanted;
 };
 
-// Lane i finds where each step's i-th key lies, a whole ring ahead, and all lanes share out the
-// copying. What is outside the range or on a bad page is not read, and arrives as zeros.
+// Lane i looks up the page of each step's i-th key, kStages steps ahead of its copy, which all
+// lanes then make. Keys outside the range or on a bad page are not read, and arrive as zeros.
 template <class Config>
 class Loader {
  public:
@@ -30,8 +30,8 @@ class Loader {
         k_(a_.k, head, a_.head_size, lane_),
         v_(a_.v, head, a_.value_size, lane_) {}
 
-  // Starts to find where the keys of a step lie, which a stage is to take next. The copy joins the
-  // current group, and is needed only when that has arrived.
+  // Starts the page lookup for the step that `stage` takes next. The copy joins the current
+  // cp.async group, and its result is not needed until that group has arrived.
   FA_DEVICE void look_up(int stage, StepTokens step) {
     const int token = step.first + lane_ % Config::kStepKeys;
     const bool wanted = step.first_wanted <= token && token < end_;
@@ -45,14 +45,14 @@ class Loader {
     }
   }
 
-  // Starts, as one group, to copy the step that was looked up for a stage, and to look up `next`.
+  // In one cp.async group: copies the step that was looked up for `stage`, and looks up `next`.
   FA_DEVICE void load(int stage, StepTokens next) {
     const Slot slot = shared_.slots[stage][lane_];
     const bool wanted = slot.token != kUnwanted;
     const bool exists = wanted & (!a_.pages | a_.pages.exists(slot.page));
     met_bad_page_ |= wanted != exists;
     if (any_lane(wanted)) {
-      // The shuffle is for ptxas, as in stream_target.
+      // The shuffle avoids a ptxas bug: see stream_target.
       const TilePlace<Tile> place{shuffle(place_.address + stage * kStageBytes, lane_)};
       copy_rows(place, 0, k_, exists ? row_offset(a_.k, slot) : kNoRow);
       copy_rows(place, sizeof(Tile), v_, exists ? row_offset(a_.v, slot) : kNoRow);
@@ -67,8 +67,8 @@ class Loader {
     commit_copies();
   }
 
-  // Each lane asks L2 for one token's rows. This may precede the predecessor's end, since a page
-  // number that is out of date only wastes it.
+  // Each lane prefetches one token's rows into L2. This may run before the predecessor ends, since
+  // a stale page number only wastes the prefetch.
   FA_DEVICE void prefetch(int token) const {
     const bool wanted = token < end_;
     Slot slot{batch_, token};
@@ -100,11 +100,11 @@ class Loader {
         : first(static_cast<const uint4*>(t.data) + head * t.head_stride / kChunkElements +
                 lane % kRowLanes),
           remaining(channels / (8 * Config::kPacking) - lane % kRowLanes) {
-      asm("" : "+l"(first));  // or the sum is taken apart again, and redone for each row
+      asm("" : "+l"(first));  // or the compiler recomputes the sum for each row
     }
   };
 
-  // In chunks.
+  // In chunks of 16 bytes.
   FA_DEVICE static uint32_t row_offset(const Rows& t, Slot slot) {
     return slot.page *
                static_cast<uint32_t>(static_cast<uint64_t>(t.batch_stride) / kChunkElements) +
@@ -126,7 +126,7 @@ class Loader {
     }
   }
 
-  // Only Hopper can ask for a whole row at once, and only there do kernels overlap.
+  // Only Hopper has bulk prefetch, and only there do launches overlap.
   FA_DEVICE void prefetch_row([[maybe_unused]] const Source& source,
                               [[maybe_unused]] uint32_t offset,
                               [[maybe_unused]] bool exists) const {

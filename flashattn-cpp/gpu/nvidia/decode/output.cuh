@@ -1,4 +1,4 @@
-// A tile's weighted sums of values, and what turns them into rows of the result.
+// Decoding's output accumulator, and its dequantisation in the epilogue.
 #pragma once
 
 #include "gpu/nvidia/decode/shared.cuh"
@@ -9,7 +9,7 @@ namespace flashattn::gpu::nvidia {
 template <class Config>
 struct Output {
   Fragment<Config::kHeadSize> sums{};  // of widened values, whose channels are permuted
-  Fragment<8> total{};  // of the weights as rounded, which multiplies the zero points
+  Fragment<8> weight_sum{};            // of the rounded weights; multiplies the zero points
 
   // Starts to copy the values' scales and zero points, which join the current group.
   FA_DEVICE static void fetch_scales(const DecodeParams& params, int batch, int key_head,
@@ -35,7 +35,7 @@ struct Output {
 
   FA_DEVICE void scale_row(int r, float factor) {
     sums.scale_row(r, factor);
-    total.scale_row(r, factor);
+    weight_sum.scale_row(r, factor);
   }
 
   // Calls use(channel, four channels from there on) for the lane's part of its row r, times
@@ -52,7 +52,7 @@ struct Output {
         const float4 scale = reinterpret_cast<const float4&>(shared.channel_scales[channel]);
         const float4 zero = reinterpret_cast<const float4&>(shared.channel_zeros[channel]);
         const auto restore = [&](float& sum, float own_zero, float own_scale) {
-          sum = fmaf(centre_of(stored) - own_zero, total.at(r, 0), sum) * factor * own_scale;
+          sum = fmaf(centre_of(stored) - own_zero, weight_sum.at(r, 0), sum) * factor * own_scale;
         };
         restore(x[0], zero.x, scale.x);
         restore(x[1], zero.y, scale.y);
@@ -66,7 +66,7 @@ struct Output {
   }
 
  private:
-  // The quad that stands for the lane's elements i to i + 3. Returns its first channel.
+  // Gathers four adjacent channels for the lane's elements i to i + 3, and returns the first.
   FA_DEVICE int take_quad(int r, int i, int part, float (&x)[4]) {
     if constexpr (Config::kPacking == 1) {
       // The lane has two channels of each of two groups, and trades with its neighbour.

@@ -33,7 +33,7 @@ struct Queries {
     }
   }
 
-  // Once the rows have arrived.
+  // Call it after the rows have arrived.
   FA_DEVICE void prepare(const Attention& a, int rows, WorkerShared<Config>& shared) {
     const int lane = lane_index();
     if constexpr (Config::kQuantised) {
@@ -69,8 +69,8 @@ struct Queries {
     return {{x[0][0], x[0][1], x[1][0], x[1][1]}};
   }
 
-  // Rewrites some rows as fp16 in the order of widened channels. Each is also scaled by the power
-  // of two that puts its largest number near 2^10.
+  // Multiplies some rows by the keys' scales, and rewrites them as fp16 in the widened keys'
+  // channel order. A power of two puts each row's largest magnitude near 2^10.
   template <class Tile>
   FA_DEVICE void fold_scales(const Attention& a, int first, int lane, Tile& tile) {
     const auto element = [&](int row, unsigned column) -> uint16_t& {

@@ -1,5 +1,5 @@
-// Gives a worker its segments. Without options it speculates: it finds the first one from a guess
-// at the lengths while the kernel before still runs, and starts over if the guess was wrong.
+// Decoding's tile scheduler. The plain kernel speculates: it finds the first segment from a guess
+// at the lengths while the previous kernel still runs, and starts over if the guess was wrong.
 #pragma once
 
 #include "gpu/kernels/decode/segments.cuh"
@@ -45,11 +45,10 @@ class Scheduler {
     }
   }
 
-  // The steps of keys that the segment's tile was counted as.
+  // The estimated steps of the segment's whole tile.
   FA_DEVICE int tile_steps() const { return tile_steps_; }
 
-  // Has the worker fetch what it needs to start. Returns false if its segment came of a wrong
-  // guess.
+  // Loads the worker's queries and first page numbers. Returns false if the guess was wrong.
   FA_DEVICE bool confirm(Worker<Config, kOptions>& worker, const Segment& segment) {
     const bool guessed = guessing_;
     guessing_ = false;

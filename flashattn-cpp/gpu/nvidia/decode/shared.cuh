@@ -31,8 +31,8 @@ struct WorkerShared : SharedScales<Config> {
   using QueryTile = SwizzledTile<kDecodeRows, 2 * Config::kHeadSize>;
   static_assert(sizeof(QueryTile) <= sizeof(Stage<Config>));
 
-  // Queries that stay here have a further buffer. Those bound for registers pass through the last
-  // stage, before keys are first loaded into it.
+  // Queries kept in shared memory have their own buffer. Those kept in registers pass through the
+  // last stage, before its first keys are loaded.
   static constexpr int kQueryOffset =
       (Config::kStages - Config::kQueriesInRegisters) * sizeof(Stage<Config>);
 
@@ -46,8 +46,8 @@ struct WorkerShared : SharedScales<Config> {
   FA_DEVICE QueryTile& queries() { return reinterpret_cast<QueryTile&>(bytes[kQueryOffset]); }
 };
 
-// A lane's chunk of a tile in shared memory, from which it reaches others at fixed distances. The
-// swizzle is linear, so most of each distance becomes an instruction's immediate offset.
+// The shared-memory address of a lane's 16-byte chunk, and of others at fixed distances. The
+// swizzle is linear, so most of each distance becomes an immediate offset.
 template <class Tile>
 struct TilePlace {
   uint32_t address;

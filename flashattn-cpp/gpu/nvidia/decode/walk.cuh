@@ -1,5 +1,4 @@
-// The order in which a worker meets its keys. A step is named by its first key, counted from the
-// sequence's first, and one at or past keys().end stands for the end.
+// The order of a segment's steps, which are identified as in gpu/kernels/decode/steps.cuh.
 #pragma once
 
 #include "gpu/kernels/decode/steps.cuh"

@@ -1,4 +1,5 @@
-// One warp takes a tile of query rows through a segment's keys. docs/decoding.md explains why so.
+// Decoding's main loop: one warp takes a query tile through a segment. See
+// docs/kernels/decoding.md.
 #pragma once
 
 #include "gpu/kernels/decode/results.cuh"
@@ -15,7 +16,7 @@ class Worker {
  public:
   using Walk = std::conditional_t<kOptions, KeptWalk<Config>, StraightWalk<Config>>;
 
-  // `tile_steps` is what the segment's tile was counted as.
+  // `tile_steps` is the scheduler's estimate for the segment's whole tile.
   FA_DEVICE Worker(const DecodeParams& params, WorkerShared<Config>& shared, const Segment& segment,
                    const TileRows& rows, int key_head, int tile_steps)
       : params_(params),
@@ -30,7 +31,7 @@ class Worker {
         loader_(params, shared, rows.batch, key_head, segment.sequence.k_start + walk_.keys().end) {
   }
 
-  // Keeps the memory busy while the predecessor ends. Steps 1 and 3 were best by measurement.
+  // Prefetches into L2 while the predecessor ends. Steps 1 and 3 measured best.
   FA_DEVICE void prefetch(int k_start) const {
 #pragma unroll 1
     for (unsigned first = 0; first < 2 * kStepKeys; first += kLanes) {
@@ -47,7 +48,7 @@ class Worker {
     queries_.fetch(params_, rows_, key_head_, shared_);
   }
 
-  // Once they have arrived, fills the ring of buffers and prepares the queries.
+  // The prologue, once those have arrived: fills the stages and prepares the queries.
   FA_DEVICE void start(const Sequence& sequence) {
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) {
@@ -60,14 +61,14 @@ class Worker {
       loader_.load(stage, walk_.next_for(stage));
     }
     const int first_query = rows_.first_token - sequence.q_start;
-    unmasked_ = shared_from(
+    unmasked_ = shuffled_from(
         0, sequence.keys_of_all({first_query, first_query + ceil_div(rows_.count, rows_.heads)}));
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = lesser(fragment_row(r), rows_.count - 1);
       positions_[r] = rows_.token(row) - sequence.q_start;
       heads_[r] = rows_.head(row);
-      visible_[r] = shared_from(lane_ & ~3, sequence.keys_of(positions_[r]));
+      visible_[r] = shuffled_from(lane_ & ~3, sequence.keys_of(positions_[r]));
       if constexpr (kOptions)
         slopes_[r] = Slope::of<kUnits>(a_, sequence, positions_[r], heads_[r]);
     }
@@ -104,19 +105,19 @@ class Worker {
   static constexpr int kStepKeys = Config::kStepKeys;
   static constexpr int kPacking = Config::kPacking;
   static constexpr int kChunks = Config::kRowBytes / 16;
-  static constexpr float kSlack = 8;  // how far a score may pass row_max
+  static constexpr float kSlack = 8;  // lazy rescaling: how far a score may exceed row_max
   static constexpr Units kUnits = kOptions ? Units::kNatural : Units::kBase2;
   using Tile = typename Stage<Config>::Tile;
   using Scores = Fragment<kStepKeys>;
   using Weights = PackedFragment<kStepKeys>;
 
-  // The lane already has this range. But ptxas keeps what a shuffle gave, and would otherwise
-  // compute it anew at each step.
-  FA_DEVICE static Range shared_from(int lane, Range keys) {
+  // The lane already has this range, but ptxas keeps a shuffle's result in registers, and would
+  // otherwise recompute it at each step.
+  FA_DEVICE static Range shuffled_from(int lane, Range keys) {
     return {__shfl_sync(kAllLanes, keys.begin, lane), __shfl_sync(kAllLanes, keys.end, lane)};
   }
 
-  // Warps that take neighbouring heads of the same keys read faster if they ask for them together.
+  // Warps on adjacent heads of the same keys read faster if their loads are issued together.
   FA_DEVICE void keep_in_step() const {
     if (!kOptions && params_.blocks_share_slots) {
       __syncthreads();
@@ -129,23 +130,23 @@ class Worker {
     const int row = lane_ / 4 + 8 * r;
     const bool reports = row < rows_.count && lane_ % 4 == 0;
     const int channels = row < rows_.count ? a_.value_size : 0;
-    const SoftmaxState total = softmax_.total(r);
-    const float inverse = total.row_sum == 0
+    const SoftmaxState state = softmax_.total(r);
+    const float inverse = state.row_sum == 0
                               ? 0.0F
-                              : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, total.row_sum);
+                              : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, state.row_sum);
     if (partial >= 0) {
       const Partials& partials = params_.partials;
       float* const first = partials.outputs + int64_t{partial + row} * a_.value_size;
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
         if (channel < channels) *reinterpret_cast<float4*>(first + channel) = x;
       });
-      store_partial_total(reports, partials, partial + row, total, good);
+      store_partial_total(reports, partials, partial + row, state, good);
     } else {
-      const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), total, good);
+      const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), state, good);
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
         result.store(channel < channels, channel, x);
       });
-      result.template store_total<kOptions>(reports);
+      result.template store_lse<kOptions>(reports);
     }
     __syncwarp();
   }
@@ -222,7 +223,7 @@ class Worker {
     return weights;
   }
 
-  // The values' scales go into the weights, in units of the largest so far to stay within fp16.
+  // Folds per-token V scales into the weights, relative to the largest so far to stay within fp16.
   template <int kRows>
   FA_DEVICE void fold_value_scales(Scores& weights, const float* scales, Rescale& rescale) {
     const float unit =
@@ -249,7 +250,9 @@ class Worker {
 #pragma unroll
     for (int key = 0; key < kStepKeys; key += 16) {
       constexpr uint32_t kFp16Ones = 0x3C003C00;
-      if (Config::kQuantised) mma<kOperand>(out_.total, 0, weights, key / 16, kFp16Ones, kFp16Ones);
+      if (Config::kQuantised) {
+        mma<kOperand>(out_.weight_sum, 0, weights, key / 16, kFp16Ones, kFp16Ones);
+      }
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += 2) {
         uint32_t stored[2][2];

@@ -1,5 +1,5 @@
-// A job holds a tile of a block's keys and takes it through a batch of pairs. Jobs add their terms
-// of dq, dk and dv to sums in fp32, in no fixed order.
+// Backward over regrouped lists (pairs.h). A job takes one key tile of a block through a batch of
+// pairs, and adds to dq, dk and dv with fp32 atomics, in no fixed order.
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/backward/sums.cuh"
 #include "gpu/nvidia/kernels.h"
@@ -15,7 +15,7 @@ constexpr int kUnitQueries = 64;  // see BackwardWork
 constexpr int kRoundThreads = 256;
 constexpr int64_t kMostBlocks = 1 << 20;  // in a grid
 
-// Of one pass. Each row has the padded size, and its channels in the order of `place_of`.
+// One pass's accumulators. Rows have the padded size, and channels in the order of `place_of`.
 struct Sums {
   float* dq;  // by row
   float* dk;  // by key head and token, as is dv
@@ -33,7 +33,7 @@ struct BackwardParams {
   int tiles;  // in a block of keys
 };
 
-// What a lane holds of a fragment's row lies together, in pieces that it can add at once.
+// Permutes a row's columns, so that a lane's elements are adjacent and take one vector atomic.
 FA_DEVICE int place_of(int column) {
   const int i = column / 8 * 2 + column % 2;
   return (i / SumPiece::kSize * 4 + column % 8 / 2) * SumPiece::kSize + i % SumPiece::kSize;
@@ -51,7 +51,7 @@ FA_DEVICE void add_row(float* sums, Fragment<kColumns>& terms, int r, float fact
   }
 }
 
-// What a step knows of the row in one of its slots.
+// What a step needs of the query row in one slot.
 struct RowTerms {
   Range visible;
   SplitLse lse;
@@ -64,7 +64,7 @@ struct BackwardConfig {
   static constexpr Type kType = kElementType;
   static constexpr int kSize = kPaddedSize;
   static constexpr int kSide = kSize <= 128 ? 64 : 32;  // a tile's keys, and a step's pairs
-  // Two warps share 16 rows of each product.
+  // Two warps divide each slab of a product.
   static constexpr int kThreads = 2 * kSide / kWarpRows * kLanes;
 
   struct Shared {
@@ -92,7 +92,7 @@ class BackwardJob {
                       .gain(a_.dropout)
                 : 1.0F) {}
 
-  // Leaves all tiles free.
+  // Ends in a barrier, so that the next job may reuse the tiles.
   FA_DEVICE void run() {
     if (key_ >= job_.keys.end) return;
     const Range slots = job_.batch.slots;
@@ -139,7 +139,7 @@ class BackwardJob {
             pairs.row_in[slot] - pairs.rows.begin};
   }
 
-  // Makes the tiles of P and dS, of q * k^T and d_out * v^T.
+  // Computes the tiles of P and dS from q * k^T and d_out * v^T.
   FA_DEVICE void differentiate(const RowTerms* terms) const {
     const int lane = lane_index();
     const int column = half_ * (kSide / 2);

@@ -1,5 +1,5 @@
-// Each pair attends to its block alone, and then each row merges its pairs in the order of its
-// list. A pair's result does not depend on its slot.
+// Forward over regrouped lists (pairs.h). Each pair attends to its block alone, and then each row
+// merges its pairs in list order, so that results do not depend on the order of slots.
 #include <climits>
 
 #include "gpu/dispatch/obstacle.h"
@@ -25,8 +25,8 @@ constexpr int batch_size(int padded_size) { return padded_size <= 128 ? 128 : 64
 
 // For each slot.
 struct Partials {
-  uint16_t* out;          // value_size numbers, divided by the sum
-  SoftmaxState* softmax;  // the largest score, in base 2, and the sum of the weights
+  uint16_t* out;         // value_size numbers, divided by the sum
+  SoftmaxState* states;  // in base 2
 };
 
 template <Type kElementType, int kPaddedSize>
@@ -53,13 +53,13 @@ FA_DEVICE void store_partials(const Partials& partials, int columns, int slot, i
     const float sum = sum_across<4>(softmax.row_sum[r]);
     out.scale_row(r, sum == 0 ? 0.0F : __fdividef(1, sum));
     const int own = slot + fragment_row(r);
-    if (own < end && lane_index() % 4 == 0) partials.softmax[own] = {softmax.row_max[r], sum};
+    if (own < end && lane_index() % 4 == 0) partials.states[own] = {softmax.row_max[r], sum};
   }
   store_fragment<kType>(out, 1, partials.out + int64_t{slot} * columns, columns, end - slot,
                         columns);
 }
 
-// A block takes a batch. Keys and values take turns at being loaded.
+// A block takes a batch. K loads during P * V, and V during Q * K^T.
 template <class Config>
 __global__ void __launch_bounds__(kThreads, 2)
     attend_kernel(const __grid_constant__ Pairs pairs, const Partials partials) {
@@ -142,7 +142,7 @@ FA_DEVICE void add_pairs(MergedChunk& merged, const Partials& partials, const in
 #pragma unroll
   for (int i = 0; i < kMergedAtOnce; ++i) {
     const uint16_t* from = partials.out + int64_t{slot[i]} * columns + column;
-    states[i] = slot[i] != kNoSlot ? partials.softmax[slot[i]] : SoftmaxState::empty();
+    states[i] = slot[i] != kNoSlot ? partials.states[slot[i]] : SoftmaxState::empty();
     chunks[i] = slot[i] != kNoSlot ? *reinterpret_cast<const uint4*>(from) : uint4{};
   }
   merged.add(states, [&](int i, int c) {
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kMergeThreads, 3)
   finished.store(column == 0, a, row.b, token, row.head);
 }
 
-// Its tiles are single queries, so it numbers the tokens.
+// With tiles of one query, the tile scheduler's prefix sum numbers the tokens.
 SchedulePlan plan_lengths(const Attention& a) { return {without_lists(a), 1, INT_MAX}; }
 
 // The lengths come first in the workspace.
@@ -193,7 +193,7 @@ struct ForwardPlan {
         passes(a, {1, batch_size(padded_size(a)), false, carver.used,
                    a.value_size * sizeof(uint16_t) + sizeof(SoftmaxState), 0, 0}) {
     passes.lay_out(carver);
-    carver.take(partials.softmax, passes.pairs());
+    carver.take(partials.states, passes.pairs());
     carver.take(partials.out, passes.pairs() * a.value_size);
   }
 };

@@ -6,7 +6,7 @@
 
 namespace flashattn::gpu::nvidia::regroup {
 
-// What a block of kThreads knows of its batch.
+// A thread block's view of its batch of pairs.
 template <int kThreads>
 struct Gatherer {
   const Pairs& pairs;

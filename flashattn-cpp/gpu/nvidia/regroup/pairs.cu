@@ -8,11 +8,11 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kNoBucket = -1;
-// A pair costs several times what a block costs in a walk.
+// A pair costs several times as much as a block does in the dense kernels' walk.
 constexpr int kLeastBlocksPerEntry = 4;
 constexpr int kLeastRows = 256;                   // in a pass
 constexpr int64_t kMostItems = int64_t{1} << 29;  // rows, or the pairs or buckets of a pass
-// Passes of this size are long enough for their launches not to count.
+// Passes this large make launch overhead negligible.
 constexpr uint64_t kAmpleBytes = uint64_t{1} << 30;
 
 FA_DEVICE int grid_index() { return static_cast<int>(blockIdx.x * kThreads + threadIdx.x); }
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kThreads) zero_kernel(uint4* data, int64_t cou
   for (int64_t i = grid_index(); i < count; i += int64_t{gridDim.x} * kThreads) data[i] = {};
 }
 
-// Checks a pair's entry too.
+// Also checks that the pair's entry is in order.
 FA_DEVICE int find_bucket(const Pairs& pairs, int pair) {
   const Attention& a = pairs.a;
   const Row row = pairs.locate(pairs.rows.begin + pair / pairs.entries);
@@ -58,11 +58,11 @@ __global__ void __launch_bounds__(kThreads) count_kernel(const __grid_constant__
   pairs.slot_of[pair] = bucket != kNoBucket ? first + before : kNoSlot;
 }
 
-// The block adds its threads' counts to `total`. Returns where this thread's share starts.
+// The block adds its threads' counts to `total`. Returns where this thread's range starts.
 FA_DEVICE int reserve(int* total, int count) {
   __shared__ int first;
   int sum = 0;
-  const int through = block_running_sum<kThreads>(count, sum);
+  const int through = block_prefix_sum<kThreads>(count, sum);
   if (threadIdx.x == 0) first = atomicAdd(total, sum);
   __syncthreads();
   return first + through - count;
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kThreads) fill_kernel(const __grid_constant__ 
       {slot, slot + lesser(bucket.size - rank, pairs.batch_size)}};
 }
 
-// At least the pieces of all sequences.
+// An upper bound on the pieces of `size` tokens in all sequences.
 int64_t most_pieces(const Attention& a, bool ragged, int tokens, int size) {
   return ragged ? int64_t{tokens} / size + a.batch : int64_t{a.batch} * ceil_div(tokens, size);
 }

@@ -1,9 +1,9 @@
 // Turns each query's list of blocks into each block's list of queries.
 //
-// A row is a query in one head. Rows are numbered by key head, then by token, then by head in the
-// group, and a pass takes a range of them. A pair is a row with one entry of its list. The pairs
-// that name one block in one key head form a bucket and get neighbouring slots, in no fixed order.
-// A batch is as many of a bucket's slots as one block of threads takes.
+// A row is a query in one head. Rows are numbered by key head, token and head in the group, and a
+// "pass" takes a range of them. A "pair" is a row with one entry of its list. A counting sort puts
+// the pairs of one block and key head, a "bucket", into adjacent "slots", in no fixed order. A
+// Batch is the slots of a bucket that one thread block takes; it is not the call's batch axis.
 #pragma once
 
 #include <type_traits>
@@ -16,7 +16,7 @@ namespace flashattn::gpu::nvidia::regroup {
 // The slot of a pair whose query sees none of the block's keys, or does not exist.
 inline constexpr int kNoSlot = -1;
 
-// Each has a line of the cache to itself, because atomics on one line take turns.
+// A cache line each, because atomics on one line serialise.
 struct alignas(128) Bucket {
   int size;
   int first_slot;
@@ -106,7 +106,7 @@ struct Pairs {
   }
 };
 
-// Hands out the parts of a workspace in turn.
+// A bump allocator over a workspace.
 struct Carver {
   uintptr_t base;
   uint64_t used;
@@ -119,7 +119,7 @@ struct Carver {
   }
 };
 
-// How a call's rows are cut into passes.
+// How a call's rows are divided into passes, to bound the workspace.
 class Passes {
  public:
   struct Needs {
@@ -133,8 +133,8 @@ class Passes {
     uint64_t head_bytes;
   };
 
-  // Whether the call has short lists of single queries, no option that changes scores, and sizes
-  // and layouts that the kernels take. Nothing else here may be used unless it has.
+  // Whether the call has short lists of single queries, and sizes and layouts that the kernels
+  // take. Nothing else here may be used otherwise.
   static bool suit(const Attention& a, int piece_queries, bool whole_heads);
 
   Passes(const Attention& a, const Needs& needs);

@@ -1,5 +1,5 @@
 // Selection for prompts. A warp scores 32 queries against 32 blocks at a time on tensor cores. The
-// scores pass through shared memory, so that each lane then sifts those of one query.
+// scores pass through shared memory, so that each lane then keeps the top k of one query.
 #include "gpu/device/items.cuh"
 #include "gpu/kernels/selection/rank.cuh"
 #include "gpu/nvidia/kernels.h"
@@ -93,8 +93,8 @@ class Heap {
     at(hole) = rank;
   }
 
-  // A small heap is kept sorted, which takes no branches in registers. A newcomer loses any tie, so
-  // only the scores' halves of the ranks are compared.
+  // A small heap is sorted in registers instead, without branches. A new rank loses any tie, so
+  // only the score half of each rank is compared.
   template <class RankOf>
   FA_DEVICE void sort_in(uint32_t bits, const RankOf& rank) {
     uint2 sorted[kMostSorted];

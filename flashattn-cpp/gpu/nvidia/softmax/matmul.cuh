@@ -20,8 +20,8 @@ inline constexpr int kMostAhead = 2;
 struct MatmulParams {
   SoftmaxMatmul call;
   Scale scale;
-  bool aligned;  // whether all rows of scores start chunks
-  int ahead;     // the steps that are being loaded during one
+  bool aligned;  // whether all rows of scores are aligned to 16 bytes
+  int ahead;     // how many steps are in flight
 };
 
 // What a block works on. It lives in shared memory, to spare registers.
@@ -42,7 +42,7 @@ struct Job {
   }
 };
 
-// Scores leave their tile at the start of a step, but values stay, and so need one tile more.
+// Scores move to registers at the start of a step, but values stay, and so need one stage more.
 inline int shared_bytes(Type scores, int ahead) {
   const int value_bytes = kStepBytes / bytes_of(scores) * kChannels * 2;
   return ahead * kWarps * static_cast<int>(sizeof(ScoreTile)) + (ahead + 1) * value_bytes;
@@ -67,19 +67,19 @@ class MatmulWorker {
     const int ahead = params_.ahead;
 #pragma unroll 1
     for (int i = 0; i < ahead; ++i) load(i * kKeys, i, i);
-    int score_slot = 0;
-    int value_slot = 0;
+    int score_stage = 0;
+    int value_stage = 0;
     for (int key = 0; key < uniform(job_.end); key += kKeys) {
       await_step();
       Scores scores[kSlabs];
-      read(scores, score_tiles_[score_slot]);
+      read(scores, score_tiles_[score_stage]);
       __syncwarp();
-      load(key + ahead * kKeys, score_slot, value_slot == 0 ? ahead : value_slot - 1);
+      load(key + ahead * kKeys, score_stage, value_stage == 0 ? ahead : value_stage - 1);
       if (!ValueTile::kWarpsAlone || key < own_end_) {
-        product_.add(scores, key, value_tiles_[value_slot]);
+        product_.add(scores, key, value_tiles_[value_stage]);
       }
-      score_slot = score_slot + 1 == ahead ? 0 : score_slot + 1;
-      value_slot = value_slot == ahead ? 0 : value_slot + 1;
+      score_stage = score_stage + 1 == ahead ? 0 : score_stage + 1;
+      value_stage = value_stage == ahead ? 0 : value_stage + 1;
     }
     product_.store();
   }
@@ -92,19 +92,19 @@ class MatmulWorker {
   using ValueTile = Values<kType, kKeys>;
   static_assert(sizeof(ValueTile) == kKeys * kChannels * 2);
 
-  FA_DEVICE void load(int key, int score_slot, int value_slot) const {
+  FA_DEVICE void load(int key, int score_stage, int value_stage) const {
     if (key < own_end_) {
       const uint8_t* first = scores_ + int64_t{key} * kScoreBytes;
       if (params_.aligned && product_.is_plain(key)) {
-        score_tiles_[score_slot].load_whole(Product::lane(), first, row_bytes());
+        score_tiles_[score_stage].load_whole(Product::lane(), first, row_bytes());
       } else {
-        score_tiles_[score_slot].load(lane_index(), first, row_bytes(), product_.rows(),
-                                      lesser(own_end_ - key, kKeys) * kScoreBytes);
+        score_tiles_[score_stage].load(lane_index(), first, row_bytes(), product_.rows(),
+                                       lesser(own_end_ - key, kKeys) * kScoreBytes);
       }
     }
     if (key < job_.end) {
-      value_tiles_[value_slot].load(job_.values + key * call_.v.token_stride, call_.v.token_stride,
-                                    job_.end - key, job_.tile.channels.size());
+      value_tiles_[value_stage].load(job_.values + key * call_.v.token_stride, call_.v.token_stride,
+                                     job_.end - key, job_.tile.channels.size());
     }
     commit_copies();
   }

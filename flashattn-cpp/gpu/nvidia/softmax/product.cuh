@@ -1,4 +1,4 @@
-// A warp's share of the product of a softmax with values, whatever brings it its operands.
+// One warp's softmax and product with values, however its operands are loaded.
 #pragma once
 
 #include "gpu/kernels/softmax/query_tiles.h"
@@ -14,7 +14,7 @@ inline constexpr int kThreads = kWarps * kLanes;
 inline constexpr int kSlabs = kLanes / kWarpRows;
 inline constexpr int kQueries = kWarps * kLanes;
 inline constexpr int kChannels = 128;
-// A row's top is raised only for a weight beyond 2 to this power.
+// Lazy rescaling: row_max is raised only for a weight beyond 2 to this power.
 inline constexpr float kSlack = 8;
 
 using Tiles = online::QueryTiles<kQueries, kChannels>;
@@ -30,14 +30,14 @@ class WarpProduct {
         scale_(scale),
         tile_(tile),
         plain_end_(uniform(scale.sign == 1 && rows() == kLanes ? call.visible(first_query()) : 0)) {
-    for_each_row([&](int slab, int r) { running_[slab][r] = SoftmaxState::empty(); });
+    for_each_row([&](int slab, int r) { states_[slab][r] = SoftmaxState::empty(); });
   }
 
   // Takes the step from `key` on. See matmul.cuh for what `values` offers.
   template <class ValueTile>
   FA_DEVICE void add(Scores (&scores)[kSlabs], int key, const ValueTile& values) {
     prepare(scores, key);
-    raise_tops(scores);
+    rescale_lazily(scores);
     add_values(scores, values);
   }
 
@@ -55,7 +55,7 @@ class WarpProduct {
     for (int i = 0; i < 2 * kSlabs; ++i) action(i / 2, i % 2);
   }
 
-  // Of the warp, like the next three.
+  // This and the next three describe the warp's rows.
   FA_DEVICE int first_query() const {
     return tile_.queries.begin + static_cast<int>(thread_index() / kLanes * kLanes);
   }
@@ -76,16 +76,16 @@ class WarpProduct {
     });
   }
 
-  FA_DEVICE void raise_tops(const Scores (&scores)[kSlabs]) {
-    float tops[kSlabs][2];
+  FA_DEVICE void rescale_lazily(const Scores (&scores)[kSlabs]) {
+    float own_max[kSlabs][2];
     bool beyond = false;
     for_each_row([&](int slab, int r) {
-      tops[slab][r] = scores[slab].row_max(r);
-      beyond |= (tops[slab][r] - running_[slab][r].row_max) * scale_.size_log2 > kSlack;
+      own_max[slab][r] = scores[slab].row_max(r);
+      beyond |= (own_max[slab][r] - states_[slab][r].row_max) * scale_.size_log2 > kSlack;
     });
     if (!__any_sync(kAllLanes, beyond)) return;
     for_each_row([&](int slab, int r) {
-      out_[slab].scale_row(r, running_[slab][r].raise(max_across<4>(tops[slab][r]), scale_));
+      out_[slab].scale_row(r, states_[slab][r].raise(max_across<4>(own_max[slab][r]), scale_));
     });
   }
 
@@ -98,7 +98,7 @@ class WarpProduct {
         float x[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) x[i] = scores[slab].at(r, 4 * step + i);
-        running_[slab][r].weigh(x, scale_);
+        states_[slab][r].weigh(x, scale_);
         square.at(r, 0) = pack<kType>(x[0], x[1]);
         square.at(r, 1) = pack<kType>(x[2], x[3]);
       }
@@ -112,7 +112,7 @@ class WarpProduct {
     const bool reports = call_.lse.data != nullptr && tile_.channels.begin == 0 && lane() % 4 == 0;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const SoftmaxState row{running_[slab][r].row_max, sum_across<4>(running_[slab][r].row_sum)};
+      const SoftmaxState row{states_[slab][r].row_max, sum_across<4>(states_[slab][r].row_sum)};
       out_[slab].scale_row(r, row.normaliser());
       store_if(reports && fragment_row(r) < left,
                static_cast<float*>(call_.lse.data) +
@@ -131,7 +131,7 @@ class WarpProduct {
   const QueryTile& tile_;
   const int plain_end_;
 
-  SoftmaxState running_[kSlabs][2];  // with this lane's weights only
+  SoftmaxState states_[kSlabs][2];  // with this lane's weights only
   Fragment<kChannels> out_[kSlabs] = {};
 };
 

@@ -51,7 +51,7 @@ struct alignas(128) ScoreTile {
     copy(chunks[row][chunk], start + offset, exists && offset < bytes);
   }
 
-  // L2 fetches the next step's bytes too, since DRAM is slow to give pieces as short as one step's.
+  // L2 also fetches the next step's bytes, since DRAM is inefficient at 128 bytes a row.
   FA_DEVICE static void copy(cute::uint128_t& to, const void* from, bool exists) {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(
                      cute::cast_smem_ptr_to_uint(&to)),
@@ -112,18 +112,18 @@ class RawScores {
 
   // Of this lane's elements.
   FA_DEVICE float row_max(int r) const {
-    uint32_t top = words_[r][0];
+    uint32_t own_max = words_[r][0];
 #pragma unroll
     for (int i = 1; i < kWords; ++i) {
       if constexpr (kType == Type::kFp32) {
-        top = __float_as_uint(fmaxf(__uint_as_float(top), at(r, i)));
+        own_max = __float_as_uint(fmaxf(__uint_as_float(own_max), at(r, i)));
       } else if constexpr (kType == Type::kBf16) {
-        asm("max.bf16x2 %0, %0, %1;" : "+r"(top) : "r"(words_[r][i]));
+        asm("max.bf16x2 %0, %0, %1;" : "+r"(own_max) : "r"(words_[r][i]));
       } else {
-        asm("max.f16x2 %0, %0, %1;" : "+r"(top) : "r"(words_[r][i]));
+        asm("max.f16x2 %0, %0, %1;" : "+r"(own_max) : "r"(words_[r][i]));
       }
     }
-    return fmaxf(number_in<kType>(top, 0), number_in<kType>(top, 1));
+    return fmaxf(number_in<kType>(own_max, 0), number_in<kType>(own_max, 1));
   }
 
   // The i-th of this lane's elements in its row r.

@@ -1,4 +1,4 @@
-// A strip is 16 keys or values of one head, on their way from memory through a wave's registers.
+// A KeyFragment is 16 keys or values of one head in a wave's registers; a KeyTile is one in LDS.
 #pragma once
 
 #include "common/sequence.h"
@@ -7,8 +7,8 @@
 
 namespace flashattn::gpu::amd {
 
-// Where a key lies. Each lane looks one up a step before it is loaded, and asks nothing of it until
-// then, so it does not wait for the page table.
+// Where a key lies. A lane looks it up one step before the load, and does not use the result until
+// then, which hides the page table's latency.
 struct KeyPlace {
   Slot slot;
   bool wanted;
@@ -35,10 +35,10 @@ struct KeyPlace {
   }
 };
 
-// Lane i has a number for a step's i-th key. This gives those of the lane's four keys in a strip.
+// Lane i has a number for a step's i-th key. This gives those of the lane's four in a fragment.
 template <class Number>
-FA_DEVICE Vector<Number, 4> of_own_keys(Number x, int strip = 0) {
-  const int first = strip * kSide + 4 * lane_group();
+FA_DEVICE Vector<Number, 4> of_own_keys(Number x, int fragment = 0) {
+  const int first = fragment * kSide + 4 * lane_group();
   Vector<Number, 4> own;
 #pragma unroll
   for (int e = 0; e < 4; ++e) own[e] = shuffle(x, first + e);
@@ -56,7 +56,7 @@ struct Panels {
 // A lane has its column's pieces of the four keys of its group. Neighbouring lanes therefore read
 // neighbouring bytes, and values can be transposed without leaving their lane.
 template <int kChannels, int kBits = 16>
-struct Strip : Panels<kChannels> {
+struct KeyFragment : Panels<kChannels> {
   using Panels<kChannels>::kPiece;
   using Panels<kChannels>::kPanel;
   using Panels<kChannels>::kCount;
@@ -88,10 +88,10 @@ struct Strip : Panels<kChannels> {
 
   // `t` is the call's k or v.
   FA_DEVICE void load(const Attention& a, const Rows& t, int head, int channels, KeyPlace place,
-                      int strip) {
+                      int fragment) {
     constexpr int kElementBytes = ceil_div(kBits, 8);
     const auto* origin = static_cast<const uint8_t*>(t.data) + head * t.head_stride * kElementBytes;
-    const Words<4> offsets = of_own_keys(place.offset<kElementBytes>(a, t), strip);
+    const Words<4> offsets = of_own_keys(place.offset<kElementBytes>(a, t), fragment);
     load(
         channels, [&](int e) { return offsets[e] != kNoRow; },
         [&](int e) { return origin + uint64_t{offsets[e]} * 16; });
@@ -107,13 +107,13 @@ struct Strip : Panels<kChannels> {
   }
 };
 
-// A strip in LDS, from where each lane takes its column's key. A row's chunks of 16 bytes are
-// permuted by its number, so that lanes that are served together meet in no bank.
+// From here each lane reads its column's key. A row's 16-byte chunks are XOR-swizzled by the row
+// number, which avoids bank conflicts.
 template <int kChannels>
 class KeyTile {
  public:
-  FA_DEVICE void store(const Strip<kChannels>& strip) {
-    using Shape = Strip<kChannels>;
+  FA_DEVICE void store(const KeyFragment<kChannels>& fragment) {
+    using Shape = KeyFragment<kChannels>;
     constexpr int kInChunk = 8 / Shape::kPiece;
     const int first_row = 4 * lane_group();
     const int column = lane_column();
@@ -124,7 +124,8 @@ class KeyTile {
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
         auto* chunk = &chunks_[index(first_row + e, piece / kInChunk)];
-        reinterpret_cast<typename Shape::Piece*>(chunk)[piece % kInChunk] = strip.pieces[panel][e];
+        reinterpret_cast<typename Shape::Piece*>(chunk)[piece % kInChunk] =
+            fragment.pieces[panel][e];
       }
     }
   }
