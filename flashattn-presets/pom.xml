@@ -327,6 +327,9 @@
       <properties>
         <flashattn.test.backends>cpu,rocm</flashattn.test.backends>
         <flashattn.emulator.workLimit>300000000</flashattn.emulator.workLimit>
+        <!-- How many tests may be skipped for that limit, and where a run lists them. -->
+        <flashattn.emulator.maxSkips>135</flashattn.emulator.maxSkips>
+        <flashattn.emulator.skipList>${project.build.directory}/emulator-skips/${maven.build.timestamp}.txt</flashattn.emulator.skipList>
       </properties>
       <build>
         <plugins>
@@ -341,6 +344,8 @@
               </environmentVariables>
               <systemPropertyVariables>
                 <flashattn.test.backends>${flashattn.test.backends}</flashattn.test.backends>
+                <flashattn.emulator.maxSkips>${flashattn.emulator.maxSkips}</flashattn.emulator.maxSkips>
+                <flashattn.emulator.skipList>${flashattn.emulator.skipList}</flashattn.emulator.skipList>
               </systemPropertyVariables>
             </configuration>
           </plugin>
