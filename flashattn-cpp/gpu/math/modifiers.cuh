@@ -47,13 +47,13 @@ template <Type kType, Type kOtherType = kType, class Combine>
 FA_DEVICE void apply_tables(const Attention& a, const Combine& combine,
                             bool bias_is_added = false) {
   if (!bias_is_added && a.bias.data != nullptr) {
-    if (kOtherType != kType && a.bias.type == kOtherType) {
-      combine(uint16_t{}, a.bias,
-              [](float x, uint32_t bits) { return x + unpack<kOtherType>(bits); });
-    } else if (a.bias.type == Type::kFp32) {
+    if (a.bias.type == Type::kFp32) {
       combine(uint32_t{}, a.bias, [](float x, uint32_t bits) { return x + bit_cast<float>(bits); });
     } else {
-      combine(uint16_t{}, a.bias, [](float x, uint32_t bits) { return x + unpack<kType>(bits); });
+      const bool other = kOtherType != kType && a.bias.type == kOtherType;
+      combine(uint16_t{}, a.bias, [other](float x, uint32_t bits) {
+        return x + (other ? unpack<kOtherType>(bits) : unpack<kType>(bits));
+      });
     }
   }
   if (a.mask.data != nullptr) {

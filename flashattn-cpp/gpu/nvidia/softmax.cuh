@@ -38,7 +38,7 @@ struct SoftmaxIn {
   float row_sum[2] = {0, 0};  // of this lane's weights only
 
   // The whole warp makes the call.
-  FA_DEVICE SoftmaxState total(int r) const {
+  FA_DEVICE SoftmaxState state(int r) const {
     return SoftmaxState::from<kUnits>(row_max[r], sum_across<4>(row_sum[r]));
   }
 

@@ -45,7 +45,7 @@ FA_DEVICE void store_split_row(const DecodeParams& params, Type type, const Tile
     for_each_quad([&](int channel, Quad sums) {
       *reinterpret_cast<Quad*>(outputs + channel) = sums * inverse;
     });
-    return store_partial_total(reports, params.partials, partial, state, good);
+    return store_partial_state(reports, params.partials, partial, state, good);
   }
   const WholeRow whole(a, rows.batch, rows.token(row), rows.head(row),
                        good ? state : SoftmaxState::empty(), reports);

@@ -26,7 +26,7 @@ FA_DEVICE int partial_row(const DecodeParams& params, Parts parts, int part, int
 }
 
 // Writes the state of a part's row, which is `good` unless it met a bad page.
-FA_DEVICE void store_partial_total(bool wanted, const Partials& partials, int row,
+FA_DEVICE void store_partial_state(bool wanted, const Partials& partials, int row,
                                    SoftmaxState state, bool good) {
   SoftmaxState& stored = partials.states[row];
   store_if(wanted, &stored.row_max, good ? fminf(state.row_max, FLT_MAX) : kSpoiled);

@@ -23,7 +23,7 @@ class Scheduler {
     if (guessing_) {
       shared.lengths.guess(params.a);
     } else {
-      stop_guessing();
+      await_real_lengths();
     }
   }
 
@@ -41,7 +41,7 @@ class Scheduler {
         return true;
       }
       if (!guessing_) return false;
-      stop_guessing();
+      await_real_lengths();
     }
   }
 
@@ -54,7 +54,7 @@ class Scheduler {
     guessing_ = false;
     if (guessed) {
       worker.prefetch(segment.sequence.k_start);
-      stop_guessing();
+      await_real_lengths();
     }
     worker.fetch();
     if (guessed) shared_.lengths.fetch_real(params_.a);
@@ -68,7 +68,7 @@ class Scheduler {
   using Search = Segments<kOptions ? Keys::kChunksAndBlocks : Keys::kBand>;
 
   // From here on the worker may write to global memory, and rely on what it reads there.
-  FA_DEVICE void stop_guessing() const {
+  FA_DEVICE void await_real_lengths() const {
     await_predecessor();
     if (notes_ != nullptr) notes_[index_].parts.count = 0;
   }

@@ -130,7 +130,7 @@ class Worker {
     const int row = lane_ / 4 + 8 * r;
     const bool reports = row < rows_.count && lane_ % 4 == 0;
     const int channels = row < rows_.count ? a_.value_size : 0;
-    const SoftmaxState state = softmax_.total(r);
+    const SoftmaxState state = softmax_.state(r);
     const float inverse = state.row_sum == 0
                               ? 0.0F
                               : fast_divide(weight_unit_ > 0 ? weight_unit_ : 1.0F, state.row_sum);
@@ -140,7 +140,7 @@ class Worker {
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {
         if (channel < channels) *reinterpret_cast<float4*>(first + channel) = x;
       });
-      store_partial_total(reports, partials, partial + row, state, good);
+      store_partial_state(reports, partials, partial + row, state, good);
     } else {
       const ResultRow result(a_, rows_, lesser(row, rows_.count - 1), state, good);
       out_.for_each_quad(r, inverse, a_.v.type, shared_, [&](int channel, float4 x) {

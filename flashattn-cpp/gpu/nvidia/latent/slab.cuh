@@ -69,18 +69,18 @@ class SlabSoftmax {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       // After a bad page or index, a row counts as empty.
-      const SoftmaxState own = softmax_.total(r);
-      const SoftmaxState total = good ? own : SoftmaxState::empty();
+      const SoftmaxState own = softmax_.state(r);
+      const SoftmaxState state = good ? own : SoftmaxState::empty();
       const int own_row = first_row + fragment_row(r);
       const int row = lesser(own_row, job.rows.count - 1);
       const bool stores = writes && row == own_row && lane_index() % 4 == 0;
-      result.factor[r] = total.row_sum == 0 ? 0.0F : __fdividef(cache_scale(a), total.row_sum);
+      result.factor[r] = state.row_sum == 0 ? 0.0F : __fdividef(cache_scale(a), state.row_sum);
       if (job.partial >= 0) {
-        store_partial_total(stores, params.partials, job.partial + row, total, good);
+        store_partial_state(stores, params.partials, job.partial + row, state, good);
         continue;
       }
       const int head = job.rows.head(row);
-      const RowEpilogue finished(a, head, total);
+      const RowEpilogue finished(a, head, state);
       result.factor[r] *= finished.key_weight;
       finished.store(stores, a, job.rows.batch, job.rows.token(row), head);
     }

@@ -1,7 +1,7 @@
 // The product of a softmax with values, on mma.sync.
 #include "gpu/nvidia/sm80/kernels.h"
-#include "gpu/nvidia/sm80/tile.cuh"
 #include "gpu/nvidia/softmax/matmul.cuh"
+#include "gpu/nvidia/tile.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
 namespace {

@@ -5,9 +5,10 @@
 namespace flashattn::gpu::nvidia::sm90 {
 
 const char* tma_obstacle(const Rows& rows, int tokens) {
-  constexpr int64_t kStrideLimit = int64_t{1} << 39;
+  constexpr int64_t kStrideLimit = int64_t{1} << 40;
   if (const char* why = alignment_obstacle(rows)) return why;
-  if ((rows.batch_stride | rows.token_stride | rows.head_stride) >= kStrideLimit) {
+  if ((rows.batch_stride | rows.token_stride | rows.head_stride) * bytes_of(rows.type) >=
+      kStrideLimit) {
     return "has a stride of 2^40 bytes or more";
   }
   return rows.token_stride == 0 && tokens > 1 ? "is broadcast over its tokens" : nullptr;

@@ -3,7 +3,7 @@
 
 #include "gpu/nvidia/backward/sums.cuh"
 #include "gpu/nvidia/sm80/backward/backward.h"
-#include "gpu/nvidia/sm80/tile.cuh"
+#include "gpu/nvidia/tile.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
 

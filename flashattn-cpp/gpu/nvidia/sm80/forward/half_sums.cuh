@@ -1,7 +1,7 @@
 // Products on the fp16 accumulators, which GeForce cards run at twice the rate of the fp32 ones.
 #pragma once
 
-#include "gpu/nvidia/sm80/tile.cuh"
+#include "gpu/nvidia/tile.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/nvidia/sm80/forward/forward.h"
-#include "gpu/nvidia/sm80/tile.cuh"
+#include "gpu/nvidia/tile.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
 

@@ -300,7 +300,7 @@ class ForwardWorker {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = fragment_row(r);
-      const SoftmaxState keys = softmax_[slab].total(r);
+      const SoftmaxState keys = softmax_[slab].state(r);
       const RowEpilogue finished(a_, job_.head, keys);
       out_[slab].scale_row(
           r, keys.row_sum == 0 ? 0.0F

@@ -123,7 +123,8 @@ class EightBitConsumer {
   FA_DEVICE int usual_end(int block) const {
     const bool usual_types =
         a_.v.type != Type::kE5m2 && a_.q.type != Type::kE5m2 && a_.k.type != Type::kE5m2;
-    // The remainder is unsigned, so this needs kIntervalBlocks to be a power of two.
+    // An unsigned remainder of a negative number is right only for a power of two.
+    static_assert((kIntervalBlocks & (kIntervalBlocks - 1)) == 0);
     const int interval_end = block + (walk_.blocks.begin - block) % kIntervalBlocks;
     return usual_types && block >= walk_.careful_end
                ? lesser(interval_end, lesser(walk_.unmasked_end, walk_.blocks.end - 1))

@@ -40,22 +40,22 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
   const int row = fragment_row(0);
   const bool exists[2] = {row < rows, row + 8 < rows};
 
-  SoftmaxState totals[2];
+  SoftmaxState states[2];
   float inverse[2];
   uint32_t residue[2];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    totals[r] = softmax.total(r);
-    inverse[r] = totals[r].row_sum == 0 ? 0.0F : __fdividef(1, totals[r].row_sum);
+    states[r] = softmax.state(r);
+    inverse[r] = states[r].row_sum == 0 ? 0.0F : __fdividef(1, states[r].row_sum);
     if constexpr (Config::kAllOptions) inverse[r] *= a.dropout.gain;
-    const bool in_range = (totals[r].row_sum < kLargestSum) &
+    const bool in_range = (states[r].row_sum < kLargestSum) &
                           (fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
     residue[r] = in_range ? 0 : 0x7FFF;
   }
   if (Config::kAllOptions || a.lse.data != nullptr || a.sinks) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const RowEpilogue finished(a, head, totals[r]);
+      const RowEpilogue finished(a, head, states[r]);
       inverse[r] *= finished.key_weight;
       finished.store<Config::kAllOptions>(exists[r] && lane_index() % 4 == 0, a, job.batch,
                                           first_token + row + 8 * r, head);
