@@ -13,6 +13,8 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.Cpu;
 import org.flashattn.DeviceStream;
+import org.flashattn.KernelId;
+import org.flashattn.KernelId.Kind;
 import org.flashattn.Plan;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.Arrangement;
@@ -115,13 +117,13 @@ class BackwardApiTest {
 
   @OnEveryCudaGpu
   void alignedSixteenBitSizesTakeTheTunedKernel(Target target) {
-    String instruction = Plans.instruction(target.device());
+    KernelId tuned = Plans.tuned(Kind.BACKWARD, target.device());
     try (DeviceStream stream = target.open()) {
       for (int size = 8; size <= 256; size += 8) {
         Tensor x = stream.tensor(Variants.sixteenBit(size / 8), 2, 100, 4, size);
         Plan plan = explain(stream, x);
         assertThat(plan.fallbackReason()).as("the reason for %s", x).isEmpty();
-        assertThat(plan.kernel()).as("the kernel of %s", x).contains("backward", instruction);
+        assertThat(plan.kernelIds()).as("the kernels of %s", x).contains(tuned);
       }
     }
   }
@@ -131,7 +133,9 @@ class BackwardApiTest {
     try (DeviceStream stream = target.open()) {
       for (Tensor x : Plans.unfitForTunedKernels(stream)) {
         Plan plan = explain(stream, x);
-        assertThat(plan.kernel()).as("the kernel of %s", x).contains("general");
+        assertThat(plan.kernelIds())
+            .as("the kernels of %s", x)
+            .contains(Plans.general(Kind.BACKWARD));
         assertThat(plan.fallbackReason().orElseThrow()).as("the reason for %s", x).isNotBlank();
       }
     }

@@ -33,9 +33,9 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
 /**
- * The first size beyond each limit in docs/support.md is refused by name. The tensors are broadcasts
- * of one row, and most calls would need terabytes for their results: a call that allocated or ran
- * before it checked would fail in another way, or never end.
+ * The first size beyond each limit in docs/support.md is refused by name. The tensors are
+ * broadcasts of one row, and most calls would need terabytes for their results: a call that
+ * allocated or ran before it checked would fail in another way, or never end.
  */
 class LimitsTest {
   private static final int BILLION = 1_000_000_000;

@@ -29,13 +29,13 @@ import org.flashattn.Precision;
 import org.flashattn.Quantization;
 import org.flashattn.Tensor;
 import org.flashattn.cuda.Cuda;
-import org.flashattn.fixtures.Approximation;
 import org.flashattn.fixtures.Corruption;
 import org.flashattn.fixtures.EightBit;
 import org.flashattn.fixtures.Graphs;
 import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.OnEveryGpu;
+import org.flashattn.fixtures.Plans;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Sharing;
@@ -189,7 +189,7 @@ class EightBitCallsTest {
       for (Problem problem :
           List.of(dense(1, 70, 70).size(72), new Problem(Side.dense(1, 70), Side.paged(16, 70)))) {
         Plan plan = new Rig(stream, problem.eightBit(EightBit.FP8)).call.plan();
-        assertThat(plan.kernel()).doesNotContain(Approximation.KERNEL);
+        assertThat(plan.kernelIds()).doesNotContain(Plans.EIGHT_BIT);
         assertThat(plan.fallbackReason()).as("%s", problem).isPresent();
       }
     }

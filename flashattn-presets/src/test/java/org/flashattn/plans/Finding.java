@@ -1,11 +1,14 @@
 package org.flashattn.plans;
 
+import java.util.List;
 import java.util.function.Function;
 import org.flashattn.AttentionResult;
 import org.flashattn.DeviceStream;
+import org.flashattn.KernelId.Kind;
 import org.flashattn.Plan;
 import org.flashattn.Precision;
 import org.flashattn.Tensor;
+import org.flashattn.fixtures.Plans;
 
 /**
  * What a call's cell in docs/support.md should say.
@@ -18,8 +21,9 @@ record Finding(String cell, String evidence) {
   }
 
   static Finding ofForward(Sketch call) {
-    Plan plan = call.attention().explain(call.stream(), call.inputs());
-    boolean onlyDecodes = plan.kernel().matches("\\S+ decode, [^;]*");
+    Plan plan = explain(call);
+    boolean onlyDecodes =
+        !call.stream().device().isCpu() && Plans.attentionKinds(plan).equals(List.of(Kind.DECODE));
     return call.isPrompt() && onlyDecodes ? new Finding("as decoding", plan.toString()) : of(plan);
   }
 
@@ -45,8 +49,9 @@ record Finding(String cell, String evidence) {
   /** For a call with a precision, which may make no difference to its kernel. */
   static Finding ofPrecision(Sketch call) {
     Finding found = ofForward(call);
-    Finding exact = ofForward(call.options(it -> it.precision(Precision.EXACT)));
-    return found.equals(exact) && found.cell.equals("tuned")
+    Plan plan = explain(call);
+    Plan exact = explain(call.options(it -> it.precision(Precision.EXACT)));
+    return found.cell.equals("tuned") && Plans.areAlike(plan, exact)
         ? new Finding("exact", found.evidence)
         : found;
   }
@@ -63,5 +68,9 @@ record Finding(String cell, String evidence) {
         return new Finding("refused", e.getMessage());
       }
     };
+  }
+
+  private static Plan explain(Sketch call) {
+    return call.attention().explain(call.stream(), call.inputs());
   }
 }

@@ -4,7 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
-import static org.flashattn.fixtures.Plans.instruction;
+import static org.flashattn.KernelId.Kind.DECODE;
+import static org.flashattn.KernelId.Kind.FORWARD;
 import static org.flashattn.fixtures.Plans.unfitForTunedKernels;
 import static org.flashattn.fixtures.Problem.decoding;
 import static org.flashattn.fixtures.Side.padded;
@@ -18,6 +19,7 @@ import org.flashattn.Backend;
 import org.flashattn.Cpu;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.KernelId.Kind;
 import org.flashattn.Plan;
 import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
@@ -25,6 +27,7 @@ import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.OnEveryGpu;
+import org.flashattn.fixtures.Plans;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Side;
@@ -54,7 +57,7 @@ class PlanTest {
       for (Tensor x : unfitForTunedKernels(stream)) {
         Plan plan = Attention.causal().explain(stream, AttentionInputs.of(x, x, x));
         assertThat(plan.isTuned()).as("%s is tuned: %s", x, plan).isFalse();
-        assertThat(plan.kernel()).as("the kernel of %s", x).contains("general");
+        assertThat(plan.kernelIds()).as("the kernels of %s", x).contains(Plans.general(FORWARD));
         assertThat(plan.fallbackReason().orElseThrow()).as("the reason for %s", x).isNotBlank();
       }
     }
@@ -65,9 +68,8 @@ class PlanTest {
     for (Side keys : List.of(Side.dense(2, 300), padded(0, 300, 9), paged(16, 300, 9))) {
       for (int queries : new int[] {1, 4}) {
         for (int group : new int[] {1, 16}) {
-          assertThat(kernel(target, decoding(queries, keys).heads(group, 1)))
-              .contains("decode")
-              .doesNotContain("forward");
+          assertThat(tunedKinds(target, decoding(queries, keys).heads(group, 1)))
+              .containsOnly(DECODE);
         }
       }
     }
@@ -77,9 +79,8 @@ class PlanTest {
   void longerSixteenBitPromptsTakeTheForwardKernel(Target target) {
     for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9), paged(256, 300, 9))) {
       for (int queries : new int[] {17, 200}) {
-        assertThat(kernel(target, decoding(queries, keys).featured().chunk(64).statistics()))
-            .contains("forward")
-            .doesNotContain("decode");
+        assertThat(tunedKinds(target, decoding(queries, keys).featured().chunk(64).statistics()))
+            .containsOnly(FORWARD);
       }
     }
   }
@@ -87,8 +88,8 @@ class PlanTest {
   @OnEveryGpu
   void aMixedBatchTakesBoth(Target target) {
     for (Side keys : List.of(padded(0, 300, 9), paged(16, 300, 9))) {
-      assertThat(kernel(target, new Problem(Side.ragged(200, 1), keys)))
-          .contains("forward", "decode");
+      assertThat(tunedKinds(target, new Problem(Side.ragged(200, 1), keys)))
+          .containsOnly(FORWARD, DECODE);
     }
   }
 
@@ -97,16 +98,13 @@ class PlanTest {
     for (DataType type : CacheFormat.TYPES) {
       for (Per scales : Per.PRESENT) {
         Side keys = paged(16, 90, 9);
-        assertThat(kernel(target, decoding(1, keys).cache(type, scales)))
-            .contains("decode")
-            .doesNotContain("forward");
+        assertThat(tunedKinds(target, decoding(1, keys).cache(type, scales))).containsOnly(DECODE);
         Backend backend = target.device().backend();
         for (DataType queries : List.of(DataType.BF16, DataType.FP16)) {
           boolean widensCaches =
               backend == Backend.ROCM || (backend == Backend.SM90 && queries == DataType.BF16);
-          assertThat(kernel(target, decoding(70, keys).cache(type, scales).type(queries)))
-              .contains(widensCaches ? "forward" : "decode")
-              .doesNotContain(widensCaches ? "decode" : "forward");
+          assertThat(tunedKinds(target, decoding(70, keys).cache(type, scales).type(queries)))
+              .containsOnly(widensCaches ? FORWARD : DECODE);
         }
       }
     }
@@ -141,7 +139,7 @@ class PlanTest {
       assertThat(stream.allocatedBytes()).isEqualTo(before);
       for (int i = 0; i < 2; i++) {
         PreparedCall call = Attention.causal().prepare(stream, inputs, into);
-        assertThat(call.plan().kernel()).isEqualTo(plan.kernel());
+        assertThat(Plans.areAlike(call.plan(), plan)).as("%s is %s", call.plan(), plan).isTrue();
         assertThat(stream.allocatedBytes()).isEqualTo(before + plan.workspaceBytes());
       }
     }
@@ -164,18 +162,18 @@ class PlanTest {
     }
   }
 
-  private static String kernel(Target target, Problem problem) {
+  private static List<Kind> tunedKinds(Target target, Problem problem) {
     Plan plan = plan(target, problem);
     assertThat(plan.fallbackReason()).as("the reason for %s", problem).isEmpty();
-    return plan.kernel();
+    return Plans.attentionKinds(plan);
   }
 
   private static void assertTuned(DeviceStream stream, Tensor keys, Tensor values) {
     Plan plan = Attention.causal().explain(stream, AttentionInputs.of(keys, keys, values));
     assertThat(plan.fallbackReason()).as("the reason for %s", keys).isEmpty();
     assertThat(plan.isTuned()).isTrue();
-    assertThat(plan.kernel())
-        .as("the kernel of %s", keys)
-        .contains("forward", instruction(stream.device()));
+    assertThat(plan.kernelIds())
+        .as("the kernels of %s", keys)
+        .contains(Plans.tuned(FORWARD, stream.device()));
   }
 }

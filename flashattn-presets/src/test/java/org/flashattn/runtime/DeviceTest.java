@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.flashattn.fixtures.Expect.badArgument;
 import static org.flashattn.fixtures.Expect.badState;
 
+import java.util.ArrayList;
 import java.util.List;
 import org.flashattn.Attention;
 import org.flashattn.AttentionInputs;
@@ -12,9 +13,11 @@ import org.flashattn.Cpu;
 import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
+import org.flashattn.Plan;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.Plans;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Test;
 
@@ -71,11 +74,15 @@ class DeviceTest {
     assertThat(Cpu.instructionSets()).startsWith("portable");
     try (DeviceStream stream = Device.cpu().newStream()) {
       Tensor x = stream.tensor(DataType.BF16, 1, 8, 1, 8);
+      List<Plan> earlier = new ArrayList<>();
       for (String set : Cpu.instructionSets()) {
         Cpu.setInstructionSet(set);
         assertThat(Cpu.instructionSet()).isEqualTo(set);
-        assertThat(Attention.full().explain(stream, AttentionInputs.of(x, x, x)).kernel())
-            .contains(set);
+        Plan plan = Attention.full().explain(stream, AttentionInputs.of(x, x, x));
+        assertThat(earlier)
+            .as("the plans before %s", plan)
+            .noneMatch(it -> Plans.areAlike(it, plan));
+        earlier.add(plan);
       }
     }
   }

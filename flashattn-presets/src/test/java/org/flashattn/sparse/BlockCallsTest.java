@@ -20,6 +20,8 @@ import org.flashattn.AttentionInputs;
 import org.flashattn.BlockSelection;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.KernelId;
+import org.flashattn.KernelId.Kind;
 import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.BackwardRig;
@@ -30,6 +32,7 @@ import org.flashattn.fixtures.Comparison;
 import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.OnEveryGpu;
+import org.flashattn.fixtures.Plans;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Rule;
@@ -110,10 +113,12 @@ class BlockCallsTest {
   void shortListsOfSingleQueriesAreRegrouped(Target target) {
     try (DeviceStream stream = target.open()) {
       Rig rig = new Rig(stream, dense(1, 150, 512).blocks(shortLists(64)).backward());
-      assertThat(rig.call.plan().kernel()).contains("regrouped");
-      assertThat(new BackwardRig(rig).call.plan().kernel()).contains("regrouped");
+      assertThat(Plans.attentionKinds(rig.call.plan())).contains(Kind.REGROUPED_FORWARD);
+      assertThat(new BackwardRig(rig).call.plan().kernelIds())
+          .extracting(KernelId::kind)
+          .contains(Kind.REGROUPED_BACKWARD);
       Rig moba = new Rig(stream, dense(1, 700, 700).selecting(Rule.moba(64, 2)));
-      assertThat(moba.call.plan().kernel()).contains("regrouped");
+      assertThat(Plans.attentionKinds(moba.call.plan())).contains(Kind.REGROUPED_FORWARD);
       assertThat(moba.selection.select.plan().isTuned()).as("%s is tuned", moba.selection).isTrue();
     }
   }
