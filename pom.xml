@@ -258,6 +258,23 @@
       </modules>
     </profile>
 
+    <!-- Run by scripts/api/check.py: japicmp, and the libraries whose types the API names. -->
+    <profile>
+      <id>api-check</id>
+      <dependencies>
+        <dependency>
+          <groupId>com.github.siom79.japicmp</groupId>
+          <artifactId>japicmp</artifactId>
+          <version>0.27.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.bytedeco</groupId>
+          <artifactId>cuda</artifactId>
+          <version>${cuda.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
     <!-- Run by scripts/pack-tests: fetches what runs the tests without Maven. -->
     <profile>
       <id>pack-tests</id>

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compares the built Java API, C ABI and command line with their record in api/.
+"""Fails if the built Java API, C ABI or command line breaks what api/ records.
 
-Fails if a recorded line is gone, which is a break, or if a new one is not recorded. Run it after
+An addition to the C ABI or the command line fails too, until it is recorded. Run it after
 `mvn -DskipTests package`. See docs/compatibility.md.
 """
 
@@ -10,28 +10,29 @@ import re
 import sys
 from pathlib import Path
 
+import java_api
 import surfaces
+from surfaces import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
+BASELINE = ROOT / "api/baseline.jar"
+BREAKS = "This breaks callers. See docs/compatibility.md."
 HEADING = "# Written by scripts/api/check.py --record. See docs/compatibility.md.\n"
 
 
-def built_surfaces() -> dict[str, set[str]]:
-    """The lines that each file of the record should have."""
+def check(record: bool) -> list[str]:
     version = re.findall(r"<version>(.*)</version>", (ROOT / "pom.xml").read_text())[0]
     library = ROOT / f"flashattn-presets/target/flashattn-{version}.jar"
     samples = ROOT / "samples/target/flashattn-samples.jar"
     for jar in (library, samples):
         if not jar.is_file():
             sys.exit(f"{jar} is missing; run mvn -DskipTests package first")
-    java = surfaces.java_api(library)
-    peers = {line for line in java if re.match(r"org\.flashattn\.(peer|presets)\.", line)}
-    return {
-        "java.txt": (java - peers) | surfaces.java_module(library),
-        "peers.txt": peers,
+    if broken := java_api.breaks(BASELINE, library):
+        return [*broken, BREAKS]
+    built = {
         "c.txt": surfaces.c_abi(ROOT / "flashattn-cpp/include/flashattn.h"),
         "command-line.txt": surfaces.command_line(str(samples), "org.flashattn.samples.Main"),
     }
+    return compare(ROOT / "api", built, record)
 
 
 def compare(folder: Path, built: dict[str, set[str]], record: bool) -> list[str]:
@@ -43,7 +44,7 @@ def compare(folder: Path, built: dict[str, set[str]], record: bool) -> list[str]
         broken += [f"{name}: removed or changed: {line}" for line in in_order(recorded - lines)]
         added += [f"{name}: not recorded: {line}" for line in in_order(lines - recorded)]
     if broken:
-        return [*broken, *added, "This breaks callers. See docs/compatibility.md."]
+        return [*broken, *added, BREAKS]
     if record:
         for name, lines in built.items():
             (folder / name).write_text(HEADING + "".join(f"{it}\n" for it in in_order(lines)))
@@ -65,8 +66,12 @@ def in_order(lines: set[str]) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", action="store_true", help="record additions, but no break")
-    record = parser.parse_args().record
-    faults = compare(ROOT / "api", built_surfaces(), record)
+    parser.add_argument("--baseline", metavar="COMMIT", help="only remake the Java baseline")
+    arguments = parser.parse_args()
+    if arguments.baseline:
+        java_api.write_baseline(arguments.baseline, BASELINE)
+        return 0
+    faults = check(arguments.record)
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

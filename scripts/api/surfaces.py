@@ -1,16 +1,13 @@
-"""Lists each public interface as lines, of which a compatible change only adds more."""
+"""Lists the C ABI and the command line as lines, of which a compatible change only adds more."""
 
 import os
 import re
 import subprocess
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-DECLARED_TYPE = re.compile(r"\b(?:class|interface) ([\w.$]+)")
-# How a member is implemented is no concern of its callers.
-HIDDEN_MODIFIERS = re.compile(r"\b(?:native|synchronized) ")
+ROOT = Path(__file__).resolve().parents[2]
 C_MEMBER = re.compile(r"(.+?) (\w+)((?:\[\w+\])?)")
 
 
@@ -21,46 +18,6 @@ def run(*command: str | Path) -> str:
 def jdk_tool(name: str) -> str:
     home = os.environ.get("JAVA_HOME")
     return str(Path(home, "bin", name)) if home else name
-
-
-def java_api(jar: Path) -> set[str]:
-    """The public types of a jar, with their public and protected members."""
-    with zipfile.ZipFile(jar) as archive:
-        files = [name for name in archive.namelist() if name.endswith(".class")]
-    # Names with a dash are not those of types: module-info, package-info and META-INF.
-    names = [name.removesuffix(".class") for name in files if "-" not in name]
-    listing = run(jdk_tool("javap"), "-protected", "-constants", "-cp", jar, *names)
-
-    types: dict[str, list[str]] = {}
-    for head, body in re.findall(r"^(public .*) \{\n((?:  .*\n)*)\}", listing, re.MULTILINE):
-        members = [HIDDEN_MODIFIERS.sub("", line.strip(" ;")) for line in body.splitlines()]
-        types[DECLARED_TYPE.findall(head)[0]] = [head, *members]
-    # Callers cannot name a superclass that is not public.
-    hidden = {f" extends {name.replace('/', '.')}" for name in names} - {
-        f" extends {name}" for name in types
-    }
-    for lines in types.values():
-        lines[0] = re.sub(r" extends [\w.$]+", lambda m: "" if m[0] in hidden else m[0], lines[0])
-    return {
-        f"{name}: {shorten(line)}"
-        for name, lines in types.items()
-        if all(name[: outer.start()] in types for outer in re.finditer(r"\$", name))
-        for line in lines
-    }
-
-
-def shorten(signature: str) -> str:
-    """Drops the packages that no reader would mistake."""
-    packages = r"\b(?:java\.lang|org\.flashattn(?:\.peer)?)\.(?=[\w$]+(?![\w$]|\.\w))"
-    return re.sub(packages, "", signature)
-
-
-def java_module(jar: Path) -> set[str]:
-    """The name of a jar's module, and what it gives to those that require it."""
-    description = run(jdk_tool("jar"), "--describe-module", "--file", jar, "--release", "17")
-    name = re.findall(r"^([\w.]+)(?:@\S+)? .*module-info\.class", description, re.MULTILINE)
-    given = re.findall(r"^(?:exports \S+|requires .*\btransitive\b.*)$", description, re.MULTILINE)
-    return {f"module {module}: {line}" for module in name for line in given}
 
 
 def c_abi(header: Path) -> set[str]:

@@ -3,22 +3,25 @@
 
 import tempfile
 import unittest
-import zipfile
 from pathlib import Path
 
 import check
+import java_api
 import surfaces
 
 JAVA = """
+package api;
 public final class NAME {
   public static final int LIMIT = 1;
   public enum Kind { A, B }
   public static class Open { protected void hook() {} }
-  static class Hidden { public static class Inner {} }
+  static class Hidden { public static final int SECRET = 1; }
   public java.util.List<String> list(int count) { return null; }
   public void run() {}
   void internal() {}
 }"""
+
+MODULE = "module library { requires transitive java.sql; exports api; }"
 
 COMMANDS = """
 import picocli.CommandLine.*;
@@ -49,7 +52,7 @@ JAVA_EDITS: Edits = {
         ("public final class", "final class"),
     ],
     "addition": [("A, B", "A, B, C"), ("void internal", "public void internal")],
-    "same": [("int count", "int size"), ("void internal() {}", ""), ("class Inner", "class Other")],
+    "same": [("int count", "int size"), ("void internal() {}", ""), ("SECRET = 1", "SECRET = 2")],
 }
 
 C_EDITS: Edits = {
@@ -96,15 +99,24 @@ class CheckTest(unittest.TestCase):
         self.folder = Path(folder.name)
 
     def test_java(self) -> None:
-        self.compile(versions(JAVA, JAVA_EDITS))
-        jar = self.folder / "versions.jar"
-        with zipfile.ZipFile(jar, "w") as archive:
-            for file in self.folder.glob("*.class"):
-                archive.write(file, file.name)
-        self.judge(JAVA_EDITS, by_version(surfaces.java_api(jar), JAVA_EDITS))
+        """All edits go into one jar, each in a class of its own."""
+        _, *edited = versions(JAVA, JAVA_EDITS)
+        old = self.jar("old", [JAVA] * len(edited), MODULE)
+        report = "\n".join(java_api.breaks(old, self.jar("new", edited, MODULE)))
+        for index, (verdict, edit) in enumerate(cases(JAVA_EDITS)):
+            with self.subTest(edit):
+                self.assertEqual(name_of(index) in report, verdict == "break", report)
+
+    def test_module(self) -> None:
+        old = self.jar("old", [JAVA], MODULE)
+        self.assertEqual(java_api.breaks(old, old), [])
+        for word, other in [("library", "renamed"), ("transitive", ""), ("exports", "opens")]:
+            with self.subTest(word):
+                new = self.jar(word, [JAVA], MODULE.replace(word, other))
+                self.assertTrue(java_api.breaks(old, new))
 
     def test_c(self) -> None:
-        source = (check.ROOT / "flashattn-cpp/include/flashattn.h").read_text()
+        source = (surfaces.ROOT / "flashattn-cpp/include/flashattn.h").read_text()
         header = self.folder / "flashattn.h"
         listings = []
         for version in versions(source, C_EDITS):
@@ -116,23 +128,26 @@ class CheckTest(unittest.TestCase):
         sources = versions(COMMANDS, COMMAND_EDITS)
         classes = ", ".join(f"{name_of(i)}.class" for i in range(len(sources)))
         parent = f'@picocli.CommandLine.Command(name = "all", subcommands = {{{classes}}})'
-        samples = check.ROOT / "samples/target/flashattn-samples.jar"
-        self.compile([*sources, f"{parent} class NAME {{}}"], "-cp", str(samples))
-        lines = surfaces.command_line(f"{self.folder}:{samples}", name_of(len(sources)))
+        samples = surfaces.ROOT / "samples/target/flashattn-samples.jar"
+        jar = self.jar("commands", [*sources, f"{parent} class NAME {{}}"], "", "-cp", str(samples))
+        lines = surfaces.command_line(f"{jar}:{samples}", name_of(len(sources)))
         self.judge(COMMAND_EDITS, by_version(lines, COMMAND_EDITS))
 
-    def compile(self, sources: list[str], *options: str) -> None:
+    def jar(self, name: str, sources: list[str], module: str, *options: str) -> Path:
         """Compiles all versions at once, each under its own name."""
+        folder = self.folder / name
+        folder.mkdir()
         for index, source in enumerate(sources):
-            name = name_of(index)
-            (self.folder / f"{name}.java").write_text(source.replace("NAME", name))
-        surfaces.run(surfaces.jdk_tool("javac"), *options, *self.folder.glob("*.java"))
+            (folder / f"{name_of(index)}.java").write_text(source.replace("NAME", name_of(index)))
+        if module:
+            (folder / "module-info.java").write_text(module)
+        java_api.build(folder, folder / "versions.jar", *options)
+        return folder / "versions.jar"
 
     def judge(self, edits: Edits, listings: list[set[str]]) -> None:
         """`listings` has the lines of each of the `versions`."""
         original, *edited = listings
-        cases = [(verdict, edit) for verdict, pairs in edits.items() for edit in pairs]
-        for (verdict, edit), lines in zip(cases, edited, strict=True):
+        for (verdict, edit), lines in zip(cases(edits), edited, strict=True):
             with self.subTest(edit):
                 (self.folder / "record.txt").write_text("\n".join(original))
                 # Whether it passes as it is, when asked to record, and after that.
@@ -143,9 +158,13 @@ class CheckTest(unittest.TestCase):
                 self.assertEqual(passes, [verdict == "same", *2 * [verdict != "break"]])
 
 
+def cases(edits: Edits) -> list[tuple[str, tuple[str, str]]]:
+    return [(verdict, edit) for verdict, pairs in edits.items() for edit in pairs]
+
+
 def versions(source: str, edits: Edits) -> list[str]:
     """The source as it is, and then with each edit."""
-    pairs = [pair for each in edits.values() for pair in each]
+    pairs = [pair for _, pair in cases(edits)]
     if missing := [old for old, _ in pairs if old not in source]:
         raise ValueError(f"there is nothing to edit for {missing}")
     return [source, *(source.replace(old, new, 1) for old, new in pairs)]
@@ -156,7 +175,7 @@ def name_of(version: int) -> str:
 
 
 def by_version(lines: set[str], edits: Edits) -> list[set[str]]:
-    names = map(name_of, range(1 + sum(map(len, edits.values()))))
+    names = map(name_of, range(1 + len(cases(edits))))
     return [{line.replace(name, "NAME") for line in lines if name in line} for name in names]
 
 
