@@ -14,7 +14,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/tools
         with:
           cache-name: checks
@@ -29,7 +29,7 @@ jobs:
       matrix:
         target: [abi, replay]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/tools
         with:
           cache-name: fuzz-${{ matrix.target }}
@@ -108,11 +108,11 @@ jobs:
     environment: release
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/tools
         with:
           cache-name: release
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: jar-*
           path: target/classifiers
@@ -127,7 +127,7 @@ jobs:
           URL: ${{ github.server_url }}/${{ github.repository }}
           GPG_KEY_ID: ${{ vars.GPG_KEY_ID }}
           GPG_PASSPHRASE: ${{ secrets.GPG_PASSPHRASE }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: maven-central-bundle
           path: target/flashattn-bundle.zip

@@ -34,21 +34,24 @@ jobs:
     runs-on: ${{ inputs.builder }}
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/tools
         with:
           cache-name: ${{ env.CLASSIFIER }}
+      # The C++ tests need it, and only the pinned toolchain brings its own.
+      - if: runner.os == 'macOS'
+        run: brew install doctest
       - run: scripts/build-platform "$PLATFORM" "-Dflashattn.backends=$BACKEND" "-Dflashattn.toolchain=$TOOLCHAIN"
         env:
           TOOLCHAIN: ${{ runner.os == 'Linux' && 'pinned' || 'system' }}
       - if: runner.os == 'Linux'
         run: source scripts/tools.sh && scripts/check_binaries.py --classifier "$CLASSIFIER"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: jar-${{ env.CLASSIFIER }}
           path: flashattn-presets/target/flashattn-*-${{ env.CLASSIFIER }}.jar
           if-no-files-found: error
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: tests-${{ env.CLASSIFIER }}
           path: target/platforms/${{ inputs.platform }}
@@ -61,12 +64,12 @@ jobs:
     runs-on: ${{ inputs.tester }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-java@v4
+      - uses: actions/checkout@v7
+      - uses: actions/setup-java@v6
         with:
           distribution: temurin
           java-version: 17
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: tests-${{ env.CLASSIFIER }}
           path: target/platforms/${{ inputs.platform }}
