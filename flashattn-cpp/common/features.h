@@ -3,6 +3,8 @@
 #pragma once
 
 #include <initializer_list>
+#include <type_traits>
+#include <utility>
 
 #include "common/backward.h"
 #include "common/error.h"
@@ -113,8 +115,25 @@ static_assert(
       return count == static_cast<int>(Feature::kCount);
     }(),
     "Each Feature needs a rule, in its place");
-static_assert(sizeof(Attention) == 1400 && sizeof(Backward) == sizeof(Attention) + 264,
-              "If a new member is an option, it needs a Feature. Then raise these sizes");
+
+// Counts a struct's members by the initialisers that it takes.
+struct AnyMember {
+  template <class T>
+  operator T() const;
+};
+template <class Struct, class Indices, class = void>
+struct HasMembers : std::false_type {};
+template <class Struct, size_t... kIndex>
+struct HasMembers<Struct, std::index_sequence<kIndex...>,
+                  std::void_t<decltype(Struct{(void(kIndex), AnyMember{})...})>> : std::true_type {
+};
+template <class Struct, int kCount>
+inline constexpr bool kHasExactly =
+    HasMembers<Struct, std::make_index_sequence<kCount>>::value &&
+    !HasMembers<Struct, std::make_index_sequence<kCount + 1>>::value;
+
+static_assert(kHasExactly<Attention, 49> && kHasExactly<Backward, 8>,
+              "If a new member is an option, it needs a Feature. Then raise these counts");
 
 inline const char* clause_of(Feature feature) {
   return kFeatureRules[static_cast<int>(feature)].clause;

@@ -7,7 +7,7 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(), decode(), forward(), general::forward()};
+  plugin.attention = {latent(), decode(), forward(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {general::backward()};
   plugin.softmax_matmul = {general::softmax_matmul()};

@@ -25,7 +25,11 @@ class Route {
   // have to outlive the route.
   void add(const Kernels<Call>& kernels, const Call& call) {
     if (try_add(kernels, call, 0, true)) return;
-    require_accepted(features_of(call), kernels.back().accepts);
+    for (const Kernel<Call>& kernel : kernels) {
+      const bool is_last_resort = kernel.is_general || &kernel == &kernels.back();
+      if (is_last_resort && is_wanted(kernel, call))
+        require_accepted(features_of(call), kernel.accepts);
+    }
     fail(FLASHATTN_INVALID_ARGUMENT, "no kernel of this back end takes the call");
   }
 
@@ -69,6 +73,10 @@ class Route {
     explicit operator bool() const { return features || obstacle; }
   };
 
+  static bool is_wanted(const Kernel<Call>& kernel, const Call& call) {
+    return kernel.wants == nullptr || kernel.wants(call);
+  }
+
   static Refusal refusal_by(const Kernel<Call>& kernel, const Call& call, Features features) {
     Refusal refusal{&kernel, features - kernel.accepts};
     if (!refusal && kernel.why_not != nullptr) refusal.obstacle = kernel.why_not(call);
@@ -82,7 +90,7 @@ class Route {
     const int first = count_;
     for (const Kernel<Call>& kernel : kernels) {
       if (kernel.is_general && !may_be_general) continue;
-      if (kernel.wants != nullptr && !kernel.wants(call)) continue;
+      if (!is_wanted(kernel, call)) continue;
       if (const Refusal refusal = refusal_by(kernel, call, features)) {
         if (may_be_general) note(refusal);
         continue;

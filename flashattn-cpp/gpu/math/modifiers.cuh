@@ -28,7 +28,7 @@ class Softcap {
   }
 
   // d(capped score) / d(score).
-  FA_DEVICE static float slope_at(float tanh) { return fmaf(-tanh, tanh, 1); }
+  FA_DEVICE static float derivative_at(float tanh) { return fmaf(-tanh, tanh, 1); }
 
  private:
   float inner_;

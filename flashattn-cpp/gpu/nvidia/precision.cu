@@ -229,10 +229,9 @@ class Layout {
 };
 
 // A server's step (a ragged q over a cache) stays exact, so that its short sequences are decoded.
-// Padded queries are routed as if they had no lengths.
 bool wants(const Attention& a) {
   return (a.precision == Precision::kInt8 || a.precision == Precision::kFp8) &&
-         !(a.cu_q && a.k_len && !a.q_len);
+         !(a.cu_q && a.k_len);
 }
 
 Obstacle why_not(const Attention& a) {

@@ -7,13 +7,14 @@
 
 namespace flashattn::gpu::nvidia {
 
-// ALiBi for one query.
-struct Slope {
-  float per_key;
+// ALiBi for one query. A row that is n queries later is the same with its keys n earlier. Only the
+// distance counts, so backward swaps the roles of query and keys.
+struct Alibi {
+  float slope;
   int64_t position;
 
   template <Units kUnits>
-  FA_DEVICE static Slope of(const Attention& a, const Sequence& s, int query, int head) {
+  FA_DEVICE static Alibi of(const Attention& a, const Sequence& s, int query, int head) {
     return {a.alibi ? a.alibi[head] * kUnitFactor<kUnits> : 0.0F,
             query + diagonal_of(a, s.q_len, s.k_len)};
   }
@@ -25,7 +26,7 @@ struct Slope {
 #pragma unroll
     for (int i = 0; i < scores.kPerRow; ++i) {
       scores.at(r, i) =
-          add_alibi(scores.at(r, i), per_key, ahead - static_cast<float>(i / 2 * 8 + i % 2));
+          add_alibi(scores.at(r, i), slope, ahead - static_cast<float>(i / 2 * 8 + i % 2));
     }
   }
 };

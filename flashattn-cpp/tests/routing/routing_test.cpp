@@ -173,6 +173,17 @@ TEST_CASE("a latent cache takes the latent kernel, or the general one for its re
   expect_general(alibi, "alibi is set");
 }
 
+TEST_CASE("indices have a general kernel of their own, which takes no option on positions") {
+  Attention a = plain_call(1);
+  a.indices = {true, 64, packed_rows(Type::kInt32, a.q_tokens, 1, 64)};
+  expect_general(a, "indices is set without v_from_k");
+  a.alibi = {somewhere<float>(), 1};
+  for (const PluginFile& file : kPlugins) {
+    CHECK(refusal_of([&] { plan_of(file, a); }) ==
+          doctest::Contains("alibi is set, which no kernel"));
+  }
+}
+
 TEST_CASE("only sm90 multiplies in 8 bits") {
   Attention a = plain_call(1024, 128, Type::kE4m3);
   a.out.type = Type::kBf16;

@@ -31,9 +31,7 @@ FA_DEVICE float load_query(const Attention& a, int b, int token, int head, int c
 template <int kSpans>
 class RunningRows {
  public:
-  FA_DEVICE RunningRows() {
-    for (SoftmaxState& state : states_) state = SoftmaxState::empty();
-  }
+  FA_DEVICE void start(int r, const Attention& a, int head) { states_[r] = sink_state(a, head); }
 
   // Turns a lane's scores into weights, with the exact exponential.
   FA_DEVICE void weigh(int r, float (&x)[kLaneSpan]) {
@@ -57,23 +55,19 @@ class RunningRows {
     panels.add_weighted(values_, weights, values);
   }
 
-  // Writes row r, if `out` has it, and its statistics as those of the given query. `head` has to
-  // exist in any case.
+  // Writes row r, if `out` has it, and its statistics as those of the given query.
   FA_DEVICE void store(int r, const Tokens& out, const Attention& a, int b, int token,
                        int head) const {
     const float sum = states_[r].row_sum;
-    const RowEpilogue finished(a, head, states_[r]);
-    const float factor = a.dropout.gain * finished.key_weight / sum;
+    const float factor = a.dropout.gain / sum;
     out.write(values_, r, [&](float x) { return sum == 0 ? 0.0F : x * factor; });
-    finished.store(own_row(r) < out.count && own_column(0) == 0, a, b, token, head);
+    store_state<true, true>(own_row(r) < out.count && own_column(0) == 0, a, b, token, head,
+                            states_[r]);
   }
 
  private:
   SoftmaxState states_[kOwnRows];
   ThreadTile values_[kSpans] = {};
 };
-
-// For a call with indices.
-void run_listed(const Queue& queue, const Attention& a);
 
 }  // namespace flashattn::gpu::general

@@ -58,7 +58,7 @@ class Patch {
       const float delta = work_.terms_of(unit)[kRows + query % kRows];
       const float gain = scoring_.drops(query, key) ? 0.0F : work_.call.a.dropout.gain;
       weights[r][c] = p * gain;
-      gradients[r][c] = p * x.slope * (gradients[r][c] * gain - delta);
+      gradients[r][c] = p * x.derivative * (gradients[r][c] * gain - delta);
     });
   }
 

@@ -48,6 +48,8 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
                   id.head, a.head_size};
   const Scoring scoring(a, sequence, id.batch, id.head);
   RunningRows<kSpans> rows;
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, id.head);
 
   check_lists(a, sequence, id.batch, id.head, queries);
   for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
@@ -111,17 +113,15 @@ SchedulePlan plan_schedule(const Queue& queue, const Attention& a) {
 }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
-  return task.call.indices ? 0 : plan_schedule(task.queue, task.call).workspace_bytes();
+  return plan_schedule(task.queue, task.call).workspace_bytes();
 }
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
-  describe(plan, "%s, %s, tile %dx%d", task.call.indices ? " over indices" : "",
-           name_of(task.call.q.type), kRows, kSpan);
+  describe(plan, ", %s, tile %dx%d", name_of(task.call.q.type), kRows, kSpan);
 }
 
 void run(const AttentionTask& task, void* workspace) {
   const auto& [queue, a, queries] = task;
-  if (a.indices) return run_listed(queue, a);
   const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
   const Grid grid{schedule.blocks, kThreads};
   if (a.value_size <= kFewSpans * kSpan) {

@@ -5,11 +5,14 @@
 
 namespace flashattn::gpu::general {
 
+// Of the forward kernel and of that for probabilities, which both compute scores by Scoring.
 inline constexpr Features kForwardFeatures =
-    kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
-    Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout, Feature::kProbs};
+    kBasicFeatures + kScoreFeatures + kCacheFeatures +
+    Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kRotaryQuery, Feature::kDropout,
+             Feature::kProbs};
 
 AttentionKernel forward();
+AttentionKernel listed();  // for a call with indices
 BackwardKernel backward();
 MatmulKernel softmax_matmul();
 

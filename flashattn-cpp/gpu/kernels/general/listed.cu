@@ -4,6 +4,7 @@
 #include "gpu/device/items.cuh"
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/general/attending.cuh"
+#include "gpu/kernels/general/general.h"
 
 namespace flashattn::gpu::general {
 namespace {
@@ -47,6 +48,8 @@ FA_DEVICE void attend_list(const Attention& a, const Sequence& sequence, const Q
 
   const int k_head = q.first / a.group();
   RunningRows<kSpans> rows;
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) rows.start(r, a, q.first + lesser(own_row(r), q.count - 1));
 
   for (int first = 0; first < entries; first += kSpan) {
     const int count = lesser(kSpan, entries - first);
@@ -78,7 +81,7 @@ FA_DEVICE void attend_list(const Attention& a, const Sequence& sequence, const Q
   const Tokens out(by_head, q.batch, q.first, q.count, q.token, a.value_size);
 #pragma unroll
   for (int r = 0; r < kOwnRows; ++r) {
-    rows.store(r, out, a, q.batch, q.token, q.first + lesser(own_row(r), q.count - 1));
+    rows.store(r, out, a, q.batch, q.token, q.first + own_row(r));
   }
 }
 
@@ -101,15 +104,26 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
   });
 }
 
-}  // namespace
-
-void run_listed(const Queue& queue, const Attention& a) {
+void run(const AttentionTask& task, void* /*workspace*/) {
+  const auto& [queue, a, counts] = task;
   const int most_blocks = kBlocksPerMultiprocessor * queue.multiprocessors;
   const int64_t queries = int64_t{a.cu_q ? 1 : a.batch} * a.q_tokens;
   const int64_t tiles = lesser<int64_t>(queries, most_blocks) * tiles_per_query(a);
   const Grid grid{static_cast<int>(lesser<int64_t>(tiles, most_blocks)), kThreads};
   if (a.value_size <= kFewSpans * kSpan) return launch<listed_kernel<kFewSpans>>(queue, grid, a);
   launch<listed_kernel<kMostSpans>>(queue, grid, a);
+}
+
+}  // namespace
+
+AttentionKernel listed() {
+  return {.name = "general GPU forward over indices",
+          .id = {FLASHATTN_KERNEL_FORWARD},
+          .accepts = kBasicFeatures - Feature::kBand + kCacheFeatures + kLatentFeatures +
+                     Features{Feature::kFp32, Feature::kSoftcap},
+          .is_general = true,
+          .wants = [](const Attention& a) { return static_cast<bool>(a.indices); },
+          .run = run};
 }
 
 }  // namespace flashattn::gpu::general

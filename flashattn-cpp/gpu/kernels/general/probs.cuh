@@ -208,7 +208,7 @@ void write(const Queue& queue, const Attention& a, Multiply multiply) {
 inline AttentionKernel kernel(int32_t instructions, void (*run)(const AttentionTask&, void*)) {
   return {.name = "probs",
           .id = {FLASHATTN_KERNEL_PROBS, instructions},
-          .accepts = general::kForwardFeatures - Feature::kIndices,
+          .accepts = general::kForwardFeatures,
           .run = run};
 }
 

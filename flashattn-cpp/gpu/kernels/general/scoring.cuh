@@ -25,14 +25,14 @@ struct QueryPart {
 // No product here may fuse into an FMA, so that every kernel gets the same bits.
 struct Score {
   float value = -kInfinity;
-  float slope = 0;  // d(value) / d(q . k)
+  float derivative = 0;  // d(value) / d(q . k)
 
   // After the scale and the softcap.
   FA_DEVICE static Score of(const Attention& a, float product) {
     const float x = unfused_product(product, a.scale);
     if (a.softcap == 0) return {x, a.scale};
     const float t = tanhf(x / a.softcap);
-    return {unfused_product(a.softcap, t), a.scale * Softcap::slope_at(t)};
+    return {unfused_product(a.softcap, t), a.scale * Softcap::derivative_at(t)};
   }
 
   FA_DEVICE bool hidden() const { return value == -kInfinity; }

@@ -84,7 +84,7 @@ class KeyRows {
   // Turns products into scores in natural units, and gives the softcap's derivative at each.
   // `checks_blocks` also masks the blocks that are not kept.
   template <int kColumns>
-  FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& slope, int head,
+  FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& derivative, int head,
                              int first_query, bool checks_blocks) const {
     const Attention& a = work_.call.a;
     if (a.softcap > 0) {
@@ -93,13 +93,13 @@ class KeyRows {
       for (int i = 0; i < 2 * x.kPerRow; ++i) {
         const float t = cap.tanh_of(x.x[i]);
         x.x[i] = unfused_product(a.softcap, t);
-        slope.x[i] = Softcap::slope_at(t);
+        derivative.x[i] = Softcap::derivative_at(t);
       }
     } else {
 #pragma unroll
       for (int i = 0; i < 2 * x.kPerRow; ++i) {
         x.x[i] = unfused_product(x.x[i], a.scale);
-        slope.x[i] = 1;
+        derivative.x[i] = 1;
       }
     }
     const auto place = [&](int r) {
@@ -107,7 +107,7 @@ class KeyRows {
     };
     if (a.alibi) {
       const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
-      const Slope alibi{a.alibi[head], place(0).row - diagonal};
+      const Alibi alibi{a.alibi[head], place(0).row - diagonal};
 #pragma unroll
       for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
@@ -121,15 +121,15 @@ class KeyRows {
   FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
                               QueryColumns at) const {
     const Attention& a = work_.call.a;
-    Fragment<kPieceColumns> slope;
-    make_scores(x, slope, at.head, at.first,
+    Fragment<kPieceColumns> derivative;
+    make_scores(x, derivative, at.head, at.first,
                 a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size));
     subtract_lse(x, at, at.coarse ? 1 : kLog2E);
     subtract_split_lse(x, at);
 #pragma unroll
     for (int i = 0; i < 2 * x.kPerRow; ++i) {
       x.x[i] = fast_exp2(x.x[i]);
-      slope.x[i] *= x.x[i];
+      derivative.x[i] *= x.x[i];
     }
     if (a.dropout) {
       const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
@@ -139,7 +139,7 @@ class KeyRows {
             dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
           });
     }
-    differentiate(slope, dx, at.deltas);
+    differentiate(derivative, dx, at.deltas);
   }
 
   // This and then subtract_split_lse leave log2(P). `factor` converts x to base 2; in a coarse

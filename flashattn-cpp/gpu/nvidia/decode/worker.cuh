@@ -69,8 +69,7 @@ class Worker {
       positions_[r] = rows_.token(row) - sequence.q_start;
       heads_[r] = rows_.head(row);
       visible_[r] = shuffled_from(lane_ & ~3, sequence.keys_of(positions_[r]));
-      if constexpr (kOptions)
-        slopes_[r] = Slope::of<kUnits>(a_, sequence, positions_[r], heads_[r]);
+      if constexpr (kOptions) alibi_[r] = Alibi::of<kUnits>(a_, sequence, positions_[r], heads_[r]);
     }
   }
 
@@ -202,7 +201,7 @@ class Worker {
       } else {
         scores.scale_row(r, queries_.factor[r] * kUnitFactor<kUnits>);
       }
-      if (kOptions && a_.alibi) slopes_[r].apply(scores, r, key);
+      if (kOptions && a_.alibi) alibi_[r].apply(scores, r, key);
       if (key < unmasked_.begin || key + kStepKeys > unmasked_.end) {
         scores.keep_columns(r, {visible_[r].begin - key, visible_[r].end - key});
       }
@@ -298,7 +297,7 @@ class Worker {
   Range visible_[2];  // those that the lane's rows see
   int positions_[2];  // the lane's rows, in their sequence
   int heads_[2];
-  Slope slopes_[2];
+  Alibi alibi_[2];
   SoftmaxIn<kUnits> softmax_;
   Output<Config> out_;
   float weight_unit_ = 0;  // stays 0 unless the values have a scale for each token

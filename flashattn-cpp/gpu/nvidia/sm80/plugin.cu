@@ -7,8 +7,8 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),  decode(),         regrouped_forward(),
-                      forward(), decode_prompts(), general::forward()};
+  plugin.attention = {latent(),         decode(),          regrouped_forward(), forward(),
+                      decode_prompts(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};

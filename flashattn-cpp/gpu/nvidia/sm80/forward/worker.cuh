@@ -176,9 +176,9 @@ class ForwardWorker {
     if constexpr (Config::kFeatured) {
       if (a_.alibi) {
         const int query = job_.first_query + row + fragment_row(0);
-        const auto slope = Slope::of<kUnits>(a_, job_.sequence, query, job_.head);
+        const auto alibi = Alibi::of<kUnits>(a_, job_.sequence, query, job_.head);
 #pragma unroll
-        for (int r = 0; r < 2; ++r) slope.apply(scores, r, key_ - 8 * r);
+        for (int r = 0; r < 2; ++r) alibi.apply(scores, r, key_ - 8 * r);
       }
       apply_tables<kType>(a_, combine_with<Across::kKeys>(scores, place));
       if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, kBlockKeys)) {

@@ -20,15 +20,21 @@ int choose_shape(const Attention& a) {
                           kForwardShapes);
 }
 
+// What needs no code in the loop over keys, what quick steps apply too, and what the kLight variant
+// has code for. Any other feature thus gets kAll, in which every step is careful.
+constexpr Features kPlain =
+    kBasicFeatures - Feature::kStatistics + kCacheFeatures + Feature::kProbs;
+constexpr Features kQuick = kPlain + Features{Feature::kSoftcap, Feature::kBlocks};
+constexpr Features kLight = kQuick + Feature::kAlibi;
+
 OptionSet option_set_of(const Attention& a) {
-  if (a.bias.data != nullptr || a.mask.data != nullptr || a.dropout || a.row_max.data != nullptr) {
-    return OptionSet::kAll;
-  }
+  const Features features = features_of(a);
+  if (features - kLight) return OptionSet::kAll;
   if (a.kept) {
     const ForwardShape& shape = kForwardShapes[choose_shape(a)];
     if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
   }
-  return a.is_featured() ? OptionSet::kLight : OptionSet::kNone;
+  return features - kPlain ? OptionSet::kLight : OptionSet::kNone;
 }
 
 using Launcher = void (*)(const Queue&, const ForwardParams&);
@@ -109,6 +115,7 @@ void run(const AttentionTask& task, void* workspace) {
   const bool stages_bias = a.bias.data != nullptr && a.bias.type == a.q.type &&
                            shape.has_room_for_bias() && pairs.tokens > 0 && pairs.channels > 0 &&
                            tma_obstacle(a.bias, pairs.tokens) == nullptr;
+  const bool always_careful = option_set_of(a) == OptionSet::kAll || features_of(a) - kQuick;
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       cache_map(a.k, a.head_size),
@@ -120,7 +127,7 @@ void run(const AttentionTask& task, void* workspace) {
       a.scale * kLog2E,
       box_rows,
       stages_bias,
-      option_set_of(a) == OptionSet::kAll || static_cast<bool>(a.alibi)};
+      always_careful};
   launcher(a, index)(queue, params);
 }
 

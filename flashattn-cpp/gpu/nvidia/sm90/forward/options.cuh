@@ -17,7 +17,7 @@ class Options {
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
-    slope_ = Slope::of<Config::kUnits>(a_, job.sequence, first_query() + fragment_row(0), head());
+    alibi_ = Alibi::of<Config::kUnits>(a_, job.sequence, first_query() + fragment_row(0), head());
     if (stages_bias()) request_bias(first_key);
   }
 
@@ -43,7 +43,7 @@ class Options {
     for (int r = 0; r < 2; ++r) scores.scale_row(r, factor);
     if (a_.alibi) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) slope_.apply(scores, r, key - 8 * r);
+      for (int r = 0; r < 2; ++r) alibi_.apply(scores, r, key - 8 * r);
     }
     if (!Config::kAllOptions) return;
     const auto place = [&](int r) {
@@ -100,7 +100,7 @@ class Options {
   const int warp_;
 
   const Job* job_ = nullptr;
-  Slope slope_;          // of the lane's first query; the second stands 8 further on
+  Alibi alibi_;          // of the lane's first query; the second stands 8 further on
   uint32_t biases_ = 0;  // read so far
 };
 
