@@ -109,7 +109,7 @@ Attention with_cache_of(Type type, Attention a) {
 }
 
 Attention with_dropout(Attention a) {
-  a.dropout.threshold = 1 << 14;
+  a.dropout = {0, 0, 1 << 15, 2};
   return a;
 }
 

@@ -73,9 +73,9 @@ class Refiner {
     }
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      Scores slopes;
+      Scores derivatives;
       KeyRows<kType, true>(work_, job_, key + slab * kWarpRows)
-          .make_scores(scores[slab], slopes, unit_.head, queries_.begin + first_column_,
+          .make_scores(scores[slab], derivatives, unit_.head, queries_.begin + first_column_,
                        static_cast<bool>(a_.kept));
     }
 #pragma unroll
