@@ -48,6 +48,7 @@
 
     <javacpp.version>1.5.13</javacpp.version>
     <cuda.version>13.1-9.19-${javacpp.version}</cuda.version>
+    <gson.version>2.13.2</gson.version>
     <!-- Jupiter is 5.x, and its platform 1.x. -->
     <junit.release>14.5</junit.release>
   </properties>
@@ -258,7 +259,7 @@
       </modules>
     </profile>
 
-    <!-- Run by scripts/api/check.py: japicmp, and the libraries whose types the API names. -->
+    <!-- Run by scripts/api/check.py: japicmp, and the libraries that the library is compiled against. -->
     <profile>
       <id>api-check</id>
       <dependencies>
@@ -271,6 +272,11 @@
           <groupId>org.bytedeco</groupId>
           <artifactId>cuda</artifactId>
           <version>${cuda.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>com.google.code.gson</groupId>
+          <artifactId>gson</artifactId>
+          <version>${gson.version}</version>
         </dependency>
       </dependencies>
     </profile>

@@ -19,6 +19,9 @@
     <peers.directory>${project.basedir}/src/gen/java</peers.directory>
     <header.directory>${project.basedir}/../flashattn-cpp/include</header.directory>
     <jar.prefix>${project.build.directory}/${project.build.finalName}</jar.prefix>
+    <!-- The jars of sources and Javadoc come in time for mvn install, and do not slow mvn package. -->
+    <documents.phase>verify</documents.phase>
+    <documents.strict>false</documents.strict>
   </properties>
 
   <dependencies>
@@ -31,6 +34,13 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>cuda</artifactId>
       <version>${cuda.version}</version>
+      <optional>true</optional>
+    </dependency>
+    <!-- Only for the files of SavedSequence. -->
+    <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <version>${gson.version}</version>
       <optional>true</optional>
     </dependency>
     <!-- Only orders the build. -->
@@ -235,7 +245,7 @@
               <arguments>
                 <argument>-DJAVA_HOME=${java.home}</argument>
                 <argument>-DNAME=${project.build.finalName}</argument>
-                <argument>-DDEPENDENCIES=${org.bytedeco:javacpp:jar}${path.separator}${org.bytedeco:cuda:jar}</argument>
+                <argument>-DDEPENDENCIES=${org.bytedeco:javacpp:jar}${path.separator}${org.bytedeco:cuda:jar}${path.separator}${com.google.code.gson:gson:jar}</argument>
                 <argument>-P</argument>
                 <argument>${project.basedir}/../scripts/cmake/pack-natives.cmake</argument>
               </arguments>
@@ -270,6 +280,38 @@
             <element>${jar.prefix}-macosx-arm64.jar</element>
           </additionalClasspathElements>
         </configuration>
+      </plugin>
+
+      <plugin>
+        <artifactId>maven-source-plugin</artifactId>
+        <version>3.3.1</version>
+        <executions>
+          <execution>
+            <phase>${documents.phase}</phase>
+            <goals>
+              <goal>jar-no-fork</goal>
+            </goals>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
+        <artifactId>maven-javadoc-plugin</artifactId>
+        <executions>
+          <execution>
+            <id>javadoc</id>
+            <phase>${documents.phase}</phase>
+            <goals>
+              <goal>jar</goal>
+            </goals>
+            <configuration>
+              <excludePackageNames>org.flashattn.peer:org.flashattn.presets:org.flashattn.internal.*</excludePackageNames>
+              <legacyMode>true</legacyMode>
+              <doclint>all,-missing</doclint>
+              <failOnWarnings>${documents.strict}</failOnWarnings>
+              <quiet>true</quiet>
+            </configuration>
+          </execution>
+        </executions>
       </plugin>
     </plugins>
   </build>
@@ -353,42 +395,13 @@
       </build>
     </profile>
 
-    <!-- The sources and the Javadoc, for scripts/release_bundle.py. -->
+    <!-- scripts/release_bundle.py takes the sources and the Javadoc after mvn package. -->
     <profile>
       <id>release</id>
-      <build>
-        <plugins>
-          <plugin>
-            <artifactId>maven-source-plugin</artifactId>
-            <version>3.3.1</version>
-            <executions>
-              <execution>
-                <goals>
-                  <goal>jar-no-fork</goal>
-                </goals>
-              </execution>
-            </executions>
-          </plugin>
-          <plugin>
-            <artifactId>maven-javadoc-plugin</artifactId>
-            <executions>
-              <execution>
-                <id>javadoc</id>
-                <goals>
-                  <goal>jar</goal>
-                </goals>
-                <configuration>
-                  <excludePackageNames>org.flashattn.peer:org.flashattn.presets</excludePackageNames>
-                  <legacyMode>true</legacyMode>
-                  <doclint>all,-missing</doclint>
-                  <failOnWarnings>true</failOnWarnings>
-                  <quiet>true</quiet>
-                </configuration>
-              </execution>
-            </executions>
-          </plugin>
-        </plugins>
-      </build>
+      <properties>
+        <documents.phase>package</documents.phase>
+        <documents.strict>true</documents.strict>
+      </properties>
     </profile>
   </profiles>
 </project>

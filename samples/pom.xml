@@ -51,7 +51,7 @@
     <dependency>
       <groupId>com.google.code.gson</groupId>
       <artifactId>gson</artifactId>
-      <version>2.13.2</version>
+      <version>${gson.version}</version>
     </dependency>
 
     <!-- Only for `generate`. These stay out of the jar, which finds them in generate-lib. -->

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from surfaces import ROOT, jdk_tool, run
 
+# The module exports nothing under this package.
+INTERNAL = "org.flashattn.internal"
+
 
 @functools.cache
 def class_path() -> str:
-    """japicmp, and the libraries whose types the API names."""
+    """japicmp, and the libraries that the library is compiled against."""
     file = ROOT / "target/api-class-path.txt"
     goal = ["dependency:build-classpath", f"-Dmdep.outputFile={file}"]
     subprocess.run(["mvn", "-q", "-B", "-N", "-Papi-check", *goal], cwd=ROOT, check=True)
@@ -28,6 +31,7 @@ def breaks(old: Path, new: Path) -> list[str]:
 def japicmp(old: Path, new: Path) -> list[str]:
     command = [jdk_tool("java"), "-cp", class_path(), "japicmp.JApiCmp", "--only-modified"]
     command += ["--error-on-binary-incompatibility", "--error-on-source-incompatibility"]
+    command += ["--exclude", INTERNAL]
     result = subprocess.run([*command, "-o", old, "-n", new], capture_output=True, text=True)
     return [f"japicmp: {result.stderr.strip()}"] if result.returncode else []
 
@@ -46,7 +50,7 @@ def beyond_japicmp(jar: Path) -> set[str]:
     public = r"^public .*?(?:class|interface) ([\w.$]+).*\n((?:  .*\n)*)"
     for name, members in re.findall(public, listing, re.MULTILINE):
         lines |= {f"{name}: {constant}" for constant in re.findall(r"\w+ = .*", members)}
-    return lines
+    return {line for line in lines if not line.startswith(INTERNAL)}
 
 
 def write_baseline(commit: str, jar: Path) -> None:
@@ -57,8 +61,8 @@ def write_baseline(commit: str, jar: Path) -> None:
         run(*git, "archive", "-o", f"{folder}/sources.zip", commit, *folders)
         with zipfile.ZipFile(f"{folder}/sources.zip") as archive:
             archive.extractall(folder)
-        libraries = ":".join(path for path in class_path().split(":") if "/bytedeco/" in path)
-        build(Path(folder), jar, "--module-path", libraries)
+        libraries = filter(re.compile("/(bytedeco|gson)/").search, class_path().split(":"))
+        build(Path(folder), jar, "--module-path", ":".join(libraries))
     with zipfile.ZipFile(jar, "a") as archive:
         archive.comment = run(*git, "rev-parse", f"{commit}^{{commit}}").strip().encode()
 

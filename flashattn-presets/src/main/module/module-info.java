@@ -1,6 +1,7 @@
 /** Exact, memory-efficient attention on GPUs and CPUs. */
 module org.flashattn {
   requires transitive org.bytedeco.javacpp;
+  requires static com.google.gson;
   requires static org.bytedeco.cuda;
 
   exports org.flashattn;

@@ -14,10 +14,10 @@ import java.util.TreeSet;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
-import org.flashattn.samples.safetensors.ElementType;
-import org.flashattn.samples.safetensors.MalformedFileException;
-import org.flashattn.samples.safetensors.SafetensorsReader;
-import org.flashattn.samples.safetensors.StoredTensor;
+import org.flashattn.internal.safetensors.ElementType;
+import org.flashattn.internal.safetensors.MalformedFileException;
+import org.flashattn.internal.safetensors.SafetensorsReader;
+import org.flashattn.internal.safetensors.StoredTensor;
 
 /** A checkpoint's tensors, in one file or in shards. Each is taken once, as fp32. */
 final class Weights implements Closeable {

@@ -7,10 +7,10 @@ import java.util.List;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
+import org.flashattn.internal.safetensors.SafetensorsReader;
 import org.flashattn.samples.check.Activations;
 import org.flashattn.samples.check.Shape;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.safetensors.SafetensorsReader;
 
 /**
  * A model's own activations, repeated over batch and heads to the size of the other rows. Real

@@ -7,7 +7,7 @@ import java.util.Optional;
 import java.util.function.BiFunction;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
-import org.flashattn.samples.safetensors.ElementType;
+import org.flashattn.internal.safetensors.ElementType;
 import org.flashattn.samples.tools.replay.Request.Input;
 
 /** A file's optional tensors, each with the method that adds it to inputs of type {@code T}. */

@@ -15,9 +15,9 @@ import java.util.function.Function;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
-import org.flashattn.samples.safetensors.ElementType;
-import org.flashattn.samples.safetensors.SafetensorsReader;
-import org.flashattn.samples.safetensors.StoredTensor;
+import org.flashattn.internal.safetensors.ElementType;
+import org.flashattn.internal.safetensors.SafetensorsReader;
+import org.flashattn.internal.safetensors.StoredTensor;
 
 /**
  * The options and tensors of one file. It remembers which names an operation has asked for, so that

@@ -13,7 +13,7 @@ import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
-import org.flashattn.samples.safetensors.SafetensorsWriter;
+import org.flashattn.internal.safetensors.SafetensorsWriter;
 
 /** A random model whose tokens are bytes. A test may change it before saving it. */
 final class TinyCheckpoint {

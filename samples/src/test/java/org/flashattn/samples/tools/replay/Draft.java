@@ -8,8 +8,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.TreeMap;
-import org.flashattn.samples.safetensors.ElementType;
-import org.flashattn.samples.safetensors.FileBuilder;
+import org.flashattn.internal.safetensors.ElementType;
+import org.flashattn.internal.safetensors.FileBuilder;
 
 /** What a file for {@code replay} will hold. Its header is always true to its data. */
 final class Draft {

@@ -12,7 +12,7 @@ import java.util.SplittableRandom;
 import java.util.function.UnaryOperator;
 import java.util.regex.MatchResult;
 import java.util.regex.Pattern;
-import org.flashattn.samples.safetensors.ElementType;
+import org.flashattn.internal.safetensors.ElementType;
 import org.flashattn.samples.tools.replay.Draft.Entry;
 
 /** Makes a file from a seed, by changing a good one's contents, its JSON or its bytes. */

@@ -13,9 +13,9 @@ import java.util.SplittableRandom;
 import java.util.TreeMap;
 import org.flashattn.Device;
 import org.flashattn.DeviceOutOfMemoryException;
+import org.flashattn.internal.safetensors.MalformedFileException;
+import org.flashattn.internal.safetensors.SafetensorsReader;
 import org.flashattn.samples.cli.Text;
-import org.flashattn.samples.safetensors.MalformedFileException;
-import org.flashattn.samples.safetensors.SafetensorsReader;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 

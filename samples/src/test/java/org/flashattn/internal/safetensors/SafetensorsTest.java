@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;

@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
@@ -36,17 +36,30 @@ public final class SafetensorsWriter {
         Comparator.comparingInt((String name) -> -tensors.get(name).type().bits())
             .thenComparing(Comparator.naturalOrder()));
     Path partial = path.resolveSibling("." + UUID.randomUUID() + ".partial");
-    partial.toFile().deleteOnExit();
+    // deleteOnExit would keep every name for the life of a server.
+    Thread cleanUp = new Thread(() -> partial.toFile().delete());
+    unlessExiting(() -> Runtime.getRuntime().addShutdownHook(cleanUp));
     try {
       try (FileChannel file = FileChannel.open(partial, CREATE_NEW, WRITE)) {
         writeFully(file, header(names, tensors, metadata));
         for (String name : names) {
           writeData(file, tensors.get(name));
         }
+        // Or a crash could leave the new name on data that never reached the disk.
+        file.force(/* metaData= */ false);
       }
       Files.move(partial, path, ATOMIC_MOVE);
     } finally {
+      unlessExiting(() -> Runtime.getRuntime().removeShutdownHook(cleanUp));
       Files.deleteIfExists(partial);
+    }
+  }
+
+  private static void unlessExiting(Runnable changeOfHooks) {
+    try {
+      changeOfHooks.run();
+    } catch (IllegalStateException exiting) {
+      // The hooks are running, and this write may be part of one.
     }
   }
 

@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import com.google.gson.Strictness;
 import com.google.gson.stream.JsonReader;

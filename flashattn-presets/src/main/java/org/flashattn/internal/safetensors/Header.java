@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;

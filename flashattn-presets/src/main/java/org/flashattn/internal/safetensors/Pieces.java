@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import java.io.IOException;
 import java.nio.ByteBuffer;

@@ -1,4 +1,4 @@
-package org.flashattn.samples.safetensors;
+package org.flashattn.internal.safetensors;
 
 import static java.nio.ByteOrder.LITTLE_ENDIAN;
 import static java.nio.charset.StandardCharsets.UTF_8;
