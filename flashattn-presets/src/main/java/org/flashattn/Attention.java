@@ -121,6 +121,16 @@ public final class Attention {
   }
 
   /**
+   * {@return the same as {@link #diagonal(long)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param diagonal as there
+   */
+  public Attention diagonal(int diagonal) {
+    return diagonal((long) diagonal);
+  }
+
+  /**
    * {@return this attention with earlier keys hidden}
    *
    * @param left how many keys before its own position a query sees; 0 or more
@@ -130,12 +140,32 @@ public final class Attention {
   }
 
   /**
+   * {@return the same as {@link #windowLeft(long)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param left as there
+   */
+  public Attention windowLeft(int left) {
+    return windowLeft((long) left);
+  }
+
+  /**
    * {@return this attention with later keys hidden}
    *
    * @param right how many keys after its own position a query sees; 0 or more
    */
   public Attention windowRight(long right) {
     return with(Option.WINDOW_RIGHT, right);
+  }
+
+  /**
+   * {@return the same as {@link #windowRight(long)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param right as there
+   */
+  public Attention windowRight(int right) {
+    return windowRight((long) right);
   }
 
   /**

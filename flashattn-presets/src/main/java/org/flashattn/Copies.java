@@ -28,6 +28,11 @@ final class Copies {
 
   /** Fills a tensor with elements of the given type, which {@code source} stages. */
   static void write(Tensor tensor, DataType type, Mover source) {
+    if (isPlain(tensor, type)) {
+      tensor.requireWritable("the tensor");
+      moveInPlace(tensor, source);
+      return;
+    }
     stage(
         tensor,
         type,
@@ -44,6 +49,10 @@ final class Copies {
 
   /** Stages a tensor's elements in the given type, and hands them to {@code sink}. */
   static void read(Tensor tensor, DataType type, Mover sink) {
+    if (isPlain(tensor, type)) {
+      moveInPlace(tensor, sink);
+      return;
+    }
     stage(
         tensor,
         type,
@@ -56,6 +65,32 @@ final class Copies {
               operands.input("the tensor", piece));
           sink.move(area.buffer(), first, (int) piece.elements());
         });
+  }
+
+  /** Whether a tensor's own memory is what staging would give, with no GPU to wait for. */
+  private static boolean isPlain(Tensor tensor, DataType type) {
+    return tensor.storage().stream().device().isCpu()
+        && tensor.type() == type
+        && tensor.elements() > 0
+        && tensor.layout().isPacked()
+        && tensor.address() % type.bytes(1) == 0;
+  }
+
+  private static void moveInPlace(Tensor tensor, Mover mover) {
+    long address = tensor.address();
+    Operands operands = new Operands();
+    operands.use("the tensor", tensor.storage());
+    DeviceStream.Function move =
+        (peer, error) -> {
+          for (long first = 0; first < tensor.elements(); first += STAGED_ELEMENTS) {
+            int count = (int) Math.min(STAGED_ELEMENTS, tensor.elements() - first);
+            long bytes = tensor.type().bytes(count);
+            Pointer part = Native.pointer(address + tensor.type().bytes(first));
+            mover.move(new Area(part.capacity(bytes).limit(bytes)).buffer(), (int) first, count);
+          }
+          return FlashAttn.FLASHATTN_OK;
+        };
+    tensor.storage().stream().call(operands, move);
   }
 
   private static void run(
@@ -83,7 +118,7 @@ final class Copies {
     tensor.requireOpen();
     List<Tensor> pieces = new ArrayList<>();
     split(tensor, pieces);
-    Pointer memory = Native.calloc(type.bytes(Math.max(pieces.get(0).elements(), 1)));
+    Pointer memory = Native.malloc(type.bytes(Math.max(pieces.get(0).elements(), 1)));
     try {
       int first = 0;
       for (Tensor piece : pieces) {

@@ -78,6 +78,17 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
   }
 
   /**
+   * {@return the same as {@link #tensor(DataType, long...)}} It is for languages that do not widen
+   * an int, such as Kotlin.
+   *
+   * @param type as there
+   * @param shape as there
+   */
+  public Tensor tensor(DataType type, int... shape) {
+    return tensor(type, Layout.widen(shape));
+  }
+
+  /**
    * Borrows the memory between a buffer's position and its limit, without a copy.
    *
    * <p>The tensor is on the CPU whatever this stream's device, so on a GPU's stream it serves as
@@ -95,6 +106,18 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
   public Tensor wrap(Buffer buffer, DataType type, long... shape) {
     Region region = Region.of(buffer, requireNonNull(type, "type is null"));
     return borrow("buffer", region, type, Layout.packed(shape));
+  }
+
+  /**
+   * {@return the same as {@link #wrap(Buffer, DataType, long...)}} It is for languages that do not
+   * widen an int, such as Kotlin.
+   *
+   * @param buffer as there
+   * @param type as there
+   * @param shape as there
+   */
+  public Tensor wrap(Buffer buffer, DataType type, int... shape) {
+    return wrap(buffer, type, Layout.widen(shape));
   }
 
   /**
@@ -117,6 +140,18 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
   }
 
   /**
+   * {@return the same as {@link #wrap(Pointer, DataType, long...)}} It is for languages that do not
+   * widen an int, such as Kotlin.
+   *
+   * @param pointer as there
+   * @param type as there
+   * @param shape as there
+   */
+  public Tensor wrap(Pointer pointer, DataType type, int... shape) {
+    return wrap(pointer, type, Layout.widen(shape));
+  }
+
+  /**
    * Borrows memory by its address, without a copy: that of another library's tensor, say.
    *
    * <p>A GPU's driver is asked whether the memory exists. On the CPU, the caller vouches for it.
@@ -134,6 +169,19 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     }
     Region region = new Region(device, address, bytes, false, Loan.NONE);
     return borrow("the memory", reachable(region), type, Layout.packed(shape));
+  }
+
+  /**
+   * {@return the same as {@link #wrap(long, long, DataType, long...)}} It is for languages that do
+   * not widen an int, such as Kotlin.
+   *
+   * @param address as there
+   * @param bytes as there
+   * @param type as there
+   * @param shape as there
+   */
+  public Tensor wrap(long address, long bytes, DataType type, int... shape) {
+    return wrap(address, bytes, type, Layout.widen(shape));
   }
 
   @Override

@@ -3,6 +3,7 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import java.util.Arrays;
+import java.util.stream.IntStream;
 import org.flashattn.peer.FlashAttn;
 
 /** Where a tensor's elements lie in its storage. Immutable. Everything counts elements. */
@@ -30,6 +31,12 @@ final class Layout {
       stride *= Math.max(sizes[axis], 1);
     }
     return new Layout(0, sizes, strides);
+  }
+
+  static long[] widen(int[] shape) {
+    long[] sizes = new long[requireNonNull(shape, "shape is null").length];
+    Arrays.setAll(sizes, axis -> shape[axis]);
+    return sizes;
   }
 
   private static long[] checkedShape(long[] shape) {
@@ -83,6 +90,18 @@ final class Layout {
     return elements;
   }
 
+  /** Whether the elements lie in row-major order, without gaps. */
+  boolean isPacked() {
+    long stride = 1;
+    for (int axis = rank() - 1; axis >= 0; axis--) {
+      if (shape[axis] > 1 && strides[axis] != stride) {
+        return false;
+      }
+      stride *= shape[axis];
+    }
+    return true;
+  }
+
   /** The distance from the first element to just past the last; 0 if there is none. */
   long span() {
     if (elements() == 0) {
@@ -129,7 +148,7 @@ final class Layout {
   }
 
   Layout reshape(long[] newShape) {
-    Layout target = packed(newShape);
+    Layout target = packed(inferred(newShape));
     if (target.elements() != elements()) {
       throw bad("shape", target.shape, elements() + " elements, as in " + this);
     }
@@ -160,6 +179,27 @@ final class Layout {
       runStride *= size;
     }
     return new Layout(offset, target.shape, steps);
+  }
+
+  /** Replaces a size of -1 by the one that keeps the number of elements. */
+  private long[] inferred(long[] newShape) {
+    long[] sizes = requireNonNull(newShape, "shape is null").clone();
+    int[] open = IntStream.range(0, sizes.length).filter(axis -> sizes[axis] == -1).toArray();
+    if (open.length > 1) {
+      throw bad("shape", newShape, "at most one size of -1");
+    }
+    if (open.length == 1) {
+      sizes[open[0]] = 1;
+      long others = packed(sizes).elements();
+      if (others == 0 || elements() % others != 0) {
+        throw bad(
+            "shape",
+            newShape,
+            "other sizes that divide the %s elements of %s".formatted(elements(), this));
+      }
+      sizes[open[0]] = elements() / others;
+    }
+    return sizes;
   }
 
   Layout broadcast(long[] newShape) {

@@ -74,7 +74,15 @@ final class Native {
 
   /** Zeroed memory for {@link Pointer#free}, which counts against no limit and joins no scope. */
   static Pointer calloc(long bytes) {
-    Pointer memory = Pointer.calloc(bytes, 1);
+    return sized(Pointer.calloc(bytes, 1), bytes);
+  }
+
+  /** As {@link #calloc}, but not zeroed. */
+  static Pointer malloc(long bytes) {
+    return sized(Pointer.malloc(bytes), bytes);
+  }
+
+  private static Pointer sized(Pointer memory, long bytes) {
     if (memory == null) {
       throw new DeviceOutOfMemoryException("cannot allocate " + bytes + " bytes on the CPU");
     }

@@ -97,6 +97,18 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
+   * {@return the same as {@link #slice(int, long, long)}} It is for languages that do not widen an
+   * int, such as Kotlin.
+   *
+   * @param axis as there
+   * @param from as there
+   * @param to as there
+   */
+  public Tensor slice(int axis, int from, int to) {
+    return slice(axis, (long) from, (long) to);
+  }
+
+  /**
    * {@return a view of one index of an axis, without that axis}
    *
    * @param axis the axis to drop
@@ -104,6 +116,17 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor select(int axis, long index) {
     return view(layout.select(axis, index));
+  }
+
+  /**
+   * {@return the same as {@link #select(int, long)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param axis as there
+   * @param index as there
+   */
+  public Tensor select(int axis, int index) {
+    return select(axis, (long) index);
   }
 
   /**
@@ -120,11 +143,21 @@ public final class Tensor implements AutoCloseable {
   /**
    * {@return a view of the same elements, in the same row-major order, with another shape}
    *
-   * @param shape the new sizes
+   * @param shape the new sizes, of which one may be -1 for whatever the others leave
    * @throws IllegalArgumentException if that would take a copy, as merging transposed axes does
    */
   public Tensor reshape(long... shape) {
     return view(layout.reshape(shape));
+  }
+
+  /**
+   * {@return the same as {@link #reshape(long...)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param shape as there
+   */
+  public Tensor reshape(int... shape) {
+    return reshape(Layout.widen(shape));
   }
 
   /**
@@ -134,6 +167,16 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor broadcast(long... shape) {
     return view(layout.broadcast(shape));
+  }
+
+  /**
+   * {@return the same as {@link #broadcast(long...)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param shape as there
+   */
+  public Tensor broadcast(int... shape) {
+    return broadcast(Layout.widen(shape));
   }
 
   /**
@@ -163,7 +206,21 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(float[] values) {
     requireLength(requireNonNull(values, "values is null").length);
-    Copies.write(this, DataType.FP32, (to, at, n) -> to.asFloatBuffer().put(values, at, n));
+    return copyFrom(values, 0, values.length);
+  }
+
+  /**
+   * Fills an FP32, FP16 or BF16 tensor from part of an array.
+   *
+   * @param values the array
+   * @param offset the index of the first element's value
+   * @param length the number of elements; {@link #slice} the tensor to fill less of it
+   * @return this tensor
+   */
+  public Tensor copyFrom(float[] values, int offset, int length) {
+    requirePart(requireNonNull(values, "values is null").length, offset, length);
+    Copies.write(
+        this, DataType.FP32, (to, at, n) -> to.asFloatBuffer().put(values, offset + at, n));
     return this;
   }
 
@@ -175,7 +232,20 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(int[] values) {
     requireLength(requireNonNull(values, "values is null").length);
-    Copies.write(this, DataType.INT32, (to, at, n) -> to.asIntBuffer().put(values, at, n));
+    return copyFrom(values, 0, values.length);
+  }
+
+  /**
+   * Fills an {@link DataType#INT32} tensor from part of an array.
+   *
+   * @param values the array
+   * @param offset the index of the first element's value
+   * @param length the number of elements; {@link #slice} the tensor to fill less of it
+   * @return this tensor
+   */
+  public Tensor copyFrom(int[] values, int offset, int length) {
+    requirePart(requireNonNull(values, "values is null").length, offset, length);
+    Copies.write(this, DataType.INT32, (to, at, n) -> to.asIntBuffer().put(values, offset + at, n));
     return this;
   }
 
@@ -228,14 +298,14 @@ public final class Tensor implements AutoCloseable {
   /** {@return the elements of an FP32, FP16 or BF16 tensor} */
   public float[] toFloatArray() {
     float[] values = new float[arrayLength()];
-    Copies.read(this, DataType.FP32, (from, at, n) -> from.asFloatBuffer().get(values, at, n));
+    copyTo(values, 0, values.length);
     return values;
   }
 
   /** {@return the elements of an {@link DataType#INT32} tensor} */
   public int[] toIntArray() {
     int[] values = new int[arrayLength()];
-    Copies.read(this, DataType.INT32, (from, at, n) -> from.asIntBuffer().get(values, at, n));
+    copyTo(values, 0, values.length);
     return values;
   }
 
@@ -251,6 +321,32 @@ public final class Tensor implements AutoCloseable {
           }
         });
     return values;
+  }
+
+  /**
+   * Copies the elements of an FP32, FP16 or BF16 tensor to part of an array.
+   *
+   * @param values the array, whose other entries stay as they are
+   * @param offset the index that takes the first element
+   * @param length the number of elements; {@link #slice} the tensor to copy less of it
+   */
+  public void copyTo(float[] values, int offset, int length) {
+    requirePart(requireNonNull(values, "values is null").length, offset, length);
+    Copies.read(
+        this, DataType.FP32, (from, at, n) -> from.asFloatBuffer().get(values, offset + at, n));
+  }
+
+  /**
+   * Copies the elements of an {@link DataType#INT32} tensor to part of an array.
+   *
+   * @param values the array, whose other entries stay as they are
+   * @param offset the index that takes the first element
+   * @param length the number of elements; {@link #slice} the tensor to copy less of it
+   */
+  public void copyTo(int[] values, int offset, int length) {
+    requirePart(requireNonNull(values, "values is null").length, offset, length);
+    Copies.read(
+        this, DataType.INT32, (from, at, n) -> from.asIntBuffer().get(values, offset + at, n));
   }
 
   /**
@@ -329,6 +425,18 @@ public final class Tensor implements AutoCloseable {
     if (length != elements()) {
       throw new IllegalArgumentException(
           "values has %s elements; expected %s, for %s".formatted(length, elements(), this));
+    }
+  }
+
+  private void requirePart(int arrayLength, int offset, int length) {
+    if (length != elements()) {
+      throw new IllegalArgumentException(
+          "length is %s; expected %s, for %s".formatted(length, elements(), this));
+    }
+    if (offset < 0 || offset > arrayLength - length) {
+      throw new IllegalArgumentException(
+          "offset is %s and length is %s; expected a part of the %s values"
+              .formatted(offset, length, arrayLength));
     }
   }
 

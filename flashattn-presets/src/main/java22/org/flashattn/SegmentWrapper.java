@@ -19,5 +19,16 @@ abstract class SegmentWrapper {
     return wrapSegment(segment, type, shape);
   }
 
+  /**
+   * {@return the same as {@link #wrap(MemorySegment, DataType, long...)}} It is for languages that do not widen an int, such as Kotlin.
+   *
+   * @param segment as there
+   * @param type as there
+   * @param shape as there
+   */
+  public final Tensor wrap(MemorySegment segment, DataType type, int... shape) {
+    return wrap(segment, type, Layout.widen(shape));
+  }
+
   abstract Tensor wrapSegment(Object segment, DataType type, long... shape);
 }

@@ -99,6 +99,25 @@ class CopiesTest {
 
   /** Arrays and buffers are staged in pieces of 2^21 elements. */
   @OnEveryDevice
+  void copiesPartsOfArrays(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Tensor packed = stream.tensor(DataType.FP32, 3, 2).slice(0, 1, 3);
+      for (Tensor x : List.of(packed, packed.transpose(0, 1), stream.tensor(FP16, 4))) {
+        float[] into = {9, 9, 9, 9, 9, 9};
+        x.copyFrom(new float[] {0, 1, 2, 3, 4, 5, 6}, 2, 4).copyTo(into, 1, 4);
+        assertArrayEquals(new float[] {9, 2, 3, 4, 5, 9}, into);
+        badArgument(() -> x.copyFrom(into, 0, 3), "length is 3", "expected 4");
+        badArgument(() -> x.copyTo(into, 3, 4), "offset is 3", "6 values");
+        badArgument(() -> x.copyFrom(into, -1, 4), "offset is -1");
+        badArgument(() -> x.copyTo(into, Integer.MAX_VALUE, 4), "offset is 2147483647");
+      }
+      int[] ints = {1, 2, 3, 4};
+      stream.tensor(DataType.INT32, 2).copyFrom(ints, 2, 2).copyTo(ints, 1, 2);
+      assertArrayEquals(new int[] {1, 3, 4, 4}, ints);
+    }
+  }
+
+  @OnEveryDevice
   void largeCopiesArriveInOrder(Target target) {
     int row = (1 << 21) + 5;
     float[] values = counting(2 * row);

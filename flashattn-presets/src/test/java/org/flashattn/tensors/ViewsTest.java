@@ -55,6 +55,7 @@ class ViewsTest {
         .containsExactly(12, 12, 16, 16, 20, 20);
     assertThat(x.select(0, 1).strided(new long[] {2, 2}, new long[] {10, 1}).toFloatArray())
         .containsExactly(12, 13, 22, 23);
+    assertThat(x.reshape(4, -1, 2).shape()).containsExactly(4, 3, 2);
     assertThat(x.slice(0, 2, 2).reshape(0, 7).toFloatArray()).isEmpty();
   }
 
@@ -66,6 +67,9 @@ class ViewsTest {
     badArgument(() -> x.slice(1, 2, 1), "[2, 1)");
     badArgument(() -> x.slice(1, -1, 1), "[-1, 1)");
     badArgument(() -> x.select(0, 2), "index is 2");
+    badArgument(() -> x.reshape(-1, 5), "[-1, 5]", "24 elements");
+    badArgument(() -> x.reshape(-1, -1), "at most one");
+    badArgument(() -> x.slice(0, 0, 0).reshape(-1, 0), "[-1, 0]");
     badArgument(() -> x.reshape(5, 5), "[5, 5]", "24 elements");
     badArgument(() -> x.transpose(0, 1).reshape(6, 4), "[6, 4]", "without a copy");
     badArgument(() -> x.broadcast(4, 3, 4), "[4, 3, 4]", "[2, 3, 4]");
