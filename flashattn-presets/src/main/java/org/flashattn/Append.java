@@ -88,7 +88,7 @@ public final class Append {
     inputs.describe(args, operands, dynamicScales);
     Call<?> append =
         new Call<>(
-            stream, operands, args, FlashAttn::flashattn_append_plan, FlashAttn::flashattn_append);
+            stream, operands, args, FlashAttn::flashattn_append_plan, inputs.launcher(stream));
     return inputs.completed(append, stream, operands);
   }
 }

@@ -15,15 +15,25 @@ import org.flashattn.peer.flashattn_tensor;
  * tensors. Messages use the C names, such as {@code k_new}, {@code cu_q} and {@code k_len}.
  */
 public final class AppendInputs {
+  /** Tells a cache, under its stream's lock, that an append has been queued on that stream. */
+  record Receipt(DeviceStream stream, Runnable sign) {}
+
   private final Slots slots;
   private final boolean dynamicScales;
   // Null if none are kept.
   private final Summaries summaries;
   // The lengths after the append, where it does not write them itself.
   private final Tensor knownLengths;
+  // Null outside a KvCache.
+  private final Receipt receipt;
 
   private AppendInputs(
-      Slots slots, boolean dynamicScales, Summaries summaries, Tensor knownLengths) {
+      Slots slots,
+      boolean dynamicScales,
+      Summaries summaries,
+      Tensor knownLengths,
+      Receipt receipt) {
+    this.receipt = receipt;
     this.summaries = summaries;
     this.knownLengths = knownLengths;
     this.slots = slots;
@@ -61,7 +71,8 @@ public final class AppendInputs {
         Slots.EMPTY.with(Slot.K_NEW, newKeys).with(Slot.K, k).with(Slot.K_LEN, keyLengths),
         /* dynamicScales= */ false,
         /* summaries= */ null,
-        /* knownLengths= */ null);
+        /* knownLengths= */ null,
+        /* receipt= */ null);
   }
 
   /**
@@ -155,7 +166,25 @@ public final class AppendInputs {
   }
 
   AppendInputs with(Summaries kept, Tensor lengthsAfter) {
-    return new AppendInputs(slots, dynamicScales, kept, lengthsAfter);
+    return new AppendInputs(slots, dynamicScales, kept, lengthsAfter, receipt);
+  }
+
+  AppendInputs with(Receipt wanted) {
+    return new AppendInputs(slots, dynamicScales, summaries, knownLengths, wanted);
+  }
+
+  /** What queues an append of these inputs on a stream. */
+  Call.Launcher<flashattn_append_args> launcher(DeviceStream stream) {
+    if (receipt == null || !receipt.stream().equals(stream)) {
+      return FlashAttn::flashattn_append;
+    }
+    return (peer, args, workspace, bytes, error) -> {
+      int status = FlashAttn.flashattn_append(peer, args, workspace, bytes, error);
+      if (status == FlashAttn.FLASHATTN_OK) {
+        receipt.sign().run();
+      }
+      return status;
+    };
   }
 
   /** Returns an append of these inputs, followed by the update of any summaries. */
@@ -174,7 +203,7 @@ public final class AppendInputs {
 
   /** Marks the scales as ones that only the append can fill. */
   AppendInputs dynamicScales() {
-    return new AppendInputs(slots, /* dynamicScales= */ true, summaries, knownLengths);
+    return new AppendInputs(slots, /* dynamicScales= */ true, summaries, knownLengths, receipt);
   }
 
   void describe(flashattn_append_args args, Operands operands, boolean askedForDynamicScales) {
@@ -202,6 +231,6 @@ public final class AppendInputs {
   }
 
   private AppendInputs with(Slots more) {
-    return new AppendInputs(more, dynamicScales, summaries, knownLengths);
+    return new AppendInputs(more, dynamicScales, summaries, knownLengths, receipt);
   }
 }

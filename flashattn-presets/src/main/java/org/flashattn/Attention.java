@@ -439,6 +439,13 @@ public final class Attention {
   }
 
   /** A null value unsets the option. */
+  /** Whether no query sees further back than so many keys before its own. */
+  boolean staysWithin(int left) {
+    return !options.containsKey(Option.DIAGONAL)
+        && ((options.get(Option.WINDOW_LEFT) instanceof Long window && window <= left)
+            || (options.get(Option.CHUNK) instanceof Integer chunk && chunk <= left + 1L));
+  }
+
   private Attention with(Option option, Object value) {
     Map<Option, Object> more = new EnumMap<>(options);
     more.compute(option, (same, old) -> value);

@@ -30,7 +30,7 @@ final class AttentionCall {
   /** A new struct with the options and the inputs, and no outputs yet. */
   static flashattn_attention_args describe(
       Attention attention, AttentionInputs inputs, Operands operands) {
-    requireNonNull(inputs, "inputs is null");
+    requireNonNull(inputs, "inputs is null").requireKeysFor(attention);
     flashattn_attention_args args =
         operands.struct(flashattn_attention_args.class, flashattn_attention_args::new);
     args.size(Loader.sizeof(flashattn_attention_args.class));

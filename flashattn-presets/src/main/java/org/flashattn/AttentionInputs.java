@@ -19,8 +19,11 @@ public final class AttentionInputs {
   // Counts only if there is no v.
   private final int valuesFromKeys;
   private final Summaries summaries;
+  // How many keys before the first query's a cache still has.
+  private final int keptBehind;
 
-  private AttentionInputs(Slots slots, int valuesFromKeys, Summaries summaries) {
+  private AttentionInputs(Slots slots, int valuesFromKeys, Summaries summaries, int keptBehind) {
+    this.keptBehind = keptBehind;
     this.slots = slots;
     this.valuesFromKeys = valuesFromKeys;
     this.summaries = summaries;
@@ -43,7 +46,7 @@ public final class AttentionInputs {
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
     return new AttentionInputs(
-        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), 0, null);
+        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), 0, null, PagePool.NO_WINDOW);
   }
 
   /**
@@ -55,7 +58,8 @@ public final class AttentionInputs {
    * @param valueSize Dv, from 1 to D; 512 for MLA656. Messages call it {@code v_from_k}
    */
   public static AttentionInputs latent(Tensor q, Tensor k, int valueSize) {
-    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k), valueSize, null);
+    return new AttentionInputs(
+        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k), valueSize, null, PagePool.NO_WINDOW);
   }
 
   /**
@@ -247,7 +251,7 @@ public final class AttentionInputs {
   }
 
   AttentionInputs with(Summaries kept) {
-    return new AttentionInputs(slots, valuesFromKeys, kept);
+    return new AttentionInputs(slots, valuesFromKeys, kept, keptBehind);
   }
 
   /** Null if there are none. */
@@ -262,6 +266,21 @@ public final class AttentionInputs {
           "inputs has no summaries; expected them from AttentionInputs.summaries or KvCacheBuilder.summaries");
     }
     return summaries.requireBlocksOf(blockSize);
+  }
+
+  AttentionInputs keptBehind(int keys) {
+    return new AttentionInputs(slots, valuesFromKeys, summaries, keys);
+  }
+
+  /** Kernels would report the pages that are gone, but only once a sequence is long enough. */
+  void requireKeysFor(Attention attention) {
+    if (keptBehind != PagePool.NO_WINDOW
+        && !slots.has(Slot.INDICES)
+        && !attention.staysWithin(keptBehind)) {
+      throw new IllegalArgumentException(
+          "attention is (%s), over a layer with a window; expected a windowLeft of at most %s or a chunk of at most %s, and no diagonal"
+              .formatted(attention, keptBehind, keptBehind + 1));
+    }
   }
 
   Slots slots() {
@@ -321,6 +340,6 @@ public final class AttentionInputs {
   }
 
   private AttentionInputs with(Slots more) {
-    return new AttentionInputs(more, valuesFromKeys, summaries);
+    return new AttentionInputs(more, valuesFromKeys, summaries, keptBehind);
   }
 }

@@ -1,14 +1,47 @@
 package org.flashattn;
 
-import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import org.flashattn.Slots.Slot;
 
 /**
- * What a cache's pages hold, for all layers.
+ * What a cache's pages hold, for the layers of one shape. Its methods count only those.
  *
  * @param values null in a latent cache
  */
 record CacheContents(PageStore keys, PageStore values, int valueSize, SummaryStore summaries) {
+  static CacheContents allocate(
+      Allocations memory, CacheSettings settings, LayerShape shape, List<Integer> layers) {
+    int pages = settings.pagesOf(shape.windowLeft());
+    long[] keys = {layers.size(), pages, settings.pageSize, shape.heads(), shape.headSize()};
+    long[] values = {layers.size(), pages, settings.pageSize, shape.heads(), shape.valueSize()};
+    int block = shape.hasWindow() ? 0 : settings.summaryBlock;
+    return new CacheContents(
+        new PageStore(memory, shape, keys, byIndex(settings.keyQuantizations, layers)),
+        shape.latent()
+            ? null
+            : new PageStore(memory, shape, values, byIndex(settings.valueQuantizations, layers)),
+        shape.valueSize(),
+        block == 0
+            ? SummaryStore.NONE
+            : new SummaryStore(
+                memory.tensor(DataType.FP32, Summaries.shape(keys, block)),
+                settings.pageSize,
+                block,
+                byIndex(settings.summaryWeights, layers)));
+  }
+
+  private static <T> Map<Integer, T> byIndex(Map<Integer, T> byLayer, List<Integer> layers) {
+    Map<Integer, T> byIndex = new HashMap<>();
+    for (int index = 0; index < layers.size(); index++) {
+      if (byLayer.containsKey(layers.get(index))) {
+        byIndex.put(index, byLayer.get(layers.get(index)));
+      }
+    }
+    return byIndex;
+  }
+
   boolean isLatent() {
     return values == null;
   }
@@ -39,17 +72,50 @@ record CacheContents(PageStore keys, PageStore values, int valueSize, SummarySto
   }
 
   /** Every tensor with an entry for each token, as {@link PageStore#tensors} gives them. */
-  List<Tensor> tokenStores() {
-    List<Tensor> stores = new ArrayList<>(keys.tensors());
+  Map<String, Tensor> tokenStores() {
+    Map<String, Tensor> stores = keys.tensors("k");
     if (!isLatent()) {
-      stores.addAll(values.tensors());
+      stores.putAll(values.tensors("v"));
     }
     return stores;
   }
 
+  Map<String, Tensor> fixedFactors(int layer) {
+    Map<String, Tensor> factors = keys.fixedFactors("k", layer);
+    if (!isLatent()) {
+      factors.putAll(values.fixedFactors("v", layer));
+    }
+    return factors;
+  }
+
   /** Queues a copy of one page in every layer. */
   void copy(PagePool.Copy copy) {
-    tokenStores().forEach(store -> PageStore.copy(store, copy));
+    tokenStores().values().forEach(store -> PageStore.copy(store, copy));
     summaries.copy(copy);
+  }
+
+  /** Queues a copy from one slot to another in every layer. */
+  void copyToken(long from, long to) {
+    for (Tensor store : tokenStores().values()) {
+      Tensor slots = PageStore.bySlot(store);
+      slots.select(1, to).copyFrom(slots.select(1, from));
+    }
+  }
+
+  /**
+   * Queues, in every layer, the summaries of the blocks that one sequence has completed between two
+   * lengths. The table has one row.
+   */
+  void summarize(DeviceStream stream, Tensor table, Tensor twoLengths) {
+    for (int layer = 0; layer < summaries.pages().size(0); layer++) {
+      Slots stored =
+          Slots.EMPTY
+              .with(Slot.K, keys.pages(layer))
+              .with(Slot.PAGE_TABLE, table)
+              .with(Slot.K_LEN, twoLengths.slice(0, 1, 2));
+      Quantization scales = keys.quantization(layer).orElse(null);
+      stored = scales == null ? stored : stored.with(Slot.K_SCALE, Slot.K_ZERO, scales);
+      summaries.of(layer).update(stream, new Operands(), stored, twoLengths.slice(0, 0, 1)).run();
+    }
   }
 }

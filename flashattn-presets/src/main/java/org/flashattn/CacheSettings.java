@@ -1,24 +1,22 @@
 package org.flashattn;
 
-import static org.flashattn.peer.FlashAttn.FLASHATTN_MLA656_HEAD_SIZE;
-import static org.flashattn.peer.FlashAttn.FLASHATTN_MLA656_VALUE_SIZE;
-
 import java.util.Arrays;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
 
 /** What a {@link KvCacheBuilder} has been told, and the rules among those settings. */
 final class CacheSettings {
 
-  // A size is 0 until it is set.
+  // A count is 0 until it is set.
   int layers;
-  int heads;
-  int headSize;
-  int valueSize;
+  final CacheLayerBuilder common = new CacheLayerBuilder();
+  final Map<Integer, CacheLayerBuilder> differences = new HashMap<>();
   boolean latent;
   int pageSize = 16;
   int pages;
-  DataType type;
+  int windowPages;
   boolean dynamicScales;
   final Map<Integer, Quantization> keyQuantizations = new HashMap<>();
   final Map<Integer, Quantization> valueQuantizations = new HashMap<>();
@@ -27,54 +25,61 @@ final class CacheSettings {
 
   void validate(Device device) {
     requireSet("layers", layers > 0);
-    requireSet("heads", heads > 0);
-    requireSet("headSize", headSize > 0);
-    requireSet("type", type != null);
+    differences.forEach(this::requireConsistent);
+    List<LayerShape> shapes = storingLayers().stream().map(this::shapeOf).distinct().toList();
     requireSet("pages", pages > 0);
-    requireWholeElements("headSize", headSize);
-    if (latent) {
-      requireWithin("a latent cache's valueSize", valueSize, 1, headSize);
-    } else {
-      requireWholeElements("valueSize", valueChannels());
-    }
-    if (type == DataType.MLA656) {
-      requireMla656();
-    }
-    requireOneKindOfScale();
+    shapes.forEach(LayerShape::validate);
+    requireUseOfEachSetting(shapes);
     keyQuantizations.keySet().forEach(this::requireScalesForWhatIsStored);
-    keyQuantizations.forEach((layer, keys) -> requireFit(layer, keys, "key", headSize, device));
-    valueQuantizations.forEach(
-        (layer, values) -> requireFit(layer, values, "value", valueChannels(), device));
+    requireOneKindOfScale();
+    keyQuantizations.forEach((layer, keys) -> requireFit(layer, keys, "key", device));
+    valueQuantizations.forEach((layer, values) -> requireFit(layer, values, "value", device));
     summaryWeights.forEach((layer, weights) -> requireWeightsFit(layer, weights, device));
   }
 
-  CacheContents allocate(Allocations allocations) {
-    return new CacheContents(
-        allocatePages(allocations, headSize, keyQuantizations),
-        latent ? null : allocatePages(allocations, valueChannels(), valueQuantizations),
-        valueChannels(),
-        allocateSummaries(allocations));
+  /** The layers that have keys of their own. */
+  List<Integer> storingLayers() {
+    return IntStream.range(0, layers).filter(layer -> sourceOf(layer) == layer).boxed().toList();
   }
 
-  private PageStore allocatePages(
-      Allocations allocations, int channels, Map<Integer, Quantization> fixed) {
-    return new PageStore(allocations, type, shape(channels), fixed, hasDynamicScales());
+  /** The layer that one reads, which may be itself. */
+  int sourceOf(int layer) {
+    int source = differences.getOrDefault(layer, common).source;
+    return source == CacheLayerBuilder.NO_SOURCE ? layer : source;
   }
 
-  /** Under a scale of 1, fp8 would lose numbers that are far from 1. */
-  private boolean hasDynamicScales() {
+  LayerShape shapeOf(int layer) {
+    CacheLayerBuilder own = differences.getOrDefault(layer, common);
+    int heads = either(own.heads, common.heads);
+    int headSize = either(own.headSize, common.headSize);
+    DataType type = own.type != null ? own.type : common.type;
+    requireSet("heads", heads > 0);
+    requireSet("headSize", headSize > 0);
+    requireSet("type", type != null);
+    // Under a scale of 1, fp8 would lose numbers that are far from 1.
     boolean isFp8 = type == DataType.E4M3 || type == DataType.E5M2;
-    return dynamicScales || (isFp8 && keyQuantizations.isEmpty());
+    boolean dynamic = dynamicScales || (isFp8 && keyQuantizations.isEmpty());
+    return new LayerShape(
+        type,
+        heads,
+        headSize,
+        either(own.valueSize, either(common.valueSize, headSize)),
+        latent,
+        dynamic && LayerShape.takesScales(type),
+        own.windowLeft);
   }
 
-  private SummaryStore allocateSummaries(Allocations allocations) {
-    return summaryBlock == 0
-        ? SummaryStore.NONE
-        : new SummaryStore(
-            allocations.tensor(DataType.FP32, Summaries.shape(shape(headSize), summaryBlock)),
-            pageSize,
-            summaryBlock,
-            Map.copyOf(summaryWeights));
+  /** Layers of one window give back their pages together, so the greatest counts. */
+  int rollbackOf(int windowLeft) {
+    return differences.values().stream()
+        .filter(own -> own.windowLeft == windowLeft)
+        .mapToInt(own -> own.rollback)
+        .max()
+        .orElse(0);
+  }
+
+  int pagesOf(int windowLeft) {
+    return windowLeft == PagePool.NO_WINDOW ? pages : either(windowPages, pages);
   }
 
   static int requireWithin(String name, int value, int least, int most) {
@@ -85,12 +90,8 @@ final class CacheSettings {
     return value;
   }
 
-  private long[] shape(int channels) {
-    return new long[] {layers, pages, pageSize, heads, channels};
-  }
-
-  private int valueChannels() {
-    return valueSize > 0 ? valueSize : headSize;
+  private static int either(int count, int fallback) {
+    return count > 0 ? count : fallback;
   }
 
   private static void requireSet(String name, boolean isSet) {
@@ -99,37 +100,62 @@ final class CacheSettings {
     }
   }
 
-  private void requireWholeElements(String name, int channels) {
-    if (channels % type.channels() != 0) {
+  private void requireConsistent(int layer, CacheLayerBuilder own) {
+    requireWithin("layer", layer, 0, layers - 1);
+    if (own.rollback > 0 && own.windowLeft == PagePool.NO_WINDOW) {
       throw new IllegalArgumentException(
-          "%s is %s; expected an even number, for %s".formatted(name, channels, type));
+          "layer %s has a rollback; expected a windowLeft too".formatted(layer));
+    }
+    if (own.source >= layer) {
+      throw new IllegalArgumentException(
+          "layer %s reads layer %s; expected an earlier one".formatted(layer, own.source));
+    }
+    if (own.source != CacheLayerBuilder.NO_SOURCE && own.hasShape()) {
+      throw new IllegalArgumentException(
+          "layer %s reads layer %s, but has settings of its own; expected none"
+              .formatted(layer, own.source));
     }
   }
 
-  private void requireMla656() {
-    if (!latent
-        || valueSize != FLASHATTN_MLA656_VALUE_SIZE
-        || headSize != FLASHATTN_MLA656_HEAD_SIZE) {
+  private LayerShape storedShape(String name, int layer) {
+    if (sourceOf(requireWithin(name, layer, 0, layers - 1)) != layer) {
       throw new IllegalArgumentException(
-          "headSize is %s and latent is %s; expected %s and %s, for MLA656"
-              .formatted(
-                  headSize,
-                  latent ? valueSize : "not set",
-                  FLASHATTN_MLA656_HEAD_SIZE,
-                  FLASHATTN_MLA656_VALUE_SIZE));
+          "%s is %s, which reads another; expected one that stores keys".formatted(name, layer));
     }
-    refuseWithMla656("quantization", !keyQuantizations.isEmpty());
-    refuseWithMla656("dynamicScales", dynamicScales);
-    refuseWithMla656("summaries", summaryBlock != 0);
+    return shapeOf(layer);
   }
 
-  private static void refuseWithMla656(String name, boolean isSet) {
-    if (isSet) {
+  private void requireUseOfEachSetting(List<LayerShape> shapes) {
+    if (dynamicScales && shapes.stream().noneMatch(LayerShape::dynamicScales)) {
+      requireTakesScales(shapes.get(0).type(), "dynamicScales");
+    }
+    if (windowPages > 0 && shapes.stream().noneMatch(LayerShape::hasWindow)) {
+      throw new IllegalArgumentException("windowPages is set; expected a layer with a window too");
+    }
+    if (summaryBlock > 0 && shapes.stream().allMatch(LayerShape::hasWindow)) {
+      throw new IllegalArgumentException("summaries is set; expected a layer without a window");
+    }
+    for (LayerShape shape : shapes) {
+      refuseWithMla656(shape.type(), "summaries", summaryBlock > 0 && !shape.hasWindow());
+    }
+  }
+
+  private static void requireTakesScales(DataType type, String setting) {
+    refuseWithMla656(type, setting, /* isSet= */ true);
+    if (!type.isQuantized()) {
+      throw new IllegalArgumentException(
+          "type is %s; expected an 8-bit one, with %s".formatted(type, setting));
+    }
+  }
+
+  private static void refuseWithMla656(DataType type, String name, boolean isSet) {
+    if (isSet && type == DataType.MLA656) {
       throw new IllegalArgumentException(name + " is set; expected none, for MLA656");
     }
   }
 
   private void requireScalesForWhatIsStored(int layer) {
+    requireTakesScales(storedShape("a quantization's layer", layer).type(), "quantization");
     if (valueQuantizations.containsKey(layer) == latent) {
       throw new IllegalArgumentException(
           (latent
@@ -140,23 +166,18 @@ final class CacheSettings {
   }
 
   private void requireOneKindOfScale() {
-    boolean fixed = !keyQuantizations.isEmpty();
-    if (!type.isQuantized() && (fixed || dynamicScales)) {
-      throw new IllegalArgumentException(
-          "type is %s; expected an 8-bit one, with %s"
-              .formatted(type, fixed ? "quantization" : "dynamicScales"));
-    }
-    if (fixed && dynamicScales) {
+    if (!keyQuantizations.isEmpty() && dynamicScales) {
       throw new IllegalArgumentException(
           "both quantization and dynamicScales are set; expected one of them");
     }
-    if (type.isQuantized() && type != DataType.MLA656 && !hasDynamicScales()) {
-      for (int layer = 0; layer < layers; layer++) {
-        if (!keyQuantizations.containsKey(layer)) {
-          throw new IllegalArgumentException(
-              "layer %s has no quantization; expected one, or dynamicScales, for %s"
-                  .formatted(layer, type));
-        }
+    for (int layer : storingLayers()) {
+      LayerShape shape = shapeOf(layer);
+      if (LayerShape.takesScales(shape.type())
+          && !shape.dynamicScales()
+          && !keyQuantizations.containsKey(layer)) {
+        throw new IllegalArgumentException(
+            "layer %s has no quantization; expected one, or dynamicScales, for %s"
+                .formatted(layer, shape.type()));
       }
     }
   }
@@ -165,10 +186,14 @@ final class CacheSettings {
     if (summaryBlock == 0) {
       throw new IllegalArgumentException("summaryWeights is set; expected summaries too");
     }
-    requireWithin("summaryWeights' layer", layer, 0, layers - 1);
+    LayerShape stored = storedShape("summaryWeights' layer", layer);
+    if (stored.hasWindow()) {
+      throw new IllegalArgumentException(
+          "summaryWeights' layer is %s, which has a window; expected one without".formatted(layer));
+    }
     String name = "layer %s's summary weights".formatted(layer);
     weights.storage().requireOpen(name);
-    long[] shape = {heads, summaryBlock, headSize};
+    long[] shape = {stored.heads(), summaryBlock, stored.headSize()};
     if (weights.type() != DataType.FP32
         || !weights.device().isSameHardware(device)
         || !Arrays.equals(weights.shape(), shape)) {
@@ -178,16 +203,18 @@ final class CacheSettings {
     }
   }
 
-  private void requireFit(
-      int layer, Quantization quantization, String side, int channels, Device device) {
-    requireWithin("a quantization's layer", layer, 0, layers - 1);
+  private void requireFit(int layer, Quantization quantization, String side, Device device) {
+    LayerShape shape = shapeOf(layer);
+    int heads = shape.heads();
+    int channels = side.equals("key") ? shape.headSize() : shape.valueSize();
     String name = "layer %s's %s ".formatted(layer, side);
-    quantization.requireSuits(name + "scale", type);
-    requireFit(name + "scale", quantization.scale(), channels, device);
-    quantization.zero().ifPresent(zero -> requireFit(name + "zero", zero, channels, device));
+    quantization.requireSuits(name + "scale", shape.type());
+    requireFit(name + "scale", quantization.scale(), heads, channels, device);
+    quantization.zero().ifPresent(zero -> requireFit(name + "zero", zero, heads, channels, device));
   }
 
-  private void requireFit(String name, Tensor factor, int channels, Device device) {
+  private static void requireFit(
+      String name, Tensor factor, int heads, int channels, Device device) {
     factor.storage().requireOpen(name);
     boolean fits =
         factor.type() == DataType.FP32

@@ -45,6 +45,7 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
   private final flashattn_error error = Native.newError();
   private final Set<Storage> storages = new HashSet<>();
   private Storage sharedWorkspace;
+  private Blanks blanks;
   private long allocatedBytes;
   private boolean closed;
 
@@ -322,6 +323,16 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
       sharedWorkspace = allocate(Math.max(bytes, 2 * sharedWorkspace.region().bytes()));
     }
     return sharedWorkspace;
+  }
+
+  Blanks blanks() {
+    return exclusively(
+        () -> {
+          if (blanks == null) {
+            blanks = Allocations.allOrNone(this, Blanks::new);
+          }
+          return blanks;
+        });
   }
 
   /** A storage of no bytes, for an object that has to close with the stream. */

@@ -9,7 +9,6 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.BiFunction;
-import org.flashattn.PagePool.Chain;
 
 /**
  * Zeroes the room that a step reserves, so that tokens whose append is left out never show what
@@ -57,7 +56,7 @@ final class Eraser {
 
   private List<PreparedCall> prepare(int tokens) {
     List<PreparedCall> prepared = new ArrayList<>();
-    for (Tensor store : contents.tokenStores()) {
+    for (Tensor store : contents.tokenStores().values()) {
       for (Tensor layers : parts(asCache(store), 2, FLASHATTN_MAX_HEADS)) {
         for (Tensor part : parts(layers, 3, FLASHATTN_MAX_HEAD_SIZE)) {
           Tensor zeros = zero.broadcast(tokens, part.size(2), part.size(3));

@@ -5,14 +5,12 @@ import static org.flashattn.CacheSettings.requireWithin;
 import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
 
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
-import org.flashattn.PagePool.Chain;
+import java.util.function.Supplier;
 
 /**
- * The paged keys and values of all of a model's layers, under one page table. A step reserves room
- * through a {@link Batch}, then appends and attends in each layer:
+ * The paged keys and values of all of a model's layers. A step reserves room through a {@link
+ * Batch}, then appends and attends in each layer:
  *
  * <pre>{@code
  * batch.extend(List.of(prompt, decoding), 300, 1);
@@ -30,23 +28,23 @@ import org.flashattn.PagePool.Chain;
  */
 public final class KvCache implements AutoCloseable {
   private final DeviceStream stream;
-  private final int layers;
-  private final int pageSize;
   private final Allocations memory;
-  private final CacheContents contents;
+  private final CacheLayers layers;
+  private final SequenceTransfer transfer;
 
-  // The stream's lock guards these, the sequences and the batches.
-  private final PagePool pool;
-  private final List<Batch> batches = new ArrayList<>();
+  // The stream's lock guards these, and the sequences.
+  private final PagePools pools;
+  private final PrefixIndex prefixes;
+  private final List<Step> steps = new ArrayList<>();
   private boolean closed;
 
   KvCache(DeviceStream stream, CacheSettings settings, Allocations memory) {
     this.stream = stream;
     this.memory = memory;
-    layers = settings.layers;
-    pageSize = settings.pageSize;
-    contents = settings.allocate(memory);
-    pool = new PagePool(settings.pages, settings.pageSize);
+    layers = new CacheLayers(settings, memory);
+    transfer = new SequenceTransfer(stream, layers);
+    pools = layers.pools();
+    prefixes = new PrefixIndex(pools, layers.pageSize());
   }
 
   /**
@@ -60,7 +58,80 @@ public final class KvCache implements AutoCloseable {
 
   /** {@return a new, empty sequence, which holds no page yet} */
   public Sequence add() {
-    return stream.exclusively(() -> requireOpen().new Sequence(new Chain()));
+    return whileOpen(() -> new Sequence(pools.open(0, /* scope= */ null, 0)));
+  }
+
+  /**
+   * {@return a new sequence that starts with the longest {@linkplain #remember remembered} prefix
+   * of a prompt} Its {@linkplain Sequence#length length} says how many tokens that is: whole pages,
+   * and never the last token, whose logits are still needed. Extend it by the others.
+   *
+   * @param scope only sequences of an equal scope share prefixes. Let it name the tenant, and all
+   *     that keys depend on besides the ids, such as an adapter or an image
+   * @param tokenIds the prompt
+   */
+  public Sequence add(String scope, int[] tokenIds) {
+    requireNonNull(scope, "scope is null");
+    int[] ids = requireNonNull(tokenIds, "tokenIds is null").clone();
+    return whileOpen(() -> new Sequence(prefixes.start(scope, ids)));
+  }
+
+  /**
+   * Lets later sequences of the same scope start with a sequence's whole pages. Once no sequence
+   * holds these they count as available, and the least recently used are evicted when no other page
+   * is free. On a GPU, first wait for the step, since only that reports bad data in its appends.
+   *
+   * @param sequence one with a {@linkplain #add(String, int[]) scope}; it leaves the {@linkplain
+   *     Batch step} that it is in
+   * @param tokenIds the ids of its tokens, from the first. Those beyond its length are ignored
+   * @throws IllegalStateException if these tokens were not {@linkplain Batch#markAppended appended}
+   *     in every layer
+   */
+  public void remember(Sequence sequence, int[] tokenIds) {
+    int[] ids = requireNonNull(tokenIds, "tokenIds is null").clone();
+    stream.runLocked(
+        () -> {
+          SequenceState state = stateOf(sequence);
+          prefixes.requireAddable(state, ids);
+          leaveSteps(state);
+          prefixes.add(state, ids);
+        });
+  }
+
+  /**
+   * Drops the remembered prefixes of a scope. Its sequences keep their tokens.
+   *
+   * @param scope as given to {@link #add(String, int[])}
+   */
+  public void forget(String scope) {
+    requireNonNull(scope, "scope is null");
+    stream.runLocked(() -> requireOpen().prefixes.forget(scope));
+  }
+
+  /**
+   * Copies a sequence to host memory, with its scope. This waits for the stream. Of a layer with a
+   * window it takes only the tokens that the next step needs.
+   *
+   * @param sequence the one to copy, which stays in the cache
+   * @return the copy, which is yours to close
+   * @throws IllegalStateException while a graph is being captured
+   */
+  public SavedSequence save(Sequence sequence) {
+    return stream.exclusively(() -> transfer.save(stateOf(sequence)));
+  }
+
+  /**
+   * Copies a saved sequence to pages of its own. This waits for the stream.
+   *
+   * @param saved the copy, which stays open
+   * @return a new sequence with its tokens and scope
+   * @throws IllegalArgumentException if it is of a cache with other layers or other fixed scales
+   * @throws KvCacheFullException if there is no room for it
+   * @throws IllegalStateException while a graph is being captured
+   */
+  public Sequence restore(SavedSequence saved) {
+    requireNonNull(saved, "saved is null");
+    return whileOpen(() -> new Sequence(transfer.restore(saved)));
   }
 
   /**
@@ -72,9 +143,9 @@ public final class KvCache implements AutoCloseable {
   public Sequence fork(Sequence sequence) {
     return stream.exclusively(
         () -> {
-          Chain chain = chainOf(sequence);
-          leaveSteps(chain);
-          return new Sequence(pool.fork(chain));
+          SequenceState state = stateOf(sequence);
+          leaveSteps(state);
+          return new Sequence(pools.fork(state));
         });
   }
 
@@ -82,15 +153,16 @@ public final class KvCache implements AutoCloseable {
    * Drops a sequence's last tokens, and frees the pages that no sequence needs any more.
    *
    * @param sequence the one to shorten; it leaves the {@linkplain Batch step} that it is in
-   * @param length how many tokens to keep, at most all
+   * @param length how many tokens to keep, at most all. If a layer has a window, a length before
+   *     the last step and its {@link CacheLayerBuilder#rollback} may be refused, unless it is 0
    */
   public void truncate(Sequence sequence, int length) {
     stream.runLocked(
         () -> {
-          Chain chain = chainOf(sequence);
-          requireWithin("length", length, 0, chain.length());
-          leaveSteps(chain);
-          pool.truncate(chain, length);
+          SequenceState state = stateOf(sequence);
+          pools.requireTruncation(state, length);
+          leaveSteps(state);
+          pools.truncate(state, length);
         });
   }
 
@@ -104,28 +176,37 @@ public final class KvCache implements AutoCloseable {
         () -> {
           if (!own(sequence).freed) {
             truncate(sequence, 0);
-            sequence.freed = true;
+            sequence.state.freed = true;
           }
         });
   }
 
   /** {@return the tokens in a page} */
   public int pageSize() {
-    return pageSize;
+    return layers.pageSize();
   }
 
-  /** {@return how many pages no sequence holds} */
+  /** {@return how many pages no sequence holds, in the layer that has the fewest} */
   public int availablePages() {
-    return stream.exclusively(() -> requireOpen().pool.freePages());
+    return whileOpen(pools::availablePages);
   }
 
   /**
-   * {@return how many more tokens the cache can take for a sequence, if no other grows}
+   * {@return how many of one layer's pages no sequence holds}
+   *
+   * @param layer the layer, from 0
+   */
+  public int availablePages(int layer) {
+    return whileOpen(() -> pools.get(layers.poolOf(layer)).availablePages());
+  }
+
+  /**
+   * {@return how many more tokens the cache can take for a sequence in one step, if no other grows}
    *
    * @param sequence the one to ask about
    */
   public long availableTokens(Sequence sequence) {
-    return stream.exclusively(() -> pool.room(chainOf(sequence)));
+    return stream.exclusively(() -> pools.room(stateOf(sequence)));
   }
 
   /**
@@ -135,11 +216,25 @@ public final class KvCache implements AutoCloseable {
    *
    * @param sequence the one to ask about
    * @param tokens each below the sequence's length; a negative one gives -1, which is skipped
-   * @throws IllegalStateException if the pages hold more tokens than an int can number
+   * @throws IllegalStateException if the pages hold more tokens than an int can number, or the
+   *     layers differ in their windows
    */
   public int[] slots(Sequence sequence, int... tokens) {
+    return slots(layers.anyLayer("slots"), sequence, tokens);
+  }
+
+  /**
+   * {@return the {@linkplain #slots(Sequence, int...) slots} in one layer}
+   *
+   * @param layer the layer, from 0
+   * @param sequence the one to ask about
+   * @param tokens none of them on a page that the layer has given back
+   */
+  public int[] slots(int layer, Sequence sequence, int... tokens) {
     requireNonNull(tokens, "tokens is null");
-    return stream.exclusively(() -> pool.slots(chainOf(sequence), tokens));
+    int pool = layers.poolOf(layer);
+    return stream.exclusively(
+        () -> pools.get(pool).slots(stateOf(sequence).chains.get(pool), tokens));
   }
 
   /**
@@ -152,15 +247,16 @@ public final class KvCache implements AutoCloseable {
    */
   public Batch newBatch(int maxSequences, int maxTokens, int maxLength) {
     requireWithin("maxTokens", maxTokens, 1, FLASHATTN_MAX_COUNT);
-    int width = pool.pagesFor(requireWithin("maxLength", maxLength, 1, FLASHATTN_MAX_COUNT));
+    int width =
+        pools.get(0).pagesFor(requireWithin("maxLength", maxLength, 1, FLASHATTN_MAX_COUNT));
     requireWithin("maxSequences", maxSequences, 1, FLASHATTN_MAX_COUNT / Math.max(width, 2));
     StepLimits limits = new StepLimits(maxSequences, maxTokens, maxLength);
-    return stream.exclusively(
+    return whileOpen(
         () -> {
-          requireOpen();
-          Batch batch = Allocations.allOrNone(stream, tensors -> new Batch(tensors, limits));
-          batches.add(batch);
-          return batch;
+          Step step =
+              Allocations.allOrNone(stream, tensors -> new Step(stream, layers, limits, tensors));
+          steps.add(step);
+          return new Batch(step);
         });
   }
 
@@ -177,7 +273,8 @@ public final class KvCache implements AutoCloseable {
         () -> {
           memory.close();
           closed = true;
-          List.copyOf(batches).forEach(Batch::close);
+          steps.forEach(Step::close);
+          steps.clear();
         });
   }
 
@@ -189,43 +286,43 @@ public final class KvCache implements AutoCloseable {
     return this;
   }
 
-  private Sequence own(Sequence sequence) {
+  private <T> T whileOpen(Supplier<T> action) {
+    return stream.exclusively(
+        () -> {
+          requireOpen();
+          return action.get();
+        });
+  }
+
+  private SequenceState own(Sequence sequence) {
     if (requireNonNull(sequence, "sequence is null").cache() != requireOpen()) {
       throw new IllegalArgumentException("sequence is of another cache; expected one of this");
     }
-    return sequence;
+    return sequence.state;
   }
 
-  private Chain chainOf(Sequence sequence) {
+  private SequenceState stateOf(Sequence sequence) {
     if (own(sequence).freed) {
       throw new AlreadyClosedException("the sequence has been freed");
     }
-    return sequence.chain;
+    return sequence.state;
   }
 
-  /** Comes before a chain shares or gives up pages that a batch's calls could still write. */
-  private void leaveSteps(Chain chain) {
-    for (Batch batch : batches) {
-      Integer row = batch.rows.get(chain);
-      if (row != null) {
-        batch.tensors.revoke(row);
-        batch.rows.remove(chain);
-      }
-    }
+  private void leaveSteps(SequenceState sequence) {
+    steps.forEach(step -> step.dismiss(sequence));
   }
 
   /** One request's tokens in a cache. It holds its pages until {@link KvCache#free}. */
   public final class Sequence {
-    private final Chain chain;
-    private boolean freed;
+    private final SequenceState state;
 
-    private Sequence(Chain chain) {
-      this.chain = chain;
+    private Sequence(SequenceState state) {
+      this.state = state;
     }
 
     /** {@return the number of tokens, those that {@link Batch#extend} has reserved included} */
     public int length() {
-      return stream.exclusively(() -> chainOf(this).length());
+      return stream.exclusively(() -> stateOf(this).length());
     }
 
     private KvCache cache() {
@@ -237,53 +334,58 @@ public final class KvCache implements AutoCloseable {
    * The offsets, lengths and page table of one step at a time, at fixed addresses on the device.
    * Calls that are prepared from its inputs, and graphs of them, serve every step.
    *
-   * <p>A step lasts from {@link #extend} until the next one. A sequence that is forked, truncated
-   * or freed leaves the step, and the others go on. Queue the calls that it needs before that; they
-   * need not have finished. A later call touches none of its pages, and reports its {@code k_len}
-   * as {@linkplain BadDataException bad data}. During graph capture, starting or leaving a step
-   * throws {@link IllegalStateException}.
+   * <p>A step lasts from {@link #extend} until the next one. A sequence that is forked, truncated,
+   * remembered or freed leaves the step, and the others go on. So does one that gives back pages
+   * behind a window in another batch's step. Queue the calls that it needs before that; they need
+   * not have finished. A later call touches none of its pages, and reports its {@code k_len} as
+   * {@linkplain BadDataException bad data}. During graph capture, starting or leaving a step throws
+   * {@link IllegalStateException}.
    */
   public final class Batch implements AutoCloseable {
-    private final StepLimits limits;
-    private final Allocations allocations;
-    private final StepTensors tensors;
-    private final Eraser eraser;
-    // The row of each sequence that is still in the step.
-    private Map<Chain, Integer> rows = new HashMap<>();
+    private final Step step;
 
-    private Batch(Allocations allocations, StepLimits limits) {
-      this.limits = limits;
-      this.allocations = allocations;
-      tensors =
-          new StepTensors(allocations, limits.maxSequences(), pool.pagesFor(limits.maxLength()));
-      eraser = new Eraser(stream, allocations, contents, tensors::appendInputs);
+    private Batch(Step step) {
+      this.step = step;
     }
 
     /**
-     * Starts a step: reserves room for new tokens, copies the shared pages that they fall in, and
-     * advances the lengths. It does not wait for a GPU. In each layer the new tokens are stored as
-     * zeros until its append has run, so they never show another sequence's.
+     * Starts a step: gives back the pages behind any window, reserves room for new tokens, copies
+     * the shared pages that they fall in, and advances the lengths. It does not wait for a GPU. In
+     * each layer the new tokens are stored as zeros until its append has run, so they never show
+     * another sequence's.
      *
      * @param sequences distinct sequences, in the order of their tokens in the step's tensors
      * @param newTokens how many tokens each one gains, possibly none
-     * @throws KvCacheFullException if there is no room for all of them
+     * @throws KvCacheFullException if there is no room for all of them in every layer
      */
     public void extend(List<Sequence> sequences, int... newTokens) {
       List<Sequence> given = new ArrayList<>(requireNonNull(sequences, "sequences is null"));
       int[] tokens = requireNonNull(newTokens, "newTokens is null").clone();
       stream.runLocked(
-          () -> {
-            requireOpen();
-            List<Chain> chains = given.stream().map(KvCache.this::chainOf).toList();
-            Map<Chain, Integer> admitted = limits.admit(chains, tokens);
-            pool.requireRoom(chains, tokens);
-            // The last thing that can be refused, as it is during capture.
-            tensors.uploadCounts(chains, tokens);
-            rows = admitted;
-            pool.grow(chains, tokens).forEach(contents::copy);
-            tensors.uploadPages(chains);
-            eraser.erase(chains, tokens);
-          });
+          () -> step().extend(given.stream().map(KvCache.this::stateOf).toList(), tokens, steps));
+    }
+
+    /**
+     * Keeps one path through a sequence's drafts, and drops its other new tokens. The kept ones
+     * move together in every layer, with their scales, and summaries follow. Keys are not rotated
+     * again, so append each draft at the {@linkplain AppendInputs#positions position} of its depth.
+     * It does not wait for a GPU.
+     *
+     * @param sequence one that is in the step, which it leaves
+     * @param path ascending numbers among its new tokens, from 0; possibly none
+     */
+    public void accept(Sequence sequence, int... path) {
+      int[] kept = requireNonNull(path, "path is null").clone();
+      stream.runLocked(() -> step().accept(stateOf(sequence), kept, steps));
+    }
+
+    /**
+     * Says that the step's appends have been queued in every layer, as {@link KvCache#remember}
+     * requires. Call it after launching a graph of them. The cache notices by itself those that are
+     * run from Java on its stream.
+     */
+    public void markAppended() {
+      stream.runLocked(() -> step().markAppended());
     }
 
     /**
@@ -296,13 +398,8 @@ public final class KvCache implements AutoCloseable {
      * @throws IllegalStateException if the cache is a latent one
      */
     public AppendInputs appendInputs(int layer, Tensor newKeys, Tensor newValues) {
-      requireLayer(layer);
-      if (contents.isLatent()) {
-        throw new IllegalStateException("the cache is latent; expected no newValues");
-      }
-      requireRows("newKeys", newKeys);
-      requireRows("newValues", newValues);
-      return tensors.appendInputs(contents, layer, newKeys, newValues);
+      return stream.exclusively(
+          () -> step().appendInputs(layer, newKeys, newValues, /* latent= */ false));
     }
 
     /**
@@ -315,12 +412,8 @@ public final class KvCache implements AutoCloseable {
      * @throws IllegalStateException if the cache is not a latent one
      */
     public AppendInputs appendInputs(int layer, Tensor newKeys) {
-      requireLayer(layer);
-      if (!contents.isLatent()) {
-        throw new IllegalStateException("the cache is not latent; expected newValues too");
-      }
-      requireRows("newKeys", newKeys);
-      return tensors.appendInputs(contents, layer, newKeys, /* newValues= */ null);
+      return stream.exclusively(
+          () -> step().appendInputs(layer, newKeys, /* newValues= */ null, /* latent= */ true));
     }
 
     /**
@@ -333,9 +426,17 @@ public final class KvCache implements AutoCloseable {
      * @throws IllegalArgumentException if q has fewer rows than the current step has tokens
      */
     public AttentionInputs attentionInputs(int layer, Tensor q) {
-      requireLayer(layer);
-      requireRows("q", q);
-      return tensors.attentionInputs(contents, layer, q);
+      return stream.exclusively(() -> step().attentionInputs(layer, q));
+    }
+
+    /**
+     * {@return the inputs that rotate a step's queries to their tokens' places, without an append}
+     *
+     * @param q [tokens, Hq, head size]; rows beyond a step's tokens are left alone
+     * @throws IllegalArgumentException if q has fewer rows than the current step has tokens
+     */
+    public RotaryInputs rotaryInputs(Tensor q) {
+      return stream.exclusively(() -> step().rotaryInputs(q));
     }
 
     /**
@@ -343,10 +444,21 @@ public final class KvCache implements AutoCloseable {
      * the step's sequence b, whose token t has the {@linkplain KvCache#slots slot} table[b, t /
      * page size] * page size + t % page size. The entries beyond a sequence's pages hold anything.
      * It is {@link DataType#INT32} [most sequences, pages for the greatest length].
+     *
+     * @throws IllegalStateException if the layers differ in their windows
      */
     public Tensor pageTable() {
-      stream.runLocked(this::requireOpen);
-      return tensors.table();
+      return pageTable(layers.anyLayer("pageTable"));
+    }
+
+    /**
+     * {@return the {@linkplain #pageTable() page table} of one layer} The entries of pages that it
+     * has given back hold -1.
+     *
+     * @param layer the layer, from 0
+     */
+    public Tensor pageTable(int layer) {
+      return stream.exclusively(() -> step().tensors().table(layers.poolOf(layer)));
     }
 
     /**
@@ -354,8 +466,7 @@ public final class KvCache implements AutoCloseable {
      * It is {@link DataType#INT32} [most sequences + 1].
      */
     public Tensor queryOffsets() {
-      stream.runLocked(this::requireOpen);
-      return tensors.offsets();
+      return stream.exclusively(() -> step().tensors().offsets());
     }
 
     /**
@@ -364,8 +475,7 @@ public final class KvCache implements AutoCloseable {
      * a sequence that has left it.
      */
     public Tensor keyLengths() {
-      stream.runLocked(this::requireOpen);
-      return tensors.lengths();
+      return stream.exclusively(() -> step().tensors().lengths());
     }
 
     /**
@@ -378,32 +488,16 @@ public final class KvCache implements AutoCloseable {
     public void close() {
       stream.runLocked(
           () -> {
-            allocations.close();
-            eraser.close();
-            batches.remove(this);
+            step.close();
+            steps.remove(step);
           });
     }
 
-    private void requireOpen() {
-      if (!KvCache.this.requireOpen().batches.contains(this)) {
+    private Step step() {
+      if (!requireOpen().steps.contains(step)) {
         throw new AlreadyClosedException("the batch is closed");
       }
-    }
-
-    private void requireLayer(int layer) {
-      stream.runLocked(this::requireOpen);
-      requireWithin("layer", layer, 0, layers - 1);
-    }
-
-    private void requireRows(String name, Tensor tensor) {
-      long[] shape = requireNonNull(tensor, name + " is null").shape();
-      int tokens = stream.exclusively(() -> rows.isEmpty() ? 0 : tensors.tokens());
-      // The call itself refuses any other rank.
-      if (shape.length == 3 && shape[0] < tokens) {
-        throw new IllegalArgumentException(
-            "%s has %s rows; expected at least the step's %s tokens"
-                .formatted(name, shape[0], tokens));
-      }
+      return step;
     }
   }
 }

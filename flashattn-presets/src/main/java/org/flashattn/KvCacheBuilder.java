@@ -3,8 +3,8 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 import static org.flashattn.CacheSettings.requireWithin;
 import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_COUNT;
-import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEADS;
-import static org.flashattn.peer.FlashAttn.FLASHATTN_MAX_HEAD_SIZE;
+
+import java.util.function.Consumer;
 
 /** The settings of a {@link KvCache}. Each method changes this builder, which is for one thread. */
 public final class KvCacheBuilder {
@@ -32,7 +32,7 @@ public final class KvCacheBuilder {
    * @param heads the key heads of a layer
    */
   public KvCacheBuilder heads(int heads) {
-    settings.heads = requireWithin("heads", heads, 1, FLASHATTN_MAX_HEADS);
+    settings.common.heads(heads);
     return this;
   }
 
@@ -42,7 +42,7 @@ public final class KvCacheBuilder {
    * @param headSize the channels of a key, 1 to 576
    */
   public KvCacheBuilder headSize(int headSize) {
-    settings.headSize = requireWithin("headSize", headSize, 1, FLASHATTN_MAX_HEAD_SIZE);
+    settings.common.headSize(headSize);
     return this;
   }
 
@@ -52,7 +52,7 @@ public final class KvCacheBuilder {
    * @param valueSize the channels of a value; by default the head size
    */
   public KvCacheBuilder valueSize(int valueSize) {
-    settings.valueSize = requireWithin("valueSize", valueSize, 1, FLASHATTN_MAX_HEAD_SIZE);
+    settings.common.valueSize(valueSize);
     return this;
   }
 
@@ -81,10 +81,34 @@ public final class KvCacheBuilder {
   /**
    * {@return this builder}
    *
-   * @param pages how many pages there are, each with room in every layer
+   * @param pages how many pages there are, each with room in every layer but those that have {@link
+   *     #windowPages}
    */
   public KvCacheBuilder pages(int pages) {
     settings.pages = requireWithin("pages", pages, 1, FLASHATTN_MAX_COUNT);
+    return this;
+  }
+
+  /**
+   * {@return this builder} A sequence holds those from its window before its last step to its end.
+   *
+   * @param pages how many pages the layers with a {@linkplain CacheLayerBuilder#windowLeft window}
+   *     have, for each size of window; by default as many as {@link #pages}
+   */
+  public KvCacheBuilder windowPages(int pages) {
+    settings.windowPages = requireWithin("windowPages", pages, 1, FLASHATTN_MAX_COUNT);
+    return this;
+  }
+
+  /**
+   * {@return this builder, with one layer that differs from the others}
+   *
+   * @param layer the layer, from 0
+   * @param differences sets them, as in {@code own -> own.windowLeft(1023).heads(4)}
+   */
+  public KvCacheBuilder layer(int layer, Consumer<CacheLayerBuilder> differences) {
+    requireNonNull(differences, "differences is null")
+        .accept(settings.differences.computeIfAbsent(layer, key -> new CacheLayerBuilder()));
     return this;
   }
 
@@ -97,17 +121,13 @@ public final class KvCacheBuilder {
    *     #summaries}
    */
   public KvCacheBuilder type(DataType type) {
-    if (!requireNonNull(type, "type is null").isFloating() && !type.isQuantized()) {
-      throw new IllegalArgumentException(
-          "type is " + type + "; expected a floating-point or 8-bit one");
-    }
-    settings.type = type;
+    settings.common.type(type);
     return this;
   }
 
   /**
-   * {@return this builder, with fixed scales for one layer of an 8-bit cache} Every layer then
-   * needs them. Keep their tensors open while the cache is in use.
+   * {@return this builder, with fixed scales for one layer of an 8-bit cache} Every 8-bit layer
+   * then needs them. Keep their tensors open while the cache is in use.
    *
    * @param layer the layer, from 0
    * @param keys of shape [1, 1, heads or 1, head size or 1]
@@ -134,7 +154,7 @@ public final class KvCacheBuilder {
   }
 
   /**
-   * {@return this builder, with a scale for each token and head of an 8-bit cache} Any {@link
+   * {@return this builder, with a scale for each token and head of the 8-bit layers} Any {@link
    * Append} computes them. An unsigned type's zero point is the middle of its range. The fp8 types
    * have these unless they are given a {@link #quantization}.
    */
@@ -145,8 +165,9 @@ public final class KvCacheBuilder {
 
   /**
    * {@return this builder, with summaries for a {@link BlockSelection}} Any {@link Append} keeps
-   * them up to date, and they follow their sequence when it is forked or truncated. In each layer a
-   * page takes one more FP32 key for each block, or part of one, that it has room for.
+   * them up to date, and they follow their sequence when it is forked or truncated. In each layer
+   * without a window a page takes one more FP32 key for each block, or part of one, that it has
+   * room for.
    *
    * @param blockSize the selection's, a positive multiple of 64. It need not fit the page size
    */

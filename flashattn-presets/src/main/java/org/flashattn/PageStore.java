@@ -1,10 +1,10 @@
 package org.flashattn;
 
-import java.util.List;
+import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
 
-/** The device memory of a cache's keys, or of its values, for all layers. */
+/** The device memory of a cache's keys, or of its values, for the layers of one shape. */
 final class PageStore {
   // [layers, pages, page size, heads, elements]; a layer's pages lie together, for the TLB's sake.
   private final Tensor pages;
@@ -13,13 +13,11 @@ final class PageStore {
   private final Tensor scales;
   private final Tensor zero;
 
-  /** The shape ends in the number of channels; {@code fixed} is by layer. */
+  /** The shape ends in the number of channels; {@code fixed} is by index on the first axis. */
   PageStore(
-      Allocations allocations,
-      DataType type,
-      long[] shape,
-      Map<Integer, Quantization> fixed,
-      boolean dynamicScales) {
+      Allocations allocations, LayerShape layer, long[] shape, Map<Integer, Quantization> fixed) {
+    DataType type = layer.type();
+    boolean dynamicScales = layer.dynamicScales();
     this.fixed = Map.copyOf(fixed);
     pages = allocations.tensor(type, withLast(shape, type.elementsFor(shape[shape.length - 1])));
     scales = dynamicScales ? allocations.tensor(DataType.FP32, withLast(shape, 1)) : null;
@@ -46,9 +44,33 @@ final class PageStore {
     return Optional.of(zero == null ? Quantization.of(scale) : Quantization.of(scale, zero));
   }
 
-  /** The pages and any dynamic scales, each [layers, pages, page size, heads, elements]. */
-  List<Tensor> tensors() {
-    return hasDynamicScales() ? List.of(pages, scales) : List.of(pages);
+  /**
+   * The pages and any dynamic scales, each [layers, pages, page size, heads, elements]. Their names
+   * start with {@code side}, and are those of a saved sequence.
+   */
+  Map<String, Tensor> tensors(String side) {
+    Map<String, Tensor> named = new LinkedHashMap<>();
+    named.put(side, pages);
+    if (hasDynamicScales()) {
+      named.put(side + "_scale", scales);
+    }
+    return named;
+  }
+
+  /** A layer's fixed scale and zero point, if it has them, named likewise. */
+  Map<String, Tensor> fixedFactors(String side, int layer) {
+    Map<String, Tensor> named = new LinkedHashMap<>();
+    Quantization quantization = fixed.get(layer);
+    if (quantization != null) {
+      named.put(side + "_scale", quantization.scale());
+      quantization.zero().ifPresent(point -> named.put(side + "_zero", point));
+    }
+    return named;
+  }
+
+  /** Views one of the {@link #tensors} as [layers, slots, heads, elements]. */
+  static Tensor bySlot(Tensor all) {
+    return all.reshape(all.size(0), all.size(1) * all.size(2), all.size(3), all.size(4));
   }
 
   /** Queues a copy of one page of a tensor that is [layers, pages, ...]. */

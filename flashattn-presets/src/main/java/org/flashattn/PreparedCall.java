@@ -12,6 +12,7 @@ package org.flashattn;
  * @see BlockSelection#prepareSummarize
  * @see BlockSelection#prepareSelect
  * @see Quantizer#prepare
+ * @see Rotary#prepare
  * @see Softmax#prepare
  */
 public final class PreparedCall implements AutoCloseable {

@@ -6,7 +6,8 @@ import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_append_args;
 
 /**
- * A rotary position embedding, for {@link Append#rotary}. Immutable.
+ * A rotary position embedding, for {@link Append#rotary} or {@linkplain #run on its own}.
+ * Immutable.
  *
  * <p>It takes R channels in pairs, and turns pair n of a token at position p from (x, y) into (x
  * cos[p, n] - y sin[p, n], x sin[p, n] + y cos[p, n]). The other channels stay as they are.
@@ -52,6 +53,34 @@ public final class Rotary {
    */
   public Rotary start(int channel) {
     return new Rotary(pairing, cos, sin, channel);
+  }
+
+  /**
+   * Queues the rotation of a tensor in place. A stream's first one allocates 36 KiB, which stay
+   * with it. In a hot loop, and under graph capture, use {@link #prepare} instead.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what to rotate. A sequence with a bad position is left as it is, and reported as
+   *     {@linkplain BadDataException bad data}
+   */
+  public void run(DeviceStream stream, RotaryInputs inputs) {
+    Append.rotary(this).run(stream, asAppend(stream, inputs));
+  }
+
+  /**
+   * Validates a rotation, without running it.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs what to rotate
+   * @return the call, usable until it or the stream is closed
+   */
+  public PreparedCall prepare(DeviceStream stream, RotaryInputs inputs) {
+    return Append.rotary(this).prepare(stream, asAppend(stream, inputs));
+  }
+
+  private static AppendInputs asAppend(DeviceStream stream, RotaryInputs inputs) {
+    return requireNonNull(inputs, "inputs is null")
+        .asAppend(requireNonNull(stream, "stream is null").blanks());
   }
 
   void describe(flashattn_append_args args, Operands operands) {

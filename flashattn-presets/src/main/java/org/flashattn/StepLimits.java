@@ -5,23 +5,22 @@ import static org.flashattn.CacheSettings.requireWithin;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import org.flashattn.PagePool.Chain;
 
 /** The largest step that a batch takes. */
 record StepLimits(int maxSequences, int maxTokens, int maxLength) {
-  /** Returns each chain's row, or throws unless they are distinct and within the limits. */
-  Map<Chain, Integer> admit(List<Chain> chains, int[] tokens) {
-    requireWithin("the number of sequences", chains.size(), 0, maxSequences);
-    if (tokens.length != chains.size()) {
+  /** Returns each sequence's row, or throws unless they are distinct and within the limits. */
+  Map<SequenceState, Integer> admit(List<SequenceState> sequences, int[] tokens) {
+    requireWithin("the number of sequences", sequences.size(), 0, maxSequences);
+    if (tokens.length != sequences.size()) {
       throw new IllegalArgumentException(
           "newTokens has %s entries; expected %s, one for each sequence"
-              .formatted(tokens.length, chains.size()));
+              .formatted(tokens.length, sequences.size()));
     }
-    Map<Chain, Integer> rows = new HashMap<>();
+    Map<SequenceState, Integer> rows = new HashMap<>();
     long total = 0;
     for (int i = 0; i < tokens.length; i++) {
-      int length = chains.get(i).length();
-      if (rows.put(chains.get(i), i) != null) {
+      int length = sequences.get(i).length();
+      if (rows.put(sequences.get(i), i) != null) {
         throw new IllegalArgumentException(
             "sequences[%s] repeats an earlier one; expected distinct sequences".formatted(i));
       }

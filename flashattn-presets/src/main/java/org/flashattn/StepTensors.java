@@ -1,64 +1,81 @@
 package org.flashattn;
 
+import java.util.ArrayList;
 import java.util.List;
-import org.flashattn.PagePool.Chain;
+import org.flashattn.CacheLayers.Place;
 
-/** A batch's offsets, lengths and page table, at fixed addresses on the device. */
+/** A batch's offsets, lengths and page tables, at fixed addresses on the device. */
 final class StepTensors {
   /** CUDA queues an upload of up to 64 KiB without waiting for earlier work. */
   private static final int UPLOAD_ENTRIES = 1 << 14;
 
   private final int rows;
-  private final TableMirror mirror;
   // The offsets, the lengths before the step and those after it, which one upload sets.
-  private final int[] counts;
+  private int[] counts;
   private final Tensor deviceCounts;
   private final Tensor offsets;
   private final Tensor lengthsBefore;
   private final Tensor lengthsAfter;
-  private final Tensor table;
-  private final Tensor flatTable;
+  private final Tensor spare;
+  // By pool.
+  private final List<Tensor> tables = new ArrayList<>();
+  private final List<TableMirror> mirrors = new ArrayList<>();
 
   /** Starts with every row empty. */
-  StepTensors(Allocations allocations, int rows, int width) {
+  StepTensors(Allocations allocations, int rows, int width, int pools) {
     this.rows = rows;
-    mirror = new TableMirror(rows, width);
     counts = new int[3 * rows + 1];
     deviceCounts = allocations.tensor(DataType.INT32, counts.length).copyFrom(counts);
     offsets = deviceCounts.slice(0, 0, before(0));
     lengthsBefore = deviceCounts.slice(0, before(0), after(0));
     lengthsAfter = deviceCounts.slice(0, after(0), counts.length);
-    table = allocations.tensor(DataType.INT32, rows, width);
-    flatTable = table.reshape(table.elements());
+    spare = allocations.tensor(DataType.INT32, 2);
+    for (int pool = 0; pool < pools; pool++) {
+      tables.add(allocations.tensor(DataType.INT32, rows, width));
+      mirrors.add(new TableMirror(rows, width));
+    }
   }
 
   /** A latent cache has no new values. */
-  AppendInputs appendInputs(CacheContents cache, int layer, Tensor newKeys, Tensor newValues) {
-    return inStep(cache.appendInputs(layer, newKeys, newValues, lengthsBefore))
-        .with(cache.summaries().of(layer), lengthsAfter);
+  AppendInputs appendInputs(Place place, Tensor newKeys, Tensor newValues) {
+    CacheContents cache = place.stack().contents();
+    AppendInputs inputs = cache.appendInputs(place.index(), newKeys, newValues, lengthsBefore);
+    return inStep(place.stack().pool(), inputs)
+        .with(cache.summaries().of(place.index()), lengthsAfter);
   }
 
-  /** For any tensor that has the cache's pages. */
-  AppendInputs appendInputs(Tensor newKeys, Tensor pages) {
-    return inStep(AppendInputs.latent(newKeys, pages, lengthsBefore));
+  /** For any tensor that has a pool's pages. */
+  AppendInputs appendInputs(int pool, Tensor newKeys, Tensor pages) {
+    return inStep(pool, AppendInputs.latent(newKeys, pages, lengthsBefore));
   }
 
-  private AppendInputs inStep(AppendInputs inputs) {
-    return inputs.queryOffsets(offsets).pageTable(table);
+  private AppendInputs inStep(int pool, AppendInputs inputs) {
+    return inputs.queryOffsets(offsets).pageTable(tables.get(pool));
   }
 
-  AttentionInputs attentionInputs(CacheContents cache, int layer, Tensor q) {
-    return cache
-        .attentionInputs(layer, q)
+  AttentionInputs attentionInputs(Place place, Tensor q) {
+    return place
+        .stack()
+        .contents()
+        .attentionInputs(place.index(), q)
         .queryOffsets(offsets)
         .keyLengths(lengthsAfter)
-        .pageTable(table);
+        .pageTable(tables.get(place.stack().pool()))
+        .keptBehind(place.stack().shape().windowLeft());
+  }
+
+  RotaryInputs rotaryInputs(Tensor q, int maxLength) {
+    return new RotaryInputs(q, /* positions= */ null, offsets, lengthsBefore, maxLength);
+  }
+
+  Tensor tableRow(int pool, int row) {
+    return table(pool).slice(0, row, row + 1L);
   }
 
   // The host keeps a copy of these three, which a caller's write would put out of date.
 
-  Tensor table() {
-    return table.readOnly();
+  Tensor table(int pool) {
+    return tables.get(pool).readOnly();
   }
 
   Tensor offsets() {
@@ -69,20 +86,37 @@ final class StepTensors {
     return lengthsAfter.readOnly();
   }
 
-  /** Describes a step for chains that have yet to grow by their tokens. Other rows are empty. */
-  void uploadCounts(List<Chain> chains, int[] tokens) {
+  /** Describes a step for sequences that have yet to grow by their tokens. Other rows are empty. */
+  void uploadCounts(List<SequenceState> sequences, int[] tokens) {
+    int[] next = new int[counts.length];
     for (int row = 0; row < rows; row++) {
-      int length = row < tokens.length ? chains.get(row).length() : 0;
+      int length = row < tokens.length ? sequences.get(row).length() : 0;
       int added = row < tokens.length ? tokens[row] : 0;
-      counts[row + 1] = counts[row] + added;
-      counts[before(row)] = length;
-      counts[after(row)] = length + added;
+      next[row + 1] = next[row] + added;
+      next[before(row)] = length;
+      next[after(row)] = length + added;
     }
-    upload(deviceCounts, counts, 0, counts.length);
+    upload(deviceCounts, next, 0, next.length);
+    counts = next;
   }
 
-  void uploadPages(List<Chain> chains) {
-    mirror.update(chains, (entries, from, to) -> upload(flatTable, entries, from, to));
+  void uploadPages(int pool, List<Chain> chains) {
+    Tensor flat = tables.get(pool).reshape(tables.get(pool).elements());
+    mirrors.get(pool).update(chains, (entries, from, to) -> upload(flat, entries, from, to));
+  }
+
+  /** Returns two numbers on the device, for the calls that are queued before the next two. */
+  Tensor uploadSpare(int first, int second) {
+    upload(spare, new int[] {first, second}, 0, 2);
+    return spare;
+  }
+
+  int lengthBefore(int row) {
+    return counts[before(row)];
+  }
+
+  int lengthAfter(int row) {
+    return counts[after(row)];
   }
 
   /** Returns the step's new tokens, over all rows. */
@@ -107,11 +141,8 @@ final class StepTensors {
 
   private static void upload(Tensor target, int[] values, int from, int to) {
     for (long start = from; start < to; start += UPLOAD_ENTRIES) {
-      int first = (int) start;
-      Copies.write(
-          target.slice(0, start, Math.min(start + UPLOAD_ENTRIES, to)),
-          DataType.INT32,
-          (staged, at, count) -> staged.asIntBuffer().put(values, first + at, count));
+      int count = (int) Math.min(UPLOAD_ENTRIES, to - start);
+      target.slice(0, start, start + count).copyFrom(values, (int) start, count);
     }
   }
 }

@@ -3,16 +3,20 @@ package org.flashattn;
 import java.util.Map;
 
 /**
- * The summaries of a cache's keys, for all layers.
+ * The summaries of a cache's keys, for the layers of one shape.
  *
  * <p>A summary lies in the page of its block's last key. So a fork shares it, and one that a
  * truncation makes stale is not read until an append completes the block, and writes it, again.
  *
  * @param pages [layers, pages, summaries in a page, heads, head size]
- * @param weights by layer
+ * @param weights by index on the first axis
  */
 record SummaryStore(Tensor pages, int pageSize, int blockSize, Map<Integer, Tensor> weights) {
   static final SummaryStore NONE = new SummaryStore(null, 0, 0, Map.of());
+
+  boolean isKept() {
+    return pages != null;
+  }
 
   /** Null if the cache keeps none. */
   Summaries of(int layer) {
@@ -22,7 +26,7 @@ record SummaryStore(Tensor pages, int pageSize, int blockSize, Map<Integer, Tens
   }
 
   /** Queues zeros, in every layer, for the blocks that a chain's last tokens complete. */
-  void erase(PagePool.Chain chain, int tokens, Tensor zero) {
+  void erase(Chain chain, int tokens, Tensor zero) {
     if (pages == null) {
       return;
     }

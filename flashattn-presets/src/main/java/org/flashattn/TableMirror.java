@@ -2,7 +2,6 @@ package org.flashattn;
 
 import java.util.Arrays;
 import java.util.List;
-import org.flashattn.PagePool.Chain;
 
 /** The host's copy of a page table, which tells what the device's copy lacks. */
 final class TableMirror {

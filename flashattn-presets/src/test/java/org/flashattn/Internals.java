@@ -21,6 +21,10 @@ public final class Internals {
     return List.of(inputs.slots().get(Slots.Slot.K), inputs.slots().get(Slots.Slot.V));
   }
 
+  public static Tensor keysOf(AttentionInputs inputs) {
+    return inputs.slots().get(Slots.Slot.K);
+  }
+
   public static Tensor summariesOf(AttentionInputs inputs) {
     return inputs.summaries();
   }

@@ -8,7 +8,6 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.Stream;
-import org.flashattn.PagePool.Chain;
 import org.junit.jupiter.api.Test;
 
 /** What a step sends of a wide page table. */
@@ -16,10 +15,10 @@ class TableMirrorTest {
   private static final int ROWS = 6;
   private static final int WIDTH = 3000;
 
-  private final PagePool pool = new PagePool(ROWS * WIDTH, 2);
+  private final PagePool pool = new PagePool(ROWS * WIDTH, 2, PagePool.NO_WINDOW, 0);
   private final TableMirror mirror = new TableMirror(ROWS, WIDTH);
   private final List<Chain> chains =
-      new ArrayList<>(Stream.generate(Chain::new).limit(ROWS).toList());
+      new ArrayList<>(Stream.generate(() -> pool.open(0)).limit(ROWS).toList());
   private final int[] device = new int[ROWS * WIDTH];
 
   @Test
