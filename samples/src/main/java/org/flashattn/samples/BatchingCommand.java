@@ -15,6 +15,7 @@ import picocli.CommandLine.Option;
     description = {
       "Serve synthetic requests with continuous batching.",
       "Requests join and leave a paged cache while the decoding step replays as one CUDA graph."
+          + " They share cached prefixes, and are swapped to host memory when the cache is full."
           + " On the CPU the model is smaller and there is no graph."
     })
 final class BatchingCommand extends ExampleCommand {
@@ -66,6 +67,8 @@ final class BatchingCommand extends ExampleCommand {
     private long checkingNanos;
     private double largestError;
     private long promptTokens;
+    private long cachedTokens;
+    private long swaps;
     private long decodedTokens;
     private long steps;
     private int done;
@@ -82,7 +85,17 @@ final class BatchingCommand extends ExampleCommand {
       largestError = Math.max(largestError, check.errorOfRandomRow(tokens, outputs));
       checks++;
       checkingNanos += System.nanoTime() - start;
-      promptTokens += outputs.size(1) == tokens.length ? tokens.length : 0;
+    }
+
+    @Override
+    public void admitted(int tokens, int cached) {
+      promptTokens += tokens;
+      cachedTokens += cached;
+    }
+
+    @Override
+    public void swappedOut() {
+      swaps++;
     }
 
     @Override
@@ -113,6 +126,8 @@ final class BatchingCommand extends ExampleCommand {
           promptTokens,
           decodedTokens,
           steps);
+      print("Reused", "%d of the prompt tokens, from cached prefixes", cachedTokens);
+      print("Swapped", "%s to host memory and back", Text.count(swaps, "time"));
       print("Speed", "%.0f decoded tokens/s, the prompts' time included", decodedTokens / seconds);
       print("Checked", "%d rows against plain fp64, largest error %.1e", checks, largestError);
       print("Cache", "%s", server.describeCache());

@@ -18,7 +18,11 @@ class BatchingTest {
       assertThat(run.out())
           .contains("24 requests", "tokens/s", "48 rows against plain fp64")
           .contains(device.toString().startsWith("cuda") ? "one CUDA graph" : "prepared calls")
-          .containsPattern(" (\\d+) of \\1 pages free");
+          .containsPattern(" (\\d+) of \\1 pages free")
+          .containsPattern("[1-9]\\d* of the prompt tokens");
+      if (maxSequences == 5 && device.isCpu()) {
+        assertThat(run.out()).containsPattern("[1-9]\\d* times? to host memory");
+      }
     }
   }
 

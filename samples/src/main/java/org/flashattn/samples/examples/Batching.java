@@ -2,10 +2,13 @@ package org.flashattn.samples.examples;
 
 import static org.flashattn.DataType.BF16;
 
+import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Deque;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.stream.IntStream;
 import org.flashattn.Append;
 import org.flashattn.Attention;
 import org.flashattn.AttentionResult;
@@ -13,13 +16,19 @@ import org.flashattn.Backend;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
+import org.flashattn.KvCacheFullException;
 import org.flashattn.PreparedCall;
 import org.flashattn.Rotary;
+import org.flashattn.SavedSequence;
 import org.flashattn.Tensor;
 
-/** Continuous batching: requests join and leave a paged cache while one decoding step replays. */
+/**
+ * Continuous batching: requests join and leave a paged cache while one decoding step replays. They
+ * start from their tenant's cached system prompt, and wait in host memory when the cache is full.
+ */
 public final class Batching implements AutoCloseable {
   private static final int PAGE_SIZE = 16;
+  private static final int TENANTS = 2;
 
   private final DeviceStream stream;
   private final BatchingModel model;
@@ -33,14 +42,16 @@ public final class Batching implements AutoCloseable {
   private final Graph graph;
 
   private final List<Request> active = new ArrayList<>();
-  private final SplittableRandom tokenSource = new SplittableRandom(3);
-
-  /** Pages that the active requests will hold when they end, so that none can run out midway. */
-  private int promisedPages;
+  private final Deque<Swapped> swapped = new ArrayDeque<>();
+  private final SplittableRandom random = new SplittableRandom(4);
 
   /** A request's keys and values so far, and room for each token of its prompt and its answer. */
   @SuppressWarnings("ArrayRecordComponent") // The array is meant to be written to.
   private record Request(KvCache.Sequence sequence, int[] tokens) {}
+
+  /** A request whose keys and values are in host memory. */
+  @SuppressWarnings("ArrayRecordComponent")
+  private record Swapped(SavedSequence saved, int[] tokens) {}
 
   /** What a server would pass on to the rest of the model, and to its clients. */
   public interface Listener {
@@ -51,6 +62,12 @@ public final class Batching implements AutoCloseable {
      * @param outputs those of the newest tokens: [layers, new tokens, query heads, head size]
      */
     void attended(int[] tokens, Tensor outputs);
+
+    /** Is called for each prompt, with its tokens and how many of them were in the cache. */
+    default void admitted(int tokens, int cached) {}
+
+    /** Is called when a request moves to host memory. */
+    default void swappedOut() {}
 
     /** Is called after each decoding step, with the requests that took part and that ended. */
     default void decoded(int requests, int ended) {}
@@ -70,8 +87,8 @@ public final class Batching implements AutoCloseable {
     this.stream = stream;
     this.model = model;
     this.maxSequences = maxSequences;
-    // Paging lets the cache be sized for the average request and not for the longest.
-    pages = pagesFor(model.maxLength()) * (maxSequences / 2 + 1);
+    // With swapping, the cache need not have room for all requests to reach their ends at once.
+    pages = pagesFor(model.maxLength()) * (maxSequences / 4 + 1);
     cache =
         KvCache.builder(stream)
             .layers(model.layers())
@@ -91,48 +108,103 @@ public final class Batching implements AutoCloseable {
 
   /** Serves requests of random lengths, admitting each as soon as there is room. */
   public void serve(int requests, Listener listener) {
-    SplittableRandom random = new SplittableRandom(4);
     for (int i = 0; i < requests; i++) {
       int promptLength = 1 + random.nextInt(model.maxPrompt());
-      int length = promptLength + 1 + random.nextInt(model.maxAnswer());
-      while (active.size() == maxSequences || promisedPages + pagesFor(length) > pages) {
+      while (active.size() == maxSequences
+          || !swapped.isEmpty()
+          || cache.availablePages() < pagesFor(promptLength)) {
         decode(listener);
       }
-      admit(promptLength, length, listener);
+      admit(random.nextInt(TENANTS), promptLength, listener);
     }
-    while (!active.isEmpty()) {
+    while (!active.isEmpty() || !swapped.isEmpty()) {
       decode(listener);
     }
   }
 
-  /** Runs the prompt of a request that will end after {@code length} tokens in all. */
-  private void admit(int promptLength, int length, Listener listener) {
-    Request request = new Request(cache.add(), new int[length]);
-    promisedPages += pagesFor(length);
-    active.add(request);
-    prompt.load(List.of(request), promptLength);
+  /** Runs the part of a prompt that the cache lacks. */
+  private void admit(int tenant, int promptLength, Listener listener) {
+    int[] ids = newPrompt(tenant, promptLength);
+    KvCache.Sequence sequence = cache.add("tenant " + tenant, ids);
+    int fresh = promptLength - sequence.length();
+    listener.admitted(promptLength, sequence.length());
+    prompt.batch.extend(List.of(sequence), fresh);
+    prompt.load(Arrays.copyOfRange(ids, promptLength - fresh, promptLength));
     prompt.run();
     stream.synchronize();
-    listener.attended(
-        Arrays.copyOf(request.tokens(), promptLength), prompt.outputs.slice(1, 0, promptLength));
+    cache.remember(sequence, ids);
+    listener.attended(ids, prompt.outputs.slice(1, 0, fresh));
+    int length = promptLength + 1 + random.nextInt(model.maxAnswer());
+    active.add(new Request(sequence, Arrays.copyOf(ids, length)));
+  }
+
+  /** As much of the tenant's system prompt as fits, and then tokens of the request's own. */
+  private int[] newPrompt(int tenant, int length) {
+    int[] ids = randomTokens(length);
+    for (int i = 0; i < Math.min(length, model.maxPrompt() / 2); i++) {
+      ids[i] = tenant + i;
+    }
+    return ids;
+  }
+
+  private int[] randomTokens(int count) {
+    int first = random.nextInt(BatchingModel.VOCABULARY - count + 1);
+    return IntStream.range(first, first + count).toArray();
   }
 
   /** Decodes one token for each active request, and lets go of those that have ended. */
   private void decode(Listener listener) {
+    swapIn();
+    while (!extendActive()) {
+      swapOut(listener);
+    }
     int requests = active.size();
-    decoding.load(active, 1);
+    int[] ids = randomTokens(requests);
+    decoding.load(ids);
     (graph == null ? decoding : graph).run();
+    decoding.batch.markAppended(); // The cache cannot see a graph's appends.
     stream.synchronize(); // A real server waits here too, for the tokens that it has sampled.
     for (int row = requests - 1; row >= 0; row--) {
       Request request = active.get(row);
+      request.tokens()[request.sequence().length() - 1] = ids[row];
       if (request.sequence().length() == request.tokens().length) {
-        listener.attended(request.tokens(), decoding.outputs.slice(1, row, row + 1L));
+        listener.attended(request.tokens(), decoding.outputs.slice(1, row, row + 1));
+        cache.remember(request.sequence(), request.tokens()); // For the conversation's next turn.
         cache.free(request.sequence());
-        promisedPages -= pagesFor(request.tokens().length);
         active.remove(row);
       }
     }
     listener.decoded(requests, requests - active.size());
+  }
+
+  private boolean extendActive() {
+    int[] counts = new int[active.size()];
+    Arrays.fill(counts, 1);
+    try {
+      decoding.batch.extend(active.stream().map(Request::sequence).toList(), counts);
+      return true;
+    } catch (KvCacheFullException full) {
+      return false;
+    }
+  }
+
+  /** The newest request makes room for the others. */
+  private void swapOut(Listener listener) {
+    Request request = active.remove(active.size() - 1);
+    swapped.push(new Swapped(cache.save(request.sequence()), request.tokens()));
+    cache.free(request.sequence());
+    listener.swappedOut();
+  }
+
+  /** A spare page for each active request keeps one from going straight out again. */
+  private void swapIn() {
+    while (!swapped.isEmpty()
+        && cache.availablePages() >= pagesFor(swapped.peek().saved().length()) + active.size()) {
+      Swapped next = swapped.pop();
+      try (SavedSequence saved = next.saved()) {
+        active.add(new Request(cache.restore(saved), next.tokens()));
+      }
+    }
   }
 
   /** Says how a decoding step is launched, and which kernel its attention takes. */
@@ -155,6 +227,7 @@ public final class Batching implements AutoCloseable {
     if (graph != null) {
       graph.close();
     }
+    swapped.forEach(request -> request.saved().close());
     cache.close();
   }
 
@@ -188,18 +261,15 @@ public final class Batching implements AutoCloseable {
       }
     }
 
-    /** Gives each request so many new tokens, and puts their activations in place. */
-    void load(List<Request> requests, int each) {
-      int[] counts = new int[requests.size()];
-      Arrays.fill(counts, each);
-      batch.extend(requests.stream().map(Request::sequence).toList(), counts);
-      int rows = requests.size() * each;
-      int firstToken = tokenSource.nextInt(BatchingModel.VOCABULARY - rows + 1);
-      for (int row = 0; row < rows; row++) {
-        Request request = requests.get(row / each);
-        request.tokens()[request.sequence().length() - each + row % each] = firstToken + row;
+    /** Puts the activations of a step's tokens in place, consecutive ids together. */
+    void load(int[] ids) {
+      int first = 0;
+      for (int end = 1; end <= ids.length; end++) {
+        if (end == ids.length || ids[end] != ids[end - 1] + 1) {
+          activations.slice(1, first, end).copyFrom(model.activations(ids[first], end - first));
+          first = end;
+        }
       }
-      activations.slice(1, 0, rows).copyFrom(model.activations(firstToken, rows));
     }
 
     @Override
