@@ -7,6 +7,7 @@
 
 #include "cpu/backend.h"
 #include "cpu/float_mode.h"
+#include "cpu/quota.h"
 
 #ifdef __linux__
 #include <pthread.h>
@@ -35,7 +36,7 @@ bool process_affinity(cpu_set_t& cores) {
 int count_cores() {
 #ifdef __linux__
   cpu_set_t cores;
-  if (process_affinity(cores)) return CPU_COUNT(&cores);
+  if (process_affinity(cores)) return lesser(CPU_COUNT(&cores), cores_in_quota());
 #endif
   return static_cast<int>(std::thread::hardware_concurrency());
 }

@@ -1,6 +1,6 @@
-# The router, and the index arithmetic in common/ that GPU kernels rely on.
-flashattn_test(common LIBRARIES flashattn_cpu SOURCES features_test.cpp latent_test.cpp numbers_test.cpp
-  route_test.cpp sequence_test.cpp split_test.cpp tiling_test.cpp)
+# The router, the CPU's quota, and the index arithmetic in common/ that GPU kernels rely on.
+flashattn_test(common LIBRARIES flashattn_cpu SOURCES features_test.cpp latent_test.cpp
+  numbers_test.cpp quota_test.cpp route_test.cpp sequence_test.cpp split_test.cpp tiling_test.cpp)
 
 # The core finds the mock by its name, since the test has already loaded it.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
