@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "common/append.h"
 #include "common/backward.h"
 #include "common/indices.h"
 #include "common/selection.h"
@@ -214,6 +215,22 @@ FA_INLINE Slice from_element(Slice slice, int first) {
           slice.stride, slice.count - first};
 }
 
+// Slices that lie `pitch` elements apart.
+struct Sheet {
+  Slice first_row;
+  int64_t pitch;
+  int rows;
+
+  FA_INLINE Slice row(int i) const {
+    Slice slice = first_row;
+    slice.data = static_cast<char*>(slice.data) + i * pitch * bytes_of(slice.type);
+    return slice;
+  }
+};
+
+// The most rows, and columns, that are transposed at once.
+inline constexpr int kSheetSide = 64;
+
 // The element of an fp32 tensor that has one for each row.
 FA_INLINE float& number_of(const Rows& rows, int batch, int token, int head) {
   return static_cast<float*>(rows.data)[rows.offset(batch, token, head)];
@@ -225,6 +242,21 @@ inline constexpr int kPieceStep = 4 * kMaxLanes;
 struct PieceTotals {
   float row_max;  // of the scores times the sign of the scale
   float row_sum;  // of the weights, which are 1 at the maximum
+};
+
+// Rows of a softmax that are neighbours on the last of its RowAxes. Its scratch memory holds a tile
+// of columns for each panel.
+struct RowBlock {
+  static constexpr int kMaxRows = 128;
+  static constexpr int kTileColumns = 1024;
+
+  int64_t first_row;
+  int rows;
+
+  // Of a panel: whole squares, and one more, which keeps the panels in different sets of the cache.
+  static FA_INLINE int entries_of(const RowSoftmax& s) {
+    return round_up(static_cast<int>(lesser<int64_t>(s.columns, kTileColumns)), kMaxLanes) + 1;
+  }
 };
 
 // A Block of softmax_matmul. Its scratch memory holds a tile of values, then the outputs.
@@ -260,6 +292,7 @@ struct Kernels {
   // Writes best_blocks entries for each row.
   void (*rank_blocks)(const Select&, const Block&, const SelectLayout&, float* scratch, Ranked*);
   void (*softmax_matmul)(const SoftmaxMatmul&, const ScoreBlock&, float* scratch);
+  void (*softmax_block)(const RowSoftmax&, const RowBlock&, float* scratch);
   PieceTotals (*weigh_piece)(const Slice& scores, float scale, float* weights);
   // These two work on whole vectors of their fp32 arrays, and the first overwrites `from`.
   void (*write_scaled)(const Slice& to, float* from, float factor);
@@ -267,9 +300,14 @@ struct Kernels {
   // Convert floating-point numbers to and from packed fp32.
   void (*read)(const Slice& from, float* to);
   void (*write)(const Slice& to, const float* from);
+  // Row i of `to` is column i of `from`. The types are as in a Copy. `next` is prefetched.
+  void (*copy_transposed)(const Sheet& to, const Sheet& from, const Sheet& next);
   // The quantiser's work on a row minus `means`. The arrays hold whole vectors.
   void (*measure)(const Slice& row, const float* means, float magnitude_of_nan, float* amax);
   void (*encode)(const Slice& row, const float* means, const float* factors, const Slice& codes);
+  // Finds what Append::token_faults holds for a token.
+  Fault (*scan_token)(const Append&, int batch, int token);
+  void (*append)(const Append&, const Addition&, Range tokens);
 };
 
 extern const Kernels kPortableKernels;

@@ -1,5 +1,6 @@
 // Softmax and its extension. A row of up to kPiece columns is read once. A longer one is cut, by
-// its length alone, into spans: threads first find their statistics, then write them.
+// its length alone, into spans: threads first find their statistics, then write them. Short
+// rows, and strided ones that lie side by side, go in RowBlocks instead.
 
 #include "cpu/operations.h"
 #include "cpu/processor.h"
@@ -150,18 +151,70 @@ void run_long_rows(const RowSoftmax& s, const Kernels& simd, int64_t first_row, 
   });
 }
 
+// Cuts the last of the axes that number the rows into RowBlocks.
+class RowBlocks {
+ public:
+  explicit RowBlocks(const RowSoftmax& s)
+      : s_(s),
+        run_(s.rows.rank > 0 ? s.rows.shape[s.rows.rank - 1] : 1),
+        per_run_(ceil_div<int64_t>(run_, RowBlock::kMaxRows)) {}
+
+  // Whether rows are better off with a lane each.
+  bool suit() const {
+    if (s_.old_lse != nullptr || s_.columns == 0 || run_ < kLeastRun) return false;
+    const auto& step = s_.rows.strides[s_.rows.rank - 1];
+    return s_.columns <= kFewColumns || step.of[RowSoftmax::kScores] == 1 ||
+           step.of[RowSoftmax::kProbs] == 1;
+  }
+
+  int64_t count() const { return s_.rows.count / run_ * per_run_; }
+  double work() const {
+    return 32 * static_cast<double>(most_rows()) * static_cast<double>(s_.columns + 4);
+  }
+  int64_t scratch() const {
+    return round_up<int64_t>(most_rows(), kMaxPanelRows) * RowBlock::entries_of(s_);
+  }
+
+  RowBlock operator[](int64_t i) const {
+    const int64_t first = i % per_run_ * RowBlock::kMaxRows;
+    return {i / per_run_ * run_ + first, static_cast<int>(lesser(most_rows(), run_ - first))};
+  }
+
+ private:
+  static constexpr int64_t kLeastRun = 8;
+  static constexpr int64_t kFewColumns = 128;
+
+  int64_t most_rows() const { return lesser<int64_t>(run_, RowBlock::kMaxRows); }
+
+  const RowSoftmax& s_;
+  int64_t run_;  // the rows on that axis
+  int64_t per_run_;
+};
+
 }  // namespace
 
 void plan_softmax(const Queue& /*queue*/, const RowSoftmax& s, flashattn_plan& plan) {
+  const auto choose = [&](const char* method, int64_t tasks, double work, int64_t scratch) {
+    add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX},
+               sizeof(float) * scratch * threads_for(tasks, work));
+    describe(plan, "cpu %s %s, softmax of %s", instruction_set(), name_of(s.type), method);
+  };
+  const RowBlocks blocks(s);
+  if (blocks.suit())
+    return choose("rows in panels", blocks.count(), blocks.work(), blocks.scratch());
   const int64_t spans = spans_of(s);
-  add_kernel(plan, {FLASHATTN_KERNEL_SOFTMAX},
-             sizeof(float) * scratch_of(s) * threads_for(s.rows.count * spans, span_work(s)));
-  describe(plan, "cpu %s %s, softmax of %s", instruction_set(), name_of(s.type),
-           spans == 1 ? "whole rows" : "rows in spans");
+  choose(spans == 1 ? "whole rows" : "rows in spans", s.rows.count * spans, span_work(s),
+         scratch_of(s));
 }
 
 void softmax(const Queue& /*queue*/, const RowSoftmax& s, Workspace workspace) {
   const Kernels& simd = kernels();
+  const RowBlocks blocks(s);
+  if (blocks.suit()) {
+    parallel_for(blocks.count(), blocks.work(), workspace, blocks.scratch(),
+                 [&](int64_t i, float* scratch) { simd.softmax_block(s, blocks[i], scratch); });
+    return;
+  }
   const int64_t spans = spans_of(s);
   if (spans == 1) {
     parallel_for(s.rows.count, span_work(s), workspace, scratch_of(s),

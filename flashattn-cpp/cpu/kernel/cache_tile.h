@@ -5,6 +5,14 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
+inline constexpr int kVectorKeys = kLanes / kQuadRows;
+inline constexpr int kScoreVectors = kDecodeKeys / kVectorKeys;
+
+// One chunk of channels for each row of a quad. Queries and outputs are arrays of these.
+struct QuadChunk {
+  Chunk row[kQuadRows];
+};
+
 // The cache slots of a tile's keys. A short tile repeats its last.
 struct TileSlots {
   Slot slots[kDecodeKeys];
@@ -91,32 +99,42 @@ class Lookahead {
 
 // A call's keys or its values.
 struct CacheSide {
+  const Attention& a;
   const Rows& cache;
   const Quantisation& quantisation;
   const BlockScales& scales;
   int channels;
-  bool is_latent;
 
   static FA_INLINE CacheSide keys(const Attention& a) {
-    return {a.k, a.k_quantisation, a.k_scales, a.head_size, a.values_from_keys};
+    return {a, a.k, a.k_quantisation, a.k_scales, a.head_size};
   }
 
   static FA_INLINE CacheSide values(const Attention& a) {
-    return {a.v, a.v_quantisation, a.v_scales, a.value_size, a.values_from_keys};
+    return {a, a.v, a.v_quantisation, a.v_scales, a.value_size};
   }
 
-  // Quantised latent rows are staged instead, so as to dequantise them once for both products.
+  // Quantised latent rows are staged, so as to dequantise them once for both products. So are rows
+  // whose scales cannot be taken out of the products, and fp8 with zero points.
   FA_INLINE bool is_read_in_place() const {
-    return has_chunks(cache, quantisation) && scales.factors.data == nullptr &&
-           channels % kChunk == 0 && !(is_latent && is_quantised(cache.type));
+    if (!has_chunks(cache, quantisation, channels) || scales.factors.data != nullptr) return false;
+    if (!is_quantised(cache.type)) return true;
+    return !a.values_from_keys &&
+           !(scaled_by_token(a, quantisation.scales) && quantisation.scales.channel_stride != 0) &&
+           (is_quantised_integer(cache.type) || quantisation.zeros.data == nullptr);
   }
 
   // The type to call CacheTile::chunk with.
   FA_INLINE Type type_read() const { return is_read_in_place() ? cache.type : Type::kFp32; }
+
+  // Where the last chunk starts. In place it ends with the row, and may overlap the one before.
+  FA_INLINE int last_chunk() const {
+    return is_read_in_place() ? channels - kChunk : round_up(channels, kChunk) - kChunk;
+  }
 };
 
 // One head's rows of a tile. The products convert them to fp32 in registers, or else read an fp32
-// copy in `staging`.
+// copy in `staging`. In place they leave out the scales, which multiply far fewer numbers: those of
+// channels the queries or the outputs, and those of keys the scores or the weights.
 class CacheTile {
  public:
   FA_INLINE CacheTile(const CacheSide& side, float* staging)
@@ -125,9 +143,10 @@ class CacheTile {
         scales_(side.scales),
         staging_(side.is_read_in_place() ? nullptr : staging),
         channels_(side.channels),
-        key_mask_(varies_by_token(quantisation_.scales) || varies_by_token(quantisation_.zeros)
-                      ? -1
-                      : 0) {
+        last_chunk_(side.last_chunk()),
+        has_key_scales_(is_quantised(type()) && scaled_by_token(side.a, quantisation_.scales)),
+        has_key_zeros_(scaled_by_token(side.a, quantisation_.zeros)),
+        zero_mask_(quantisation_.zeros.channel_stride != 0 ? SIZE_MAX : 0) {
     const ptrdiff_t pitch = round_up(channels_, kChunk);
     for (int i = 0; i < kDecodeKeys && staging_ != nullptr; ++i) {
       rows_[i] = reinterpret_cast<const char*>(staging_ + i * pitch);
@@ -142,27 +161,35 @@ class CacheTile {
 
   FA_INLINE Type type() const { return staging_ == nullptr ? cache_.type : Type::kFp32; }
   FA_INLINE int chunks() const { return ceil_div(channels_, kChunk); }
+  FA_INLINE ptrdiff_t first_channel(ptrdiff_t chunk) const {
+    return lesser(chunk * kChunk, last_chunk_);
+  }
 
   FA_INLINE void advance(const TileSlots& tile) {
     for (int i = 0; i < kDecodeKeys && staging_ == nullptr; ++i) {
       rows_[i] = static_cast<const char*>(
           row_of(cache_, tile.slots[i].page, tile.slots[i].token, 0, 0).data);
     }
+    for (int i = 0; i < kDecodeKeys && has_key_scales_; ++i) {
+      scale_rows_[i] = &number_of(quantisation_.scales, tile.slots[i].page, tile.slots[i].token, 0);
+    }
   }
 
   FA_INLINE void select(const TileSlots& tile, int head) {
     if (staging_ != nullptr) return stage(tile, head);
     head_bytes_ = head * cache_.head_stride * bytes_of(cache_.type);
-    if (!is_quantised(cache_.type)) return;
-    for (int i = 0; i <= ((kDecodeKeys - 1) & key_mask_); ++i) {
-      factors_[i].assign(quantisation_, tile.slots[i], head);
+    for (int i = 0; i < kDecodeKeys && has_key_scales_; ++i) {
+      key_scales_[i] = scale_rows_[i][head * quantisation_.scales.head_stride];
     }
+    if (is_quantised_integer(cache_.type)) select_zeros(tile, head);
   }
 
-  // bf16 comes as even channels, then odd ones, which needs no shuffle.
+  // The chunk from `channel` on. bf16 comes as even channels, then odd ones, which needs no
+  // shuffle.
   template <Type kType>
-  FA_INLINE Chunk chunk(ptrdiff_t key, ptrdiff_t index) const {
-    const char* const from = rows_[key] + (head_bytes_ + index * chunk_bytes(kType));
+  FA_INLINE Chunk chunk(ptrdiff_t key, size_t channel) const {
+    const char* const from =
+        rows_[key] + (head_bytes_ + channel * bytes_of(kType) / channels_per_element(kType));
     if constexpr (kType == Type::kFp32) {
       return {{load<Floats>(from), load<Floats>(from + sizeof(Floats))}};
     } else if constexpr (kType == Type::kFp16) {
@@ -170,12 +197,58 @@ class CacheTile {
     } else if constexpr (kType == Type::kBf16) {
       const auto pairs = load<Words>(from);
       return {{cast<Floats>(pairs << 16), cast<Floats>(pairs & 0xFFFF0000U)}};
+    } else if constexpr (is_quantised_integer(kType)) {
+      const Chunk codes = widen_codes<kType>(from);
+      const float* const zeros = zero_rows_[key] + (channel & zero_mask_);
+      return {
+          {codes.vector[0] - load<Floats>(zeros), codes.vector[1] - load<Floats>(zeros + kLanes)}};
     } else {
-      return factors_[key & key_mask_].apply(widen_codes<kType>(from), index * kChunk);
+      return widen_codes<kType>(from);
+    }
+  }
+
+  // Multiplies a quad's scores or weights by the selected head's scales of keys.
+  FA_INLINE void scale_keys(Floats* scores) const {
+    for (ptrdiff_t v = 0; has_key_scales_ && v < kScoreVectors; ++v) {
+      scores[v] *= for_each_row(load<Floats>(key_scales_ + v * kVectorKeys), EachLane{});
+    }
+  }
+
+  // Multiplies a quad's queries or outputs by a head's scales of channels, and by the codes' unit.
+  __attribute__((noinline)) void scale_channels(int batch, int head, QuadChunk* quad) const {
+    if (!is_quantised(type())) return;
+    float scales[kMaxHeadSize];
+    read_factors(has_key_scales_ ? Rows{} : quantisation_.scales, {batch, 0}, head, channels_, 1,
+                 scales);
+    for (int c = 0; c < chunks(); ++c) {
+      for (ptrdiff_t half = 0; half < 2; ++half) {
+        const auto scale = load<Floats>(scales + first_channel(c) + half * kLanes);
+        for (Chunk& row : quad[c].row) row.vector[half] *= scale * unit_of(cache_.type);
+      }
     }
   }
 
  private:
+  // Repeats the number of each of the first keys for the rows of a quad.
+  template <int... kLane>
+  static FA_INLINE Floats for_each_row(Floats x, std::integer_sequence<int, kLane...> /*lanes*/) {
+    return shuffle<(kLane / kQuadRows)...>(x, x);
+  }
+
+  FA_INLINE void select_zeros(const TileSlots& tile, int head) {
+    const Rows& zeros = quantisation_.zeros;
+    const auto row_of_key = [&](int i) -> const float* {
+      const Slot slot = tile.slots[i];
+      if (zero_mask_ != 0) return &number_of(zeros, slot.page, slot.token, head);
+      const Floats zero = broadcast(quantisation_.zero(slot, head, 0));
+      shared_zeros_[i] = {{zero, zero}};
+      return reinterpret_cast<const float*>(shared_zeros_ + i);
+    };
+    const float* const first = row_of_key(0);
+    for (const float*& row : zero_rows_) row = first;
+    for (int i = 1; has_key_zeros_ && i < kDecodeKeys; ++i) zero_rows_[i] = row_of_key(i);
+  }
+
   __attribute__((noinline)) void stage(const TileSlots& tile, int head) {
     if (is_staged_by_keys_) return;
     const ptrdiff_t pitch = round_up(channels_, kChunk);
@@ -196,19 +269,22 @@ class CacheTile {
   const BlockScales& scales_;
   float* staging_;
   int channels_;
-  int key_mask_;  // 0 if the first key's factors serve all
+  ptrdiff_t last_chunk_;
+  bool has_key_scales_;
+  bool has_key_zeros_;
+  size_t zero_mask_;  // 0 if a key's channels share their zero point
   bool is_staged_by_keys_ = false;
   ptrdiff_t head_bytes_ = 0;
   const char* rows_[kDecodeKeys];
-  RowQuantisation factors_[kDecodeKeys];
+  const float* scale_rows_[kDecodeKeys];
+  float key_scales_[kDecodeKeys + kLanes] = {};
+  const float* zero_rows_[kDecodeKeys];
+  Chunk shared_zeros_[kDecodeKeys];
 };
 
 // Puts a chunk's channels into the order in which a CacheTile gives those of `type`.
-template <int... kLane>
-FA_INLINE Chunk to_order_of(Type type, Chunk x, std::integer_sequence<int, kLane...> /*lanes*/) {
-  if (type != Type::kBf16) return x;
-  return {{shuffle<(2 * kLane)...>(x.vector[0], x.vector[1]),
-           shuffle<(2 * kLane + 1)...>(x.vector[0], x.vector[1])}};
+FA_INLINE Chunk to_order_of(Type type, Chunk x) {
+  return type == Type::kBf16 ? deinterleave(x, EachLane{}) : x;
 }
 
 FA_INLINE Chunk from_order_of(Type type, Chunk x) {

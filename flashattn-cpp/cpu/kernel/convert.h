@@ -18,13 +18,35 @@ FA_INLINE Words widen(Halves x) {
 #endif
 }
 
+FA_INLINE Bytes low_bytes(Words x) {
+#if FA_LANES == 16
+  return cast<Bytes>(_mm512_maskz_cvtepi32_epi8(kAllLanes, cast<__m512i>(x)));
+#else
+  // GCC takes the lanes apart if it has to narrow them by more than half at once.
+  return __builtin_convertvector(__builtin_convertvector(x, Halves), Bytes);
+#endif
+}
+
 FA_INLINE Floats from_bf16(Halves x) { return cast<Floats>(widen(x) << 16); }
 
 FA_INLINE Halves to_bf16(Floats x) {
+#if FA_LANES == 16
+  // The same steps as below, with masks, in two thirds of the instructions.
+  const auto bits = cast<__m512i>(x);
+  const __mmask16 is_number = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
+  const __mmask16 is_odd = _mm512_mask_test_epi32_mask(is_number, bits, _mm512_set1_epi32(0x10000));
+  __m512i rounded = _mm512_mask_add_epi32(_mm512_set1_epi32(0x7FC00000), is_number, bits,
+                                          _mm512_set1_epi32(0x7FFF));
+  rounded = _mm512_mask_add_epi32(rounded, is_odd, rounded, _mm512_set1_epi32(1));
+  const auto high_halves = cast<__m512i>(lane_numbers(EachLane{}) * 0x40004 + 0x30001);
+  const __m512i halves = _mm512_maskz_permutexvar_epi16(~0U, high_halves, rounded);
+  return cast<Halves>(__builtin_shufflevector(halves, halves, 0, 1, 2, 3));
+#else
   const auto bits = cast<Words>(x);
   const Words rounded = (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16;
   const Integers is_nan = cast<Integers>(bits & 0x7FFFFFFFU) > 0x7F800000;
   return __builtin_convertvector(is_nan ? Words{} + 0x7FC0U : rounded, Halves);
+#endif
 }
 
 FA_INLINE Floats from_fp16(Halves x) {
@@ -46,6 +68,9 @@ FA_INLINE Floats from_fp16(Halves x) {
 }
 
 FA_INLINE Halves to_fp16(Floats x) {
+  // The instructions would keep a NaN's payload.
+  const Integers is_nan = cast<Integers>(absolute(x)) > 0x7F800000;
+  x = is_nan ? cast<Floats>((cast<Words>(x) & 0x80000000U) | 0x7FC00000U) : x;
 #if FA_LANES == 16
   return cast<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, x, _MM_FROUND_TO_NEAREST_INT));
 #elif FA_LANES == 8
@@ -62,33 +87,57 @@ FA_INLINE Halves to_fp16(Floats x) {
 // How many leading elements can be moved as whole vectors.
 FA_INLINE int in_vectors(Slice slice) { return slice.stride == 1 ? slice.count & -kLanes : 0; }
 
+// Calls move(i) for vectors of elements that cover the slice, the last of which may overlap the one
+// before. Returns false instead if the slice is strided, or shorter than a vector.
+template <class Move>
+FA_INLINE bool move_vectors(Slice slice, const Move& move) {
+  if (in_vectors(slice) == 0) return false;
+  const int last = slice.count - kLanes;
+  for (int i = 0; i < last; i += kLanes) move(i);
+  move(last);
+  return true;
+}
+
 FA_INLINE void read_row(Slice from, float* to) {
-  const int whole = in_vectors(from);
   const auto* floats = static_cast<const float*>(from.data);
   const auto* halves = static_cast<const uint16_t*>(from.data);
+  const auto read = [&](const auto& vector_at) FA_INLINE_LAMBDA {
+    return move_vectors(from, [&](int i) FA_INLINE_LAMBDA { store(to + i, vector_at(i)); });
+  };
+  bool moved = false;
   if (from.type == Type::kFp32) {
-    for (int i = 0; i < whole; i += kLanes) store(to + i, load<Floats>(floats + i));
+    moved = read([&](int i) FA_INLINE_LAMBDA { return load<Floats>(floats + i); });
   } else if (from.type == Type::kBf16) {
-    for (int i = 0; i < whole; i += kLanes) store(to + i, from_bf16(load<Halves>(halves + i)));
+    moved = read([&](int i) FA_INLINE_LAMBDA { return from_bf16(load<Halves>(halves + i)); });
   } else {
-    for (int i = 0; i < whole; i += kLanes) store(to + i, from_fp16(load<Halves>(halves + i)));
+    moved = read([&](int i) FA_INLINE_LAMBDA { return from_fp16(load<Halves>(halves + i)); });
   }
-  for (int i = whole; i < from.count; ++i)
-    to[i] = load_float(from.data, from.type, i * from.stride);
+  if (moved) return;
+  for (int i = 0; i < from.count; ++i) to[i] = load_float(from.data, from.type, i * from.stride);
+}
+
+// Pads a row that is not empty with zeros, to whole vectors.
+FA_INLINE void read_padded(Slice from, float* to) {
+  store(to + ((from.count - 1) & -kLanes), Floats{});
+  read_row(from, to);
 }
 
 FA_INLINE void write_row(Slice to, const float* from) {
-  const int whole = in_vectors(to);
-  auto* floats = static_cast<float*>(to.data);
+  const auto write = [&](auto* elements, const auto& convert) FA_INLINE_LAMBDA {
+    return move_vectors(
+        to, [&](int i) FA_INLINE_LAMBDA { store(elements + i, convert(load<Floats>(from + i))); });
+  };
   auto* halves = static_cast<uint16_t*>(to.data);
+  bool moved = false;
   if (to.type == Type::kFp32) {
-    for (int i = 0; i < whole; i += kLanes) store(floats + i, load<Floats>(from + i));
+    moved = write(static_cast<float*>(to.data), [](Floats x) FA_INLINE_LAMBDA { return x; });
   } else if (to.type == Type::kBf16) {
-    for (int i = 0; i < whole; i += kLanes) store(halves + i, to_bf16(load<Floats>(from + i)));
+    moved = write(halves, [](Floats x) FA_INLINE_LAMBDA { return to_bf16(x); });
   } else {
-    for (int i = 0; i < whole; i += kLanes) store(halves + i, to_fp16(load<Floats>(from + i)));
+    moved = write(halves, [](Floats x) FA_INLINE_LAMBDA { return to_fp16(x); });
   }
-  for (int i = whole; i < to.count; ++i) store_float(to.data, to.type, i * to.stride, from[i]);
+  if (moved) return;
+  for (int i = 0; i < to.count; ++i) store_float(to.data, to.type, i * to.stride, from[i]);
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

@@ -81,7 +81,7 @@ struct Quad {
   int head[kQuadRows];
   Floats scores[kScoreVectors];  // of the tile; they become its weights
 
-  void open(const Attention& a, const Bundle& bundle, int quad, Range keys, Type key_type) {
+  void open(const Attention& a, const Bundle& bundle, int quad, Range keys, const CacheTile& tile) {
     const Sequence& sequence = bundle.sequence;
     const int64_t diagonal = diagonal_of(a, sequence.q_len, sequence.k_len);
     const ptrdiff_t chunks = ceil_div(a.head_size, kChunk);
@@ -102,9 +102,14 @@ struct Quad {
       store(channels + (chunks - 1) * kChunk, Chunk{});
       read_query(a, bundle.batch, sequence.q_start, place.query, place.head, channels);
       for (ptrdiff_t c = 0; c < chunks; ++c) {
-        const float* const from = channels + c * kChunk;
-        const Chunk chunk{{load<Floats>(from) * sign, load<Floats>(from + kLanes) * sign}};
-        queries[c].row[row] = to_order_of(key_type, chunk, EachLane{});
+        // A channel that two chunks hold counts in the first.
+        const float* const from = channels + tile.first_channel(c);
+        const auto repeated = static_cast<int>(c * kChunk - tile.first_channel(c));
+        const Integers lane = lane_numbers(EachLane{});
+        const Chunk chunk{
+            {lane < repeated ? Floats{} : load<Floats>(from) * sign,
+             lane + kLanes < repeated ? Floats{} : load<Floats>(from + kLanes) * sign}};
+        queries[c].row[row] = to_order_of(tile.type(), chunk);
       }
     }
     *partial = {broadcast(-kInfinity), broadcast(-kInfinity), Floats{}};
@@ -129,8 +134,7 @@ struct Quad {
 
   // Masks the keys past the end of a short tile, and the rows whose bits are clear.
   FA_INLINE void keep(uint32_t rows, int keys) {
-    Integers lane{};
-    for (int i = 0; i < kLanes; ++i) lane[i] = i;
+    const Integers lane = lane_numbers(EachLane{});
     Integers bit{};
     for (int i = 0; i < kLanes; ++i) bit[i] = 1 << i % kQuadRows;
     const Integers kept = (bit & static_cast<int32_t>(rows)) != 0;
@@ -182,7 +186,14 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   for (int i = 0; i < quads_of(bundle); ++i) {
     quads[i].queries = reinterpret_cast<QuadChunk*>(scratch + i * layout.query_floats);
     quads[i].partial = reinterpret_cast<Partial*>(partial + i * layout.quad_floats);
-    quads[i].open(a, bundle, i, split, keys.type());
+    quads[i].open(a, bundle, i, split, keys);
+  }
+  if (split.size() == 0) return;
+  const auto k_head_of = [&](int quad) {
+    return bundle.k_heads.begin + quad / bundle.quads_per_head();
+  };
+  for (int i = 0; i < quads_of(bundle); ++i) {
+    keys.scale_channels(bundle.batch, k_head_of(i), quads[i].queries);
   }
 
   const auto each_quad = [&](CacheTile& rows, const TileSlots& tile, uint64_t keepers,
@@ -220,6 +231,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
         alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
     each_quad(keys, tile, keepers, [&](Quad& quad, uint32_t its_keepers) FA_INLINE_LAMBDA {
       products.score(keys, while_scoring, quad.queries, quad.scores);
+      keys.scale_keys(quad.scores);
       if (adjusted) {
         quad.adjust(rule, key - split.begin);
         if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
@@ -234,9 +246,13 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     Lookahead while_adding =
         alike ? look_at(a.k, a.head_size, next) : look_at(a.v, a.value_size, next);
     each_quad(values, tile, keepers, [&](Quad& quad, uint32_t /*its_keepers*/) FA_INLINE_LAMBDA {
+      values.scale_keys(quad.scores);
       products.add(values, while_adding, reinterpret_cast<const float*>(quad.scores),
                    quad.partial->outputs());
     });
+  }
+  for (int i = 0; i < quads_of(bundle); ++i) {
+    values.scale_channels(bundle.batch, k_head_of(i), quads[i].partial->outputs());
   }
 }
 
@@ -244,6 +260,7 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
                   const float* partials, int count) {
   const float slope = exponent_slope(softmax_scale(a));
   const Type value_type = CacheSide::values(a).type_read();
+  const ptrdiff_t last_chunk = CacheSide::values(a).last_chunk();
   const ptrdiff_t chunks = ceil_div(a.value_size, kChunk);
   for (int quad = 0; quad < quads_of(bundle); ++quad) {
     const auto part = [&](int i) -> const Partial& {
@@ -256,7 +273,7 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
       row_max = maximum(row_max, part(i).row_max);
       true_max = maximum(true_max, part(i).true_max);
     }
-    true_max = row_maxima(true_max, EachLane{});
+    true_max = row_maxima(true_max);
     Floats lag[] = {(row_max - true_max) * slope};
     powers_of_two(lag);
     Floats rescales[kMaxSplits];
@@ -280,7 +297,7 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
           mean = {{multiply_add(output.vector[0], weight, mean.vector[0]),
                    multiply_add(output.vector[1], weight, mean.vector[1])}};
         }
-        store(means + c * kChunk, from_order_of(value_type, mean));
+        store_chunk(means + lesser(c * kChunk, last_chunk), from_order_of(value_type, mean));
       }
       const int token = bundle.sequence.q_start + place.query;
       const float scale = softmax_scale(a);

@@ -14,6 +14,11 @@ struct Chunk {
   Floats vector[2];
 };
 
+FA_INLINE void store_chunk(float* to, Chunk x) {
+  store(to, x.vector[0]);
+  store(to + kLanes, x.vector[1]);
+}
+
 FA_INLINE constexpr int chunk_bytes(Type type) {
   return kChunk * bytes_of(type) / channels_per_element(type);
 }
@@ -38,10 +43,12 @@ FA_INLINE Integers widen_bytes(const char* from) {
 #endif
 }
 
+// What a widened code has to be multiplied by. e4m3's exponent has a smaller bias than fp16's.
+FA_INLINE constexpr float unit_of(Type type) { return type == Type::kE4m3 ? 256 : 1; }
+
 // fp8 is widened by way of fp16, whose upper byte e5m2 is.
 template <Type kType>
 FA_INLINE Chunk widen_fp8(const char* from) {
-  using Shorts = int16_t __attribute__((vector_size(2 * kChunk)));
   using Bits = uint16_t __attribute__((vector_size(2 * kChunk)));
 #if FA_LANES == 16
   auto bits =
@@ -52,19 +59,19 @@ FA_INLINE Chunk widen_fp8(const char* from) {
 #elif defined(FA_NEON)
   auto bits = cast<Bits>(vmovl_s8(vld1_s8(reinterpret_cast<const int8_t*>(from))));
 #else
-  using Bytes = int8_t __attribute__((vector_size(kChunk)));
-  auto bits = __builtin_convertvector(load<Bytes>(from), Bits);
+  using Codes = int8_t __attribute__((vector_size(kChunk)));
+  auto bits = __builtin_convertvector(load<Codes>(from), Bits);
 #endif
   if constexpr (kType == Type::kE5m2) {
     bits <<= 8;
   } else {
-    const Shorts is_nan = (bits & 0x7F) == 0x7F;
-    bits = ((bits << 7) & 0xBFFF) | cast<Bits>(is_nan);
+    // The sign fills the top two bits. Only NaN's magnitude carries into the lower one, and so has
+    // it set in the end.
+    bits <<= 7;
+    bits ^= (bits + 0x80) & 0x4000;
   }
   const auto* halves = reinterpret_cast<const uint16_t*>(&bits);
-  const float factor = kType == Type::kE4m3 ? 256 : 1;
-  return {{from_fp16(load<Halves>(halves)) * factor,
-           from_fp16(load<Halves>(halves + kLanes)) * factor}};
+  return {{from_fp16(load<Halves>(halves)), from_fp16(load<Halves>(halves + kLanes))}};
 }
 
 template <int... kLane>
@@ -74,7 +81,14 @@ FA_INLINE Chunk interleave(Floats even, Floats odd,
            shuffle<((kLanes + kLane) / 2 + kLane % 2 * kLanes)...>(even, odd)}};
 }
 
-// A chunk's codes as fp32, before any scale or zero point.
+// The even channels, then the odd ones.
+template <int... kLane>
+FA_INLINE Chunk deinterleave(Chunk x, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return {{shuffle<(2 * kLane)...>(x.vector[0], x.vector[1]),
+           shuffle<(2 * kLane + 1)...>(x.vector[0], x.vector[1])}};
+}
+
+// A chunk's codes as fp32, before their unit, and any scale or zero point.
 template <Type kType>
 FA_INLINE Chunk widen_codes(const char* from) {
   const auto to_floats = [](Integers x)
@@ -119,7 +133,15 @@ FA_INLINE void with_type(Type type, const Body& body) {
   with_quantised(type, body);
 }
 
-// A row's scales or zero points, as vectors. Their channel stride is 0 or 1.
+// Reads a row's scales or zero points into whole vectors.
+__attribute__((noinline)) inline void read_factors(const Rows& t, Slot slot, int head, int channels,
+                                                   float absent, float* to) {
+  if (t.data == nullptr) return fill(to, channels, absent);
+  if (t.channel_stride == 0) return fill(to, channels, number_of(t, slot.page, slot.token, head));
+  read_padded(row_of(t, slot.page, slot.token, head, channels), to);
+}
+
+// A row's scales or zero points, read in place. Their channel stride is 0 or 1.
 class RowFactors {
  public:
   FA_INLINE void assign(const Rows& t, Slot slot, int head, float absent) {
@@ -139,25 +161,9 @@ class RowFactors {
   ptrdiff_t mask_;
 };
 
-// Dequantises one row.
-struct RowQuantisation {
-  RowFactors scales;
-  RowFactors zeros;
-
-  FA_INLINE void assign(const Quantisation& quantisation, Slot slot, int head) {
-    scales.assign(quantisation.scales, slot, head, 1);
-    zeros.assign(quantisation.zeros, slot, head, 0);
-  }
-
-  FA_INLINE Chunk apply(Chunk codes, ptrdiff_t channel) const {
-    return {{(codes.vector[0] - zeros.at(channel)) * scales.at(channel),
-             (codes.vector[1] - zeros.at(channel + kLanes)) * scales.at(channel + kLanes)}};
-  }
-};
-
-// Whether a cache's channels can be read as chunks.
-FA_INLINE bool has_chunks(const Rows& t, const Quantisation& quantisation) {
-  return t.channel_stride == 1 && quantisation.scales.channel_stride <= 1 &&
+// Whether a cache's channels can be read as chunks, the last of which may overlap the one before.
+FA_INLINE bool has_chunks(const Rows& t, const Quantisation& quantisation, int channels) {
+  return channels >= kChunk && t.channel_stride == 1 && quantisation.scales.channel_stride <= 1 &&
          quantisation.zeros.channel_stride <= 1;
 }
 
@@ -167,8 +173,8 @@ FA_INLINE void read_mla656(const char* from, float* to) {
     const Floats scale = broadcast(load<float>(from + Mla656::scale_at(first)));
     for (int c = first; c < first + Mla656::kGroup; c += kChunk) {
       const Chunk codes = widen_fp8<Type::kE4m3>(from + c);
-      store(to + c, codes.vector[0] * scale);
-      store(to + c + kLanes, codes.vector[1] * scale);
+      constexpr float kUnit = unit_of(Type::kE4m3);
+      store_chunk(to + c, {{codes.vector[0] * kUnit * scale, codes.vector[1] * kUnit * scale}});
     }
   }
   for (int c = kLatentChannels; c < Mla656::kChannels; c += kLanes) {
@@ -184,19 +190,27 @@ __attribute__((noinline)) inline void read_cached(const Rows& t, const Quantisat
   if (t.type == Type::kMla656 && t.channel_stride == 1) {
     return read_mla656(static_cast<const char*>(row.data), to);
   }
-  const int whole = has_chunks(t, quantisation) ? channels & -kChunk : 0;
-  RowQuantisation factors;
-  factors.assign(quantisation, slot, head);
+  if (!has_chunks(t, quantisation, channels)) {
+    for (int c = 0; c < channels; ++c) to[c] = load_cached(t, quantisation, slot, head, c);
+    return;
+  }
+  RowFactors scales;
+  RowFactors zeros;
+  scales.assign(quantisation.scales, slot, head, 1);
+  zeros.assign(quantisation.zeros, slot, head, 0);
   with_quantised(t.type, [&](auto type) FA_INLINE_LAMBDA {
     constexpr Type kType = decltype(type)::value;
-    const char* from = static_cast<const char*>(row.data);
-    for (int c = 0; c < whole; c += kChunk, from += chunk_bytes(kType)) {
-      const Chunk chunk = factors.apply(widen_codes<kType>(from), c);
-      store(to + c, chunk.vector[0]);
-      store(to + c + kLanes, chunk.vector[1]);
+    for (int next = 0; next < channels; next += kChunk) {
+      const int first = lesser(next, channels - kChunk);
+      const Chunk codes =
+          widen_codes<kType>(static_cast<const char*>(row.data) + elements_of(kType, first));
+      FA_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const int c = first + half * kLanes;
+        store(to + c, (codes.vector[half] * unit_of(kType) - zeros.at(c)) * scales.at(c));
+      }
     }
   });
-  for (int c = whole; c < channels; ++c) to[c] = load_cached(t, quantisation, slot, head, c);
 }
 
 // Reads a query of any type, of the sequence that starts at `first_token`.

@@ -6,6 +6,16 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
+FA_INLINE void prefetch_bytes(const void* first, ptrdiff_t count) {
+  const auto* bytes = static_cast<const char*>(first);
+  for (ptrdiff_t i = 0; i < count; i += 64) __builtin_prefetch(bytes + i, 0, 2);
+  __builtin_prefetch(bytes + count - 1, 0, 2);
+}
+
+FA_INLINE void prefetch_row(Slice row) {
+  if (row.stride == 1) prefetch_bytes(row.data, ptrdiff_t{row.count} * bytes_of(row.type));
+}
+
 // One head's rows are too far apart for the hardware prefetcher, and a burst of prefetches stalls
 // like a burst of loads. So rows queue here, and `step` prefetches one.
 class Prefetcher {
@@ -13,15 +23,13 @@ class Prefetcher {
   // A hint: it is dropped if too many rows are waiting.
   FA_INLINE void add(Slice row) {
     if (row.stride != 1 || count_ == kCapacity) return;
-    const auto* begin = static_cast<const char*>(row.data);
-    rows_[count_++] = {begin, begin + ptrdiff_t{row.count} * bytes_of(row.type)};
+    rows_[count_++] = {row.data, ptrdiff_t{row.count} * bytes_of(row.type)};
   }
 
   FA_INLINE void step() {
     if (next_ == count_) return;
-    const Bytes row = rows_[next_++];
-    for (ptrdiff_t i = 0; i < row.end - row.begin; i += 64) __builtin_prefetch(row.begin + i, 0, 2);
-    __builtin_prefetch(row.end - 1, 0, 2);
+    const Span row = rows_[next_++];
+    prefetch_bytes(row.first, row.bytes);
   }
 
   FA_INLINE void finish() {
@@ -30,13 +38,13 @@ class Prefetcher {
   }
 
  private:
-  struct Bytes {
-    const char* begin;
-    const char* end;
+  struct Span {
+    const void* first;
+    ptrdiff_t bytes;
   };
 
   static constexpr int kCapacity = 256;
-  Bytes rows_[kCapacity];
+  Span rows_[kCapacity];
   int count_ = 0;
   int next_ = 0;
 };

@@ -8,14 +8,6 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-inline constexpr int kVectorKeys = kLanes / kQuadRows;
-inline constexpr int kScoreVectors = kDecodeKeys / kVectorKeys;
-
-// One chunk of channels for each row of a quad. Queries and outputs are arrays of these.
-struct QuadChunk {
-  Chunk row[kQuadRows];
-};
-
 // Picks a0, a2, b0, b2 from each four lanes of a and b.
 FA_INLINE constexpr int even_neighbour(int lane) {
   return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * kLanes;
@@ -42,13 +34,7 @@ FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes)
 }
 
 // Gives each lane the maximum of its row's lanes.
-template <int kStep = kQuadRows, int... kLane>
-FA_INLINE Floats row_maxima(Floats x, std::integer_sequence<int, kLane...> lanes) {
-  if constexpr (kStep < kLanes) {
-    return row_maxima<2 * kStep>(maximum(x, shuffle<(kLane ^ kStep)...>(x, x)), lanes);
-  }
-  return x;
-}
+FA_INLINE Floats row_maxima(Floats x) { return maxima_across<kQuadRows>(x, EachLane{}); }
 
 // scores = K * Q^T
 template <Type kType>
@@ -63,9 +49,11 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
   for (int v = 0; v < kScoreVectors; ++v) {
     Floats sums[kLanes] = {};
     const auto add_chunk = [&](ptrdiff_t c) FA_INLINE_LAMBDA {
+      const ptrdiff_t channel = keys.first_channel(c);
       Chunk key[kVectorKeys];
       FA_UNROLL
-      for (int i = 0; i < kVectorKeys; ++i) key[i] = keys.chunk<kType>(v * kVectorKeys + i, c);
+      for (int i = 0; i < kVectorKeys; ++i)
+        key[i] = keys.chunk<kType>(v * kVectorKeys + i, channel);
       FA_UNROLL
       for (int half = 0; half < 2; ++half) {
         FA_UNROLL
@@ -99,13 +87,14 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
   const ptrdiff_t chunks = values.chunks();
   Lookahead ahead = lookahead;
   for (ptrdiff_t c = 0; c < chunks; ++c) {
+    const ptrdiff_t channel = values.first_channel(c);
     Floats sums[kQuadRows][2] = {};
 #pragma GCC unroll 1
-    for (ptrdiff_t first = 0; first < kDecodeKeys; first += kTurns) {
+    for (ptrdiff_t first = opaque(0); first < kDecodeKeys; first = opaque(first + kTurns)) {
       FA_UNROLL
       for (int turn = 0; turn < kTurns; ++turn) {
         ahead.step<kTurns, chunk_bytes(kType)>(turn);
-        const Chunk value = values.chunk<kType>(first + turn, c);
+        const Chunk value = values.chunk<kType>(first + turn, channel);
         FA_UNROLL
         for (int row = 0; row < kQuadRows; ++row) {
           const Floats weight = broadcast(weights[(first + turn) * kQuadRows + row]);
@@ -161,7 +150,7 @@ struct Partial {
     for (int v = 0; v < kScoreVectors; ++v) new_max = maximum(scores[v], new_max);
     true_max = new_max;
     if (any((new_max - row_max) * slope > kMostLag)) {
-      raise_max(row_maxima(new_max, EachLane{}), slope, chunks);
+      raise_max(row_maxima(new_max), slope, chunks);
     }
     constexpr int kStep = lesser(kScoreVectors, 4);
     for (int v = 0; v < kScoreVectors; v += kStep) {

@@ -9,8 +9,7 @@ namespace flashattn::cpu::FA_TARGET {
 class CentredRow {
  public:
   FA_INLINE CentredRow(const Slice& row, const float* means) : means_(means) {
-    store(channels_ + round_up(row.count, kLanes) - kLanes, Floats{});
-    read_row(row, channels_);
+    read_padded(row, channels_);
   }
 
   FA_INLINE Floats at(int c) const {
@@ -34,7 +33,7 @@ FA_INLINE Words to_codes(Floats x) {
   const Integers is_number = are_numbers(x);
   x = x < lowest_of(kType) ? broadcast(lowest_of(kType)) : x;
   x = x > highest_of(kType) ? broadcast(highest_of(kType)) : x;
-  if constexpr (kType == Type::kInt8) {
+  if constexpr (is_quantised_integer(kType)) {
     return is_number ? cast<Words>(x + 0x1.8p23F) : Words{};
   } else {
     constexpr uint32_t kDropped = kType == Type::kE4m3 ? 20 : 21;
@@ -62,12 +61,11 @@ inline void measure(const Slice& row, const float* means, float magnitude_of_nan
 
 template <Type kType>
 FA_INLINE void encode_as(const CentredRow& row, const float* factors, Slice codes) {
-  using Bytes = uint8_t __attribute__((vector_size(kLanes)));
   auto* const to = static_cast<uint8_t*>(codes.data);
   const int whole = in_vectors(codes);
   for (int c = 0; c < codes.count; c += kLanes) {
     const Words words = to_codes<kType>(row.at(c) * load<Floats>(factors + c));
-    const auto bytes = __builtin_convertvector(words, Bytes);
+    const Bytes bytes = low_bytes(words);
     if (c < whole) {
       store(to + c, bytes);
     } else {

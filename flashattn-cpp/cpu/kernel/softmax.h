@@ -123,6 +123,11 @@ class Softmax {
     }
   }
 
+  FA_INLINE Floats lse(int v) const {
+    const Floats lse = row_max_.vector[v] * scale_ + logarithm(row_sum_.vector[v]);
+    return row_sum_.vector[v] == 0 ? broadcast(-kInfinity) : lse;
+  }
+
   FA_INLINE RowTotals totals(int row) const { return state(row).totals(scale_); }
 
  private:

@@ -1,9 +1,11 @@
 // Gathers the kernels of the target that is being compiled.
 #pragma once
 
+#include "cpu/kernel/append.h"
 #include "cpu/kernel/backward.h"
 #include "cpu/kernel/decode.h"
 #include "cpu/kernel/forward.h"
+#include "cpu/kernel/panel_softmax.h"
 #include "cpu/kernel/probs.h"
 #include "cpu/kernel/quantize.h"
 #include "cpu/kernel/selection.h"
@@ -27,13 +29,17 @@ constexpr Kernels table() noexcept {
           summarize,
           rank_blocks,
           softmax_matmul,
+          softmax_block,
           weigh_piece,
           write_scaled,
           add_scaled,
           [](const Slice& from, float* to) { read_row(from, to); },
           [](const Slice& to, const float* from) { write_row(to, from); },
+          copy_transposed,
           measure,
-          encode};
+          encode,
+          scan_token,
+          append};
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

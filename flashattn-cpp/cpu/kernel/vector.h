@@ -27,6 +27,7 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 using EachLane = std::make_integer_sequence<int, kLanes>;
 // GCC 12 wrongly warns of uninitialised values in the AVX-512 intrinsics that take no mask.
 inline constexpr uint16_t kAllLanes = 0xFFFF;
@@ -59,6 +60,16 @@ FA_INLINE Floats broadcast(float x, std::integer_sequence<int, kLane...> /*lanes
 
 FA_INLINE Floats broadcast(float x) { return broadcast(x, EachLane{}); }
 
+template <int... kLane>
+FA_INLINE Integers lane_numbers(std::integer_sequence<int, kLane...> /*lanes*/) {
+  return Integers{kLane...};
+}
+
+// Sets whole vectors.
+FA_INLINE void fill(float* to, int count, float x) {
+  for (int i = 0; i < count; i += kLanes) store(to + i, broadcast(x));
+}
+
 // a * b + c, fused where the processor can.
 FA_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #if FA_LANES == 16
@@ -87,6 +98,12 @@ FA_INLINE void settle([[maybe_unused]] Floats& x) {
 #elif defined(FA_NEON)
   asm volatile("" : "+w"(x));
 #endif
+}
+
+// Hides a loop's counter, or GCC unrolls the loop and spills the addresses that it hoists.
+FA_INLINE ptrdiff_t opaque(ptrdiff_t i) {
+  asm volatile("" : "+r"(i));
+  return i;
 }
 
 // Gives b if either is NaN.
@@ -152,6 +169,20 @@ FA_INLINE void powers_of_two(Floats (&x)[kCount]) {
   for (int i = 0; i < kCount; ++i) x[i] *= cast<Floats>(cast<Words>(rounded[i]) << 23);
 }
 
+// ln for a positive, normal x, with a relative error under 3e-7: exactly 0 at 1. NaN stays.
+FA_INLINE Floats logarithm(Floats x) {
+  constexpr int32_t kRootOfHalf = 0x3F3504F3;
+  const Integers exponent = cast<Integers>(cast<Words>(x) - kRootOfHalf) >> 23;
+  const auto fraction = cast<Floats>(cast<Words>(x) - (cast<Words>(exponent) << 23));
+  const Floats t = (fraction - 1) / (fraction + 1);
+  constexpr float kTerms[] = {2.0F / 7, 2.0F / 5, 2.0F / 3, 2};
+  Floats series = broadcast(2.0F / 9);
+  for (const float term : kTerms) {
+    series = multiply_add(series, t * t, broadcast(term));
+  }
+  return x > 0 ? __builtin_convertvector(exponent, Floats) * kLn2 + series * t : x;
+}
+
 // Picks lanes by number from a followed by b.
 template <int... kLane>
 FA_INLINE Floats shuffle(Floats a, Floats b) {
@@ -161,6 +192,17 @@ FA_INLINE Floats shuffle(Floats a, Floats b) {
   return __builtin_shuffle(a, b, Integers{kLane...});
 #endif
 }
+
+// Gives each lane the maximum of those that lie a multiple of kStep away.
+template <int kStep, int... kLane>
+FA_INLINE Floats maxima_across(Floats x, std::integer_sequence<int, kLane...> lanes) {
+  if constexpr (kStep < kLanes) {
+    return maxima_across<2 * kStep>(maximum(x, shuffle<(kLane ^ kStep)...>(x, x)), lanes);
+  }
+  return x;
+}
+
+FA_INLINE float largest_lane(Floats x) { return maxima_across<1>(x, EachLane{})[0]; }
 
 // Transposes, recursively: swaps the off-diagonal quarters of each square of side 2 * kSize.
 template <int kSize, int... kLane>

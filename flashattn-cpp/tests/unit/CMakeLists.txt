@@ -1,5 +1,5 @@
-# The router, the CPU's quota, and the index arithmetic in common/ that GPU kernels rely on.
-flashattn_test(common LIBRARIES flashattn_cpu SOURCES features_test.cpp latent_test.cpp
+# The router, the CPU's append and quota, and the index arithmetic in common/ that GPU kernels rely on.
+flashattn_test(common LIBRARIES flashattn_cpu SOURCES append_test.cpp features_test.cpp latent_test.cpp
   numbers_test.cpp quota_test.cpp route_test.cpp sequence_test.cpp split_test.cpp tiling_test.cpp)
 
 # The core finds the mock by its name, since the test has already loaded it.

@@ -29,7 +29,7 @@ import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Latent;
 import org.flashattn.fixtures.Numbers;
-import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryTarget;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Target;
@@ -55,7 +55,7 @@ class AppendTest {
     return Latent.of(mixed(16), 3);
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void eachLatentFormatWithWholeAndRotaryQueries(Target target) {
     for (Pairing pairing : Pairing.values()) {
       for (Problem problem :
@@ -75,7 +75,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void mla656WithAnyStridesAndRotation(Target target) {
     for (Arrangement odd : Arrangement.WRITABLE) {
       Problem problem = Latent.of(contiguous(), 2).heads(2, 2).cache(Latent.MLA656);
@@ -86,7 +86,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void eachGroupOfMla656GetsAScaleOfItsOwn(Target target) {
     float[] factors = {1e4f, 0, 1e-5f, 1, 300};
     Workload.RowEdit uneven =
@@ -98,7 +98,7 @@ class AppendTest {
     check(target, latent().cache(Latent.MLA656), append -> append.newKeys.edit(uneven));
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void aLatentSequenceWithABadPageIsLeftOut(Target target) {
     refuse(
         target,
@@ -107,7 +107,7 @@ class AppendTest {
         append -> set(append.rotaryQueries().rig.pageTable.select(0, 1), 2, -1));
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void eachFloatTypeIntoEachOther(Target target) {
     for (DataType cache : List.of(FP16, BF16, FP32)) {
       for (DataType fresh : List.of(FP16, BF16, FP32)) {
@@ -116,7 +116,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void eachPageSizeAndArrangement(Target target) {
     for (int pageSize : new int[] {1, 3, 37, 256}) {
       check(target, mixed(pageSize).sizes(7, 5), append -> append.rotate(Pairing.HALVES, 1, 6));
@@ -129,7 +129,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void wholePartialAndOffsetRotations(Target target) {
     for (Pairing pairing : Pairing.values()) {
       for (DataType type : List.of(FP16, BF16, FP32)) {
@@ -143,7 +143,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void eachQuantisedTypeWithEachKindOfScale(Target target) {
     for (DataType stored : CacheFormat.TYPES) {
       for (Per scales : Per.PRESENT) {
@@ -159,7 +159,7 @@ class AppendTest {
   }
 
   /** Each value, each tie with its two neighbours, and numbers beyond the range. */
-  @OnEveryDevice
+  @OnEveryTarget
   void roundsToNearestEvenAndSaturates(Target target) {
     for (DataType stored : CacheFormat.TYPES) {
       float[] values = Numbers.format(stored).decode(Numbers.finiteCodes(stored));
@@ -182,7 +182,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   @Tag("racecheck")
   void dynamicScalesFitEachToken(Target target) {
     for (DataType stored : CacheFormat.TYPES) {
@@ -198,13 +198,13 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void moreSequencesThanAGridAxisHolds(Target target) {
     int[] lengths = IntStream.range(0, 65_536).map(b -> 1 + b % 2).toArray();
     check(target, decoding(1, paged(2, lengths)).heads(1, 1).size(2), append -> {});
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void packedQkvIntoAnInterleavedCache(Target target) {
     try (DeviceStream stream = target.open()) {
       Tensor qkv = stream.tensor(BF16, 1, 2, 3, 1, 2).copyFrom(Numbers.counting(12));
@@ -226,7 +226,7 @@ class AppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void aSequenceWithABadLengthOrNoRoomIsLeftOut(Target target) {
     for (int length : new int[] {-1, 97, Integer.MAX_VALUE, Integer.MIN_VALUE}) {
       refuse(target, mixed(16), "k_len", append -> set(append.lengths, 1, length));
@@ -236,7 +236,7 @@ class AppendTest {
   }
 
   /** Only the last of the sequence's tokens is at fault. */
-  @OnEveryDevice
+  @OnEveryTarget
   void aSequenceWithABadPageOrPositionIsLeftOut(Target target) {
     for (int bad : new int[] {-1, AppendRig.POSITIONS, Integer.MAX_VALUE}) {
       refuse(

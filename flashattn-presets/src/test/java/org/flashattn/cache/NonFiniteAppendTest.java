@@ -28,7 +28,7 @@ import org.flashattn.fixtures.AppendRig;
 import org.flashattn.fixtures.AppendRig.Pairing;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
-import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryTarget;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Target;
 import org.flashattn.fixtures.Workload.Input;
@@ -44,7 +44,7 @@ class NonFiniteAppendTest {
   private static final int SPOILT = 70;
 
   /** One channel of the middle sequence's last token is at fault. Spare rows hold NaN as ever. */
-  @OnEveryDevice
+  @OnEveryTarget
   void anIntegerCacheLeavesThatSequenceOut(Target target) {
     int turn = 0;
     for (DataType type : List.of(INT8, UINT8, UINT4X2)) {
@@ -67,7 +67,7 @@ class NonFiniteAppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void onlyAnIntegerCacheNeedsAWorkspace(Target target) {
     try (DeviceStream stream = target.open()) {
       for (DataType type : CacheFormat.TYPES) {
@@ -80,7 +80,7 @@ class NonFiniteAppendTest {
     }
   }
 
-  @OnEveryDevice
+  @OnEveryTarget
   void fp8KeepsNaNForPromptsAndDecoding(Target target) {
     int turn = 0;
     for (DataType type : List.of(E4M3, E5M2)) {
@@ -97,7 +97,7 @@ class NonFiniteAppendTest {
   }
 
   /** Channel 5 is of the value too, and 570 only of the key, which MLA656 keeps as bf16. */
-  @OnEveryDevice
+  @OnEveryTarget
   void aLatentCacheKeepsNaN(Target target) {
     int turn = 0;
     for (String form : List.of("mla656", "fixed", "dynamic")) {

@@ -26,7 +26,7 @@ import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Numbers;
-import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryTarget;
 import org.flashattn.fixtures.Placed;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
@@ -95,6 +95,29 @@ class QuantisedCacheTest {
     return Rig.tests(Target.all(), problems);
   }
 
+  /** The CPU reads the last two vectors of such a row so that they overlap those before. */
+  @TestFactory
+  Stream<DynamicTest> headSizesBetweenWholeVectors() {
+    for (int size : new int[] {10, 34, 56, 80, 126}) {
+      for (DataType stored : CacheFormat.TYPES) {
+        for (Per scales : List.of(Per.CHANNEL, Per.TOKEN)) {
+          Side keys = problems.size() % 3 == 0 ? padded(2, 50, 19) : paged(16, 50, 19);
+          problems.add(
+              new Problem(ragged(1, 18), keys)
+                  .type(FP32)
+                  .heads(6, 2)
+                  .sizes(size, 160 - size)
+                  .cache(stored, scales));
+        }
+      }
+      for (DataType type : List.of(FP16, BF16, FP32)) {
+        problems.add(
+            decoding(1, paged(16, 1100, 5)).type(type).heads(4, 2).sizes(size, 160 - size));
+      }
+    }
+    return Rig.tests(Target.cpus(), problems);
+  }
+
   @TestFactory
   Stream<DynamicTest> unusualFormatsAndForms() {
     for (CacheFormat format :
@@ -150,7 +173,7 @@ class QuantisedCacheTest {
   }
 
   /** With a single key, the output is the value. */
-  @OnEveryDevice
+  @OnEveryTarget
   void everyFiniteCodeIsReadExactly(Target target) {
     try (DeviceStream stream = target.open()) {
       Quantization one = Quantization.of(stream.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {1}));

@@ -13,7 +13,7 @@ import org.flashattn.fixtures.Arrangement;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Latent;
-import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryTarget;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.RandomProblems;
 import org.flashattn.fixtures.Side;
@@ -25,7 +25,7 @@ import org.junit.jupiter.api.Tag;
 class RandomAppendTest {
   private static final List<DataType> FLOATS = List.of(DataType.FP16, DataType.BF16, DataType.FP32);
 
-  @OnEveryDevice
+  @OnEveryTarget
   void agreesWithTheDefinition(Target target) {
     for (int seed = 0; seed < RandomProblems.SEEDS / 2; seed++) {
       SplittableRandom random = new SplittableRandom(seed + (13L << 32));

@@ -8,6 +8,7 @@ import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.INT32;
 import static org.flashattn.fixtures.Expect.badArgument;
 import static org.flashattn.fixtures.Numbers.counting;
+import static org.flashattn.fixtures.Placed.littleEndian;
 import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
 import java.nio.ByteBuffer;
@@ -20,13 +21,21 @@ import org.flashattn.Tensor;
 import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.Numbers;
 import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryInstructionSet;
+import org.flashattn.fixtures.OnEveryTarget;
+import org.flashattn.fixtures.Placed;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Tag;
 
 /** Copies between arrays, buffers and tensors. */
 @Tag("kernels")
 class CopiesTest {
-  @OnEveryDevice
+  /** Around the sides of the squares that the CPU transposes; the last is work for two threads. */
+  private static final int[][] SIDES = {
+    {2, 100}, {100, 3}, {17, 15}, {64, 64}, {65, 130}, {700, 401}
+  };
+
+  @OnEveryTarget
   void floatsRoundToTheNearestEven(Target target) {
     float[] values = new float[20_000];
     Random random = new Random(3);
@@ -64,6 +73,55 @@ class CopiesTest {
           .copyFrom(new int[] {1, 2, 3, Integer.MIN_VALUE});
       x.select(0, 0).select(0, 2).copyFrom(new int[] {7});
       assertThat(x.toIntArray()).containsExactly(0, 0, 7, 1, 3, 0, 2, Integer.MIN_VALUE, 0);
+    }
+  }
+
+  @OnEveryInstructionSet
+  void transposingKeepsEveryBit(Target target) {
+    Random random = new Random(4);
+    try (DeviceStream stream = target.open()) {
+      for (DataType type : List.of(DataType.E4M3, FP16, FP32)) {
+        int size = type.bits() / Byte.SIZE;
+        for (int[] sides : SIDES) {
+          int rows = sides[0];
+          int columns = sides[1];
+          byte[] source = new byte[rows * 2 * columns * size];
+          random.nextBytes(source);
+          Tensor from = stream.tensor(type, rows, 2, columns).copyFrom(littleEndian(source));
+          int pitch = rows + random.nextInt(2);
+          byte[] expected = new byte[columns * 2 * pitch * size];
+          Tensor to = stream.tensor(type, columns, 2, pitch).copyFrom(littleEndian(expected));
+
+          to.slice(2, 0, rows).copyFrom(from.transpose(0, 2));
+
+          for (int i = 0; i < source.length / size; i++) {
+            int at = (i % columns * 2 + i / columns % 2) * pitch + i / columns / 2;
+            System.arraycopy(source, i * size, expected, at * size, size);
+          }
+          assertArrayEquals(expected, Placed.bytesOf(to), from.toString());
+        }
+      }
+    }
+  }
+
+  @OnEveryInstructionSet
+  void transposingConvertsToo(Target target) {
+    try (DeviceStream stream = target.open()) {
+      for (int[] sides : SIDES) {
+        int rows = sides[0];
+        int columns = sides[1];
+        float[] values = counting(rows * columns);
+        Tensor from = stream.tensor(FP32, rows, columns).copyFrom(values);
+        Tensor to = stream.tensor(BF16, columns, rows);
+
+        to.transpose(0, 1).copyFrom(from);
+
+        float[] expected = new float[values.length];
+        for (int i = 0; i < values.length; i++) {
+          expected[i % columns * rows + i / columns] = Numbers.round(values[i], BF16);
+        }
+        assertArrayEquals(expected, to.toFloatArray(), from.toString());
+      }
     }
   }
 

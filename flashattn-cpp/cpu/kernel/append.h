@@ -1,0 +1,183 @@
+// Appends tokens to a cache, with the results of common/append.h.
+#pragma once
+
+#include "cpu/kernel/prefetcher.h"
+#include "cpu/kernel/quantize.h"
+#include "cpu/kernel/rotary.h"
+
+namespace flashattn::cpu::FA_TARGET {
+
+FA_INLINE Integers are_finite(Floats x) { return absolute(x) < kInfinity; }
+
+// The arrays of floats in this file hold whole vectors, and a row's are padded with zeros.
+
+FA_INLINE bool has_non_finite(const float* row, int channels) {
+  Integers found{};
+  for (int c = 0; c < channels; c += kLanes) found |= ~are_finite(load<Floats>(row + c));
+  return any(found);
+}
+
+// The fault of a new token with a NaN or an infinity for an integer cache, or else Fault::kCount.
+inline Fault scan_token(const Append& a, int b, int token) {
+  const auto has_one = [&](const AppendSide& side) {
+    if (!is_quantised_integer(side.cache.type)) return false;
+    alignas(64) float row[kMaxHeadSize];
+    for (int head = 0; head < a.k_heads; ++head) {
+      read_padded(row_of(side.fresh, b, token, head, side.channels), row);
+      if (has_non_finite(row, side.channels)) return true;
+    }
+    return false;
+  };
+  return has_one(a.k) ? Fault::kKNew : has_one(a.v) ? Fault::kVNew : Fault::kCount;
+}
+
+// The least scale under which no channel saturates; 0 if no scale helps.
+FA_INLINE float scale_to_fit(Type type, const float* row, const float* zeros, int channels) {
+  const Floats highest = broadcast(highest_of(type));
+  const Floats lowest = broadcast(lowest_of(type));
+  Floats most{};
+  for (int c = 0; c < channels; c += kLanes) {
+    const auto x = load<Floats>(row + c);
+    const Floats scale = x / ((x > 0 ? highest : lowest) - load<Floats>(zeros + c));
+    most = maximum(scale < kInfinity ? scale : Floats{}, most);
+  }
+  return largest_lane(most);
+}
+
+// Writes a byte for each channel. Infinity becomes NaN rather than saturate.
+template <Type kType>
+void encode_row(const float* row, const float* scales, const float* zeros, int channels,
+                uint8_t* codes) {
+  for (int c = 0; c < channels; c += kLanes) {
+    const auto x = load<Floats>(row + c);
+    const auto scale = load<Floats>(scales + c);
+    const Floats u = (scale != 0 ? x / scale : Floats{}) + load<Floats>(zeros + c);
+    store(codes + c, low_bytes(to_codes<kType>(are_finite(x) ? u : broadcast(kNaN))));
+  }
+}
+
+// Takes one row at a time through fp32.
+class Appender {
+ public:
+  FA_INLINE Appender(const Append& a, const Addition& addition)
+      : a_(a), addition_(addition), rotation_(a.rotary) {}
+
+  void append(int token) {
+    const bool rotates = a_.rotary.pairs > 0;
+    if (rotates) rotation_.turn_to(addition_.position(a_, token));
+    if (a_.q_heads > 0) rotate_queries(token);
+    const Slot slot = a_.pages.slot(addition_.b, addition_.place(token));
+    append_heads(a_.k, rotates, token, slot);
+    if (a_.v.channels > 0) append_heads(a_.v, false, token, slot);
+  }
+
+ private:
+  // A token's heads, from channel `first` on.
+  static FA_INLINE Sheet heads_of(const Rows& t, Slot slot, int heads, int first, int count) {
+    return {from_element(row_of(t, slot.page, slot.token, 0, first + count), first), t.head_stride,
+            heads};
+  }
+
+  // The next new token, to prefetch.
+  FA_INLINE Slot next_of(int token) const {
+    return {addition_.b, lesser(token + 1, addition_.tokens.end - 1)};
+  }
+
+  __attribute__((noinline)) void rotate_queries(int token) {
+    const auto rotated = [&](Slot slot) FA_INLINE_LAMBDA {
+      return heads_of(a_.q, slot, a_.q_heads, a_.rotary.start - a_.q_first_channel,
+                      2 * a_.rotary.pairs);
+    };
+    const Sheet queries = rotated({addition_.b, token});
+    const Sheet next = rotated(next_of(token));
+    for (int head = 0; head < queries.rows; ++head) {
+      prefetch_row(next.row(head));
+      read_row(queries.row(head), row_);
+      rotation_.apply(row_);
+      write_row(queries.row(head), row_);
+    }
+  }
+
+  __attribute__((noinline)) void append_heads(const AppendSide& side, bool rotates, int token,
+                                              Slot slot) {
+    const Type type = side.cache.type;
+    const Sheet fresh = heads_of(side.fresh, {addition_.b, token}, a_.k_heads, 0, side.channels);
+    const Sheet next = heads_of(side.fresh, next_of(token), a_.k_heads, 0, side.channels);
+    const Sheet cache = heads_of(side.cache, slot, a_.k_heads, 0, elements_of(type, side.channels));
+    for (int head = 0; head < fresh.rows; ++head) {
+      prefetch_row(next.row(head));
+      read_padded(fresh.row(head), row_);
+      if (rotates) rotation_.apply(row_ + a_.rotary.start);
+      const Slice to = cache.row(head);
+      if (!is_quantised(type)) {
+        write_row(to, row_);
+        continue;
+      }
+      if (type == Type::kMla656) {
+        encode_mla656();
+      } else {
+        encode(side, rotates, slot, head);
+      }
+      write_bytes(to);
+    }
+  }
+
+  FA_INLINE void encode(const AppendSide& side, bool is_rotated, Slot slot, int head) {
+    const Type type = side.cache.type;
+    const int channels = side.channels;
+    // The token's own numbers are finite by now, but cos and sin may not be.
+    if (is_rotated && is_quantised_integer(type) && has_non_finite(row_, channels)) {
+      a_.faults->raise(Fault::kKNew, addition_.b);
+    }
+    read_factors(side.quantisation.zeros, slot, head, channels, 0, zeros_);
+    if (a_.dynamic_scales) {
+      number_of(side.quantisation.scales, slot.page, slot.token, head) =
+          scale_to_fit(type, row_, zeros_, channels);
+    }
+    read_factors(side.quantisation.scales, slot, head, channels, 1, scales_);
+    with_quantised(type, [&](auto tag) FA_INLINE_LAMBDA {
+      encode_row<decltype(tag)::value>(row_, scales_, zeros_, channels, bytes_);
+    });
+    for (ptrdiff_t c = 0; type == Type::kUint4x2 && c < channels; c += kChunk) {
+      const Words pairs = widen(load<Halves>(bytes_ + c));
+      store(bytes_ + c / 2, low_bytes(pairs | (pairs >> 4)));
+    }
+  }
+
+  FA_INLINE void encode_mla656() {
+    fill(zeros_, Mla656::kGroup, 0);
+    for (int c = 0; c < kLatentChannels; c += Mla656::kGroup) {
+      const float scale = scale_to_fit(Type::kE4m3, row_ + c, zeros_, Mla656::kGroup);
+      store(bytes_ + Mla656::scale_at(c), scale);
+      fill(scales_, Mla656::kGroup, scale);
+      encode_row<Type::kE4m3>(row_ + c, scales_, zeros_, Mla656::kGroup, bytes_ + c);
+    }
+    for (int c = kLatentChannels; c < Mla656::kChannels; c += kLanes) {
+      const auto x = load<Floats>(row_ + c);
+      store(bytes_ + Mla656::rotary_at(c), to_bf16(are_finite(x) ? x : broadcast(kNaN)));
+    }
+  }
+
+  FA_INLINE void write_bytes(Slice to) const {
+    if (to.stride == 1) {
+      __builtin_memcpy(to.data, bytes_, to.count);
+      return;
+    }
+    for (int i = 0; i < to.count; ++i) static_cast<uint8_t*>(to.data)[i * to.stride] = bytes_[i];
+  }
+
+  const Append& a_;
+  const Addition& addition_;
+  Rotation rotation_;
+  alignas(64) float row_[kMaxHeadSize + kChunk] = {};
+  alignas(64) float scales_[kMaxHeadSize];
+  alignas(64) float zeros_[kMaxHeadSize];
+  alignas(64) uint8_t bytes_[Mla656::kBytes] = {};
+};
+
+inline void append(const Append& a, const Addition& addition, Range tokens) {
+  Appender appender(a, addition);
+  for (int token = tokens.begin; token < tokens.end; ++token) appender.append(token);
+}
+
+}  // namespace flashattn::cpu::FA_TARGET
