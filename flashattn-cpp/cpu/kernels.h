@@ -113,6 +113,7 @@ inline constexpr int kPanelEntries = kTileKeys + kSoftmaxStep;
 
 struct BackwardLayout : ScratchLayout {
   int row_floats;  // of each row in `panels`
+  int key_pairs;   // a second copy of a bf16 tile's keys
   int panels;
   int weights;  // a query tile's probabilities
   int d_scores;

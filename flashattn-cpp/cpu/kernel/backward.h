@@ -5,17 +5,39 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
+// dQ^T += K^T * dS^T
+template <class Operands>
+FA_INLINE void add_to_queries(const Attention& a, const BackwardTile<Operands>& tile, Range keys,
+                              const Lanes* d_scores, Lanes* d_queries, Prefetcher& prefetcher) {
+  int words = keys.size();
+  [[maybe_unused]] Lanes pairs[kTileKeys / 2];
+  if constexpr (Operands::kPerWord == 2) {
+    words = 0;
+    int key = 0;
+    if (!tile.starts_pair(keys.begin)) pairs[words++] = paired<Operands>({}, d_scores[key++]);
+    for (; key + 1 < keys.size(); key += 2) {
+      pairs[words++] = paired<Operands>(d_scores[key], d_scores[key + 1]);
+    }
+    if (key < keys.size()) pairs[words++] = paired<Operands>(d_scores[key], {});
+    d_scores = pairs;
+  }
+  multiply<Operands, kPanelVectors>(tile.key_columns_from(keys.begin), a.head_size, d_scores, words,
+                                    prefetcher,
+                                    [&](int channel, int v, Floats sum)
+                                        FA_INLINE_LAMBDA { d_queries[channel].vector[v] += sum; });
+}
+
 // One panel against some keys of the tile. Adds to dQ, and leaves P after dropout in `weights` and
-// dS in `d_scores`. Dropout's gain and the scale are applied later.
-__attribute__((noinline)) inline void differentiate(const Attention& a,
-                                                    const KeyTile<Fp32Operands>& tile, Range keys,
-                                                    const BackwardPanel& panel, const Lanes* terms,
-                                                    Lanes* weights, Lanes* d_scores,
-                                                    Prefetcher& prefetcher) {
+// dS in `d_scores`, their rows packed as Operands. Dropout's gain and the scale are applied later.
+template <class Operands>
+__attribute__((noinline)) void differentiate(const Attention& a, const BackwardTile<Operands>& tile,
+                                             Range keys, const BackwardPanel& panel,
+                                             const Lanes* terms, Lanes* weights, Lanes* d_scores,
+                                             Prefetcher& prefetcher) {
   const int count = keys.size();
 
   // P^T = e^(K * Q^T - lse)
-  multiply_keys(a, tile, keys, panel, weights, prefetcher);
+  multiply_keys<Operands>(a, tile, keys, panel, weights, prefetcher);
   const bool capped = a.softcap != 0;
   if (capped) {
     const ScoreRule rule(a);
@@ -31,8 +53,9 @@ __attribute__((noinline)) inline void differentiate(const Attention& a,
 
   // dS^T = P^T . (V * dO^T - delta)
   const auto multiply_values = [&](const auto& consume) FA_INLINE_LAMBDA {
-    multiply<Fp32Operands, kPanelVectors>(tile.value_rows_from(keys.begin), count, panel.d_outputs,
-                                          a.value_size, prefetcher, consume);
+    multiply<Operands, kPanelVectors>(tile.value_rows_from(keys.begin), count, panel.d_outputs,
+                                      ceil_div(a.value_size, Operands::kPerWord), prefetcher,
+                                      consume);
   };
   if (capped || a.dropout) {
     multiply_values([&](int key, int v, Floats d_weight) FA_INLINE_LAMBDA {
@@ -50,18 +73,18 @@ __attribute__((noinline)) inline void differentiate(const Attention& a,
     });
   }
 
-  // dQ^T += K^T * dS^T
-  Lanes* const d_queries = panel.d_queries;
-  multiply<Fp32Operands, kPanelVectors>(
-      tile.key_columns_from(keys.begin), a.head_size, d_scores, count, prefetcher,
-      [&](int channel, int v, Floats sum)
-          FA_INLINE_LAMBDA { d_queries[channel].vector[v] += sum; });
+  add_to_queries<Operands>(a, tile, keys, d_scores, panel.d_queries, prefetcher);
+  for (int key = 0; Operands::kPerWord == 2 && key < count; ++key) {
+    weights[key].vector[0] = Operands::pack_weights(weights[key].vector);
+    d_scores[key].vector[0] = Operands::pack_weights(d_scores[key].vector);
+  }
 }
 
+template <class Operands>
 class BackwardPass {
  public:
   BackwardPass(const Backward& b, BackwardBlock& block, const BackwardLayout& layout,
-               float* scratch)
+               const Normalisers& normalisers, float* scratch)
       : b_(b),
         a_(b.a),
         block_(block),
@@ -78,8 +101,7 @@ class BackwardPass {
         terms_(lanes_at(scratch + layout.terms)),
         staging_(scratch + layout.staging),
         parked_(scratch + layout.parked),
-        normalisers_({a_, block, layout, scratch, scratch + layout.panels, weights_},
-                     /*may_be_shard=*/true) {}
+        normalisers_(normalisers) {}
 
   // A block without keys runs one empty tile, so that its panels still open and close.
   void run() {
@@ -131,6 +153,7 @@ class BackwardPass {
 
   void open(BackwardPanel& panel) {
     panel.open(b_, normalisers_, block_.sink_terms, staging_);
+    if constexpr (Operands::kPerWord == 2) panel.pair_up<Operands>(a_);
     if (a_.kept) panel.unpark(panel.d_queries, parked_, layout_.head_size);
   }
 
@@ -174,8 +197,8 @@ class BackwardPass {
     }
     if (!is_seen) return;
     // dV += P^T * dO and dK += dS^T * Q
-    dv_.add(weights_, keys, first.d_output_rows, panels.size(), prefetcher_);
-    dk_.add(d_scores_, keys, first.query_rows, panels.size(), prefetcher_);
+    dv_.add<Operands>(weights_, keys, first.d_output_rows, panels.size(), prefetcher_);
+    dk_.add<Operands>(d_scores_, keys, first.query_rows, panels.size(), prefetcher_);
   }
 
   // Writes the panel's P and dS for all keys of its query tile. Returns whether it sees any.
@@ -187,8 +210,8 @@ class BackwardPass {
     Range seen{0, 0};
     if (sees) {
       seen = {keys.begin - all_keys.begin, keys.end - all_keys.begin};
-      differentiate(a_, tile_, keys, panel, terms_, weights + seen.begin, d_scores + seen.begin,
-                    prefetcher_);
+      differentiate<Operands>(a_, tile_, keys, panel, terms_, weights + seen.begin,
+                              d_scores + seen.begin, prefetcher_);
     }
     for (int i = 0; i < seen.begin; ++i) weights[i] = d_scores[i] = {};
     for (int i = seen.end; i < all_keys.size(); ++i) weights[i] = d_scores[i] = {};
@@ -216,7 +239,7 @@ class BackwardPass {
   bool closes_ = false;
   Range ahead_{};
   KeySource source_;
-  KeyTile<Fp32Operands> tile_;
+  BackwardTile<Operands> tile_;
   KeyGradient dk_;
   KeyGradient dv_;
   Lanes* weights_;
@@ -224,15 +247,22 @@ class BackwardPass {
   Lanes* terms_;
   float* staging_;
   float* parked_;
-  Normalisers normalisers_;
+  const Normalisers& normalisers_;
   Prefetcher prefetcher_;
 };
 
 inline void backward(const Backward& b, BackwardBlock& block, const BackwardLayout& layout,
                      float* scratch) {
-  BackwardPass pass(b, block, layout, scratch);
-  if (b.a.kept) return pass.run_kept();
-  pass.run();
+  const Normalisers normalisers(
+      {b.a, block, layout, scratch, scratch + layout.panels, lanes_at(scratch + layout.weights)},
+      /*may_be_shard=*/true);
+  const auto run = [&](auto operands) {
+    BackwardPass<decltype(operands)> pass(b, block, layout, normalisers, scratch);
+    if (b.a.kept) return pass.run_kept();
+    pass.run();
+  };
+  if (normalisers.has_coarse_rows()) return run(Fp32Operands{});
+  with_operands(b.a, run);
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

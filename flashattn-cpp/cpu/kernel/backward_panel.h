@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernel/normalisers.h"
+#include "cpu/kernel/paired_tile.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -53,6 +54,23 @@ struct BackwardPanel : Panel {
       number_of(sink_terms, batch, token[row], head[row]) =
           -normalisers[place[row]].sink_prob * delta.vector[row / kLanes][row % kLanes];
     }
+  }
+
+  // After `open`, for Operands that hold pairs: of neighbouring channels, and of rows a vector
+  // apart.
+  template <class Operands>
+  void pair_up(const Attention& a) {
+    const auto pair = [](Lanes* by_channel, Lanes* by_row, int channels) {
+      for (int c = 0; c < channels; c += 2) {
+        by_channel[c / 2] = paired<Operands>(by_channel[c], by_channel[c + 1]);
+      }
+      for (int c = 0; c < channels; c += kPanelRows) {
+        for (int i = c; i < c + kLanes; ++i)
+          by_row[i] = paired<Operands>(by_row[i], by_row[i + kLanes]);
+      }
+    };
+    pair(queries, query_rows, a.head_size);
+    pair(d_outputs, d_output_rows, a.value_size);
   }
 
   void close(const Backward& b, float* staging) const {

@@ -6,15 +6,15 @@
 namespace flashattn::cpu::FA_TARGET {
 
 // Adds factors * rows to kVectors vectors of channels of each key's sums.
-template <int kVectors>
+template <class Operands, int kVectors>
 FA_INLINE void add_over_rows(const Lanes* factors, int keys, const Lanes* rows,
                              ptrdiff_t panel_stride, int panels, float* sums, ptrdiff_t pitch,
                              Prefetcher& prefetcher) {
   if (panels <= 0) __builtin_unreachable();
-  for_each_tile<Fp32Operands, kVectors>(keys, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
+  for_each_tile<Operands, kVectors>(keys, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
     for (ptrdiff_t i = 0; i < panels; ++i) {
       const Matrix left{reinterpret_cast<const float*>(factors + i * kPanelEntries), kPanelRows, 1};
-      tile.add(left, rows + i * panel_stride, kPanelRows);
+      tile.add(left, rows + i * panel_stride, kPanelRows / Operands::kPerWord);
     }
     tile.hand_to([&](int key, ptrdiff_t v, Floats sum) FA_INLINE_LAMBDA {
       float* const to = sums + key * pitch + v * kLanes;
@@ -46,17 +46,18 @@ class KeyGradient {
 
   // Adds a query tile's product. `factors` is its first panel's P or dS from keys.begin on, and
   // `rows` that panel's d_output_rows or query_rows.
+  template <class Operands>
   __attribute__((noinline)) void add(const Lanes* factors, Range keys, const Lanes* rows,
                                      int panels, Prefetcher& prefetcher) const {
     float* const sums = sums_of(keys.begin);
     int c = 0;
     for (; c + kLanes < channels_; c += kPanelRows) {
-      add_over_rows<kPanelVectors>(factors, keys.size(), rows + c, panel_stride_, panels, sums + c,
-                                   pitch_, prefetcher);
+      add_over_rows<Operands, kPanelVectors>(factors, keys.size(), rows + c, panel_stride_, panels,
+                                             sums + c, pitch_, prefetcher);
     }
     if (c < channels_) {
-      add_over_rows<1>(factors, keys.size(), rows + c, panel_stride_, panels, sums + c, pitch_,
-                       prefetcher);
+      add_over_rows<Operands, 1>(factors, keys.size(), rows + c, panel_stride_, panels, sums + c,
+                                 pitch_, prefetcher);
     }
   }
 

@@ -12,13 +12,15 @@ class Normalisers {
  public:
   // Only backward may get a shard of the keys that lse covers; lse is then used as it is.
   Normalisers(const Rescoring& rescoring, bool may_be_shard) : scale_(softmax_scale(rescoring.a)) {
-    bool has_coarse_rows = false;
     for_each_row(rescoring, [&](const Row& row) FA_INLINE_LAMBDA {
       rows_[row.place] = from_lse(row.lse, row.sink);
-      has_coarse_rows |= is_coarse(rescoring.a.q.type, row.lse);
+      has_coarse_rows_ |= is_coarse(rescoring.a.q.type, row.lse);
     });
-    if (has_coarse_rows) refine(rescoring, may_be_shard);
+    if (has_coarse_rows_) refine(rescoring, may_be_shard);
   }
+
+  // If so, only scores from Fp32Operands are sure to agree with these.
+  FA_INLINE bool has_coarse_rows() const { return has_coarse_rows_; }
 
   FA_INLINE const Normaliser& operator[](int place) const { return rows_[place]; }
 
@@ -119,6 +121,7 @@ class Normalisers {
 
   Normaliser rows_[kMaxBlockRows];
   float scale_;
+  bool has_coarse_rows_ = false;
 };
 
 }  // namespace flashattn::cpu::FA_TARGET

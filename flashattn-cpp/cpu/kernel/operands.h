@@ -1,4 +1,4 @@
-// The forms that the operands of the two products can take.
+// The forms that the operands of the products can take.
 //
 // An operand is made of 32-bit words, carried as floats. A word holds kPerWord neighbours along the
 // axis that the product sums over: channels in q and k, keys in the weights and v.
@@ -65,16 +65,16 @@ struct Bf16Operands {
   }
 
   static FA_INLINE Floats pack_weights(const Floats* weights) {
-    const Words low = cast<Words>(weights[0]) + 0x8000U;
-    const Words high = cast<Words>(weights[1]) + 0x8000U;
-    return cast<Floats>((low >> 16) | (high & 0xFFFF0000U));
+    const auto apart = cast<__m512i>(_mm512_cvtne2ps_pbh(weights[1], weights[0]));
+    const auto in_turn = cast<__m512i>(lane_numbers(EachLane{}) * 0x10001 + (kLanes << 16));
+    return cast<Floats>(_mm512_maskz_permutexvar_epi16(~0U, in_turn, apart));
   }
 
   static FA_INLINE uint32_t bits_of_weight(int key) { return 0xFFFFU << (key % 2 * 16); }
 };
 #endif
 
-// Calls `body` with the operands of a call's forward products.
+// Calls `body` with the operands of a call's products.
 template <class Body>
 FA_INLINE void with_operands([[maybe_unused]] const Attention& a, const Body& body) {
 #if FA_BF16_DOT

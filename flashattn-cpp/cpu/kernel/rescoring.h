@@ -9,13 +9,14 @@
 namespace flashattn::cpu::FA_TARGET {
 
 // scores = K * Q^T, for some keys of the tile.
-__attribute__((noinline)) inline void multiply_keys(const Attention& a,
-                                                    const KeyTile<Fp32Operands>& tile, Range keys,
-                                                    const Panel& panel, Lanes* scores,
-                                                    Prefetcher& prefetcher) {
-  multiply<Fp32Operands, kPanelVectors>(
-      tile.keys_from(keys.begin), keys.size(), panel.queries, a.head_size, prefetcher,
-      [&](int key, int v, Floats score) FA_INLINE_LAMBDA { scores[key].vector[v] = score; });
+template <class Operands, class Tile>
+__attribute__((noinline)) void multiply_keys(const Attention& a, const Tile& tile, Range keys,
+                                             const Panel& panel, Lanes* scores,
+                                             Prefetcher& prefetcher) {
+  multiply<Operands, kPanelVectors>(tile.keys_from(keys.begin), keys.size(), panel.queries,
+                                    ceil_div(a.head_size, Operands::kPerWord), prefetcher,
+                                    [&](int key, int v, Floats score)
+                                        FA_INLINE_LAMBDA { scores[key].vector[v] = score; });
 }
 
 struct Rescoring {
@@ -55,7 +56,7 @@ struct Rescoring {
         const Panel& panel = panels[i];
         const Range keys = overlap(panel.mask.keys(), fetched);
         if (keys.size() == 0 || (has_terms(a) && !panel.gather_terms(a, keys, terms))) continue;
-        multiply_keys(a, tile, keys, panel, scores, prefetcher);
+        multiply_keys<Fp32Operands>(a, tile, keys, panel, scores, prefetcher);
         panel.score(a, keys, terms, scores);
         visit(panel, keys);
       }
