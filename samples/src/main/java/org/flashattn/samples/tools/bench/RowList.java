@@ -63,6 +63,8 @@ final class RowList {
       case "bwd" -> BackwardRows.setup(words);
       case "mla" -> LatentRows.setup(words);
       case "softmax" -> SoftmaxRows.setup(words);
+      case "append" -> AppendRow.setup(words);
+      case "copy" -> CopyRow.setup(words);
       case "launch" -> LaunchRow.setup(words);
       default -> throw new IllegalArgumentException("no kind of row is called '" + kind + "'");
     };

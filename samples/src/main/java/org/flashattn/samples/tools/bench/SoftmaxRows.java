@@ -29,9 +29,9 @@ final class SoftmaxRows {
       }
       return trial -> matmul(trial, shape, type);
     }
-    int[] sizes = words.numbers("#x#");
+    Matrix matrix = Matrix.take(words);
     return trial -> {
-      Tensor scores = trial.random(type, sizes[0], sizes[1]);
+      Tensor scores = matrix.random(trial, type);
       Tensor probs = trial.stream().tensor(type, scores.shape());
       return trial.checkAndTime(
           Softmax.full().prepare(trial.stream(), scores, SoftmaxResult.of(probs)),

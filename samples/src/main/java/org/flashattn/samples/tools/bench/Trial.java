@@ -77,10 +77,10 @@ final class Trial implements AutoCloseable {
    * Returns the device's timer for steps that take turns. Each is some calls, and the same work.
    */
   DoubleSupplier timer(List<List<PreparedCall>> steps, Work workOfOne, int stepsPerGraph) {
-    work = workOfOne;
     if (stream.device().isCpu()) {
-      return () -> fastestMillis(() -> run(steps, 1));
+      return cpuTimer(() -> run(steps, 1), workOfOne);
     }
+    work = workOfOne;
     if (stepsPerGraph == NO_GRAPH) {
       return burstTimer(() -> run(steps, 1));
     }
@@ -88,6 +88,15 @@ final class Trial implements AutoCloseable {
     onClose(graph::close);
     DoubleSupplier timer = burstTimer(graph);
     return () -> timer.getAsDouble() / stepsPerGraph;
+  }
+
+  /** Returns the CPU's timer for a step. */
+  DoubleSupplier cpuTimer(Runnable step, Work workOfOne) {
+    if (!stream.device().isCpu()) {
+      throw new IllegalArgumentException("this kind of row is for the CPU; expected 'cpu' in it");
+    }
+    work = workOfOne;
+    return () -> fastestMillis(step);
   }
 
   /** Returns a GPU's timer for a step that has run once, and may take as long as a second. */

@@ -112,6 +112,23 @@ class RowsTest {
     }
   }
 
+  @ParameterizedTest
+  @CsvSource({
+    "append b2 s9 h4/2 d24 causal, 6912",
+    "append b2 s9 h4/2 d24 causal e4m3, 6912",
+    "append b2 s9 h4/2 d24 causal uint4, 6912",
+    "softmax transposed 30x200, 24000",
+    "copy 30x200 fp32, 48000",
+    "copy transposed 30x200, 24000"
+  })
+  void smallRowsOfTheSweep(String name, long bytes) {
+    try (DeviceStream stream = Device.cpu().newStream();
+        Trial trial = new Trial(Device.cpu(), new RandomTensors(stream))) {
+      RowList.parse("small | cpu " + name + " |", null).setup().start(trial);
+      assertThat(trial.work()).isEqualTo(Work.bytes(bytes));
+    }
+  }
+
   @Test
   void aFailingRowLeavesTheOthers() throws IOException {
     AtomicInteger time = new AtomicInteger(10);
