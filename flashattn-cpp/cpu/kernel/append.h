@@ -56,7 +56,7 @@ void encode_row(const float* row, const float* scales, const float* zeros, int c
   }
 }
 
-// Takes one row at a time through fp32.
+// Takes each of a token's rows through fp32.
 class Appender {
  public:
   FA_INLINE Appender(const Append& a, const Addition& addition)
@@ -72,6 +72,25 @@ class Appender {
   }
 
  private:
+  static constexpr int kHeadsAtOnce = 8;
+  static constexpr int kUnrotated = -1;
+
+  // Reads and rotates each of `heads`, and calls write(head, row). Each step takes several rows,
+  // since a load stalls if it straddles stores that have only just been made.
+  template <class Write>
+  FA_INLINE void for_each_row(const Sheet& heads, const Sheet& next, int rotated_from,
+                              const Write& write) {
+    for (int first = 0; first < heads.rows; first += kHeadsAtOnce) {
+      const int count = lesser(kHeadsAtOnce, heads.rows - first);
+      for (int i = 0; i < count; ++i) read_padded(heads.row(first + i), rows_[i]);
+      for (int i = 0; i < count; ++i) {
+        prefetch_row(next.row(first + i));
+        if (rotated_from != kUnrotated) rotation_.apply(rows_[i] + rotated_from);
+      }
+      for (int i = 0; i < count; ++i) write(first + i, rows_[i]);
+    }
+  }
+
   // A token's heads, from channel `first` on.
   static FA_INLINE Sheet heads_of(const Rows& t, Slot slot, int heads, int first, int count) {
     return {from_element(row_of(t, slot.page, slot.token, 0, first + count), first), t.head_stride,
@@ -89,13 +108,9 @@ class Appender {
                       2 * a_.rotary.pairs);
     };
     const Sheet queries = rotated({addition_.b, token});
-    const Sheet next = rotated(next_of(token));
-    for (int head = 0; head < queries.rows; ++head) {
-      prefetch_row(next.row(head));
-      read_row(queries.row(head), row_);
-      rotation_.apply(row_);
-      write_row(queries.row(head), row_);
-    }
+    for_each_row(queries, rotated(next_of(token)), /*rotated_from=*/0,
+                 [&](int head, const float* row)
+                     FA_INLINE_LAMBDA { write_row(queries.row(head), row); });
   }
 
   __attribute__((noinline)) void append_heads(const AppendSide& side, bool rotates, int token,
@@ -104,39 +119,35 @@ class Appender {
     const Sheet fresh = heads_of(side.fresh, {addition_.b, token}, a_.k_heads, 0, side.channels);
     const Sheet next = heads_of(side.fresh, next_of(token), a_.k_heads, 0, side.channels);
     const Sheet cache = heads_of(side.cache, slot, a_.k_heads, 0, elements_of(type, side.channels));
-    for (int head = 0; head < fresh.rows; ++head) {
-      prefetch_row(next.row(head));
-      read_padded(fresh.row(head), row_);
-      if (rotates) rotation_.apply(row_ + a_.rotary.start);
-      const Slice to = cache.row(head);
-      if (!is_quantised(type)) {
-        write_row(to, row_);
-        continue;
-      }
-      if (type == Type::kMla656) {
-        encode_mla656();
-      } else {
-        encode(side, rotates, slot, head);
-      }
-      write_bytes(to);
-    }
+    for_each_row(fresh, next, rotates ? a_.rotary.start : kUnrotated,
+                 [&](int head, const float* row) FA_INLINE_LAMBDA {
+                   const Slice to = cache.row(head);
+                   if (!is_quantised(type)) return write_row(to, row);
+                   if (type == Type::kMla656) {
+                     encode_mla656(row);
+                   } else {
+                     encode(side, row, rotates, slot, head);
+                   }
+                   write_bytes(to);
+                 });
   }
 
-  FA_INLINE void encode(const AppendSide& side, bool is_rotated, Slot slot, int head) {
+  FA_INLINE void encode(const AppendSide& side, const float* row, bool is_rotated, Slot slot,
+                        int head) {
     const Type type = side.cache.type;
     const int channels = side.channels;
     // The token's own numbers are finite by now, but cos and sin may not be.
-    if (is_rotated && is_quantised_integer(type) && has_non_finite(row_, channels)) {
+    if (is_rotated && is_quantised_integer(type) && has_non_finite(row, channels)) {
       a_.faults->raise(Fault::kKNew, addition_.b);
     }
     read_factors(side.quantisation.zeros, slot, head, channels, 0, zeros_);
     if (a_.dynamic_scales) {
       number_of(side.quantisation.scales, slot.page, slot.token, head) =
-          scale_to_fit(type, row_, zeros_, channels);
+          scale_to_fit(type, row, zeros_, channels);
     }
     read_factors(side.quantisation.scales, slot, head, channels, 1, scales_);
     with_quantised(type, [&](auto tag) FA_INLINE_LAMBDA {
-      encode_row<decltype(tag)::value>(row_, scales_, zeros_, channels, bytes_);
+      encode_row<decltype(tag)::value>(row, scales_, zeros_, channels, bytes_);
     });
     for (ptrdiff_t c = 0; type == Type::kUint4x2 && c < channels; c += kChunk) {
       const Words pairs = widen(load<Halves>(bytes_ + c));
@@ -144,16 +155,16 @@ class Appender {
     }
   }
 
-  FA_INLINE void encode_mla656() {
+  FA_INLINE void encode_mla656(const float* row) {
     fill(zeros_, Mla656::kGroup, 0);
     for (int c = 0; c < kLatentChannels; c += Mla656::kGroup) {
-      const float scale = scale_to_fit(Type::kE4m3, row_ + c, zeros_, Mla656::kGroup);
+      const float scale = scale_to_fit(Type::kE4m3, row + c, zeros_, Mla656::kGroup);
       store(bytes_ + Mla656::scale_at(c), scale);
       fill(scales_, Mla656::kGroup, scale);
-      encode_row<Type::kE4m3>(row_ + c, scales_, zeros_, Mla656::kGroup, bytes_ + c);
+      encode_row<Type::kE4m3>(row + c, scales_, zeros_, Mla656::kGroup, bytes_ + c);
     }
     for (int c = kLatentChannels; c < Mla656::kChannels; c += kLanes) {
-      const auto x = load<Floats>(row_ + c);
+      const auto x = load<Floats>(row + c);
       store(bytes_ + Mla656::rotary_at(c), to_bf16(are_finite(x) ? x : broadcast(kNaN)));
     }
   }
@@ -169,7 +180,7 @@ class Appender {
   const Append& a_;
   const Addition& addition_;
   Rotation rotation_;
-  alignas(64) float row_[kMaxHeadSize + kChunk] = {};
+  alignas(64) float rows_[kHeadsAtOnce][kMaxHeadSize + kChunk] = {};
   alignas(64) float scales_[kMaxHeadSize];
   alignas(64) float zeros_[kMaxHeadSize];
   alignas(64) uint8_t bytes_[Mla656::kBytes] = {};
