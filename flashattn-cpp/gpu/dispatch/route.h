@@ -137,7 +137,7 @@ class Route {
   void note(const Refusal& refusal) {
     const Kernel<Call>& kernel = *refusal.kernel;
     if (kernel.most_queries != nullptr || kernel.prepared_call != nullptr) return;
-    if (!reason_ || (kernel.wants != nullptr && reason_.kernel->wants == nullptr))
+    if (reason_.kernel == nullptr || (kernel.wants != nullptr && reason_.kernel->wants == nullptr))
       reason_ = refusal;
   }
 

@@ -50,8 +50,8 @@ FA_DEVICE void apply_tables(const Attention& a, const Combine& combine,
     if (a.bias.type == Type::kFp32) {
       combine(uint32_t{}, a.bias, [](float x, uint32_t bits) { return x + bit_cast<float>(bits); });
     } else {
-      const bool other = kOtherType != kType && a.bias.type == kOtherType;
-      combine(uint16_t{}, a.bias, [other](float x, uint32_t bits) {
+      combine(uint16_t{}, a.bias, [&](float x, uint32_t bits) {
+        const bool other = kOtherType != kType && a.bias.type == kOtherType;
         return x + (other ? unpack<kOtherType>(bits) : unpack<kType>(bits));
       });
     }

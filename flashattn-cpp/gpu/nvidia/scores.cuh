@@ -79,7 +79,7 @@ FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Pla
 // The `combine` for apply_tables: the lane's first kRows rows, from tables with any strides.
 template <Across kAcross, int kRows = 2, int kColumns, class Place>
 FA_DEVICE auto combine_with(Fragment<kColumns>& scores, const Place& place) {
-  return [&](auto element, const Rows& table, auto change) {
+  return [&](auto element, const Rows& table, const auto& change) {
     combine<decltype(element), kAcross, kRows>(scores, table, place, change);
   };
 }

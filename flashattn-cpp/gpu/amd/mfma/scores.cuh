@@ -76,9 +76,10 @@ FA_DEVICE void modify_scores(Quad (&scores)[kFragments], const Attention& a,
                 [&](float x, int i) { return add_alibi(x, slope, ahead - static_cast<float>(i)); });
   }
   if (row.visible.size() == 0) return;
-  apply_tables<Type::kFp16, Type::kBf16>(a, [&](auto element, const Rows& table, auto change) {
-    combine<decltype(element)>(scores, table, row, step, change);
-  });
+  apply_tables<Type::kFp16, Type::kBf16>(
+      a, [&](auto element, const Rows& table, const auto& change) {
+        combine<decltype(element)>(scores, table, row, step, change);
+      });
 }
 
 // Zeroes the weights that are dropped, and leaves the gain for the output. `step` is a multiple of

@@ -57,10 +57,11 @@ class Scoring {
     if (a_.alibi) {
       x.value = add_alibi(x.value, a_.alibi[head_], static_cast<float>(diagonal_ + (query - key)));
     }
-    apply_tables<Type::kFp16, Type::kBf16>(a_, [&](auto element, const Rows& table, auto change) {
-      x.value = change(x.value,
-                       static_cast<const decltype(element)*>(table.data)[index(table, query, key)]);
-    });
+    apply_tables<Type::kFp16, Type::kBf16>(
+        a_, [&](auto element, const Rows& table, const auto& change) {
+          x.value = change(
+              x.value, static_cast<const decltype(element)*>(table.data)[index(table, query, key)]);
+        });
     return x.hidden() ? Score{} : x;
   }
 
