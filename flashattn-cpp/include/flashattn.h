@@ -83,7 +83,8 @@ FLASHATTN_API int32_t flashattn_backend_probe(int32_t backend, int32_t device_id
 FLASHATTN_API int32_t flashattn_backend_load(int32_t backend, const char* path,
                                              flashattn_error* error);
 
-/** Sets how many threads a CPU call uses, the caller's included; 0 means one for each core. */
+/** Sets how many threads a CPU call uses, the caller's included; 0 means one for each core that the
+ * process may use. */
 FLASHATTN_API int32_t flashattn_cpu_set_threads(int32_t threads, flashattn_error* error);
 
 FLASHATTN_API int32_t flashattn_cpu_threads(void);

@@ -179,7 +179,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   const Products products(keys.type(), values.type());
   const ScoreRule rule(a);
   const bool adjusted = adjusts_scores(a);
-  const float slope = exponent_slope(softmax_scale(a));
+  const float scale_log2 = exponent_factor(softmax_scale(a));
   const Range unmasked = bundle.sequence.keys_of_all({0, bundle.sequence.q_len});
 
   Quad quads[kMaxBundleRows / kQuadRows];
@@ -238,7 +238,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
       }
       if (masked) quad.mask(key - split.begin);
       if (a.kept || a.indices) quad.keep(its_keepers, tile.count);
-      quad.partial->advance(quad.scores, slope, values.chunks());
+      quad.partial->advance(quad.scores, scale_log2, values.chunks());
       if (a.dropout) quad.drop(a.dropout, key);
     });
 
@@ -258,7 +258,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
 
 inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& layout,
                   const float* partials, int count) {
-  const float slope = exponent_slope(softmax_scale(a));
+  const float scale_log2 = exponent_factor(softmax_scale(a));
   const Type value_type = CacheSide::values(a).type_read();
   const ptrdiff_t last_chunk = CacheSide::values(a).last_chunk();
   const ptrdiff_t chunks = ceil_div(a.value_size, kChunk);
@@ -274,12 +274,12 @@ inline void merge(const Attention& a, const Bundle& bundle, const DecodeLayout& 
       true_max = maximum(true_max, part(i).true_max);
     }
     true_max = row_maxima(true_max);
-    Floats lag[] = {(row_max - true_max) * slope};
+    Floats lag[] = {(row_max - true_max) * scale_log2};
     powers_of_two(lag);
     Floats rescales[kMaxSplits];
     Floats sums{};
     for (int i = 0; i < count; ++i) {
-      rescales[i] = part(i).rescale_to(row_max, slope);
+      rescales[i] = part(i).rescale_to(row_max, scale_log2);
       sums = multiply_add(part(i).row_sum, rescales[i], sums);
     }
 

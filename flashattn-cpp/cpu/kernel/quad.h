@@ -137,26 +137,26 @@ struct Partial {
   }
 
   // The factor that makes the weights relative to `new_max`.
-  FA_INLINE Floats rescale_to(Floats new_max, float slope) const {
-    Floats rescale[] = {(row_max - safe_max(new_max)) * slope};
+  FA_INLINE Floats rescale_to(Floats new_max, float scale_log2) const {
+    Floats rescale[] = {(row_max - safe_max(new_max)) * scale_log2};
     powers_of_two(rescale);
     return rescale[0];
   }
 
   // Replaces a tile's scores by weights. The outputs have `chunks` chunks.
-  FA_INLINE void advance(Floats* scores, float slope, int chunks) {
+  FA_INLINE void advance(Floats* scores, float scale_log2, int chunks) {
     Floats new_max = true_max;
     FA_UNROLL
     for (int v = 0; v < kScoreVectors; ++v) new_max = maximum(scores[v], new_max);
     true_max = new_max;
-    if (any((new_max - row_max) * slope > kMostLag)) {
-      raise_max(row_maxima(new_max), slope, chunks);
+    if (any((new_max - row_max) * scale_log2 > kMostLag)) {
+      raise_max(row_maxima(new_max), scale_log2, chunks);
     }
     constexpr int kStep = lesser(kScoreVectors, 4);
     for (int v = 0; v < kScoreVectors; v += kStep) {
       Floats weights[kStep];
       FA_UNROLL
-      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - safe_max(row_max)) * slope;
+      for (int i = 0; i < kStep; ++i) weights[i] = (scores[v + i] - safe_max(row_max)) * scale_log2;
       powers_of_two(weights);
       Floats total{};
       FA_UNROLL
@@ -172,8 +172,8 @@ struct Partial {
   // Lazy rescaling: row_max rises only when a weight would pass 2^kMostLag, so on few tiles.
   static constexpr float kMostLag = 4;
 
-  FA_INLINE void raise_max(Floats new_max, float slope, int chunks) {
-    const Floats rescale = rescale_to(new_max, slope);
+  FA_INLINE void raise_max(Floats new_max, float scale_log2, int chunks) {
+    const Floats rescale = rescale_to(new_max, scale_log2);
     row_max = new_max;
     row_sum *= rescale;
     for (int c = 0; c < chunks; ++c) {

@@ -32,12 +32,12 @@ inline PieceTotals weigh_piece(const Slice& scores, float scale, float* weights)
     totals.row_max = greater(totals.row_max, lane_max[lane]);
 
   const float safe_max = totals.row_max == -kInfinity ? 0 : totals.row_max;
-  const float slope = exponent_slope(__builtin_fabsf(scale));
+  const float scale_log2 = exponent_factor(__builtin_fabsf(scale));
   Floats sum{};
   for (float* at = weights; at != weights + padded; at += kStep) {
     FA_UNROLL
     for (ptrdiff_t v = 0; v < kVectors; ++v) {
-      x[v] = (load<Floats>(at + v * kLanes) - safe_max) * slope;
+      x[v] = (load<Floats>(at + v * kLanes) - safe_max) * scale_log2;
     }
     powers_of_two(x);
     sum += (x[0] + x[1]) + (x[2] + x[3]);

@@ -27,7 +27,7 @@ FA_INLINE Lanes max_of(const Lanes* scores, int keys) {
 }
 
 // scale * log2(e), clamped: 0 or infinity would turn a masked score, or the maximum, into NaN.
-FA_INLINE float exponent_slope(float scale) { return clamped(scale * kLog2E, FLT_MIN, FLT_MAX); }
+FA_INLINE float exponent_factor(float scale) { return clamped(scale * kLog2E, FLT_MIN, FLT_MAX); }
 
 // Scores come unscaled. The scale multiplies score - row_max, which is never positive, so no scale
 // overflows it upwards.
@@ -82,9 +82,9 @@ class Softmax {
   FA_INLINE Rescales merge(const Lanes* saved, int v) {
     const Floats new_max = maximum(row_max_.vector[v], saved[0].vector[v]);
     const Floats safe_max = new_max == -kInfinity ? Floats{} : new_max;
-    const float slope = exponent_slope(scale_);
-    Floats factor[] = {(row_max_.vector[v] - safe_max) * slope,
-                       (saved[0].vector[v] - safe_max) * slope};
+    const float scale_log2 = exponent_factor(scale_);
+    Floats factor[] = {(row_max_.vector[v] - safe_max) * scale_log2,
+                       (saved[0].vector[v] - safe_max) * scale_log2};
     powers_of_two(factor);
     row_sum_.vector[v] =
         multiply_add(row_sum_.vector[v], factor[0], saved[1].vector[v] * factor[1]);
@@ -96,7 +96,7 @@ class Softmax {
   // the outputs of earlier tiles.
   template <class Operands, int kVectors>
   FA_INLINE Lanes advance(Lanes* scores, int keys, const Lanes& tile_max) {
-    const float slope = exponent_slope(scale_);
+    const float scale_log2 = exponent_factor(scale_);
     Lanes rescale{};
     // Pads the last step with masked keys.
     for (int key = keys; key % kSoftmaxStep != 0; ++key) scores[key] = lowest_lanes();
@@ -104,9 +104,9 @@ class Softmax {
     for (int v = 0; v < kVectors; ++v) {
       const Floats new_max = maximum(row_max_.vector[v], tile_max.vector[v]);
       const Floats safe_max = new_max == -kInfinity ? Floats{} : new_max;
-      Floats factor[] = {(row_max_.vector[v] - safe_max) * slope};
+      Floats factor[] = {(row_max_.vector[v] - safe_max) * scale_log2};
       powers_of_two(factor);
-      const Floats sum = weigh<Operands>(scores, keys, v, safe_max, slope);
+      const Floats sum = weigh<Operands>(scores, keys, v, safe_max, scale_log2);
       rescale.vector[v] = factor[0];
       row_sum_.vector[v] = multiply_add(row_sum_.vector[v], factor[0], sum);
       row_max_.vector[v] = new_max;
@@ -135,14 +135,14 @@ class Softmax {
 
   // Replaces one vector of each key's scores by weights, and returns their sum before any rounding.
   template <class Operands>
-  static FA_INLINE Floats weigh(Lanes* scores, int keys, int v, Floats safe_max, float slope) {
+  static FA_INLINE Floats weigh(Lanes* scores, int keys, int v, Floats safe_max, float scale_log2) {
     Floats sum{};
     Lanes* packed = scores;
     for (int key = 0; key < keys; key += kSoftmaxStep) {
       Floats weights[kSoftmaxStep];
       FA_UNROLL
       for (int i = 0; i < kSoftmaxStep; ++i) {
-        weights[i] = (scores[key + i].vector[v] - safe_max) * slope;
+        weights[i] = (scores[key + i].vector[v] - safe_max) * scale_log2;
       }
       powers_of_two(weights);
       sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);

@@ -96,7 +96,8 @@ public static native int flashattn_backend_load(int backend, @Cast("const char*"
 public static native int flashattn_backend_load(int backend, String path,
                                              flashattn_error error);
 
-/** Sets how many threads a CPU call uses, the caller's included; 0 means one for each core. */
+/** Sets how many threads a CPU call uses, the caller's included; 0 means one for each core that the
+ * process may use. */
 public static native int flashattn_cpu_set_threads(int threads, flashattn_error error);
 
 public static native int flashattn_cpu_threads();
