@@ -27,21 +27,16 @@ fa::Workspace checked_workspace(void* data, uint64_t bytes) {
 }
 
 // Queues an operation. On the CPU that finishes it, so bad data is reported at once.
-template <class Args, class Run>
+template <class Args>
 int32_t launch(flashattn_stream* stream, const Args* args, void* workspace,
-               uint64_t workspace_bytes, flashattn_error* error, Run run) {
+               uint64_t workspace_bytes, flashattn_error* error,
+               void (*run)(flashattn_stream&, const Args&, fa::Workspace)) {
   return fa::guarded(error, [&] {
     flashattn_stream& s = required("stream", stream);
     run(s, fa::read_sized("args", args), checked_workspace(workspace, workspace_bytes));
     if (s.device == fa::kCpu) fa::report_faults(s);
   });
 }
-
-// Picks the overload by the type of `args`.
-constexpr auto kRunSoftmax = [](flashattn_stream& stream, const auto& args,
-                                fa::Workspace workspace) {
-  fa::run_softmax(stream, args, workspace);
-};
 
 }  // namespace
 
@@ -149,136 +144,27 @@ int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
   return fa::guarded(error, [&] { fa::copy_tensor(required("stream", stream), to, from); });
 }
 
-int32_t flashattn_attention_plan(flashattn_stream* stream, const flashattn_attention_args* args,
-                                 flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_attention(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
+// Defines flashattn_<name>_plan and flashattn_<name>, from the core's plan_<core> and run_<core>.
+#define FA_OPERATION(name, core)                                                                  \
+  int32_t flashattn_##name##_plan(flashattn_stream* stream, const flashattn_##name##_args* args,  \
+                                  flashattn_plan* plan, flashattn_error* error) {                 \
+    return fa::guarded(error, [&] {                                                               \
+      fa::write_sized("plan", plan,                                                               \
+                      fa::plan_##core(required("stream", stream), fa::read_sized("args", args))); \
+    });                                                                                           \
+  }                                                                                               \
+  int32_t flashattn_##name(flashattn_stream* stream, const flashattn_##name##_args* args,         \
+                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {   \
+    return launch(stream, args, workspace, workspace_bytes, error, fa::run_##core);               \
+  }
 
-int32_t flashattn_attention(flashattn_stream* stream, const flashattn_attention_args* args,
-                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_attention);
-}
-
-int32_t flashattn_backward_plan(flashattn_stream* stream, const flashattn_backward_args* args,
-                                flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_backward(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_backward(flashattn_stream* stream, const flashattn_backward_args* args,
-                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_backward);
-}
-
-int32_t flashattn_append_plan(flashattn_stream* stream, const flashattn_append_args* args,
-                              flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_append(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_append(flashattn_stream* stream, const flashattn_append_args* args,
-                         void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_append);
-}
-
-int32_t flashattn_quantize_plan(flashattn_stream* stream, const flashattn_quantize_args* args,
-                                flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_quantize(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_quantize(flashattn_stream* stream, const flashattn_quantize_args* args,
-                           void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_quantize);
-}
-
-int32_t flashattn_summarize_plan(flashattn_stream* stream, const flashattn_summarize_args* args,
-                                 flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_summarize(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_summarize(flashattn_stream* stream, const flashattn_summarize_args* args,
-                            void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_summarize);
-}
-
-int32_t flashattn_select_plan(flashattn_stream* stream, const flashattn_select_args* args,
-                              flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_select(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_select(flashattn_stream* stream, const flashattn_select_args* args,
-                         void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_select);
-}
-
-int32_t flashattn_softmax_plan(flashattn_stream* stream, const flashattn_softmax_args* args,
-                               flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_softmax(flashattn_stream* stream, const flashattn_softmax_args* args,
-                          void* workspace, uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
-}
-
-int32_t flashattn_softmax_extend_plan(flashattn_stream* stream,
-                                      const flashattn_softmax_extend_args* args,
-                                      flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_softmax_extend(flashattn_stream* stream,
-                                 const flashattn_softmax_extend_args* args, void* workspace,
-                                 uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
-}
-
-int32_t flashattn_softmax_matmul_plan(flashattn_stream* stream,
-                                      const flashattn_softmax_matmul_args* args,
-                                      flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_softmax(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_softmax_matmul(flashattn_stream* stream,
-                                 const flashattn_softmax_matmul_args* args, void* workspace,
-                                 uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, kRunSoftmax);
-}
-
-int32_t flashattn_merge_plan(flashattn_stream* stream, const flashattn_merge_args* args,
-                             flashattn_plan* plan, flashattn_error* error) {
-  return fa::guarded(error, [&] {
-    fa::write_sized("plan", plan,
-                    fa::plan_merge(required("stream", stream), fa::read_sized("args", args)));
-  });
-}
-
-int32_t flashattn_merge(flashattn_stream* stream, const flashattn_merge_args* args, void* workspace,
-                        uint64_t workspace_bytes, flashattn_error* error) {
-  return launch(stream, args, workspace, workspace_bytes, error, fa::run_merge);
-}
+FA_OPERATION(attention, attention)
+FA_OPERATION(backward, backward)
+FA_OPERATION(append, append)
+FA_OPERATION(quantize, quantize)
+FA_OPERATION(summarize, summarize)
+FA_OPERATION(select, select)
+FA_OPERATION(softmax, softmax)
+FA_OPERATION(softmax_extend, softmax)
+FA_OPERATION(softmax_matmul, softmax)
+FA_OPERATION(merge, merge)
