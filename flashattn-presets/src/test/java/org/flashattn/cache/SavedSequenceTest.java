@@ -192,6 +192,25 @@ class SavedSequenceTest {
     }
   }
 
+  @Test
+  void aFileKeepsAScopeThatEndsInHalfACharacter() throws IOException {
+    Path file = folder.resolve("sequence");
+    String whole = Character.toString(0x1F600);
+    String scope = whole + whole.charAt(0);
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      MixedModel model = new MixedModel(stream, LAYERS, 4, 8, 8);
+      KvCache cache = model.cache;
+      try (SavedSequence saved = cache.save(model.step(model.add(scope), new int[4]).sequence())) {
+        saved.write(file);
+      }
+      try (SavedSequence read = SavedSequence.read(file)) {
+        cache.remember(cache.restore(read), new int[4]);
+      }
+      assertThat(cache.add(whole + "?", new int[5]).length()).isZero();
+      assertThat(cache.add(scope, new int[5]).length()).isEqualTo(4);
+    }
+  }
+
   /** The file is a {@link #sample} in the first format. It must never be written again. */
   @Test
   void opensAFileOfVersionOne() throws IOException {

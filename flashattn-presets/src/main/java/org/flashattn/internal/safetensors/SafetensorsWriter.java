@@ -81,11 +81,25 @@ public final class SafetensorsWriter {
       entries.put(name, fields);
       begin = end;
     }
-    byte[] json = new Gson().toJson(entries).getBytes(UTF_8);
+    byte[] json = escapeSurrogates(new Gson().toJson(entries)).getBytes(UTF_8);
     byte[] padding = " ".repeat(Math.floorMod(-json.length, Long.BYTES)).getBytes(UTF_8);
     int length = json.length + padding.length;
     ByteBuffer header = ByteBuffer.allocate(Long.BYTES + length).order(ByteOrder.LITTLE_ENDIAN);
     return header.putLong(length).put(json).put(padding).flip();
+  }
+
+  /** UTF-8 would turn half of a pair into '?', and so one string into another. */
+  private static String escapeSurrogates(String json) {
+    StringBuilder escaped = new StringBuilder();
+    for (int i = 0; i < json.length(); i++) {
+      char c = json.charAt(i);
+      if (Character.isSurrogate(c)) {
+        escaped.append("\\u").append(Integer.toHexString(c));
+      } else {
+        escaped.append(c);
+      }
+    }
+    return escaped.toString();
   }
 
   private static void writeData(FileChannel file, Tensor tensor) throws IOException {
