@@ -67,7 +67,7 @@ public final class SavedSequence implements AutoCloseable {
   /**
    * Writes a safetensors file, which appears whole or not at all.
    *
-   * @param file the file; one that is there is replaced
+   * @param file the file; one that is there is replaced, and gains no POSIX permission
    * @throws IOException if it cannot be written
    * @throws IllegalStateException if Gson is missing
    */

@@ -11,6 +11,7 @@ import static org.flashattn.fixtures.Expect.thrown;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -33,6 +34,8 @@ import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.DisabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Sequences in host memory and in files. */
@@ -209,6 +212,18 @@ class SavedSequenceTest {
       assertThat(cache.add(whole + "?", new int[5]).length()).isZero();
       assertThat(cache.add(scope, new int[5]).length()).isEqualTo(4);
     }
+  }
+
+  @Test
+  @DisabledOnOs(OS.WINDOWS)
+  void aPrivateFileStaysPrivate() throws IOException {
+    Path file = Files.createTempFile(folder, "sequence", null);
+    try (DeviceStream stream = Device.cpu().newStream();
+        SavedSequence saved = sample(stream)) {
+      saved.write(file);
+    }
+    assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(file)))
+        .isEqualTo("rw-------");
   }
 
   /** The file is a {@link #sample} in the first format. It must never be written again. */

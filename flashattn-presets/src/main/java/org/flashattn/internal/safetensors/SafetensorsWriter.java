@@ -11,12 +11,16 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.nio.file.attribute.FileAttribute;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.UUID;
 import org.flashattn.Tensor;
 
@@ -40,7 +44,8 @@ public final class SafetensorsWriter {
     Thread cleanUp = new Thread(() -> partial.toFile().delete());
     unlessExiting(() -> Runtime.getRuntime().addShutdownHook(cleanUp));
     try {
-      try (FileChannel file = FileChannel.open(partial, CREATE_NEW, WRITE)) {
+      try (FileChannel file =
+          FileChannel.open(partial, Set.of(CREATE_NEW, WRITE), permissionsOf(path))) {
         writeFully(file, header(names, tensors, metadata));
         for (String name : names) {
           writeData(file, tensors.get(name));
@@ -52,6 +57,17 @@ public final class SafetensorsWriter {
     } finally {
       unlessExiting(() -> Runtime.getRuntime().removeShutdownHook(cleanUp));
       Files.deleteIfExists(partial);
+    }
+  }
+
+  /** So that a private file is not replaced by one that others can read. */
+  private static FileAttribute<?>[] permissionsOf(Path path) throws IOException {
+    try {
+      return new FileAttribute<?>[] {
+        PosixFilePermissions.asFileAttribute(Files.getPosixFilePermissions(path))
+      };
+    } catch (NoSuchFileException | UnsupportedOperationException none) {
+      return new FileAttribute<?>[0];
     }
   }
 
