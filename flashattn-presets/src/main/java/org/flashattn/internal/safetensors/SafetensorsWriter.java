@@ -40,8 +40,9 @@ public final class SafetensorsWriter {
         Comparator.comparingInt((String name) -> -tensors.get(name).type().bits())
             .thenComparing(Comparator.naturalOrder()));
     Path partial = path.resolveSibling("." + UUID.randomUUID() + ".partial");
-    // deleteOnExit would keep every name for the life of a server.
-    Thread cleanUp = new Thread(() -> partial.toFile().delete());
+    // deleteOnExit would keep every name for the life of a server, so it is left until the exit. It
+    // acts after all hooks, of which one may be waiting for this write.
+    Thread cleanUp = new Thread(() -> partial.toFile().deleteOnExit());
     unlessExiting(() -> Runtime.getRuntime().addShutdownHook(cleanUp));
     try {
       try (FileChannel file =
