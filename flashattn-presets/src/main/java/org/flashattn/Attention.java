@@ -438,7 +438,6 @@ public final class Attention {
     args.options(options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0);
   }
 
-  /** A null value unsets the option. */
   /** Whether no query sees further back than so many keys before its own. */
   boolean staysWithin(int left) {
     return !options.containsKey(Option.DIAGONAL)
@@ -446,6 +445,7 @@ public final class Attention {
             || (options.get(Option.CHUNK) instanceof Integer chunk && chunk <= left + 1L));
   }
 
+  /** A null value unsets the option. */
   private Attention with(Option option, Object value) {
     Map<Option, Object> more = new EnumMap<>(options);
     more.compute(option, (same, old) -> value);

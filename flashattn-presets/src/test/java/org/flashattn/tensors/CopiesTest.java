@@ -155,7 +155,6 @@ class CopiesTest {
     }
   }
 
-  /** Arrays and buffers are staged in pieces of 2^21 elements. */
   @OnEveryDevice
   void copiesPartsOfArrays(Target target) {
     try (DeviceStream stream = target.open()) {
@@ -175,6 +174,7 @@ class CopiesTest {
     }
   }
 
+  /** Arrays and buffers are staged in pieces of 2^21 elements. */
   @OnEveryDevice
   void largeCopiesArriveInOrder(Target target) {
     int row = (1 << 21) + 5;
