@@ -80,12 +80,11 @@ final class CacheLayers {
     return place(layer).stack().pool();
   }
 
-  /** Returns a layer that stands for all, for a method that has a form with a layer too. */
-  int anyLayer(String method) {
+  /** Returns a layer that stands for all, or else says what to use {@code instead}. */
+  int anyLayer(String instead) {
     if (pools.size() > 1) {
       throw new IllegalStateException(
-          "the layers differ in their windows, and so in their pages; expected a layer for "
-              + method);
+          "the layers differ in their windows, and so in their pages; expected " + instead);
     }
     return 0;
   }

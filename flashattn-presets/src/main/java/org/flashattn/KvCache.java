@@ -70,7 +70,7 @@ public final class KvCache implements AutoCloseable {
    *     that keys depend on besides the ids, such as an adapter or an image
    * @param tokenIds the prompt
    */
-  public Sequence add(String scope, int[] tokenIds) {
+  public Sequence addPrompt(String scope, int[] tokenIds) {
     requireNonNull(scope, "scope is null");
     int[] ids = requireNonNull(tokenIds, "tokenIds is null").clone();
     return whileOpen(() -> new Sequence(prefixes.start(scope, ids)));
@@ -81,8 +81,8 @@ public final class KvCache implements AutoCloseable {
    * holds these they count as available, and the least recently used are evicted when no other page
    * is free. On a GPU, first wait for the step, since only that reports bad data in its appends.
    *
-   * @param sequence one with a {@linkplain #add(String, int[]) scope}; it leaves the {@linkplain
-   *     Batch step} that it is in
+   * @param sequence one with a {@linkplain #addPrompt(String, int[]) scope}; it leaves the
+   *     {@linkplain Batch step} that it is in
    * @param tokenIds the ids of its tokens, from the first. Those beyond its length are ignored
    * @throws IllegalStateException if these tokens were not {@linkplain Batch#markAppended appended}
    *     in every layer
@@ -101,7 +101,7 @@ public final class KvCache implements AutoCloseable {
   /**
    * Drops the remembered prefixes of a scope. Its sequences keep their tokens.
    *
-   * @param scope as given to {@link #add(String, int[])}
+   * @param scope as given to {@link #addPrompt(String, int[])}
    */
   public void forget(String scope) {
     requireNonNull(scope, "scope is null");
@@ -196,7 +196,7 @@ public final class KvCache implements AutoCloseable {
    *
    * @param layer the layer, from 0
    */
-  public int availablePages(int layer) {
+  public int availableLayerPages(int layer) {
     return whileOpen(() -> pools.get(layers.poolOf(layer)).availablePages());
   }
 
@@ -220,7 +220,7 @@ public final class KvCache implements AutoCloseable {
    *     layers differ in their windows
    */
   public int[] slots(Sequence sequence, int... tokens) {
-    return slots(layers.anyLayer("slots"), sequence, tokens);
+    return slots(layers.anyLayer("a layer for slots"), sequence, tokens);
   }
 
   /**
@@ -448,7 +448,7 @@ public final class KvCache implements AutoCloseable {
      * @throws IllegalStateException if the layers differ in their windows
      */
     public Tensor pageTable() {
-      return pageTable(layers.anyLayer("pageTable"));
+      return layerPageTable(layers.anyLayer("layerPageTable"));
     }
 
     /**
@@ -457,7 +457,7 @@ public final class KvCache implements AutoCloseable {
      *
      * @param layer the layer, from 0
      */
-    public Tensor pageTable(int layer) {
+    public Tensor layerPageTable(int layer) {
       return stream.exclusively(() -> step().tensors().table(layers.poolOf(layer)));
     }
 

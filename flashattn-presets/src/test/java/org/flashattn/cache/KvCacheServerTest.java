@@ -110,7 +110,7 @@ class KvCacheServerTest {
       live.forEach(text -> cache.free(text.sequence()));
       swapped.forEach(out -> out.saved.close());
       for (int layer : POOLS) {
-        assertThat(cache.availablePages(layer)).isEqualTo(layer == 0 ? PAGES : WINDOW_PAGES);
+        assertThat(cache.availableLayerPages(layer)).isEqualTo(layer == 0 ? PAGES : WINDOW_PAGES);
       }
     }
 
@@ -263,7 +263,7 @@ class KvCacheServerTest {
             held.add(slot / PAGE_SIZE);
           }
         }
-        assertThat(cache.availablePages(POOLS[pool]))
+        assertThat(cache.availableLayerPages(POOLS[pool]))
             .isEqualTo((pool == 0 ? PAGES : WINDOW_PAGES) - held.size());
       }
     }

@@ -86,7 +86,7 @@ class MixedLayersTest {
       badArgument(() -> model.cache.truncate(sequence, 19), "length is 19", "0 or at least 20");
       badArgument(() -> model.cache.slots(1, sequence, 11), "is 11", "at least 12");
       badState(() -> model.cache.slots(sequence, 20), "a layer for slots");
-      badState(model.batch::pageTable, "a layer for pageTable");
+      badState(model.batch::pageTable, "layerPageTable");
 
       Tensor q = stream.tensor(BF16, 1, 2, 4);
       AttentionInputs inputs = model.batch.attentionInputs(4, q);
@@ -121,7 +121,7 @@ class MixedLayersTest {
       for (int step = 0; step < 12; step++) {
         batch.extend(List.of(sequence), 1);
       }
-      assertThat(cache.availablePages(1)).isEqualTo(12 - (2 + 3 + 1));
+      assertThat(cache.availableLayerPages(1)).isEqualTo(12 - (2 + 3 + 1));
       badArgument(() -> cache.truncate(sequence, 7), "at least 8");
       cache.truncate(sequence, 8);
       batch.extend(List.of(sequence), 1);

@@ -143,7 +143,7 @@ final class MixedModel {
 
   /** A sequence that has as much of a prompt as the cache remembers. */
   Text add(String scope, int... prompt) {
-    Text text = new Text(cache.add(scope, prompt), scope, new ArrayList<>());
+    Text text = new Text(cache.addPrompt(scope, prompt), scope, new ArrayList<>());
     text.tokens.addAll(text.continuation(Arrays.copyOf(prompt, text.sequence.length())));
     return text;
   }

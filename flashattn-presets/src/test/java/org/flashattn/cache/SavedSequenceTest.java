@@ -209,8 +209,8 @@ class SavedSequenceTest {
       try (SavedSequence read = SavedSequence.read(file)) {
         cache.remember(cache.restore(read), new int[4]);
       }
-      assertThat(cache.add(whole + "?", new int[5]).length()).isZero();
-      assertThat(cache.add(scope, new int[5]).length()).isEqualTo(4);
+      assertThat(cache.addPrompt(whole + "?", new int[5]).length()).isZero();
+      assertThat(cache.addPrompt(scope, new int[5]).length()).isEqualTo(4);
     }
   }
 

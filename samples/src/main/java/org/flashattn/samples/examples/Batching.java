@@ -125,7 +125,7 @@ public final class Batching implements AutoCloseable {
   /** Runs the part of a prompt that the cache lacks. */
   private void admit(int tenant, int promptLength, Listener listener) {
     int[] ids = newPrompt(tenant, promptLength);
-    KvCache.Sequence sequence = cache.add("tenant " + tenant, ids);
+    KvCache.Sequence sequence = cache.addPrompt("tenant " + tenant, ids);
     int fresh = promptLength - sequence.length();
     listener.admitted(promptLength, sequence.length());
     prompt.batch.extend(List.of(sequence), fresh);
