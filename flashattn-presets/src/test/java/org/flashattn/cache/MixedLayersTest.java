@@ -72,7 +72,8 @@ class MixedLayersTest {
       MixedModel model = new MixedModel(stream, LAYERS, 4, 20, 5);
       Text text = model.step(model.add("a"), new int[16]);
       thrown(KvCacheFullException.class, () -> model.step(text, new int[9]), "windowLeft 12");
-      assertThat(IntStream.of(0, 1, 5).map(model.cache::availablePages)).containsExactly(16, 1, 1);
+      assertThat(IntStream.of(0, 1, 5).map(model.cache::availableLayerPages))
+          .containsExactly(16, 1, 1);
       assertThat(model.cache.availableTokens(text.sequence())).isEqualTo(8);
       model.step(text, new int[8]);
     }

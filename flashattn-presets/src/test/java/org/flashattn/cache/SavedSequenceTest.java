@@ -148,7 +148,7 @@ class SavedSequenceTest {
       badArgument(() -> fewer.restore(saved), "has 6 layers", "2");
       KvCache small = new MixedModel(stream, LAYERS, 4, 8, 2).cache;
       thrown(KvCacheFullException.class, () -> small.restore(saved), "windowLeft 12");
-      assertThat(IntStream.of(0, 1, 5).map(small::availablePages)).containsExactly(8, 2, 2);
+      assertThat(IntStream.of(0, 1, 5).map(small::availableLayerPages)).containsExactly(8, 2, 2);
       assertThat(other.availablePages()).isEqualTo(8);
     }
   }
