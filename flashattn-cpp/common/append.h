@@ -47,6 +47,7 @@ struct Append {
   Ints cu_q, k_len;
   Strided<int32_t> new_k_len;
   Matrix<const int32_t> positions;  // by (batch, token)
+  Matrix<const int32_t> parents;    // likewise; not with positions
   Pages pages;
   Rotary rotary;
   int batch;

@@ -107,6 +107,12 @@ struct Attention {
   // Not with a band, ALiBi, bias, mask, blocks, dropout, probs or an 8-bit q.
   Indices indices;
 
+  // A tree of drafts, by (batch, token) as q is. Only if causal, and without a diagonal.
+  Matrix<const int32_t> parents;
+  // A hint that neighbouring sequences begin with the same pages. Only with pages, and not if
+  // batch_invariant.
+  bool shared_prefix;
+
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
   FA_INLINE bool has_query_lengths() const { return cu_q || q_len; }

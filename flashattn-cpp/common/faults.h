@@ -19,6 +19,7 @@ enum class Fault : int32_t {
   kBlockLists,
   kOldKLen,
   kIndices,
+  kParents,
   kKNew,  // these two are numbers that a cache cannot hold
   kVNew,
   kCount

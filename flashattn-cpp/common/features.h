@@ -29,6 +29,7 @@ enum class Feature {
   kValuesFromKeys,
   kRotaryQuery,
   kIndices,
+  kTree,
   kCentredKeys,
   kStatistics,
   kProbs,
@@ -80,7 +81,7 @@ struct FeatureRule {
     Feature::name, clause,                                                                       \
         []([[maybe_unused]] const Attention& a) -> bool { return static_cast<bool>(condition); } \
   }
-// In the order of Feature. `precision` is not one, since a kernel may ignore it.
+// In the order of Feature. `precision` and `shared_prefix` are none: a kernel may ignore them.
 inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kFp32, "the type is fp32", a.q.type == Type::kFp32),
     FA_RULE(kEightBitQuery, "q has 8 bits", is_quantised(a.q.type)),
@@ -99,6 +100,7 @@ inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kValuesFromKeys, "v_from_k is set", a.values_from_keys),
     FA_RULE(kRotaryQuery, "q_rotary is set", a.q_rotary.data != nullptr),
     FA_RULE(kIndices, "indices is set", a.indices),
+    FA_RULE(kTree, "parents is set", a.parents),
     FA_RULE(kCentredKeys, "the keys are centred", a.product_offsets.data != nullptr),
     FA_RULE(kStatistics, "row_max and row_sum are set", a.row_max.data != nullptr),
     FA_RULE(kProbs, "probs is set", a.probs.data != nullptr),
@@ -132,7 +134,7 @@ inline constexpr bool kHasExactly =
     HasMembers<Struct, std::make_index_sequence<kCount>>::value &&
     !HasMembers<Struct, std::make_index_sequence<kCount + 1>>::value;
 
-static_assert(kHasExactly<Attention, 49> && kHasExactly<Backward, 8>,
+static_assert(kHasExactly<Attention, 51> && kHasExactly<Backward, 8>,
               "If a new member is an option, it needs a Feature. Then raise these counts");
 
 inline const char* clause_of(Feature feature) {

@@ -11,11 +11,11 @@
 namespace flashattn {
 namespace {
 
-constexpr uint64_t kKnownOptions = FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL |
-                                   FLASHATTN_WINDOW_LEFT | FLASHATTN_WINDOW_RIGHT |
-                                   FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
-                                   FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION |
-                                   FLASHATTN_BLOCKS | FLASHATTN_V_FROM_K | FLASHATTN_ALL_ROWS;
+constexpr uint64_t kKnownOptions =
+    FLASHATTN_CAUSAL | FLASHATTN_SCALE | FLASHATTN_DIAGONAL | FLASHATTN_WINDOW_LEFT |
+    FLASHATTN_WINDOW_RIGHT | FLASHATTN_SOFTCAP | FLASHATTN_BATCH_INVARIANT | FLASHATTN_CHUNK |
+    FLASHATTN_DROPOUT | FLASHATTN_SCALE_BLOCK | FLASHATTN_PRECISION | FLASHATTN_BLOCKS |
+    FLASHATTN_V_FROM_K | FLASHATTN_ALL_ROWS | FLASHATTN_SHARED_PREFIX;
 
 void check_types(const AttentionInputs& in, const Options& options) {
   check_latent_tensors(in, options);
@@ -116,6 +116,7 @@ void read_options(const flashattn_attention_args& args, const Options& options, 
     a.softcap = static_cast<float>(args.softcap);
   }
   a.batch_invariant = options.has(FLASHATTN_BATCH_INVARIANT);
+  a.shared_prefix = options.has(FLASHATTN_SHARED_PREFIX) && a.pages && !a.batch_invariant;
 
   a.has_diagonal = options.has(FLASHATTN_DIAGONAL) || is_right_padded(a);
   a.diagonal = options.has(FLASHATTN_DIAGONAL) ? checked_diagonal(args.diagonal) : 0;

@@ -231,7 +231,12 @@ enum {
   FLASHATTN_KERNEL_SELECT = 12,
   FLASHATTN_KERNEL_SOFTMAX = 13,
   FLASHATTN_KERNEL_SOFTMAX_MATMUL = 14,
-  FLASHATTN_KERNEL_MERGE = 15
+  FLASHATTN_KERNEL_MERGE = 15,
+  /** Attention in tall tiles whose rows are queries times the heads of a group, with the keys split
+     over the device. */
+  FLASHATTN_KERNEL_CHUNK = 16,
+  /** Copies the keys and values of a cache into the workspace, in the type of q. */
+  FLASHATTN_KERNEL_GATHER = 17
 };
 
 /** What a kernel multiplies with. */
@@ -286,7 +291,10 @@ enum {
   FLASHATTN_V_FROM_K = 65536,
   /** The rows of a ragged q outside its offsets get results too, as those past q_len do. Otherwise
      they are left alone. */
-  FLASHATTN_ALL_ROWS = 131072
+  FLASHATTN_ALL_ROWS = 131072,
+  /** A hint that neighbouring sequences begin with the same pages. The library finds them in
+     page_table, and reads them once. It does not change what is computed. */
+  FLASHATTN_SHARED_PREFIX = 262144
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -410,6 +418,11 @@ typedef struct flashattn_attention_args {
   /** Optional int32 [B] input, without cu_q: how many of each sequence's Sq queries count. The rows
    * past them may hold anything. They get out = 0, lse = -infinity and gradients of 0. */
   const flashattn_tensor* q_len;
+  /** Optional int32 [B, Sq] or [tokens] input: a tree of drafts. A sequence's last Sq keys are its
+   * queries' own tokens, and each entry is an earlier one of these, or -1. A query sees the keys
+   * before them, its ancestors and itself. As a query and as a key, it stands at Sk - Sq plus its
+   * number of ancestors. It needs FLASHATTN_CAUSAL, and no diagonal. There is no backward. */
+  const flashattn_tensor* parents;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
@@ -498,6 +511,9 @@ typedef struct flashattn_append_args {
   const flashattn_tensor* v_zero;
   /** Optional int32 [B] output: the lengths after the append. */
   const flashattn_tensor* new_k_len;
+  /** Optional int32 [B, S] or [tokens], without positions: a tree of drafts, as for attention. A
+   * token's position is then k_len plus its number of ancestors. */
+  const flashattn_tensor* parents;
 } flashattn_append_args;
 
 /** Validates a call and describes it without running it. */

@@ -14,6 +14,7 @@ template <class Call>
 struct Task {
   const Queue& queue;
   const Call& call;
+  Features features;  // of the call
   Range queries;
 };
 

@@ -60,6 +60,7 @@ class Route {
   struct Step {
     const Kernel<Call>* kernel;
     const Call* call;
+    Features features;
     Range queries;
     uint64_t workspace_begin;
     uint64_t workspace_end;
@@ -96,13 +97,13 @@ class Route {
         continue;
       }
       if (kernel.prepared_call != nullptr) {
-        if (try_prepared(kernels, kernel, call, first, workspace_begin)) return true;
+        if (try_prepared(kernels, kernel, call, features, first, workspace_begin)) return true;
         continue;
       }
       if (!kernel.skips_short_sequences) count_ = first;
       const int least = count_ == first ? 1 : steps_[count_ - 1].queries.end;
       const int most = kernel.most_queries != nullptr ? kernel.most_queries(call) : kMaxTokens;
-      push(kernel, call, {least, most + 1}, workspace_begin);
+      push(kernel, call, features, {least, most + 1}, workspace_begin);
       if (most == kMaxTokens) return true;
     }
     count_ = first;
@@ -112,9 +113,9 @@ class Route {
   // Preparing data pays only if tuned kernels take the call that is left. Their steps then replace
   // those from `first` on.
   bool try_prepared(const Kernels<Call>& kernels, const Kernel<Call>& preparer, const Call& call,
-                    int first, uint64_t workspace_begin) {
+                    Features features, int first, uint64_t workspace_begin) {
     const int own = count_;
-    push(preparer, call, {1, kMaxTokens + 1}, workspace_begin);
+    push(preparer, call, features, {1, kMaxTokens + 1}, workspace_begin);
     const Call& left =
         prepared_calls_[own].emplace(preparer.prepared_call(call, workspace_at(workspace_begin)));
     if (!try_add(kernels, left, round_up(steps_[own].workspace_end, kAlignment), false)) {
@@ -126,9 +127,11 @@ class Route {
     return true;
   }
 
-  void push(const Kernel<Call>& kernel, const Call& call, Range queries, uint64_t workspace_begin) {
+  void push(const Kernel<Call>& kernel, const Call& call, Features features, Range queries,
+            uint64_t workspace_begin) {
     if (count_ == FLASHATTN_MAX_KERNELS) fail(FLASHATTN_FAILURE, "the call needs too many kernels");
-    Step& step = steps_[count_++] = {&kernel, &call, queries, workspace_begin, workspace_begin};
+    Step& step =
+        steps_[count_++] = {&kernel, &call, features, queries, workspace_begin, workspace_begin};
     if (kernel.workspace_bytes != nullptr) step.workspace_end += kernel.workspace_bytes(task(step));
   }
 
@@ -153,7 +156,9 @@ class Route {
     }
   }
 
-  Task<Call> task(const Step& step) const { return {queue_, *step.call, step.queries}; }
+  Task<Call> task(const Step& step) const {
+    return {queue_, *step.call, step.features, step.queries};
+  }
 
   // Without a workspace it gives an address that only has the alignment of one.
   void* workspace_at(uint64_t offset) const {

@@ -52,7 +52,15 @@ public record KernelId(Kind kind, Instructions instructions) {
     /** The product of a softmax with values. */
     SOFTMAX_MATMUL,
     /** Joins the results of attention over parts of the keys. */
-    MERGE
+    MERGE,
+    /**
+     * Attention in tall tiles whose rows are queries times the heads of a group, with the keys
+     * split over the device. Beside {@link #FORWARD}, it takes the sequences that have fewer
+     * queries.
+     */
+    CHUNK,
+    /** Copies the keys and values of a cache into the workspace, in the type of q. */
+    GATHER
   }
 
   /** What a kernel multiplies with. */

@@ -237,7 +237,12 @@ public static final int
   FLASHATTN_KERNEL_SELECT = 12,
   FLASHATTN_KERNEL_SOFTMAX = 13,
   FLASHATTN_KERNEL_SOFTMAX_MATMUL = 14,
-  FLASHATTN_KERNEL_MERGE = 15;
+  FLASHATTN_KERNEL_MERGE = 15,
+  /** Attention in tall tiles whose rows are queries times the heads of a group, with the keys split
+     over the device. */
+  FLASHATTN_KERNEL_CHUNK = 16,
+  /** Copies the keys and values of a cache into the workspace, in the type of q. */
+  FLASHATTN_KERNEL_GATHER = 17;
 
 /** What a kernel multiplies with. */
 /** enum  */
@@ -279,7 +284,10 @@ public static final int
   FLASHATTN_V_FROM_K = 65536,
   /** The rows of a ragged q outside its offsets get results too, as those past q_len do. Otherwise
      they are left alone. */
-  FLASHATTN_ALL_ROWS = 131072;
+  FLASHATTN_ALL_ROWS = 131072,
+  /** A hint that neighbouring sequences begin with the same pages. The library finds them in
+     page_table, and reads them once. It does not change what is computed. */
+  FLASHATTN_SHARED_PREFIX = 262144;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */

@@ -68,4 +68,7 @@ public class flashattn_append_args extends Pointer {
   public native @Const flashattn_tensor v_zero(); public native flashattn_append_args v_zero(flashattn_tensor setter);
   /** Optional int32 [B] output: the lengths after the append. */
   public native @Const flashattn_tensor new_k_len(); public native flashattn_append_args new_k_len(flashattn_tensor setter);
+  /** Optional int32 [B, S] or [tokens], without positions: a tree of drafts, as for attention. A
+   * token's position is then k_len plus its number of ancestors. */
+  public native @Const flashattn_tensor parents(); public native flashattn_append_args parents(flashattn_tensor setter);
 }

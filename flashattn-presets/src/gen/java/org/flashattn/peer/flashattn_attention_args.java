@@ -136,4 +136,9 @@ public class flashattn_attention_args extends Pointer {
   /** Optional int32 [B] input, without cu_q: how many of each sequence's Sq queries count. The rows
    * past them may hold anything. They get out = 0, lse = -infinity and gradients of 0. */
   public native @Const flashattn_tensor q_len(); public native flashattn_attention_args q_len(flashattn_tensor setter);
+  /** Optional int32 [B, Sq] or [tokens] input: a tree of drafts. A sequence's last Sq keys are its
+   * queries' own tokens, and each entry is an earlier one of these, or -1. A query sees the keys
+   * before them, its ancestors and itself. As a query and as a key, it stands at Sk - Sq plus its
+   * number of ancestors. It needs FLASHATTN_CAUSAL, and no diagonal. There is no backward. */
+  public native @Const flashattn_tensor parents(); public native flashattn_attention_args parents(flashattn_tensor setter);
 }
