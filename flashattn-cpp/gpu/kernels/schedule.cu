@@ -1,5 +1,6 @@
 #include <cinttypes>
 
+#include "common/tree.h"
 #include "gpu/device/block.cuh"
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/schedule.h"
@@ -13,14 +14,16 @@ constexpr int64_t kMaxTiles = int64_t{1} << 30;
 // section's, and may keep a copy in each of two partitions.
 constexpr int64_t kSectionBytes = int64_t{8} << 20;
 
-// The warps check the pages of the block's sequences, the first of which is `first`.
-FA_DEVICE void check_all_pages(const Attention& a, int first, Sequence& own) {
+// The warps check the pages and the parents of the block's sequences, the first of which is
+// `first`.
+FA_DEVICE void check_sequences(const Attention& a, int first, Sequence& own) {
   __shared__ Sequence sequences[kThreads];
   sequences[threadIdx.x] = own;
   __syncthreads();
   for (int i = warp_index(); i < kThreads; i += kThreads / kLanes) {
     const Sequence sequence = sequences[i];
-    const bool good = all_lanes(check_pages(a, first + i, sequence, lane_index(), kLanes));
+    const bool good = all_lanes(check_pages(a, first + i, sequence, lane_index(), kLanes) &&
+                                check_parents(a, first + i, sequence, lane_index(), kLanes));
     if (!good && lane_index() == 0) sequences[i] = without_keys(sequence);
   }
   __syncthreads();
@@ -40,7 +43,7 @@ __global__ void __launch_bounds__(kThreads)
     const int b = first + static_cast<int>(threadIdx.x);
     Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
     if (sequence.q_len < least_queries) sequence = {};
-    if (a.pages) check_all_pages(a, first, sequence);
+    if (a.pages || a.parents) check_sequences(a, first, sequence);
     int64_t total = 0;
     const int64_t through =
         before + block_prefix_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
@@ -69,10 +72,11 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
     schedule_.map = size_map(a, lesser(a.k_tokens, a.most_keys), block_keys);
     map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
   }
-  sequences_ = a.has_lengths() ? a.batch : 0;
+  const bool checks_sequences = a.has_lengths() || a.parents;
+  sequences_ = checks_sequences ? a.batch : 0;
   // Round-robin would give every sequence's short last tile to the same few blocks.
   const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
-  dynamic_ = a.has_lengths() || (costs_differ && tiles > most_blocks) ||
+  dynamic_ = checks_sequences || (costs_differ && tiles > most_blocks) ||
              (ends_short && tiles / 4 > most_blocks);
   schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
   const int64_t tile_bytes = int64_t{tile_rows} * (a.head_size + a.value_size) * bytes_of(a.k.type);
