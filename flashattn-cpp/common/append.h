@@ -1,7 +1,7 @@
 // A validated append, and its arithmetic, which every back end shares.
 #pragma once
 
-#include "common/sequence.h"
+#include "common/tree.h"
 
 namespace flashattn {
 
@@ -73,9 +73,12 @@ struct Addition {
   int b;
   Range tokens;
   int length;
+  int trunk = 0;  // as a Tree's
 
+  FA_INLINE Tree tree(const Append& a) const { return tree_of(a.parents, b, tokens.begin, trunk); }
   FA_INLINE int place(int token) const { return length + (token - tokens.begin); }
   FA_INLINE int position(const Append& a, int token) const {
+    if (a.parents) return length + tree(a).depth_of(token - tokens.begin);
     return a.positions ? a.positions.at(b, token) : place(token);
   }
 };
@@ -102,8 +105,8 @@ FA_INLINE Fault find_non_finite(const Append& a, int b, int token, int first = 0
   return has_one(a.k) ? Fault::kKNew : has_one(a.v) ? Fault::kVNew : Fault::kCount;
 }
 
-// Checks capacity, pages, positions and values. A fault leaves the sequence out. Threads may divide
-// the work by `first` and `step`.
+// Checks capacity, pages, parents, positions and values. A fault leaves the sequence out. Threads
+// may divide the work by `first` and `step`.
 FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0, int step = 1) {
   Fault fault = Fault::kCount;
   if (s.length < 0 || s.length > a.capacity) {
@@ -116,6 +119,9 @@ FA_INLINE bool check_addition(const Append& a, const Addition& s, int first = 0,
       const int position = s.position(a, token);
       if (a.rotary.pairs > 0 && (position < 0 || position >= a.rotary.positions)) {
         fault = Fault::kPositions;
+      }
+      if (a.parents && !Tree::is_good(token - s.tokens.begin, a.parents.at(s.b, token))) {
+        fault = Fault::kParents;
       }
       if (a.pages && !a.pages.exists(a.pages.slot(s.b, s.place(token)).page)) {
         fault = Fault::kPageTable;

@@ -11,6 +11,8 @@ namespace flashattn {
 // One sequence's `parents`. Its functions are safe with any entries: a bad one counts as -1.
 struct Tree {
   Ints parents;
+  // So many first drafts are known to form a chain, as the tokens of a prompt do. Walks end there.
+  int trunk;
 
   FA_INLINE static bool is_good(int draft, int parent) { return -1 <= parent && parent < draft; }
 
@@ -21,9 +23,17 @@ struct Tree {
 
   // The number of a draft's ancestors.
   FA_INLINE int depth_of(int draft) const {
-    int depth = 0;
-    while ((draft = parent_of(draft)) >= 0) ++depth;
-    return depth;
+    int steps = 0;
+    for (; draft >= trunk; draft = parent_of(draft)) ++steps;
+    return steps + draft;
+  }
+
+  // How many of the first `drafts` form a chain. Threads may divide the work by `first` and `step`,
+  // and take the least result.
+  FA_INLINE int measure_trunk(int drafts, int first = 0, int step = 1) const {
+    int draft = first;
+    while (draft < drafts && parents[draft] == draft - 1) draft += step;
+    return lesser(draft, drafts);
   }
 
   // Whether the first `drafts` entries are good. Threads may divide the work by `first` and `step`.
@@ -35,8 +45,8 @@ struct Tree {
 };
 
 // `parents` is set, and sequence b's tokens begin at `q_start`.
-FA_INLINE Tree tree_of(Matrix<const int32_t> parents, int b, int q_start) {
-  return {{&parents.at(b, q_start), parents.column_stride}};
+FA_INLINE Tree tree_of(Matrix<const int32_t> parents, int b, int q_start, int trunk = 0) {
+  return {{&parents.at(b, q_start), parents.column_stride}, trunk};
 }
 
 FA_INLINE int depth_of(Matrix<const int32_t> parents, int b, int q_start, int query) {
