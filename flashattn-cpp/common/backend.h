@@ -68,6 +68,8 @@ struct Backend {
 
   Entry<const Queue&, uint64_t, void*&> allocate;
   Entry<const Queue&, void*> free;
+  Entry<const Queue&, uint64_t, void*&> allocate_pinned;
+  Entry<const Queue&, void*> free_pinned;
   Entry<const Queue&, const void*, uint64_t> check_memory;
   Entry<const Queue&, const Copy&> copy;
 
@@ -76,6 +78,17 @@ struct Backend {
   // (to, from, bytes). Both are done with the host's memory when they return.
   Entry<const Queue&, void*, const void*, uint64_t> upload;
   Entry<const Queue&, void*, const void*, uint64_t> download;
+  Entry<const Queue&, const RowCopy&> copy_rows;
+  // The number of the graph that is being captured, or 0; and whether such a graph can still run.
+  Entry<const Queue&, uint64_t&> captured_graph;
+  Entry<uint64_t, bool&> graph_exists;
+  // Makes an event, and has a queue wait for one.
+  Entry<const Queue&, void*&> record_event;
+  Entry<const Queue&, void*> await_event;
+  // These use only the queue's `device`.
+  Entry<const Queue&, void*, bool&> query_event;
+  Entry<const Queue&, void*> wait_for_event;
+  Entry<const Queue&, void*> destroy_event;
 
   // Fills in a zeroed plan.
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;

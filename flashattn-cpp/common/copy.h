@@ -56,4 +56,17 @@ struct Copy {
   }
 };
 
+// Copies of listed rows. The lists travel as a kernel's parameters, which hold 4 KiB.
+struct RowCopy {
+  static constexpr int kMaxRows = 384;
+
+  Copy row;  // from the one tensor's row 0 to the other's
+  int64_t to_step;
+  int64_t from_step;
+  int count;
+  bool in_order;  // whether a row that one copy writes is read or written by another
+  int32_t to_rows[kMaxRows];
+  int32_t from_rows[kMaxRows];
+};
+
 }  // namespace flashattn

@@ -20,6 +20,7 @@ enum Status : int {
   kInvalidHandle = 400,
   kIllegalState = 401,
   kNotFound = 500,
+  kNotReady = 600,
   kIllegalAddress = 700,
   kLaunchTimeOut = 702,
   kLaunchFailure = 719,
@@ -35,7 +36,11 @@ inline constexpr unsigned kHostMallocMapped = 2;
 inline constexpr unsigned kHostMallocCoherent = 0x40000000;
 inline constexpr int kMemcpyDefault = 4;
 inline constexpr int kCaptureStatusNone = 0;
+inline constexpr int kCaptureStatusActive = 1;
 inline constexpr int kCaptureModeRelaxed = 2;
+inline constexpr unsigned kEventDisableTiming = 2;
+inline constexpr unsigned kUserObjectNoDestructorSync = 1;
+inline constexpr unsigned kGraphUserObjectMove = 1;
 
 enum class MemoryType : int { kUnregistered = 0, kHost = 1, kDevice = 2 };
 
@@ -83,6 +88,18 @@ Status hipStreamDestroy(void* stream);
 Status hipStreamSynchronize(void* stream);
 Status hipStreamIsCapturing(void* stream, int* capture_status);
 Status hipThreadExchangeStreamCaptureMode(int* mode);
+Status hipStreamGetCaptureInfo_v2(void* stream, int* capture_status, unsigned long long* id,
+                                  void** graph, void* const** dependencies, size_t* count);
+Status hipUserObjectCreate(void** object, void* argument, void (*destroy)(void*),
+                           unsigned references, unsigned flags);
+Status hipGraphRetainUserObject(void* graph, void* object, unsigned references, unsigned flags);
+
+Status hipEventCreateWithFlags(void** event, unsigned flags);
+Status hipEventDestroy(void* event);
+Status hipEventRecord(void* event, void* stream);
+Status hipEventQuery(void* event);
+Status hipEventSynchronize(void* event);
+Status hipStreamWaitEvent(void* stream, void* event, unsigned flags);
 
 Status hipMalloc(void** address, size_t bytes);
 Status hipFree(void* address);

@@ -4,6 +4,7 @@
 #include "core/backends.h"
 #include "core/backward.h"
 #include "core/copy.h"
+#include "core/event.h"
 #include "core/quantize.h"
 #include "core/selection.h"
 #include "core/sized.h"
@@ -115,6 +116,54 @@ int32_t flashattn_stream_destroy(flashattn_stream* stream, flashattn_error* erro
   });
 }
 
+int32_t flashattn_stream_capture(flashattn_stream* stream, uint64_t* graph,
+                                 flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("graph", graph) = 0;
+    const flashattn_stream& s = required("stream", stream);
+    if (s.device != fa::kCpu) s.backend.captured_graph(s.queue, *graph);
+  });
+}
+
+int32_t flashattn_graph_exists(flashattn_stream* stream, uint64_t graph, int32_t* exists,
+                               flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    const flashattn_stream& s = required("stream", stream);
+    bool found = false;
+    if (s.device != fa::kCpu) s.backend.graph_exists(graph, found);
+    required("exists", exists) = found ? 1 : 0;
+  });
+}
+
+int32_t flashattn_event_record(flashattn_stream* stream, flashattn_event** event,
+                               flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("event", event) = nullptr;
+    *event = fa::record_event(required("stream", stream));
+  });
+}
+
+int32_t flashattn_event_query(const flashattn_event* event, int32_t* done, flashattn_error* error) {
+  return fa::guarded(
+      error, [&] { required("done", done) = fa::is_done(required("event", event)) ? 1 : 0; });
+}
+
+int32_t flashattn_event_synchronize(const flashattn_event* event, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::wait_for(required("event", event)); });
+}
+
+int32_t flashattn_stream_await(flashattn_stream* stream, const flashattn_event* event,
+                               flashattn_error* error) {
+  return fa::guarded(
+      error, [&] { fa::await_event(required("stream", stream), required("event", event)); });
+}
+
+int32_t flashattn_event_destroy(flashattn_event* event, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    if (event != nullptr) fa::destroy_event(event);
+  });
+}
+
 int32_t flashattn_allocate(flashattn_stream* stream, uint64_t bytes, void** address,
                            flashattn_error* error) {
   return fa::guarded(error, [&] {
@@ -131,6 +180,22 @@ int32_t flashattn_free(flashattn_stream* stream, void* address, flashattn_error*
   });
 }
 
+int32_t flashattn_allocate_pinned(flashattn_stream* stream, uint64_t bytes, void** address,
+                                  flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    required("address", address) = nullptr;
+    const flashattn_stream& s = required("stream", stream);
+    if (bytes > 0) s.backend.allocate_pinned(s.queue, bytes, *address);
+  });
+}
+
+int32_t flashattn_free_pinned(flashattn_stream* stream, void* address, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    const flashattn_stream& s = required("stream", stream);
+    if (address != nullptr) s.backend.free_pinned(s.queue, address);
+  });
+}
+
 int32_t flashattn_check_memory(flashattn_stream* stream, const void* address, uint64_t bytes,
                                flashattn_error* error) {
   return fa::guarded(error, [&] {
@@ -142,6 +207,14 @@ int32_t flashattn_check_memory(flashattn_stream* stream, const void* address, ui
 int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
                        const flashattn_tensor* from, flashattn_error* error) {
   return fa::guarded(error, [&] { fa::copy_tensor(required("stream", stream), to, from); });
+}
+
+int32_t flashattn_copy_rows(flashattn_stream* stream, const flashattn_tensor* to,
+                            const int32_t* to_rows, const flashattn_tensor* from,
+                            const int32_t* from_rows, int32_t count, flashattn_error* error) {
+  return fa::guarded(error, [&] {
+    fa::copy_rows(required("stream", stream), {to, to_rows}, {from, from_rows}, count);
+  });
 }
 
 // Defines flashattn_<name>_plan and flashattn_<name>, from the core's plan_<core> and run_<core>.

@@ -1,15 +1,19 @@
 #include "core/copy.h"
 
+#include <algorithm>
+
 #include "cpu/backend.h"
 
 namespace flashattn {
 namespace {
 
-Copy describe_copy(const Tensor& to, const Tensor& from) {
-  Copy copy{to.data(), from.data(), to.type(), from.type(), 0, to.elements(), {1}, {1}, {1}};
-  for (int axis = 0; axis < to.rank(); ++axis) {
+// Of the axes from `first_axis` on.
+Copy describe_copy(const Tensor& to, const Tensor& from, int first_axis = 0) {
+  Copy copy{to.data(), from.data(), to.type(), from.type(), 0, 1, {1}, {1}, {1}};
+  for (int axis = first_axis; axis < to.rank(); ++axis) {
     const int64_t size = to.size(axis);
     if (size == 1) continue;
+    copy.elements *= size;
     const int last = copy.rank - 1;
     const bool merges = last >= 0 && copy.to_strides[last] == size * to.stride(axis) &&
                         copy.from_strides[last] == size * from.stride(axis);
@@ -95,15 +99,53 @@ void copy_across(const flashattn_stream& stream, const Tensor& to, const Tensor&
   target.scatter();
 }
 
+// The driver moves plain bytes between its GPUs, whether or not their kernels reach each other.
+bool is_from_peer(const Tensor& to, const Tensor& from) {
+  return to && from && to.device() != kCpu && from.device().type == to.device().type &&
+         from.device() != to.device();
+}
+
+void require_rows(const Tensor& t, const int32_t* rows, int count) {
+  FA_REQUIRE(rows != nullptr || count == 0, "the list of rows of %s is NULL", t.name());
+  for (int i = 0; i < count; ++i) {
+    FA_REQUIRE(rows[i] >= 0 && rows[i] < t.size(0),
+               "row %d is listed for %s, which has shape %s; expected an index of its first axis",
+               rows[i], t.name(), t.shape_text().c_str());
+  }
+}
+
+bool is_same_view(const Tensor& a, const Tensor& b) {
+  bool same = a.data() == b.data() && a.size(0) == b.size(0);
+  for (int axis = 0; axis < a.rank(); ++axis) same &= a.stride(axis) == b.stride(axis);
+  return same;
+}
+
+bool writes_a_row_twice(RowCopy copy) {
+  int32_t* end = copy.to_rows + copy.count;
+  std::sort(copy.to_rows, end);
+  return std::adjacent_find(copy.to_rows, end) != end;
+}
+
+void copy_rows_on_cpu(const RowCopy& copy) {
+  const int64_t bytes = bytes_of(copy.row.to_type);
+  for (int i = 0; i < copy.count; ++i) {
+    Copy row = copy.row;
+    row.to = static_cast<char*>(row.to) + copy.to_rows[i] * copy.to_step * bytes;
+    row.from = static_cast<const char*>(row.from) + copy.from_rows[i] * copy.from_step * bytes;
+    if (row.to != row.from) cpu::backend().copy(Queue{}, row);
+  }
+}
+
 }  // namespace
 
 void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor,
                  const flashattn_tensor* from_descriptor) {
   const Tensor to("the copy's target", to_descriptor);
   const Tensor from("the copy's source", from_descriptor);
+  const bool from_peer = is_from_peer(to, from);
   for (const Tensor* t : {&to, &from}) {
     t->require_present();
-    if (t->device() != kCpu) t->require_on(stream.device);
+    if (t->device() != kCpu && !(from_peer && t == &from)) t->require_on(stream.device);
   }
   from.require_shape(to.rank(), to.shape(), "that of the target");
   if (!is_floating(to.type()) || !is_floating(from.type())) {
@@ -113,6 +155,12 @@ void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor
 
   if (to.elements() == 0) {
     if (to.device() == kCpu) stream.backend.wait(stream.queue);
+  } else if (from_peer) {
+    FA_REQUIRE(describe_copy(to, from).is_plain(),
+               "the copy's source is on %s and its target on %s; expected packed tensors of one "
+               "type between GPUs",
+               from.device().label().c_str(), to.device().label().c_str());
+    copy_within(stream.backend, stream.queue, to, from);
   } else if (to.device() != from.device()) {
     const bool narrows = bytes_of(to.type()) < bytes_of(from.type());
     copy_across(stream, to, from, packed_layout(narrows ? *to_descriptor : *from_descriptor));
@@ -123,6 +171,37 @@ void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor
     copy_within(stream.backend, stream.queue, to, from);
   }
   if (to.device() == kCpu) report_faults(stream);
+}
+
+void copy_rows(const flashattn_stream& stream, ListedRows target, ListedRows source, int count) {
+  const Tensor to("the copy's target", target.tensor);
+  const Tensor from("the copy's source", source.tensor);
+  to.require_on(stream.device);
+  from.require_on(stream.device);
+  from.require_type(to.type(), ", that of the target");
+  FA_REQUIRE(to.rank() > 0 && from.rank() == to.rank() &&
+                 std::equal(to.shape() + 1, to.shape() + to.rank(), from.shape() + 1),
+             "the copy's source has shape %s and its target %s; expected rows of one shape",
+             from.shape_text().c_str(), to.shape_text().c_str());
+  const bool in_place = is_same_view(to, from);
+  to.require_writable({in_place ? &to : &from});
+  FA_REQUIRE(count >= 0, "count is %d; expected 0 or more", count);
+  require_rows(to, target.rows, count);
+  require_rows(from, source.rows, count);
+  if (to.elements() == 0) return;
+
+  RowCopy copy{describe_copy(to, from, 1), to.stride(0), from.stride(0), 0, false, {}, {}};
+  for (int done = 0; done < count; done += copy.count) {
+    copy.count = lesser(count - done, RowCopy::kMaxRows);
+    std::copy_n(target.rows + done, copy.count, copy.to_rows);
+    std::copy_n(source.rows + done, copy.count, copy.from_rows);
+    if (stream.device == kCpu) {
+      copy_rows_on_cpu(copy);
+    } else {
+      copy.in_order = in_place || writes_a_row_twice(copy);
+      stream.backend.copy_rows(stream.queue, copy);
+    }
+  }
 }
 
 void clear_tensor(const flashattn_stream& stream, const Tensor& t) {

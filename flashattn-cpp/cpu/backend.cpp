@@ -66,6 +66,8 @@ Backend make_backend() {
   table.wait.bind<wait>();
   table.allocate.bind<allocate>();
   table.free.bind<release>();
+  table.allocate_pinned.bind<allocate>();
+  table.free_pinned.bind<release>();
   table.check_memory.bind<check_memory>();
   table.copy.bind<copy>();
   table.plan_attention.bind<plan_attention>();

@@ -122,6 +122,40 @@ FLASHATTN_API int32_t flashattn_stream_check(flashattn_stream* stream, flashattn
  */
 FLASHATTN_API int32_t flashattn_stream_destroy(flashattn_stream* stream, flashattn_error* error);
 
+/** Sets `graph` to a number for the graph that is being captured from the stream, or else to 0. */
+FLASHATTN_API int32_t flashattn_stream_capture(flashattn_stream* stream, uint64_t* graph,
+                                               flashattn_error* error);
+
+/** Sets `exists` to 1 while such a graph, of any stream of this back end, can still run, and to 0
+ * soon after it, its copies and its instances have been destroyed. */
+FLASHATTN_API int32_t flashattn_graph_exists(flashattn_stream* stream, uint64_t graph,
+                                             int32_t* exists, flashattn_error* error);
+
+/* ---- Events ---- */
+
+/** The end of the work that a stream had queued at some time. It may outlive the stream. */
+typedef struct flashattn_event flashattn_event;
+
+/** Makes an event for the work queued so far; FLASHATTN_INVALID_STATE during graph capture. */
+FLASHATTN_API int32_t flashattn_event_record(flashattn_stream* stream, flashattn_event** event,
+                                             flashattn_error* error);
+
+/** Sets `done` to 1 if the event's work is done, or else to 0. Does not wait. */
+FLASHATTN_API int32_t flashattn_event_query(const flashattn_event* event, int32_t* done,
+                                            flashattn_error* error);
+
+/** Waits for the event's work. */
+FLASHATTN_API int32_t flashattn_event_synchronize(const flashattn_event* event,
+                                                  flashattn_error* error);
+
+/** Makes the stream's later work wait for an event. Among GPUs of one kind the host does not wait.
+ * FLASHATTN_INVALID_STATE during graph capture. */
+FLASHATTN_API int32_t flashattn_stream_await(flashattn_stream* stream, const flashattn_event* event,
+                                             flashattn_error* error);
+
+/** Frees an event at once. Streams that await it still do. */
+FLASHATTN_API int32_t flashattn_event_destroy(flashattn_event* event, flashattn_error* error);
+
 /* ---- Memory and tensors ---- */
 
 /** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes.
@@ -133,6 +167,15 @@ FLASHATTN_API int32_t flashattn_allocate(flashattn_stream* stream, uint64_t byte
  * FLASHATTN_INVALID_STATE (a graph is being captured) the memory is still allocated. */
 FLASHATTN_API int32_t flashattn_free(flashattn_stream* stream, void* address,
                                      flashattn_error* error);
+
+/** Allocates pinned host memory, as flashattn_allocate does the device's. GPUs of the stream's kind
+ * reach it too, so a tensor in it may be described as on one of them: copies are then queued. */
+FLASHATTN_API int32_t flashattn_allocate_pinned(flashattn_stream* stream, uint64_t bytes,
+                                                void** address, flashattn_error* error);
+
+/** Frees what flashattn_allocate_pinned returned, which no queued work may use. */
+FLASHATTN_API int32_t flashattn_free_pinned(flashattn_stream* stream, void* address,
+                                            flashattn_error* error);
 
 /** Checks, as far as the driver can tell, that the stream's device can reach the given memory. */
 FLASHATTN_API int32_t flashattn_check_memory(flashattn_stream* stream, const void* address,
@@ -200,9 +243,19 @@ typedef struct flashattn_tensor {
 /** Copies between tensors of one shape, rounding to nearest between fp32, fp16 and bf16.
  *
  * Each is on the stream's device or on the CPU. The call is done with CPU memory when it returns,
- * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
+ * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. If both are
+ * packed and of one type, `from` may instead be on another GPU of the same kind as `to`. */
 FLASHATTN_API int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
                                      const flashattn_tensor* from, flashattn_error* error);
+
+/** Queues the copies to[to_rows[i]] = from[from_rows[i]] along the first axis, as if in order of i.
+ *
+ * The tensors are on the stream's device, have one type, and one shape but for that axis. They are
+ * the same view, or do not overlap. The lists are in host memory, and are read during the call. */
+FLASHATTN_API int32_t flashattn_copy_rows(flashattn_stream* stream, const flashattn_tensor* to,
+                                          const int32_t* to_rows, const flashattn_tensor* from,
+                                          const int32_t* from_rows, int32_t count,
+                                          flashattn_error* error);
 
 /* ---- Operations ----
  *

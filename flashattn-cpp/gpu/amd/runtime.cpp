@@ -28,6 +28,23 @@ struct Driver {
     return status != hip::kCaptureStatusNone;
   }
 
+  static Capture capture_of(const Queue& queue) {
+    int status = hip::kCaptureStatusNone;
+    unsigned long long id = 0;
+    void* graph = nullptr;
+    check(FA_HIP(hipStreamGetCaptureInfo_v2)(queue.handle, &status, &id, &graph, nullptr, nullptr),
+          "asking about a capture");
+    return {id, status == hip::kCaptureStatusActive ? graph : nullptr};
+  }
+
+  static void call_when_destroyed(void* graph, void (*callback)(void*), void* argument) {
+    void* object = nullptr;
+    if (forget(FA_HIP(hipUserObjectCreate)(&object, argument, callback, 1,
+                                           hip::kUserObjectNoDestructorSync)) == hip::kSuccess) {
+      forget(FA_HIP(hipGraphRetainUserObject)(graph, object, 1, hip::kGraphUserObjectMove));
+    }
+  }
+
   static void prepare(Queue& queue) {
     hip::DeviceProperties device{};
     check(FA_HIP(hipGetDevicePropertiesR0600)(&device, queue.device), "asking about the device");
@@ -41,7 +58,7 @@ struct Driver {
     constexpr unsigned kFlags =
         hip::kHostMallocMapped | hip::kHostMallocPortable | hip::kHostMallocCoherent;
     void* address = nullptr;
-    check(FA_HIP(hipHostMalloc)(&address, bytes, kFlags), "allocating a stream's fault flags");
+    check(FA_HIP(hipHostMalloc)(&address, bytes, kFlags), "allocating pinned memory");
     return address;
   }
 
@@ -57,6 +74,32 @@ struct Driver {
 
   static void synchronize(const Queue& queue) {
     check(FA_HIP(hipStreamSynchronize)(queue.handle), "waiting for a stream");
+  }
+
+  static void* create_event() {
+    void* event = nullptr;
+    check(FA_HIP(hipEventCreateWithFlags)(&event, hip::kEventDisableTiming), "creating an event");
+    return event;
+  }
+
+  static void destroy_event(void* event) { forget(FA_HIP(hipEventDestroy)(event)); }
+
+  static void record(const Queue& queue, void* event) {
+    check(FA_HIP(hipEventRecord)(event, queue.handle), "recording an event");
+  }
+
+  static void await(const Queue& queue, void* event) {
+    check(FA_HIP(hipStreamWaitEvent)(queue.handle, event, 0), "making a stream wait");
+  }
+
+  static bool is_done(void* event) {
+    const hip::Status status = forget(FA_HIP(hipEventQuery)(event));
+    if (status != hip::kNotReady) check(status, "asking about an event");
+    return status == hip::kSuccess;
+  }
+
+  static void wait_for(void* event) {
+    check(FA_HIP(hipEventSynchronize)(event), "waiting for an event");
   }
 
   static bool allocate(uint64_t bytes, void*& address) {

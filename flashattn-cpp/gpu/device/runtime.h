@@ -1,4 +1,4 @@
-// Streams and memory for any vendor: the rules for graph capture, and the error messages.
+// Streams, events and memory for any vendor: the rules for graph capture, and the error messages.
 #pragma once
 
 #include <cinttypes>
@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "common/backend.h"
+#include "gpu/device/live_graphs.h"
 
 namespace flashattn::gpu {
 
@@ -18,6 +19,12 @@ struct Memory {
 struct Room {
   size_t available = 0;
   size_t total = 0;
+};
+
+// A stream's capture. `graph` is null if an error has ruined it.
+struct Capture {
+  uint64_t id;
+  void* graph;
 };
 
 // Driver wraps one vendor's API. Its functions expect the queue's device to be current, and throw
@@ -37,6 +44,15 @@ class Runtime {
     table.refuse_during_capture.bind<refuse_during_capture>();
     table.upload.bind<upload>();
     table.download.bind<download>();
+    table.allocate_pinned.bind<allocate_pinned>();
+    table.free_pinned.bind<free_pinned>();
+    table.captured_graph.bind<captured_graph>();
+    table.graph_exists.bind<graph_exists>();
+    table.record_event.bind<record_event>();
+    table.await_event.bind<await_event>();
+    table.query_event.bind<query_event>();
+    table.wait_for_event.bind<wait_for_event>();
+    table.destroy_event.bind<destroy_event>();
     return table;
   }
 
@@ -114,6 +130,68 @@ class Runtime {
     const OutsideGraphs scope(queue);
     refuse_during_capture(queue, "free memory");
     Driver::release(address);
+  }
+
+  static void allocate_pinned(const Queue& queue, uint64_t bytes, void*& address) {
+    const OutsideGraphs scope(queue);
+    address = Driver::allocate_pinned(bytes);
+  }
+
+  static void free_pinned(const Queue& queue, void* address) {
+    const OutsideGraphs scope(queue);
+    refuse_during_capture(queue, "free memory");
+    Driver::free_pinned(address);
+  }
+
+  static void captured_graph(const Queue& queue, uint64_t& graph) {
+    const typename Driver::Scope device(queue);
+    graph = 0;
+    if (!Driver::is_captured(queue)) return;
+    const OutsideGraphs scope(queue);
+    const Capture capture = Driver::capture_of(queue);
+    // A ruined capture gives no graph, so its number is one that never exists.
+    graph = capture.graph == nullptr ? UINT64_MAX : capture.id + 1;
+    if (capture.graph != nullptr && LiveGraphs::add(graph)) {
+      // If the driver refuses, the graph is taken to exist for ever.
+      Driver::call_when_destroyed(capture.graph, LiveGraphs::remove, LiveGraphs::token(graph));
+    }
+  }
+
+  static void graph_exists(uint64_t graph, bool& exists) { exists = LiveGraphs::contains(graph); }
+
+  static void record_event(const Queue& queue, void*& event) {
+    const OutsideGraphs scope(queue);
+    constexpr const char* kAction = "mark the end of its work";
+    refuse_during_capture(queue, kAction);
+    event = Driver::create_event();
+    try {
+      Driver::record(queue, event);
+      // The stream's owner may have begun a capture meanwhile, on another thread.
+      refuse_during_capture(queue, kAction);
+    } catch (const Error&) {
+      Driver::destroy_event(event);
+      throw;
+    }
+  }
+
+  static void await_event(const Queue& queue, void* event) {
+    const OutsideGraphs scope(queue);
+    Driver::await(queue, event);
+  }
+
+  static void query_event(const Queue& queue, void* event, bool& done) {
+    const OutsideGraphs scope(queue);
+    done = Driver::is_done(event);
+  }
+
+  static void wait_for_event(const Queue& queue, void* event) {
+    const OutsideGraphs scope(queue);
+    Driver::wait_for(event);
+  }
+
+  static void destroy_event(const Queue& queue, void* event) {
+    const OutsideGraphs scope(queue);
+    Driver::destroy_event(event);
   }
 
   static void check_memory(const Queue& queue, const void* address, uint64_t bytes) {

@@ -5,5 +5,6 @@
 namespace flashattn::gpu {
 
 void copy(const Queue& queue, const Copy& copy);
+void copy_rows(const Queue& queue, const RowCopy& copy);
 
 }  // namespace flashattn::gpu

@@ -80,6 +80,7 @@ class PluginTable {
     backend.plan_select.bind<plan_selection>();
     backend.select.bind<select>();
     backend.copy.bind<copy>();
+    backend.copy_rows.bind<copy_rows>();
     backend.blank_padding.bind<blank_padding>();
     backend.append.bind<append>();
     backend.plan_quantize.bind<plan_quantize>();

@@ -51,6 +51,25 @@ struct Driver {
     return status != cudaStreamCaptureStatusNone;
   }
 
+  static Capture capture_of(const Queue& queue) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamGetCaptureInfo(stream_of(queue), &status, &id, &graph),
+          "asking about a capture");
+    return {id, status == cudaStreamCaptureStatusActive ? graph : nullptr};
+  }
+
+  // A graph's copies and instances share its user objects, and launches keep them until they end.
+  static void call_when_destroyed(void* graph, void (*callback)(void*), void* argument) {
+    cudaUserObject_t object = nullptr;
+    if (cudaUserObjectCreate(&object, argument, callback, 1, cudaUserObjectNoDestructorSync) ==
+        cudaSuccess) {
+      cudaGraphRetainUserObject(static_cast<cudaGraph_t>(graph), object, 1,
+                                cudaGraphUserObjectMove);
+    }
+  }
+
   static void prepare(Queue& queue) {
     queue.multiprocessors = attribute_of(queue, cudaDevAttrMultiProcessorCount);
     queue.block_shared_bytes = attribute_of(queue, cudaDevAttrMaxSharedMemoryPerBlockOptin);
@@ -62,7 +81,7 @@ struct Driver {
   static void* allocate_pinned(size_t bytes) {
     void* address = nullptr;
     check(cudaHostAlloc(&address, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
-          "allocating a stream's fault flags");
+          "allocating pinned memory");
     return address;
   }
 
@@ -78,6 +97,33 @@ struct Driver {
 
   static void synchronize(const Queue& queue) {
     check(cudaStreamSynchronize(stream_of(queue)), "waiting for a stream");
+  }
+
+  static void* create_event() {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+    return event;
+  }
+
+  static void destroy_event(void* event) { cudaEventDestroy(static_cast<cudaEvent_t>(event)); }
+
+  static void record(const Queue& queue, void* event) {
+    check(cudaEventRecord(static_cast<cudaEvent_t>(event), stream_of(queue)), "recording an event");
+  }
+
+  static void await(const Queue& queue, void* event) {
+    check(cudaStreamWaitEvent(stream_of(queue), static_cast<cudaEvent_t>(event), 0),
+          "making a stream wait");
+  }
+
+  static bool is_done(void* event) {
+    const cudaError_t status = cudaEventQuery(static_cast<cudaEvent_t>(event));
+    if (status != cudaErrorNotReady) check(status, "asking about an event");
+    return status == cudaSuccess;
+  }
+
+  static void wait_for(void* event) {
+    check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "waiting for an event");
   }
 
   static bool allocate(uint64_t bytes, void*& address) {

@@ -185,6 +185,68 @@ Status hipThreadExchangeStreamCaptureMode(int* mode) {
   return call([&] { std::swap(*mode, thread.capture_mode); });
 }
 
+Status hipStreamGetCaptureInfo_v2(void* stream, int* capture_status, unsigned long long* id,
+                                  void** graph, void* const** dependencies, size_t* count) {
+  return call([&] {
+    require(dependencies == nullptr && count == nullptr, kInvalidValue, "nodes are not emulated");
+    *capture_status = stream_of(stream).capture_status();
+    *id = stream_of(stream).capture_id();
+    *graph = stream_of(stream).captured();
+  });
+}
+
+Status hipUserObjectCreate(void** object, void* argument, void (*destroy)(void*),
+                           unsigned references, unsigned flags) {
+  return call([&] {
+    require(references == 1 && flags == kUserObjectNoDestructorSync, kInvalidValue,
+            "only one reference is emulated");
+    *object = new std::shared_ptr<void>(argument, destroy);
+  });
+}
+
+// The object becomes a node that does nothing, which instances and launches copy.
+Status hipGraphRetainUserObject(void* graph, void* object, unsigned references, unsigned flags) {
+  return call([&] {
+    require(references == 1 && flags == kGraphUserObjectMove, kInvalidValue,
+            "only moving a reference is emulated");
+    const std::unique_ptr<std::shared_ptr<void>> moved(static_cast<std::shared_ptr<void>*>(object));
+    static_cast<Graph*>(graph)->emplace_back([kept = *moved](int64_t& /*allowance*/) {});
+  });
+}
+
+Status hipEventCreateWithFlags(void** event, unsigned flags) {
+  return call([&] {
+    require(flags == kEventDisableTiming, kInvalidValue, "timing is not emulated");
+    *event = new Stream::Mark;
+  });
+}
+
+Status hipEventDestroy(void* event) {
+  return call([&] { delete static_cast<Stream::Mark*>(event); });
+}
+
+Status hipEventRecord(void* event, void* stream) {
+  return call([&] { *static_cast<Stream::Mark*>(event) = stream_of(stream).mark(); });
+}
+
+Status hipEventQuery(void* event) {
+  return call_outside_captures([&] {
+    require(static_cast<Stream::Mark*>(event)->is_reached(), kNotReady, "the work is not done");
+  });
+}
+
+Status hipEventSynchronize(void* event) {
+  return call_outside_captures([&] { static_cast<Stream::Mark*>(event)->reach(); });
+}
+
+Status hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return call([&] {
+    require(flags == 0, kInvalidValue, "unknown flags");
+    const Stream::Mark mark = *static_cast<Stream::Mark*>(event);
+    stream_of(stream).add([mark](int64_t& /*allowance*/) { mark.reach(); });
+  });
+}
+
 Status hipMalloc(void** address, size_t bytes) {
   return call_outside_captures([&] { *address = memory::allocate(thread.device, bytes); });
 }

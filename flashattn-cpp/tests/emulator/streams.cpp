@@ -50,11 +50,30 @@ void Stream::disturb_captures() {
 
 void Stream::add(Work work) {
   require(!ruined_, hip::kStreamCaptureInvalidated, "an earlier call has ruined the capture");
-  (captured_ ? *captured_ : queued_).push_back(std::move(work));
+  if (captured_) return captured_->push_back(std::move(work));
+  queued_.push_back(std::move(work));
+  ++added_;
 }
 
-void Stream::finish() {
-  for (const Work& work : std::exchange(queued_, {})) {
+Stream::Mark Stream::mark() {
+  require(!captured_, hip::kStreamCaptureUnsupported, "events in graphs are not emulated");
+  Mark mark;
+  mark.stream_ = this;
+  mark.finished_ = finished_;
+  mark.position_ = added_;
+  return mark;
+}
+
+void Stream::Mark::reach() const {
+  if (is_reached()) return;
+  stream_->run_until(position_);
+  if (stream_->failure_) throw Failure(*stream_->failure_);
+}
+
+void Stream::run_until(uint64_t position) {
+  for (; *finished_ < position; ++*finished_) {
+    const Work work = std::move(queued_.front());
+    queued_.pop_front();
     try {
       if (!failure_) work(allowance_);
     } catch (const Failure& failure) {
@@ -72,6 +91,8 @@ void Stream::wait() {
 
 void Stream::begin_capture() {
   require(!captured_, hip::kIllegalState, "the stream is captured already");
+  static uint64_t captures = 0;
+  capture_id_ = ++captures;
   captured_.emplace();
 }
 

@@ -138,6 +138,52 @@ public static native int flashattn_stream_check(flashattn_stream stream, flashat
  */
 public static native int flashattn_stream_destroy(flashattn_stream stream, flashattn_error error);
 
+/** Sets {@code graph} to a number for the graph that is being captured from the stream, or else to 0. */
+public static native int flashattn_stream_capture(flashattn_stream stream, @Cast("uint64_t*") LongPointer graph,
+                                               flashattn_error error);
+public static native int flashattn_stream_capture(flashattn_stream stream, @Cast("uint64_t*") LongBuffer graph,
+                                               flashattn_error error);
+public static native int flashattn_stream_capture(flashattn_stream stream, @Cast("uint64_t*") long[] graph,
+                                               flashattn_error error);
+
+/** Sets {@code exists} to 1 while such a graph, of any stream of this back end, can still run, and to 0
+ * soon after it, its copies and its instances have been destroyed. */
+public static native int flashattn_graph_exists(flashattn_stream stream, @Cast("uint64_t") long graph,
+                                             IntPointer exists, flashattn_error error);
+public static native int flashattn_graph_exists(flashattn_stream stream, @Cast("uint64_t") long graph,
+                                             IntBuffer exists, flashattn_error error);
+public static native int flashattn_graph_exists(flashattn_stream stream, @Cast("uint64_t") long graph,
+                                             int[] exists, flashattn_error error);
+// Targeting flashattn_event.java
+
+
+
+/** Makes an event for the work queued so far; FLASHATTN_INVALID_STATE during graph capture. */
+public static native int flashattn_event_record(flashattn_stream stream, @Cast("flashattn_event**") PointerPointer event,
+                                             flashattn_error error);
+public static native int flashattn_event_record(flashattn_stream stream, @ByPtrPtr flashattn_event event,
+                                             flashattn_error error);
+
+/** Sets {@code done} to 1 if the event's work is done, or else to 0. Does not wait. */
+public static native int flashattn_event_query(@Const flashattn_event event, IntPointer done,
+                                            flashattn_error error);
+public static native int flashattn_event_query(@Const flashattn_event event, IntBuffer done,
+                                            flashattn_error error);
+public static native int flashattn_event_query(@Const flashattn_event event, int[] done,
+                                            flashattn_error error);
+
+/** Waits for the event's work. */
+public static native int flashattn_event_synchronize(@Const flashattn_event event,
+                                                  flashattn_error error);
+
+/** Makes the stream's later work wait for an event. Among GPUs of one kind the host does not wait.
+ * FLASHATTN_INVALID_STATE during graph capture. */
+public static native int flashattn_stream_await(flashattn_stream stream, @Const flashattn_event event,
+                                             flashattn_error error);
+
+/** Frees an event at once. Streams that await it still do. */
+public static native int flashattn_event_destroy(flashattn_event event, flashattn_error error);
+
 /* ---- Memory and tensors ---- */
 
 /** Allocates uninitialised memory on the stream's device, aligned to 256 bytes; NULL for 0 bytes.
@@ -151,6 +197,17 @@ public static native int flashattn_allocate(flashattn_stream stream, @Cast("uint
  * FLASHATTN_INVALID_STATE (a graph is being captured) the memory is still allocated. */
 public static native int flashattn_free(flashattn_stream stream, Pointer _address,
                                      flashattn_error error);
+
+/** Allocates pinned host memory, as flashattn_allocate does the device's. GPUs of the stream's kind
+ * reach it too, so a tensor in it may be described as on one of them: copies are then queued. */
+public static native int flashattn_allocate_pinned(flashattn_stream stream, @Cast("uint64_t") long bytes,
+                                                @Cast("void**") PointerPointer _address, flashattn_error error);
+public static native int flashattn_allocate_pinned(flashattn_stream stream, @Cast("uint64_t") long bytes,
+                                                @Cast("void**") @ByPtrPtr Pointer _address, flashattn_error error);
+
+/** Frees what flashattn_allocate_pinned returned, which no queued work may use. */
+public static native int flashattn_free_pinned(flashattn_stream stream, Pointer _address,
+                                            flashattn_error error);
 
 /** Checks, as far as the driver can tell, that the stream's device can reach the given memory. */
 public static native int flashattn_check_memory(flashattn_stream stream, @Const Pointer _address,
@@ -205,9 +262,27 @@ public static final int
 /** Copies between tensors of one shape, rounding to nearest between fp32, fp16 and bf16.
  *
  * Each is on the stream's device or on the CPU. The call is done with CPU memory when it returns,
- * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. */
+ * so a copy to the CPU waits for the stream, and does what flashattn_stream_check does. If both are
+ * packed and of one type, {@code from} may instead be on another GPU of the same kind as {@code to}. */
 public static native int flashattn_copy(flashattn_stream stream, @Const flashattn_tensor to,
                                      @Const flashattn_tensor from, flashattn_error error);
+
+/** Queues the copies to[to_rows[i]] = from[from_rows[i]] along the first axis, as if in order of i.
+ *
+ * The tensors are on the stream's device, have one type, and one shape but for that axis. They are
+ * the same view, or do not overlap. The lists are in host memory, and are read during the call. */
+public static native int flashattn_copy_rows(flashattn_stream stream, @Const flashattn_tensor to,
+                                          @Const IntPointer to_rows, @Const flashattn_tensor from,
+                                          @Const IntPointer from_rows, int count,
+                                          flashattn_error error);
+public static native int flashattn_copy_rows(flashattn_stream stream, @Const flashattn_tensor to,
+                                          @Const IntBuffer to_rows, @Const flashattn_tensor from,
+                                          @Const IntBuffer from_rows, int count,
+                                          flashattn_error error);
+public static native int flashattn_copy_rows(flashattn_stream stream, @Const flashattn_tensor to,
+                                          @Const int[] to_rows, @Const flashattn_tensor from,
+                                          @Const int[] from_rows, int count,
+                                          flashattn_error error);
 
 /* ---- Operations ----
  *
