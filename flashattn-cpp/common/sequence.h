@@ -91,9 +91,20 @@ FA_INLINE Range checked_prefix(Ints lengths, int b, int tokens, Faults* faults, 
   return {0, 0};
 }
 
+// Only a call that a back end has prepared has both cu_q and q_len, which then shortens sequences.
 FA_INLINE Range read_queries(const Attention& a, int b) {
-  return a.q_len ? checked_prefix(a.q_len, b, a.q_tokens, a.faults, Fault::kQLen)
-                 : checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
+  const Range all = checked_tokens(a.cu_q, b, a.q_tokens, a.faults, Fault::kCuQ);
+  if (!a.q_len) return all;
+  return {all.begin,
+          all.begin + checked_prefix(a.q_len, b, all.size(), a.faults, Fault::kQLen).end};
+}
+
+// Likewise for both cu_k and k_len. The former then says where key 0 would lie, even if that is
+// outside k, and the back end has checked them.
+FA_INLINE Range read_keys(const Attention& a, int b) {
+  if (!a.k_len) return checked_tokens(a.cu_k, b, a.k_tokens, a.faults, Fault::kCuK);
+  if (a.cu_k) return {a.cu_k[b], a.cu_k[b] + a.k_len[b]};
+  return checked_prefix(a.k_len, b, a.k_tokens, a.faults, Fault::kKLen);
 }
 
 // The position of query 0.
@@ -104,8 +115,7 @@ FA_INLINE int64_t diagonal_of(const Attention& a, int q_len, int k_len) {
 // Reads and checks the lengths of sequence b. Bad ones raise a fault and count as 0.
 FA_INLINE Sequence read_sequence(const Attention& a, int b) {
   const Range queries = read_queries(a, b);
-  Range keys = a.k_len ? checked_prefix(a.k_len, b, a.k_tokens, a.faults, Fault::kKLen)
-                       : checked_tokens(a.cu_k, b, a.k_tokens, a.faults, Fault::kCuK);
+  Range keys = read_keys(a, b);
   const int q_len = queries.size();
   if (q_len > a.most_queries || keys.size() > a.most_keys) {
     a.faults->raise(Fault::kTooLong, b);

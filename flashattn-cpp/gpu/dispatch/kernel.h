@@ -30,6 +30,8 @@ struct Kernel {
 
   // Whether a call is of the kind that it is made for; null if all are.
   bool (*wants)(const Call& call) = nullptr;
+  // Whether it beats the later kernels at such a call on this card; null if it always does.
+  bool (*pays)(const Queue& queue, const Call& call) = nullptr;
   // What it cannot take among sizes and layouts; null if it takes all.
   Obstacle (*why_not)(const Call& call) = nullptr;
 

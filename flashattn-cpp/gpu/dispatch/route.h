@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "gpu/dispatch/carver.h"
 #include "gpu/dispatch/kernel.h"
 
 namespace flashattn::gpu {
@@ -33,6 +34,11 @@ class Route {
     fail(FLASHATTN_INVALID_ARGUMENT, "no kernel of this back end takes the call");
   }
 
+  // Likewise, but only with tuned kernels. Returns whether they take the call.
+  bool add_tuned(const Kernels<Call>& kernels, const Call& call) {
+    return try_add(kernels, call, 0, false);
+  }
+
   void describe(flashattn_plan& plan) const {
     for (int i = 0; i < count_; ++i) {
       const Kernel<Call>& kernel = *steps_[i].kernel;
@@ -43,19 +49,21 @@ class Route {
     }
   }
 
-  // Launches nothing if the workspace is too small for any step.
-  void run() const {
+  uint64_t workspace_bytes() const {
     uint64_t bytes = 0;
     for (int i = 0; i < count_; ++i) bytes = greater(bytes, steps_[i].workspace_end);
-    require_workspace(workspace_, bytes);
+    return bytes;
+  }
+
+  // Launches nothing if the workspace is too small for any step.
+  void run() const {
+    require_workspace(workspace_, workspace_bytes());
     for (int i = 0; i < count_; ++i) {
       steps_[i].kernel->run(task(steps_[i]), workspace_at(steps_[i].workspace_begin));
     }
   }
 
  private:
-  static constexpr uint64_t kAlignment = 256;  // of a workspace
-
   // Steps run one after another. They share the workspace, but for what an earlier one prepared.
   struct Step {
     const Kernel<Call>* kernel;
@@ -96,6 +104,7 @@ class Route {
         if (may_be_general) note(refusal);
         continue;
       }
+      if (kernel.pays != nullptr && !kernel.pays(queue_, call)) continue;
       if (kernel.prepared_call != nullptr) {
         if (try_prepared(kernels, kernel, call, features, first, workspace_begin)) return true;
         continue;
@@ -118,7 +127,7 @@ class Route {
     push(preparer, call, features, {1, kMaxTokens + 1}, workspace_begin);
     const Call& left =
         prepared_calls_[own].emplace(preparer.prepared_call(call, workspace_at(workspace_begin)));
-    if (!try_add(kernels, left, round_up(steps_[own].workspace_end, kAlignment), false)) {
+    if (!try_add(kernels, left, round_up(steps_[own].workspace_end, Carver::kAlignment), false)) {
       count_ = own;
       return false;
     }
@@ -140,6 +149,7 @@ class Route {
   void note(const Refusal& refusal) {
     const Kernel<Call>& kernel = *refusal.kernel;
     if (kernel.most_queries != nullptr || kernel.prepared_call != nullptr) return;
+    if (kernel.pays != nullptr) return;
     if (reason_.kernel == nullptr || (kernel.wants != nullptr && reason_.kernel->wants == nullptr))
       reason_ = refusal;
   }
@@ -160,12 +170,7 @@ class Route {
     return {queue_, *step.call, step.features, step.queries};
   }
 
-  // Without a workspace it gives an address that only has the alignment of one.
-  void* workspace_at(uint64_t offset) const {
-    const auto base = reinterpret_cast<uintptr_t>(workspace_.data);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<void*>((base != 0 ? base : kAlignment) + offset);
-  }
+  void* workspace_at(uint64_t offset) const { return Carver(workspace_.data).at(offset); }
 
   const Queue& queue_;
   const Workspace workspace_;

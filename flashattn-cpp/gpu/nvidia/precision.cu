@@ -1,6 +1,7 @@
 // `precision` int8 and fp8. Three launches come before the 8-bit kernel. The first estimates the
 // keys' means. The second quantises q, and k less those means, and finds the largest values. The
 // third quantises v.
+#include "gpu/dispatch/carver.h"
 #include "gpu/kernels/quantize/passes.cuh"
 #include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/precision.h"
@@ -148,14 +149,12 @@ void launch_passes(const Queue& queue, const Work& work) {
 // The tensors in a workspace, and the 8-bit call over them.
 class Layout {
  public:
-  // Without a workspace, its addresses are dummies with the right alignment.
-  explicit Layout(const Attention& a, void* workspace = nullptr)
-      : start_(workspace != nullptr ? reinterpret_cast<uintptr_t>(workspace) : kAlignment) {
+  explicit Layout(const Attention& a, void* workspace = nullptr) : carver_(workspace) {
     const Type codes = a.precision == Precision::kInt8 ? Type::kInt8 : Type::kE4m3;
     // The 8-bit kernel reports bad lengths, under the names that they have in attention.
     Quantize any{};
     any.batch = a.batch;
-    any.faults = static_cast<Faults*>(take(sizeof(Faults)));
+    any.faults = carver_.take<Faults>(1);
 
     any.lengths = a.q_len;
     Quantize& q = work.q = with_tokens(any, a.q, a.cu_q, a.q_tokens, a.q_heads, a.head_size, codes);
@@ -197,20 +196,13 @@ class Layout {
 
   Work work{};
   Attention call{};
-  uint64_t bytes = 0;
+
+  uint64_t bytes() const { return carver_.bytes(); }
 
  private:
-  static constexpr uint64_t kAlignment = 256;
-
-  void* take(uint64_t size) {
-    const uintptr_t address = start_ + bytes;
-    bytes += round_up(size, kAlignment);
-    return reinterpret_cast<void*>(address);
-  }
-
   Rows take(Type type, int batch, int tokens, int heads, int channels) {
-    void* const data =
-        take(static_cast<uint64_t>(batch) * tokens * heads * channels * bytes_of(type));
+    void* const data = carver_.take<uint8_t>(static_cast<uint64_t>(batch) * tokens * heads *
+                                             channels * bytes_of(type));
     return packed(data, type, batch, tokens, heads, channels);
   }
 
@@ -225,7 +217,7 @@ class Layout {
     return z;
   }
 
-  uintptr_t start_;
+  Carver carver_;
 };
 
 // A server's step (a ragged q over a cache) stays exact, so that its short sequences are decoded.
@@ -244,7 +236,7 @@ Obstacle why_not(const Attention& a) {
 
 Attention prepared_call(const Attention& a, void* workspace) { return Layout(a, workspace).call; }
 
-uint64_t workspace_bytes(const AttentionTask& task) { return Layout(task.call).bytes; }
+uint64_t workspace_bytes(const AttentionTask& task) { return Layout(task.call).bytes(); }
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   describe(plan, " to %s", name_of(Layout(task.call).call.q.type));

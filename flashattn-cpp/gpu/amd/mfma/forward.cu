@@ -52,7 +52,7 @@ void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
 }
 
 void run(const AttentionTask& task, void* workspace) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   const ForwardShape shape = choose_shape(a);
   ForwardParams params{a, plan_schedule(a).start(queue, a, workspace, queries.begin), 0};
   // Sections (order_tiles) are sized by the resident blocks, not the launched ones.

@@ -12,33 +12,8 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kLanes;  // one per worker, or per slice of a wide worker
 constexpr int kResident = 4;               // blocks on a multiprocessor
 constexpr int kAtOnce = 9;                 // a lane's reads in flight
-constexpr int kLanesLog2 = kLanes == 32 ? 5 : 6;
-constexpr int kLeastWidthLog2 = 2;  // of the float4s that a warp takes: 64 bytes of a part
-
-// A "team" is the lanes a multiple of `apart` from each other, which read different parts of the
-// same channels. Calls use(bits) for each shuffle_xor of a reduction over it.
-template <class Use>
-FA_DEVICE void for_each_exchange(int apart, const Use& use) {
-#pragma unroll
-  for (int bits = kLanes / 2; bits >= 1 << kLeastWidthLog2; bits /= 2) {
-    if (bits >= apart) use(bits);
-  }
-}
-
-FA_DEVICE float max_across_team(float x, int apart) {
-  for_each_exchange(apart, [&](int bits) { x = fmaxf(x, shuffle_xor(x, bits)); });
-  return x;
-}
 
 using MergedQuad = MergedRow<4, Units::kNatural>;
-
-FA_DEVICE void merge_across_team(MergedQuad& merged, int apart) {
-  merged.raise_to(max_across_team(merged.state.row_max, apart));
-  for_each_exchange(apart, [&](int bits) {
-    for (float& x : merged.out) x += shuffle_xor(x, bits);
-    merged.state.row_sum += shuffle_xor(merged.state.row_sum, bits);
-  });
-}
 
 struct MergeShape {
   Divisor slots;
@@ -100,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
         return channels[c];
       });
     }
-    merge_across_team(merged, 1 << width_log2);
+    merged.merge_team(1 << width_log2);
     const bool writes = wanted < quads && member == 0;
     const float inverse = merged.state.normaliser();
     const float* out = merged.out;

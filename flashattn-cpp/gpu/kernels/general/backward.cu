@@ -222,7 +222,7 @@ void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
 }
 
 void run(const BackwardTask& task, void* workspace) {
-  const auto& [queue, call, queries] = task;
+  const auto& [queue, call, features, queries] = task;
   const BackwardWork work = plan_work(queue, call).start(queue, workspace, refine_rows);
   if (greater(call.a.head_size, call.a.value_size) <= kFewSpans * kSpan) {
     launch_both<kFewSpans>(queue, work);

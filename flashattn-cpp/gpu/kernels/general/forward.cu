@@ -121,7 +121,7 @@ void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
 }
 
 void run(const AttentionTask& task, void* workspace) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   const Schedule schedule = plan_schedule(queue, a).start(queue, a, workspace);
   const Grid grid{schedule.blocks, kThreads};
   if (a.value_size <= kFewSpans * kSpan) {

@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
 }
 
 void run(const AttentionTask& task, void* /*workspace*/) {
-  const auto& [queue, a, counts] = task;
+  const auto& [queue, a, features, counts] = task;
   const int most_blocks = kBlocksPerMultiprocessor * queue.multiprocessors;
   const int64_t queries = int64_t{a.cu_q ? 1 : a.batch} * a.q_tokens;
   const int64_t tiles = lesser<int64_t>(queries, most_blocks) * tiles_per_query(a);

@@ -72,7 +72,7 @@ Obstacle latent_obstacle(const Attention& a) {
 }
 
 uint64_t latent_workspace(ChooseLatent choose, const AttentionTask& task) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   return split_workspace(a, choose_workers(queue, a, choose(a, choose_rows(a))), kMaxTokens);
 }
 
@@ -85,7 +85,7 @@ void describe_latent(ChooseLatent choose, const AttentionTask& task, flashattn_p
 }
 
 void run_latent(ChooseLatent choose, const AttentionTask& task, void* workspace) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   Attention in_parts = a;
   if (a.q_rotary.data == nullptr && a.head_size > kLatentChannels) {
     in_parts.q_rotary = a.q;

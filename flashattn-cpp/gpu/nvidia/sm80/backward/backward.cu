@@ -26,12 +26,12 @@ Obstacle why_not(const Backward& call) {
 }
 
 uint64_t workspace_bytes(const BackwardTask& task) {
-  const auto& [queue, call, queries] = task;
+  const auto& [queue, call, features, queries] = task;
   return plan_work(queue, call, kBackwardShapes[choose_shape(queue, call.a)]).workspace_bytes();
 }
 
 void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
-  const auto& [queue, call, queries] = task;
+  const auto& [queue, call, features, queries] = task;
   const BackwardShape& shape = kBackwardShapes[choose_shape(queue, call.a)];
   describe(plan, ", %s, heads %d, tile %dx%d%s%s, %d KiB", name_of(call.a.q.type), shape.head_size,
            shape.block_queries, shape.tile_keys, call.a.is_featured() ? ", featured" : "",

@@ -41,7 +41,7 @@ Obstacle why_not(const Attention& a) {
 }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   return plan_schedule(a, kForwardShapes[choose_shape(queue, a)]).workspace_bytes();
 }
 

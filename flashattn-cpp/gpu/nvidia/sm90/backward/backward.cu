@@ -37,7 +37,7 @@ uint64_t workspace_bytes(const BackwardTask& task) {
 }
 
 void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
-  const auto& [queue, call, queries] = task;
+  const auto& [queue, call, features, queries] = task;
   const BackwardCut cut = choose_cut(queue, call.a);
   describe(plan, ", %s, heads %d, tile %dx%d%s", name_of(call.a.q.type), cut.head_size,
            cut.block_queries, cut.tile_keys, call.a.is_featured() ? ", featured" : "");

@@ -40,7 +40,7 @@ Obstacle why_not(const Attention& a) {
 }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   return TransposedValues{nullptr, choose_size(a)}.bytes(a) +
          plan_schedule(queue, a).workspace_bytes();
 }
@@ -53,7 +53,7 @@ void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
 }
 
 void run(const AttentionTask& task, void* workspace) {
-  const auto& [queue, a, queries] = task;
+  const auto& [queue, a, features, queries] = task;
   const int size = choose_size(a);
   EightBitParams params{{}, {static_cast<uint8_t*>(workspace), size}};
 
