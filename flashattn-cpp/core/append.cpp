@@ -21,13 +21,14 @@ struct Tensors {
         cos("cos", args.cos),
         sin("sin", args.sin),
         positions("positions", args.positions),
+        parents("parents", args.parents),
         new_k_len("new_k_len", args.new_k_len),
         cache(args, nullptr) {}
 
   // The queries, or their channels from rotary_start on.
   const Tensor& queries() const { return q_rotary ? q_rotary : q; }
 
-  Tensor k_new, v_new, q, q_rotary, cu_q, cos, sin, positions, new_k_len;
+  Tensor k_new, v_new, q, q_rotary, cu_q, cos, sin, positions, parents, new_k_len;
   CacheTensors cache;
 };
 
@@ -128,19 +129,20 @@ void read_rotary(const Tensors& t, const Options& options, int64_t start, Device
               pairs,
               static_cast<int>(start),
               interleaved};
-  if (t.positions) {
-    t.positions.require_on(device);
-    t.positions.require_type(Type::kInt32);
-    t.positions.require_shape(t.k_new.rank() - 2, t.k_new.shape(), "one for each new token");
-    a.positions = t.positions.matrix<const int32_t>();
-  }
+}
+
+void read_positions(const Tensors& t, Device device, Append& a) {
+  FA_REQUIRE(!t.positions || !t.parents,
+             "positions and parents are both set; expected one of them at most");
+  a.positions = read_token_numbers(t.positions, t.k_new, device, "one for each new token");
+  a.parents = read_token_numbers(t.parents, t.k_new, device, "one for each new token");
 }
 
 void check_outputs(const Tensors& t, const Append& a) {
   const auto check = [&t](const Tensor& output) {
     if (!output) return;
     output.require_writable({&t.k_new, &t.v_new, &t.q, &t.q_rotary, &t.cu_q, &t.cos, &t.sin,
-                             &t.positions, &t.new_k_len});
+                             &t.positions, &t.parents, &t.new_k_len});
     t.cache.require_apart_from(output);
   };
   FA_REQUIRE(!a.dynamic_scales || a.k.cache.type != Type::kMla656,
@@ -175,6 +177,7 @@ Append validate(const flashattn_stream& stream, const flashattn_append_args& arg
   read_new_tokens(t, stream.device, a);
   read_cache(t, stream.device, a);
   read_rotary(t, options, args.rotary_start, stream.device, a);
+  read_positions(t, stream.device, a);
   read_queries(t, a);
   check_outputs(t, a);
   a.faults = stream.queue.faults;

@@ -44,6 +44,15 @@ void check_vector(const Tensor& t, Device device, Type type, int64_t length, con
   t.require_shape(1, &length, why);
 }
 
+Matrix<const int32_t> read_token_numbers(const Tensor& t, const Tensor& tokens, Device device,
+                                         const char* why) {
+  if (!t) return {};
+  t.require_on(device);
+  t.require_type(Type::kInt32);
+  t.require_shape(tokens.rank() - 2, tokens.shape(), why);
+  return t.matrix<const int32_t>();
+}
+
 // Kernels work with scale * log2(e), which has to be finite as well.
 float checked_scale(double scale) {
   FA_REQUIRE(std::abs(scale) <= FLT_MAX / 2, "scale is %g; expected a finite number within +-%g",

@@ -25,6 +25,10 @@ std::array<int64_t, 4> shape_ending_in(const Tensor& t, int64_t last);
 // Checks a vector, if it is present.
 void check_vector(const Tensor& t, Device device, Type type, int64_t length, const char* why);
 
+// Reads an int32 tensor, if it is present, that has a number for each token of `tokens`.
+Matrix<const int32_t> read_token_numbers(const Tensor& t, const Tensor& tokens, Device device,
+                                         const char* why);
+
 // These return an option's value if it is within its limits.
 float checked_scale(double scale);
 int64_t checked_diagonal(int64_t diagonal);

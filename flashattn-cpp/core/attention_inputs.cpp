@@ -78,6 +78,16 @@ void read_bias_and_mask(const AttentionInputs& in, Device device, Attention& a) 
   }
 }
 
+void read_parents(const AttentionInputs& in, const Options& options, Device device, Attention& a) {
+  if (!in.parents) return;
+  refuse_with_indices(static_cast<bool>(in.indices), "parents");
+  FA_REQUIRE(options.has(FLASHATTN_CAUSAL), "parents is set, but causal is not; expected both");
+  FA_REQUIRE(!options.has(FLASHATTN_DIAGONAL),
+             "parents and diagonal are both set; expected no diagonal, as a tree's tokens are the "
+             "last keys");
+  a.parents = read_token_numbers(in.parents, in.q, device, "one for each query");
+}
+
 int64_t read_window(const char* name, bool is_set, int64_t keys) {
   if (!is_set) return kUnbounded;
   FA_REQUIRE(keys >= 0, "%s is %" PRId64 "; expected 0 or more (for no limit, leave it unset)",
@@ -103,7 +113,7 @@ Precision read_precision(int64_t precision, Type q) {
 
 // Whether k_len is the unpadded length of both q and k.
 bool is_right_padded(const Attention& a) {
-  return a.k_len && !a.has_query_lengths() && !a.pages && a.q_tokens == a.k_tokens;
+  return a.k_len && !a.has_query_lengths() && !a.pages && !a.parents && a.q_tokens == a.k_tokens;
 }
 
 void read_options(const flashattn_attention_args& args, const Options& options, Attention& a) {
@@ -144,6 +154,7 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   check_types(*this, options);
   read_tokens(*this, stream.device, a);
   if (options.has(FLASHATTN_V_FROM_K)) read_latent(*this, args.v_from_k, stream.device, a);
+  read_parents(*this, options, stream.device, a);
   read_indices(*this, options, stream.device, a);
   read_bias_and_mask(*this, stream.device, a);
   read_options(args, options, a);
@@ -160,8 +171,8 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   return a;
 }
 
-void AttentionInputs::refuse_latent_tensors(const char* operation) const {
-  for (const Tensor* t : {&q_rotary, &indices}) {
+void AttentionInputs::refuse_forward_tensors(const char* operation) const {
+  for (const Tensor* t : {&q_rotary, &indices, &parents}) {
     FA_REQUIRE(!*t, "%s is set; expected none for %s", t->name(), operation);
   }
   refuse_mla656(cache.k.stored, operation);
@@ -222,7 +233,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
   output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &q_len, &alibi, &sinks, &bias, &mask,
-                           &block_mask, &block_lists, &indices});
+                           &block_mask, &block_lists, &indices, &parents});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

@@ -20,6 +20,7 @@ struct AttentionInputs {
         block_mask("block_mask", args.block_mask),
         block_lists("block_lists", args.block_lists),
         indices("indices", args.indices),
+        parents("parents", args.parents),
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
@@ -27,8 +28,8 @@ struct AttentionInputs {
   Type result_type() const;
   const char* result_type_source() const;
 
-  // For an operation that takes none of q_rotary, indices and a k of type mla656.
-  void refuse_latent_tensors(const char* operation) const;
+  // For an operation that takes none of q_rotary, indices, parents and a k of type mla656.
+  void refuse_forward_tensors(const char* operation) const;
 
   // Reads the call without its outputs. Call it before the functions below.
   Attention read(const flashattn_stream& stream, const flashattn_attention_args& args) const;
@@ -43,7 +44,7 @@ struct AttentionInputs {
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
   Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, block_mask, block_lists,
-      indices;
+      indices, parents;
   CacheTensors cache;
 
  private:

@@ -35,7 +35,7 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
   in.q.require_floating();
   FA_REQUIRE((forward.options & FLASHATTN_V_FROM_K) == 0,
              "v_from_k is set; expected a v for backward, which has no latent form");
-  in.refuse_latent_tensors("backward");
+  in.refuse_forward_tensors("backward");
   FA_REQUIRE((forward.options & FLASHATTN_PRECISION) == 0,
              "precision is set; expected none for backward, which is exact");
   refuse_caches(in.cache);

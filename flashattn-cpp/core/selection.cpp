@@ -114,7 +114,7 @@ Select validate(const flashattn_stream& stream, const flashattn_select_args& arg
   const flashattn_attention_args call = read_sized("attention", args.attention);
   const AttentionInputs in(call);
   in.q.require_floating();
-  in.refuse_latent_tensors("select");
+  in.refuse_forward_tensors("select");
   FA_REQUIRE((call.options & FLASHATTN_CAUSAL) != 0,
              "causal is not set; expected it for select, which chooses among earlier blocks");
   FA_REQUIRE(in.block_lists, "block_lists is missing; expected it for select to write");

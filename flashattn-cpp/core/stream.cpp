@@ -43,7 +43,8 @@ std::string explain(Fault fault, int sequence) {
     case Fault::kOldKLen:
       return "old_k_len is out of range" + which + "; expected 0 up to k_len";
     case Fault::kParents:
-      return "parents has a bad entry" + which + "; expected an earlier token of its own, or -1";
+      return "parents is not a tree" + which +
+             "; expected an earlier token of its own, or -1, in each entry, and a key for each";
     case Fault::kIndices:
       return "indices has a bad entry" + which +
              ", so that query saw no keys; expected a slot of k's pages, or without pages a key "

@@ -10,9 +10,15 @@ namespace {
 // One task: some tens of microseconds, enough to be worth waking a thread.
 constexpr int64_t kTaskChannels = 1 << 17;
 
+Addition measured_addition(const Append& a, int b) {
+  Addition addition = read_addition(a, b);
+  if (a.parents) addition.trunk = addition.tree(a).measure_trunk(addition.tokens.size());
+  return addition;
+}
+
 // A sequence's new tokens; none if it has a fault.
 Addition checked_addition(const Append& a, int b) {
-  Addition addition = read_addition(a, b);
+  Addition addition = measured_addition(a, b);
   if (!check_addition(a, addition)) addition.tokens = {0, 0};
   return addition;
 }
@@ -40,7 +46,7 @@ void append(const Queue& /*queue*/, const Append& a) {
   int64_t tokens = 0;
   bool all_valid = true;
   for (int b = 0; b < a.batch; ++b) {
-    const Addition addition = read_addition(a, b);
+    const Addition addition = measured_addition(a, b);
     const bool valid = check_addition(a, addition);
     const int added = valid ? addition.tokens.size() : 0;
     if (a.new_k_len) a.new_k_len[b] = addition.length + added;
@@ -60,7 +66,7 @@ void append(const Queue& /*queue*/, const Append& a) {
         while (end <= first) {
           const int b = addition.b + 1;
           if (b == a.batch) return;
-          addition = all_valid ? read_addition(a, b) : checked_addition(a, b);
+          addition = all_valid ? measured_addition(a, b) : checked_addition(a, b);
           end += addition.tokens.size();
         }
         const int begin = addition.tokens.end - static_cast<int>(end - first);

@@ -6,23 +6,32 @@
 #include "cpu/operations.h"
 #include "cpu/processor.h"
 #include "cpu/schedule.h"
+#include "cpu/shared_prefix.h"
 
 namespace flashattn::cpu {
 namespace {
 
-constexpr Features kAccepted =
-    kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
-    Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout, Feature::kProbs};
+constexpr Features kAccepted = kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
+                               Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout,
+                                        Feature::kProbs, Feature::kTree};
 
 bool may_decode(const Attention& a) { return decodes(a, a.has_query_lengths() ? 1 : a.q_tokens); }
 
 bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
+
+bool shares(const Attention& a) { return may_decode(a) && may_share(a); }
+
+// The start of the workspace, which the threads have in common.
+uint64_t common_bytes(const Attention& a) {
+  return shares(a) ? sizeof(float) * static_cast<uint64_t>(sharing_memory(a)) : 0;
+}
 
 // For one thread. The kernels run one after the other, in the same memory.
 uint64_t scratch_bytes(const Attention& a) {
   int64_t floats =
       only_decodes(a) && a.probs.data == nullptr ? decode_scratch(a) : forward_scratch(a);
   if (may_decode(a)) floats = greater(floats, decode_scratch(a));
+  if (shares(a)) floats = greater(floats, sharing_scratch(a));
   return sizeof(float) * static_cast<uint64_t>(floats);
 }
 
@@ -31,6 +40,7 @@ uint64_t scratch_bytes(const Attention& a) {
 void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& plan) {
   require_accepted(features_of(a), kAccepted);
   const uint64_t bytes =
+      common_bytes(a) +
       scratch_bytes(a) * static_cast<uint64_t>(upper_bound(a).useful_threads(threads()));
   if (!only_decodes(a)) {
     add_kernel(plan, {FLASHATTN_KERNEL_FORWARD}, bytes);
@@ -45,6 +55,7 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
   } else if (may_decode(a)) {
     describe(plan, "decoding for few queries");
   }
+  if (shares(a)) describe(plan, ", shared prefixes in panels");
   if (a.probs.data != nullptr) {
     add_kernel(plan, {FLASHATTN_KERNEL_PROBS});
     describe(plan, "probs");
@@ -54,17 +65,19 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
 void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) {
   require_accepted(features_of(a), kAccepted);
   const uint64_t bytes = scratch_bytes(a);
-  require_workspace(workspace, bytes);
-  const auto seats = static_cast<int>(lesser<uint64_t>(threads(), workspace.bytes / bytes));
-  Call call{a, kernels(), static_cast<float*>(workspace.data), seats, false};
+  const uint64_t common = common_bytes(a);
+  require_workspace(workspace, common + bytes);
+  const uint64_t seats = lesser<uint64_t>(threads(), (workspace.bytes - common) / bytes);
+  auto* const memory = static_cast<float*>(workspace.data);
+  Call call{a, kernels(), memory + common / sizeof(float), static_cast<int>(seats), false};
 
   Load forward;
   Load decode;
   Load all;
-  const int alike = a.has_lengths() ? 1 : a.batch;
+  const int alike = a.has_lengths() || a.parents ? 1 : a.batch;
   for (int b = 0; b < a.batch; b += alike) {
     const Sequence sequence = read_sequence(a, b);
-    call.has_bad_pages |= !a.indices && !check_pages(a, b, sequence);
+    call.has_bad_keys |= !a.indices && !check_keys(a, b, sequence);
     const int keys = a.indices ? listed_count(a, sequence) : keys_per_query(sequence);
     for (Load* load : {decodes(a, sequence.q_len) ? &decode : &forward, &all}) {
       load->add(a, alike, static_cast<double>(rows_of(a, sequence)), keys);
@@ -72,7 +85,11 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
   }
   for (int b = 0; a.kept && b < a.batch; ++b) check_lists(a, b);
   if (forward.rows > 0) run_forward(call, forward);
-  if (decode.rows > 0) run_decode(call, decode);
+  if (decode.rows > 0 && shares(a)) {
+    run_sharing(call, memory);
+  } else if (decode.rows > 0) {
+    run_decode(call, decode);
+  }
   if (a.probs.data != nullptr) run_probs(call, all);
 }
 

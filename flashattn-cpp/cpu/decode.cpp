@@ -146,22 +146,23 @@ class Wave {
 };
 
 // Cuts `bundle`, which has all of a sequence's rows, into wide bundles.
-void add_wide(const Attention& a, Bundle bundle, Wave& wave) {
+void add_wide(const Attention& a, Bundle bundle, Range keys, Wave& wave) {
   const int rows = bundle.rows;
   bundle.is_wide = true;
   for (int head = 0; head < a.k_heads; ++head) {
     bundle.k_heads = {head, head + 1};
     for (bundle.first_row = 0; bundle.first_row < rows; bundle.first_row += kMaxBundleRows) {
       bundle.rows = lesser(rows - bundle.first_row, kMaxBundleRows);
-      wave.add(bundle, keys_of_block(a, bundle.as_block()));
+      wave.add(bundle, overlap(keys, keys_of_block(a, bundle.as_block())));
     }
   }
 }
 
 // Cuts it into bundles of either kind, whose splits cost about `piece_work` at most.
-void add_bundles(const Attention& a, Bundle bundle, double piece_work, Wave& wave) {
-  if (is_wide(a, bundle.rows)) return add_wide(a, bundle, wave);
-  const Range keys = bundle.sequence.keys_of_any({0, bundle.sequence.q_len});
+void add_bundles(const Attention& a, Bundle bundle, int first_key, double piece_work, Wave& wave) {
+  Range keys = bundle.sequence.keys_of_any({0, bundle.sequence.q_len});
+  keys.begin = greater(keys.begin, first_key);
+  if (is_wide(a, bundle.rows)) return add_wide(a, bundle, keys, wave);
 
   // More heads give a bundle longer contiguous reads, but every thread needs work. A latent head
   // goes alone, so that its tile is still cached for P * V.
@@ -202,6 +203,32 @@ Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int que
   return bundle;
 }
 
+void add_sequence(const Attention& a, const Remainder& remainder, double piece_work, Wave& wave) {
+  const auto& [b, sequence, first_key] = remainder;
+  if (a.indices) {
+    for (int query = 0; query < sequence.q_len; ++query) {
+      add_bundles(a, listed_query(a, b, sequence, query), first_key, piece_work, wave);
+    }
+  } else {
+    const auto rows = static_cast<int>(rows_of(a, sequence));
+    add_bundles(a, {sequence, b, {}, rows, 0, false, {}}, first_key, piece_work, wave);
+  }
+}
+
+// Runs those of remainder(0) to remainder(count - 1) that decode.
+template <class Remainders>
+void run_each(const Call& call, const Load& load, int count, const Remainders& remainder) {
+  const int seats = load.useful_threads(call.seats);
+  const double piece_work = seats == 1 ? load.work : load.work / (seats * kPiecesPerThread);
+  Wave wave(call, seats);
+  for (int i = 0; i < count; ++i) {
+    const Remainder next = remainder(i);
+    const int queries = next.sequence.q_len;
+    if (queries > 0 && decodes(call.a, queries)) add_sequence(call.a, next, piece_work, wave);
+  }
+  wave.run();
+}
+
 }  // namespace
 
 int64_t decode_scratch(const Attention& a) {
@@ -210,23 +237,17 @@ int64_t decode_scratch(const Attention& a) {
 }
 
 void run_decode(const Call& call, const Load& load) {
-  const Attention& a = call.a;
-  const int seats = load.useful_threads(call.seats);
-  const double piece_work = seats == 1 ? load.work : load.work / (seats * kPiecesPerThread);
-  Wave wave(call, seats);
-  for (int b = 0; b < a.batch; ++b) {
-    const Sequence sequence = call.sequence(b);
-    if (sequence.q_len == 0 || !decodes(a, sequence.q_len)) continue;
-    if (a.indices) {
-      for (int query = 0; query < sequence.q_len; ++query) {
-        add_bundles(a, listed_query(a, b, sequence, query), piece_work, wave);
-      }
-    } else {
-      const auto rows = static_cast<int>(rows_of(a, sequence));
-      add_bundles(a, {sequence, b, {}, rows, 0, false, {}}, piece_work, wave);
-    }
+  run_each(call, load, call.a.batch, [&](int b) { return Remainder{b, call.sequence(b), 0}; });
+}
+
+void run_decode(const Call& call, const Remainder* remainders, int count) {
+  Load load;
+  for (int i = 0; i < count; ++i) {
+    const auto& [b, sequence, first_key] = remainders[i];
+    load.add(call.a, 1, static_cast<double>(rows_of(call.a, sequence)),
+             greater(keys_per_query(sequence) - first_key, 0));
   }
-  wave.run();
+  run_each(call, load, count, [&](int i) { return remainders[i]; });
 }
 
 }  // namespace flashattn::cpu

@@ -8,21 +8,7 @@ namespace {
 // The L2 budget of a block's queries and outputs. A key tile has to fit beside them.
 constexpr int kBlockBytes = 256 * 1024;
 
-ForwardLayout lay_out(const Attention& a) {
-  ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
-  const int64_t cached_rows =
-      kBlockBytes / int64_t{sizeof(float)} / (layout.head_size + layout.value_size);
-  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(),
-                                       keeps_by_query(a) ? kMaxBlockRows : cached_rows);
-  layout.block_rows = lesser(round_up(static_cast<int>(rows), kMaxPanelRows), kMaxBlockRows);
-  layout.queries = reserve(layout, layout.block_rows * layout.head_size);
-  layout.outputs = reserve(layout, layout.block_rows * layout.value_size);
-  layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.value_size : 0);
-  // Whole vectors of keys, as probabilities are transposed a square at a time.
-  const int64_t tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kMaxLanes);
-  layout.scores = reserve(layout, tile_keys * kMaxPanelRows);
-  return layout;
-}
+int least_blocks_for(int seats) { return seats == 1 ? 1 : seats * kPiecesPerThread; }
 
 struct Schedule {
   int64_t block_rows;
@@ -34,12 +20,10 @@ struct Schedule {
 
 Schedule schedule_of(const Load& load, int seats, int most_block_rows, int panel_rows,
                      bool all_sequences) {
-  const int least_blocks = seats == 1 ? 1 : seats * kPiecesPerThread;
-  const int block_rows = round_up(
-      static_cast<int>(clamped<double>(load.rows / least_blocks, 1, most_block_rows)), panel_rows);
+  const int block_rows = rows_per_block(load, seats, most_block_rows, panel_rows);
   const double blocks = greater(load.rows / block_rows, load.key_heads);
   return {block_rows, static_cast<int64_t>(clamped(kTicketWork * blocks / load.work, 1.0, 256.0)),
-          static_cast<int64_t>(load.rows / block_rows) - least_blocks, all_sequences};
+          static_cast<int64_t>(load.rows / block_rows) - least_blocks_for(seats), all_sequences};
 }
 
 // One thread's tile scheduler. Blocks are ordered by sequence, by key head, then last rows first,
@@ -88,7 +72,7 @@ class BlockClaimer {
 // Calls body(block, the next block or null, layout, scratch) for each block.
 template <class Body>
 void run_blocks(const Call& call, const Load& load, bool all_sequences, const Body& body) {
-  const ForwardLayout layout = lay_out(call.a);
+  const ForwardLayout layout = lay_out_forward(call.a);
   const auto seats = static_cast<int>(lesser<double>(load.useful_threads(call.seats), load.rows));
   const Schedule schedule =
       schedule_of(load, seats, layout.block_rows, call.simd.panel_rows, all_sequences);
@@ -124,7 +108,28 @@ void clear_probs(const Call& call, int seats) {
 
 }  // namespace
 
-int64_t forward_scratch(const Attention& a) { return lay_out(a).floats; }
+ForwardLayout lay_out_forward(const Attention& a) {
+  ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
+  const int64_t cached_rows =
+      kBlockBytes / int64_t{sizeof(float)} / (layout.head_size + layout.value_size);
+  const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(),
+                                       keeps_by_query(a) ? kMaxBlockRows : cached_rows);
+  layout.block_rows = lesser(round_up(static_cast<int>(rows), kMaxPanelRows), kMaxBlockRows);
+  layout.queries = reserve(layout, layout.block_rows * layout.head_size);
+  layout.outputs = reserve(layout, layout.block_rows * layout.value_size);
+  layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.value_size : 0);
+  // Whole vectors of keys, as probabilities are transposed a square at a time.
+  const int64_t tile_keys = round_up(lesser(kTileKeys, a.k_tokens), kMaxLanes);
+  layout.scores = reserve(layout, tile_keys * kMaxPanelRows);
+  return layout;
+}
+
+int rows_per_block(const Load& load, int seats, int most_block_rows, int panel_rows) {
+  const double rows = clamped<double>(load.rows / least_blocks_for(seats), 1, most_block_rows);
+  return round_up(static_cast<int>(rows), panel_rows);
+}
+
+int64_t forward_scratch(const Attention& a) { return lay_out_forward(a).floats; }
 
 void run_forward(const Call& call, const Load& load) {
   run_blocks(call, load, false,

@@ -9,6 +9,7 @@
 #include "common/selection.h"
 #include "common/sequence.h"
 #include "common/softmax.h"
+#include "common/tree_mask.h"
 
 namespace flashattn::cpu {
 
@@ -55,7 +56,8 @@ FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
   const auto query = [&](int row) {
     return static_cast<int>((block.first_row + block.place(row)) / a.group());
   };
-  return block.sequence.keys_of_any({query(0), query(block.rows - 1) + 1});
+  return TreeMask(a, block.batch, block.sequence)
+      .keys_of_any(block.sequence, {query(0), query(block.rows - 1) + 1});
 }
 
 // A score's "term" is added to it: its bias or 0, or minus infinity where `mask` is false.

@@ -136,22 +136,29 @@ inline void clear(const Kernels& simd, Slice slice) {
   }
 }
 
-// A call whose pages have been checked.
+// Checks what a sequence's keys depend on, besides its lengths.
+inline bool check_keys(const Attention& a, int b, const Sequence& sequence) {
+  return check_pages(a, b, sequence) && check_parents(a, b, sequence);
+}
+
+// A call whose pages and parents have been checked.
 struct Call {
   const Attention& a;
   const Kernels& simd;
   float* workspace;
   int seats;  // the most threads that the workspace has scratch memory for
-  bool has_bad_pages;
+  bool has_bad_keys;
 
   Sequence sequence(int b) const {
     const Sequence read = read_sequence(a, b);
-    return has_bad_pages && !check_pages(a, b, read) ? without_keys(read) : read;
+    return has_bad_keys && !check_keys(a, b, read) ? without_keys(read) : read;
   }
 };
 
 // For each kernel: a thread's scratch memory in floats, and the run of its sequences, `load`.
 
+ForwardLayout lay_out_forward(const Attention& a);
+int rows_per_block(const Load& load, int seats, int most_block_rows, int panel_rows);
 int64_t forward_scratch(const Attention& a);
 void run_forward(const Call& call, const Load& load);
 
@@ -160,5 +167,14 @@ void run_probs(const Call& call, const Load& load);
 
 int64_t decode_scratch(const Attention& a);
 void run_decode(const Call& call, const Load& load);
+
+// A sequence that decodes, and the first of the keys that are left to the decoding kernel.
+struct Remainder {
+  int batch;
+  Sequence sequence;
+  int first_key;
+};
+
+void run_decode(const Call& call, const Remainder* remainders, int count);
 
 }  // namespace flashattn::cpu

@@ -193,7 +193,7 @@ void select(const Queue& /*queue*/, const Select& given, Workspace workspace) {
   const auto seats = static_cast<int>(
       lesser<uint64_t>(useful_threads(s), workspace.bytes / memory.scratch_bytes()));
   Call call{a, kernels(), static_cast<float*>(workspace.data), seats, false};
-  for (int b = 0; b < a.batch; ++b) call.has_bad_pages |= !check_pages(a, b, read_sequence(a, b));
+  for (int b = 0; b < a.batch; ++b) call.has_bad_keys |= !check_pages(a, b, read_sequence(a, b));
 
   // A task has whole lists. The last queries, which have most blocks to rank, come first.
   const int heads = ceil_div<int>(a.kept.heads, a.group());

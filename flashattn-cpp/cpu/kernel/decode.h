@@ -1,6 +1,7 @@
 // Decoding for one Bundle, over one split of its keys. See docs/kernels/cpu.md.
 #pragma once
 
+#include "cpu/kernel/drafts.h"
 #include "cpu/kernel/dropout.h"
 #include "cpu/kernel/quad.h"
 #include "cpu/kernel/scores.h"
@@ -33,11 +34,11 @@ class SplitWalk {
  public:
   static_assert(kMaxBundleRows <= 64);
 
-  FA_INLINE SplitWalk(const Attention& a, const Bundle& bundle, Range split)
+  FA_INLINE SplitWalk(const Attention& a, const Bundle& bundle, const TreeMask& tree, Range split)
       : walk_(a.kept), split_(split), rest_(a.kept ? Range{0, 0} : split) {
     for (int row = 0; a.kept && row < quads_of(bundle) * kQuadRows; ++row) {
       const RowPlace place(a, bundle, row / kQuadRows, row % kQuadRows);
-      const Range keys = overlap(bundle.sequence.keys_of(place.query), split);
+      const Range keys = overlap(tree.keys_of(bundle.sequence, place.query), split);
       walk_.add(bundle.batch, place.head, place.query, place.is_spare ? Range{0, 0} : keys);
     }
   }
@@ -81,7 +82,8 @@ struct Quad {
   int head[kQuadRows];
   Floats scores[kScoreVectors];  // of the tile; they become its weights
 
-  void open(const Attention& a, const Bundle& bundle, int quad, Range keys, const CacheTile& tile) {
+  void open(const Attention& a, const Bundle& bundle, const TreeMask& tree, int quad, Range keys,
+            const CacheTile& tile) {
     const Sequence& sequence = bundle.sequence;
     const int64_t diagonal = diagonal_of(a, sequence.q_len, sequence.k_len);
     const ptrdiff_t chunks = ceil_div(a.head_size, kChunk);
@@ -90,11 +92,12 @@ struct Quad {
       const RowPlace place(a, bundle, quad, row);
       query[row] = place.query;
       head[row] = place.head;
-      const Range seen = sequence.keys_of(place.query);
+      const Range seen = tree.keys_of(sequence, place.query);
+      const int64_t position = diagonal + tree.depth_of(place.query);
       for (int lane = row, key = keys.begin; lane < kLanes; lane += kQuadRows, ++key) {
         begin[lane] = seen.begin - key;
         end[lane] = lesser(seen.end, keys.end) - key;
-        distance[lane] = static_cast<float>(diagonal + place.query - key);
+        distance[lane] = static_cast<float>(position - key);
         alibi[lane] = a.alibi ? a.alibi[place.head] : 0;
         if (a.dropout) rng.assign(lane, a.dropout.nonce(bundle.batch, place.head), place.query);
       }
@@ -118,10 +121,10 @@ struct Quad {
 
   // In these two, `first` is the tile's first key within the split.
 
-  FA_INLINE void adjust(const ScoreRule& rule, int first) {
+  FA_INLINE void adjust(const ScoreRule& rule, int first, const Floats* leads) {
     for (int v = 0; v < kScoreVectors; ++v) {
-      scores[v] =
-          rule.apply(scores[v], alibi, distance - static_cast<float>(first + v * kVectorKeys));
+      const Floats position = static_cast<float>(first + v * kVectorKeys) - leads[v];
+      scores[v] = rule.apply(scores[v], alibi, distance - position);
     }
   }
 
@@ -180,13 +183,14 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   const ScoreRule rule(a);
   const bool adjusted = adjusts_scores(a);
   const float scale_log2 = exponent_factor(softmax_scale(a));
-  const Range unmasked = bundle.sequence.keys_of_all({0, bundle.sequence.q_len});
+  const TreeMask tree(a, bundle.batch, bundle.sequence);
+  const Range unmasked = tree.keys_of_all(bundle.sequence, {0, bundle.sequence.q_len});
 
   Quad quads[kMaxBundleRows / kQuadRows];
   for (int i = 0; i < quads_of(bundle); ++i) {
     quads[i].queries = reinterpret_cast<QuadChunk*>(scratch + i * layout.query_floats);
     quads[i].partial = reinterpret_cast<Partial*>(partial + i * layout.quad_floats);
-    quads[i].open(a, bundle, i, split, keys);
+    quads[i].open(a, bundle, tree, i, split, keys);
   }
   if (split.size() == 0) return;
   const auto k_head_of = [&](int quad) {
@@ -216,7 +220,8 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     return Lookahead(t, channels, tile, bundle.k_heads, runs);
   };
 
-  SplitWalk walk(a, bundle, split);
+  SplitWalk walk(a, bundle, tree, split);
+  Floats leads[kScoreVectors] = {};  // until the drafts, which come last
   TileSlots next{};
   walk.advance(a, bundle, next);
   while (next.count > 0) {
@@ -225,6 +230,8 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     const uint64_t keepers = walk.keepers();
     walk.advance(a, bundle, next);
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
+    const bool has_drafts = tree.has_drafts_before(key + tile.count);
+    if (has_drafts && a.alibi) measure_leads(tree, {key, key + tile.count}, leads);
 
     keys.advance(tile);
     Lookahead while_scoring =
@@ -233,10 +240,11 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
       products.score(keys, while_scoring, quad.queries, quad.scores);
       keys.scale_keys(quad.scores);
       if (adjusted) {
-        quad.adjust(rule, key - split.begin);
+        quad.adjust(rule, key - split.begin, leads);
         if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
       }
       if (masked) quad.mask(key - split.begin);
+      if (has_drafts) hide_other_branches(tree, quad.query, key, quad.scores);
       if (a.kept || a.indices) quad.keep(its_keepers, tile.count);
       quad.partial->advance(quad.scores, scale_log2, values.chunks());
       if (a.dropout) quad.drop(a.dropout, key);

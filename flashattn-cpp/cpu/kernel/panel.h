@@ -37,7 +37,7 @@ struct Panel {
   int head[kPanelRows];
   int place[kPanelRows];   // in the Block
   int first_token;         // of the sequence
-  int64_t first_position;  // of q's token 0, if the sequence reached back to it
+  int64_t first_position;  // of the sequence's query 0
 
   // Makes this the panel that starts at the block's row `first`.
   FA_INLINE void assign(const Attention& a, const Block& block, int first,
@@ -58,8 +58,8 @@ struct Panel {
       token[row] = first_token + query;
       head[row] = block.k_head * group + member;
     }
-    first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len) - first_token;
-    mask.reset(block.sequence, token, rows);
+    first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len);
+    mask.reset(block.sequence, TreeMask(a, batch, block.sequence), token, rows);
     if (a.dropout) assign_rng(a.dropout);
   }
 
@@ -172,13 +172,14 @@ struct Panel {
       Integers within{};
       for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
         slope[lane] = a.alibi[head[row]];
-        const int64_t position = first_position + token[row];
+        const int64_t position = first_position + mask.tree().depth_of(query_of(row));
         const int64_t nearest = clamped<int64_t>(position, 0, kMaxTokens);
         beyond[lane] = static_cast<float>(position - nearest);
-        within[lane] = static_cast<int>(nearest) - keys.begin;
+        within[lane] = static_cast<int>(nearest);
       }
       for (int i = 0; i < keys.size(); ++i) {
-        const Floats distance = beyond + __builtin_convertvector(within - i, Floats);
+        const int key = a.alibi ? mask.tree().position_of(keys.begin + i) : 0;
+        const Floats distance = beyond + __builtin_convertvector(within - key, Floats);
         const Floats score = rule.apply(scores[i].vector[v], slope, distance);
         scores[i].vector[v] = adds_terms ? with_term(score, terms[i].vector[v]) : score;
       }

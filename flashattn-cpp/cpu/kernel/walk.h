@@ -79,10 +79,11 @@ class Regrouping {
         keepers_(block),
         visible_(block.sequence.keys_of_any({0, block.sequence.q_len})) {
     const int group = a.group();
+    const TreeMask tree(a, block.batch, block.sequence);
     for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
       const auto query = static_cast<int>(row / group);
       walk_.add(block.batch, block.k_head * group + static_cast<int>(row % group), query,
-                block.sequence.keys_of(query));
+                tree.keys_of(block.sequence, query));
     }
     keepers_.rows = 0;
     keepers_.places = places_;

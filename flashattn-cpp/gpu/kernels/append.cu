@@ -1,6 +1,7 @@
 // Appends to a KV cache. A block takes a run of new tokens, and each warp one row at a time.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/append.h"
+#include "gpu/kernels/trunk.cuh"
 
 namespace flashattn::gpu {
 namespace {
@@ -30,6 +31,12 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(const __grid_constan
   }
 }
 
+FA_DEVICE Addition measured_addition(const Append& a, int b) {
+  Addition addition = read_addition(a, b);
+  if (a.parents) addition.trunk = TrunkByWarp{}(addition.tree(a), addition.tokens.size());
+  return addition;
+}
+
 FA_DEVICE bool is_sound(const Append& a, const Addition& addition) {
   return all_threads(check_addition(a, addition, static_cast<int>(threadIdx.x), kThreads));
 }
@@ -57,7 +64,7 @@ __global__ void __launch_bounds__(kThreads)
   const Range sequences = candidates(a, begin, begin + run);
   for (int b = sequences.begin; b < sequences.end; ++b) {
     if (start_of(a, b) >= begin + run || start_of(a, b + 1) <= begin) continue;
-    const Addition addition = read_addition(a, b);
+    const Addition addition = measured_addition(a, b);
     if (addition.tokens.size() == 0 || !is_sound(a, addition)) continue;
     const int64_t from = greater<int64_t>(begin - start_of(a, b), 0);
     const int64_t to = lesser<int64_t>(begin + run - start_of(a, b), addition.tokens.size());
@@ -68,7 +75,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   // Every sequence is checked and gets its length, even if no run touched it.
   for (int b = static_cast<int>(blockIdx.x); b < a.batch; b += static_cast<int>(gridDim.x)) {
-    const Addition addition = read_addition(a, b);
+    const Addition addition = measured_addition(a, b);
     const int added = is_sound(a, addition) ? addition.tokens.size() : 0;
     if (a.new_k_len && threadIdx.x == 0) a.new_k_len[b] = addition.length + added;
   }

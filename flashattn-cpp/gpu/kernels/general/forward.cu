@@ -4,6 +4,7 @@
 #include "gpu/kernels/general/attending.cuh"
 #include "gpu/kernels/general/general.h"
 #include "gpu/kernels/schedule.h"
+#include "gpu/kernels/trunk.cuh"
 
 namespace flashattn::gpu::general {
 namespace {
@@ -41,7 +42,8 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   __shared__ Panels panels;
   __shared__ Slot slots[kSpan];
   const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
-  const Range keys = sequence.keys_of_any(queries);
+  const TreeMask tree(a, id.batch, sequence, TrunkByWarp{});
+  const Range keys = tree.keys_of_any(sequence, queries);
   const int first_token = sequence.q_start + queries.begin;
   const int k_head = id.head / a.group();
   const Queries q{a,       id.batch,   sequence.q_start, queries.begin, queries.size(),
@@ -68,11 +70,13 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       const int query = queries.begin + own_row(r);
-      const Range visible = query < queries.end ? sequence.keys_of(query) : Range{0, 0};
+      const Range visible = query < queries.end ? tree.keys_of(sequence, query) : Range{0, 0};
+      const uint64_t lineage = query < queries.end ? tree.lineage(query, first_key) : 0;
 #pragma unroll
       for (int c = 0; c < kLaneSpan; ++c) {
         const int key = first_key + own_column(c);
-        x[r][c] = visible.contains(key) ? scoring.score(query, key, x[r][c]).value : -kInfinity;
+        const bool is_seen = visible.contains(key) && (lineage >> own_column(c) & 1) != 0;
+        x[r][c] = is_seen ? scoring.score(query, key, x[r][c], tree).value : -kInfinity;
       }
       rows.weigh(r, x[r]);
 #pragma unroll

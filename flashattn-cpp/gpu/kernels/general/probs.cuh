@@ -5,6 +5,7 @@
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/general/general.h"
 #include "gpu/kernels/general/scoring.cuh"
+#include "gpu/kernels/trunk.cuh"
 
 namespace flashattn::gpu::probs {
 
@@ -80,10 +81,11 @@ class QueryRows {
         head_(head),
         rows_(rows),
         queries_{rows.begin, lesser(rows.end, sequence.q_len)},
-        keys_(queries_.size() > 0 ? sequence.keys_of_any(queries_) : Range{0, 0}),
+        tree_(a, b, sequence, TrunkByWarp{}),
+        keys_(queries_.size() > 0 ? tree_.keys_of_any(sequence, queries_) : Range{0, 0}),
         scoring_(a, sequence, b, head),
         products_(products),
-        own_keys_(has_row() ? sequence.keys_of(own_query()) : Range{0, 0}),
+        own_keys_(has_row() ? tree_.keys_of(sequence, own_query()) : Range{0, 0}),
         own_scale_(own_keys_.size() > 0 ? a.q_scales.at(b, own_query(), head) : 0.0F) {}
 
   // `columns` are those of probs too.
@@ -141,10 +143,10 @@ class QueryRows {
       for (int row = 0; row < rows_.size(); ++row) {
         const Range visible{shuffle(own_keys_.begin, row), shuffle(own_keys_.end, row)};
         const float scale = shuffle(own_scale_, row) * key_scale;
+        const int query = rows_.begin + row;
+        const bool is_seen = visible.contains(key) && (tree_.lineage(query, key) & 1) != 0;
         use(row, key,
-            visible.contains(key)
-                ? scoring_.score(rows_.begin + row, key, products_[row][lane] * scale)
-                : Score{});
+            is_seen ? scoring_.score(query, key, products_[row][lane] * scale, tree_) : Score{});
       }
     }
   }
@@ -156,6 +158,7 @@ class QueryRows {
   const int head_;
   const Range rows_;
   const Range queries_;
+  const TreeMask tree_;
   const Range keys_;  // that any of them sees
   const Scoring scoring_;
   Products& products_;
@@ -177,7 +180,8 @@ __global__ void __launch_bounds__(kWarps* kLanes, kBlocksPerMultiprocessor)
     const int64_t head = job / cut.tiles / cut.parts;
     const auto b = static_cast<int>(head / a.q_heads);
     Sequence sequence = read_sequence(a, b);
-    if (!all_lanes(check_pages(a, b, sequence, lane_index(), kLanes))) {
+    if (!all_lanes(check_pages(a, b, sequence, lane_index(), kLanes) &&
+                   check_parents(a, b, sequence, lane_index(), kLanes))) {
       sequence = without_keys(sequence);
     }
     QueryRows<Multiply>(a, multiply, sequence, b, static_cast<int>(head % a.q_heads),

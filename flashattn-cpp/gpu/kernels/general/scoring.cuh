@@ -1,7 +1,7 @@
 // The score modifiers for one query and key at a time, in natural units and with exact functions.
 #pragma once
 
-#include "common/sequence.h"
+#include "common/tree_mask.h"
 #include "gpu/math/modifiers.cuh"
 #include "gpu/math/split_lse.cuh"
 
@@ -51,11 +51,12 @@ class Scoring {
         nonce_(a.dropout ? a.dropout.nonce(b, head) : Nonce{}) {}
 
   // The query and the key exist, and lie in the band.
-  FA_DEVICE Score score(int query, int key, float product) const {
+  FA_DEVICE Score score(int query, int key, float product, const TreeMask& tree = {}) const {
     if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
     Score x = Score::of(a_, product);
     if (a_.alibi) {
-      x.value = add_alibi(x.value, a_.alibi[head_], static_cast<float>(diagonal_ + (query - key)));
+      const int64_t distance = diagonal_ + (tree.depth_of(query) - tree.position_of(key));
+      x.value = add_alibi(x.value, a_.alibi[head_], static_cast<float>(distance));
     }
     apply_tables<Type::kFp16, Type::kBf16>(
         a_, [&](auto element, const Rows& table, const auto& change) {
