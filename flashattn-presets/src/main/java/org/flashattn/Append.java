@@ -17,9 +17,9 @@ import org.flashattn.peer.flashattn_append_args;
  * }</pre>
  *
  * <p>Numbers are rounded to nearest, and saturate in the quantised types. A sequence that would
- * pass its capacity, or that has a bad length, page or position, is left out altogether, and
- * reported as {@linkplain BadDataException bad data}. So is one with a NaN or an infinity for an
- * integer cache; the fp8 types keep either as NaN.
+ * pass its capacity, or that has a bad length, page, parent or position, is left out altogether,
+ * and reported as {@linkplain BadDataException bad data}. So is one with a NaN or an infinity for
+ * an integer cache; the fp8 types keep either as NaN.
  */
 public final class Append {
   private final Rotary rotary;

@@ -123,6 +123,17 @@ public final class AppendInputs {
   }
 
   /**
+   * {@return these inputs with a tree of drafts as each sequence's new tokens} They are stored in
+   * their order, but a token's position for {@link Rotary} is the length before the append plus its
+   * number of ancestors. Not with {@link #positions}.
+   *
+   * @param parents [B, S] or [tokens], as for {@link AttentionInputs#parents}
+   */
+  public AppendInputs parents(Tensor parents) {
+    return with(slots.with(Slot.PARENTS, parents));
+  }
+
+  /**
    * {@return these inputs with a scale for a quantised k} An integer type needs one; fp8 has 1 by
    * default.
    *
@@ -215,6 +226,7 @@ public final class AppendInputs {
         .q_rotary(slots.output(Slot.Q_ROTARY, operands))
         .cu_q(slots.input(Slot.CU_Q, operands))
         .positions(slots.input(Slot.POSITIONS, operands))
+        .parents(slots.input(Slot.PARENTS, operands))
         .k(slots.output(Slot.K, operands))
         .v(slots.output(Slot.V, operands))
         .k_len(slots.input(Slot.K_LEN, operands))

@@ -50,6 +50,7 @@ public final class Attention {
     PRECISION(FlashAttn.FLASHATTN_PRECISION),
     BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
     ALL_ROWS(FlashAttn.FLASHATTN_ALL_ROWS),
+    SHARED_PREFIX(FlashAttn.FLASHATTN_SHARED_PREFIX),
     // Its bit belongs in backward's struct, and not in forward's.
     DETERMINISTIC(0);
 
@@ -74,7 +75,7 @@ public final class Attention {
         case OFFSET -> args.offset((Long) value);
         case SCALE_BLOCK -> args.scale_block((Integer) value);
         case PRECISION -> args.precision(((Precision) value).code());
-        case BATCH_INVARIANT, ALL_ROWS, DETERMINISTIC -> args;
+        case BATCH_INVARIANT, ALL_ROWS, SHARED_PREFIX, DETERMINISTIC -> args;
       };
     }
   }
@@ -262,6 +263,17 @@ public final class Attention {
    */
   public Attention batchInvariant() {
     return with(Option.BATCH_INVARIANT, true);
+  }
+
+  /**
+   * {@return this attention with the hint that neighbouring sequences begin with the same pages}
+   * Each run finds in the {@linkplain AttentionInputs#pageTable page table} how far they do, and
+   * reads those pages once. Prefixes may nest. The hint changes only the order of the sums, so
+   * {@link #batchInvariant} overrides it. The inputs of a {@link KvCache.Batch} whose step shares
+   * pages imply it.
+   */
+  public Attention sharedPrefix() {
+    return with(Option.SHARED_PREFIX, true);
   }
 
   /**

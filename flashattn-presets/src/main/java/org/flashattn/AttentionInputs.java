@@ -21,8 +21,17 @@ public final class AttentionInputs {
   private final Summaries summaries;
   // How many keys before the first query's a cache still has.
   private final int keptBehind;
+  // A cache's own hint, as Attention.sharedPrefix gives it.
+  private final boolean sharesPages;
 
-  private AttentionInputs(Slots slots, int valuesFromKeys, Summaries summaries, int keptBehind) {
+  private AttentionInputs(Slots slots, int valuesFromKeys) {
+    this(
+        slots, valuesFromKeys, /* summaries= */ null, PagePool.NO_WINDOW, /* sharesPages= */ false);
+  }
+
+  private AttentionInputs(
+      Slots slots, int valuesFromKeys, Summaries summaries, int keptBehind, boolean sharesPages) {
+    this.sharesPages = sharesPages;
     this.keptBehind = keptBehind;
     this.slots = slots;
     this.valuesFromKeys = valuesFromKeys;
@@ -45,8 +54,7 @@ public final class AttentionInputs {
    * @param v as k, with Dv last
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
-    return new AttentionInputs(
-        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), 0, null, PagePool.NO_WINDOW);
+    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k).with(Slot.V, v), 0);
   }
 
   /**
@@ -58,8 +66,7 @@ public final class AttentionInputs {
    * @param valueSize Dv, from 1 to D; 512 for MLA656. Messages call it {@code v_from_k}
    */
   public static AttentionInputs latent(Tensor q, Tensor k, int valueSize) {
-    return new AttentionInputs(
-        Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k), valueSize, null, PagePool.NO_WINDOW);
+    return new AttentionInputs(Slots.EMPTY.with(Slot.Q, q).with(Slot.K, k), valueSize);
   }
 
   /**
@@ -200,6 +207,21 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with a tree of drafts as each sequence's queries} A sequence's last Sq
+   * keys are then its queries' own tokens. A query sees the keys before these, its ancestors and
+   * itself. As a query and as a key it stands at Sk - Sq plus its number of ancestors, which
+   * windows, chunks and ALiBi follow. This needs {@link Attention#causal} and no diagonal, and has
+   * no backward.
+   *
+   * @param parents {@link DataType#INT32} [B, Sq] or [tokens]: for each query an earlier one of its
+   *     sequence, counted from that sequence's first, or -1. Any other entry is {@linkplain
+   *     BadDataException bad data}, and so is a sequence with some keys but fewer than queries
+   */
+  public AttentionInputs parents(Tensor parents) {
+    return with(Slot.PARENTS, parents);
+  }
+
+  /**
    * {@return these inputs with the blocks of keys that each block of queries keeps} They need
    * {@link Attention#blocks(int, int)}. Keys that are not kept must still be finite.
    *
@@ -251,7 +273,7 @@ public final class AttentionInputs {
   }
 
   AttentionInputs with(Summaries kept) {
-    return new AttentionInputs(slots, valuesFromKeys, kept, keptBehind);
+    return new AttentionInputs(slots, valuesFromKeys, kept, keptBehind, sharesPages);
   }
 
   /** Null if there are none. */
@@ -269,7 +291,11 @@ public final class AttentionInputs {
   }
 
   AttentionInputs keptBehind(int keys) {
-    return new AttentionInputs(slots, valuesFromKeys, summaries, keys);
+    return new AttentionInputs(slots, valuesFromKeys, summaries, keys, sharesPages);
+  }
+
+  AttentionInputs sharingPages(boolean shares) {
+    return new AttentionInputs(slots, valuesFromKeys, summaries, keptBehind, shares);
   }
 
   /** Kernels would report the pages that are gone, but only once a sequence is long enough. */
@@ -312,6 +338,9 @@ public final class AttentionInputs {
     if (!slots.has(Slot.V)) {
       args.v_from_k(valuesFromKeys).options(args.options() | FlashAttn.FLASHATTN_V_FROM_K);
     }
+    if (sharesPages) {
+      args.options(args.options() | FlashAttn.FLASHATTN_SHARED_PREFIX);
+    }
     args.q(slots.input(Slot.Q, operands))
         .q_rotary(slots.input(Slot.Q_ROTARY, operands))
         .k(slots.input(Slot.K, operands))
@@ -332,7 +361,8 @@ public final class AttentionInputs {
         .mask(slots.input(Slot.MASK, operands))
         .block_mask(slots.input(Slot.BLOCK_MASK, operands))
         .block_lists(slots.input(Slot.BLOCK_LISTS, operands))
-        .indices(slots.input(Slot.INDICES, operands));
+        .indices(slots.input(Slot.INDICES, operands))
+        .parents(slots.input(Slot.PARENTS, operands));
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {
@@ -340,6 +370,6 @@ public final class AttentionInputs {
   }
 
   private AttentionInputs with(Slots more) {
-    return new AttentionInputs(more, valuesFromKeys, summaries, keptBehind);
+    return new AttentionInputs(more, valuesFromKeys, summaries, keptBehind, sharesPages);
   }
 }

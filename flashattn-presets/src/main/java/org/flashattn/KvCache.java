@@ -368,8 +368,8 @@ public final class KvCache implements AutoCloseable {
     /**
      * Keeps one path through a sequence's drafts, and drops its other new tokens. The kept ones
      * move together in every layer, with their scales, and summaries follow. Keys are not rotated
-     * again, so append each draft at the {@linkplain AppendInputs#positions position} of its depth.
-     * It does not wait for a GPU.
+     * again, so append the drafts with their {@linkplain AppendInputs#parents parents}. It does not
+     * wait for a GPU.
      *
      * @param sequence one that is in the step, which it leaves
      * @param path ascending numbers among its new tokens, from 0; possibly none
@@ -418,6 +418,8 @@ public final class KvCache implements AutoCloseable {
 
     /**
      * {@return the inputs for attention over one layer, with the lengths after the step's append}
+     * If neighbours in the current step share pages, they imply {@link Attention#sharedPrefix}. A
+     * prepared call or a graph keeps that choice, and is right in every step either way.
      *
      * @param layer the layer, from 0
      * @param q [tokens, Hq, head size], of the cache's type unless that is an 8-bit one; rows

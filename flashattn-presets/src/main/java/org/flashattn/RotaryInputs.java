@@ -10,12 +10,19 @@ public final class RotaryInputs {
   private final Tensor q;
   // Null if the tokens stand at their places in their sequences.
   private final Tensor positions;
+  // Null if they are not trees of drafts.
+  private final Tensor parents;
   // A step's offsets and the lengths before it; null outside a step.
   private final Tensor offsets;
   private final Tensor lengths;
   private final long maxLength;
 
-  RotaryInputs(Tensor q, Tensor positions, Tensor offsets, Tensor lengths, long maxLength) {
+  RotaryInputs(Tensor q, Tensor offsets, Tensor lengths, long maxLength) {
+    this(q, /* positions= */ null, /* parents= */ null, offsets, lengths, maxLength);
+  }
+
+  private RotaryInputs(
+      Tensor q, Tensor positions, Tensor parents, Tensor offsets, Tensor lengths, long maxLength) {
     boolean fits = q.rank() == 3 || (q.rank() == 4 && offsets == null);
     if (!fits || !q.type().isFloating()) {
       throw new IllegalArgumentException(
@@ -24,6 +31,7 @@ public final class RotaryInputs {
     }
     this.q = q;
     this.positions = positions;
+    this.parents = parents;
     this.offsets = offsets;
     this.lengths = lengths;
     this.maxLength = maxLength;
@@ -35,7 +43,7 @@ public final class RotaryInputs {
    * @param q queries or keys, [B, S, H, D] or [tokens, H, D], in FP16, BF16 or FP32
    */
   public static RotaryInputs of(Tensor q) {
-    return new RotaryInputs(requireNonNull(q, "q is null"), null, null, null, 0);
+    return new RotaryInputs(requireNonNull(q, "q is null"), null, null, 0);
   }
 
   /**
@@ -45,7 +53,18 @@ public final class RotaryInputs {
    */
   public RotaryInputs positions(Tensor positions) {
     requireNonNull(positions, "positions is null");
-    return new RotaryInputs(q, positions, offsets, lengths, maxLength);
+    return new RotaryInputs(q, positions, parents, offsets, lengths, maxLength);
+  }
+
+  /**
+   * {@return these inputs with each token at its depth in a tree of drafts} Not with {@link
+   * #positions}.
+   *
+   * @param parents as for {@link AppendInputs#parents}
+   */
+  public RotaryInputs parents(Tensor parents) {
+    requireNonNull(parents, "parents is null");
+    return new RotaryInputs(q, positions, parents, offsets, lengths, maxLength);
   }
 
   /**
@@ -64,6 +83,7 @@ public final class RotaryInputs {
             .pageTable(blanks.zeros(DataType.INT32, before.size(0), entries))
             .queries(queries);
     inputs = offsets == null ? inputs : inputs.queryOffsets(offsets);
+    inputs = parents == null ? inputs : inputs.parents(addsBatch ? withBatch(parents) : parents);
     return positions == null
         ? inputs
         : inputs.positions(addsBatch ? withBatch(positions) : positions);

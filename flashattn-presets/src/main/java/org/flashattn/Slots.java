@@ -23,6 +23,7 @@ final class Slots {
     NEW_K_LEN,
     PAGE_TABLE,
     POSITIONS,
+    PARENTS,
     Q_SCALE,
     K_SCALE,
     K_ZERO,

@@ -158,7 +158,7 @@ final class Step {
   AttentionInputs attentionInputs(int layer, Tensor q) {
     Place place = layers.place(layer);
     requireRows("q", q);
-    return tensors.attentionInputs(place, q);
+    return tensors.attentionInputs(place, q, members.length);
   }
 
   RotaryInputs rotaryInputs(Tensor q) {

@@ -53,7 +53,8 @@ final class StepTensors {
     return inputs.queryOffsets(offsets).pageTable(tables.get(pool));
   }
 
-  AttentionInputs attentionInputs(Place place, Tensor q) {
+  /** The step has so many sequences. */
+  AttentionInputs attentionInputs(Place place, Tensor q, int sequences) {
     return place
         .stack()
         .contents()
@@ -61,11 +62,12 @@ final class StepTensors {
         .queryOffsets(offsets)
         .keyLengths(lengthsAfter)
         .pageTable(tables.get(place.stack().pool()))
+        .sharingPages(mirrors.get(place.stack().pool()).sharesFirstPage(sequences))
         .keptBehind(place.stack().shape().windowLeft());
   }
 
   RotaryInputs rotaryInputs(Tensor q, int maxLength) {
-    return new RotaryInputs(q, /* positions= */ null, offsets, lengthsBefore, maxLength);
+    return new RotaryInputs(q, offsets, lengthsBefore, maxLength);
   }
 
   Tensor tableRow(int pool, int row) {

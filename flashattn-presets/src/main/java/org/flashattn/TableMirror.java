@@ -52,6 +52,21 @@ final class TableMirror {
     }
   }
 
+  /** Whether two neighbours among the first rows begin with the same page. */
+  boolean sharesFirstPage(int height) {
+    for (int row = 1; row < height; row++) {
+      int page = firstPage(row);
+      if (page != Chain.GONE && page == firstPage(row - 1)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  private int firstPage(int row) {
+    return rows[row].count() > 0 ? entries[row * width] : Chain.GONE;
+  }
+
   /** How many of the chain's first pages the row has already. */
   private int entriesInPlace(int row, Chain chain) {
     Row was = rows[row];

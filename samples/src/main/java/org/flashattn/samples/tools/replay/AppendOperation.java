@@ -42,6 +42,7 @@ final class AppendOperation implements Operation {
     extras.take("cu_q", INTEGERS, AppendInputs::queryOffsets);
     extras.take("page_table", INTEGERS, AppendInputs::pageTable);
     extras.take("positions", INTEGERS, AppendInputs::positions);
+    extras.take("parents", INTEGERS, AppendInputs::parents);
     rotation = Rotation.of(request);
     dynamicScales = request.flag("dynamic_scales");
   }

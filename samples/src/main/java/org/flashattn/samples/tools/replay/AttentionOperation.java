@@ -53,6 +53,7 @@ final class AttentionOperation implements Operation {
     extras.take(
         "q_scale", FP32, (inputs, scale) -> inputs.queryQuantization(Quantization.of(scale)));
     extras.take("indices", INTEGERS, AttentionInputs::indices);
+    extras.take("parents", INTEGERS, AttentionInputs::parents);
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
     Optional<Input> blockMask = extras.take("block_mask", BOOLEANS, AttentionInputs::blockMask);
@@ -88,6 +89,7 @@ final class AttentionOperation implements Operation {
     attention = attention.precision(takePrecision(request));
     attention = takeDropout(request, attention);
     attention = request.flag("deterministic") ? attention.deterministic() : attention;
+    attention = request.flag("shared_prefix") ? attention.sharedPrefix() : attention;
     return request.flag("batch_invariant") ? attention.batchInvariant() : attention;
   }
 
