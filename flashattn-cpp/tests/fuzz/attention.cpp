@@ -119,6 +119,15 @@ struct Forward {
     if (dice.one_in(4)) a.alibi = c.tensors.input(kFp32, {q_heads});
   }
 
+  // Only where each sequence has a key for each of its drafts, or none at all.
+  void trees() {
+    for (int64_t b = 0; b < keys.batch(); ++b) {
+      if (0 < keys.lengths[b] && keys.lengths[b] < queries.lengths[b]) return;
+    }
+    a.options = (a.options | FLASHATTN_CAUSAL) & ~uint64_t{FLASHATTN_DIAGONAL};
+    a.parents = draw_parents(c, queries);
+  }
+
   void tables() {
     if (dice.one_in(4)) {
       const Shape shape = thinned(dice, by_score());
@@ -234,6 +243,7 @@ Outcome attention(Call& c) {
   }
   f.formulas();
   f.outputs();
+  f.maybe(2, FLASHATTN_SHARED_PREFIX);
   if (!has_eight_bits && f.type.bytes() == 2 && f.maybe(8, FLASHATTN_PRECISION)) {
     f.a.precision = c.dice.between(FLASHATTN_PRECISION_FP16, FLASHATTN_PRECISION_FP8);
   }
@@ -241,6 +251,7 @@ Outcome attention(Call& c) {
     f.indices();
   } else if (!is_far) {
     f.bands();
+    if (c.dice.one_in(3)) f.trees();
     f.tables();
     if (c.dice.one_in(3)) f.blocks();
     if (f.a.lse != nullptr && c.dice.one_in(6)) f.a.probs = c.tensors.output(f.type, f.by_score());

@@ -67,6 +67,7 @@ Outcome append(Call& c) {
   if (head_size > 1 && dice.one_in(2)) {
     draw_rotation(c, fresh, cache.longest() + fresh.longest(), type, head_size, a);
   }
+  if (a.positions == nullptr && dice.one_in(3)) a.parents = draw_parents(c, fresh);
   if (holds_integers) c.tensors.spoil_by_any_bits();
   a.cu_q = fresh.offsets;
   a.k_len = cache.counts;

@@ -16,7 +16,13 @@ void lay_out_pages(Call& c, int64_t spare, Sequences& s) {
   std::iota(free.begin(), free.end(), 0);
   Shape table(s.batch() * width, -1);
   for (int64_t b = 0; b < s.batch(); ++b) {
+    const int64_t shared =
+        b == 0 || spare > 0 ? 0 : dice.pick({int64_t{0}, dice.between(0, width), width, width});
     for (int64_t i = 0; i < blocks_for(s.lengths[b] + spare, size); ++i) {
+      if (i < shared && table[(b - 1) * width + i] >= 0) {
+        table[b * width + i] = table[(b - 1) * width + i];
+        continue;
+      }
       std::swap(free[dice.between(0, static_cast<int64_t>(free.size()) - 1)], free.back());
       table[b * width + i] = free.back();
       free.pop_back();
@@ -45,7 +51,8 @@ int64_t draw_head_size(Dice& dice) {
 Sequences lay_out(Call& c, Form form, Shape lengths, int64_t spare) {
   Sequences s{form, std::move(lengths), {}};
   if (form == Form::kRagged) {
-    Shape offsets{c.dice.between(0, 1)};
+    s.start = c.dice.between(0, 1);
+    Shape offsets{s.start};
     for (const int64_t length : s.lengths) offsets.push_back(offsets.back() + length);
     s.capacity = offsets.back() + c.dice.between(0, 1);
     s.axes = {s.capacity};
@@ -77,6 +84,20 @@ Sequences draw_keys(Call& c, Form form, int64_t batch, int64_t spare) {
   // Long sequences are split among threads.
   for (int64_t& length : lengths) length = c.dice.length() * (c.dice.one_in(100) ? 8 : 1);
   return lay_out(c, form, lengths, spare);
+}
+
+Tensor draw_parents(Call& c, const Sequences& tokens) {
+  const bool is_ragged = tokens.form == Form::kRagged;
+  Shape parents((is_ragged ? 1 : tokens.batch()) * tokens.capacity, INT32_MAX);
+  int64_t start = tokens.start;
+  for (const int64_t length : tokens.lengths) {
+    const int64_t reach = c.dice.pick<int64_t>({1, 2, 6, length});
+    for (int64_t i = 0; i < length; ++i) {
+      parents[start + i] = c.dice.between(std::max<int64_t>(i - reach, -1), i - 1);
+    }
+    start += is_ragged ? length : tokens.capacity;
+  }
+  return c.tensors.ints(tokens.axes, parents);
 }
 
 Stored draw_stored(Call& c, Type type, const Shape& rows, int64_t channels, bool is_output) {

@@ -17,6 +17,8 @@ struct Sequences {
   Tensor offsets = nullptr;
   Tensor counts = nullptr;
   Tensor page_table = nullptr;
+  // Where the first sequence starts, if they are ragged.
+  int64_t start = 0;
   // The most tokens that the offsets or counts could give one sequence.
   int64_t capacity = 0;
 
@@ -30,7 +32,11 @@ int64_t draw_head_size(Dice& dice);
 // Dense sequences all take the first length. Each has room for `spare` more tokens.
 Sequences lay_out(Call& c, Form form, Shape lengths, int64_t spare = 0);
 Sequences draw_queries(Call& c, Form form);
+// Paged ones may begin with the pages of the sequence before them, unless they have room to spare.
 Sequences draw_keys(Call& c, Form form, int64_t batch, int64_t spare = 0);
+
+// A tree of drafts for each sequence of `tokens`.
+Tensor draw_parents(Call& c, const Sequences& tokens);
 
 // Keys or values.
 struct Stored {

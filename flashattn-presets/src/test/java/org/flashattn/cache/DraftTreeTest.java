@@ -66,10 +66,10 @@ class DraftTreeTest {
       }
 
       Tensor drafts = tokens.slice(0, PROMPT, PROMPT + 6);
-      Tensor depths = stream.tensor(INT32, 6).copyFrom(new int[] {62, 62, 63, 63, 64, 64});
+      Tensor parents = stream.tensor(INT32, 6).copyFrom(new int[] {-1, -1, 0, 1, 2, 3});
       batch.extend(List.of(line, tree), 0, 6);
       for (int layer = 0; layer < 2; layer++) {
-        append.run(stream, batch.appendInputs(layer, drafts, drafts).positions(depths));
+        append.run(stream, batch.appendInputs(layer, drafts, drafts).parents(parents));
       }
       batch.accept(tree, path);
       assertThat(tree.length()).isEqualTo(line.length());
@@ -87,7 +87,7 @@ class DraftTreeTest {
     }
   }
 
-  /** The recipe of docs/serving.md, for a model whose windowLeft is 3. */
+  /** Without parents, for a model whose windowLeft is 3. */
   @OnEveryDevice
   void aMaskAndAWiderWindowAttendOverATree(Target target) {
     int[] parents = {-1, 0, 0, 1, 2};

@@ -30,6 +30,7 @@ import org.flashattn.fixtures.Blocks;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Corruption;
 import org.flashattn.fixtures.Corruption.Negatives;
+import org.flashattn.fixtures.Drafts;
 import org.flashattn.fixtures.EightBit;
 import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.Indices;
@@ -99,6 +100,15 @@ class CorruptionTest {
             .heads(1, 1)
             .selecting(Rule.moba(64, 2))
             .backward());
+  }
+
+  @TestFactory
+  Stream<DynamicTest> withTreesAndSharedPrefixes() {
+    Side samples = paged(16, 300, 290, 280, 310, 257);
+    return attend(
+        decoding(4, PAGES).drafts(Drafts.BINARY).left(3).alibi(),
+        new Problem(PROMPTS, PAGES).drafts(Drafts.BUSHY).probabilities(Arrangement.PACKED),
+        new Problem(ragged(1, 2, 1, 1, 3), samples).heads(4, 1).causal().sharing(16));
   }
 
   @TestFactory
@@ -181,6 +191,11 @@ class CorruptionTest {
     if (problem.blocks != null && problem.blocks.areLists()) {
       corruptions.add(
           new Corruption("block_lists", rig.blocks, 0, Negatives.BELOW_MINUS_ONE, false));
+    }
+    if (rig.parents != null) {
+      int drafts = problem.queries.tokens();
+      corruptions.add(
+          new Corruption("parents", rig.parents, drafts, Negatives.BELOW_MINUS_ONE, false));
     }
     if (rig.indices != null) {
       int slots = (int) (rig.pageTable == null ? capacity(rig) : rig.k.size(0) * rig.k.size(1));

@@ -4,24 +4,18 @@ import static org.flashattn.DataType.E4M3;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
 import static org.flashattn.DataType.UINT4X2;
+import static org.flashattn.fixtures.BatchInvariance.compare;
 import static org.flashattn.fixtures.Problem.decoding;
 import static org.flashattn.fixtures.Side.paged;
 import static org.flashattn.fixtures.Side.ragged;
-import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 
-import org.flashattn.AttentionInputs;
-import org.flashattn.AttentionResult;
-import org.flashattn.DeviceStream;
-import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Indices;
 import org.flashattn.fixtures.Latent;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
-import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Side;
 import org.flashattn.fixtures.Target;
-import org.flashattn.fixtures.Workload;
 import org.junit.jupiter.api.Tag;
 
 /** In the batch-invariant mode, a sequence has the same bits alone as among others. */
@@ -58,45 +52,5 @@ class BatchInvarianceTest {
   @OnEveryDevice
   void longLatentSequences(Target target) {
     compare(target, Latent.decoding(64, 1, KEYS).thinning(7).tuned());
-  }
-
-  private static void compare(Target target, Problem problem) {
-    Workload data = new Workload(problem.batchInvariant());
-    try (DeviceStream stream = target.open()) {
-      Rig rig = new Rig(stream, data);
-      rig.runAndVerify();
-      for (int b = 0; b < problem.batch(); b++) {
-        AttentionResult alone = problem.attention().forward(stream, alone(stream, data, rig, b));
-        String what = " of sequence " + b + " of " + rig;
-        assertArrayEquals(
-            rowsOf(data, rig.result.output(), b).toFloatArray(),
-            alone.output().toFloatArray(),
-            "out" + what);
-        assertArrayEquals(
-            rowsOf(data, rig.result.lse(), b).toFloatArray(),
-            alone.lse().toFloatArray(),
-            "lse" + what);
-      }
-    }
-  }
-
-  /** One sequence, with a page table no wider than it needs. */
-  private static AttentionInputs alone(DeviceStream stream, Workload data, Rig rig, int b) {
-    Tensor q = rowsOf(data, rig.q, b);
-    int pages = (data.problem.keys.lengths()[b] + PAGE - 1) / PAGE;
-    AttentionInputs inputs =
-        rig.inputsWith(q, rig.k, rig.v)
-            .keyLengths(rig.keyExtents.slice(0, b, b + 1))
-            .pageTable(rig.pageTable.slice(0, b, b + 1).slice(1, 0, pages));
-    inputs = rig.indices == null ? inputs : inputs.indices(rowsOf(data, rig.indices, b));
-    return rig.queryOffsets == null
-        ? inputs
-        : inputs.queryOffsets(Rig.ints(stream, 0, (int) q.size(0)));
-  }
-
-  private static Tensor rowsOf(Workload data, Tensor tensor, int b) {
-    return data.problem.queries.isRagged()
-        ? tensor.slice(0, data.q.starts[b], data.q.starts[b + 1])
-        : tensor.slice(0, b, b + 1);
   }
 }

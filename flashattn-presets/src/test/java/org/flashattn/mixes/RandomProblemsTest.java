@@ -34,6 +34,18 @@ class RandomProblemsTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> treesAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(), IntStream.range(0, SEEDS / 2).mapToObj(RandomProblems::drawTrees).toList());
+  }
+
+  @TestFactory
+  Stream<DynamicTest> sharedPrefixesAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(), IntStream.range(0, SEEDS / 3).mapToObj(RandomProblems::drawSharing).toList());
+  }
+
+  @TestFactory
   Stream<DynamicTest> gradientsAgreeWithTheReference() {
     return Rig.tests(
         Target.all(), IntStream.range(0, SEEDS).mapToObj(RandomProblems::drawTraining).toList());

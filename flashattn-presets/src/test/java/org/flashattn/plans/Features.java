@@ -89,6 +89,7 @@ final class Features {
   private static final List<Change> DECODING =
       changes(Sketch::decoding, it -> it.decoding().paddedQueries());
   private static final List<Change> INDICES = changes(Sketch::indices);
+  private static final List<Change> TREES = each(List.of(1, 64), Sketch::drafts);
   private static final List<Change> QUANTISED =
       each(CACHE_TYPES, (it, type) -> it.paged(16).cache(type));
   private static final List<Change> LATENT =
@@ -152,12 +153,13 @@ final class Features {
         join(BANDS, SOFTCAP, SINKS, BY_POSITION, DROPOUT, BLOCKS));
     backward("`deterministic`", changes(option(Attention::deterministic)));
     row(
-        "Pages, quantised tensors, latent inputs, `indices` and `precision`",
+        "Pages, quantised tensors, latent inputs, `indices`, `parents` and `precision`",
         join(
             PAGED,
             each(CACHE_TYPES, Sketch::cache),
             LATENT,
             INDICES,
+            TREES,
             changes(option(it -> it.precision(Precision.FP8)))),
         Finding.orRefusal(Finding::ofBackward, "backward"));
   }
@@ -176,6 +178,9 @@ final class Features {
         "The same in fp16, or with heads over 128",
         cross(QUANTISED, changes(it -> it.type(FP16), it -> it.sizes(256, 256))));
     forward("Dropout over a quantised cache", cross(QUANTISED, DROPOUT));
+    forward("Trees of drafts, as `parents`", cross(PAGED, TREES));
+    forward(
+        "`sharedPrefix`", cross(cross(DECODING, PAGED), changes(option(Attention::sharedPrefix))));
     forward(
         "k and v of two quantised types, or a zero point for each token",
         changes(

@@ -93,6 +93,12 @@ final class Sketch {
     return this;
   }
 
+  Sketch drafts(int count) {
+    queries = count;
+    return options(it -> Attention.causal())
+        .with(AttentionInputs::parents, INT32, SEQUENCES, count);
+  }
+
   Sketch laidOut(Maker maker) {
     this.maker = maker;
     return this;
@@ -175,7 +181,7 @@ final class Sketch {
   }
 
   boolean isPrompt() {
-    return queries > 1;
+    return queries == KEYS;
   }
 
   /** Room for the output and the log-sum-exp. */

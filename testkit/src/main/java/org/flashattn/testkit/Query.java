@@ -4,6 +4,7 @@ import java.util.Arrays;
 import java.util.function.Function;
 import java.util.function.IntPredicate;
 import java.util.function.IntToDoubleFunction;
+import java.util.function.IntUnaryOperator;
 
 /**
  * One head of one query, with the options that make its scores. Each setter returns this object.
@@ -11,7 +12,7 @@ import java.util.function.IntToDoubleFunction;
  * <pre>
  * x[j]  = scale * (q . k[j])
  * x[j]  = softcap * tanh(x[j] / softcap)
- * x[j] += bias[j] - slope * |position - j|
+ * x[j] += bias[j] - slope * |position - position of j|
  * </pre>
  */
 public final class Query {
@@ -25,6 +26,7 @@ public final class Query {
 
   private double slope;
   private long position;
+  private IntUnaryOperator keyPosition = key -> key;
   private double sink = Double.NEGATIVE_INFINITY;
   private IntToDoubleFunction bias = key -> 0;
   private IntPredicate mask = key -> true;
@@ -54,6 +56,12 @@ public final class Query {
   public Query alibi(double slope, long position) {
     this.slope = slope;
     this.position = position;
+    return this;
+  }
+
+  /** Lets keys stand elsewhere than at their numbers, as in a {@link DraftTree}, for ALiBi. */
+  public Query keyPositions(IntUnaryOperator keyPosition) {
+    this.keyPosition = keyPosition;
     return this;
   }
 
@@ -118,7 +126,7 @@ public final class Query {
         x = softcap * tanh;
         derivatives[n] *= 1 - tanh * tanh;
       }
-      scores[n] = x + term - slope * Math.abs((double) position - key);
+      scores[n] = x + term - slope * Math.abs((double) position - keyPosition.applyAsInt(key));
     }
     return scores;
   }

@@ -4,6 +4,7 @@ import static java.lang.Double.NEGATIVE_INFINITY;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
+import java.util.stream.IntStream;
 import org.assertj.core.data.Offset;
 import org.junit.jupiter.api.Test;
 
@@ -29,6 +30,20 @@ class ForwardTest {
     Rows keys = Rows.computed(1, key -> new double[] {1e6});
     Query query = new Query(ONE, keys, new KeyRange(3, 4)).softcap(2).bias(key -> 10 * key);
     assertThat(query.alibi(0.5, 7).attend().softmax().lse()).isCloseTo(2 + 30 - 2, EXACT);
+  }
+
+  @Test
+  void aDraftStandsAtItsDepthAndSeesItsAncestors() {
+    DraftTree tree = new DraftTree(new int[] {-1, 0, 0, 1, 2}, 8);
+    assertThat(IntStream.range(0, 8).map(tree::keyPosition))
+        .containsExactly(0, 1, 2, 3, 4, 4, 5, 5);
+    assertThat(IntStream.range(0, 8).filter(key -> tree.sees(Window.CAUSAL, 4, key)))
+        .containsExactly(0, 1, 2, 3, 5, 7);
+    assertThat(IntStream.range(0, 8).filter(key -> tree.sees(new Window(3, 0, 0), 4, key)))
+        .containsExactly(2, 3, 5, 7);
+    Query query = new Query(ONE, Rows.packed(new float[8], 1), new KeyRange(5, 6));
+    query.alibi(0.5, tree.queryPosition(4)).keyPositions(tree::keyPosition);
+    assertThat(query.attend().softmax().lse()).isCloseTo(-0.5, EXACT);
   }
 
   @Test
