@@ -22,6 +22,7 @@ public final class OutputCheck {
   private static final double MEASURING_BUDGET = 2e9;
 
   private final Shape shape;
+  private final Shape ofQueries;
   private final Tensor q;
   private final Tensor out;
   private final KeyStore store;
@@ -38,10 +39,23 @@ public final class OutputCheck {
 
   /** Expects plain attention, until options are added. */
   public OutputCheck(Shape shape, Tensor q, Tensor out, KeyStore store) {
+    this(shape, shape.lengths(), q, out, store);
+  }
+
+  /** Likewise, where a ragged q has so many queries in each sequence. */
+  public OutputCheck(Shape shape, List<Integer> queries, Tensor q, Tensor out, KeyStore store) {
     this.shape = shape;
-    this.q = q;
-    this.out = out;
+    this.ofQueries = shape.withLengths(queries);
+    this.q = inShape(q);
+    this.out = inShape(out);
     this.store = store;
+  }
+
+  /** A shape takes sequences of one length for a dense batch. */
+  private Tensor inShape(Tensor tensor) {
+    return tensor.rank() == 3 && !ofQueries.isRagged()
+        ? tensor.reshape(ofQueries.batch(), ofQueries.length(), tensor.size(1), tensor.size(2))
+        : tensor;
   }
 
   /** Gives the reference an option that the call has. */
@@ -76,7 +90,8 @@ public final class OutputCheck {
     IntStream sample = IntStream.of(0, random.nextInt(rows), random.nextInt(rows), rows - 1);
     double largest = 0;
     for (Map.Entry<Place, double[]> row : expected(sequence, head, sample.distinct()).entrySet()) {
-      double error = Tolerance.deviation(row.getKey().in(out, shape), row.getValue()).relative();
+      double error =
+          Tolerance.deviation(row.getKey().in(out, ofQueries), row.getValue()).relative();
       largest = Math.max(largest, Tolerance.require(row.getKey().toString(), error, limit));
     }
     return largest;
@@ -94,7 +109,7 @@ public final class OutputCheck {
       expected(0, head, IntStream.iterate(step / 2, row -> row < rows, row -> row + step))
           .forEach(
               (place, expected) -> {
-                double[] actual = Vectors.widen(place.in(out, shape).toFloatArray());
+                double[] actual = Vectors.widen(place.in(out, ofQueries).toFloatArray());
                 ofHead.add(actual, expected);
                 overall.add(actual, expected);
               });
@@ -120,7 +135,7 @@ public final class OutputCheck {
     Map<Place, double[]> outputs = new LinkedHashMap<>();
     seen.forEach(
         (place, visible) -> {
-          double[] row = Vectors.widen(place.in(q, shape).toFloatArray());
+          double[] row = Vectors.widen(place.in(q, ofQueries).toFloatArray());
           Query query = new Query(row, keys, KeyRange.all(visible.length())).mask(visible::get);
           options.forEach(option -> option.accept(query, place));
           outputs.put(place, query.attend().output(values).value());
@@ -137,6 +152,6 @@ public final class OutputCheck {
   }
 
   private int queries(int sequence) {
-    return (int) shape.headOf(q, sequence, 0).size(0);
+    return (int) ofQueries.headOf(q, sequence, 0).size(0);
   }
 }

@@ -38,6 +38,11 @@ public record Shape(
     };
   }
 
+  /** Returns the same heads and window over sequences of other lengths. */
+  public Shape withLengths(List<Integer> others) {
+    return new Shape(others, queryHeads, keyHeads, headSize, window);
+  }
+
   /** Returns the number of sequences. */
   public int batch() {
     return lengths.size();

@@ -36,12 +36,18 @@ final class ForwardRows {
     DataType type = words.type();
     boolean recorded = words.has("recorded");
     int pageSize = recorded ? 0 : words.optionalNumber("paged");
+    DataType queryType = words.queryType(type);
     BiConsumer<Layer, Trial> options = Options.take(words);
     Optional<Sparsity> sparsity = Sparsity.take(words);
     return trial -> {
       Layer layer =
           pageSize > 0
-              ? Layer.of(trial, RandomCache.of(trial, shape, type, pageSize), shape.length())
+              ? Layer.of(
+                  trial,
+                  RandomCache.of(trial, shape, type, pageSize),
+                  queryType,
+                  shape.lengths(),
+                  shape.isRagged())
               : Layer.of(
                   recorded
                       ? recording.load(trial.stream(), shape, type)
@@ -70,13 +76,17 @@ final class ForwardRows {
         // The chosen blocks alone are many times what L2 holds, so one cache will do.
         return sparse(trial, layer, sparsity.get(), Work.bytes(bytes), /* decoding= */ true);
       }
-      long fitting = Math.min(DECODING_CALLS_PER_GRAPH, ROTATED_BYTES / bytes);
-      long caches = trial.stream().device().isCpu() ? 1 : Math.max(1, fitting);
-      List<PreparedCall> calls = Stream.generate(layer::prepare).limit(caches).toList();
-      trial.check(calls.subList(0, 1), layer::largestError);
-      return trial.timer(
-          calls.stream().map(List::of).toList(), Work.bytes(bytes), DECODING_CALLS_PER_GRAPH);
+      return overCaches(trial, layer, bytes, Work.bytes(bytes));
     };
+  }
+
+  /** Checks and times a layer over a cache of so many bytes. */
+  static DoubleSupplier overCaches(Trial trial, Layer layer, long bytes, Work work) {
+    long fitting = Math.min(DECODING_CALLS_PER_GRAPH, ROTATED_BYTES / bytes);
+    long caches = trial.stream().device().isCpu() ? 1 : Math.max(1, fitting);
+    List<PreparedCall> calls = Stream.generate(layer::prepare).limit(caches).toList();
+    trial.check(calls.subList(0, 1), layer::largestError);
+    return trial.timer(calls.stream().map(List::of).toList(), work, DECODING_CALLS_PER_GRAPH);
   }
 
   /** The time includes that of choosing the blocks. */

@@ -1,5 +1,7 @@
 package org.flashattn.samples.tools.bench;
 
+import java.util.Collections;
+import java.util.List;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
@@ -21,6 +23,10 @@ import org.flashattn.testkit.Window;
 final class Layer {
   final DeviceStream stream;
   final Shape shape;
+
+  /** As the shape, with the number of each sequence's queries as its length. */
+  final Shape queries;
+
   final KeyStore store;
   final Tensor q;
   final Tensor out;
@@ -34,19 +40,21 @@ final class Layer {
   private Layer(
       DeviceStream stream,
       Shape shape,
+      List<Integer> queries,
       KeyStore store,
       Tensor q,
       long valueSize,
       Supplier<AttentionInputs> inputs) {
     this.stream = stream;
     this.shape = shape;
+    this.queries = shape.withLengths(queries);
     this.store = store;
     this.q = q;
     this.inputs = inputs;
     long[] sizes = q.shape();
     sizes[sizes.length - 1] = valueSize;
     out = stream.tensor(q.type(), sizes);
-    check = new OutputCheck(shape, q, out, store);
+    check = new OutputCheck(shape, queries, q, out, store);
     attention = shape.isCausal() ? Attention.causal() : Attention.full();
     if (shape.window().left() < Window.UNLIMITED) {
       attention = attention.windowLeft(shape.window().left());
@@ -60,10 +68,10 @@ final class Layer {
   /** Attends to other tensors, such as 8-bit codes, that stand for the activations. */
   static Layer of(Activations x, AttentionInputs inputs) {
     Shape shape = x.shape();
-    Layer layer = new Layer(x.stream(), shape, x, x.q(), shape.headSize(), () -> inputs);
+    Layer layer =
+        new Layer(x.stream(), shape, shape.lengths(), x, x.q(), shape.headSize(), () -> inputs);
     if (shape.isRagged()) {
-      int[] starts = IntStream.rangeClosed(0, shape.batch()).map(shape::start).toArray();
-      Tensor offsets = x.stream().tensor(DataType.INT32, starts.length).copyFrom(starts);
+      Tensor offsets = layer.queryOffsets();
       layer.addInput(given -> given.queryOffsets(offsets).keyOffsets(offsets));
     }
     return layer;
@@ -71,10 +79,31 @@ final class Layer {
 
   /** Attends random queries, each sequence's last tokens, to a cache. */
   static Layer of(Trial trial, RandomCache cache, int queries) {
-    Shape shape = cache.shape;
     DataType type = cache.type.bits() < 16 ? DataType.BF16 : cache.type;
-    Tensor q = trial.random(type, shape.batch(), queries, shape.queryHeads(), shape.headSize());
-    return new Layer(trial.stream(), shape, cache, q, cache.valueSize, () -> cache.newCopy(q));
+    List<Integer> counts = Collections.nCopies(cache.shape.batch(), queries);
+    return of(trial, cache, type, counts, /* ragged= */ false);
+  }
+
+  /** Likewise, with a number of queries for each sequence. Unless q is ragged, they are equal. */
+  static Layer of(
+      Trial trial, RandomCache cache, DataType type, List<Integer> queries, boolean ragged) {
+    Shape shape = cache.shape;
+    int tokens = queries.stream().reduce(0, Integer::sum);
+    Tensor all = trial.random(type, tokens, shape.queryHeads(), shape.headSize());
+    Tensor q = ragged ? all : all.reshape(shape.batch(), queries.get(0), all.size(1), all.size(2));
+    Layer layer =
+        new Layer(
+            trial.stream(), shape, queries, cache, q, cache.valueSize, () -> cache.newCopy(q));
+    if (ragged) {
+      Tensor offsets = layer.queryOffsets();
+      layer.addInput(given -> given.queryOffsets(offsets));
+    }
+    return layer;
+  }
+
+  private Tensor queryOffsets() {
+    int[] starts = IntStream.rangeClosed(0, queries.batch()).map(queries::start).toArray();
+    return stream.tensor(DataType.INT32, starts.length).copyFrom(starts);
   }
 
   void addInput(UnaryOperator<AttentionInputs> input) {

@@ -63,7 +63,7 @@ final class Options {
   private static void bias(Layer layer, Trial trial) {
     Shape shape = layer.shape;
     Tensor bias =
-        trial.random(layer.q.type(), 1, shape.queryHeads(), mostQueries(layer), shape.length());
+        trial.random(layer.q.type(), 1, shape.queryHeads(), layer.queries.length(), shape.length());
     layer.addInput(inputs -> inputs.bias(bias));
     layer.check.addOption(
         (query, place) -> {
@@ -76,7 +76,7 @@ final class Options {
   /** Hides a random half of each query's keys. The batch and the heads share it. */
   private static void mask(Layer layer) {
     int keys = layer.shape.length();
-    Tensor mask = layer.stream.tensor(DataType.BOOL, 1, 1, mostQueries(layer), keys);
+    Tensor mask = layer.stream.tensor(DataType.BOOL, 1, 1, layer.queries.length(), keys);
     boolean[] visible = new boolean[Math.toIntExact(mask.elements())];
     SplittableRandom random = new SplittableRandom(1);
     for (int i = 0; i < visible.length; i++) {
@@ -85,9 +85,5 @@ final class Options {
     mask.copyFrom(visible);
     layer.addInput(inputs -> inputs.mask(mask));
     layer.check.addOption((query, place) -> query.mask(key -> visible[place.row() * keys + key]));
-  }
-
-  private static long mostQueries(Layer layer) {
-    return layer.shape.isRagged() ? layer.shape.length() : layer.q.size(1);
   }
 }

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.BitSet;
 import java.util.Collections;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Random;
 import java.util.SplittableRandom;
@@ -43,7 +44,9 @@ final class RandomCache implements KeyStore {
   private final DeviceStream stream;
   private final int pageSize;
 
-  /** Each sequence's pages in turn. Without a page table, a sequence is one page. */
+  private final int pageCount;
+
+  /** The rows of the page table. Without a page table, a sequence is one page. */
   private final int[] pages;
 
   private final UnaryOperator<AttentionInputs> addPageTable;
@@ -55,39 +58,55 @@ final class RandomCache implements KeyStore {
 
   /** Deals pages of that size at random, or with a size of 0 keeps each sequence together. */
   static RandomCache of(Trial trial, Shape shape, DataType type, int pageSize) {
-    return new RandomCache(trial, shape, type, pageSize, shape.headSize(), /* latent= */ false);
+    return sharing(trial, shape, type, pageSize, 0);
+  }
+
+  /** As {@link #of}, with so many first pages the same in every sequence. */
+  static RandomCache sharing(Trial trial, Shape shape, DataType type, int pageSize, int pages) {
+    return new RandomCache(
+        trial, shape, type, pageSize, pages, shape.headSize(), /* latent= */ false);
   }
 
   /** As {@link #of}, for keys whose first channels are also their values. */
   static RandomCache latent(Trial trial, Shape shape, DataType type, int pageSize, int valueSize) {
-    return new RandomCache(trial, shape, type, pageSize, valueSize, /* latent= */ true);
+    return new RandomCache(trial, shape, type, pageSize, 0, valueSize, /* latent= */ true);
   }
 
   private RandomCache(
-      Trial trial, Shape shape, DataType type, int pageSize, int valueSize, boolean latent) {
-    if (shape.isRagged()) {
+      Trial trial,
+      Shape shape,
+      DataType type,
+      int pageSize,
+      int sharedPages,
+      int valueSize,
+      boolean latent) {
+    if (shape.isRagged() && pageSize == 0) {
       throw new IllegalArgumentException(
-          "a cache has " + shape.lengths() + " keys; expected equal lengths");
+          "a cache without pages has " + shape.lengths() + " keys; expected equal lengths");
     }
     stream = trial.stream();
     this.shape = shape;
     this.type = type;
     this.valueSize = valueSize;
     this.pageSize = pageSize > 0 ? pageSize : shape.length();
-    int perSequence = (shape.length() + this.pageSize - 1) / this.pageSize;
-    List<Integer> order =
-        new ArrayList<>(IntStream.range(0, shape.batch() * perSequence).boxed().toList());
+    int[] counts = shape.lengths().stream().mapToInt(n -> (n - 1) / this.pageSize + 1).toArray();
+    pageCount = Arrays.stream(counts).sum() - (counts.length - 1) * sharedPages;
+    List<Integer> order = new ArrayList<>(IntStream.range(0, pageCount).boxed().toList());
     if (pageSize > 0) {
       Collections.shuffle(order, new Random(1));
+    }
+    pages = deal(order.iterator(), counts, sharedPages);
+    if (pageSize > 0) {
       Tensor table =
-          stream.tensor(DataType.INT32, shape.batch(), perSequence).copyFrom(ints(order));
+          stream
+              .tensor(DataType.INT32, counts.length, pages.length / counts.length)
+              .copyFrom(pages);
       Tensor lengths = stream.tensor(DataType.INT32, shape.batch()).copyFrom(ints(shape.lengths()));
       addPageTable = inputs -> inputs.pageTable(table).keyLengths(lengths);
     } else {
       addPageTable = inputs -> inputs;
     }
-    pages = ints(order);
-    int runs = (pages.length * this.pageSize + RUN - 1) / RUN;
+    int runs = (pageCount * this.pageSize + RUN - 1) / RUN;
     runStarts = new SplittableRandom(1).ints(runs, 0, POOL_TOKENS - RUN).toArray();
 
     Tensor drawn =
@@ -143,6 +162,20 @@ final class RandomCache implements KeyStore {
         + key % pageSize;
   }
 
+  /** Returns a table in which each sequence has its count of pages, and then -1. */
+  private static int[] deal(Iterator<Integer> free, int[] counts, int sharedPages) {
+    int width = Arrays.stream(counts).max().orElseThrow();
+    int[] table = new int[counts.length * width];
+    for (int at = 0; at < table.length; at++) {
+      if (at >= width && at % width < sharedPages) {
+        table[at] = table[at - width];
+      } else {
+        table[at] = at % width < counts[at / width] ? free.next() : -1;
+      }
+    }
+    return table;
+  }
+
   private int tokenAt(int slot) {
     return runStarts[slot / RUN] + slot % RUN;
   }
@@ -175,7 +208,7 @@ final class RandomCache implements KeyStore {
     }
 
     Tensor newCopy() {
-      long slots = (long) pages.length * pageSize;
+      long slots = (long) pageCount * pageSize;
       Tensor cache = stream.tensor(type, 1, slots, stored.size(2), stored.size(3));
       for (int at = 0; at < slots; at += RUN) {
         long length = Math.min(RUN, slots - at);
@@ -183,7 +216,7 @@ final class RandomCache implements KeyStore {
             .slice(1, at, at + length)
             .copyFrom(stored.slice(1, tokenAt(at), tokenAt(at) + length));
       }
-      return cache.reshape(pages.length, pageSize, stored.size(2), stored.size(3));
+      return cache.reshape(pageCount, pageSize, stored.size(2), stored.size(3));
     }
 
     /** Decodes the stored bytes without the library's help. */

@@ -58,6 +58,7 @@ final class RowList {
           ForwardRows.withPrecision(words, precision(kind), recording);
       case "int8", "fp8" -> ForwardRows.onCodes(words, precision(kind));
       case "decode" -> ForwardRows.decoding(words);
+      case "step" -> StepRow.setup(words);
       case "length" -> ForwardRows.atLength(words);
       case "memory" -> ForwardRows.memory(words);
       case "bwd" -> BackwardRows.setup(words);

@@ -16,6 +16,14 @@ import org.flashattn.testkit.Window;
 
 /** A row's words. Each is taken once, so that one that nothing understands is noticed. */
 final class Words {
+  /** The pattern of what {@link #list} reads. */
+  static final String LIST = "[1-9][\\dxto,]*";
+
+  private static final Pattern ITEM = Pattern.compile("([1-9]\\d*)(?:to(\\d+))?(?:x([1-9]\\d*))?");
+
+  /** A prime, whose multiples scatter numbers over a range. */
+  private static final long SCATTER = 7919;
+
   private final List<String> left;
 
   Words(String text) {
@@ -70,12 +78,47 @@ final class Words {
         .orElse(DataType.BF16);
   }
 
+  /** Takes the type of the queries over a cache. Only a quantised one leaves a choice. */
+  DataType queryType(DataType cache) {
+    if (cache.bits() >= Short.SIZE) {
+      return cache;
+    }
+    return has("fp16") ? DataType.FP16 : DataType.BF16;
+  }
+
+  /**
+   * Reads a number for each sequence: one for all, or items between commas. An item is {@code N},
+   * {@code NxCOUNT}, or {@code LOWtoHIGHxCOUNT} for numbers that are scattered over that range.
+   */
+  static List<Integer> list(String text, int sequences) {
+    if (text.matches("\\d+")) {
+      return Collections.nCopies(sequences, Integer.valueOf(text));
+    }
+    List<Integer> numbers = new ArrayList<>();
+    for (String item : text.split(",", -1)) {
+      Matcher parts = ITEM.matcher(item);
+      if (!parts.matches()) {
+        throw new IllegalArgumentException(
+            "it has '" + item + "' in a list; expected N, NxCOUNT or LOWtoHIGHxCOUNT");
+      }
+      int low = Integer.parseInt(parts.group(1));
+      int high = parts.group(2) == null ? low : Math.max(low, Integer.parseInt(parts.group(2)));
+      IntStream.range(0, parts.group(3) == null ? 1 : Integer.parseInt(parts.group(3)))
+          .forEach(i -> numbers.add(low + (int) (i * SCATTER % (high - low + 1))));
+    }
+    if (numbers.size() != sequences) {
+      throw new IllegalArgumentException(
+          "'%s' has %s numbers; expected %s".formatted(text, numbers.size(), sequences));
+    }
+    return numbers;
+  }
+
   /** Takes the sizes and the mask. A ragged batch has its size as a word, and a list of lengths. */
   Shape shape() {
     int batch = optionalNumber("b");
     List<Integer> lengths;
     if (batch > 0) {
-      lengths = Collections.nCopies(batch, number("s"));
+      lengths = list(take("s(" + LIST + ")").group(1), batch);
     } else {
       lengths =
           Arrays.stream(take("s([\\d,]+)").group(1).split(",")).map(Integer::valueOf).toList();

@@ -52,6 +52,10 @@ class RowsTest {
           g | bwd softcap b1 s8 h1/1 d8 full |             ; does not take 'softcap'
           g | fwd window4 b1 s8 h1/1 d8 full |             ; does not take 'window4'
           g | ragged 3 h1/1 d8 full (s1,2) |               ; lacks a word of the form '2'
+          g | step b3 q1,2 s8 h1/1 d8 full paged1 |        ; '1,2' has 2 numbers
+          g | step b2 q1 s8,to9 h1/1 d8 full paged1 |      ; 'to9' in a list
+          g | step b1 q9 s8 h1/1 d8 full paged1 |          ; more queries than keys
+          g | step tree b1 q4 s8 h1/1 d8 full paged1 |     ; expected causal
           g | softmax matmul b1 s8 h1/1 d8 causal |        ; expected a full mask
           """)
   void refusesALineThatItCannotFollow(String line, String cause) {
@@ -71,6 +75,7 @@ class RowsTest {
             "fwd bias mask",
             "fwd paged1",
             "fwd paged16 e4m3",
+            "fwd paged16 e4m3 fp16",
             "fwd paged16 uint8",
             "fwd paged16 uint4",
             "fwd moba block64 top3",
@@ -87,6 +92,23 @@ class RowsTest {
                 rows.put(
                     "decode " + kind + " b3 s700 h4/2 d64 causal paged16",
                     Work.bytes(4200L * bytes)));
+    Map.of(
+            "b3 q9 s700 tree",
+            2100,
+            "b3 q9 s700 tree-mask",
+            2100,
+            "b3 q20,1x2 s700 tree",
+            2100,
+            "b3 q5x3 s700,100to200x2 softcap",
+            700 + 100 + 141,
+            "b6 q1 s700 prefix640",
+            640 + 6 * 60,
+            "b6 q2 s700 prefix650 unhinted",
+            640 + 6 * 60)
+        .forEach(
+            (kind, keys) ->
+                rows.put("step " + kind + " h4/2 d64 causal paged16", Work.bytes(512L * keys)));
+    rows.put("step b1 q100 s700 h4/2 d64 causal paged1", Work.flops(4 * 4 * 50 * 1301 * 64));
     rows.put("mla b3 s700 h4 q2 paged64", Work.bytes(2100 * 1152));
     rows.put("mla mla656 b3 s700 h4 q2 paged64", Work.bytes(2100 * 656));
     rows.put("mla e4m3 b2 s70 h64 q1 paged64", Work.flops(2 * 140 * 64 * 1088));
