@@ -143,30 +143,52 @@ FA_INLINE bool any(Integers holds) {
 #endif
 }
 
+// A number as the nearest whole one, and the rest.
+struct WholeAndRest {
+  Floats whole;  // in the form that `scaled` takes
+  Floats rest;
+
+#if FA_LANES == 16
+  static FA_INLINE WholeAndRest of(Floats x) {
+    const Floats rest = _mm512_maskz_reduce_ps(kAllLanes, x, _MM_FROUND_NO_EXC);
+    return {x - rest, rest};
+  }
+
+  // y * 2^whole
+  FA_INLINE Floats scaled(Floats y) const { return _mm512_maskz_scalef_ps(kAllLanes, y, whole); }
+#else
+  static FA_INLINE WholeAndRest of(Floats x) {
+    // Adding this rounds to a whole number, and leaves that power's exponent field in the low bits.
+    constexpr float kRounder = 0x1.8p23F + 127;
+    const Floats bounded = maximum(broadcast(-127), x);
+    const Floats rounded = bounded + kRounder;
+    return {rounded, bounded - (rounded - kRounder)};
+  }
+
+  FA_INLINE Floats scaled(Floats y) const { return y * cast<Floats>(cast<Words>(whole) << 23); }
+#endif
+};
+
 // exp2 for x < 127, with a relative error under 3e-7: exactly 1 at 0, and 0 from -127 down. NaN
 // stays. It interleaves several vectors, to hide the latency of its dependent steps.
 template <int kCount>
 FA_INLINE void powers_of_two(Floats (&x)[kCount]) {
-  // Adding this rounds to a whole number, and leaves that power's exponent field in the low bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
   constexpr float kLeading = 1.3264727e-3F;
   constexpr float kCoefficients[] = {9.6715129e-3F, 5.5507337e-2F, 2.4022242e-1F, 6.9314698e-1F, 1};
-  Floats rounded[kCount];
-  Floats fraction[kCount];
+  WholeAndRest parts[kCount];
   FA_UNROLL
   for (int i = 0; i < kCount; ++i) {
-    const Floats bounded = maximum(broadcast(-127), x[i]);
-    rounded[i] = bounded + kRounder;
-    fraction[i] = bounded - (rounded[i] - kRounder);
+    parts[i] = WholeAndRest::of(x[i]);
     x[i] = broadcast(kLeading);
   }
   FA_UNROLL
   for (const float coefficient : kCoefficients) {
     FA_UNROLL
-    for (int i = 0; i < kCount; ++i) x[i] = multiply_add(x[i], fraction[i], broadcast(coefficient));
+    for (int i = 0; i < kCount; ++i)
+      x[i] = multiply_add(x[i], parts[i].rest, broadcast(coefficient));
   }
   FA_UNROLL
-  for (int i = 0; i < kCount; ++i) x[i] *= cast<Floats>(cast<Words>(rounded[i]) << 23);
+  for (int i = 0; i < kCount; ++i) x[i] = parts[i].scaled(x[i]);
 }
 
 // ln for a positive, normal x, with a relative error under 3e-7: exactly 0 at 1. NaN stays.
