@@ -7,6 +7,10 @@ namespace flashattn::cpu::FA_TARGET {
 
 inline constexpr int kVectorKeys = kLanes / kQuadRows;
 inline constexpr int kScoreVectors = kDecodeKeys / kVectorKeys;
+// A product takes all heads through this many keys of a tile, a "pass", and then through the next.
+// One head's rows fall into the same sets of the L1 cache, and more would evict each other.
+inline constexpr int kPassKeys = 8;
+inline constexpr int kPassVectors = kPassKeys / kVectorKeys;
 
 // One chunk of channels for each row of a quad. Queries and outputs are arrays of these.
 struct QuadChunk {
@@ -175,13 +179,16 @@ class CacheTile {
     }
   }
 
-  FA_INLINE void select(const TileSlots& tile, int head) {
-    if (staging_ != nullptr) return stage(tile, head);
-    head_bytes_ = head * cache_.head_stride * bytes_of(cache_.type);
-    for (int i = 0; i < kDecodeKeys && has_key_scales_; ++i) {
-      key_scales_[i] = scale_rows_[i][head * quantisation_.scales.head_stride];
+  // Selects a head's pass from the tile's key `first` on. Below, keys count from that one.
+  FA_INLINE void select(const TileSlots& tile, int head, int first) {
+    const ptrdiff_t head_bytes =
+        staging_ != nullptr ? 0 : head * cache_.head_stride * bytes_of(cache_.type);
+    for (int i = 0; i < kPassKeys; ++i) selected_[i] = rows_[first + i] + head_bytes;
+    if (staging_ != nullptr) return stage(tile, head, first);
+    for (int i = 0; i < kPassKeys && has_key_scales_; ++i) {
+      key_scales_[i] = scale_rows_[first + i][head * quantisation_.scales.head_stride];
     }
-    if (is_quantised_integer(cache_.type)) select_zeros(tile, head);
+    if (is_quantised_integer(cache_.type)) select_zeros(tile.slots + first, head);
   }
 
   // The chunk from `channel` on. bf16 comes as even channels, then odd ones, which needs no
@@ -189,7 +196,7 @@ class CacheTile {
   template <Type kType>
   FA_INLINE Chunk chunk(ptrdiff_t key, size_t channel) const {
     const char* const from =
-        rows_[key] + (head_bytes_ + channel * bytes_of(kType) / channels_per_element(kType));
+        selected_[key] + channel * bytes_of(kType) / channels_per_element(kType);
     if constexpr (kType == Type::kFp32) {
       return {{load<Floats>(from), load<Floats>(from + sizeof(Floats))}};
     } else if constexpr (kType == Type::kFp16) {
@@ -207,9 +214,9 @@ class CacheTile {
     }
   }
 
-  // Multiplies a quad's scores or weights by the selected head's scales of keys.
+  // Multiplies a quad's scores or weights of the pass by the selected head's scales of keys.
   FA_INLINE void scale_keys(Floats* scores) const {
-    for (ptrdiff_t v = 0; has_key_scales_ && v < kScoreVectors; ++v) {
+    for (ptrdiff_t v = 0; has_key_scales_ && v < kPassVectors; ++v) {
       scores[v] *= for_each_row(load<Floats>(key_scales_ + v * kVectorKeys), EachLane{});
     }
   }
@@ -235,10 +242,10 @@ class CacheTile {
     return shuffle<(kLane / kQuadRows)...>(x, x);
   }
 
-  FA_INLINE void select_zeros(const TileSlots& tile, int head) {
+  FA_INLINE void select_zeros(const Slot* slots, int head) {
     const Rows& zeros = quantisation_.zeros;
     const auto row_of_key = [&](int i) -> const float* {
-      const Slot slot = tile.slots[i];
+      const Slot slot = slots[i];
       if (zero_mask_ != 0) return &number_of(zeros, slot.page, slot.token, head);
       const Floats zero = broadcast(quantisation_.zero(slot, head, 0));
       shared_zeros_[i] = {{zero, zero}};
@@ -246,13 +253,13 @@ class CacheTile {
     };
     const float* const first = row_of_key(0);
     for (const float*& row : zero_rows_) row = first;
-    for (int i = 1; has_key_zeros_ && i < kDecodeKeys; ++i) zero_rows_[i] = row_of_key(i);
+    for (int i = 1; has_key_zeros_ && i < kPassKeys; ++i) zero_rows_[i] = row_of_key(i);
   }
 
-  __attribute__((noinline)) void stage(const TileSlots& tile, int head) {
+  __attribute__((noinline)) void stage(const TileSlots& tile, int head, int first) {
     if (is_staged_by_keys_) return;
     const ptrdiff_t pitch = round_up(channels_, kChunk);
-    for (int i = 0; i < kDecodeKeys; ++i) {
+    for (int i = first; i < first + kPassKeys; ++i) {
       float* const row = staging_ + i * pitch;
       store(row + pitch - kChunk, Chunk{});
       if (scales_.factors.data == nullptr) {
@@ -274,12 +281,12 @@ class CacheTile {
   bool has_key_zeros_;
   size_t zero_mask_;  // 0 if a key's channels share their zero point
   bool is_staged_by_keys_ = false;
-  ptrdiff_t head_bytes_ = 0;
   const char* rows_[kDecodeKeys];
+  const char* selected_[kPassKeys];
   const float* scale_rows_[kDecodeKeys];
-  float key_scales_[kDecodeKeys + kLanes] = {};
-  const float* zero_rows_[kDecodeKeys];
-  Chunk shared_zeros_[kDecodeKeys];
+  float key_scales_[kPassKeys + kLanes] = {};
+  const float* zero_rows_[kPassKeys];
+  Chunk shared_zeros_[kPassKeys];
 };
 
 // Puts a chunk's channels into the order in which a CacheTile gives those of `type`.

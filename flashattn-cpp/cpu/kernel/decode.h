@@ -200,14 +200,17 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     keys.scale_channels(bundle.batch, k_head_of(i), quads[i].queries);
   }
 
-  const auto each_quad = [&](CacheTile& rows, const TileSlots& tile, uint64_t keepers,
+  // Calls body(quad, its scores of the pass) for each pass, and each quad that keeps the tile.
+  const auto each_pass = [&](CacheTile& rows, const TileSlots& tile, uint64_t keepers,
                              const auto& body) FA_INLINE_LAMBDA {
-    Quad* quad = quads;
-    for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
-      rows.select(tile, head);
-      for (int i = 0; i < bundle.quads_per_head(); ++i, ++quad, keepers >>= kQuadRows) {
-        const auto its_keepers = static_cast<uint32_t>(keepers % (1U << kQuadRows));
-        if (its_keepers != 0) body(*quad, its_keepers);
+    for (int first = 0; first < kDecodeKeys; first += kPassKeys) {
+      Quad* quad = quads;
+      uint64_t rest = keepers;
+      for (int head = bundle.k_heads.begin; head < bundle.k_heads.end; ++head) {
+        rows.select(tile, head, first);
+        for (int i = 0; i < bundle.quads_per_head(); ++i, ++quad, rest >>= kQuadRows) {
+          if (rest % (1U << kQuadRows) != 0) body(*quad, quad->scores + first / kVectorKeys);
+        }
       }
     }
   };
@@ -236,9 +239,16 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     keys.advance(tile);
     Lookahead while_scoring =
         alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
-    each_quad(keys, tile, keepers, [&](Quad& quad, uint32_t its_keepers) FA_INLINE_LAMBDA {
-      products.score(keys, while_scoring, quad.queries, quad.scores);
-      keys.scale_keys(quad.scores);
+    each_pass(keys, tile, keepers, [&](const Quad& quad, Floats* scores) FA_INLINE_LAMBDA {
+      products.score(keys, while_scoring, quad.queries, scores);
+      keys.scale_keys(scores);
+    });
+
+    for (int i = 0; i < quads_of(bundle); ++i) {
+      Quad& quad = quads[i];
+      const auto its_keepers =
+          static_cast<uint32_t>((keepers >> (i * kQuadRows)) % (1U << kQuadRows));
+      if (its_keepers == 0) continue;
       if (adjusted) {
         quad.adjust(rule, key - split.begin, leads);
         if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
@@ -248,14 +258,14 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
       if (a.kept || a.indices) quad.keep(its_keepers, tile.count);
       quad.partial->advance(quad.scores, scale_log2, values.chunks());
       if (a.dropout) quad.drop(a.dropout, key);
-    });
+    }
 
     values.advance(tile);
     Lookahead while_adding =
         alike ? look_at(a.k, a.head_size, next) : look_at(a.v, a.value_size, next);
-    each_quad(values, tile, keepers, [&](Quad& quad, uint32_t /*its_keepers*/) FA_INLINE_LAMBDA {
-      values.scale_keys(quad.scores);
-      products.add(values, while_adding, reinterpret_cast<const float*>(quad.scores),
+    each_pass(values, tile, keepers, [&](const Quad& quad, Floats* weights) FA_INLINE_LAMBDA {
+      values.scale_keys(weights);
+      products.add(values, while_adding, reinterpret_cast<const float*>(weights),
                    quad.partial->outputs());
     });
   }

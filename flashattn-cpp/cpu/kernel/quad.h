@@ -36,7 +36,7 @@ FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes)
 // Gives each lane the maximum of its row's lanes.
 FA_INLINE Floats row_maxima(Floats x) { return maxima_across<kQuadRows>(x, EachLane{}); }
 
-// scores = K * Q^T
+// scores = K * Q^T, for a pass.
 template <Type kType>
 void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* queries,
                 Floats* scores) {
@@ -46,14 +46,15 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
   if (chunks <= 0) __builtin_unreachable();
   Lookahead ahead = lookahead;  // a copy stays in registers
 #pragma GCC unroll 1
-  for (int v = 0; v < kScoreVectors; ++v) {
+  for (int v = 0; v < kPassVectors; ++v) {
     Floats sums[kLanes] = {};
     const auto add_chunk = [&](ptrdiff_t c) FA_INLINE_LAMBDA {
       const ptrdiff_t channel = keys.first_channel(c);
+      const CacheTile& rows = *opaque(&keys);
       Chunk key[kVectorKeys];
       FA_UNROLL
       for (int i = 0; i < kVectorKeys; ++i)
-        key[i] = keys.chunk<kType>(v * kVectorKeys + i, channel);
+        key[i] = rows.chunk<kType>(v * kVectorKeys + i, channel);
       FA_UNROLL
       for (int half = 0; half < 2; ++half) {
         FA_UNROLL
@@ -79,30 +80,28 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
   lookahead = ahead;
 }
 
-// outputs += P * V. The keys that a short tile lacks have weight 0.
+// outputs += P * V, likewise. The keys that a short tile lacks have weight 0.
 template <Type kType>
 void add_values(const CacheTile& values, Lookahead& lookahead, const float* weights,
                 QuadChunk* outputs) {
-  constexpr int kTurns = 8;
   const ptrdiff_t chunks = values.chunks();
   Lookahead ahead = lookahead;
   for (ptrdiff_t c = 0; c < chunks; ++c) {
     const ptrdiff_t channel = values.first_channel(c);
     Floats sums[kQuadRows][2] = {};
-#pragma GCC unroll 1
-    for (ptrdiff_t first = opaque(0); first < kDecodeKeys; first = opaque(first + kTurns)) {
+    const CacheTile& rows = *opaque(&values);
+    weights = opaque(weights);
+    FA_UNROLL
+    for (int key = 0; key < kPassKeys; ++key) {
+      ahead.step<kPassKeys, chunk_bytes(kType)>(key);
+      const Chunk value = rows.chunk<kType>(key, channel);
       FA_UNROLL
-      for (int turn = 0; turn < kTurns; ++turn) {
-        ahead.step<kTurns, chunk_bytes(kType)>(turn);
-        const Chunk value = values.chunk<kType>(first + turn, channel);
-        FA_UNROLL
-        for (int row = 0; row < kQuadRows; ++row) {
-          const Floats weight = broadcast(weights[(first + turn) * kQuadRows + row]);
-          sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
-          sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
-          settle(sums[row][0]);
-          settle(sums[row][1]);
-        }
+      for (int row = 0; row < kQuadRows; ++row) {
+        const Floats weight = broadcast(weights[key * kQuadRows + row]);
+        sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
+        sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
+        settle(sums[row][0]);
+        settle(sums[row][1]);
       }
     }
     FA_UNROLL

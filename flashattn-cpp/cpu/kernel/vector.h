@@ -100,10 +100,12 @@ FA_INLINE void settle([[maybe_unused]] Floats& x) {
 #endif
 }
 
-// Hides a loop's counter, or GCC unrolls the loop and spills the addresses that it hoists.
-FA_INLINE ptrdiff_t opaque(ptrdiff_t i) {
-  asm volatile("" : "+r"(i));
-  return i;
+// Hides that a pointer stays the same in a loop, or GCC hoists the loads through it and spills
+// them.
+template <class T>
+FA_INLINE T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
 }
 
 // Gives b if either is NaN.
