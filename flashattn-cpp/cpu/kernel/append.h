@@ -85,7 +85,8 @@ class Appender {
       for (int i = 0; i < count; ++i) read_padded(heads.row(first + i), rows_[i]);
       for (int i = 0; i < count; ++i) {
         prefetch_row(next.row(first + i));
-        if (rotated_from != kUnrotated) rotation_.apply(rows_[i] + rotated_from);
+        if (rotated_from != kUnrotated)
+          rotation_.apply(TypeTag<Type::kFp32>{}, rows_[i] + rotated_from);
       }
       for (int i = 0; i < count; ++i) write(first + i, rows_[i]);
     }
@@ -108,7 +109,16 @@ class Appender {
                       2 * a_.rotary.pairs);
     };
     const Sheet queries = rotated({addition_.b, token});
-    for_each_row(queries, rotated(next_of(token)), /*rotated_from=*/0,
+    const Sheet next = rotated(next_of(token));
+    if (a_.q.channel_stride == 1 && rotation_.fills_vectors()) {
+      return with_unquantised(a_.q.type, [&](auto type) FA_INLINE_LAMBDA {
+        for (int head = 0; head < queries.rows; ++head) {
+          prefetch_row(next.row(head));
+          rotation_.apply(type, queries.row(head).data);
+        }
+      });
+    }
+    for_each_row(queries, next, /*rotated_from=*/0,
                  [&](int head, const float* row)
                      FA_INLINE_LAMBDA { write_row(queries.row(head), row); });
   }

@@ -1,6 +1,8 @@
 // Moves rows of a tensor to and from packed fp32, with the results of common/numbers.h.
 #pragma once
 
+#include <type_traits>
+
 #include "cpu/kernel/vector.h"
 #include "cpu/kernels.h"
 
@@ -98,20 +100,37 @@ FA_INLINE bool move_vectors(Slice slice, const Move& move) {
   return true;
 }
 
+template <Type kType>
+using TypeTag = std::integral_constant<Type, kType>;
+
+// Calls `body` with the TypeTag of fp32, bf16 or fp16.
+template <class Body>
+FA_INLINE auto with_unquantised(Type type, const Body& body) {
+  if (type == Type::kFp32) return body(TypeTag<Type::kFp32>{});
+  if (type == Type::kBf16) return body(TypeTag<Type::kBf16>{});
+  return body(TypeTag<Type::kFp16>{});
+}
+
+// These two move a vector of such elements, from the i-th on.
+
+template <Type kType>
+FA_INLINE Floats read_vector(TypeTag<kType> /*type*/, const void* row, ptrdiff_t i) {
+  if (kType == Type::kFp32) return load<Floats>(static_cast<const float*>(row) + i);
+  const auto halves = load<Halves>(static_cast<const uint16_t*>(row) + i);
+  return kType == Type::kBf16 ? from_bf16(halves) : from_fp16(halves);
+}
+
+template <Type kType>
+FA_INLINE void write_vector(TypeTag<kType> /*type*/, void* row, ptrdiff_t i, Floats x) {
+  if (kType == Type::kFp32) return store(static_cast<float*>(row) + i, x);
+  store(static_cast<uint16_t*>(row) + i, kType == Type::kBf16 ? to_bf16(x) : to_fp16(x));
+}
+
 FA_INLINE void read_row(Slice from, float* to) {
-  const auto* floats = static_cast<const float*>(from.data);
-  const auto* halves = static_cast<const uint16_t*>(from.data);
-  const auto read = [&](const auto& vector_at) FA_INLINE_LAMBDA {
-    return move_vectors(from, [&](int i) FA_INLINE_LAMBDA { store(to + i, vector_at(i)); });
-  };
-  bool moved = false;
-  if (from.type == Type::kFp32) {
-    moved = read([&](int i) FA_INLINE_LAMBDA { return load<Floats>(floats + i); });
-  } else if (from.type == Type::kBf16) {
-    moved = read([&](int i) FA_INLINE_LAMBDA { return from_bf16(load<Halves>(halves + i)); });
-  } else {
-    moved = read([&](int i) FA_INLINE_LAMBDA { return from_fp16(load<Halves>(halves + i)); });
-  }
+  const bool moved = with_unquantised(from.type, [&](auto type) FA_INLINE_LAMBDA {
+    return move_vectors(
+        from, [&](int i) FA_INLINE_LAMBDA { store(to + i, read_vector(type, from.data, i)); });
+  });
   if (moved) return;
   for (int i = 0; i < from.count; ++i) to[i] = load_float(from.data, from.type, i * from.stride);
 }
@@ -123,19 +142,11 @@ FA_INLINE void read_padded(Slice from, float* to) {
 }
 
 FA_INLINE void write_row(Slice to, const float* from) {
-  const auto write = [&](auto* elements, const auto& convert) FA_INLINE_LAMBDA {
-    return move_vectors(
-        to, [&](int i) FA_INLINE_LAMBDA { store(elements + i, convert(load<Floats>(from + i))); });
-  };
-  auto* halves = static_cast<uint16_t*>(to.data);
-  bool moved = false;
-  if (to.type == Type::kFp32) {
-    moved = write(static_cast<float*>(to.data), [](Floats x) FA_INLINE_LAMBDA { return x; });
-  } else if (to.type == Type::kBf16) {
-    moved = write(halves, [](Floats x) FA_INLINE_LAMBDA { return to_bf16(x); });
-  } else {
-    moved = write(halves, [](Floats x) FA_INLINE_LAMBDA { return to_fp16(x); });
-  }
+  const bool moved = with_unquantised(to.type, [&](auto type) FA_INLINE_LAMBDA {
+    return move_vectors(to, [&](int i) FA_INLINE_LAMBDA {
+      write_vector(type, to.data, i, load<Floats>(from + i));
+    });
+  });
   if (moved) return;
   for (int i = 0; i < to.count; ++i) store_float(to.data, to.type, i * to.stride, from[i]);
 }

@@ -1,8 +1,6 @@
 // Converts a KV cache's elements to fp32, with the results of common/cache.h.
 #pragma once
 
-#include <type_traits>
-
 #include "cpu/kernel/convert.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -104,9 +102,6 @@ FA_INLINE Chunk widen_codes(const char* from) {
   }
 }
 
-template <Type kType>
-using TypeTag = std::integral_constant<Type, kType>;
-
 // Calls `body` with the TypeTag of a quantised type.
 template <class Body>
 FA_INLINE void with_quantised(Type type, const Body& body) {
@@ -127,9 +122,7 @@ FA_INLINE void with_quantised(Type type, const Body& body) {
 // Likewise for any type of cache.
 template <class Body>
 FA_INLINE void with_type(Type type, const Body& body) {
-  if (type == Type::kFp32) return body(TypeTag<Type::kFp32>{});
-  if (type == Type::kFp16) return body(TypeTag<Type::kFp16>{});
-  if (type == Type::kBf16) return body(TypeTag<Type::kBf16>{});
+  if (!is_quantised(type)) return with_unquantised(type, body);
   with_quantised(type, body);
 }
 

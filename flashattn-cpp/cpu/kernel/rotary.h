@@ -52,29 +52,43 @@ class Rotation {
     read_table(rotary_.sin, position, sin_);
   }
 
-  // Rotates the channels that start at `first`. A chunk after them is read, and left as it is.
-  FA_INLINE void apply(float* first) const {
-    const ptrdiff_t pairs = rotary_.pairs;
+  // Whether `apply` touches only the channels that it rotates. If not, it reads and writes back up
+  // to a chunk after them.
+  FA_INLINE bool fills_vectors() const { return rotary_.pairs >= kLanes; }
+
+  // Rotates the contiguous channels that start at `first`.
+  template <Type kType>
+  FA_INLINE void apply(TypeTag<kType> type, void* first) const {
     if (rotary_.interleaved) {
-      for (ptrdiff_t pair = 0; pair < pairs; pair += kLanes) {
-        float* const at = first + 2 * pair;
-        const Chunk x = deinterleave({{load<Floats>(at), load<Floats>(at + kLanes)}}, EachLane{});
-        const Chunk y = rotate(x, pair, pairs);
-        store_chunk(at, interleave(y.vector[0], y.vector[1], EachLane{}));
-      }
-      return;
+      return rotate_pairs(
+          [&](ptrdiff_t pair) FA_INLINE_LAMBDA {
+            return deinterleave(
+                {{read_vector(type, first, 2 * pair), read_vector(type, first, 2 * pair + kLanes)}},
+                EachLane{});
+          },
+          [&](ptrdiff_t pair, Chunk rotated) FA_INLINE_LAMBDA {
+            const Chunk channels = interleave(rotated.vector[0], rotated.vector[1], EachLane{});
+            write_vector(type, first, 2 * pair, channels.vector[0]);
+            write_vector(type, first, 2 * pair + kLanes, channels.vector[1]);
+          });
     }
-    for (ptrdiff_t pair = 0; pair < pairs; pair += kLanes) {
-      float* const at = first + pair;
-      const Chunk y = rotate({{load<Floats>(at), load<Floats>(at + pairs)}}, pair, pairs);
-      store(at, y.vector[0]);
-      store(at + pairs, y.vector[1]);
-    }
+    const ptrdiff_t pairs = rotary_.pairs;
+    rotate_pairs(
+        [&](ptrdiff_t pair) FA_INLINE_LAMBDA {
+          return Chunk{{read_vector(type, first, pair), read_vector(type, first, pairs + pair)}};
+        },
+        [&](ptrdiff_t pair, Chunk rotated) FA_INLINE_LAMBDA {
+          write_vector(type, first, pair, rotated.vector[0]);
+          write_vector(type, first, pairs + pair, rotated.vector[1]);
+        });
   }
 
  private:
   static constexpr int kMaxPairs = kMaxHeadSize / 2;
   static_assert(kMaxPairs % kLanes == 0);
+
+  // The last vector of pairs ends with them, so it may overlap the one before.
+  FA_INLINE int last_vector() const { return greater(rotary_.pairs - kLanes, 0); }
 
   __attribute__((noinline)) void read_table(const flashattn::Matrix<const float>& table,
                                             int position, Doubles* to) const {
@@ -82,20 +96,35 @@ class Rotation {
     float row[kMaxPairs];
     read_padded(
         {const_cast<float*>(&table.at(position, 0)), Type::kFp32, table.column_stride, pairs}, row);
-    for (int i = 0; i < pairs; i += kLanes) to[i / kLanes] = Doubles::of(load<Floats>(row + i));
+    for (int i = 0; i < pairs; i += kLanes)
+      *to++ = Doubles::of(load<Floats>(row + lesser(i, last_vector())));
   }
 
-  // The vectors hold the first and the second channels of the pairs from `pair` on.
-  FA_INLINE Chunk rotate(Chunk pair_of, ptrdiff_t pair, ptrdiff_t pairs) const {
-    const Doubles& cos = cos_[pair / kLanes];
-    const Doubles& sin = sin_[pair / kLanes];
+  // `read` and `write` move the first and the second channels of a vector of pairs.
+  template <class Read, class Write>
+  FA_INLINE void rotate_pairs(const Read& read, const Write& write) const {
+    const int pairs = rotary_.pairs;
+    const ptrdiff_t last = last_vector();
+    const Chunk before = read(last);
+    ptrdiff_t i = 0;
+    for (; i * kLanes < last; ++i) write(i * kLanes, rotate(read(i * kLanes), i));
+    Chunk after = rotate(before, i);
+    for (int half = 0; pairs < kLanes && half < 2; ++half) {
+      after.vector[half] =
+          lane_numbers(EachLane{}) < pairs ? after.vector[half] : before.vector[half];
+    }
+    write(last, after);
+  }
+
+  // For the i-th vector of pairs.
+  FA_INLINE Chunk rotate(Chunk pair_of, ptrdiff_t i) const {
+    const Doubles& cos = cos_[i];
+    const Doubles& sin = sin_[i];
     const Doubles x = Doubles::of(pair_of.vector[0]);
     const Doubles y = Doubles::of(pair_of.vector[1]);
     const Doubles first{x.low * cos.low - y.low * sin.low, x.high * cos.high - y.high * sin.high};
     const Doubles second{y.low * cos.low + x.low * sin.low, y.high * cos.high + x.high * sin.high};
-    const Integers exists = lane_numbers(EachLane{}) < static_cast<int>(pairs - pair);
-    return {{exists ? first.rounded() : pair_of.vector[0],
-             exists ? second.rounded() : pair_of.vector[1]}};
+    return {{first.rounded(), second.rounded()}};
   }
 
   const Rotary& rotary_;
