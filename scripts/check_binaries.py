@@ -26,10 +26,10 @@ CORE_LIBRARY = "libflashattn.so"
 JNI_DLL = "jniFlashAttn.dll"
 CORE_DLL = "flashattn.dll"
 WINDOWS_LIBRARIES = re.compile(r"(kernel32|psapi|api-ms-win-crt-.*)\.dll", re.IGNORECASE)
-# What the CPU's kernels must use: multiply-adds on whole vectors, and conversions of fp16.
+# What the CPU's kernels must use: multiply-adds on whole vectors, conversions of fp16, and AMX.
 X86_INSTRUCTIONS = [r"vfmadd\d+ps.*ymm", r"vfmadd\d+ps.*zmm", "vdpbf16ps", "vcvtph2ps"]
 CPU_INSTRUCTIONS = {
-    PLATFORM: X86_INSTRUCTIONS,
+    PLATFORM: [*X86_INSTRUCTIONS, "tdpbf16ps", "tilerelease"],
     WINDOWS: X86_INSTRUCTIONS,
     ARM: [r"fmla\s+v\d+\.4s", r"fcvtl\s+v\d+\.4s"],
 }

@@ -45,8 +45,8 @@ BackwardLayout lay_out(const Attention& a) {
   layout.block_rows = round_up(static_cast<int>(rows), kMaxPanelRows);
   const int64_t tile_rows = lesser(layout.block_rows, kQueryTileRows);
   const int64_t tile_keys = lesser(kTileKeys, a.k_tokens);
-  layout.key_pairs = reserve(
-      layout, a.k.type == Type::kBf16 ? ceil_div<int64_t>(tile_keys, 2) * layout.key_pitch : 0);
+  layout.key_pairs =
+      reserve(layout, a.k.type == Type::kBf16 ? pairs_of(tile_keys) * layout.key_pitch : 0);
   layout.panels = reserve(layout, int64_t{layout.block_rows} * layout.row_floats);
   layout.parked = reserve(layout, a.kept ? layout.block_rows * layout.head_size : 0);
   layout.weights = reserve(layout, tile_rows * kPanelEntries);

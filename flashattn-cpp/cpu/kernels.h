@@ -140,8 +140,7 @@ struct alignas(64) BackwardBlock : Block {
   void end_turn(Range tile);
 };
 
-// A quad is four query rows of a key head, which share each load of K and V. Decoding's tiles are
-// small: one head's rows fall into few L1 sets, and more would evict each other.
+// A quad is four query rows of a key head, which share each load of K and V.
 inline constexpr int kQuadRows = 4;
 inline constexpr int kDecodeKeys = 16;
 inline constexpr int kMaxBundleRows = 64;
@@ -318,5 +317,6 @@ extern const Kernels kNeonKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kAvx512Bf16Kernels;
+extern const Kernels kAmxKernels;
 
 }  // namespace flashattn::cpu

@@ -3,10 +3,11 @@
 #include <atomic>
 #include <cstring>
 
+#include "cpu/amx_support.h"
 #include "cpu/backend.h"
 
 #ifdef FA_CPU_X86
-#include <cpuid.h>
+#include "cpu/x86_features.h"
 #elif defined(__APPLE__)
 #include <sys/sysctl.h>
 #endif
@@ -15,42 +16,27 @@ namespace flashattn::cpu {
 namespace {
 
 // A processor supports every level of its own architecture up to its highest.
-enum Level : uint8_t { kPortable, kNeon, kAvx2, kAvx512, kAvx512Bf16, kLevels };
-constexpr const char* kNames[kLevels] = {"portable", "neon", "avx2", "avx512", "avx512-bf16"};
+enum Level : uint8_t { kPortable, kNeon, kAvx2, kAvx512, kAvx512Bf16, kAmx, kLevels };
+constexpr const char* kNames[kLevels] = {"portable", "neon",        "avx2",
+                                         "avx512",   "avx512-bf16", "amx"};
 
 struct Support {
   Level highest;
   Level fastest;
+  bool is_amx_refused = false;
 };
 
 #ifdef FA_CPU_X86
-constexpr const Kernels* kKernels[kLevels] = {&kPortableKernels, nullptr, &kAvx2Kernels,
-                                              &kAvx512Kernels, &kAvx512Bf16Kernels};
-
-struct Registers {
-  unsigned eax, ebx, ecx, edx;
+constexpr const Kernels* kKernels[kLevels] = {
+    &kPortableKernels, nullptr, &kAvx2Kernels, &kAvx512Kernels, &kAvx512Bf16Kernels,
+#ifdef FA_CPU_AMX
+    &kAmxKernels
+#endif
 };
-
-// All zero if the processor has no such leaf.
-Registers identify(unsigned leaf, unsigned subleaf = 0) {
-  Registers r{};
-  __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
-  return r;
-}
-
-bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
-
-// The kinds of register that the operating system saves when it switches threads.
-unsigned saved_registers() {
-  unsigned low = 0;
-  asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
-  return low;
-}
 
 Support detect() {
   constexpr unsigned kYmmState = 0x06;
   constexpr unsigned kZmmState = 0xE6;
-  constexpr unsigned kBf16Bit = 1U << 5;
   const Registers extended = identify(7);
   if (!has_all(identify(1).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
       !has_all(extended.ebx, bit_AVX2) || !has_all(saved_registers(), kYmmState)) {
@@ -60,10 +46,16 @@ Support detect() {
       !has_all(saved_registers(), kZmmState)) {
     return {kAvx2, kAvx2};
   }
-  if (extended.eax < 1 || !has_all(identify(7, 1).eax, kBf16Bit)) return {kAvx512, kAvx512};
+  AmxSupport amx = AmxSupport::kAbsent;
+#ifdef FA_CPU_AMX
+  amx = request_amx();
+#endif
+  if (amx == AmxSupport::kGranted) return {kAmx, kAmx};
   // AMD's chips issue the bf16 dot product as often as an fp32 multiply-add, which doubles the
   // rate. Intel's issue it at most half as often.
-  return {kAvx512Bf16, identify(0).ebx == signature_AMD_ebx ? kAvx512Bf16 : kAvx512};
+  const Level highest = has_bf16_dot() ? kAvx512Bf16 : kAvx512;
+  return {highest, identify(0).ebx == signature_AMD_ebx ? highest : kAvx512,
+          amx == AmxSupport::kRefused};
 }
 
 std::string model_name() {
@@ -116,12 +108,20 @@ void set_instruction_set(const char* name) {
   }
   int level = 0;
   while (level < kLevels && std::strcmp(name, kNames[level]) != 0) ++level;
-  FA_REQUIRE(level < kLevels,
-             "instruction set is \"%.64s\"; expected portable, neon, avx2, avx512 or avx512-bf16",
-             name);
+  FA_REQUIRE(
+      level < kLevels,
+      "instruction set is \"%.64s\"; expected portable, neon, avx2, avx512, avx512-bf16 or amx",
+      name);
   if (kKernels[level] == nullptr) {
-    fail(FLASHATTN_UNAVAILABLE, "instruction set is %s, of another architecture; expected up to %s",
-         name, kNames[support().highest]);
+    fail(FLASHATTN_UNAVAILABLE,
+         "instruction set is %s, of another architecture or system; expected up to %s", name,
+         kNames[support().highest]);
+  }
+  if (level == kAmx && support().is_amx_refused) {
+    fail(FLASHATTN_UNAVAILABLE,
+         "instruction set is amx, which Linux refuses to this process, as it does if a signal "
+         "stack is too small; expected up to %s",
+         kNames[support().highest]);
   }
   if (level > support().highest) {
     fail(FLASHATTN_UNAVAILABLE, "instruction set is %s; this processor has nothing beyond %s", name,

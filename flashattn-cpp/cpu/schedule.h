@@ -112,6 +112,11 @@ inline int reserve(ScratchLayout& layout, int64_t floats) {
   return start;
 }
 
+// The rows that a tile takes as pairs of bf16 keys. They are transposed in whole squares.
+inline int64_t pairs_of(int64_t keys) {
+  return round_up<int64_t>(ceil_div<int64_t>(keys, 2), kMaxLanes);
+}
+
 // The parts that forward and backward have in common.
 inline ScratchLayout lay_out_tile(const Attention& a) {
   const int64_t tile_keys = lesser(kTileKeys, most_keys_seen(a));
@@ -121,7 +126,7 @@ inline ScratchLayout lay_out_tile(const Attention& a) {
   layout.key_pitch = pitch_of(a.head_size);
   layout.value_pitch = pitch_of(a.value_size);
   layout.keys = reserve(layout, tile_keys * layout.key_pitch);
-  layout.values = reserve(layout, tile_keys * layout.value_pitch);
+  layout.values = reserve(layout, greater(tile_keys, pairs_of(tile_keys)) * layout.value_pitch);
   layout.terms = reserve(layout, has_terms(a) ? kTileKeys * kMaxPanelRows : 0);
   layout.staging = reserve(layout, kMaxLanes * greater(layout.head_size, layout.value_size));
   return layout;

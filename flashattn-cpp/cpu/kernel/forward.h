@@ -206,9 +206,9 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
         if (i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       }
       source.prefetch(prefetch_part(walk.ahead(), i, count), prefetcher);
-      // Whole softmax steps keep a row's arithmetic independent of the other rows in its panel.
+      // Whole steps keep a row's arithmetic independent of the other rows in its panel.
       Range keys = overlap(panel.mask.keys(), walk.tile());
-      if (keys.size() > 0) keys = in_steps(keys, kSoftmaxStep, walk.tile());
+      if (keys.size() > 0) keys = in_steps(keys, Operands::kKeyStep, walk.tile());
       attend_all(a, tile, keys, panel, scores, terms, prefetcher);
     }
   }

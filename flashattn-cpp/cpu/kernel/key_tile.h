@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cpu/kernel/dequantise.h"
+#include "cpu/kernel/key_columns.h"
 #include "cpu/kernel/prefetcher.h"
-#include "cpu/kernel/product.h"
 
 namespace flashattn::cpu::FA_TARGET {
 
@@ -96,7 +96,8 @@ class KeyTile {
         keys_(scratch + layout.keys),
         values_(keys_hold_values_ ? keys_ : scratch + layout.values),
         key_pitch_(layout.key_pitch),
-        value_pitch_(keys_hold_values_ ? key_pitch_ : layout.value_pitch) {}
+        value_pitch_(keys_hold_values_ ? key_pitch_ : layout.value_pitch),
+        value_columns_(values_, value_pitch_, a.value_size, scratch + layout.staging) {}
 
   void fetch(KeySource source, Range keys) {
     first_ = keys.begin;
@@ -106,6 +107,7 @@ class KeyTile {
       }
       return;
     }
+    value_columns_.start(keys.size());
     for (int key = keys.begin; key < keys.end; key += Operands::kPerWord) {
       const int present = lesser(Operands::kPerWord, keys.end - key);
       Slice values[Operands::kPerWord] = {};
@@ -114,7 +116,7 @@ class KeyTile {
         Operands::pack_channels(source.key(slot), key_at(key + i));
         values[i] = source.value(slot);
       }
-      if (!keys_hold_values_) Operands::pack_values(values, present, value_at(key));
+      if (!keys_hold_values_) value_columns_.pack(word_of(key), values, present);
     }
   }
 
@@ -126,20 +128,20 @@ class KeyTile {
   FA_INLINE Matrix value_rows_from(int key) const { return {value_at(key), value_pitch_, 1}; }
 
   // V^T from the given key on, which starts a word: a row for each channel.
-  FA_INLINE Matrix values_from(int key) const { return {value_at(key), 1, value_pitch_}; }
+  FA_INLINE Matrix values_from(int key) const { return value_columns_.from(word_of(key)); }
 
  private:
   FA_INLINE float* key_at(int key) const { return keys_ + (key - first_) * key_pitch_; }
 
-  FA_INLINE float* value_at(int key) const {
-    return values_ + (key - first_) / Operands::kPerWord * value_pitch_;
-  }
+  FA_INLINE float* value_at(int key) const { return values_ + (key - first_) * value_pitch_; }
+  FA_INLINE int word_of(int key) const { return (key - first_) / Operands::kPerWord; }
 
   bool keys_hold_values_;
   float* keys_;
   float* values_;
   ptrdiff_t key_pitch_;
   ptrdiff_t value_pitch_;
+  KeyColumns<Operands> value_columns_;
   int first_ = 0;
 };
 

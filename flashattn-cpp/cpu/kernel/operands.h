@@ -6,11 +6,18 @@
 
 #include "cpu/kernel/convert.h"
 
+#ifdef FA_TMM
+#include "cpu/kernel/tmm_tile.h"
+#endif
+
 namespace flashattn::cpu::FA_TARGET {
 
 // Any type, converted to fp32.
 struct Fp32Operands {
   static constexpr int kPerWord = 1;
+  static constexpr bool kUsesTmm = false;
+  // How a sum over keys is rounded does not depend on where it starts, if that is at such a step.
+  static constexpr int kKeyStep = kSoftmaxStep;
   static constexpr uint32_t kSignBits = 0x80000000U;
 
   static FA_INLINE Floats accumulate(Floats sum, Floats a, Floats b) {
@@ -34,6 +41,8 @@ struct Fp32Operands {
 // bf16 pairs, as stored. The weights are rounded to bf16 too.
 struct Bf16Operands {
   static constexpr int kPerWord = 2;
+  static constexpr bool kUsesTmm = false;
+  static constexpr int kKeyStep = kSoftmaxStep;
   static constexpr uint32_t kSignBits = 0x80008000U;
 
   static FA_INLINE Floats accumulate(Floats sum, Floats a, Floats b) {
@@ -74,13 +83,29 @@ struct Bf16Operands {
 };
 #endif
 
+#ifdef FA_TMM
+// The same words, multiplied by AMX.
+struct TmmOperands : Bf16Operands {
+  static constexpr bool kUsesTmm = true;
+  static constexpr int kKeyStep = kTmmSide * kPerWord;
+
+  template <int kVectors>
+  using Tile = TmmTile<kVectors>;
+};
+#endif
+
 // Calls `body` with the operands of a call's products.
 template <class Body>
 FA_INLINE void with_operands([[maybe_unused]] const Attention& a, const Body& body) {
 #if FA_BF16_DOT
   const bool splits_word = a.q_rotary.data != nullptr && a.value_size % 2 != 0;
   if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16 && !splits_word) {
+#ifdef FA_TMM
+    const TmmScope scope;
+    return body(TmmOperands{});
+#else
     return body(Bf16Operands{});
+#endif
   }
 #endif
   body(Fp32Operands{});

@@ -12,15 +12,17 @@ namespace flashattn::cpu::FA_TARGET {
 template <class Operands>
 class PairedTile {
  public:
-  PairedTile(const Attention& /*a*/, const BackwardLayout& layout, float* scratch)
+  PairedTile(const Attention& a, const BackwardLayout& layout, float* scratch)
       : keys_(scratch + layout.keys),
-        key_pairs_(scratch + layout.key_pairs),
         values_(scratch + layout.values),
         key_pitch_(layout.key_pitch),
-        value_pitch_(layout.value_pitch) {}
+        value_pitch_(layout.value_pitch),
+        key_columns_(scratch + layout.key_pairs, key_pitch_, a.head_size,
+                     scratch + layout.staging) {}
 
   void fetch(KeySource source, Range keys) {
     first_ = keys.begin;
+    key_columns_.start(keys.size());
     for (ptrdiff_t i = 0; i < keys.size(); i += 2) {
       const int present = lesser<int>(2, keys.size() - i);
       Slice pair[2] = {};
@@ -30,7 +32,7 @@ class PairedTile {
         Operands::pack_channels(pair[j], keys_ + (i + j) * key_pitch_);
         Operands::pack_channels(source.value(slot), values_ + (i + j) * value_pitch_);
       }
-      Operands::pack_values(pair, present, key_pairs_ + i / 2 * key_pitch_);
+      key_columns_.pack(i / 2, pair, present);
     }
   }
 
@@ -45,16 +47,14 @@ class PairedTile {
   }
 
   // K^T from the given key's pair on.
-  FA_INLINE Matrix key_columns_from(int key) const {
-    return {key_pairs_ + (key - first_) / 2 * key_pitch_, 1, key_pitch_};
-  }
+  FA_INLINE Matrix key_columns_from(int key) const { return key_columns_.from((key - first_) / 2); }
 
  private:
   float* keys_;
-  float* key_pairs_;
   float* values_;
   ptrdiff_t key_pitch_;
   ptrdiff_t value_pitch_;
+  KeyColumns<Operands> key_columns_;
   int first_ = 0;
 };
 

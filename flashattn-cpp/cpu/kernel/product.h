@@ -20,7 +20,7 @@ struct Lanes {
   Floats vector[kPanelVectors];
 };
 
-// The left factor. Its words are only ever broadcast, so any strides will do.
+// The left factor. A RegisterTile only ever broadcasts its words, so any strides will do.
 struct Matrix {
   const float* data;
   ptrdiff_t row_stride;
@@ -65,9 +65,8 @@ class RegisterTile {
   int first_row_;
 };
 
-// Calls `body` with each RegisterTile of a product of `rows` rows, and steps the prefetcher.
 template <class Operands, int kVectors, class Body>
-FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body) {
+FA_INLINE void for_each_register_tile(int rows, Prefetcher& prefetcher, const Body& body) {
   // Fewer than four rows cannot hide an FMA's latency, so 6 + 2 rows run as 4 + 4.
   const int tiled =
       rows > kRegisterRows && rows % kRegisterRows == 2 && kRegisterRows == 6 ? rows - 8 : rows;
@@ -81,6 +80,20 @@ FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body)
     body(RegisterTile<Operands, kVectors, 4>(row));
   }
   for (; row < rows; ++row) body(RegisterTile<Operands, kVectors, 1>(row));
+}
+
+// Calls `body` with each micro-kernel of a product of `rows` rows, and steps the prefetcher.
+template <class Operands, int kVectors, class Body>
+FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body) {
+  if constexpr (Operands::kUsesTmm) {
+    using Tile = typename Operands::template Tile<kVectors>;
+    for (int row = 0; row < rows; row += Tile::kMostRows) {
+      for (int i = 0; i < Tile::kMostRows; i += kRegisterRows) prefetcher.step();
+      body(Tile(row, lesser(Tile::kMostRows, rows - row)));
+    }
+  } else {
+    for_each_register_tile<Operands, kVectors>(rows, prefetcher, body);
+  }
 }
 
 // Multiplies `left`, of `rows` by `depth` > 0 words, with the first kVectors vectors of `right`,

@@ -58,7 +58,7 @@ size_t draw_operation(fuzz::Dice& dice) {
 // Of those that this processor has.
 std::vector<const char*> instruction_sets() {
   std::vector<const char*> sets;
-  for (const char* name : {"portable", "neon", "avx2", "avx512", "avx512-bf16"}) {
+  for (const char* name : {"portable", "neon", "avx2", "avx512", "avx512-bf16", "amx"}) {
     if (flashattn_cpu_set_instruction_set(name, nullptr) == FLASHATTN_OK) sets.push_back(name);
   }
   return sets;

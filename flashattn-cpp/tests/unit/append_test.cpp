@@ -73,7 +73,7 @@ class Token {
 
 TEST_CASE("each instruction set appends the bits that the scalar arithmetic gives") {
   const Addition addition{0, {0, 1}, 0};
-  for (const char* set : {"portable", "neon", "avx2", "avx512", "avx512-bf16"}) {
+  for (const char* set : {"portable", "neon", "avx2", "avx512", "avx512-bf16", "amx"}) {
     if (guarded(nullptr, [&] { cpu::set_instruction_set(set); }) != FLASHATTN_OK) continue;
     for (int seed = 0; seed < 300; ++seed) {
       CAPTURE(doctest::String(set));

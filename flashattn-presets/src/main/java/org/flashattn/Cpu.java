@@ -11,7 +11,7 @@ import org.flashattn.peer.flashattn_error;
 /** Settings of the CPU back end. They hold for the whole process, from the next call on. */
 public final class Cpu {
   private static final List<String> KNOWN =
-      List.of("portable", "neon", "avx2", "avx512", "avx512-bf16");
+      List.of("portable", "neon", "avx2", "avx512", "avx512-bf16", "amx");
 
   private static volatile List<String> supported = List.of();
 
@@ -38,7 +38,8 @@ public final class Cpu {
    * Selects the kernels. The default is the fastest set that the processor has.
    *
    * @param name one of {@link #instructionSets}
-   * @throws IllegalStateException if the processor lacks the instructions
+   * @throws IllegalStateException if the processor lacks the instructions, or the system refuses
+   *     them
    */
   public static void setInstructionSet(String name) {
     requireNonNull(name, "name is null");
@@ -52,8 +53,8 @@ public final class Cpu {
   }
 
   /**
-   * {@return those of {@code portable}, {@code neon}, {@code avx2}, {@code avx512} and {@code
-   * avx512-bf16} that the processor has, in this order}
+   * {@return those of {@code portable}, {@code neon}, {@code avx2}, {@code avx512}, {@code
+   * avx512-bf16} and {@code amx} that the processor has and the system allows, in this order}
    */
   public static List<String> instructionSets() {
     Native.load();
