@@ -16,7 +16,7 @@ set(FLASHATTN_EMULATED_OPTIONS -x c++ -O2 ${avx2} ${as_for_the_gpu} ${checked} -
   CACHE INTERNAL "")
 
 add_library(flashattn_emulator_parts OBJECT checks.cpp code_object.cpp grid.cpp hip.cpp image.cpp
-  lds.cpp memory.cpp settings.cpp streams.cpp wave.cpp)
+  java.cpp lds.cpp memory.cpp settings.cpp streams.cpp wave.cpp)
 target_compile_options(flashattn_emulator_parts PRIVATE ${avx2} -fno-strict-aliasing
   -fcf-protection=none)
 

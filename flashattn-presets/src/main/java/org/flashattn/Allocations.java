@@ -1,7 +1,5 @@
 package org.flashattn;
 
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Function;
@@ -36,14 +34,23 @@ final class Allocations {
     return tensor;
   }
 
-  /**
-   * Fills a new tensor with zeros, where a call may leave some of it unwritten. Waits for the
-   * device.
-   */
+  /** A tensor on the host that suits the stream's copies. */
+  Tensor pinned(DataType type, long... shape) {
+    return adopt(stream.pinnedTensor(type, shape));
+  }
+
+  /** A tensor with some numbers, whose upload does not wait for the device. */
+  Tensor uploaded(int... values) {
+    try (Tensor staged = stream.pinnedTensor(DataType.INT32, values.length)) {
+      return tensor(DataType.INT32, values.length).copyFrom(staged.copyFrom(values));
+    }
+  }
+
+  /** Fills a tensor with zeros, where a call may leave some of it unwritten. */
   Tensor cleared(Tensor tensor) {
-    try (Tensor zero = stream.tensor(tensor.type(), 1)) {
-      zero.copyFrom(ByteBuffer.allocate((int) zero.type().bytes(1)).order(ByteOrder.LITTLE_ENDIAN));
-      return tensor.copyFrom(zero.broadcast(tensor.shape()));
+    stream.runLocked(() -> stream.refuseDuringCapture("copy to or from the CPU"));
+    try (Tensor zero = uploaded(0)) {
+      return tensor.copyFrom(zero.reinterpret(tensor.type(), 1).broadcast(tensor.shape()));
     }
   }
 
@@ -60,7 +67,7 @@ final class Allocations {
   private void discard(Throwable cause) {
     for (Tensor tensor : tensors) {
       try {
-        tensor.close();
+        stream.release(tensor.storage(), /* evenIfCaptured= */ true);
       } catch (RuntimeException e) {
         cause.addSuppressed(e);
       }

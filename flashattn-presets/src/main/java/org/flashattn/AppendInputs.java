@@ -2,9 +2,11 @@ package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
 
+import java.util.regex.Pattern;
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_append_args;
+import org.flashattn.peer.flashattn_error;
 import org.flashattn.peer.flashattn_tensor;
 
 /**
@@ -17,6 +19,9 @@ import org.flashattn.peer.flashattn_tensor;
 public final class AppendInputs {
   /** Tells a cache, under its stream's lock, that an append has been queued on that stream. */
   record Receipt(DeviceStream stream, Runnable sign) {}
+
+  private static final Pattern ONLY_BAD_LENGTHS =
+      Pattern.compile("k_len is out of range[^;]*; expected [^;]*");
 
   private final Slots slots;
   private final boolean dynamicScales;
@@ -191,11 +196,20 @@ public final class AppendInputs {
     }
     return (peer, args, workspace, bytes, error) -> {
       int status = FlashAttn.flashattn_append(peer, args, workspace, bytes, error);
-      if (status == FlashAttn.FLASHATTN_OK) {
+      if (status == FlashAttn.FLASHATTN_OK || onlySkippedLeavers(status, error)) {
         receipt.sign().run();
       }
       return status;
     };
+  }
+
+  /**
+   * The CPU reports a sequence that has left a cache's step at once, after it has appended the
+   * others' tokens. Nothing else gives a step a bad k_len, and each further fault adds a sentence.
+   */
+  private static boolean onlySkippedLeavers(int status, flashattn_error error) {
+    return status == FlashAttn.FLASHATTN_INVALID_DATA
+        && ONLY_BAD_LENGTHS.matcher(Native.string(error.message())).matches();
   }
 
   /** Returns an append of these inputs, followed by the update of any summaries. */

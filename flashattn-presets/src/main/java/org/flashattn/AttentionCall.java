@@ -3,11 +3,14 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import org.bytedeco.javacpp.Loader;
+import org.flashattn.Slots.Slot;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_attention_args;
 
 /** The arguments of one attention call, in the form that the C ABI takes. Used once. */
 final class AttentionCall {
+  private static final int SMALL_ROWS = 1 << 15;
+
   private final DeviceStream stream;
   private final AttentionInputs inputs;
   private final Operands operands = new Operands();
@@ -56,15 +59,31 @@ final class AttentionCall {
   }
 
   private AttentionResult forward(Allocations allocations) {
-    Plan plan = plan();
     Tensor q = inputs.queries();
+    if (!hasSmallOutput()) {
+      call.workspaceBytes(); // Bad shapes must not decide what is allocated.
+    }
     long[] shape = q.shape();
     shape[shape.length - 1] = inputs.valueSize();
     AttentionResult result =
         AttentionResult.of(
             allocations.tensor(q.type().isEightBitOperand() ? DataType.BF16 : q.type(), shape),
             allocations.tensor(DataType.FP32, q.layout().select(-1, 0).shape()));
-    into(result).run(plan);
+    into(result).run();
     return result;
+  }
+
+  /**
+   * Such a call is left for its launch to validate, since doing it twice would show in its time.
+   */
+  private boolean hasSmallOutput() {
+    Tensor q = inputs.queries();
+    Tensor v = inputs.slots().get(Slot.V);
+    return q.rank() > 0
+        && q.elements() > 0
+        && q.elements() / q.size(-1) <= SMALL_ROWS
+        && (v == null || v.rank() > 0)
+        && inputs.valueSize() > 0
+        && inputs.valueSize() <= FlashAttn.FLASHATTN_MAX_HEAD_SIZE;
   }
 }

@@ -55,7 +55,7 @@ final class BackwardCall {
   }
 
   private AttentionGradients backward(Allocations allocations) {
-    plan(); // Bad shapes must not decide what is allocated.
+    call.workspaceBytes(); // Bad shapes must not decide what is allocated.
     AttentionGradients gradients = inputs.allocateGradients(allocations);
     into(gradients).run();
     return gradients;

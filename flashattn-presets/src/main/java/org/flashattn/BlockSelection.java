@@ -223,8 +223,8 @@ public final class BlockSelection {
 
   /**
    * Allocates lists and queues the choice. If the inputs have no {@linkplain
-   * AttentionInputs#summaries summaries}, this makes them, and waits for the device to free them.
-   * In a hot loop, and under graph capture, use {@link #prepareSelect} instead.
+   * AttentionInputs#summaries summaries}, this makes them. In a hot loop, and under graph capture,
+   * use {@link #prepareSelect} instead.
    *
    * @param stream a stream on the tensors' device
    * @param attention a causal one; of its options only the diagonal affects the choice

@@ -94,11 +94,11 @@ record CacheContents(PageStore keys, PageStore values, int valueSize, SummarySto
     summaries.copy(copy);
   }
 
-  /** Queues a copy from one slot to another in every layer. */
-  void copyToken(long from, long to) {
+  /** Queues copies from some slots to others, one after another, in every layer. */
+  void copyTokens(DeviceStream stream, long[] from, long[] to) {
     for (Tensor store : tokenStores().values()) {
-      Tensor slots = PageStore.bySlot(store);
-      slots.select(1, to).copyFrom(slots.select(1, from));
+      Tensor slots = PageStore.byToken(store);
+      Copies.copyRows(stream, slots, to, slots, from);
     }
   }
 

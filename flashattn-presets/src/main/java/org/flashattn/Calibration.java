@@ -22,7 +22,7 @@ final class Calibration {
     zeros = new float[channels];
     Arrays.fill(lowest, Float.POSITIVE_INFINITY);
     Arrays.fill(highest, Float.NEGATIVE_INFINITY);
-    Copies.read(samples, DataType.FP32, (staged, first, count) -> observe(staged, count));
+    HeapCopies.read(samples, DataType.FP32, (staged, first, count) -> observe(staged, count));
     for (int channel = 0; channel < channels; channel++) {
       fit(channel, top, stored.isUnsigned());
     }

@@ -2,6 +2,7 @@ package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
 
+import java.lang.ref.Reference;
 import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.Pointer;
 import org.flashattn.peer.FlashAttn;
@@ -45,28 +46,66 @@ final class Call<A> {
 
   /** Validates the call. */
   Plan plan() {
+    Plan plan = new Plan(validate());
+    Reference.reachabilityFence(operands);
+    return next == null ? plan : plan.then(next.plan());
+  }
+
+  /** Likewise, but spares the making of a {@link Plan}. */
+  long workspaceBytes() {
+    long bytes = validate().workspace_bytes();
+    Reference.reachabilityFence(operands);
+    return next == null ? bytes : Math.max(bytes, next.workspaceBytes());
+  }
+
+  private flashattn_plan validate() {
     flashattn_plan plan = operands.struct(flashattn_plan.class, flashattn_plan::new);
     plan.size(Loader.sizeof(flashattn_plan.class));
     stream.call(operands, (peer, error) -> planner.plan(peer, args, plan, error));
-    return next == null ? new Plan(plan) : new Plan(plan).then(next.plan());
+    return plan;
   }
 
   PreparedCall prepare() {
     Plan plan = plan();
     return stream.exclusively(
-        () -> new PreparedCall(operands, launch(plan), stream.newToken(), plan));
+        () -> new PreparedCall(operands, launch(plan.workspaceBytes()), stream.newToken(), plan));
   }
 
   void run() {
-    run(plan());
+    try {
+      if (!ranWithoutPlan()) {
+        queue(workspaceBytes());
+      }
+    } finally {
+      operands.recycle();
+    }
   }
 
-  void run(Plan plan) {
-    stream.call(operands, stream.exclusively(() -> launch(plan)));
+  /**
+   * A launch validates its call too, and a GPU's refuses a workspace that is too small. The CPU's
+   * would make do with fewer threads.
+   */
+  private boolean ranWithoutPlan() {
+    if (next != null || stream.device().isCpu()) {
+      return false;
+    }
+    try {
+      queue(0);
+      return true;
+    } catch (BadDataException e) {
+      throw e;
+    } catch (IllegalArgumentException e) {
+      // Nothing has run. The plan throws again, unless the workspace was the cause.
+      return false;
+    }
   }
 
-  private DeviceStream.Function launch(Plan plan) {
-    Storage workspace = stream.sharedWorkspace(plan.workspaceBytes());
+  private void queue(long workspaceBytes) {
+    stream.runLocked(() -> stream.call(operands, launch(workspaceBytes)));
+  }
+
+  private DeviceStream.Function launch(long workspaceBytes) {
+    Storage workspace = stream.sharedWorkspace(workspaceBytes);
     Pointer memory = Native.pointer(workspace.region().address());
     long bytes = workspace.region().bytes();
     return (peer, error) -> launch(peer, memory, bytes, error);

@@ -1,6 +1,7 @@
 package org.flashattn;
 
 import java.util.Arrays;
+import java.util.stream.IntStream;
 
 /**
  * One sequence's pages in one {@link PagePool}, which alone changes it. Entry n is the page of the
@@ -54,15 +55,9 @@ final class Chain {
     return (long) pages[token / pageSize] * pageSize + token % pageSize;
   }
 
-  /** How many tokens from one on, up to {@code most}, lie side by side. */
-  int run(int token, int most) {
-    long run = (long) pageSize - token % pageSize;
-    for (int entry = token / pageSize;
-        run < most && pages[entry + 1] == pages[entry] + 1;
-        entry++) {
-      run += pageSize;
-    }
-    return (int) Math.min(run, most);
+  /** Those of the tokens from one to before another. */
+  long[] slots(int from, int to) {
+    return IntStream.range(from, to).mapToLong(this::slot).toArray();
   }
 
   void setTokens(int start, int length) {

@@ -1,149 +1,161 @@
 package org.flashattn;
 
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.util.ArrayList;
-import java.util.List;
-import org.bytedeco.javacpp.Pointer;
+import java.util.Arrays;
+import java.util.function.Consumer;
 import org.flashattn.peer.FlashAttn;
+import org.flashattn.peer.flashattn_error;
+import org.flashattn.peer.flashattn_stream;
 import org.flashattn.peer.flashattn_tensor;
 
-/** Copies between tensors, and through a bounded staging area to and from the Java heap. */
+/** Copies between tensors, wherever they lie. */
 final class Copies {
-  private static final int STAGED_ELEMENTS = 1 << 21;
+  private static final String TARGET = "the tensor";
+  private static final String SOURCE = "source";
 
-  /** Moves {@code count} elements between the staging area and the caller's, from {@code first}. */
-  interface Mover {
-    void move(ByteBuffer staged, int first, int count);
+  /** One of the C ABI's copies. */
+  private interface Copier {
+    int copy(
+        flashattn_stream stream, flashattn_tensor to, flashattn_tensor from, flashattn_error error);
   }
 
   private Copies() {}
 
   static void copy(Tensor to, Tensor from) {
-    Operands operands = new Operands();
-    // Only a GPU's stream reaches both kinds of memory.
-    Tensor runner = to.device().isCpu() && !from.device().isCpu() ? from : to;
-    run(runner, operands, operands.output("the tensor", to), operands.input("source", from));
-  }
-
-  /** Fills a tensor with elements of the given type, which {@code source} stages. */
-  static void write(Tensor tensor, DataType type, Mover source) {
-    if (isPlain(tensor, type)) {
-      tensor.requireWritable("the tensor");
-      moveInPlace(tensor, source);
-      return;
-    }
-    stage(
-        tensor,
-        type,
-        (piece, area, first) -> {
-          source.move(area.buffer(), first, (int) piece.elements());
-          Operands operands = new Operands();
-          run(
-              piece,
-              operands,
-              operands.output("the tensor", piece),
-              area.describe(operands, type, piece));
-        });
-  }
-
-  /** Stages a tensor's elements in the given type, and hands them to {@code sink}. */
-  static void read(Tensor tensor, DataType type, Mover sink) {
-    if (isPlain(tensor, type)) {
-      moveInPlace(tensor, sink);
-      return;
-    }
-    stage(
-        tensor,
-        type,
-        (piece, area, first) -> {
-          Operands operands = new Operands();
-          run(
-              piece,
-              operands,
-              area.describe(operands, type, piece),
-              operands.input("the tensor", piece));
-          sink.move(area.buffer(), first, (int) piece.elements());
-        });
-  }
-
-  /** Whether a tensor's own memory is what staging would give, with no GPU to wait for. */
-  private static boolean isPlain(Tensor tensor, DataType type) {
-    return tensor.storage().stream().device().isCpu()
-        && tensor.type() == type
-        && tensor.elements() > 0
-        && tensor.layout().isPacked()
-        && tensor.address() % type.bytes(1) == 0;
-  }
-
-  private static void moveInPlace(Tensor tensor, Mover mover) {
-    long address = tensor.address();
-    Operands operands = new Operands();
-    operands.use("the tensor", tensor.storage());
-    DeviceStream.Function move =
-        (peer, error) -> {
-          for (long first = 0; first < tensor.elements(); first += STAGED_ELEMENTS) {
-            int count = (int) Math.min(STAGED_ELEMENTS, tensor.elements() - first);
-            long bytes = tensor.type().bytes(count);
-            Pointer part = Native.pointer(address + tensor.type().bytes(first));
-            mover.move(new Area(part.capacity(bytes).limit(bytes)).buffer(), (int) first, count);
-          }
-          return FlashAttn.FLASHATTN_OK;
-        };
-    tensor.storage().stream().call(operands, move);
-  }
-
-  private static void run(
-      Tensor runner, Operands operands, flashattn_tensor to, flashattn_tensor from) {
-    DeviceStream stream = runner.storage().stream();
-    stream.call(operands, (peer, error) -> FlashAttn.flashattn_copy(peer, to, from, error));
-  }
-
-  private interface Step {
-    void take(Tensor piece, Area area, int first);
-  }
-
-  private record Area(Pointer memory) {
-    ByteBuffer buffer() {
-      return memory.asByteBuffer().order(ByteOrder.LITTLE_ENDIAN);
-    }
-
-    flashattn_tensor describe(Operands operands, DataType type, Tensor piece) {
-      Region region = new Region(Device.cpu(), memory.address(), memory.limit(), false, Loan.NONE);
-      return operands.describe(region, type, Layout.packed(piece.shape()));
+    if (arePeers(to.device(), from.device())) {
+      copyBetweenGpus(to, from);
+    } else if (!to.device().isCpu() || !from.device().isCpu()) {
+      // Only a GPU's stream reaches both kinds of memory.
+      run(streamOf(to.device().isCpu() ? from : to), to, from, FlashAttn::flashattn_copy);
+    } else {
+      onStreamFor(
+          pinnedBlock(from) == null ? to : from,
+          stream -> run(stream, to, from, FlashAttn::flashattn_copy));
     }
   }
 
-  private static void stage(Tensor tensor, DataType type, Step step) {
-    tensor.requireOpen();
-    List<Tensor> pieces = new ArrayList<>();
-    split(tensor, pieces);
-    Pointer memory = Native.malloc(type.bytes(Math.max(pieces.get(0).elements(), 1)));
+  /**
+   * Queues to[toRows[i]] = from[fromRows[i]] along the first axis, as if in order of i, in one
+   * launch for some hundreds of rows. The stream {@link #reaches} both tensors, which may be one.
+   */
+  static void copyRows(
+      DeviceStream stream, Tensor to, long[] toRows, Tensor from, long[] fromRows) {
+    if (Math.max(to.size(0), from.size(0)) > Integer.MAX_VALUE) {
+      for (int i = 0; i < toRows.length; i++) {
+        Tensor target = to.slice(0, toRows[i], toRows[i] + 1);
+        Tensor source = from.slice(0, fromRows[i], fromRows[i] + 1);
+        copyRows(stream, target, new long[1], source, new long[1]);
+      }
+    } else if (toRows.length > 0) {
+      run(
+          stream,
+          to,
+          from,
+          (peer, target, source, error) ->
+              FlashAttn.flashattn_copy_rows(
+                  peer, target, narrow(toRows), source, narrow(fromRows), toRows.length, error));
+    }
+  }
+
+  /** Whether a stream's copies use a tensor in place. */
+  static boolean reaches(DeviceStream stream, Tensor tensor) {
+    return tensor.device().isSameHardware(stream.device()) || queuedBlock(stream, tensor) != null;
+  }
+
+  /**
+   * Gives an action the stream for a copy between a tensor and the host's ordinary memory. That is
+   * the tensor's own, but a pinned one is not to wait for all of a GPU's queued work.
+   */
+  static void onStreamFor(Tensor tensor, Consumer<DeviceStream> action) {
+    if (pinnedBlock(tensor) == null) {
+      action.accept(streamOf(tensor));
+    } else {
+      try (DeviceStream host = Device.cpu().newStream()) {
+        action.accept(host);
+      }
+    }
+  }
+
+  /** Makes a call, and recycles its operands. The core allocates where it has to pack a tensor. */
+  static void call(DeviceStream stream, Operands operands, DeviceStream.Function copy) {
     try {
-      int first = 0;
-      for (Tensor piece : pieces) {
-        step.take(piece, new Area(memory), first);
-        first += (int) piece.elements();
-      }
+      stream.call(operands, copy);
+    } catch (DeviceOutOfMemoryException e) {
+      stream.device().trimPool();
+      stream.call(operands, copy);
     } finally {
-      Pointer.free(memory);
+      operands.recycle();
     }
   }
 
-  /** Cuts a tensor into views that fit the staging area, in row-major order, the largest first. */
-  private static void split(Tensor tensor, List<Tensor> pieces) {
-    if (tensor.elements() <= STAGED_ELEMENTS) {
-      pieces.add(tensor);
-      return;
-    }
-    long rows = tensor.size(0);
-    long rowsEach = STAGED_ELEMENTS / (tensor.elements() / rows);
-    for (long row = 0; row < rows; row += Math.max(rowsEach, 1)) {
-      if (rowsEach == 0) {
-        split(tensor.select(0, row), pieces);
-      } else {
-        pieces.add(tensor.slice(0, row, Math.min(row + rowsEach, rows)));
+  private static void run(DeviceStream stream, Tensor to, Tensor from, Copier copier) {
+    to.requireWritable(TARGET);
+    PinnedBlock written = queuedBlock(stream, to);
+    PinnedBlock read = queuedBlock(stream, from);
+    Operands operands = new Operands();
+    flashattn_tensor target =
+        operands.input(TARGET, to, written == null ? to.device() : stream.device());
+    flashattn_tensor source =
+        operands.input(SOURCE, from, read == null ? from.device() : stream.device());
+    PinnedBlock queued = written == null ? read : written;
+    call(
+        stream,
+        operands,
+        (peer, error) -> {
+          if (queued == null) {
+            return copier.copy(peer, target, source, error);
+          }
+          // The host could not tell when a graph's copy runs.
+          stream.refuseDuringCapture("copy to or from the CPU");
+          int status = copier.copy(peer, target, source, error);
+          queued.addCopy(stream, written != null);
+          return status;
+        });
+  }
+
+  /** The driver moves only packed bytes of one type, so each GPU does its side of the rest. */
+  private static void copyBetweenGpus(Tensor to, Tensor from) {
+    to.requireWritable(TARGET);
+    to.storage().requireOpen(TARGET);
+    from.storage().requireOpen(SOURCE);
+    DeviceStream here = streamOf(to);
+    DeviceStream there = streamOf(from);
+    // Either stream may be captured, and then nothing must be allocated or queued.
+    here.waitFor(there);
+    boolean direct = to.layout().isPacked() && to.type() == from.type();
+    try (Tensor packed = from.layout().isPacked() ? null : there.tensor(from.type(), from.shape());
+        Tensor arrived = direct ? null : here.tensor(from.type(), from.shape())) {
+      if (packed != null) {
+        copy(packed, from);
+        here.waitFor(there);
+      }
+      run(here, direct ? to : arrived, packed == null ? from : packed, FlashAttn::flashattn_copy);
+      there.waitFor(here);
+      if (!direct) {
+        copy(to, arrived);
       }
     }
+  }
+
+  private static boolean arePeers(Device a, Device b) {
+    return a.backend().deviceType() == b.backend().deviceType() && a.index() != b.index();
+  }
+
+  private static DeviceStream streamOf(Tensor tensor) {
+    return tensor.storage().stream();
+  }
+
+  /** Null if the tensor is not pinned. */
+  private static PinnedBlock pinnedBlock(Tensor tensor) {
+    return tensor.storage().block() instanceof PinnedBlock block ? block : null;
+  }
+
+  /** Null unless the tensor is pinned, and the stream only queues its copies of it. */
+  private static PinnedBlock queuedBlock(DeviceStream stream, Tensor tensor) {
+    PinnedBlock block = pinnedBlock(tensor);
+    return block != null && block.serves(stream.device()) ? block : null;
+  }
+
+  private static int[] narrow(long[] rows) {
+    return Arrays.stream(rows).mapToInt(Math::toIntExact).toArray();
   }
 }

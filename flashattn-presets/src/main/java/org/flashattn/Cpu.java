@@ -63,13 +63,15 @@ public final class Cpu {
 
   /** Runs as the library loads, when no call can be disturbed by it. */
   static void setUp() {
-    flashattn_error error = Native.newError();
+    Structs structs = Structs.take();
+    flashattn_error error = structs.create(flashattn_error.class, flashattn_error::new);
     // Class loaders share the C library, so a count that another one has chosen stays.
     int found = FlashAttn.flashattn_cpu_threads();
     Native.check(FlashAttn.flashattn_cpu_set_threads(0, error), error);
     int count = found == FlashAttn.flashattn_cpu_threads() ? defaultThreads() : found;
     Native.check(FlashAttn.flashattn_cpu_set_threads(count, error), error);
     detectInstructionSets(error);
+    structs.recycle();
   }
 
   private static int defaultThreads() {

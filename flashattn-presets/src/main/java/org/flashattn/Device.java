@@ -164,9 +164,13 @@ public final class Device {
 
   /** {@return a new stream, which the caller must close} */
   public DeviceStream newStream() {
+    return new DeviceStream(this, newPeer(), /* borrowed= */ false);
+  }
+
+  flashattn_stream newPeer() {
     flashattn_stream peer = new flashattn_stream();
     Native.call(error -> FlashAttn.flashattn_stream_create(backend.code(), index, peer, error));
-    return new DeviceStream(this, peer);
+    return peer;
   }
 
   /**
@@ -182,7 +186,23 @@ public final class Device {
         error ->
             FlashAttn.flashattn_stream_wrap(
                 backend.code(), index, Native.pointer(nativeHandle), peer, error));
-    return new DeviceStream(this, peer);
+    return new DeviceStream(this, peer, /* borrowed= */ true);
+  }
+
+  /**
+   * {@return the bytes of closed tensors that are kept for new ones, or for graphs that use them}
+   * For a GPU that includes pinned host memory.
+   */
+  public long pooledBytes() {
+    return MemoryPool.allOf(this).stream().mapToLong(MemoryPool::keptBytes).sum();
+  }
+
+  /**
+   * Gives the {@linkplain #pooledBytes pooled memory} back to the driver, for other libraries to
+   * use, and may wait for the device. What a graph may still use stays.
+   */
+  public void trimPool() {
+    MemoryPool.allOf(this).forEach(MemoryPool::trim);
   }
 
   boolean isSameHardware(Device other) {

@@ -3,16 +3,14 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import java.nio.Buffer;
-import java.util.ArrayList;
-import java.util.Comparator;
 import java.util.HashSet;
-import java.util.List;
 import java.util.Set;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Supplier;
 import org.bytedeco.javacpp.Pointer;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_error;
+import org.flashattn.peer.flashattn_event;
 import org.flashattn.peer.flashattn_stream;
 
 /**
@@ -20,8 +18,8 @@ import org.flashattn.peer.flashattn_stream;
  *
  * <p>On a GPU a call returns once its work is queued; on the CPU, once it is done. Threads may
  * share a stream, and then take turns. A call may use tensors of other streams of the same device,
- * but work on different streams has no order: {@linkplain #synchronize synchronize} the stream that
- * writes a tensor before another one reads it.
+ * but work on different streams has no order: let the one that reads a tensor {@linkplain #waitFor
+ * wait for} the one that writes it.
  *
  * <p>The stream's calls share one workspace, which grows to suit the largest. A graph that was
  * captured from the stream must therefore not run at the same time as the stream's other work, or
@@ -41,17 +39,31 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
   // Fair, or a thread that runs calls in a loop could keep close waiting for ever.
   private final ReentrantLock lock = new ReentrantLock(/* fair= */ true);
 
-  // The lock guards these.
-  private final flashattn_error error = Native.newError();
+  private final MemoryPool pool;
+  // Keeps the peer from being destroyed while another stream's thread records an event on it.
+  private final Object recording = new Object();
+
+  // The lock guards these, and the writing of the volatile ones.
+  private final Structs structs = Structs.take();
+  private final flashattn_error error = structs.create(flashattn_error.class, flashattn_error::new);
   private final Set<Storage> storages = new HashSet<>();
+  private final long[] graphNumber = {0};
+  private CapturedGraph lastGraph;
   private Storage sharedWorkspace;
   private Blanks blanks;
   private long allocatedBytes;
-  private boolean closed;
+  // Only a caller who has the handle can capture a graph.
+  private boolean capturable;
+  // Counts the closing of tensors, and how many of those came before the last synchronize.
+  private long clock;
+  private volatile long finishedAt;
+  private volatile boolean closed;
 
-  DeviceStream(Device device, flashattn_stream peer) {
+  DeviceStream(Device device, flashattn_stream peer, boolean borrowed) {
     this.device = device;
     this.peer = peer;
+    pool = MemoryPool.of(device);
+    capturable = borrowed && !device.isCpu();
   }
 
   /** {@return the device that runs this stream's work} */
@@ -61,12 +73,18 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
 
   /** {@return the stream's {@code cudaStream_t} or {@code hipStream_t}; 0 on the CPU} */
   public long handle() {
-    Pointer handle = exclusively(() -> FlashAttn.flashattn_stream_handle(peer));
+    Pointer handle =
+        exclusively(
+            () -> {
+              capturable = !device.isCpu();
+              return FlashAttn.flashattn_stream_handle(peer);
+            });
     return handle == null ? 0 : handle.address();
   }
 
   /**
-   * Allocates a packed, row-major tensor on this stream's device.
+   * Allocates a packed, row-major tensor on this stream's device. It takes the memory of a closed
+   * one if that fits, and then neither waits nor calls the driver.
    *
    * @param type the type of the elements
    * @param shape up to 8 sizes, any of which may be 0
@@ -74,8 +92,7 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
    * @throws DeviceOutOfMemoryException if the device has no room for it
    */
   public Tensor tensor(DataType type, long... shape) {
-    Layout layout = Layout.packed(shape);
-    return Tensor.owner(allocate(bytes(type, layout)), type, layout);
+    return tensorIn(pool, type, shape);
   }
 
   /**
@@ -87,6 +104,32 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
    */
   public Tensor tensor(DataType type, int... shape) {
     return tensor(type, Layout.widen(shape));
+  }
+
+  /**
+   * Allocates a packed, row-major tensor in pinned host memory. It is on the CPU, but {@link
+   * Tensor#copyFrom(Tensor)} between it and a GPU of this stream's kind only queues the copy.
+   * Whatever uses the tensor next waits for that copy, and not for the work behind it.
+   *
+   * @param type the type of the elements
+   * @param shape up to 8 sizes, any of which may be 0
+   * @return an uninitialised tensor, freed when it or this stream is closed; on the CPU's stream an
+   *     ordinary one
+   * @throws DeviceOutOfMemoryException if so much memory cannot be pinned
+   */
+  public Tensor pinnedTensor(DataType type, long... shape) {
+    return tensorIn(MemoryPool.onHostFor(device), type, shape);
+  }
+
+  /**
+   * {@return the same as {@link #pinnedTensor(DataType, long...)}} It is for languages that do not
+   * widen an int, such as Kotlin.
+   *
+   * @param type as there
+   * @param shape as there
+   */
+  public Tensor pinnedTensor(DataType type, int... shape) {
+    return pinnedTensor(type, Layout.widen(shape));
   }
 
   /**
@@ -168,7 +211,7 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     if (bytes < 0) {
       throw new IllegalArgumentException("bytes is " + bytes + "; expected 0 or more");
     }
-    Region region = new Region(device, address, bytes, false, Loan.NONE);
+    Region region = new Region(device, address, bytes, Loan.NONE);
     return borrow("the memory", reachable(region), type, Layout.packed(shape));
   }
 
@@ -190,13 +233,15 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     return borrow("segment", Region.ofSegment(segment), type, Layout.packed(shape));
   }
 
-  /** {@return the bytes allocated through this stream and not yet freed, workspaces included} */
+  /**
+   * {@return the bytes of the open tensors allocated through this stream, and of its workspaces}
+   */
   public long allocatedBytes() {
     lock.lock();
     try {
       return allocatedBytes;
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
@@ -207,7 +252,25 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
    * @throws IllegalStateException while a graph is being captured
    */
   public void synchronize() {
-    call(FlashAttn::flashattn_stream_synchronize);
+    runLocked(
+        () -> {
+          call(FlashAttn::flashattn_stream_synchronize);
+          finishedAt = clock;
+        });
+  }
+
+  /**
+   * Makes this stream's later work wait for all that another has queued so far. Between GPUs of one
+   * kind the caller does not wait. Bad data is still reported by the stream that finds it.
+   *
+   * @param other a stream of any device
+   * @throws IllegalStateException while a graph is being captured from either
+   */
+  public void waitFor(DeviceStream other) {
+    requireNonNull(other, "other is null").requireOpen();
+    try (Event event = other.record()) {
+      event.orderBefore(this);
+    }
   }
 
   /**
@@ -235,22 +298,25 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
       if (closed) {
         return;
       }
-      // What has to be freed comes first, so that a refusal comes before anything is lost.
-      List<Storage> all = new ArrayList<>(storages);
-      all.sort(Comparator.comparing(storage -> !needsFree(storage.region())));
-      all.forEach(Storage::retire);
-      List<RuntimeException> failures = new ArrayList<>();
-      try {
-        all.forEach(storage -> free(storage, failures));
-        settle(FlashAttn.flashattn_stream_destroy(peer, error), failures);
-        closed = true;
+      refuseDuringCapture("close");
+      storages.forEach(Storage::retire);
+      int status;
+      synchronized (recording) {
+        status = FlashAttn.flashattn_stream_destroy(peer, error);
+        closed = status != FlashAttn.FLASHATTN_INVALID_STATE;
+      }
+      Cleanup cleanup = new Cleanup();
+      cleanup.attempt(() -> Native.check(status, error));
+      if (closed) {
+        storages.forEach(storage -> cleanup.attempt(() -> free(storage)));
         storages.clear();
-      } finally {
+        cleanup.attempt(() -> pool.forget(this));
+      } else {
         storages.forEach(Storage::reinstate);
       }
-      throwFirst(failures);
+      cleanup.finish();
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
@@ -267,7 +333,7 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
       requireOpen();
       return action.get();
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
@@ -277,7 +343,7 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     try {
       action.run();
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
@@ -288,39 +354,118 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
       requireOpen();
       operands.pin();
       try {
+        operands.admit(this, capturedGraph());
         Native.check(function.call(peer, error), error);
       } finally {
         operands.unpin();
       }
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
-  private void call(Function function) {
-    call(new Operands(), function);
+  void call(Function function) {
+    runLocked(
+        () -> {
+          requireOpen();
+          Native.check(function.call(peer, error), error);
+        });
   }
 
-  private Storage allocate(long bytes) {
+  /** Does what {@link #check} does, unless the stream is closed or another thread is using it. */
+  void checkUnlessBusy() {
+    if (lock.tryLock()) {
+      try {
+        if (!closed) {
+          check();
+        }
+      } finally {
+        unlock();
+      }
+    }
+  }
+
+  /**
+   * The end of the work queued so far. It needs no lock, so a thread may hold another stream's.
+   *
+   * @throws IllegalStateException while a graph is being captured
+   */
+  Event record() {
+    flashattn_event event = new flashattn_event();
+    synchronized (recording) {
+      if (!closed) {
+        Native.call(cause -> FlashAttn.flashattn_event_record(peer, event, cause));
+      }
+    }
+    return new Event(event);
+  }
+
+  /** The caller holds the lock. */
+  void refuseDuringCapture(String action) {
+    if (capturedGraph() != null) {
+      throw new IllegalStateException(
+          "cannot " + action + " while the stream is captured into a graph");
+    }
+  }
+
+  /** Null if there is none. Allocates only for a new one. */
+  private CapturedGraph capturedGraph() {
+    if (!capturable) {
+      return null;
+    }
+    Native.check(FlashAttn.flashattn_stream_capture(peer, graphNumber, error), error);
+    if (graphNumber[0] == 0) {
+      return null;
+    }
+    if (lastGraph == null || lastGraph.number() != graphNumber[0]) {
+      lastGraph = new CapturedGraph(this, graphNumber[0]);
+    }
+    return lastGraph;
+  }
+
+  /** A time after all of the work queued so far. The caller holds the lock. */
+  long tick() {
+    return ++clock;
+  }
+
+  /** Whether the work before a {@link #tick} is known to be done. */
+  boolean hasFinished(long time) {
+    return time <= finishedAt;
+  }
+
+  boolean isClosed() {
+    return closed;
+  }
+
+  MemoryPool pool() {
+    return pool;
+  }
+
+  Tensor tensorIn(MemoryPool source, DataType type, long... shape) {
+    Layout layout = Layout.packed(shape);
+    return Tensor.owner(allocate(source, bytes(type, layout)), type, layout);
+  }
+
+  private Storage allocate(MemoryPool source, long bytes) {
     return exclusively(
         () -> {
-          Pointer memory = new Pointer();
-          Native.check(FlashAttn.flashattn_allocate(peer, bytes, memory, error), error);
+          Block block = bytes == 0 ? null : source.take(this, bytes);
           allocatedBytes += bytes;
-          return track(new Region(device, memory.address(), bytes, true, Loan.NONE));
+          long address = block == null ? 0 : block.address;
+          return track(new Region(source.place(), address, bytes, Loan.NONE), block);
         });
   }
 
   /**
-   * The workspace of this stream's calls, to be asked for within {@link #exclusively}. An outgrown
-   * one stays until the stream closes, since prepared calls and graphs may use it; doubling bounds
-   * what that costs.
+   * The workspace of this stream's calls, to be asked for under the lock. An outgrown one stays
+   * until the stream closes, since prepared calls and graphs may use it; doubling bounds what that
+   * costs.
    */
   Storage sharedWorkspace(long bytes) {
-    if (!storages.contains(sharedWorkspace)) {
-      sharedWorkspace = allocate(bytes);
+    if (sharedWorkspace == null) {
+      sharedWorkspace = allocate(pool, bytes);
     } else if (sharedWorkspace.region().bytes() < bytes) {
-      sharedWorkspace = allocate(Math.max(bytes, 2 * sharedWorkspace.region().bytes()));
+      sharedWorkspace = allocate(pool, Math.max(bytes, 2 * sharedWorkspace.region().bytes()));
     }
     return sharedWorkspace;
   }
@@ -337,57 +482,37 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
 
   /** A storage of no bytes, for an object that has to close with the stream. */
   Storage newToken() {
-    return exclusively(() -> track(new Region(device, 0, 0, false, Loan.NONE)));
+    return exclusively(() -> track(new Region(device, 0, 0, Loan.NONE), /* block= */ null));
   }
 
   /** Closes one of this stream's storages, if it is open. */
-  void release(Storage storage) {
+  void release(Storage storage, boolean evenIfCaptured) {
     lock.lock();
     try {
       if (!storages.contains(storage)) {
         return;
       }
-      storage.retire();
-      List<RuntimeException> failures = new ArrayList<>();
-      try {
-        free(storage, failures);
-      } catch (IllegalStateException e) {
-        storage.reinstate();
-        throw e;
+      if (storage.block() != null && !evenIfCaptured) {
+        refuseDuringCapture("free memory");
       }
+      storage.retire();
       storages.remove(storage);
-      throwFirst(failures);
+      free(storage);
     } finally {
-      lock.unlock();
+      unlock();
     }
   }
 
-  private void free(Storage storage, List<RuntimeException> failures) {
-    Region region = storage.region();
-    if (needsFree(region)) {
-      settle(FlashAttn.flashattn_free(peer, Native.pointer(region.address()), error), failures);
-      allocatedBytes -= region.bytes();
-      storages.remove(storage);
-    }
+  private void unlock() {
+    lock.unlock();
+    structs.keepAlive();
   }
 
-  private static boolean needsFree(Region region) {
-    return region.owned() && region.bytes() > 0;
-  }
-
-  /** Throws if the object still exists. Other failures are final, and must not stop the closing. */
-  private void settle(int status, List<RuntimeException> failures) {
-    if (status == FlashAttn.FLASHATTN_INVALID_STATE) {
-      throw Native.exception(status, error);
-    } else if (status != FlashAttn.FLASHATTN_OK) {
-      failures.add(Native.exception(status, error));
-    }
-  }
-
-  private static void throwFirst(List<RuntimeException> failures) {
-    if (!failures.isEmpty()) {
-      failures.subList(1, failures.size()).forEach(failures.get(0)::addSuppressed);
-      throw failures.get(0);
+  private void free(Storage storage) {
+    Block block = storage.block();
+    if (block != null) {
+      allocatedBytes -= storage.region().bytes();
+      block.pool.give(block);
     }
   }
 
@@ -405,11 +530,11 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
           "%s has %s bytes; expected at least %s, for %s%s"
               .formatted(name, region.bytes(), needed, type, layout));
     }
-    return Tensor.owner(exclusively(() -> track(region)), type, layout);
+    return Tensor.owner(exclusively(() -> track(region, /* block= */ null)), type, layout);
   }
 
-  private Storage track(Region region) {
-    Storage storage = new Storage(this, region);
+  private Storage track(Region region, Block block) {
+    Storage storage = new Storage(this, region, block);
     storages.add(storage);
     return storage;
   }
@@ -418,7 +543,6 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     return requireNonNull(type, "type is null").bytes(layout.elements());
   }
 
-  /** The caller holds the lock. */
   void requireOpen() {
     if (closed) {
       throw new AlreadyClosedException("the stream is closed");

@@ -68,12 +68,15 @@ final class Discovery {
       String path = extractPlugin().getAbsolutePath();
       Native.call(error -> FlashAttn.flashattn_backend_load(backend.code(), path, error));
     }
+    Structs structs = Structs.take();
     flashattn_device_info info =
-        new Structs().create(flashattn_device_info.class, flashattn_device_info::new);
+        structs.create(flashattn_device_info.class, flashattn_device_info::new);
     info.size(info.sizeof());
     Native.call(
         error -> FlashAttn.flashattn_device_describe(backend.deviceType(), index, info, error));
-    return new Device(backend, index, Native.string(info.name()), info.memory());
+    Device device = new Device(backend, index, Native.string(info.name()), info.memory());
+    structs.recycle();
+    return device;
   }
 
   private File extractPlugin() {

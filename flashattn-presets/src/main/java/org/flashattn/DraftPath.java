@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import java.util.stream.IntStream;
+
 /** The drafts of one step that a sequence keeps, and the moves that put them side by side. */
 final class DraftPath {
   private final int before;
@@ -29,10 +31,9 @@ final class DraftPath {
   }
 
   /** Tokens only move towards the front, so in this order none is overwritten before it moves. */
-  void move(CacheContents contents, Chain chain) {
-    for (int i = settled; i < path.length; i++) {
-      contents.copyToken(chain.slot(before + path[i]), chain.slot(before + i));
-    }
+  void move(DeviceStream stream, CacheContents contents, Chain chain) {
+    long[] from = IntStream.of(path).skip(settled).mapToLong(i -> chain.slot(before + i)).toArray();
+    contents.copyTokens(stream, from, chain.slots(before + settled, end()));
   }
 
   /** Whether a token moves within a block that is whole afterwards. */

@@ -67,16 +67,9 @@ final class Eraser {
     return prepared;
   }
 
-  /**
-   * A store as [pages, page size, layers, words], in the widest words that fill a token's bytes.
-   */
+  /** A store as [pages, page size, layers, words]. */
   private static Tensor asCache(Tensor store) {
-    long bytes = store.type().bytes(store.size(3) * store.size(4));
-    DataType word = bytes % 4 == 0 ? DataType.FP32 : bytes % 2 == 0 ? DataType.BF16 : DataType.E4M3;
-    return store
-        .reinterpret(word, store.size(0), store.size(1), store.size(2), bytes / word.bytes(1))
-        .transpose(0, 1)
-        .transpose(1, 2);
+    return PageStore.inWords(store).transpose(0, 1).transpose(1, 2);
   }
 
   private static List<Tensor> parts(Tensor whole, int axis, int most) {

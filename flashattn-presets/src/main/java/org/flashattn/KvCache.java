@@ -109,8 +109,9 @@ public final class KvCache implements AutoCloseable {
   }
 
   /**
-   * Copies a sequence to host memory, with its scope. This waits for the stream. Of a layer with a
-   * window it takes only the tokens that the next step needs.
+   * Copies a sequence to host memory, with its scope. On a GPU the copy is only queued, and the
+   * sequence may be changed or freed at once. Of a layer with a window it takes only the tokens
+   * that the next step needs.
    *
    * @param sequence the one to copy, which stays in the cache
    * @return the copy, which is yours to close
@@ -121,7 +122,9 @@ public final class KvCache implements AutoCloseable {
   }
 
   /**
-   * Copies a saved sequence to pages of its own. This waits for the stream.
+   * Copies a saved sequence to pages of its own. On a GPU the copy is only queued, and the saved
+   * sequence may be closed at once. Only comparing another cache's fixed scales waits for the
+   * stream.
    *
    * @param saved the copy, which stays open
    * @return a new sequence with its tokens and scope

@@ -82,6 +82,10 @@ final class Layout {
     return shape[resolve(axis)];
   }
 
+  long stride(int axis) {
+    return strides[resolve(axis)];
+  }
+
   long elements() {
     long elements = 1;
     for (long size : shape) {

@@ -43,12 +43,13 @@ final class Native {
   /** Calls a function that needs no stream, and throws if it fails. */
   static void call(ToIntFunction<flashattn_error> function) {
     load();
-    flashattn_error error = newError();
-    check(function.applyAsInt(error), error);
-  }
-
-  static flashattn_error newError() {
-    return new Structs().create(flashattn_error.class, flashattn_error::new);
+    Structs structs = Structs.take();
+    try {
+      flashattn_error error = structs.create(flashattn_error.class, flashattn_error::new);
+      check(function.applyAsInt(error), error);
+    } finally {
+      structs.recycle();
+    }
   }
 
   static void check(int status, flashattn_error error) {
@@ -72,17 +73,9 @@ final class Native {
     return new String(text.getStringBytes(), StandardCharsets.UTF_8);
   }
 
-  /** Zeroed memory for {@link Pointer#free}, which counts against no limit and joins no scope. */
-  static Pointer calloc(long bytes) {
-    return sized(Pointer.calloc(bytes, 1), bytes);
-  }
-
-  /** As {@link #calloc}, but not zeroed. */
+  /** Memory for {@link Pointer#free}, which counts against no limit and joins no scope. */
   static Pointer malloc(long bytes) {
-    return sized(Pointer.malloc(bytes), bytes);
-  }
-
-  private static Pointer sized(Pointer memory, long bytes) {
+    Pointer memory = Pointer.malloc(bytes);
     if (memory == null) {
       throw new DeviceOutOfMemoryException("cannot allocate " + bytes + " bytes on the CPU");
     }

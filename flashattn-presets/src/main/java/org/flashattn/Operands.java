@@ -1,5 +1,7 @@
 package org.flashattn;
 
+import static java.util.Objects.requireNonNull;
+
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Function;
@@ -10,24 +12,23 @@ import org.flashattn.peer.flashattn_tensor;
 final class Operands {
   private record Use(String name, Storage storage) {}
 
-  private final Structs structs = new Structs();
   private final List<Use> uses = new ArrayList<>();
-  // Structs point to each other by address, which the garbage collector does not see.
-  private final List<Pointer> reachable = new ArrayList<>();
+  private Structs structs = Structs.take();
 
+  /** The struct's memory lasts for as long as these operands are reachable, and not recycled. */
   <T extends Pointer> T struct(Class<T> type, Function<Pointer, T> cast) {
-    T struct = structs.create(type, cast);
-    reachable.add(struct);
-    return struct;
+    return structs.create(type, cast);
   }
 
   /** Describes a tensor that the call reads; null for an absent one. */
   flashattn_tensor input(String name, Tensor tensor) {
-    if (tensor == null) {
-      return null;
-    }
+    return tensor == null ? null : input(name, tensor, tensor.device());
+  }
+
+  /** Describes it as on some device that can reach it. */
+  flashattn_tensor input(String name, Tensor tensor, Device device) {
     use(name, tensor.storage());
-    return describe(tensor.storage().region(), tensor.type(), tensor.layout());
+    return structs.describe(tensor.storage().region(), device, tensor.type(), tensor.layout());
   }
 
   /** Describes a tensor that the call writes; null for an absent one. */
@@ -40,22 +41,7 @@ final class Operands {
 
   /** Describes memory that the caller keeps alive. */
   flashattn_tensor describe(Region region, DataType type, Layout layout) {
-    long start = type.bytes(layout.offset());
-    flashattn_tensor tensor =
-        struct(flashattn_tensor.class, flashattn_tensor::new)
-            .data(Native.pointer(region.address() + start))
-            .device_type(region.device().backend().deviceType())
-            .device_id(region.device().index())
-            .type_code((short) type.code())
-            .type_bits((short) type.channelBits())
-            .rank(layout.rank());
-    tensor._capacity(region.bytes() - start);
-    long[] shape = layout.shape();
-    long[] strides = layout.strides();
-    for (int axis = 0; axis < shape.length; axis++) {
-      tensor.shape(axis, shape[axis]).strides(axis, strides[axis]);
-    }
-    return tensor;
+    return structs.describe(region, region.device(), type, layout);
   }
 
   void use(String name, Storage storage) {
@@ -64,6 +50,7 @@ final class Operands {
 
   /** Pins all of the memory, or throws and pins none. Allocates nothing. */
   void pin() {
+    requireNonNull(structs, "the call has been made already");
     int pinned = 0;
     try {
       for (; pinned < uses.size(); pinned++) {
@@ -77,8 +64,25 @@ final class Operands {
     }
   }
 
+  /** Follows {@link #pin}, and tells the memory who is about to use it; see {@link Block#admit}. */
+  void admit(DeviceStream user, CapturedGraph graph) {
+    for (int i = 0; i < uses.size(); i++) {
+      Block block = uses.get(i).storage().block();
+      if (block != null) {
+        block.admit(user, graph);
+      }
+    }
+  }
+
   void unpin() {
     unpinFirst(uses.size());
+    structs.keepAlive();
+  }
+
+  /** Ends the structs, after the last call that uses them. */
+  void recycle() {
+    structs.recycle();
+    structs = null;
   }
 
   private void unpinFirst(int count) {

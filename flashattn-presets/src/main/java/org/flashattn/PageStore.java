@@ -1,5 +1,6 @@
 package org.flashattn;
 
+import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
@@ -68,9 +69,21 @@ final class PageStore {
     return named;
   }
 
-  /** Views one of the {@link #tensors} as [layers, slots, heads, elements]. */
-  static Tensor bySlot(Tensor all) {
-    return all.reshape(all.size(0), all.size(1) * all.size(2), all.size(3), all.size(4));
+  /**
+   * Views a tensor that is all of its memory, such as one of the {@link #tensors}, with its last
+   * two axes as one: a token's bytes in a layer, in the widest words that they fill.
+   */
+  static Tensor inWords(Tensor all) {
+    long bytes = all.type().bytes(all.size(-2) * all.size(-1));
+    DataType word = bytes % 4 == 0 ? DataType.FP32 : bytes % 2 == 0 ? DataType.BF16 : DataType.E4M3;
+    long[] shape = Arrays.copyOf(all.shape(), all.rank() - 1);
+    return all.reinterpret(word, withLast(shape, bytes / word.bytes(1)));
+  }
+
+  /** Views such a tensor, whose first axis is the layers, as [tokens, layers, words]. */
+  static Tensor byToken(Tensor all) {
+    Tensor words = inWords(all);
+    return words.reshape(words.size(0), -1, words.size(-1)).transpose(0, 1);
   }
 
   /** Queues a copy of one page of a tensor that is [layers, pages, ...]. */

@@ -10,12 +10,8 @@ import java.nio.IntBuffer;
 import java.nio.ShortBuffer;
 import org.bytedeco.javacpp.Pointer;
 
-/**
- * A range of a device's memory, and whose it is.
- *
- * @param owned whether flashattn allocated it, and so has to free it
- */
-record Region(Device device, long address, long bytes, boolean owned, Loan loan) {
+/** A range of a device's memory, and its lender if it is borrowed. */
+record Region(Device device, long address, long bytes, Loan loan) {
 
   /** What lies between a direct buffer's position and its limit. */
   static Region of(Buffer buffer, DataType type) {
@@ -27,7 +23,7 @@ record Region(Device device, long address, long bytes, boolean owned, Loan loan)
     long unit = buffer instanceof ByteBuffer ? 1 : type.bytes(1);
     Buffer slice = buffer.slice();
     long address = new Pointer(slice).address();
-    return new Region(Device.cpu(), address, slice.remaining() * unit, false, BufferLoan.of(slice));
+    return new Region(Device.cpu(), address, slice.remaining() * unit, BufferLoan.of(slice));
   }
 
   /** All of a {@code MemorySegment}. */
@@ -37,8 +33,7 @@ record Region(Device device, long address, long bytes, boolean owned, Loan loan)
           "segment is on the heap; expected a native one, from an Arena");
     }
     long address = Foreign.address(segment);
-    return new Region(
-        Device.cpu(), address, Foreign.byteSize(segment), false, SegmentLoan.of(segment));
+    return new Region(Device.cpu(), address, Foreign.byteSize(segment), SegmentLoan.of(segment));
   }
 
   /**
@@ -64,9 +59,8 @@ record Region(Device device, long address, long bytes, boolean owned, Loan loan)
     }
     long bytes = limit == 0 ? wanted : (limit - position) * unit;
     return pointer.isNull()
-        ? new Region(device, 0, 0, false, Loan.NONE)
-        : new Region(
-            device, pointer.address() + position * unit, bytes, false, new PointerLoan(pointer));
+        ? new Region(device, 0, 0, Loan.NONE)
+        : new Region(device, pointer.address() + position * unit, bytes, new PointerLoan(pointer));
   }
 
   static void requireLittleEndian(ByteOrder order) {

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -24,24 +25,45 @@ public final class SavedSequence implements AutoCloseable {
    */
   record Facts(int length, int appended, String scope, List<String> layers) {}
 
+  /**
+   * The tensors.
+   *
+   * @param host owns them
+   * @param tensors by their names in a file
+   * @param stacks those that lie one after another, as one with a further first axis
+   */
+  record Contents(
+      DeviceStream host, Map<String, Tensor> tensors, Map<List<String>, Tensor> stacks) {
+    void putStack(List<String> names, Tensor stack) {
+      stacks.put(names, stack);
+      for (int index = 0; index < names.size(); index++) {
+        tensors.put(names.get(index), stack.select(0, index));
+      }
+    }
+  }
+
   /** Gives a new sequence its tensors. */
   interface Filler<E extends Exception> {
-    void fill(DeviceStream host, Map<String, Tensor> tensors) throws E;
+    void fill(Contents contents) throws E;
   }
 
   private final Facts facts;
+  private final Object origin;
   private final DeviceStream host = Device.cpu().newStream();
-  private final Map<String, Tensor> tensors = new LinkedHashMap<>();
+  private final Contents contents = new Contents(host, new LinkedHashMap<>(), new HashMap<>());
 
-  private SavedSequence(Facts facts) {
+  private SavedSequence(Facts facts, Object origin) {
     this.facts = facts;
+    this.origin = origin;
   }
 
-  static <E extends Exception> SavedSequence create(Facts facts, Filler<E> filler) throws E {
-    SavedSequence saved = new SavedSequence(facts);
+  /** The origin stands for the cache that saves it, and is null for a file. */
+  static <E extends Exception> SavedSequence create(Facts facts, Object origin, Filler<E> filler)
+      throws E {
+    SavedSequence saved = new SavedSequence(facts, origin);
     boolean filled = false;
     try {
-      filler.fill(saved.host, saved.tensors);
+      filler.fill(saved.contents);
       filled = true;
       return saved;
     } finally {
@@ -65,14 +87,16 @@ public final class SavedSequence implements AutoCloseable {
   }
 
   /**
-   * Writes a safetensors file, which appears whole or not at all.
+   * Writes a safetensors file, which appears whole or not at all. It first waits for the copies
+   * that {@link KvCache#save} has queued.
    *
    * @param file the file; one that is there is replaced, and gains no POSIX permission
    * @throws IOException if it cannot be written
+   * @throws BadDataException if the cache's stream has found any that is not yet reported
    * @throws IllegalStateException if Gson is missing
    */
   public void write(Path file) throws IOException {
-    SequenceFile.write(requireNonNull(file, "file is null"), facts, tensors());
+    SequenceFile.write(requireNonNull(file, "file is null"), facts, contents().tensors());
   }
 
   /** {@return the number of tokens} */
@@ -85,7 +109,7 @@ public final class SavedSequence implements AutoCloseable {
     return host.allocatedBytes();
   }
 
-  /** Frees the memory. Closing twice does nothing. */
+  /** Frees the memory, which is safe while copies are queued. Closing twice does nothing. */
   @Override
   public void close() {
     host.close();
@@ -95,8 +119,12 @@ public final class SavedSequence implements AutoCloseable {
     return facts;
   }
 
-  Map<String, Tensor> tensors() {
-    tensors.values().forEach(tensor -> tensor.storage().requireOpen("the saved sequence"));
-    return tensors;
+  boolean isFrom(Object cache) {
+    return cache.equals(origin);
+  }
+
+  Contents contents() {
+    contents.tensors().values().forEach(it -> it.storage().requireOpen("the saved sequence"));
+    return contents;
   }
 }

@@ -40,9 +40,10 @@ final class SequenceFile {
     try (SafetensorsReader file = SafetensorsReader.open(path)) {
       return SavedSequence.create(
           factsOf(file.metadata()),
-          (host, tensors) -> {
+          /* origin= */ null,
+          saved -> {
             for (String name : file.tensors().keySet()) {
-              tensors.put(name, file.load(name, host));
+              saved.tensors().put(name, file.load(name, saved.host()));
             }
           });
     } catch (IllegalArgumentException e) {

@@ -7,17 +7,18 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 import org.flashattn.CacheLayers.Stack;
 import org.flashattn.SavedSequence.Facts;
 
 /**
- * Copies a sequence between a cache's pages and host memory. Scattered pages pass through a staging
- * tensor on the device, so that the bus carries few and large pieces. Summaries are not saved but
- * computed again, which frees a saved sequence from the size of pages and blocks.
+ * Queues the copies of a sequence between a cache's pages and host memory. That is pinned for a
+ * GPU, whose kernels then move scattered tokens of all layers across the bus directly. Summaries
+ * are not saved but computed again, which frees a saved sequence from the size of pages and blocks.
  */
 final class SequenceTransfer {
-  private static final long STAGED_BYTES = 32 << 20;
-
+  // Stands for the cache in what it saves, which must not keep it from the garbage collector.
+  private final Object identity = new Object();
   private final DeviceStream stream;
   private final CacheLayers layers;
 
@@ -27,36 +28,60 @@ final class SequenceTransfer {
   }
 
   SavedSequence save(SequenceState sequence) {
-    // This is what refuses during capture, and reports bad data, before anything else is done.
-    stream.synchronize();
+    stream.refuseDuringCapture("save a sequence");
     Facts facts = new Facts(sequence.length(), sequence.appended, sequence.scope, describeLayers());
     return SavedSequence.create(
         facts,
-        (host, tensors) -> {
+        identity,
+        saved -> {
           for (Stack stack : layers.stacks()) {
-            forEachTensor(
-                stack,
-                facts.length(),
-                (name, type, shape, fixed) -> {
-                  Tensor saved = host.tensor(type, shape);
-                  tensors.put(name, fixed == null ? saved : saved.copyFrom(fixed));
-                });
-            copyTokens(stack, sequence.chains.get(stack.pool()), tensors, /* saving= */ true);
+            save(stack, sequence.chains.get(stack.pool()), saved);
+          }
+        });
+  }
+
+  private void save(Stack stack, Chain chain, SavedSequence.Contents saved) {
+    MemoryPool pool = MemoryPool.onHostFor(stream.device());
+    long[] slots = neededSlots(stack, chain);
+    stack
+        .contents()
+        .tokenStores()
+        .forEach(
+            (part, store) -> {
+              Tensor host =
+                  saved.host().tensorIn(pool, savedType(store), stacked(store, slots.length));
+              saved.putStack(names(stack, part), host);
+              Copies.copyRows(
+                  stream,
+                  PageStore.byToken(host),
+                  counting(slots),
+                  PageStore.byToken(store),
+                  slots);
+            });
+    forEachTensor(
+        stack,
+        chain.length(),
+        (name, type, shape, fixed) -> {
+          if (fixed != null) {
+            saved.tensors().put(name, saved.host().tensorIn(pool, type, shape).copyFrom(fixed));
           }
         });
   }
 
   SequenceState restore(SavedSequence saved) {
     Facts facts = saved.facts();
-    Map<String, Tensor> tensors = saved.tensors();
-    stream.synchronize();
+    SavedSequence.Contents contents = saved.contents();
+    stream.refuseDuringCapture("restore a sequence");
     requireSameLayers(facts.layers());
-    requireTensors(tensors, facts.length());
+    // Comparing fixed scales waits for the device.
+    if (!saved.isFrom(identity)) {
+      requireTensors(contents.tensors(), facts.length());
+    }
     SequenceState sequence = layers.pools().open(facts.length(), facts.scope(), facts.appended());
     try {
       for (Stack stack : layers.stacks()) {
         Chain chain = sequence.chains.get(stack.pool());
-        copyTokens(stack, chain, tensors, /* saving= */ false);
+        restore(stack, chain, contents);
         withTemporaries(temporaries -> complete(stack.contents(), chain, temporaries));
       }
       return sequence;
@@ -141,60 +166,52 @@ final class SequenceTransfer {
     }
   }
 
-  private void copyTokens(Stack stack, Chain chain, Map<String, Tensor> tensors, boolean saving) {
-    int first = firstToken(stack, chain.length());
+  private void restore(Stack stack, Chain chain, SavedSequence.Contents saved) {
+    long[] slots = neededSlots(stack, chain);
     stack
         .contents()
         .tokenStores()
         .forEach(
-            (part, store) -> {
-              Tensor slots = PageStore.bySlot(store.reinterpret(savedType(store), store.shape()));
-              List<Tensor> host =
-                  stack.layers().stream().map(layer -> tensors.get(name(layer, part))).toList();
-              withTemporaries(
-                  temporaries -> copyTokens(slots, chain, first, host, saving, temporaries));
-            });
+            (part, store) ->
+                withTemporaries(
+                    temporaries -> {
+                      Tensor host = reachable(saved, names(stack, part), temporaries);
+                      Copies.copyRows(
+                          stream,
+                          PageStore.byToken(store),
+                          slots,
+                          PageStore.byToken(host),
+                          counting(slots));
+                    }));
   }
 
-  /** {@code slots} is [layers, slots, heads, elements], and {@code host} has each layer's part. */
-  private static void copyTokens(
-      Tensor slots,
-      Chain chain,
-      int first,
-      List<Tensor> host,
-      boolean saving,
-      Allocations temporaries) {
-    int tokens = chain.length() - first;
-    long[] shape = slots.shape();
-    long tokenBytes = slots.type().bytes(slots.elements() / shape[1]);
-    int room = (int) Math.min(tokens, Math.max(STAGED_BYTES / tokenBytes, 1));
-    shape[1] = room;
-    Tensor staging = temporaries.tensor(slots.type(), shape);
-    for (int done = 0; done < tokens; done += room) {
-      int count = Math.min(room, tokens - done);
-      Tensor staged = staging.slice(1, 0, count);
-      if (!saving) {
-        crossBus(staged, host, done, saving);
-      }
-      for (int at = 0, run; at < count; at += run) {
-        run = chain.run(first + done + at, count - at);
-        long slot = chain.slot(first + done + at);
-        copy(slots.slice(1, slot, slot + run), staged.slice(1, at, at + run), saving);
-      }
-      if (saving) {
-        crossBus(staged, host, done, saving);
-      }
+  /** Some layers' tensors as one that the stream reaches: as they were saved, or else a copy. */
+  private Tensor reachable(
+      SavedSequence.Contents saved, List<String> names, Allocations temporaries) {
+    Tensor stack = saved.stacks().get(names);
+    if (stack != null && Copies.reaches(stream, stack)) {
+      return stack;
     }
-  }
-
-  private static void crossBus(Tensor staged, List<Tensor> host, long from, boolean saving) {
-    for (int index = 0; index < host.size(); index++) {
-      copy(staged.select(0, index), host.get(index).slice(0, from, from + staged.size(1)), saving);
+    Tensor first = saved.tensors().get(names.get(0));
+    Tensor copy =
+        temporaries.pinned(first.type(), names.size(), first.size(0), first.size(1), first.size(2));
+    for (int index = 0; index < names.size(); index++) {
+      copy.select(0, index).copyFrom(saved.tensors().get(names.get(index)));
     }
+    return copy;
   }
 
-  private static void copy(Tensor nearCache, Tensor nearHost, boolean saving) {
-    Copies.copy(saving ? nearHost : nearCache, saving ? nearCache : nearHost);
+  private long[] neededSlots(Stack stack, Chain chain) {
+    return chain.slots(firstToken(stack, chain.length()), chain.length());
+  }
+
+  private static long[] counting(long[] slots) {
+    return LongStream.range(0, slots.length).toArray();
+  }
+
+  /** [layers, tokens, heads, elements] */
+  private static long[] stacked(Tensor store, int tokens) {
+    return new long[] {store.size(0), tokens, store.size(3), store.size(4)};
   }
 
   /** Gives a restored chain what was not saved. */
@@ -210,8 +227,8 @@ final class SequenceTransfer {
       int[] pages = Arrays.copyOf(chain.pages(), chain.count());
       contents.summarize(
           stream,
-          temporaries.tensor(DataType.INT32, 1, pages.length).copyFrom(pages),
-          temporaries.tensor(DataType.INT32, 2).copyFrom(new int[] {0, chain.length()}));
+          temporaries.uploaded(pages).reshape(1, pages.length),
+          temporaries.uploaded(0, chain.length()));
     }
   }
 
@@ -227,6 +244,10 @@ final class SequenceTransfer {
 
   private int firstToken(Stack stack, int length) {
     return layers.pools().get(stack.pool()).firstNeeded(length);
+  }
+
+  private static List<String> names(Stack stack, String part) {
+    return stack.layers().stream().map(layer -> name(layer, part)).toList();
   }
 
   private static String name(int layer, String part) {

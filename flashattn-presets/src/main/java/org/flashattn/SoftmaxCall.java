@@ -139,7 +139,7 @@ record SoftmaxCall<R>(
   }
 
   private R allocating(Allocations room) {
-    call.plan(); // Refuses bad inputs before their shapes are relied on.
+    call.workspaceBytes(); // Refuses bad inputs before their shapes are relied on.
     R result = allocate.apply(room);
     into(result).run();
     return result;

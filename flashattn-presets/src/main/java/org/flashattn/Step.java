@@ -104,7 +104,7 @@ final class Step {
     boolean whole = sequence.appended == sequence.length();
     steps.forEach(step -> step.dismiss(sequence));
     for (Stack stack : layers.stacks()) {
-      accepted.move(stack.contents(), sequence.chains.get(stack.pool()));
+      accepted.move(stream, stack.contents(), sequence.chains.get(stack.pool()));
       if (accepted.changesBlockOf(stack.contents().summaries())) {
         Tensor lengths = tensors.uploadSpare(before, accepted.end());
         stack.contents().summarize(stream, tensors.tableRow(stack.pool(), row), lengths);

@@ -1,18 +1,20 @@
 package org.flashattn;
 
 /**
- * A block of memory, and the count of native calls that are using it.
+ * A tensor's memory, and the count of native calls that are using it.
  *
- * <p>A call, on any stream, pins the block while it runs. Closing refuses new pins and waits for
+ * <p>A call, on any stream, pins the memory while it runs. Closing refuses new pins and waits for
  * the others. This cannot deadlock: pinning never waits, and a thread takes its one stream's lock
  * before it pins.
  */
 final class Storage {
   private final DeviceStream stream;
   private final Region region;
+  private final Block block;
   private final Pins pins = new Pins();
 
-  Storage(DeviceStream stream, Region region) {
+  Storage(DeviceStream stream, Region region, Block block) {
+    this.block = block;
     this.stream = stream;
     this.region = region;
   }
@@ -23,6 +25,11 @@ final class Storage {
 
   Region region() {
     return region;
+  }
+
+  /** Null if the memory is borrowed, or empty. */
+  Block block() {
+    return block;
   }
 
   /** Throws if the memory is gone. The message calls it by the given name. */
@@ -64,7 +71,7 @@ final class Storage {
   }
 
   void close() {
-    stream.release(this);
+    stream.release(this, /* evenIfCaptured= */ false);
   }
 
   private static AlreadyClosedException closed(String name) {

@@ -12,8 +12,9 @@ import java.nio.ByteBuffer;
  * negative, to count from the end.
  *
  * <p>Copies run on the stream that made the tensor, in order with its other work. Those that end on
- * the CPU wait for that work, and do what {@link DeviceStream#check} does. Arrays and buffers hold
- * elements in row-major order; copy a tensor that is too large for one in slices.
+ * the CPU wait for that work, and do what {@link DeviceStream#check} does; with a {@linkplain
+ * DeviceStream#pinnedTensor(DataType, long...) pinned tensor}, reading it does. Arrays and buffers
+ * hold elements in row-major order; copy a tensor that is too large for one in slices.
  */
 public final class Tensor implements AutoCloseable {
   static final int MAX_ARRAY_LENGTH = Integer.MAX_VALUE - 8;
@@ -79,10 +80,17 @@ public final class Tensor implements AutoCloseable {
     return layout.elements();
   }
 
-  /** {@return the first element's address on its device, valid until the tensor is closed} */
+  /**
+   * {@return the first element's address on its device, valid until the tensor is closed} Any
+   * stream may use it. So on a GPU this may wait for the work on the memory's earlier tensor, and
+   * closing the tensor then waits for the device. For a pinned tensor it waits for queued copies.
+   */
   public long address() {
     requireOpen();
-    return storage.region().address() + type.bytes(layout.offset());
+    if (storage.block() != null) {
+      storage.block().expose();
+    }
+    return start();
   }
 
   /**
@@ -219,7 +227,7 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(float[] values, int offset, int length) {
     requirePart(requireNonNull(values, "values is null").length, offset, length);
-    Copies.write(
+    HeapCopies.write(
         this, DataType.FP32, (to, at, n) -> to.asFloatBuffer().put(values, offset + at, n));
     return this;
   }
@@ -245,7 +253,8 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(int[] values, int offset, int length) {
     requirePart(requireNonNull(values, "values is null").length, offset, length);
-    Copies.write(this, DataType.INT32, (to, at, n) -> to.asIntBuffer().put(values, offset + at, n));
+    HeapCopies.write(
+        this, DataType.INT32, (to, at, n) -> to.asIntBuffer().put(values, offset + at, n));
     return this;
   }
 
@@ -257,7 +266,7 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(boolean[] values) {
     requireLength(requireNonNull(values, "values is null").length);
-    Copies.write(
+    HeapCopies.write(
         this,
         DataType.BOOL,
         (to, at, n) -> {
@@ -277,7 +286,7 @@ public final class Tensor implements AutoCloseable {
    */
   public Tensor copyFrom(ByteBuffer buffer) {
     ByteBuffer raw = rawElements(buffer);
-    Copies.write(this, type, (to, at, n) -> to.put(0, raw, bytes(at), bytes(n)));
+    HeapCopies.write(this, type, (to, at, n) -> to.put(0, raw, bytes(at), bytes(n)));
     return this;
   }
 
@@ -286,8 +295,9 @@ public final class Tensor implements AutoCloseable {
    * are copied only to their own.
    *
    * <p>A copy from a GPU to the CPU runs on the source's stream, and any other on this tensor's.
+   * One between two GPUs is in order with the work of both tensors' streams, and does not wait.
    *
-   * @param source a tensor of the same shape; both are on one device, or one is on the CPU
+   * @param source a tensor of the same shape; both are on GPUs of one kind, or one is on the CPU
    * @return this tensor
    */
   public Tensor copyFrom(Tensor source) {
@@ -312,7 +322,7 @@ public final class Tensor implements AutoCloseable {
   /** {@return the elements of a {@link DataType#BOOL} tensor} */
   public boolean[] toBooleanArray() {
     boolean[] values = new boolean[arrayLength()];
-    Copies.read(
+    HeapCopies.read(
         this,
         DataType.BOOL,
         (from, at, n) -> {
@@ -332,7 +342,7 @@ public final class Tensor implements AutoCloseable {
    */
   public void copyTo(float[] values, int offset, int length) {
     requirePart(requireNonNull(values, "values is null").length, offset, length);
-    Copies.read(
+    HeapCopies.read(
         this, DataType.FP32, (from, at, n) -> from.asFloatBuffer().get(values, offset + at, n));
   }
 
@@ -345,7 +355,7 @@ public final class Tensor implements AutoCloseable {
    */
   public void copyTo(int[] values, int offset, int length) {
     requirePart(requireNonNull(values, "values is null").length, offset, length);
-    Copies.read(
+    HeapCopies.read(
         this, DataType.INT32, (from, at, n) -> from.asIntBuffer().get(values, offset + at, n));
   }
 
@@ -360,13 +370,14 @@ public final class Tensor implements AutoCloseable {
     if (raw.isReadOnly()) {
       throw new IllegalArgumentException("buffer is read-only; expected a writable one");
     }
-    Copies.read(this, type, (from, at, n) -> raw.put(bytes(at), from, 0, bytes(n)));
+    HeapCopies.read(this, type, (from, at, n) -> raw.put(bytes(at), from, 0, bytes(n)));
   }
 
   /**
-   * Frees the memory once the device's queued work is done, or lets go of borrowed memory without
-   * waiting for a GPU. From then on this tensor, its views and the prepared calls that use them
-   * throw {@link AlreadyClosedException}. Closing a view, or closing twice, does nothing.
+   * Gives the memory to the {@linkplain Device#pooledBytes pool}, or lets go of borrowed memory.
+   * Queued work that uses it is safe, and is not waited for unless the memory goes back to the
+   * driver. From then on this tensor, its views and the prepared calls that use them throw {@link
+   * AlreadyClosedException}. Closing a view, or closing twice, does nothing.
    *
    * @throws IllegalStateException while a graph is being captured; the tensor then stays open
    */
@@ -385,6 +396,11 @@ public final class Tensor implements AutoCloseable {
 
   Storage storage() {
     return storage;
+  }
+
+  /** The first element's address, for the library's own use. */
+  long start() {
+    return storage.region().address() + type.bytes(layout.offset());
   }
 
   Layout layout() {

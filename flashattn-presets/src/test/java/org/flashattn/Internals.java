@@ -11,6 +11,11 @@ public final class Internals {
     return tensor.storage();
   }
 
+  /** A tensor's address, also once it is closed, without the effects of asking for it. */
+  public static long addressOf(Tensor tensor) {
+    return tensor.start();
+  }
+
   /** The stream that owns a tensor. */
   public static DeviceStream streamOf(Tensor tensor) {
     return tensor.storage().stream();
@@ -36,9 +41,10 @@ public final class Internals {
       Tensor summaries,
       AttentionInputs inputs,
       Tensor oldLengths) {
-    return selection
+    return () ->
+        selection
             .summariesIn(summaries)
             .update(stream, new Operands(), inputs.slots(), oldLengths)
-        ::run;
+            .run();
   }
 }

@@ -50,7 +50,7 @@ class KvCacheServerTest {
     try (DeviceStream stream = target.open()) {
       MixedModel model = new MixedModel(stream, LAYERS, PAGE_SIZE, PAGES, WINDOW_PAGES);
       Server server = new Server(model, model::run);
-      if (MixedModel.isEmulated(target)) {
+      if (Target.isEmulated(target.device())) {
         server.serve(100);
       } else {
         server.serve(20_000);

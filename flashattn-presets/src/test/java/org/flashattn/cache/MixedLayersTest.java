@@ -34,7 +34,7 @@ import org.junit.jupiter.api.Test;
 class MixedLayersTest {
   @OnEveryDevice
   void aWindowRunsAHundredThousandTokensInItsOwnPages(Target target) {
-    int length = MixedModel.isEmulated(target) ? 400 : 100_000;
+    int length = Target.isEmulated(target.device()) ? 400 : 100_000;
     int chunk = 40;
     try (DeviceStream stream = target.open()) {
       // The window and a chunk span at most 12 pages.

@@ -20,7 +20,6 @@ import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.Numbers;
-import org.flashattn.fixtures.Target;
 import org.flashattn.testkit.KeyRange;
 import org.flashattn.testkit.Query;
 import org.flashattn.testkit.Rows;
@@ -117,11 +116,6 @@ final class MixedModel {
     for (int i = 0; i < layers.size(); i++) {
       prepare(stream, i);
     }
-  }
-
-  /** Whether a target is the emulator of AMD GPUs, which has time only for little work. */
-  static boolean isEmulated(Target target) {
-    return !target.device().isCpu() && System.getenv("FLASHATTN_EMULATOR_WORK_LIMIT") != null;
   }
 
   private void prepare(DeviceStream stream, int i) {

@@ -6,17 +6,25 @@ import static org.flashattn.DataType.INT8;
 import static org.flashattn.cache.MixedModel.ALL;
 import static org.flashattn.cache.MixedModel.LAYERS;
 import static org.flashattn.fixtures.Expect.badArgument;
+import static org.flashattn.fixtures.Expect.badData;
 import static org.flashattn.fixtures.Expect.badState;
 
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
+import org.flashattn.Append;
+import org.flashattn.DataType;
+import org.flashattn.Device;
 import org.flashattn.DeviceStream;
+import org.flashattn.KvCache;
+import org.flashattn.KvCacheBuilder;
+import org.flashattn.Tensor;
 import org.flashattn.cache.MixedModel.Layer;
 import org.flashattn.cache.MixedModel.Text;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
 
 /** Which prefixes a cache finds, and which it evicts. Pages have 4 tokens. */
 @Tag("kernels")
@@ -115,6 +123,42 @@ class PrefixCacheTest {
       model.extend(List.of(text), List.of(text.continuation(13, 14, 15)));
       model.run();
       badState(() -> model.cache.remember(text.sequence(), text.ids()), "from 12 on");
+    }
+  }
+
+  @OnEveryDevice
+  void takesASequenceWhoseNeighbourLeftTheStepBeforeTheAppends(Target target) {
+    try (DeviceStream stream = target.open()) {
+      MixedModel model = new MixedModel(stream, FULL, 4, 16, 0);
+      Text text = model.add("a");
+      Text gone = model.add("a");
+      model.extend(
+          List.of(text, gone), List.of(text.continuation(ids(0, 8)), gone.continuation(9)));
+      model.cache.free(gone.sequence());
+      model.appends.forEach(append -> badData(stream, append::run, "k_len"));
+
+      model.cache.remember(text.sequence(), text.ids());
+
+      Text next = model.add("a", ids(0, 9));
+      assertThat(next.tokens()).hasSize(8);
+      model.step(next, 8);
+    }
+  }
+
+  @Test
+  void refusesTokensThatTheCpuLeftOutBesideSuchANeighbour() {
+    try (DeviceStream stream = Device.cpu().newStream()) {
+      KvCacheBuilder builder = KvCache.builder(stream).layers(1).heads(1).headSize(1).pageSize(1);
+      KvCache cache = builder.pages(2).type(DataType.INT8).dynamicScales().build();
+      KvCache.Batch batch = cache.newBatch(2, 2, 1);
+      KvCache.Sequence gone = cache.add();
+      KvCache.Sequence spoilt = cache.addPrompt("a", ids(0, 1));
+      Tensor x = stream.tensor(FP32, 2, 1, 1).copyFrom(new float[] {1, Float.NaN});
+      batch.extend(List.of(gone, spoilt), 1, 1);
+      cache.free(gone);
+      badData(
+          stream, () -> Append.plain().run(stream, batch.appendInputs(0, x, x)), "k_len", "k_new");
+      badState(() -> cache.remember(spoilt, ids(0, 1)), "every layer");
     }
   }
 

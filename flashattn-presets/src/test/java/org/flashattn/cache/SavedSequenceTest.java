@@ -17,6 +17,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.flashattn.Append;
+import org.flashattn.BadDataException;
 import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
@@ -30,7 +31,9 @@ import org.flashattn.Tensor;
 import org.flashattn.cache.CachedLayers.Form;
 import org.flashattn.cache.MixedModel.Layer;
 import org.flashattn.cache.MixedModel.Text;
+import org.flashattn.fixtures.Backlog;
 import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.OnEveryGpu;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
@@ -93,12 +96,71 @@ class SavedSequenceTest {
     }
   }
 
-  @Test
-  void aLongSequenceOnScatteredPagesCrossesInPieces() {
-    int heads = 64;
-    int size = 512;
-    int length = 300;
-    try (DeviceStream stream = Device.cpu().newStream()) {
+  @OnEveryGpu
+  void swappingDoesNotWaitForTheStream(Target target) {
+    try (DeviceStream stream = target.open()) {
+      MixedModel model = new MixedModel(stream, LAYERS, 4, 12, 12);
+      Text text = model.step(model.add("a"), IntStream.range(0, 23).toArray());
+      KvCache scaled = scaledBy(stream, 0.5f);
+      KvCache.Batch batch = scaled.newBatch(1, 64, 64);
+      Sequence summarised = scaled.add();
+      batch.extend(List.of(summarised), 64);
+      // The emulator would wait for the upload by which a sequence leaves its step.
+      batch.extend(List.of());
+      model.batch.extend(List.of());
+      List<Sequence> restored = new ArrayList<>();
+      new Backlog(stream)
+          .isNotAwaitedBy(
+              () -> {
+                restored.add(swap(model.cache, text.sequence()));
+                swap(scaled, summarised);
+              });
+      model.step(text.on(restored.get(0)), 1);
+    }
+  }
+
+  @OnEveryDevice
+  void queuedCopiesKeepTheirOrderWithLaterStepsAndOtherStreams(Target target) {
+    try (DeviceStream stream = target.open();
+        DeviceStream other = target.open();
+        DeviceStream host = Device.cpu().newStream()) {
+      Backlog backlog = new Backlog(stream);
+      MixedModel model = new MixedModel(stream, LAYERS, 4, 12, 12);
+      for (DeviceStream to : List.of(stream, other, host)) {
+        MixedModel second = new MixedModel(to, LAYERS, 5, 12, 12);
+        Text text = model.step(model.add("a"), IntStream.range(0, 23).toArray());
+        Sequence restored;
+        backlog.add();
+        try (SavedSequence saved = model.cache.save(text.sequence())) {
+          model.cache.free(text.sequence());
+          restored = second.cache.restore(saved);
+        }
+        Sequence next = model.step(model.add("b"), new int[23]).sequence();
+        model.cache.free(swap(model.cache, next));
+        second.step(text.on(restored), 1);
+      }
+    }
+  }
+
+  @OnEveryGpu
+  void badDataBeforeASaveStopsItsFile(Target target) {
+    try (DeviceStream stream = target.open()) {
+      MixedModel model = new MixedModel(stream, LAYERS, 4, 8, 8);
+      Sequence sequence = model.step(model.add("a"), 1).sequence();
+      new Backlog(stream).addFault();
+      try (SavedSequence saved = model.cache.save(sequence)) {
+        thrown(BadDataException.class, () -> saved.write(folder.resolve("sequence")), "k_len");
+      }
+      assertThat(folder.toFile().list()).isEmpty();
+    }
+  }
+
+  @OnEveryDevice
+  void aLongSequenceOnScatteredPagesCrossesInPieces(Target target) {
+    int heads = 3;
+    int size = 8;
+    int length = 1000;
+    try (DeviceStream stream = target.open()) {
       KvCache cache =
           KvCache.builder(stream)
               .layers(1)
@@ -106,7 +168,7 @@ class SavedSequenceTest {
               .headSize(size)
               .latent(1)
               .type(FP32)
-              .pages(21)
+              .pages(65)
               .build();
       KvCache.Batch batch = cache.newBatch(1, length, length);
       Sequence gap = cache.add();
@@ -120,7 +182,7 @@ class SavedSequenceTest {
       batch.extend(List.of(sequence), length);
       Append.plain().run(stream, batch.appendInputs(0, keys));
       try (SavedSequence saved = cache.save(sequence)) {
-        assertThat(saved.bytes()).isEqualTo(4L * length * heads * size).isGreaterThan(32 << 20);
+        assertThat(saved.bytes()).isEqualTo(4L * length * heads * size);
         cache.free(sequence);
         batch.extend(List.of(cache.add()), 1);
         Sequence restored = cache.restore(saved);
@@ -246,6 +308,13 @@ class SavedSequenceTest {
     return model.cache.save(model.step(model.add("a"), new int[10]).sequence());
   }
 
+  private static Sequence swap(KvCache cache, Sequence sequence) {
+    try (SavedSequence saved = cache.save(sequence)) {
+      cache.free(sequence);
+      return cache.restore(saved);
+    }
+  }
+
   private static KvCache scaledBy(DeviceStream stream, float scale) {
     Quantization both =
         Quantization.of(stream.tensor(FP32, 1, 1, 1, 1).copyFrom(new float[] {scale}));
@@ -254,7 +323,8 @@ class SavedSequenceTest {
         .heads(1)
         .headSize(4)
         .type(DataType.INT8)
-        .pages(1)
+        .pages(4)
+        .summaries(64)
         .quantization(0, both, both)
         .build();
   }

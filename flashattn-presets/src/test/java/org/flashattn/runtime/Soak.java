@@ -28,6 +28,7 @@ import org.flashattn.DeviceStream;
 import org.flashattn.KvCache;
 import org.flashattn.KvCacheBuilder;
 import org.flashattn.PreparedCall;
+import org.flashattn.SavedSequence;
 import org.flashattn.Softmax;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.BackwardRig;
@@ -177,6 +178,9 @@ final class Soak {
         }
         assertThat(out.toFloatArray()).isEqualTo(ones);
         cache.free(sequence);
+      }
+      try (SavedSequence saved = cache.save(prompt)) {
+        assertThat(cache.restore(saved).length()).isEqualTo(1);
       }
       Softmax.full().apply(stream, x).close();
       Attention.causal().explain(stream, batch.attentionInputs(0, x));

@@ -106,7 +106,7 @@ public final class SafetensorsReader implements Closeable {
     Tensor tensor = allocate(stored, type, stream);
     try {
       file.position(header.dataStart() + stored.begin());
-      Pieces.forEach(
+      BufferedPieces.forEach(
           tensor,
           stored.type(),
           (piece, buffer) -> {

@@ -120,7 +120,7 @@ public final class SafetensorsWriter {
   }
 
   private static void writeData(FileChannel file, Tensor tensor) throws IOException {
-    Pieces.forEach(
+    BufferedPieces.forEach(
         tensor,
         ElementType.of(tensor.type()),
         (piece, buffer) -> {

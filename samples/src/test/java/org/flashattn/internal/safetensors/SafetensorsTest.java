@@ -29,7 +29,7 @@ class SafetensorsTest {
   @MethodSource("org.flashattn.Device#all")
   void readsBackViewsLargerThanAPiece(Device device) throws IOException {
     Path path = folder.resolve("file");
-    int columns = Pieces.MAX_ELEMENTS / 2 - 1;
+    int columns = BufferedPieces.MAX_ELEMENTS / 2 - 1;
     try (DeviceStream stream = device.newStream()) {
       Tensor packed = stream.tensor(DataType.INT32, 3, 2, columns);
       Tensor view = packed.copyFrom(IntStream.range(0, 6 * columns).toArray()).transpose(0, 1);
