@@ -3,6 +3,7 @@ package org.flashattn;
 import static java.util.Objects.requireNonNull;
 
 import java.lang.ref.Reference;
+import java.util.function.Function;
 import org.bytedeco.javacpp.Loader;
 import org.bytedeco.javacpp.Pointer;
 import org.flashattn.peer.FlashAttn;
@@ -46,23 +47,25 @@ final class Call<A> {
 
   /** Validates the call. */
   Plan plan() {
-    Plan plan = new Plan(validate());
-    Reference.reachabilityFence(operands);
+    Plan plan = validate(Plan::new);
     return next == null ? plan : plan.then(next.plan());
   }
 
   /** Likewise, but spares the making of a {@link Plan}. */
   long workspaceBytes() {
-    long bytes = validate().workspace_bytes();
-    Reference.reachabilityFence(operands);
+    long bytes = validate(flashattn_plan::workspace_bytes);
     return next == null ? bytes : Math.max(bytes, next.workspaceBytes());
   }
 
-  private flashattn_plan validate() {
+  private <T> T validate(Function<flashattn_plan, T> reader) {
     flashattn_plan plan = operands.struct(flashattn_plan.class, flashattn_plan::new);
     plan.size(Loader.sizeof(flashattn_plan.class));
     stream.call(operands, (peer, error) -> planner.plan(peer, args, plan, error));
-    return plan;
+    try {
+      return reader.apply(plan);
+    } finally {
+      Reference.reachabilityFence(operands);
+    }
   }
 
   PreparedCall prepare() {

@@ -1,6 +1,5 @@
 package org.flashattn;
 
-import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
@@ -129,13 +128,8 @@ final class MemoryPool {
   }
 
   private void freeWhatGraphsLeft() {
-    List<Block> left = new ArrayList<>();
-    for (Block block : held) {
-      if (!block.isHeld() && held.remove(block)) {
-        left.add(block);
-      }
-    }
-    discard(left);
+    // Of two threads that find a block, the one that removes it frees it.
+    discard(List.copyOf(held).stream().filter(it -> !it.isHeld() && held.remove(it)).toList());
   }
 
   private Block allocateAfterTrimming(DeviceStream home, long bytes) {

@@ -57,6 +57,7 @@ final class Structs {
   }
 
   /** Keeps the structs' memory up to this point of the caller. */
+  @SuppressWarnings("ReachabilityFenceUsage") // Its callers run in finally blocks.
   void keepAlive() {
     Reference.reachabilityFence(this);
   }
