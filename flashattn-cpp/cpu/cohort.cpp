@@ -5,9 +5,23 @@
 namespace flashattn::cpu {
 namespace {
 
-// Below these, panels and a merge cost more than decoding each sequence on its own.
+// Fewer do not make up for moving the rows into the lanes, and for the merge.
 constexpr int kLeastSharedKeys = 96;
-constexpr int kLeastSharingQuads = 4;
+
+// Whether the forward kernel takes the members through a key sooner than decoding each does. Its
+// times were measured in those of a quad, with fp32 operands.
+bool is_faster_together(const Attention& a, const Remainder* members, int count) {
+  constexpr double kFetch = 1.5;
+  constexpr double kVectorOfRows = 2.5;
+  int rows = 0;
+  int quads = 0;
+  for (int i = 0; i < count; ++i) {
+    const auto own = static_cast<int>(rows_of(a, members[i].sequence));
+    rows += own;
+    quads += ceil_div(own, kQuadRows);
+  }
+  return kFetch + kVectorOfRows * ceil_div(rows, kMaxLanes) <= quads;
+}
 
 // How many of a sequence's first keys all of its queries see.
 int keys_to_share(const Attention& a, const Remainder& member) {
@@ -54,11 +68,8 @@ void Cohort::find_shared(const Attention& a, Range members, int first_key) {
   }
   const int common =
       *std::min_element(common_keys_ + members.begin + 1, common_keys_ + members.end);
-  int64_t quads = 0;
-  for (int i = members.begin; i < members.end; ++i) {
-    quads += ceil_div<int64_t>(rows_of(a, members_[i].sequence), kQuadRows);
-  }
-  if (common - first_key >= kLeastSharedKeys && quads >= kLeastSharingQuads) {
+  if (common - first_key >= kLeastSharedKeys &&
+      is_faster_together(a, members_ + members.begin, members.size())) {
     shared_[shared_count_++] = {members_[members.begin].batch,
                                 {first_token_[members.begin], first_token_[members.end]},
                                 {first_key, common}};

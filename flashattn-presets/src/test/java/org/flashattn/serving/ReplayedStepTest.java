@@ -145,10 +145,11 @@ class ReplayedStepTest {
                 .sharing(10 * scale, 24 * scale, 24 * scale, 24 * scale, 10 * scale),
             step(scale, ragged(1, 30 * scale + 70, 1, 1, 26, 1), 90, 100, 600, 7, 30, 16)
                 .sharing(0));
+    List<Drafts> shapes = List.of(Drafts.values());
     for (int i = 0; i < steps.size(); i++) {
       Problem step = model.apply(steps.get(i));
       if (hasTrees) {
-        step.drafts(Drafts.values()[i % Drafts.values().length]);
+        step.drafts(shapes.get(i % shapes.size()));
       }
     }
     return thinned(steps);

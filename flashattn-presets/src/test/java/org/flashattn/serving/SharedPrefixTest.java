@@ -59,7 +59,7 @@ class SharedPrefixTest {
 
   @TestFactory
   Stream<DynamicTest> eachWayToShare() {
-    problems.add(flat(6, 1, 256, 16).heads(8, 2));
+    problems.add(flat(8, 1, 256, 16).heads(8, 2));
     problems.add(nested(1));
     problems.add(nested(3).type(FP16));
     // Two groups, and a sequence between them that is in neither.
@@ -70,7 +70,7 @@ class SharedPrefixTest {
     problems.add(
         decoding(2, stairs).heads(3, 1).sharing(100, 200, 300, 400, 500, 650, 450, 333, 222, 1));
     // The last page too, as after a fork: with equal lengths, and with lengths that end within it.
-    problems.add(decoding(1, paged(64, 300, 300, 300, 300, 300)).heads(4, 1).sharing(5));
+    problems.add(decoding(1, paged(64, 300, 300, 300, 300, 300)).heads(3, 1).sharing(5));
     problems.add(decoding(4, paged(256, 300, 290, 500, 257, 512)).heads(2, 1).sharing(2));
     problems.add(decoding(2, paged(256, 300, 290, 500, 257, 512)).causal(false).sharing(2));
     // Too little, and nothing.
@@ -121,7 +121,7 @@ class SharedPrefixTest {
     int[] stairs = IntStream.range(1, 60).map(b -> 7 * b).toArray();
     problems.add(decoding(1, growing).heads(4, 1).sharing(stairs));
     // Long remainders.
-    problems.add(decoding(1, paged(16, 600, 9000, 700, 3000, 513)).heads(8, 2).sharing(32));
+    problems.add(decoding(1, paged(16, 600, 9000, 700, 3000, 513)).heads(6, 2).sharing(32));
     return Rig.tests(Target.hardware(), thinned(problems));
   }
 
@@ -186,7 +186,7 @@ class SharedPrefixTest {
   void aBadPageEmptiesOnlyItsOwnSequence(Target target) {
     Side keys = paged(16, 0, 530, 520, 540, 513, 525);
     try (DeviceStream stream = target.open()) {
-      Rig rig = new Rig(stream, decoding(1, keys).heads(4, 1).sharing(32));
+      Rig rig = new Rig(stream, decoding(1, keys).heads(2, 1).sharing(32));
       rig.keyExtents.slice(0, 0, 1).copyFrom(new int[] {530});
       for (int entry : new int[] {0, 20, 33}) {
         int[] row = rig.pageTable.select(0, 1).toIntArray();

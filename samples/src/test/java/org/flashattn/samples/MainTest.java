@@ -80,7 +80,7 @@ class MainTest {
     "latent-sparse, 2",
     "^mla, 10",
     "h12/12, 12",
-    "'^fwd b.*d(32|256)', 7"
+    "'^fwd b.*d(32|256)', 8"
   })
   void benchFiltersRows(String filter, int rows) {
     assertThat(Run.of("bench", "--list", filter).out()).hasLineCount(rows);
