@@ -2,6 +2,7 @@ package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
 
+import java.util.Arrays;
 import org.bytedeco.javacpp.Loader;
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.FlashAttn;
@@ -68,7 +69,7 @@ final class AttentionCall {
     AttentionResult result =
         AttentionResult.of(
             allocations.tensor(q.type().isEightBitOperand() ? DataType.BF16 : q.type(), shape),
-            allocations.tensor(DataType.FP32, q.layout().select(-1, 0).shape()));
+            allocations.tensor(DataType.FP32, Arrays.copyOf(shape, shape.length - 1)));
     into(result).run();
     return result;
   }

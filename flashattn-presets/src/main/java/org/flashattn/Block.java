@@ -62,6 +62,9 @@ class Block {
 
   /** Whether a new tensor may have it. Does not wait. */
   final synchronized boolean isIdle() {
+    if (pending.isEmpty()) {
+      return true;
+    }
     for (DeviceStream stream : pendingStreams()) {
       if (!pending.get(stream).isDone()) {
         return false;

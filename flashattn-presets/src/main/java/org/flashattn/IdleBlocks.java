@@ -36,6 +36,9 @@ final class IdleBlocks {
     }
     oldestFirst.add(block);
     bytes += block.bytes;
+    if (bytes <= limit) {
+      return List.of();
+    }
     List<Block> evicted = new ArrayList<>();
     while (bytes > limit) {
       evicted.add(remove(oldestFirst.iterator().next()));
@@ -45,27 +48,32 @@ final class IdleBlocks {
 
   /** Removes the smallest block within a range of sizes that nobody else uses; null if none. */
   synchronized Block take(DeviceStream home, long least, long most) {
-    for (Deque<Block> alike : within(home, least, most).values()) {
-      if (alike.getFirst().isIdle()) {
-        return remove(alike.getFirst());
+    for (Block block = first(home, least, most);
+        block != null;
+        block = first(home, block.bytes + 1, most)) {
+      if (block.isIdle()) {
+        return remove(block);
       }
     }
     return null;
   }
 
   synchronized boolean has(DeviceStream home, long least, long most) {
-    return !within(home, least, most).isEmpty();
+    return first(home, least, most) != null;
   }
 
   synchronized List<Block> takeAll(Predicate<Block> wanted) {
     List<Block> taken = oldestFirst.stream().filter(wanted).toList();
     taken.forEach(this::remove);
+    byHome.values().removeIf(Map::isEmpty);
     return taken;
   }
 
-  private Map<Long, Deque<Block>> within(DeviceStream home, long least, long most) {
+  /** The first of the smallest blocks within a range of sizes; null if there is none. */
+  private Block first(DeviceStream home, long least, long most) {
     NavigableMap<Long, Deque<Block>> sizes = byHome.get(home);
-    return sizes == null ? Map.of() : sizes.subMap(least, true, most, true);
+    Map.Entry<Long, Deque<Block>> alike = sizes == null ? null : sizes.ceilingEntry(least);
+    return alike == null || alike.getKey() > most ? null : alike.getValue().getFirst();
   }
 
   private Block remove(Block block) {
@@ -78,9 +86,6 @@ final class IdleBlocks {
     }
     if (alike.isEmpty()) {
       sizes.remove(block.bytes);
-    }
-    if (sizes.isEmpty()) {
-      byHome.remove(block.home);
     }
     oldestFirst.remove(block);
     bytes -= block.bytes;

@@ -97,7 +97,10 @@ final class MemoryPool {
   void give(Block block) {
     boolean homeless = block.home != null && block.home.isClosed();
     if (!homeless && block.bytes <= limit && block.retire()) {
-      discard(idle.add(block, limit));
+      List<Block> evicted = idle.add(block, limit);
+      if (!evicted.isEmpty()) {
+        discard(evicted);
+      }
     } else {
       discard(List.of(block));
     }

@@ -8,7 +8,8 @@ final class Pins {
   private static final int RETIRED = Integer.MIN_VALUE;
 
   private final AtomicInteger count = new AtomicInteger();
-  private final Semaphore unpinned = new Semaphore(0);
+  // Made only if retiring has to wait.
+  private volatile Semaphore unpinned;
 
   boolean isRetired() {
     return count.get() < 0;
@@ -32,6 +33,10 @@ final class Pins {
 
   /** Refuses new pins and waits for the present ones. For one thread at a time. */
   void retire() {
+    if (count.compareAndSet(0, RETIRED)) {
+      return;
+    }
+    unpinned = new Semaphore(0);
     if (count.getAndAdd(RETIRED) != 0) {
       unpinned.acquireUninterruptibly();
     }

@@ -2,9 +2,9 @@ package org.flashattn;
 
 import static java.util.Objects.requireNonNull;
 
-import java.util.EnumMap;
+import java.util.Arrays;
 import java.util.Locale;
-import java.util.Map;
+import java.util.Objects;
 import org.flashattn.peer.flashattn_tensor;
 
 /** The tensors that a caller has given for a call, by their names in the C ABI. Immutable. */
@@ -53,20 +53,41 @@ final class Slots {
     D_SINKS;
 
     private final String label = name().toLowerCase(Locale.ROOT);
+
+    @SuppressWarnings("EnumOrdinal") // It is never stored.
+    private final long bit = 1L << Objects.checkIndex(ordinal(), Long.SIZE);
   }
 
-  static final Slots EMPTY = new Slots(new EnumMap<>(Slot.class));
+  static final Slots EMPTY = new Slots(0, new Tensor[0]);
 
-  private final Map<Slot, Tensor> tensors;
+  // A bit for each slot that has an entry, and the entries in the order of their bits. Each call
+  // makes several of these objects, and an EnumMap would have room for every slot.
+  private final long filled;
+  private final Tensor[] tensors;
 
-  private Slots(Map<Slot, Tensor> tensors) {
+  private Slots(long filled, Tensor[] tensors) {
+    this.filled = filled;
     this.tensors = tensors;
   }
 
   Slots with(Slot slot, Tensor tensor) {
-    Map<Slot, Tensor> more = new EnumMap<>(tensors);
-    more.put(slot, requireNonNull(tensor, () -> slot.label + " is null"));
-    return new Slots(more);
+    if (tensor == null) {
+      throw new NullPointerException(slot.label + " is null");
+    }
+    return put(slot, tensor);
+  }
+
+  private Slots put(Slot slot, Tensor tensor) {
+    int index = indexOf(slot);
+    int after = Long.bitCount(filled & -slot.bit & ~slot.bit);
+    Tensor[] more = Arrays.copyOf(tensors, index + 1 + after);
+    more[index] = tensor;
+    System.arraycopy(tensors, tensors.length - after, more, index + 1, after);
+    return new Slots(filled | slot.bit, more);
+  }
+
+  private int indexOf(Slot slot) {
+    return Long.bitCount(filled & (slot.bit - 1));
   }
 
   /** Replaces both slots, so that no earlier zero point outlasts its scale. */
@@ -76,14 +97,11 @@ final class Slots {
     if (stored != null) {
       quantization.requireSuits(scale.label, stored.type());
     }
-    Map<Slot, Tensor> more = new EnumMap<>(tensors);
-    more.put(scale, quantization.scale());
-    more.put(zero, quantization.zero().orElse(null));
-    return new Slots(more);
+    return put(scale, quantization.scale()).put(zero, quantization.zero().orElse(null));
   }
 
   Tensor get(Slot slot) {
-    return tensors.get(slot);
+    return (filled & slot.bit) == 0 ? null : tensors[indexOf(slot)];
   }
 
   boolean has(Slot slot) {
@@ -100,17 +118,11 @@ final class Slots {
 
   /** Closes every tensor, even if one of them throws. */
   void close() {
-    RuntimeException failure = null;
-    for (Tensor tensor : tensors.values()) {
-      try {
-        tensor.close();
-      } catch (RuntimeException e) {
-        failure = failure == null ? e : failure;
-      }
+    Cleanup cleanup = new Cleanup();
+    for (Tensor tensor : tensors) {
+      cleanup.attempt(tensor::close);
     }
-    if (failure != null) {
-      throw failure;
-    }
+    cleanup.finish();
   }
 
   /** Describes a tensor that the call reads; null for an absent one. */

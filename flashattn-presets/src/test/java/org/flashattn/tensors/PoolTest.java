@@ -196,12 +196,12 @@ class PoolTest {
               })) {
         temporaries.forEach(Tensor::close);
         source.close();
-        device.trimPool();
-        assertThat(device.pooledBytes()).isEqualTo(3 * 4 * SIZE);
         List<Tensor> later =
             Stream.generate(() -> stream.tensor(FP32, SIZE).copyFrom(new float[SIZE]))
                 .limit(3)
                 .toList();
+        device.trimPool();
+        assertThat(device.pooledBytes()).isEqualTo(3 * 4 * SIZE);
 
         graph.launch(stream);
 
