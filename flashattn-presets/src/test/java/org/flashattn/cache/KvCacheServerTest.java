@@ -3,13 +3,19 @@ package org.flashattn.cache;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.bytedeco.cuda.global.cudart.cudaGraphExecDestroy;
 import static org.bytedeco.cuda.global.cudart.cudaGraphLaunch;
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP16;
+import static org.flashattn.cache.MixedModel.ALL;
 import static org.flashattn.cache.MixedModel.LAYERS;
 import static org.flashattn.cache.MixedModel.MAX_SEQUENCES;
 import static org.flashattn.cache.MixedModel.MAX_TOKENS;
 import static org.flashattn.fixtures.Expect.badArgument;
 import static org.flashattn.fixtures.Graphs.capture;
 import static org.flashattn.fixtures.Graphs.ok;
+import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
+import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -27,6 +33,7 @@ import org.flashattn.KvCache;
 import org.flashattn.KvCache.Sequence;
 import org.flashattn.KvCacheFullException;
 import org.flashattn.SavedSequence;
+import org.flashattn.cache.MixedModel.Layer;
 import org.flashattn.cache.MixedModel.Text;
 import org.flashattn.cache.MixedModel.Token;
 import org.flashattn.cuda.Cuda;
@@ -34,6 +41,7 @@ import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Target;
 import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.io.TempDir;
 
 /** Everything that a server does to a cache, in random order, against a plain model. */
 @Tag("kernels")
@@ -45,31 +53,52 @@ class KvCacheServerTest {
   // A layer of each pool.
   private static final int[] POOLS = {0, 1, 5};
 
+  /** The pools of {@link MixedModel#LAYERS}, with heads that a GPU's tuned kernels take. */
+  private static final List<Layer> WIDE_LAYERS =
+      List.of(
+          new Layer(BF16, 1, 128, ALL, 0),
+          new Layer(BF16, 2, 64, 5, 1),
+          new Layer(FP16, 1, 64, ALL, 2),
+          new Layer(BF16, 2, 64, 5, 3),
+          new Layer(BF16, 2, 64, 5, 1),
+          new Layer(FP16, 1, 128, 12, 5));
+
+  @TempDir Path folder;
+
   @OnEveryDevice
-  void twentyThousandOperationsAgreeWithTheModel(Target target) {
+  void twentyThousandOperationsAgreeWithTheModel(Target target) throws IOException {
     try (DeviceStream stream = target.open()) {
       MixedModel model = new MixedModel(stream, LAYERS, PAGE_SIZE, PAGES, WINDOW_PAGES);
-      Server server = new Server(model, model::run);
+      Server server = new Server(model, folder, model::run, model::runTrees);
       if (Target.isEmulated(target.device())) {
         server.serve(100);
       } else {
         server.serve(20_000);
-        assertThat(server.seen).hasSize(8).allSatisfy((what, n) -> assertThat(n).isGreaterThan(50));
+        assertThat(server.seen).hasSize(9).allSatisfy((what, n) -> assertThat(n).isGreaterThan(50));
       }
     }
   }
 
+  @OnEveryDevice
+  void headsOfARealModelsSizeAgreeToo(Target target) throws IOException {
+    assumeFalse(Target.isEmulated(target.device()), "the emulator has no time for it");
+    try (DeviceStream stream = target.open()) {
+      MixedModel model = new MixedModel(stream, WIDE_LAYERS, PAGE_SIZE, PAGES, WINDOW_PAGES);
+      new Server(model, folder, model::run, model::runTrees).serve(1000);
+    }
+  }
+
   @OnEveryCudaGpu
-  void oneGraphServesThemAll(Target target) {
+  void oneGraphServesThemAll(Target target) throws IOException {
     try (DeviceStream stream = target.open()) {
       MixedModel model = new MixedModel(stream, LAYERS, PAGE_SIZE, PAGES, WINDOW_PAGES);
-      CUgraphExec_st graph = capture(stream, model::run);
+      CUgraphExec_st graph = capture(stream, model::runTrees);
       Runnable launch =
           () -> {
             ok(cudaGraphLaunch(graph, Cuda.stream(stream)));
             model.batch.markAppended();
           };
-      new Server(model, launch).serve(1000);
+      new Server(model, folder, launch, launch).serve(1000);
       stream.synchronize();
       ok(cudaGraphExecDestroy(graph));
     }
@@ -81,7 +110,9 @@ class KvCacheServerTest {
     final Map<String, Integer> seen = new TreeMap<>();
     private final MixedModel model;
     private final KvCache cache;
+    private final Path file;
     private final Runnable launch;
+    private final Runnable launchTrees;
     private final Random random = new Random(7);
     private final List<Text> live = new ArrayList<>();
     private final List<Swapped> swapped = new ArrayList<>();
@@ -91,13 +122,15 @@ class KvCacheServerTest {
     // For each of the pools, a sequence's first token that is still there.
     private final Map<Sequence, int[]> starts = new HashMap<>();
 
-    Server(MixedModel model, Runnable launch) {
+    Server(MixedModel model, Path folder, Runnable launch, Runnable launchTrees) {
       this.model = model;
       this.launch = launch;
+      this.launchTrees = launchTrees;
+      file = folder.resolve("sequence.safetensors");
       cache = model.cache;
     }
 
-    void serve(int operations) {
+    void serve(int operations) throws IOException {
       for (int done = 0; done < operations; done++) {
         Collections.shuffle(live, random);
         try {
@@ -114,7 +147,7 @@ class KvCacheServerTest {
       }
     }
 
-    private void operate(int choice) {
+    private void operate(int choice) throws IOException {
       boolean hasRoom = live.size() < MAX_LIVE;
       if (live.isEmpty() || (choice < 4 && hasRoom)) {
         add();
@@ -124,8 +157,7 @@ class KvCacheServerTest {
       } else if (choice < 6 && hasRoom && !swapped.isEmpty()) {
         restore();
       } else if (choice < 7 && swapped.size() < 3) {
-        swapped.add(new Swapped(live.get(0), cache.save(live.get(0).sequence())));
-        free();
+        swapOut(live.get(0));
       } else if (choice < 10) {
         free();
       } else if (choice < 13) {
@@ -133,12 +165,13 @@ class KvCacheServerTest {
       } else if (choice < 15) {
         truncate(live.get(0));
       } else if (choice < 18) {
-        speculate(live.get(0));
+        speculate(live.subList(0, Math.min(live.size(), 1 + random.nextInt(2))));
       } else {
         List<Text> chosen =
             live.subList(0, Math.min(live.size(), 1 + random.nextInt(MAX_SEQUENCES)));
         int most = Math.min(MAX_TOKENS / chosen.size(), 14);
-        step(chosen, chosen.stream().map(it -> it.continuation(ids(most))).toList());
+        List<List<Token>> fresh = chosen.stream().map(it -> it.continuation(ids(most))).toList();
+        step(chosen, fresh, MixedModel.chains(fresh), launch);
       }
     }
 
@@ -160,6 +193,18 @@ class KvCacheServerTest {
         note("evicted");
       }
       admit(text, firstNeeded(length, PAGE_SIZE));
+    }
+
+    private void swapOut(Text text) throws IOException {
+      SavedSequence saved = cache.save(text.sequence());
+      free();
+      if (random.nextInt(4) == 0) {
+        saved.write(file);
+        saved.close();
+        saved = SavedSequence.read(file);
+        note("filed");
+      }
+      swapped.add(new Swapped(text, saved));
     }
 
     private void restore() {
@@ -205,17 +250,29 @@ class KvCacheServerTest {
       note("truncated");
     }
 
-    /** Appends a random tree, and accepts the path to one of its drafts. */
-    private void speculate(Text text) {
-      int before = text.tokens().size();
-      int[] parents = new int[1 + random.nextInt(9)];
-      List<Token> drafts = new ArrayList<>();
-      for (int i = 0; i < parents.length; i++) {
-        parents[i] = random.nextInt(i + 1) - 1;
-        Token parent = parents[i] < 0 ? text.last() : drafts.get(parents[i]);
-        drafts.add(text.after(parent, random.nextInt(2)));
+    /** Attends over a random tree for each text, and accepts the path to one of its drafts. */
+    private void speculate(List<Text> texts) {
+      List<int[]> trees = new ArrayList<>();
+      List<List<Token>> fresh = new ArrayList<>();
+      for (Text text : texts) {
+        int[] parents = new int[1 + random.nextInt(9)];
+        List<Token> drafts = new ArrayList<>();
+        for (int i = 0; i < parents.length; i++) {
+          parents[i] = random.nextInt(i + 1) - 1;
+          Token parent = parents[i] < 0 ? text.last() : drafts.get(parents[i]);
+          drafts.add(text.after(parent, random.nextInt(2)));
+        }
+        trees.add(parents);
+        fresh.add(drafts);
       }
-      step(List.of(text), List.of(drafts));
+      step(texts, fresh, trees, launchTrees);
+      for (int i = 0; i < texts.size(); i++) {
+        accept(texts.get(i), fresh.get(i), trees.get(i));
+      }
+    }
+
+    private void accept(Text text, List<Token> drafts, int[] parents) {
+      int before = text.tokens().size() - drafts.size();
       List<Integer> path = new ArrayList<>();
       for (int i = random.nextInt(parents.length + 1) - 1; i >= 0; i = parents[i]) {
         path.add(0, i);
@@ -226,16 +283,17 @@ class KvCacheServerTest {
       note("accepted");
     }
 
-    private void step(List<Text> texts, List<List<Token>> fresh) {
+    private void step(
+        List<Text> texts, List<List<Token>> fresh, List<int[]> trees, Runnable calls) {
       boolean fitsAlone = fresh.get(0).size() <= cache.availableTokens(texts.get(0).sequence());
       try {
-        model.extend(texts, fresh);
+        model.extend(texts, fresh, trees);
       } catch (KvCacheFullException e) {
         assertThat(texts.size() == 1 && fitsAlone).as("refused despite room").isFalse();
         throw e;
       }
       assertThat(texts.size() > 1 || fitsAlone).as("taken without room").isTrue();
-      launch.run();
+      calls.run();
       model.verify(texts, fresh);
       for (int i = 0; i < texts.size(); i++) {
         int[] start = starts.get(texts.get(i).sequence());

@@ -8,8 +8,10 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.stream.IntStream;
 import org.flashattn.Append;
 import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
@@ -20,9 +22,11 @@ import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.Numbers;
+import org.flashattn.testkit.DraftTree;
 import org.flashattn.testkit.KeyRange;
 import org.flashattn.testkit.Query;
 import org.flashattn.testkit.Rows;
+import org.flashattn.testkit.Window;
 
 /**
  * Prepared append and attention over a cache whose layers differ, checked in fp64. As in a real
@@ -88,10 +92,14 @@ final class MixedModel {
   final KvCache.Batch batch;
   final List<PreparedCall> appends = new ArrayList<>();
   private final List<PreparedCall> attentions = new ArrayList<>();
+  private final List<PreparedCall> treeAttentions = new ArrayList<>();
   private final List<Layer> layers;
+  private final Tensor parents;
   // By layer: q, the new keys and the new values; and the output.
   private final List<Tensor> inputs = new ArrayList<>();
   private final List<Tensor> outputs = new ArrayList<>();
+  // By sequence, the parents of the step's tokens.
+  private List<int[]> trees;
 
   MixedModel(DeviceStream stream, List<Layer> layers, int pageSize, int pages, int windowPages) {
     this.layers = layers;
@@ -113,6 +121,7 @@ final class MixedModel {
     }
     cache = builder.build();
     batch = cache.newBatch(MAX_SEQUENCES, MAX_TOKENS, 4096);
+    parents = stream.tensor(DataType.INT32, MAX_TOKENS);
     for (int i = 0; i < layers.size(); i++) {
       prepare(stream, i);
     }
@@ -130,9 +139,10 @@ final class MixedModel {
     }
     Attention attention =
         layer.window == ALL ? Attention.causal() : Attention.causal().windowLeft(layer.window);
-    attentions.add(
-        attention.prepare(
-            stream, batch.attentionInputs(i, in.select(0, 0)), AttentionResult.of(outputs.get(i))));
+    AttentionInputs chains = batch.attentionInputs(i, in.select(0, 0));
+    AttentionResult into = AttentionResult.of(outputs.get(i));
+    attentions.add(attention.prepare(stream, chains, into));
+    treeAttentions.add(attention.sharedPrefix().prepare(stream, chains.parents(parents), into));
   }
 
   /** A sequence that has as much of a prompt as the cache remembers. */
@@ -154,12 +164,24 @@ final class MixedModel {
     verify(texts, fresh);
   }
 
+  /** The parents of tokens that follow each other. */
+  static List<int[]> chains(List<List<Token>> fresh) {
+    return fresh.stream().map(own -> IntStream.range(-1, own.size() - 1).toArray()).toList();
+  }
+
   void extend(List<Text> texts, List<List<Token>> fresh) {
+    extend(texts, fresh, chains(fresh));
+  }
+
+  void extend(List<Text> texts, List<List<Token>> fresh, List<int[]> trees) {
     batch.extend(
         texts.stream().map(Text::sequence).toList(), fresh.stream().mapToInt(List::size).toArray());
     for (int i = 0; i < texts.size(); i++) {
       texts.get(i).tokens.addAll(fresh.get(i));
     }
+    this.trees = trees;
+    int[] entries = trees.stream().flatMapToInt(IntStream::of).toArray();
+    parents.copyFrom(Arrays.copyOf(entries, MAX_TOKENS));
     List<Token> all = fresh.stream().flatMap(List::stream).toList();
     for (int i = 0; i < layers.size(); i++) {
       Layer layer = layers.get(i);
@@ -182,6 +204,12 @@ final class MixedModel {
     attentions.forEach(PreparedCall::run);
   }
 
+  /** As {@link #run}, with the parents and the hint of a shared prefix, which suit any step. */
+  void runTrees() {
+    appends.forEach(PreparedCall::run);
+    treeAttentions.forEach(PreparedCall::run);
+  }
+
   void verify(List<Text> texts, List<List<Token>> fresh) {
     for (int layer = 0; layer < layers.size(); layer++) {
       float[] actual = outputs.get(layer).toFloatArray();
@@ -189,9 +217,11 @@ final class MixedModel {
       int at = 0;
       for (int i = 0; i < texts.size(); i++) {
         List<Token> tokens = texts.get(i).tokens;
-        for (int place = tokens.size() - fresh.get(i).size(); place < tokens.size(); place++) {
+        DraftTree tree = new DraftTree(trees.get(i), tokens.size());
+        int before = tokens.size() - fresh.get(i).size();
+        for (int query = 0; query < fresh.get(i).size(); query++) {
           for (int head = 0; head < layers.get(layer).heads; head++) {
-            for (double expected : attend(tokens, place, layer, head)) {
+            for (double expected : attend(tokens, tree, before, query, layer, head)) {
               error = Math.max(error, Math.abs(actual[at++] - expected));
             }
           }
@@ -204,12 +234,15 @@ final class MixedModel {
     }
   }
 
-  private double[] attend(List<Token> tokens, int place, int index, int head) {
+  private double[] attend(
+      List<Token> tokens, DraftTree tree, int before, int query, int index, int head) {
     Layer layer = layers.get(index);
     Rows keys = Rows.computed(layer.size, j -> row(tokens.get(j), layer.source, 1, head));
     Rows values = Rows.computed(layer.size, j -> row(tokens.get(j), layer.source, 2, head));
-    KeyRange seen = new KeyRange(Math.max(place - layer.window, 0), place + 1);
-    return new Query(row(tokens.get(place), index, 0, head), keys, seen)
+    Window window = new Window(layer.window, 0, 0);
+    KeyRange kept = new KeyRange(Math.max(before - layer.window, 0), tokens.size());
+    return new Query(row(tokens.get(before + query), index, 0, head), keys, kept)
+        .mask(key -> tree.sees(window, query, key))
         .attend()
         .output(values)
         .value();
