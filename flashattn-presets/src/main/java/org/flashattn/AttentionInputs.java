@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import org.flashattn.Slots.Slot;
 import org.flashattn.peer.FlashAttn;
 import org.flashattn.peer.flashattn_attention_args;
+import org.flashattn.peer.flashattn_tensor;
 
 /**
  * The tensors that attention reads. Immutable: each method returns a new object.
@@ -341,28 +342,35 @@ public final class AttentionInputs {
     if (sharesPages) {
       args.options(args.options() | FlashAttn.FLASHATTN_SHARED_PREFIX);
     }
-    args.q(slots.input(Slot.Q, operands))
-        .q_rotary(slots.input(Slot.Q_ROTARY, operands))
-        .k(slots.input(Slot.K, operands))
-        .v(slots.input(Slot.V, operands))
-        .cu_q(slots.input(Slot.CU_Q, operands))
-        .cu_k(slots.input(Slot.CU_K, operands))
-        .q_len(slots.input(Slot.Q_LEN, operands))
-        .k_len(slots.input(Slot.K_LEN, operands))
-        .page_table(slots.input(Slot.PAGE_TABLE, operands))
-        .q_scale(slots.input(Slot.Q_SCALE, operands))
-        .k_scale(slots.input(Slot.K_SCALE, operands))
-        .k_zero(slots.input(Slot.K_ZERO, operands))
-        .v_scale(slots.input(Slot.V_SCALE, operands))
-        .v_zero(slots.input(Slot.V_ZERO, operands))
-        .alibi(slots.input(Slot.ALIBI, operands))
-        .sinks(slots.input(Slot.SINKS, operands))
-        .bias(slots.input(Slot.BIAS, operands))
-        .mask(slots.input(Slot.MASK, operands))
-        .block_mask(slots.input(Slot.BLOCK_MASK, operands))
-        .block_lists(slots.input(Slot.BLOCK_LISTS, operands))
-        .indices(slots.input(Slot.INDICES, operands))
-        .parents(slots.input(Slot.PARENTS, operands));
+    slots.forEachInput(operands, (slot, tensor) -> set(args, slot, tensor));
+  }
+
+  private static void set(flashattn_attention_args args, Slot slot, flashattn_tensor tensor) {
+    switch (slot) {
+      case Q -> args.q(tensor);
+      case Q_ROTARY -> args.q_rotary(tensor);
+      case K -> args.k(tensor);
+      case V -> args.v(tensor);
+      case CU_Q -> args.cu_q(tensor);
+      case CU_K -> args.cu_k(tensor);
+      case Q_LEN -> args.q_len(tensor);
+      case K_LEN -> args.k_len(tensor);
+      case PAGE_TABLE -> args.page_table(tensor);
+      case Q_SCALE -> args.q_scale(tensor);
+      case K_SCALE -> args.k_scale(tensor);
+      case K_ZERO -> args.k_zero(tensor);
+      case V_SCALE -> args.v_scale(tensor);
+      case V_ZERO -> args.v_zero(tensor);
+      case ALIBI -> args.alibi(tensor);
+      case SINKS -> args.sinks(tensor);
+      case BIAS -> args.bias(tensor);
+      case MASK -> args.mask(tensor);
+      case BLOCK_MASK -> args.block_mask(tensor);
+      case BLOCK_LISTS -> args.block_lists(tensor);
+      case INDICES -> args.indices(tensor);
+      case PARENTS -> args.parents(tensor);
+      default -> throw new AssertionError(slot);
+    }
   }
 
   private AttentionInputs with(Slot slot, Tensor tensor) {

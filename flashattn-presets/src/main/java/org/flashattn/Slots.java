@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import java.util.Arrays;
 import java.util.Locale;
 import java.util.Objects;
+import java.util.function.BiConsumer;
 import org.flashattn.peer.flashattn_tensor;
 
 /** The tensors that a caller has given for a call, by their names in the C ABI. Immutable. */
@@ -57,6 +58,8 @@ final class Slots {
     @SuppressWarnings("EnumOrdinal") // It is never stored.
     private final long bit = 1L << Objects.checkIndex(ordinal(), Long.SIZE);
   }
+
+  private static final Slot[] BY_BIT = Slot.values();
 
   static final Slots EMPTY = new Slots(0, new Tensor[0]);
 
@@ -128,6 +131,16 @@ final class Slots {
   /** Describes a tensor that the call reads; null for an absent one. */
   flashattn_tensor input(Slot slot, Operands operands) {
     return operands.input(slot.label, get(slot));
+  }
+
+  /**
+   * Describes each tensor as one that the call reads. Absent ones then cost no call of a setter.
+   */
+  void forEachInput(Operands operands, BiConsumer<Slot, flashattn_tensor> setter) {
+    for (long left = filled; left != 0; left &= left - 1) {
+      Slot slot = BY_BIT[Long.numberOfTrailingZeros(left)];
+      setter.accept(slot, input(slot, operands));
+    }
   }
 
   /** Describes a tensor that the call writes; null for an absent one. */
