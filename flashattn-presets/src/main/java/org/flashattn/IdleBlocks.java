@@ -10,7 +10,6 @@ import java.util.Map;
 import java.util.NavigableMap;
 import java.util.Set;
 import java.util.TreeMap;
-import java.util.function.Predicate;
 
 /** The blocks that a pool keeps for new tensors, by their home and size, and by their age. */
 final class IdleBlocks {
@@ -62,10 +61,23 @@ final class IdleBlocks {
     return first(home, least, most) != null;
   }
 
-  synchronized List<Block> takeAll(Predicate<Block> wanted) {
-    List<Block> taken = oldestFirst.stream().filter(wanted).toList();
+  synchronized List<Block> takeAll() {
+    List<Block> taken = List.copyOf(oldestFirst);
+    oldestFirst.clear();
+    byHome.clear();
+    bytes = 0;
+    return taken;
+  }
+
+  /** Looks at no other stream's blocks, since a stream may live for just one copy. */
+  synchronized List<Block> takeAllOf(DeviceStream home) {
+    NavigableMap<Long, Deque<Block>> sizes = byHome.get(home);
+    if (sizes == null) {
+      return List.of();
+    }
+    List<Block> taken = sizes.values().stream().flatMap(Deque::stream).toList();
     taken.forEach(this::remove);
-    byHome.values().removeIf(Map::isEmpty);
+    byHome.remove(home);
     return taken;
   }
 

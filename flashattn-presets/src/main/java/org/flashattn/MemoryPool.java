@@ -7,7 +7,6 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
-import java.util.function.Predicate;
 
 /**
  * Keeps the blocks of closed tensors for new ones, so that neither calls the driver. A device has
@@ -108,16 +107,13 @@ final class MemoryPool {
 
   /** Frees what is kept for a stream that has been closed. */
   void forget(DeviceStream stream) {
-    trim(block -> stream.equals(block.home));
+    discard(idle.takeAllOf(stream));
+    freeWhatGraphsLeft();
   }
 
   /** Frees all that is kept, but for what graphs may use. */
   void trim() {
-    trim(block -> true);
-  }
-
-  private void trim(Predicate<Block> unwanted) {
-    discard(idle.takeAll(unwanted));
+    discard(idle.takeAll());
     freeWhatGraphsLeft();
   }
 
