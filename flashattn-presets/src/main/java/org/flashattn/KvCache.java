@@ -264,9 +264,9 @@ public final class KvCache implements AutoCloseable {
   }
 
   /**
-   * Frees the pages and the batches, once the device's queued work is done. The tensors of {@link
-   * KvCacheBuilder#quantization} and {@link KvCacheBuilder#summaryWeights} stay open. Closing twice
-   * does nothing.
+   * Closes the pages and the batches, as {@link Tensor#close} does: queued work is safe. The
+   * tensors of {@link KvCacheBuilder#quantization} and {@link KvCacheBuilder#summaryWeights} stay
+   * open. Closing twice does nothing.
    *
    * @throws IllegalStateException while a graph is being captured; the cache then stays open
    */
@@ -484,8 +484,8 @@ public final class KvCache implements AutoCloseable {
     }
 
     /**
-     * Frees the batch's tensors, once the device's queued work is done. Its sequences stay in the
-     * cache. Closing twice does nothing.
+     * Closes the batch's tensors, as {@link Tensor#close} does: queued work is safe. Its sequences
+     * stay in the cache. Closing twice does nothing.
      *
      * @throws IllegalStateException while a graph is being captured; the batch then stays open
      */

@@ -101,7 +101,7 @@ final class PrefixIndex {
   void requireAddable(SequenceState sequence, int[] ids) {
     if (sequence.scope == null) {
       throw new IllegalArgumentException(
-          "sequence has no scope; expected one from add(scope, tokenIds)");
+          "sequence has no scope; expected one from addPrompt(scope, tokenIds)");
     }
     int count = wholePages(sequence, ids);
     if (count * pageSize > sequence.appended) {
