@@ -308,7 +308,7 @@ public final class Attention {
    * @throws DeviceOutOfMemoryException if there is no room for the outputs
    */
   public AttentionResult forward(DeviceStream stream, AttentionInputs inputs) {
-    return new AttentionCall(stream, allRows(), inputs).forward();
+    return new AttentionCall(stream, this, inputs).forward();
   }
 
   /**

@@ -54,8 +54,9 @@ final class AttentionCall {
     return call;
   }
 
-  /** Allocates the outputs and queues the call. */
+  /** Allocates the outputs and queues the call, for all of their rows. */
   AttentionResult forward() {
+    args.options(args.options() | FlashAttn.FLASHATTN_ALL_ROWS);
     return stream.exclusively(() -> Allocations.allOrNone(stream, this::forward));
   }
 

@@ -7,14 +7,18 @@ import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.NavigableMap;
 import java.util.Set;
-import java.util.TreeMap;
 
 /** The blocks that a pool keeps for new tensors, by their home and size, and by their age. */
 final class IdleBlocks {
-  // In each queue, the blocks that other streams may still use come last, the latest at the end.
-  private final Map<DeviceStream, NavigableMap<Long, Deque<Block>>> byHome = new HashMap<>();
+  /**
+   * Blocks of one size. Those that other streams may still use come last, the latest at the end.
+   */
+  private record Bin(long bytes, Deque<Block> blocks) {}
+
+  // By ascending size. A bin that runs empty stays until another is made, as its blocks tend to
+  // come back. Unlike a TreeMap, this leaves no garbage.
+  private final Map<DeviceStream, List<Bin>> byHome = new HashMap<>();
   private final Set<Block> oldestFirst = new LinkedHashSet<>();
   private long bytes;
 
@@ -24,14 +28,10 @@ final class IdleBlocks {
 
   /** Adds a block, and returns the oldest ones that have to go to keep the limit. */
   synchronized List<Block> add(Block block, long limit) {
-    Deque<Block> alike =
-        byHome
-            .computeIfAbsent(block.home, home -> new TreeMap<>())
-            .computeIfAbsent(block.bytes, size -> new ArrayDeque<>(2));
     if (block.hasPendingWork()) {
-      alike.addLast(block);
+      binOf(block).addLast(block);
     } else {
-      alike.addFirst(block);
+      binOf(block).addFirst(block);
     }
     oldestFirst.add(block);
     bytes += block.bytes;
@@ -40,25 +40,29 @@ final class IdleBlocks {
     }
     List<Block> evicted = new ArrayList<>();
     while (bytes > limit) {
-      evicted.add(remove(oldestFirst.iterator().next()));
+      Block oldest = oldestFirst.iterator().next();
+      binOf(oldest).removeLastOccurrence(oldest);
+      evicted.add(strikeOff(oldest));
     }
     return evicted;
   }
 
   /** Removes the smallest block within a range of sizes that nobody else uses; null if none. */
   synchronized Block take(DeviceStream home, long least, long most) {
-    for (Block block = first(home, least, most);
-        block != null;
-        block = first(home, block.bytes + 1, most)) {
-      if (block.isIdle()) {
-        return remove(block);
+    List<Bin> bins = byHome.getOrDefault(home, List.of());
+    for (int i = countBelow(bins, least); i < bins.size() && bins.get(i).bytes() <= most; i++) {
+      Deque<Block> alike = bins.get(i).blocks();
+      if (!alike.isEmpty() && alike.getFirst().isIdle()) {
+        return strikeOff(alike.removeFirst());
       }
     }
     return null;
   }
 
   synchronized boolean has(DeviceStream home, long least, long most) {
-    return first(home, least, most) != null;
+    List<Bin> bins = byHome.getOrDefault(home, List.of());
+    return bins.subList(countBelow(bins, least), countBelow(bins, most + 1)).stream()
+        .anyMatch(bin -> !bin.blocks().isEmpty());
   }
 
   synchronized List<Block> takeAll() {
@@ -71,34 +75,41 @@ final class IdleBlocks {
 
   /** Looks at no other stream's blocks, since a stream may live for just one copy. */
   synchronized List<Block> takeAllOf(DeviceStream home) {
-    NavigableMap<Long, Deque<Block>> sizes = byHome.get(home);
-    if (sizes == null) {
-      return List.of();
-    }
-    List<Block> taken = sizes.values().stream().flatMap(Deque::stream).toList();
-    taken.forEach(this::remove);
+    List<Block> taken = new ArrayList<>();
+    byHome.getOrDefault(home, List.of()).forEach(bin -> taken.addAll(bin.blocks()));
     byHome.remove(home);
+    taken.forEach(this::strikeOff);
     return taken;
   }
 
-  /** The first of the smallest blocks within a range of sizes; null if there is none. */
-  private Block first(DeviceStream home, long least, long most) {
-    NavigableMap<Long, Deque<Block>> sizes = byHome.get(home);
-    Map.Entry<Long, Deque<Block>> alike = sizes == null ? null : sizes.ceilingEntry(least);
-    return alike == null || alike.getKey() > most ? null : alike.getValue().getFirst();
+  private Deque<Block> binOf(Block block) {
+    List<Bin> bins = byHome.computeIfAbsent(block.home, home -> new ArrayList<>());
+    int index = countBelow(bins, block.bytes);
+    if (index < bins.size() && bins.get(index).bytes() == block.bytes) {
+      return bins.get(index).blocks();
+    }
+    bins.removeIf(bin -> bin.blocks().isEmpty());
+    Bin bin = new Bin(block.bytes, new ArrayDeque<>(2));
+    bins.add(countBelow(bins, block.bytes), bin);
+    return bin.blocks();
   }
 
-  private Block remove(Block block) {
-    NavigableMap<Long, Deque<Block>> sizes = byHome.get(block.home);
-    Deque<Block> alike = sizes.get(block.bytes);
-    if (alike.getFirst().equals(block)) {
-      alike.removeFirst();
-    } else {
-      alike.removeLastOccurrence(block);
+  private static int countBelow(List<Bin> bins, long bytes) {
+    int low = 0;
+    int high = bins.size();
+    while (low < high) {
+      int middle = (low + high) >>> 1;
+      if (bins.get(middle).bytes() < bytes) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
     }
-    if (alike.isEmpty()) {
-      sizes.remove(block.bytes);
-    }
+    return low;
+  }
+
+  /** Follows a block's leaving its bin. */
+  private Block strikeOff(Block block) {
     oldestFirst.remove(block);
     bytes -= block.bytes;
     return block;

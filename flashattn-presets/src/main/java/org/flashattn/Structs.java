@@ -21,6 +21,8 @@ import org.flashattn.peer.flashattn_tensor;
  */
 final class Structs {
   private static final int SHEET_BYTES = 2048;
+  // Structs start at multiples of this.
+  private static final int GRAIN = 32;
   private static final byte[] ZEROS = new byte[SHEET_BYTES];
   private static final Cleaner CLEANER = Cleaner.create();
   // Threads seldom share an entry. A ThreadLocal would give each virtual thread memory of its own.
@@ -34,7 +36,11 @@ final class Structs {
         }
       };
 
-  private record Sheet(ByteBuffer bytes, long address) {}
+  /**
+   * {@code peers} has the objects made for earlier structs, by offset, for later calls to reuse.
+   */
+  @SuppressWarnings("ArrayRecordComponent") // The array is meant to be written to.
+  private record Sheet(ByteBuffer bytes, long address, Pointer[] peers) {}
 
   private final List<Sheet> sheets = new ArrayList<>();
   // The sheet that is being filled, its index, and where its room starts.
@@ -63,8 +69,7 @@ final class Structs {
   }
 
   <T extends Pointer> T create(Class<T> type, Function<Pointer, T> cast) {
-    int at = reserve(SIZES.get(type));
-    return cast.apply(Native.pointer(sheet.address() + at));
+    return peerAt(reserve(SIZES.get(type)), type, cast);
   }
 
   /** Writes a descriptor directly, since each of its peer's setters would be a JNI call. */
@@ -85,11 +90,19 @@ final class Structs {
       bytes.putLong(at + TensorFields.SHAPE + axis * Long.BYTES, layout.size(axis));
       bytes.putLong(at + TensorFields.STRIDES + axis * Long.BYTES, layout.stride(axis));
     }
-    return new flashattn_tensor(Native.pointer(sheet.address() + at));
+    return peerAt(at, flashattn_tensor.class, flashattn_tensor::new);
+  }
+
+  private <T extends Pointer> T peerAt(int at, Class<T> type, Function<Pointer, T> cast) {
+    int entry = at / GRAIN;
+    if (!type.isInstance(sheet.peers()[entry])) {
+      sheet.peers()[entry] = cast.apply(Native.pointer(sheet.address() + at));
+    }
+    return type.cast(sheet.peers()[entry]);
   }
 
   private int reserve(int size) {
-    int bytes = (size + Long.BYTES - 1) & -Long.BYTES;
+    int bytes = (size + GRAIN - 1) & -GRAIN;
     if (used + bytes > SHEET_BYTES) {
       if (++index == sheets.size()) {
         sheets.add(newSheet());
@@ -105,7 +118,8 @@ final class Structs {
   private Sheet newSheet() {
     Pointer memory = Native.malloc(SHEET_BYTES);
     CLEANER.register(this, () -> Pointer.free(memory));
-    return new Sheet(memory.asByteBuffer().order(ByteOrder.nativeOrder()), memory.address());
+    ByteBuffer bytes = memory.asByteBuffer().order(ByteOrder.nativeOrder());
+    return new Sheet(bytes, memory.address(), new Pointer[SHEET_BYTES / GRAIN]);
   }
 
   private static int spareIndex() {
