@@ -56,7 +56,7 @@ void encode_row(const float* row, const float* scales, const float* zeros, int c
   }
 }
 
-// Takes each of a token's rows through fp32.
+// Rotates a token's rows, and writes them in the cache's type.
 class Appender {
  public:
   FA_INLINE Appender(const Append& a, const Addition& addition)
@@ -129,6 +129,10 @@ class Appender {
     const Sheet fresh = heads_of(side.fresh, {addition_.b, token}, a_.k_heads, 0, side.channels);
     const Sheet next = heads_of(side.fresh, next_of(token), a_.k_heads, 0, side.channels);
     const Sheet cache = heads_of(side.cache, slot, a_.k_heads, 0, elements_of(type, side.channels));
+    if (type == Type::kBf16 && are_alike(fresh.first_row, cache.first_row) &&
+        (!rotates || rotation_.fills_vectors())) {
+      return copy_heads(cache, fresh, next, rotates);
+    }
     for_each_row(fresh, next, rotates ? a_.rotary.start : kUnrotated,
                  [&](int head, const float* row) FA_INLINE_LAMBDA {
                    const Slice to = cache.row(head);
@@ -140,6 +144,30 @@ class Appender {
                    }
                    write_bytes(to);
                  });
+  }
+
+  static FA_INLINE bool are_alike(Slice a, Slice b) {
+    return a.type == b.type && in_vectors(a) > 0 && in_vectors(b) > 0;
+  }
+
+  // From bf16 to bf16, without the rounding that a way through fp32 would cost.
+  FA_INLINE void copy_heads(const Sheet& cache, const Sheet& fresh, const Sheet& next,
+                            bool rotates) const {
+    const auto channels_of = [](const Sheet& heads, int head) FA_INLINE_LAMBDA {
+      return static_cast<uint16_t*>(heads.row(head).data);
+    };
+    for (int head = 0; head < cache.rows; ++head) {
+      prefetch_row(next.row(head));
+      const uint16_t* const from = channels_of(fresh, head);
+      uint16_t* const to = channels_of(cache, head);
+      move_vectors(cache.first_row, [&](int i) FA_INLINE_LAMBDA {
+        const auto x = load<Halves>(from + i);
+        store(to + i, (x & 0x7FFF) > 0x7F80 ? Halves{} + 0x7FC0 : x);  // as to_bf16 writes NaN
+      });
+    }
+    for (int head = 0; rotates && head < cache.rows; ++head) {
+      rotation_.apply(TypeTag<Type::kBf16>{}, channels_of(cache, head) + a_.rotary.start);
+    }
   }
 
   FA_INLINE void encode(const AppendSide& side, const float* row, bool is_rotated, Slot slot,

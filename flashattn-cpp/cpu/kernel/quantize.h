@@ -23,10 +23,6 @@ class CentredRow {
 
 FA_INLINE Floats magnitudes(Floats x) { return cast<Floats>(cast<Words>(x) & 0x7FFFFFFFU); }
 
-FA_INLINE Integers are_numbers(Floats x) {
-  return x == x;  // NOLINT(misc-redundant-expression)
-}
-
 // Each code is its lane's low byte.
 template <Type kType>
 FA_INLINE Words to_codes(Floats x) {

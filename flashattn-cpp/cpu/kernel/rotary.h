@@ -68,8 +68,7 @@ class Rotation {
           },
           [&](ptrdiff_t pair, Chunk rotated) FA_INLINE_LAMBDA {
             const Chunk channels = interleave(rotated.vector[0], rotated.vector[1], EachLane{});
-            write_vector(type, first, 2 * pair, channels.vector[0]);
-            write_vector(type, first, 2 * pair + kLanes, channels.vector[1]);
+            write_both(type, first, 2 * pair, 2 * pair + kLanes, channels);
           });
     }
     const ptrdiff_t pairs = rotary_.pairs;
@@ -77,10 +76,8 @@ class Rotation {
         [&](ptrdiff_t pair) FA_INLINE_LAMBDA {
           return Chunk{{read_vector(type, first, pair), read_vector(type, first, pairs + pair)}};
         },
-        [&](ptrdiff_t pair, Chunk rotated) FA_INLINE_LAMBDA {
-          write_vector(type, first, pair, rotated.vector[0]);
-          write_vector(type, first, pairs + pair, rotated.vector[1]);
-        });
+        [&](ptrdiff_t pair, Chunk rotated)
+            FA_INLINE_LAMBDA { write_both(type, first, pair, pairs + pair, rotated); });
   }
 
  private:
@@ -98,6 +95,24 @@ class Rotation {
         {const_cast<float*>(&table.at(position, 0)), Type::kFp32, table.column_stride, pairs}, row);
     for (int i = 0; i < pairs; i += kLanes)
       *to++ = Doubles::of(load<Floats>(row + lesser(i, last_vector())));
+  }
+
+  // Writes rotated channels from elements i and j on. None is subnormal, so the processor's own
+  // rounding to bf16, which would flush those, gives the same bits as write_vector.
+  template <Type kType>
+  static FA_INLINE void write_both(TypeTag<kType> type, void* row, ptrdiff_t i, ptrdiff_t j,
+                                   Chunk x) {
+#if FA_BF16_DOT
+    if constexpr (kType == Type::kBf16) {
+      for (Floats& vector : x.vector) vector = are_numbers(vector) ? vector : broadcast(kNaN);
+      const auto both = cast<__m512i>(_mm512_cvtne2ps_pbh(x.vector[1], x.vector[0]));
+      store(static_cast<uint16_t*>(row) + i, __builtin_shufflevector(both, both, 0, 1, 2, 3));
+      store(static_cast<uint16_t*>(row) + j, __builtin_shufflevector(both, both, 4, 5, 6, 7));
+      return;
+    }
+#endif
+    write_vector(type, row, i, x.vector[0]);
+    write_vector(type, row, j, x.vector[1]);
   }
 
   // `read` and `write` move the first and the second channels of a vector of pairs.

@@ -132,6 +132,10 @@ FA_INLINE Floats minimum(Floats a, Floats b) {
 
 FA_INLINE Floats absolute(Floats x) { return cast<Floats>(cast<Words>(x) & 0x7FFFFFFFU); }
 
+FA_INLINE Integers are_numbers(Floats x) {
+  return x == x;  // NOLINT(misc-redundant-expression)
+}
+
 // Whether a comparison holds in some lane.
 FA_INLINE bool any(Integers holds) {
 #if FA_LANES == 16

@@ -40,6 +40,10 @@ class Token {
     a.q = numbers(fresh, -8, 8);
     a.q_heads = pairs > 0 ? kHeads : 0;
     a.faults = &faults_;
+    if (fresh == Type::kBf16 && cache == Type::kBf16) {
+      spoil(a.q);
+      spoil(a.k.fresh);
+    }
     if (!is_quantised(cache) || cache == Type::kMla656) return;
     a.dynamic_scales = random_.one_in(2);
     a.k.quantisation.scales = numbers(Type::kFp32, 0, 0.1F);
@@ -62,6 +66,15 @@ class Token {
     return {data, type, 0, 0, kRoom, random_.one_in(4) ? 2 : 1};
   }
 
+  // Makes a few bf16 numbers infinite, or NaN with any payload.
+  void spoil(const Rows& t) {
+    for (int i = 0; i < kHeads * kRoom; ++i) {
+      if (!random_.one_in(20)) continue;
+      uint16_t& bits = static_cast<uint16_t*>(t.data)[i];
+      bits = (random_.one_in(2) ? bits : bits & 0x8000U) | 0x7F80U;
+    }
+  }
+
   Matrix<const float> table() {
     const Rows t = numbers(Type::kFp32, -1, 1);
     return {static_cast<const float*>(t.data), 0, t.channel_stride};
@@ -75,7 +88,7 @@ TEST_CASE("each instruction set appends the bits that the scalar arithmetic give
   const Addition addition{0, {0, 1}, 0};
   for (const char* set : {"portable", "neon", "avx2", "avx512", "avx512-bf16", "amx"}) {
     if (guarded(nullptr, [&] { cpu::set_instruction_set(set); }) != FLASHATTN_OK) continue;
-    for (int seed = 0; seed < 300; ++seed) {
+    for (int seed = 0; seed < 900; ++seed) {
       CAPTURE(doctest::String(set));
       CAPTURE(seed);
       const Token scalar(seed);
