@@ -49,7 +49,8 @@ struct TileSlots {
 
 // Prefetches the next product's rows, one cache line for each line that this product reads, since a
 // burst would stall it. Products go head by head; this goes in address order, token by token, in
-// two streams, which memory serves fastest. It fills L2, as a tile's heads may not fit L1.
+// two streams, which memory serves fastest. It fills L2, as a tile's heads may not fit L1, unless
+// they are quantised.
 class Lookahead {
  public:
   // The start of each contiguous run of bytes. The streams' runs alternate.
@@ -72,13 +73,15 @@ class Lookahead {
     run_bytes_ = head_bytes == row_bytes ? heads.size() * row_bytes : row_bytes;
   }
 
-  // Call it in each of the kTurns iterations of an unrolled loop, which read kBytes each.
-  template <int kTurns, int kBytes>
+  // Call it in each of the kTurns iterations of an unrolled loop, which read kChunks each.
+  template <Type kType, int kTurns, int kChunks>
   FA_INLINE void step(int turn) {
+    constexpr int kBytes = kChunks * chunk_bytes(kType);
+    constexpr int kLocality = is_quantised(kType) ? 3 : 2;
     constexpr int kLines = round_up(ceil_div(kTurns * kBytes, kLineBytes), kStreams);
     FA_UNROLL
     for (int line = turn * kLines / kTurns; line < (turn + 1) * kLines / kTurns; ++line) {
-      __builtin_prefetch(runs_[line % kStreams] + offset_, 0, 2);
+      __builtin_prefetch(runs_[line % kStreams] + offset_, 0, kLocality);
       if (line % kStreams == kStreams - 1) advance();
     }
   }
@@ -169,14 +172,12 @@ class CacheTile {
     return lesser(chunk * kChunk, last_chunk_);
   }
 
-  FA_INLINE void advance(const TileSlots& tile) {
+  FA_INLINE void advance(const TileSlots& tile, const TileSlots& next, Range heads) {
     for (int i = 0; i < kDecodeKeys && staging_ == nullptr; ++i) {
       rows_[i] = static_cast<const char*>(
           row_of(cache_, tile.slots[i].page, tile.slots[i].token, 0, 0).data);
     }
-    for (int i = 0; i < kDecodeKeys && has_key_scales_; ++i) {
-      scale_rows_[i] = &number_of(quantisation_.scales, tile.slots[i].page, tile.slots[i].token, 0);
-    }
+    if (has_key_scales_) gather_scales(tile, next, heads);
   }
 
   // Selects a head's pass from the tile's key `first` on. Below, keys count from that one.
@@ -185,9 +186,7 @@ class CacheTile {
         staging_ != nullptr ? 0 : head * cache_.head_stride * bytes_of(cache_.type);
     for (int i = 0; i < kPassKeys; ++i) selected_[i] = rows_[first + i] + head_bytes;
     if (staging_ != nullptr) return stage(tile, head, first);
-    for (int i = 0; i < kPassKeys && has_key_scales_; ++i) {
-      key_scales_[i] = scale_rows_[first + i][head * quantisation_.scales.head_stride];
-    }
+    selected_scales_ = (head - first_head_) * kDecodeKeys + first;
     if (is_quantised_integer(cache_.type)) select_zeros(tile.slots + first, head);
   }
 
@@ -217,7 +216,8 @@ class CacheTile {
   // Multiplies a quad's scores or weights of the pass by the selected head's scales of keys.
   FA_INLINE void scale_keys(Floats* scores) const {
     for (ptrdiff_t v = 0; has_key_scales_ && v < kPassVectors; ++v) {
-      scores[v] *= for_each_row(load<Floats>(key_scales_ + v * kVectorKeys), EachLane{});
+      const float* const scales = key_scales_ + selected_scales_ + v * kVectorKeys;
+      scores[v] *= for_each_row(load<Floats>(scales), EachLane{});
     }
   }
 
@@ -240,6 +240,23 @@ class CacheTile {
   template <int... kLane>
   static FA_INLINE Floats for_each_row(Floats x, std::integer_sequence<int, kLane...> /*lanes*/) {
     return shuffle<(kLane / kQuadRows)...>(x, x);
+  }
+
+  // Reads a tile's scales for all heads at once, and prefetches the next tile's.
+  __attribute__((noinline)) void gather_scales(const TileSlots& tile, const TileSlots& next,
+                                               Range heads) {
+    const Rows scales = quantisation_.scales;
+    first_head_ = heads.begin;
+    for (ptrdiff_t i = 0; i < kDecodeKeys; ++i) {
+      const float* const from =
+          &number_of(scales, tile.slots[i].page, tile.slots[i].token, heads.begin);
+      for (ptrdiff_t h = 0; h < heads.size(); ++h) {
+        key_scales_[h * kDecodeKeys + i] = from[h * scales.head_stride];
+      }
+      const Slot later = next.slots[i];
+      __builtin_prefetch(&number_of(scales, later.page, later.token, heads.begin));
+      __builtin_prefetch(&number_of(scales, later.page, later.token, heads.end - 1));
+    }
   }
 
   FA_INLINE void select_zeros(const Slot* slots, int head) {
@@ -283,8 +300,9 @@ class CacheTile {
   bool is_staged_by_keys_ = false;
   const char* rows_[kDecodeKeys];
   const char* selected_[kPassKeys];
-  const float* scale_rows_[kDecodeKeys];
-  float key_scales_[kPassKeys + kLanes] = {};
+  int first_head_ = 0;
+  int selected_scales_ = 0;  // where the pass's start in key_scales_
+  float key_scales_[kMaxBundleRows / kQuadRows * kDecodeKeys + kLanes] = {};  // by head, then key
   const float* zero_rows_[kPassKeys];
   Chunk shared_zeros_[kPassKeys];
 };

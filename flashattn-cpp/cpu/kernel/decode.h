@@ -236,7 +236,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
     const bool has_drafts = tree.has_drafts_before(key + tile.count);
     if (has_drafts && a.alibi) measure_leads(tree, {key, key + tile.count}, leads);
 
-    keys.advance(tile);
+    keys.advance(tile, next, bundle.k_heads);
     Lookahead while_scoring =
         alike ? look_at(a.v, a.value_size, tile) : look_at(a.k, a.head_size, next);
     each_pass(keys, tile, keepers, [&](const Quad& quad, Floats* scores) FA_INLINE_LAMBDA {
@@ -260,7 +260,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
       if (a.dropout) quad.drop(a.dropout, key);
     }
 
-    values.advance(tile);
+    values.advance(tile, next, bundle.k_heads);
     Lookahead while_adding =
         alike ? look_at(a.k, a.head_size, next) : look_at(a.v, a.value_size, next);
     each_pass(values, tile, keepers, [&](const Quad& quad, Floats* weights) FA_INLINE_LAMBDA {

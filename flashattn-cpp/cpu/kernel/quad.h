@@ -71,7 +71,7 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
     for (ptrdiff_t c = 0; c < chunks; c += kTurns) {
       FA_UNROLL
       for (int turn = 0; turn < kTurns; ++turn) {
-        ahead.step<kTurns, kVectorKeys * chunk_bytes(kType)>(turn);
+        ahead.step<kType, kTurns, kVectorKeys>(turn);
         if (c + turn < chunks) add_chunk(c + turn);
       }
     }
@@ -93,7 +93,7 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
     weights = opaque(weights);
     FA_UNROLL
     for (int key = 0; key < kPassKeys; ++key) {
-      ahead.step<kPassKeys, chunk_bytes(kType)>(key);
+      ahead.step<kType, kPassKeys, 1>(key);
       const Chunk value = rows.chunk<kType>(key, channel);
       FA_UNROLL
       for (int row = 0; row < kQuadRows; ++row) {
