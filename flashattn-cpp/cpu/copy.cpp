@@ -83,15 +83,15 @@ void copy_sheets(const Kernels& simd, const Copy& copy, int read, int written) {
   // A copy whose elements are the sheets' corners.
   Copy corners = copy;
   for (const int axis : {read, written}) {
-    corners.shape[axis] = ceil_div<int64_t>(copy.shape[axis], kSheetSide);
+    corners.shape[axis] = ceil_div<int64_t>(copy.shape[axis], kCopySide);
     corners.elements = corners.elements / copy.shape[axis] * corners.shape[axis];
-    corners.to_strides[axis] *= kSheetSide;
-    corners.from_strides[axis] *= kSheetSide;
+    corners.to_strides[axis] *= kCopySide;
+    corners.from_strides[axis] *= kCopySide;
   }
   const auto side = [&](int64_t sheet, int axis) {
     for (int inner = copy.rank - 1; inner > axis; --inner) sheet /= corners.shape[inner];
-    const int64_t first = sheet % corners.shape[axis] * kSheetSide;
-    return static_cast<int>(lesser<int64_t>(kSheetSide, copy.shape[axis] - first));
+    const int64_t first = sheet % corners.shape[axis] * kCopySide;
+    return static_cast<int>(lesser<int64_t>(kCopySide, copy.shape[axis] - first));
   };
   const auto sheets_at = [&](int64_t sheet) {
     const Copy::Offsets at = corners.offsets(sheet);

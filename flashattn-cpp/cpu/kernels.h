@@ -230,8 +230,9 @@ struct Sheet {
   }
 };
 
-// The most rows, and columns, that are transposed at once.
+// The most rows, and columns, that are transposed at once: as 32-bit words, and by a copy.
 inline constexpr int kSheetSide = 64;
+inline constexpr int kCopySide = 2 * kSheetSide;
 
 // The element of an fp32 tensor that has one for each row.
 FA_INLINE float& number_of(const Rows& rows, int batch, int token, int head) {

@@ -3,6 +3,7 @@
 
 #include "cpu/kernel/append.h"
 #include "cpu/kernel/backward.h"
+#include "cpu/kernel/copy.h"
 #include "cpu/kernel/decode.h"
 #include "cpu/kernel/forward.h"
 #include "cpu/kernel/panel_softmax.h"

@@ -32,7 +32,7 @@ import org.junit.jupiter.api.Tag;
 class CopiesTest {
   /** Around the sides of the squares that the CPU transposes; the last is work for two threads. */
   private static final int[][] SIDES = {
-    {2, 100}, {100, 3}, {17, 15}, {64, 64}, {65, 130}, {700, 401}
+    {2, 100}, {100, 3}, {17, 15}, {64, 64}, {65, 130}, {33, 47}, {129, 200}, {700, 401}
   };
 
   @OnEveryTarget
