@@ -400,9 +400,15 @@ public final class DeviceStream extends SegmentWrapper implements AutoCloseable 
     return new Event(event);
   }
 
-  /** The caller holds the lock. */
+  /**
+   * The caller holds the lock. A driver that cannot tell is left for the action to report, so that
+   * a lost GPU's streams and tensors can still be closed.
+   */
   void refuseDuringCapture(String action) {
-    if (capturedGraph() != null) {
+    if (capturable
+        && !closed
+        && FlashAttn.flashattn_stream_capture(peer, graphNumber, error) == FlashAttn.FLASHATTN_OK
+        && graphNumber[0] != 0) {
       throw new IllegalStateException(
           "cannot " + action + " while the stream is captured into a graph");
     }

@@ -195,6 +195,7 @@ final class FreshJvm {
   /** Has a kernel read memory that was freed, as another library's mistake might. */
   private static void loseTheDevice(Backend backend) {
     DeviceStream stream = backend.devices().get(0).newStream();
+    stream.handle(); // From here on it has to ask the driver about captures.
     Tensor target = stream.tensor(DataType.FP32, 64);
     Tensor stray;
     try (Tensor freed = stream.tensor(BF16, 1 << 27)) {
