@@ -67,6 +67,16 @@ public final class Softmax {
   }
 
   /**
+   * {@return the same as {@link #diagonal(long)}} It is for languages that do not widen an int,
+   * such as Kotlin.
+   *
+   * @param diagonal as there
+   */
+  public Softmax diagonal(int diagonal) {
+    return diagonal((long) diagonal);
+  }
+
+  /**
    * Allocates the probabilities and the log-sum-exp, and queues the softmax.
    *
    * @param stream a stream on the tensors' device
