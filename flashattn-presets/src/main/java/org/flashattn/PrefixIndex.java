@@ -7,18 +7,16 @@ import java.util.List;
 import java.util.Map;
 
 /**
- * Finds the pages of a prefix by its token ids. It is a tree with a node for each whole page of
- * tokens. Ids and scopes are compared in full, so a hash only speeds up the search.
+ * Finds the pages of a prefix by its token ids. A scope is a tree with a node for each whole page
+ * of tokens. Ids and scopes are compared in full, so a hash only speeds up the search.
  */
 final class PrefixIndex {
   /** Comparable, so that ids which are chosen to collide cost the map only a logarithm. */
   private static final class Key implements Comparable<Key> {
-    private final String scope;
     private final long parent;
     private final int[] ids;
 
-    Key(String scope, Node parent, int[] ids) {
-      this.scope = scope;
+    Key(Node parent, int[] ids) {
       this.parent = parent == null ? 0 : parent.number;
       this.ids = ids;
     }
@@ -26,8 +24,7 @@ final class PrefixIndex {
     @Override
     public int compareTo(Key other) {
       int order = Long.compare(parent, other.parent);
-      order = order != 0 ? order : Arrays.compare(ids, other.ids);
-      return order != 0 ? order : scope.compareTo(other.scope);
+      return order != 0 ? order : Arrays.compare(ids, other.ids);
     }
 
     @Override
@@ -37,19 +34,21 @@ final class PrefixIndex {
 
     @Override
     public int hashCode() {
-      return 31 * (31 * scope.hashCode() + Long.hashCode(parent)) + Arrays.hashCode(ids);
+      return 31 * Long.hashCode(parent) + Arrays.hashCode(ids);
     }
   }
 
   /** Lasts for as long as it has a page in some pool, or a child. */
   private final class Node implements PagePool.Claim {
     private final long number = ++nodesMade;
+    private final String scope;
     private final Key key;
     private final Node parent;
     private final int[] pages = new int[pools.size()];
     private int children;
 
-    Node(Key key, Node parent) {
+    Node(String scope, Key key, Node parent) {
+      this.scope = scope;
       this.key = key;
       this.parent = parent;
       Arrays.fill(pages, Chain.GONE);
@@ -64,7 +63,8 @@ final class PrefixIndex {
 
   private final PagePools pools;
   private final int pageSize;
-  private final Map<Key, Node> nodes = new HashMap<>();
+  // Only the scopes that have a node.
+  private final Map<String, Map<Key, Node>> byScope = new HashMap<>();
   private long nodesMade;
 
   PrefixIndex(PagePools pools, int pageSize) {
@@ -126,7 +126,7 @@ final class PrefixIndex {
   void add(SequenceState sequence, int[] ids) {
     Node node = null;
     for (int entry = 0, count = wholePages(sequence, ids); entry < count; entry++) {
-      node = child(node, key(sequence.scope, node, ids, entry));
+      node = child(sequence.scope, node, key(node, ids, entry));
       for (int pool = 0; pool < pools.size(); pool++) {
         offer(node, pool, sequence.chains.get(pool), entry);
       }
@@ -135,16 +135,18 @@ final class PrefixIndex {
   }
 
   void forget(String scope) {
-    for (Node node : List.copyOf(nodes.values())) {
-      if (node.key.scope.equals(scope)) {
-        nodes.remove(node.key);
-        for (int pool = 0; pool < pools.size(); pool++) {
-          if (node.pages[pool] != Chain.GONE) {
-            pools.get(pool).unclaim(node.pages[pool]);
-          }
+    for (Node node : nodesOf(scope).values()) {
+      for (int pool = 0; pool < pools.size(); pool++) {
+        if (node.pages[pool] != Chain.GONE) {
+          pools.get(pool).unclaim(node.pages[pool]);
         }
       }
     }
+    byScope.remove(scope);
+  }
+
+  private Map<Key, Node> nodesOf(String scope) {
+    return byScope.getOrDefault(scope, Map.of());
   }
 
   /** A page in use replaces an idle one with the same tokens, which could be evicted too early. */
@@ -168,9 +170,10 @@ final class PrefixIndex {
 
   /** The nodes of the first pages of some ids, as far as there are any. */
   private List<Node> find(String scope, int[] ids, int most) {
+    Map<Key, Node> nodes = nodesOf(scope);
     List<Node> path = new ArrayList<>();
     for (Node node = null; path.size() < most; path.add(node)) {
-      node = nodes.get(key(scope, node, ids, path.size()));
+      node = nodes.get(key(node, ids, path.size()));
       if (node == null) {
         break;
       }
@@ -178,15 +181,15 @@ final class PrefixIndex {
     return path;
   }
 
-  private Key key(String scope, Node parent, int[] ids, int entry) {
-    return new Key(
-        scope, parent, Arrays.copyOfRange(ids, entry * pageSize, (entry + 1) * pageSize));
+  private Key key(Node parent, int[] ids, int entry) {
+    return new Key(parent, Arrays.copyOfRange(ids, entry * pageSize, (entry + 1) * pageSize));
   }
 
-  private Node child(Node parent, Key key) {
+  private Node child(String scope, Node parent, Key key) {
+    Map<Key, Node> nodes = byScope.computeIfAbsent(scope, none -> new HashMap<>());
     Node node = nodes.get(key);
     if (node == null) {
-      node = new Node(key, parent);
+      node = new Node(scope, key, parent);
       nodes.put(key, node);
       if (parent != null) {
         parent.children++;
@@ -197,7 +200,11 @@ final class PrefixIndex {
 
   private void prune(Node leaf) {
     for (Node node = leaf; node != null && isEmpty(node); node = node.parent) {
+      Map<Key, Node> nodes = nodesOf(node.scope);
       nodes.remove(node.key);
+      if (nodes.isEmpty()) {
+        byScope.remove(node.scope);
+      }
       if (node.parent != null) {
         node.parent.children--;
       }

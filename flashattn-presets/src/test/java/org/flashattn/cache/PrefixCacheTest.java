@@ -48,8 +48,11 @@ class PrefixCacheTest {
       assertThat(found(model, "Aa", 0, 1, 1, 34, 4)).isZero();
 
       Text text = model.add("Aa", ids(0, 20));
+      finish(model, "BB", ids(0, 9));
       model.cache.forget("Aa");
+      model.cache.forget("never used");
       assertThat(found(model, "Aa", ids(0, 20))).isZero();
+      assertThat(found(model, "BB", ids(0, 20))).isEqualTo(8);
       model.step(text, 7, 7);
     }
   }
