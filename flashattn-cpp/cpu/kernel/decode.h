@@ -179,7 +179,7 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
   CacheTile keys(CacheSide::keys(a), staging);
   CacheTile values(CacheSide::values(a), staging + ptrdiff_t{kDecodeKeys} * keys.chunks() * kChunk);
   if (a.values_from_keys) values.reuse_staging(keys);
-  const Products products(keys.type(), values.type());
+  const Products products(keys.type(), values.type(), bundle.rows);
   const ScoreRule rule(a);
   const bool adjusted = adjusts_scores(a);
   const float scale_log2 = exponent_factor(softmax_scale(a));

@@ -36,34 +36,50 @@ FA_INLINE Floats sum_each(Floats* x, std::integer_sequence<int, kLane...> lanes)
 // Gives each lane the maximum of its row's lanes.
 FA_INLINE Floats row_maxima(Floats x) { return maxima_across<kQuadRows>(x, EachLane{}); }
 
-// scores = K * Q^T, for a pass.
-template <Type kType>
+// The kIndex-th vector of scores from sums that have kRows lanes for each key. Spare rows repeat
+// the last real one.
+template <int kRows, int kIndex, int... kLane>
+FA_INLINE Floats as_quads(Floats sums, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return shuffle<((kIndex * kVectorKeys + kLane / kQuadRows) * kRows +
+                  lesser(kLane % kQuadRows, kRows - 1))...>(sums, sums);
+}
+
+template <int kRows, int... kIndex>
+FA_INLINE void store_scores(Floats* to, Floats sums,
+                            std::integer_sequence<int, kIndex...> /*vectors*/) {
+  ((to[kIndex] = as_quads<kRows, kIndex>(sums, EachLane{})), ...);
+}
+
+// scores = K * Q^T, for a pass and a quad's first kRows rows. Fewer rows take more keys at once.
+template <Type kType, int kRows>
 void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* queries,
                 Floats* scores) {
-  // Reads two cache lines of a 16-bit type: one for each stream of the Lookahead.
-  constexpr int kTurns = ceil_div(2 * 64, kVectorKeys * chunk_bytes(Type::kBf16));
+  constexpr int kKeys = lesser(kLanes / kRows, kPassKeys);
+  // Reads at least two cache lines of a 16-bit type: one for each stream of the Lookahead.
+  constexpr int kTurns = ceil_div(2 * 64, kKeys * chunk_bytes(Type::kBf16));
   const ptrdiff_t chunks = keys.chunks();
   if (chunks <= 0) __builtin_unreachable();
   Lookahead ahead = lookahead;  // a copy stays in registers
 #pragma GCC unroll 1
-  for (int v = 0; v < kPassVectors; ++v) {
+  for (int first = 0; first < kPassKeys; first += kKeys) {
     Floats sums[kLanes] = {};
-    const auto add_chunk = [&](ptrdiff_t c) FA_INLINE_LAMBDA {
+    // For kVectorKeys keys from the given one on.
+    const auto add_chunk = [&](ptrdiff_t c, int from) FA_INLINE_LAMBDA {
       const ptrdiff_t channel = keys.first_channel(c);
       const CacheTile& rows = *opaque(&keys);
       Chunk key[kVectorKeys];
       FA_UNROLL
-      for (int i = 0; i < kVectorKeys; ++i)
-        key[i] = rows.chunk<kType>(v * kVectorKeys + i, channel);
+      for (int i = 0; i < kVectorKeys; ++i) key[i] = rows.chunk<kType>(first + from + i, channel);
       FA_UNROLL
       for (int half = 0; half < 2; ++half) {
         FA_UNROLL
-        for (int row = 0; row < kQuadRows; ++row) {
+        for (int row = 0; row < kRows; ++row) {
           const Floats query = in_register(queries[c].row[row].vector[half]);
           FA_UNROLL
           for (int i = 0; i < kVectorKeys; ++i) {
-            Floats& sum = sums[i * kQuadRows + row];
+            Floats& sum = sums[(from + i) * kRows + row];
             sum = multiply_add(key[i].vector[half], query, sum);
+            if (kKeys > kVectorKeys) settle(sum);
           }
         }
       }
@@ -71,24 +87,28 @@ void score_keys(const CacheTile& keys, Lookahead& lookahead, const QuadChunk* qu
     for (ptrdiff_t c = 0; c < chunks; c += kTurns) {
       FA_UNROLL
       for (int turn = 0; turn < kTurns; ++turn) {
-        ahead.step<kType, kTurns, kVectorKeys>(turn);
-        if (c + turn < chunks) add_chunk(c + turn);
+        ahead.step<kType, kTurns, kKeys>(turn);
+        FA_UNROLL
+        for (int from = 0; from < kKeys; from += kVectorKeys) {
+          if (c + turn < chunks) add_chunk(c + turn, from);
+        }
       }
     }
-    scores[v] = sum_each(sums, EachLane{});
+    store_scores<kRows>(scores + first / kVectorKeys, sum_each(sums, EachLane{}),
+                        std::make_integer_sequence<int, kKeys / kVectorKeys>{});
   }
   lookahead = ahead;
 }
 
 // outputs += P * V, likewise. The keys that a short tile lacks have weight 0.
-template <Type kType>
+template <Type kType, int kRows>
 void add_values(const CacheTile& values, Lookahead& lookahead, const float* weights,
                 QuadChunk* outputs) {
   const ptrdiff_t chunks = values.chunks();
   Lookahead ahead = lookahead;
   for (ptrdiff_t c = 0; c < chunks; ++c) {
     const ptrdiff_t channel = values.first_channel(c);
-    Floats sums[kQuadRows][2] = {};
+    Floats sums[kRows][2] = {};
     const CacheTile& rows = *opaque(&values);
     weights = opaque(weights);
     FA_UNROLL
@@ -96,7 +116,7 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
       ahead.step<kType, kPassKeys, 1>(key);
       const Chunk value = rows.chunk<kType>(key, channel);
       FA_UNROLL
-      for (int row = 0; row < kQuadRows; ++row) {
+      for (int row = 0; row < kRows; ++row) {
         const Floats weight = broadcast(weights[key * kQuadRows + row]);
         sums[row][0] = multiply_add(weight, value.vector[0], sums[row][0]);
         sums[row][1] = multiply_add(weight, value.vector[1], sums[row][1]);
@@ -105,7 +125,7 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
       }
     }
     FA_UNROLL
-    for (int row = 0; row < kQuadRows; ++row) {
+    for (int row = 0; row < kRows; ++row) {
       outputs[c].row[row].vector[0] += sums[row][0];
       outputs[c].row[row].vector[1] += sums[row][1];
     }
@@ -113,14 +133,26 @@ void add_values(const CacheTile& values, Lookahead& lookahead, const float* weig
   lookahead = ahead;
 }
 
-// The two products, for the types that a call reads.
+// The two products, for the types that a call reads and the rows that a key head has.
 struct Products {
-  decltype(&score_keys<Type::kFp32>) score;
-  decltype(&add_values<Type::kFp32>) add;
+  decltype(&score_keys<Type::kFp32, kQuadRows>) score;
+  decltype(&add_values<Type::kFp32, kQuadRows>) add;
 
-  FA_INLINE Products(Type key_type, Type value_type) {
-    with_type(key_type, [&](auto type) { score = score_keys<decltype(type)::value>; });
-    with_type(value_type, [&](auto type) { add = add_values<decltype(type)::value>; });
+  FA_INLINE Products(Type key_type, Type value_type, int rows) {
+    if (rows == 1) {
+      choose<1>(key_type, value_type);
+    } else if (rows == 2) {
+      choose<2>(key_type, value_type);
+    } else {
+      choose<kQuadRows>(key_type, value_type);
+    }
+  }
+
+ private:
+  template <int kRows>
+  FA_INLINE void choose(Type key_type, Type value_type) {
+    with_type(key_type, [&](auto type) { score = score_keys<decltype(type)::value, kRows>; });
+    with_type(value_type, [&](auto type) { add = add_values<decltype(type)::value, kRows>; });
   }
 };
 

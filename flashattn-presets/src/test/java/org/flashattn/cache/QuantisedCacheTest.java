@@ -95,6 +95,23 @@ class QuantisedCacheTest {
     return Rig.tests(Target.all(), problems);
   }
 
+  /** The CPU has products of their own for a key head with one row, and with two. */
+  @TestFactory
+  Stream<DynamicTest> fewRowsOfAKeyHead() {
+    for (int group = 1; group <= 2; group++) {
+      for (int size : new int[] {56, 128}) {
+        for (DataType type : List.of(FP16, BF16, FP32)) {
+          problems.add(decoding(1, KEYS).type(type).heads(3 * group, 3).size(size));
+        }
+        for (DataType stored : CacheFormat.TYPES) {
+          Per scales = size == 128 ? Per.CHANNEL : Per.TOKEN;
+          problems.add(decoding(1, KEYS).heads(3 * group, 3).size(size).cache(stored, scales));
+        }
+      }
+    }
+    return Rig.tests(Target.all(), problems);
+  }
+
   /** The CPU reads the last two vectors of such a row so that they overlap those before. */
   @TestFactory
   Stream<DynamicTest> headSizesBetweenWholeVectors() {
