@@ -8,11 +8,6 @@
 
 namespace flashattn::cpu::FA_TARGET {
 
-// Picks a0, a2, b0, b2 from each four lanes of a and b.
-FA_INLINE constexpr int even_neighbour(int lane) {
-  return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * kLanes;
-}
-
 // Lane i of the result is the sum of x[i]'s lanes. Each step halves the vectors: first within
 // groups of four lanes, then across lanes that are kStep apart.
 template <int kStep = 1, int... kLane>

@@ -42,6 +42,36 @@ struct Doubles {
 #endif
 };
 
+// Takes a chunk of interleaved pairs apart, and joins it again. No number leaves its group of four
+// lanes, which is cheap, so the pairs come in an order of their own.
+template <class Sequence>
+struct InterleavedPairs;
+
+template <int... kLane>
+struct InterleavedPairs<std::integer_sequence<int, kLane...>> {
+  // Puts one number for each pair into that order.
+  static FA_INLINE Floats in_order(Floats x) {
+    return shuffle<(even_neighbour(kLane) / 2)...>(x, x);
+  }
+
+  static FA_INLINE Chunk apart(Floats low, Floats high) {
+    return {{shuffle<even_neighbour(kLane)...>(low, high),
+             shuffle<(even_neighbour(kLane) + 1)...>(low, high)}};
+  }
+
+  static FA_INLINE Chunk joined(Floats first, Floats second) {
+    return {{shuffle<source_of(kLane)...>(first, second),
+             shuffle<(source_of(kLane) + 2)...>(first, second)}};
+  }
+
+ private:
+  static FA_INLINE constexpr int source_of(int lane) {
+    return lane / 4 * 4 + lane / 2 % 2 + lane % 2 * kLanes;
+  }
+};
+
+using Interleaved = InterleavedPairs<EachLane>;
+
 // The angles of one position, which all of a token's heads share.
 class Rotation {
  public:
@@ -62,12 +92,11 @@ class Rotation {
     if (rotary_.interleaved) {
       return rotate_pairs(
           [&](ptrdiff_t pair) FA_INLINE_LAMBDA {
-            return deinterleave(
-                {{read_vector(type, first, 2 * pair), read_vector(type, first, 2 * pair + kLanes)}},
-                EachLane{});
+            return Interleaved::apart(read_vector(type, first, 2 * pair),
+                                      read_vector(type, first, 2 * pair + kLanes));
           },
           [&](ptrdiff_t pair, Chunk rotated) FA_INLINE_LAMBDA {
-            const Chunk channels = interleave(rotated.vector[0], rotated.vector[1], EachLane{});
+            const Chunk channels = Interleaved::joined(rotated.vector[0], rotated.vector[1]);
             write_both(type, first, 2 * pair, 2 * pair + kLanes, channels);
           });
     }
@@ -87,6 +116,10 @@ class Rotation {
   // The last vector of pairs ends with them, so it may overlap the one before.
   FA_INLINE int last_vector() const { return greater(rotary_.pairs - kLanes, 0); }
 
+  FA_INLINE Floats in_order(Floats of_pairs) const {
+    return rotary_.interleaved ? Interleaved::in_order(of_pairs) : of_pairs;
+  }
+
   __attribute__((noinline)) void read_table(const flashattn::Matrix<const float>& table,
                                             int position, Doubles* to) const {
     const int pairs = rotary_.pairs;
@@ -94,7 +127,7 @@ class Rotation {
     read_padded(
         {const_cast<float*>(&table.at(position, 0)), Type::kFp32, table.column_stride, pairs}, row);
     for (int i = 0; i < pairs; i += kLanes)
-      *to++ = Doubles::of(load<Floats>(row + lesser(i, last_vector())));
+      *to++ = Doubles::of(in_order(load<Floats>(row + lesser(i, last_vector()))));
   }
 
   // Writes rotated channels from elements i and j on. None is subnormal, so the processor's own
@@ -125,8 +158,9 @@ class Rotation {
     for (; i * kLanes < last; ++i) write(i * kLanes, rotate(read(i * kLanes), i));
     Chunk after = rotate(before, i);
     for (int half = 0; pairs < kLanes && half < 2; ++half) {
+      const Floats pair = in_order(__builtin_convertvector(lane_numbers(EachLane{}), Floats));
       after.vector[half] =
-          lane_numbers(EachLane{}) < pairs ? after.vector[half] : before.vector[half];
+          pair < static_cast<float>(pairs) ? after.vector[half] : before.vector[half];
     }
     write(last, after);
   }

@@ -221,6 +221,11 @@ FA_INLINE Floats shuffle(Floats a, Floats b) {
 #endif
 }
 
+// Picks a0, a2, b0, b2 from each four lanes of a and b.
+FA_INLINE constexpr int even_neighbour(int lane) {
+  return lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2 * kLanes;
+}
+
 // Gives each lane the maximum of those that lie a multiple of kStep away.
 template <int kStep, int... kLane>
 FA_INLINE Floats maxima_across(Floats x, std::integer_sequence<int, kLane...> lanes) {
