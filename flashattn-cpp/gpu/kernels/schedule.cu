@@ -15,19 +15,27 @@ constexpr int64_t kMaxTiles = int64_t{1} << 30;
 constexpr int64_t kSectionBytes = int64_t{8} << 20;
 
 // The warps check the pages and the parents of the block's sequences, the first of which is
-// `first`.
+// `first`. If those are few, each is cut into slices.
 FA_DEVICE void check_sequences(const Attention& a, int first, Sequence& own) {
+  constexpr int kWarps = kThreads / kLanes;
   __shared__ Sequence sequences[kThreads];
+  __shared__ int faults[kThreads];
   sequences[threadIdx.x] = own;
+  faults[threadIdx.x] = 0;
   __syncthreads();
-  for (int i = warp_index(); i < kThreads; i += kThreads / kLanes) {
+  const int count = lesser(a.batch - first, kThreads);
+  const int slices = greater(kWarps / count, 1);
+  for (int item = warp_index(); item < count * slices; item += kWarps) {
+    const int i = item / slices;
     const Sequence sequence = sequences[i];
-    const bool good = all_lanes(check_pages(a, first + i, sequence, lane_index(), kLanes) &&
-                                check_parents(a, first + i, sequence, lane_index(), kLanes));
-    if (!good && lane_index() == 0) sequences[i] = without_keys(sequence);
+    const int from = item % slices * kLanes + lane_index();
+    if (!check_pages(a, first + i, sequence, from, slices * kLanes) ||
+        !check_parents(a, first + i, sequence, from, slices * kLanes)) {
+      atomicAdd(&faults[i], 1);
+    }
   }
   __syncthreads();
-  own = sequences[threadIdx.x];
+  if (faults[threadIdx.x] > 0) own = without_keys(own);
 }
 
 __global__ void __launch_bounds__(kThreads)
