@@ -19,7 +19,7 @@ struct DecodeShape {
   constexpr int row_bytes() const {
     return head_size * bytes_of(cache) / channels_per_element(cache);
   }
-  constexpr int step_keys() const { return is_quantised(cache) ? 32 : 16; }
+  constexpr int step_keys() const { return is_quantised(cache) || head_size == 64 ? 32 : 16; }
   constexpr int stage_bytes() const { return 2 * step_keys() * row_bytes(); }
   constexpr bool queries_in_registers() const { return head_size <= 128; }
   constexpr int stages() const { return stage_bytes() < 8192 ? 3 : 2; }
@@ -31,10 +31,12 @@ struct DecodeShape {
     return queries + stages() * (stage_bytes() + kSlots) + scales * static_cast<int>(sizeof(float));
   }
   // Blocks of kDecodeWarps warps, if shared memory allows.
-  constexpr int blocks_per_multiprocessor() const { return 3 - head_size / 128; }
-  // Per thread. The plain kernel at head size 128 leaves room for a block of the merge.
+  constexpr int blocks_per_multiprocessor() const {
+    return head_size == 64 && !is_quantised(cache) ? 2 : 3 - head_size / 128;
+  }
+  // Per thread. Two blocks of the plain kernel leave room for one of the merge.
   constexpr int registers(bool options) const {
-    if (head_size == 128 && !options) return 192;
+    if (blocks_per_multiprocessor() == 2 && !options) return 192;
     return lesser(512 / blocks_per_multiprocessor() / 8 * 8, 255);
   }
 };

@@ -4,6 +4,7 @@
 
 #include "gpu/kernels/decode/segments.cuh"
 #include "gpu/nvidia/decode/worker.cuh"
+#include "gpu/nvidia/vendor/launch.cuh"
 
 namespace flashattn::gpu::nvidia {
 
@@ -19,7 +20,7 @@ class Scheduler {
         index_(index),
         slot_(slot),
         column_(column),
-        guessing_(!kOptions && shared.lengths.has_room_for(params.a)) {
+        guessing_(kAwaitsPredecessor && !kOptions && shared.lengths.has_room_for(params.a)) {
     if (guessing_) {
       shared.lengths.guess(params.a);
     } else {
