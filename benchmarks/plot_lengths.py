@@ -14,12 +14,11 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from plot_style import new_figure, save
+from plot_style import COLOURS, new_figure, save
 
 Curve = dict[int, float]  # Milliseconds by length.
 
 ROW_NAME = re.compile(r"length (?P<kind>.+) b1 s(?P<length>\d+) (?P<sizes>.+)")
-COLOURS = ["#0072b2", "#d55e00", "#555555", "#009e73"]
 
 
 def read_curves(path: Path) -> tuple[str, dict[str, Curve]]:

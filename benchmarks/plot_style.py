@@ -10,6 +10,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 MUTED = "#555555"
+COLOURS = ["#0072b2", "#d55e00", MUTED, "#009e73"]  # Of curves, in turn.
 
 # Parts of matplotlib's SVG tags that take room and do not show.
 NEEDLESS = {

@@ -75,7 +75,7 @@ class MainTest {
     "bias-dropout, 2",
     "deterministic, 1",
     "sm80-backward, 21",
-    "sm80, 58",
+    "sm80, 72",
     "latent-memory, 2",
     "latent-sparse, 2",
     "^mla, 10",

@@ -82,11 +82,17 @@ final class ForwardRows {
 
   /** Checks and times a layer over a cache of so many bytes. */
   static DoubleSupplier overCaches(Trial trial, Layer layer, long bytes, Work work) {
+    List<PreparedCall> calls = checkedTurns(trial, layer, bytes);
+    return trial.timer(calls.stream().map(List::of).toList(), work, DECODING_CALLS_PER_GRAPH);
+  }
+
+  /** Returns a call for each of enough caches to exceed L2, and checks the first. */
+  static List<PreparedCall> checkedTurns(Trial trial, Layer layer, long bytes) {
     long fitting = Math.min(DECODING_CALLS_PER_GRAPH, ROTATED_BYTES / bytes);
     long caches = trial.stream().device().isCpu() ? 1 : Math.max(1, fitting);
     List<PreparedCall> calls = Stream.generate(layer::prepare).limit(caches).toList();
     trial.check(calls.subList(0, 1), layer::largestError);
-    return trial.timer(calls.stream().map(List::of).toList(), work, DECODING_CALLS_PER_GRAPH);
+    return calls;
   }
 
   /** The time includes that of choosing the blocks. */

@@ -4,12 +4,14 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.IOException;
 import java.io.InputStream;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import org.flashattn.Backend;
 import org.flashattn.Precision;
 
@@ -18,6 +20,8 @@ final class RowList {
   /** GROUP | NAME (MORE) | PEERS. */
   private static final Pattern LINE =
       Pattern.compile("(\\S+) *\\| *([^|()]+?) *(?:\\(([^|()]+)\\))? *\\|[^|]*");
+
+  private static final Pattern CHOICE = Pattern.compile("\\{([^}]*)}");
 
   private RowList() {}
 
@@ -28,9 +32,21 @@ final class RowList {
           .lines()
           .map(String::strip)
           .filter(line -> !line.isEmpty() && !line.startsWith("#"))
+          .flatMap(RowList::expand)
           .map(line -> parse(line, recording))
           .toList();
     }
+  }
+
+  /** A line for each combination of its choices. */
+  static Stream<String> expand(String line) {
+    Matcher choice = CHOICE.matcher(line);
+    if (!choice.find()) {
+      return Stream.of(line);
+    }
+    return Arrays.stream(choice.group(1).split(",", -1))
+        .flatMap(
+            one -> expand(line.substring(0, choice.start()) + one + line.substring(choice.end())));
   }
 
   static Row parse(String line, Recording recording) {

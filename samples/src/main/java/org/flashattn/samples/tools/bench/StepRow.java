@@ -2,8 +2,10 @@ package org.flashattn.samples.tools.bench;
 
 import java.util.List;
 import java.util.function.BiConsumer;
+import java.util.function.DoubleSupplier;
 import java.util.stream.IntStream;
 import org.flashattn.DataType;
+import org.flashattn.PreparedCall;
 import org.flashattn.samples.check.Shape;
 import org.flashattn.testkit.KeyRange;
 
@@ -30,6 +32,7 @@ final class StepRow {
       throw new IllegalArgumentException("a sequence is shorter than the prefix; expected none");
     }
     boolean hints = prefix > 0 && !words.has("unhinted");
+    boolean isBrief = words.has("brief");
     BiConsumer<Layer, Trial> options =
         Trees.take(words, shape).orElseGet(() -> Options.take(words));
 
@@ -43,7 +46,12 @@ final class StepRow {
       Layer layer = Layer.of(trial, cache, queryType, queries, ragged);
       layer.attention = hints ? layer.attention.sharedPrefix() : layer.attention;
       options.accept(layer, trial);
-      return ForwardRows.overCaches(trial, layer, bytes, work);
+      if (!isBrief) {
+        return ForwardRows.overCaches(trial, layer, bytes, work);
+      }
+      List<PreparedCall> calls = ForwardRows.checkedTurns(trial, layer, bytes);
+      DoubleSupplier all = trial.briefTimer(calls);
+      return () -> all.getAsDouble() / calls.size();
     };
   }
 

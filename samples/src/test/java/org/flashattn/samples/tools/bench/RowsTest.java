@@ -64,6 +64,12 @@ class RowsTest {
         .withMessageContainingAll(line, cause);
   }
 
+  @Test
+  void aLineWithChoicesIsARowForEachCombination() {
+    assertThat(RowList.expand("b{1,2} s8 h{1/1,4/2}"))
+        .containsExactly("b1 s8 h1/1", "b1 s8 h4/2", "b2 s8 h1/1", "b2 s8 h4/2");
+  }
+
   static Stream<Arguments> smallRows() {
     Map<String, Work> rows = new LinkedHashMap<>();
     Work causal = Work.flops(2 * 2 * 4 * 600 * 600 * 64);
