@@ -43,6 +43,7 @@ BUDGET_BYTES = 30_000_000
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
 # the mma.sync latent kernel with more than 16 rows.
 FORWARD = r"\dforward_kernel.*(Lb|OptionSetE)0EE"
+CHUNK = r"\dchunk_kernel.*Lb0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
@@ -51,8 +52,8 @@ WARP_LATENT = r"6nvidia\d+latent_kernel.*Li16EE"
 NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
 TUNED_KERNELS = {
-    "sm80": dict.fromkeys([FORWARD, BACKWARD, DECODE, WARP_LATENT], "HMMA"),
-    "sm90": dict.fromkeys([FORWARD, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
+    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT], "HMMA"),
+    "sm90": dict.fromkeys([FORWARD, CHUNK, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
     | {DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.

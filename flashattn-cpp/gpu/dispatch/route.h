@@ -49,6 +49,8 @@ class Route {
     }
   }
 
+  bool is_general() const { return count_ > 0 && steps_[count_ - 1].kernel->is_general; }
+
   uint64_t workspace_bytes() const {
     uint64_t bytes = 0;
     for (int i = 0; i < count_; ++i) bytes = greater(bytes, steps_[i].workspace_end);

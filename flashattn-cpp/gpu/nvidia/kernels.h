@@ -6,8 +6,12 @@
 
 namespace flashattn::gpu::nvidia {
 
+inline bool has_quantised_cache(const Attention& a) {
+  return is_quantised(a.k.type) || is_quantised(a.v.type);
+}
+
 AttentionKernel decode();
-// The same kernel for whole prompts, over a quantised cache that no forward kernel reads.
+// The same kernel for any number of queries, over a quantised cache that is not gathered.
 AttentionKernel decode_prompts();
 
 // Over lists of single queries, regrouped by block of keys so that tiles are dense.

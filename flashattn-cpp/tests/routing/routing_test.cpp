@@ -55,6 +55,8 @@ std::string ids_of(const flashattn_plan& plan) {
   const std::map<int32_t, std::string> kinds{
       {FLASHATTN_KERNEL_FORWARD, "forward"},
       {FLASHATTN_KERNEL_DECODE, "decode"},
+      {FLASHATTN_KERNEL_CHUNK, "chunk"},
+      {FLASHATTN_KERNEL_GATHER, "gather"},
       {FLASHATTN_KERNEL_LATENT, "latent"},
       {FLASHATTN_KERNEL_EIGHT_BIT, "8-bit"},
       {FLASHATTN_KERNEL_REGROUPED_FORWARD, "regrouped"},
@@ -108,6 +110,19 @@ Attention with_cache_of(Type type, Attention a) {
   return a;
 }
 
+Attention with_batch(int sequences, Attention a) {
+  a.batch = sequences;
+  return a;
+}
+
+Attention with_pages(int size, Attention a) {
+  a.k_len = {somewhere<int32_t>(), 1};
+  a.pages.table = {somewhere<int32_t>(), a.k_tokens / size, 1};
+  a.pages.size = size;
+  a.pages.count = a.batch * a.k_tokens / size;
+  return a;
+}
+
 Attention with_dropout(Attention a) {
   a.dropout = {0, 0, 1 << 15, 2};
   return a;
@@ -132,26 +147,55 @@ Attention latent_call() {
   return a;
 }
 
-TEST_CASE("a prompt takes the forward kernel") { expect_tuned_forward(plain_call(1024)); }
+TEST_CASE("a prompt takes the forward kernel") { expect_tuned_forward(plain_call(4096)); }
 
 TEST_CASE("few queries are decoded") {
   expect(plain_call(1), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
-  expect(plain_call(16), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
-  expect_tuned_forward(plain_call(17));
+  expect(with_batch(64, plain_call(4)), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
 }
 
-TEST_CASE("a server's step takes both kernels") {
-  expect(as_server_step(plain_call(1024)), "decode/mma.sync forward/wgmma",
-         "decode/mma.sync forward/mma.sync", "decode/mfma forward/mfma");
+TEST_CASE("rows beyond one tile of decoding are a chunk, unless the call is small") {
+  expect(with_batch(64, plain_call(5)), "chunk/wgmma", "chunk/mma.sync", "decode/mfma");
+  expect(with_batch(1, plain_call(8)), "decode/mma.sync", "decode/mma.sync", "decode/mfma");
+  expect(plain_call(17), "chunk/wgmma", "chunk/mma.sync", "forward/mfma");
+  expect(plain_call(256), "chunk/wgmma", "chunk/mma.sync", "forward/mfma");
+}
+
+TEST_CASE("a server's step is decoded as far as its sequences are short") {
+  expect(as_server_step(plain_call(1024)), "chunk/wgmma", "decode/mma.sync chunk/mma.sync",
+         "decode/mfma forward/mfma");
+  Attention invariant = as_server_step(plain_call(1024));
+  invariant.batch_invariant = true;
+  expect(invariant, "decode/mma.sync chunk/wgmma forward/wgmma",
+         "decode/mma.sync chunk/mma.sync forward/mma.sync", "decode/mfma forward/mfma");
+}
+
+TEST_CASE("trees and shared prefixes are chunks at any size") {
+  Attention tree = plain_call(2);
+  tree.parents = {somewhere<int32_t>(), 2, 1};
+  expect(tree, "chunk/wgmma", "chunk/mma.sync", "forward general");
+  Attention sharing = with_pages(16, plain_call(1));
+  sharing.shared_prefix = true;
+  expect(sharing, "chunk/wgmma", "chunk/mma.sync", "decode/mfma");
 }
 
 TEST_CASE("dropout is never decoded") { expect_tuned_forward(with_dropout(plain_call(1))); }
 
-TEST_CASE("a prompt over a quantised cache is decoded where no forward kernel reads that") {
-  expect(with_cache_of(Type::kE4m3, plain_call(1024)), "forward/wgmma", "decode/mma.sync",
+TEST_CASE("a prompt over a quantised cache is gathered, and so are tiny pages for TMA") {
+  expect(with_cache_of(Type::kE4m3, plain_call(4096)), "gather forward/wgmma",
+         "gather forward/mma.sync", "forward/mfma");
+  expect(as_server_step(with_cache_of(Type::kE4m3, plain_call(1024, 256))),
+         "gather chunk/wgmma decode/mma.sync", "gather chunk/mma.sync decode/mma.sync",
+         "decode/mfma forward/mfma");
+  expect(with_pages(1, plain_call(4096)), "gather forward/wgmma", "forward/mma.sync",
          "forward/mfma");
-  expect(as_server_step(with_cache_of(Type::kE4m3, plain_call(1024, 256))), "decode/mma.sync",
-         "decode/mma.sync", "decode/mfma forward/mfma");
+}
+
+TEST_CASE("gathering needs no more workspace for a larger batch") {
+  for (const PluginFile& file : kPlugins) {
+    const Attention a = with_batch(4096, with_cache_of(Type::kE4m3, plain_call(1024)));
+    CHECK(plan_of(file, a).workspace_bytes < uint64_t{300} << 20);
+  }
 }
 
 TEST_CASE("other types, sizes and layouts take the general kernel, and say why") {
@@ -161,9 +205,9 @@ TEST_CASE("other types, sizes and layouts take the general kernel, and say why")
   Attention strided = plain_call(1024);
   strided.v.channel_stride = 2;
   expect_general(strided, "v does not have stride 1");
-  Attention mixed = with_cache_of(Type::kE4m3, plain_call(1024));
+  Attention mixed = with_cache_of(Type::kE4m3, plain_call(4096));
   mixed.v.type = Type::kInt8;
-  expect_general(mixed, "k and v differ in type");
+  expect(mixed, "gather forward/wgmma", "gather forward/mma.sync", "forward general");
 }
 
 TEST_CASE("a latent cache takes the latent kernel, or the general one for its reason") {
@@ -193,14 +237,14 @@ TEST_CASE("only sm90 multiplies in 8 bits") {
 }
 
 TEST_CASE("a precision quantises only what the 8-bit kernel then takes") {
-  const Attention prompt = with_precision(Precision::kFp8, plain_call(1024));
+  const Attention prompt = with_precision(Precision::kFp8, plain_call(4096));
   expect(prompt, "quantize 8-bit/wgmma", "forward/mma.sync", "forward/mfma");
   expect_tuned_forward(with_dropout(prompt));
-  expect_tuned_forward(with_precision(Precision::kInt8, plain_call(1024, 72)));
+  expect_tuned_forward(with_precision(Precision::kInt8, plain_call(4096, 72)));
   expect(with_precision(Precision::kFp8, plain_call(1)), "decode/mma.sync", "decode/mma.sync",
          "decode/mfma");
-  expect(as_server_step(prompt), "decode/mma.sync forward/wgmma",
-         "decode/mma.sync forward/mma.sync", "decode/mfma forward/mfma");
+  expect(as_server_step(prompt), "decode/mma.sync chunk/wgmma", "decode/mma.sync chunk/mma.sync",
+         "decode/mfma forward/mfma");
 }
 
 TEST_CASE("NVIDIA's plug-ins regroup short lists of single queries") {
@@ -214,7 +258,7 @@ TEST_CASE("NVIDIA's plug-ins regroup short lists of single queries") {
 }
 
 TEST_CASE("probabilities come after attention, which stays exact") {
-  Attention a = with_precision(Precision::kFp8, plain_call(1024));
+  Attention a = with_precision(Precision::kFp8, plain_call(4096));
   a.probs = packed_rows(Type::kBf16, a.q_tokens, a.q_heads, a.k_tokens);
   expect(a, "forward/wgmma probs/mma.sync", "forward/mma.sync probs/mma.sync",
          "forward/mfma probs");

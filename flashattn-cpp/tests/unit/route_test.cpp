@@ -105,6 +105,17 @@ TEST_CASE("a kernel that cannot skip short sequences takes them too") {
   CHECK(launches_of({decode(), forward(), general()}, plain_call(64, 256)) == "g 1- at 0; ");
 }
 
+TEST_CASE("a kernel is passed over where it does not pay, and gives no reason") {
+  AttentionKernel chunks = recording<'c', 0>();
+  chunks.pays = [](const Queue&, const Attention& a) { return a.q_tokens < 100; };
+  CHECK(launches_of({chunks, forward()}, plain_call(64)) == "c 1- at 0; ");
+  CHECK(launches_of({chunks, forward()}, plain_call(640)) == "f 1- at 0; ");
+  Attention a = plain_call(64, 256);
+  a.softcap = 30;
+  CHECK(std::string(plan_of({chunks, forward(), general()}, a).fallback_reason) ==
+        "the head is wide");
+}
+
 TEST_CASE("a kernel gets no feature that it has not declared") {
   Attention a = plain_call(1);
   a.softcap = 30;

@@ -1,3 +1,4 @@
+#include "gpu/nvidia/chunk/chunk.h"
 #include "gpu/nvidia/decode/decode.h"
 #include "gpu/nvidia/kernels.h"
 
@@ -67,19 +68,37 @@ DecodeVariant choose_variant(const Queue& queue, const Attention& a) {
   return {launcher(shape), workers, shape.head_size, residency.block_warps * shape.worker_bytes()};
 }
 
+// Where chunks can take the others, it keeps to the sequences that read each key once: those whose
+// rows fit one tile.
+int queries_beside_chunks(const Attention& a) { return kDecodeRows / a.group(); }
+
+bool wants(const Attention& a) {
+  if (!may_have_few_queries(a)) return false;
+  const int few = queries_beside_chunks(a);
+  return a.q_tokens <= few || (few > 0 && a.may_have_few_queries(few)) ||
+         !chunks_relieve_decoding(a);
+}
+
+int most_queries(const Attention& a) {
+  const int few = queries_beside_chunks(a);
+  if (a.q_tokens <= few) return kMaxTokens;
+  return chunks_relieve_decoding(a) ? few : most_decoded_queries(a);
+}
+
 }  // namespace
 
 AttentionKernel decode() {
-  return decoding<choose_variant>(
-      "mma.sync decode", FLASHATTN_INSTRUCTIONS_MMA_SYNC,
-      kBasicFeatures + kScoreFeatures + kCacheFeatures + Feature::kProbs);
+  AttentionKernel kernel =
+      decoding<choose_variant>("mma.sync decode", FLASHATTN_INSTRUCTIONS_MMA_SYNC,
+                               kBasicFeatures + kScoreFeatures + kCacheFeatures + Feature::kProbs);
+  kernel.wants = wants;
+  kernel.most_queries = most_queries;
+  return kernel;
 }
 
 AttentionKernel decode_prompts() {
   AttentionKernel kernel = decode();
-  kernel.wants = [](const Attention& a) {
-    return is_quantised(a.k.type) || is_quantised(a.v.type);
-  };
+  kernel.wants = has_quantised_cache;
   kernel.most_queries = nullptr;
   return kernel;
 }

@@ -1,11 +1,13 @@
 # The entries of kForwardShapes and of kBackwardShapes: all, and those that have featured kernels.
 set(Forward_false 0 1 2 3 4 5)
 set(Forward_true 1 3 5)
+set(Chunk_false 1 2 3 5 6)
+set(Chunk_true 1 3 5)
 set(Backward_false 0 1 2 3 4 5)
 set(Backward_true 1 3 4 5)
 
 set(kernels)
-foreach(kernel Forward Backward)
+foreach(kernel Forward Chunk Backward)
   string(TOLOWER ${kernel} folder)
   foreach(featured false true)
     foreach(shape IN LISTS ${kernel}_${featured})
@@ -28,4 +30,4 @@ list(TRANSFORM code PREPEND sm_)
 string(JOIN "," code ${code} compute_80)
 flashattn_cuda_plugin(flashattn_sm80 GENCODE "arch=compute_80,code=[${code}]"
   SOURCES plugin.cu latent.cu softmax_matmul.cu
-    forward/forward.cu forward/half_sums.cu backward/backward.cu ${kernels})
+    forward/forward.cu forward/half_sums.cu chunk/chunk.cu backward/backward.cu ${kernels})

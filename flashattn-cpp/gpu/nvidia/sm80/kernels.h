@@ -6,6 +6,9 @@
 namespace flashattn::gpu::nvidia::sm80 {
 
 AttentionKernel forward();
+AttentionKernel chunk();
+AttentionKernel whole_step();  // chunks, for all sequences of a batch
+AttentionKernel gather();
 AttentionKernel latent();
 BackwardKernel backward();
 MatmulKernel softmax_matmul();

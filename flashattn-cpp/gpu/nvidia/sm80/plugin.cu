@@ -7,8 +7,9 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),         decode(),          regrouped_forward(), forward(),
-                      decode_prompts(), general::listed(), general::forward()};
+  plugin.attention = {latent(),          whole_step(),      decode(),  regrouped_forward(),
+                      gather(),          chunk(),           forward(), decode_prompts(),
+                      general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};

@@ -1,9 +1,11 @@
 set(kernels)
 foreach(type Bf16 Fp16)
-  foreach(shape RANGE 3)  # the entries of kForwardShapes that do not widen
+  foreach(shape RANGE 3)  # the entries of kForwardShapes
     flashattn_instantiate(kernels ${type}_${shape} forward/kernel.cuh Forward
       "Type::k${type}, ${shape}, OptionSet::kNone"
       "Type::k${type}, ${shape}, OptionSet::kLight" "Type::k${type}, ${shape}, OptionSet::kAll")
+    flashattn_instantiate(kernels ${type}_${shape} chunk/kernel.cuh Chunk
+      "Type::k${type}, ${shape}, false" "Type::k${type}, ${shape}, true")
   endforeach()
   flashattn_instantiate(kernels ${type} latent/kernel.cuh Latent
     "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
@@ -13,8 +15,6 @@ foreach(type Bf16 Fp16)
       "Type::k${type}, ${pass}, false" "Type::k${type}, ${pass}, true")
   endforeach()
 endforeach()
-flashattn_instantiate(kernels widening forward/kernel.cuh Forward
-  "Type::kBf16, 4, OptionSet::kLight" "Type::kBf16, 4, OptionSet::kAll")
 foreach(size 64 128 256)
   flashattn_instantiate(kernels ${size} eight_bit/kernel.cuh EightBit
     "${size}, false" "${size}, true")
@@ -22,6 +22,6 @@ endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
   SOURCES plugin.cu ../precision.cu softmax_matmul.cu
-    tensor_map.cu backward/backward.cu eight_bit/eight_bit.cu eight_bit/values.cu
+    tensor_map.cu backward/backward.cu chunk/chunk.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu ${kernels})
 target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)

@@ -6,6 +6,9 @@
 namespace flashattn::gpu::nvidia::sm90 {
 
 AttentionKernel forward();
+AttentionKernel chunk();
+AttentionKernel whole_step();  // chunks, for all sequences of a batch
+AttentionKernel gather();
 AttentionKernel eight_bit();
 AttentionKernel latent();
 BackwardKernel backward();

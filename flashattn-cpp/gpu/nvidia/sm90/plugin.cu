@@ -7,9 +7,18 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {
-      latent(),  eight_bit(),      decode(),          regrouped_forward(), quantize_for_precision(),
-      forward(), decode_prompts(), general::listed(), general::forward()};
+  plugin.attention = {latent(),
+                      eight_bit(),
+                      whole_step(),
+                      decode(),
+                      regrouped_forward(),
+                      quantize_for_precision(),
+                      gather(),
+                      chunk(),
+                      forward(),
+                      decode_prompts(),
+                      general::listed(),
+                      general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};

@@ -5,7 +5,7 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// Shared memory for the QueryJob.
+// Shared memory for the job.
 inline constexpr int kForwardJobBytes = 128;
 
 // The layout for heads up to a size.
@@ -40,8 +40,11 @@ inline constexpr ForwardShape kForwardShapes[] = {
     {32, 32, 4, 32, 64, 2, true, 3},    {64, 64, 4, 32, 64, 2, true, 2, true},
     {128, 128, 4, 32, 64, 1, false, 2}, {128, 128, 4, 32, 32, 1, false, 2, true},
     {192, 128, 8, 16, 64, 2, true, 1},  {256, 256, 8, 16, 32, 2, true, 1, true},
+    {128, 128, 4, 16, 64, 2, true, 3},
 };
-inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
+// The last one is only for chunks of few rows.
+inline constexpr int kShortTileShape = sizeof kForwardShapes / sizeof(ForwardShape) - 1;
+inline constexpr int kForwardShapeCount = kShortTileShape;
 
 template <Type kElementType, int kShapeIndex, bool kHasFeatures>
 struct ForwardConfig {

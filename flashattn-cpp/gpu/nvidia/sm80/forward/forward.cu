@@ -7,13 +7,6 @@
 namespace flashattn::gpu::nvidia::sm80 {
 namespace {
 
-// With fewer on a multiprocessor, its tensor cores idle during every softmax.
-constexpr int kLeastWarps = 8;
-
-int resident_blocks(const Queue& queue, const ForwardShape& shape) {
-  return blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
-}
-
 // Options and statistics rule out quick steps, and other head sizes have no such kernel.
 bool sums_in_fp16(const Attention& a) {
   const int size = greater(a.head_size, a.value_size);
@@ -23,9 +16,8 @@ bool sums_in_fp16(const Attention& a) {
 
 int choose_shape(const Queue& queue, const Attention& a) {
   return first_shape(a, kForwardShapes, [&](const ForwardShape& shape) {
-    return a.head_size <= shape.head_size && a.value_size <= shape.value_size &&
-           (sums_in_fp16(a) ? has_half_sums(shape)
-                            : resident_blocks(queue, shape) * shape.warps >= kLeastWarps);
+    return holds_heads(shape, a) &&
+           (sums_in_fp16(a) ? has_half_sums(shape) : fills_multiprocessor(queue, shape));
   });
 }
 

@@ -7,6 +7,19 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
+inline bool holds_heads(const ForwardShape& shape, const Attention& a) {
+  return a.head_size <= shape.head_size && a.value_size <= shape.value_size;
+}
+
+inline int resident_blocks(const Queue& queue, const ForwardShape& shape) {
+  return blocks_that_fit(queue, shape.shared_bytes(), shape.blocks);
+}
+
+// With fewer warps on a multiprocessor, its tensor cores idle during every softmax.
+inline bool fills_multiprocessor(const Queue& queue, const ForwardShape& shape) {
+  return resident_blocks(queue, shape) * shape.warps >= 8;
+}
+
 struct ForwardParams {
   Attention a;
   Schedule schedule;  // with a block for every tile

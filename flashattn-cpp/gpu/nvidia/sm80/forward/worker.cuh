@@ -2,18 +2,19 @@
 // unnormalised P. See docs/kernels/sm80.md for the schedule.
 #pragma once
 
-#include "gpu/nvidia/block_walk.cuh"
-#include "gpu/nvidia/dropout.cuh"
 #include "gpu/nvidia/sm80/forward/half_sums.cuh"
 #include "gpu/nvidia/sm80/forward/shared.cuh"
 #include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-template <class Config>
+// The Job says which queries and heads the rows are, modifies their scores and stores them.
+template <class Config, class Job>
 class ForwardWorker {
  public:
-  FA_DEVICE ForwardWorker(const ForwardParams& params, ForwardShared<Config>& shared)
+  using Params = typename Job::Params;
+
+  FA_DEVICE ForwardWorker(const Params& params, ForwardShared<Config, Job>& shared)
       : params_(params), a_(params.a), shared_(shared), job_(shared.job) {}
 
   FA_DEVICE void run() {
@@ -21,8 +22,9 @@ class ForwardWorker {
       attend(quick_end);
       if (quick_end == 0 || !any_overflowed()) break;
     }
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) store(slab);
+    // nvcc would not unroll a loop here, and then keeps the output in local memory.
+    job_.store(params_, first_row(), softmax_[0], out_[0]);
+    if constexpr (kSlabs == 2) job_.store(params_, first_row() + kWarpRows, softmax_[1], out_[1]);
   }
 
  private:
@@ -47,7 +49,7 @@ class ForwardWorker {
     do {
       careful_step();
       if constexpr (!Config::kFeatured) {
-        if (key_ == uniform(job_.quick.begin)) {
+        if (key_ == uniform(job_.quick.begin) && has_rows()) {
 #pragma unroll 1
           while (key_ < quick_end) {
             if constexpr (Config::kHalfSums) {
@@ -63,14 +65,10 @@ class ForwardWorker {
 
   // A careful step is the usual online softmax: it updates row_max and rescales the output.
   FA_DEVICE void careful_step() {
-    const Range queries = job_.queries(first_row(), kSlabs * kWarpRows);
-    const Range any = job_.sequence.keys_of_any(queries);
-    const Range all = job_.sequence.keys_of_all(queries);
+    const auto [any, all] = job_.sight(params_, first_row(), kSlabs * kWarpRows);
     const bool seen = uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
     const bool masked = uniform(key_ < all.begin || all.end < key_ + kBlockKeys) != 0;
-    if constexpr (Config::kFeatured) {
-      next_key_ = kBlockKeys * next_tile(job_.kept, key_ / kBlockKeys, ceil_div(end_, kBlockKeys));
-    }
+    if constexpr (Config::kFeatured) next_key_ = job_.key_after(key_, end_);
     Scores scores[kSlabs];
     await_keys();
     if (seen) multiply_keys(scores);
@@ -78,13 +76,11 @@ class ForwardWorker {
     if (seen) {
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        make_scores(scores[slab], first_row() + slab * kWarpRows, masked);
+        make_scores(scores[slab], slab, masked);
         softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
         __syncwarp();  // overlapping the slabs would spill a register
-        if (Config::kFeatured && a_.dropout) {
-          drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.batch, job_.head),
-                       job_.first_query + first_row() + slab * kWarpRows, key_);
-        }
+        if constexpr (Config::kFeatured)
+          job_.drop(params_, scores[slab], first_row() + slab * kWarpRows, key_);
       }
       multiply_values(scores);
     }
@@ -158,37 +154,19 @@ class ForwardWorker {
     }
   }
 
-  // Turns the products of the 16 queries from `row` on into scores.
-  FA_DEVICE void make_scores(Scores& scores, int row, bool masked) const {
-    const auto place = [&](int r) {
-      const int own = row + fragment_row(r);
-      return RowPlace{job_.batch, job_.head, job_.queries(own, 1).begin, key_,
-                      job_.keys_of_row(own)};
-    };
-    if (Config::kFeatured && a_.softcap > 0) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) scale_and_cap<kUnits>(scores, r, a_.scale, a_.softcap);
+  // Turns the products of a slab into scores.
+  FA_DEVICE void make_scores(Scores& scores, int slab, bool masked) {
+    const int row = first_row() + slab * kWarpRows;
+    if constexpr (Config::kFeatured) {
+      job_.make_scores(params_, scores, row, key_, plain_ends_[slab]);
     } else {
 #pragma unroll
-      for (int r = 0; r < 2; ++r)
-        scores.scale_row(r, Config::kFeatured ? a_.scale : params_.scale_log2);
-    }
-    if constexpr (Config::kFeatured) {
-      if (a_.alibi) {
-        const int query = job_.first_query + row + fragment_row(0);
-        const auto alibi = Alibi::of<kUnits>(a_, job_.sequence, query, job_.head);
-#pragma unroll
-        for (int r = 0; r < 2; ++r) alibi.apply(scores, r, key_ - 8 * r);
-      }
-      apply_tables<kType>(a_, combine_with<Across::kKeys>(scores, place));
-      if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, kBlockKeys)) {
-        hide_blocks(scores, a_, job_.sequence, job_.batch, job_.head, job_.first_query + row, key_);
-      }
+      for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
     }
     if (!masked) return;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const Range keys = place(r).visible;
+      const Range keys = job_.keys_of(params_, row + fragment_row(r));
       scores.keep_columns(r, {keys.begin - key_, keys.end - key_});
     }
   }
@@ -210,10 +188,8 @@ class ForwardWorker {
   }
 
   FA_DEVICE void load_first() {
-    const Sequence& sequence = job_.sequence;
-    loader_of<Config::kThreads>(shared_.queries.tile, thread_index(), a_.head_size)
-        .load(row_of(a_.q, job_.batch, sequence.q_start + job_.first_query, job_.head),
-              a_.q.token_stride, sequence.q_len - job_.first_query);
+    job_.load_queries(
+        params_, loader_of<Config::kThreads>(shared_.queries.tile, thread_index(), a_.head_size));
     load_keys(0, key_);
     if constexpr (Config::kStages == 2) load_values(0, key_);
     if constexpr (Config::kQueriesInRegisters) {
@@ -265,9 +241,10 @@ class ForwardWorker {
   FA_DEVICE void load_block(Target& tile, const Rows& t, const uint16_t* head, int columns,
                             int key) const {
     const auto loader = loader_of<Config::kThreads>(tile, thread_index(), columns);
-    if (!a_.pages) return loader.load(head + key * t.token_stride, t.token_stride, end_ - key);
+    if (Job::kStridesThroughKeys && !a_.pages)
+      return loader.load(head + key * t.token_stride, t.token_stride, end_ - key);
     loader.gather({job_.keys.begin - key, end_ - key}, [&](int row) {
-      const Slot slot = a_.pages.slot(job_.batch, key + row);
+      const Slot slot = a_.pages ? a_.pages.slot(job_.batch, key + row) : Slot{0, key + row};
       return head + t.offset(slot.page, slot.token, 0);
     });
   }
@@ -290,25 +267,7 @@ class ForwardWorker {
       }
     }
     valid &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
-    return uniform(__syncthreads_or(!valid)) != 0;
-  }
-
-  FA_DEVICE void store(int slab) {
-    const int query = job_.first_query + first_row() + slab * kWarpRows;
-    const int token = job_.sequence.q_start + query;
-    const int rows = job_.sequence.q_len - query;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int row = fragment_row(r);
-      const SoftmaxState keys = softmax_[slab].state(r);
-      const RowEpilogue finished(a_, job_.head, keys);
-      out_[slab].scale_row(
-          r, keys.row_sum == 0 ? 0.0F
-                               : __fdividef(finished.key_weight * a_.dropout.gain, keys.row_sum));
-      finished.store(row < rows && lane() % 4 == 0, a_, job_.batch, token + row, job_.head);
-    }
-    store_fragment<kType>(out_[slab], 1, row_of(a_.out, job_.batch, token, job_.head),
-                          a_.out.token_stride, rows, a_.value_size);
+    return uniform(__syncthreads_or(has_rows() && !valid)) != 0;
   }
 
   FA_DEVICE auto value_operand() const {
@@ -319,6 +278,9 @@ class ForwardWorker {
     return left<Over::kColumns>(shared_.queries.tile, lane(), first_row());
   }
 
+  // A warp without rows only helps to load, in careful steps. The whole warp makes the call.
+  FA_DEVICE bool has_rows() const { return job_.has_row(first_row()); }
+
   // The warp's first row in the tile. Recomputed at each use, to save a register.
   FA_DEVICE static int first_row() {
     return static_cast<int>(thread_index() / kLanes * kSlabs * kWarpRows);
@@ -326,19 +288,21 @@ class ForwardWorker {
 
   // Lets addresses be hoisted out of the loop, in the shapes where that spills no register.
   FA_DEVICE static int lane() {
-    constexpr bool kHoisted = kBlockKeys == 64 && kHeadSize <= (kType == Type::kFp16 ? 64 : 128);
+    constexpr bool kHoisted =
+        kBlockKeys == 64 && kHeadSize <= (kType == Type::kFp16 || Config::kBlocks > 2 ? 64 : 128);
     return kHoisted ? static_cast<int>(threadIdx.x % kLanes) : lane_index();
   }
 
-  const ForwardParams& params_;
+  const Params& params_;
   const Attention& a_;
-  ForwardShared<Config>& shared_;
-  const QueryJob& job_;
+  ForwardShared<Config, Job>& shared_;
+  const Job& job_;
 
   int key_;  // the first of the current block
   int end_;  // of the keys that the tile sees
   int next_key_;
   int stage_;
+  int plain_ends_[kSlabs] = {};  // the Job's notes: up to where its options change nothing
   SoftmaxIn<kUnits> softmax_[kSlabs];
   Square queries_[kSlabs][kHeadSize / 16];
   Fragment<Config::kValueSize> out_[kSlabs];

@@ -24,6 +24,7 @@ struct EightBitConfig {
   // The tensor cores keep only 14 bits of an fp8 sum: see intervals.cuh.
   static constexpr int kIntervalKeys = kHeadSize == 256 ? 1024 : 512;
   static constexpr bool kFeatured = false;
+  static constexpr bool kSkipsBlocks = false;
   static constexpr bool kMixesHeads = false;
   // Whether a warpgroup's softmax overlaps its own P V. Three warpgroups lack the registers, and
   // overlap each other instead.
@@ -31,7 +32,7 @@ struct EightBitConfig {
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1);
-  static constexpr int kWarpsPerLoad = 1;
+  static constexpr int kLoaderWarps = 2;
   static constexpr int kProducerRegisters = kWarpgroups == 2 ? 40 : 32;
   static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : 160;
 };

@@ -13,22 +13,31 @@ struct ForwardShape {
   int block_keys;
   int stages;  // of keys, and of values
   bool queries_in_registers;
-  bool staged_output;   // whether shared memory has room to store the output by TMA
-  bool widens = false;  // whether an extra warpgroup dequantises the cache
+  bool staged_output;  // whether shared memory has room to store the output by TMA
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
   // Whether a warp's output buffer can stage its rows of a 16-bit bias instead.
   constexpr bool has_room_for_bias() const { return staged_output && value_size == block_keys; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet. Those that
-// widen have no kNone, and no fp16, whose range is too small for arbitrary scales.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet.
 inline constexpr ForwardShape kForwardShapes[] = {
-    {64, 64, 4, 64, 4, false, true},          {128, 128, 2, 128, 2, true, true},
-    {192, 128, 2, 128, 2, false, false},      {256, 256, 2, 64, 2, false, true},
-    {128, 128, 2, 128, 2, false, true, true},
+    {64, 64, 4, 64, 4, false, true},
+    {128, 128, 2, 128, 2, true, true},
+    {192, 128, 2, 128, 2, false, false},
+    {256, 256, 2, 64, 2, false, true},
 };
 inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
+
+// The smallest shape that holds the call's heads, which are at most kLargestTunedHead.
+inline int choose_forward_shape(const Attention& a) {
+  int index = 0;
+  while (a.head_size > kForwardShapes[index].head_size ||
+         a.value_size > kForwardShapes[index].value_size) {
+    ++index;
+  }
+  return index;
+}
 
 // The options beyond scale, band and sinks. kLight has softcap, ALiBi and block masks of whole
 // tiles; the code for the rest would slow those by a tenth. "Featured" is either of the last two.
@@ -51,16 +60,15 @@ struct ForwardConfig {
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
-  static constexpr bool kWidens = kShape.widens;
-  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads
+  static constexpr bool kSkipsBlocks = kFeatured;                 // those that a block mask hides
+  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;     // see mix_heads
   static constexpr bool kMayStageBias = kAllOptions && kShape.has_room_for_bias();
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
-  static constexpr int kThreads = 128 * (kWarpgroups + 1 + kWidens);
+  static constexpr int kThreads = 128 * (kWarpgroups + 1);
   static constexpr int kProducerRegisters = kThreads == 384 ? 40 : 32;
-  static constexpr int kWidenerRegisters = 80;
-  static constexpr int kWarpsPerLoad = kWidens ? 2 : 1;  // of a block of keys, or of values
-  static constexpr int kConsumerRegisters = kWidens ? 200 : kWarpgroups == 2 ? 232 : 112;
+  static constexpr int kLoaderWarps = 2;
+  static constexpr int kConsumerRegisters = kWarpgroups == 2 ? 232 : 112;
 };
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -2,26 +2,31 @@
 // docs/kernels/sm90.md for the schedule.
 #pragma once
 
-#include "gpu/nvidia/sm90/forward/epilogue.cuh"
-#include "gpu/nvidia/sm90/forward/options.cuh"
+#include "gpu/nvidia/sm90/forward/shared.cuh"
+#include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-template <class Config>
+// TileRows says which queries and heads the rows of a tile are, modifies their scores and stores
+// them.
+template <class Config, class TileRows>
 class Consumer {
  public:
-  FA_DEVICE Consumer(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+  using Params = typename TileRows::Params;
+  using Shared = typename TileRows::Shared;
+
+  FA_DEVICE Consumer(const Params& params, Shared& shared, int warp)
       : params_(params),
         shared_(shared),
         warp_(warp),
         ping_pong_(warp / 4),
-        options_(params, shared, warp) {}
+        rows_(params, shared, warp) {}
 
   FA_DEVICE void run() {
     for (;;) {
-      if (shared_.await_job(jobs_) == Job::kTile) {
+      if (shared_.await_job(jobs_) == Message::kTile) {
         run_tiles();
-      } else if (uniform(shared_.job(jobs_).kind) == Job::kPause) {
+      } else if (uniform(shared_.job(jobs_).kind) == Message::kPause) {
         shared_.release_job(jobs_++);
       } else {
         break;
@@ -62,7 +67,7 @@ class Consumer {
         while (walk_.block < walk_.end) quick_step<true>();
       }
       if (!Config::kQueriesInRegisters) break;
-      if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Job::kTile) break;
+      if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Message::kTile) break;
       ++jobs_;
       begin_tile();
       ping_pong_.take();
@@ -99,7 +104,11 @@ class Consumer {
   template <bool kMasked>
   FA_DEVICE void quick_step() {
     start_both();
-    softmax_.shift(scores_, Config::kFeatured ? options_.cap(scores_) : params_.scale_log2);
+    if constexpr (Config::kFeatured) {
+      softmax_.shift(scores_, rows_.cap(scores_));
+    } else {
+      softmax_.shift(scores_, params_.scale_log2);
+    }
     if constexpr (kMasked) mask();
     float added[2];
     softmax_.exponentiate(scores_, added);
@@ -134,14 +143,13 @@ class Consumer {
   }
 
   FA_DEVICE void begin_tile() {
-    const Job& job = shared_.job(jobs_);
-    const int first = warpgroup_rows<Config>(job, warp_ / 4).first_query;
-    // Lanes 0-15 find the keys of the warp's queries, and the rest those of the warpgroup's first
-    // and last. Rows past the last query repeat it, and are not stored.
+    const auto& job = shared_.job(jobs_);
+    // Lanes 0-15 find the keys of the warp's rows, and the rest those of the warpgroup's first and
+    // last.
     const int lane = lane_index();
     const int row =
         lane < kWarpRows ? warp_ % 4 * kWarpRows + lane : lane % 2 * (kWarpgroupRows - 1);
-    const Range own = job.sequence.keys_of(lesser(first + row, job.sequence.q_len - 1));
+    const Range own = rows_.keys_of(job, row);
     const auto keys_in = [&](int source) {
       return Range{__shfl_sync(kAllLanes, own.begin, source),
                    __shfl_sync(kAllLanes, own.end, source)};
@@ -149,10 +157,7 @@ class Consumer {
     const Range of_first = keys_in(kWarpRows);
     const Range of_last = keys_in(kWarpRows + 1);
     const Range unmasked{of_last.begin, of_first.end};
-    const int seen = first < job.sequence.q_len ? of_last.end : 0;
-    const int end = Config::kFeatured && job.kept
-                        ? job.blocks.end
-                        : greater(ceil_div(seen, kBlockKeys), job.blocks.begin + 1);
+    const int end = rows_.end_block(job, of_last.end);
     // Careful steps last until every query has seen a key, and so has a row_max.
     const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
     walk_.block = uniform(job.blocks.begin);
@@ -163,7 +168,7 @@ class Consumer {
     walk_.unmasked = unmasked;
 #pragma unroll
     for (int r = 0; r < 2; ++r) walk_.keys[r] = keys_in(fragment_row(r));
-    if constexpr (Config::kFeatured) options_.begin_tile(job, walk_.block * kBlockKeys);
+    if constexpr (Config::kFeatured) rows_.begin_tile(job, walk_.block * kBlockKeys);
 
     query_ring().await(tiles_++);
     if constexpr (Config::kQueriesInRegisters) {
@@ -175,7 +180,7 @@ class Consumer {
   }
 
   FA_DEVICE void end_tile(uint32_t job) {
-    finish_tile(params_, shared_, shared_.job(job), warp_, softmax_, out_);
+    rows_.finish_tile(shared_.job(job), softmax_, out_);
     shared_.release_job(job);
     has_output_ = false;
   }
@@ -191,7 +196,7 @@ class Consumer {
   }
 
   FA_DEVICE void look_ahead() {
-    if constexpr (Config::kFeatured) walk_.next = options_.block_after(walk_.block, walk_.end);
+    if constexpr (Config::kFeatured) walk_.next = rows_.block_after(walk_.block, walk_.end);
   }
 
   // ptxas would hoist the wait for P V above the softmax that should overlap it, but moves nothing
@@ -240,15 +245,15 @@ class Consumer {
       if (walk_.block + 1 < walk_.careful_end) {
         walk_.careful_end = greater(walk_.careful_end, lesser(walk_.next + 1, walk_.end));
       }
-      options_.make_scores(scores_, key, walk_.keys,
-                           walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
+      rows_.make_scores(scores_, key, walk_.keys,
+                        walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
     } else {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
     }
     if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
     const Rescale rescale = softmax_.absorb(scores_);
-    if constexpr (Config::kFeatured) options_.drop(scores_, key);
+    if constexpr (Config::kFeatured) rows_.drop(scores_, key);
     return rescale;
   }
 
@@ -270,11 +275,11 @@ class Consumer {
   FA_DEVICE auto& query_ring() { return shared_.q_ring[warp_ / 4]; }
   FA_DEVICE auto& query_tile() { return shared_.q[warp_ / 4]; }
 
-  const ForwardParams& params_;
-  ForwardShared<Config>& shared_;
+  const Params& params_;
+  Shared& shared_;
   const int warp_;
   const PingPong<Config::kWarpgroups> ping_pong_;
-  Options<Config> options_;
+  TileRows rows_;
 
   // Positions in the rings: current job, tiles begun, current block.
   uint32_t jobs_ = 0;

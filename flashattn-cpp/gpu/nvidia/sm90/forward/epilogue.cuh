@@ -1,36 +1,15 @@
 // The epilogue: normalises and stores a warp's 16 rows, and checks for overflow.
 #pragma once
 
-#include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/output.cuh"
 #include "gpu/nvidia/sm90/forward/shared.cuh"
-#include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-inline constexpr int kPieceColumns = 32;
-
-// Scales and rounds the output, and calls store(column, piece) for every kPieceColumns. A row's
-// `residue` sums output * 0, so it stays 0 unless there is a NaN or an infinity.
-template <Type kType, int kColumns, class Store>
-FA_DEVICE void round_output(Fragment<kColumns>& out, const float (&factor)[2],
-                            uint32_t (&residue)[2], const Store& store) {
-#pragma unroll
-  for (int column = 0; column < kColumns; column += kPieceColumns) {
-    PackedFragment<kPieceColumns> piece;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float* pair = &out.x[column / 2 + 2 * i];
-      piece.x[i] = pack<kType>(pair[0] * factor[i % 2], pair[1] * factor[i % 2]);
-      residue[i % 2] = packed_fma<kType>(piece.x[i], 0, residue[i % 2]);
-    }
-    store(column, piece);
-  }
-}
-
 template <class Config>
-FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& shared, Job& job,
-                           int warp, const SoftmaxIn<Config::kUnits>& softmax,
-                           Fragment<Config::kValueSize>& out) {
+FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Config>& shared,
+                                Job& job, int warp, const SoftmaxIn<Config::kUnits>& softmax,
+                                Fragment<Config::kValueSize>& out) {
   const Attention& a = params.a;
   const QueryRange own = warp_rows<Config>(job, warp);
   const int head = own.head;
@@ -48,9 +27,7 @@ FA_DEVICE void finish_tile(const ForwardParams& params, ForwardShared<Config>& s
     states[r] = softmax.state(r);
     inverse[r] = states[r].row_sum == 0 ? 0.0F : __fdividef(1, states[r].row_sum);
     if constexpr (Config::kAllOptions) inverse[r] *= a.dropout.gain;
-    const bool in_range = (states[r].row_sum < kLargestSum) &
-                          (fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
-    residue[r] = in_range ? 0 : 0x7FFF;
+    residue[r] = first_residue(softmax.row_max[r], states[r].row_sum);
   }
   if (Config::kAllOptions || a.lse.data != nullptr || a.sinks) {
 #pragma unroll

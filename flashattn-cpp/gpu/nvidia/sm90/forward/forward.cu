@@ -1,8 +1,5 @@
-#include <algorithm>
-#include <iterator>
 #include <numeric>
 
-#include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/sm90/forward/forward.h"
 #include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/sm90/tensor_map.h"
@@ -10,28 +7,18 @@
 namespace flashattn::gpu::nvidia::sm90 {
 namespace {
 
-// The smallest shape that holds the call's heads and reads its cache, or kForwardShapeCount.
-int choose_shape(const Attention& a) {
-  const auto suits = [&](const ForwardShape& shape) {
-    return shape.widens == is_quantised(a.k.type) && a.head_size <= shape.head_size &&
-           a.value_size <= shape.value_size;
-  };
-  return static_cast<int>(std::find_if(kForwardShapes, std::end(kForwardShapes), suits) -
-                          kForwardShapes);
-}
-
 // What needs no code in the loop over keys, what quick steps apply too, and what the kLight variant
 // has code for. Any other feature thus gets kAll, in which every step is careful.
 constexpr Features kPlain =
-    kBasicFeatures - Feature::kStatistics + kCacheFeatures + Feature::kProbs;
+    kBasicFeatures - Feature::kStatistics + Feature::kPages + Feature::kProbs;
 constexpr Features kQuick = kPlain + Features{Feature::kSoftcap, Feature::kBlocks};
 constexpr Features kLight = kQuick + Feature::kAlibi;
 
-OptionSet option_set_of(const Attention& a) {
-  const Features features = features_of(a);
+OptionSet option_set_of(const AttentionTask& task) {
+  const auto& [queue, a, features, queries] = task;
   if (features - kLight) return OptionSet::kAll;
   if (a.kept) {
-    const ForwardShape& shape = kForwardShapes[choose_shape(a)];
+    const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
     if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
   }
   return features - kPlain ? OptionSet::kLight : OptionSet::kNone;
@@ -41,24 +28,20 @@ using Launcher = void (*)(const Queue&, const ForwardParams&);
 
 template <Type kType, int kShape>
 Launcher launcher_with(OptionSet options) {
-  if constexpr (!kForwardShapes[kShape].widens) {
-    if (options == OptionSet::kNone)
-      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
-  }
+  if (options == OptionSet::kNone)
+    return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
   return options == OptionSet::kAll
              ? launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>
              : launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
 }
 
 template <int kShape = 0>
-Launcher launcher(const Attention& a, int shape) {
+Launcher launcher(Type type, int shape, OptionSet options) {
   if constexpr (kShape + 1 < kForwardShapeCount) {
-    if (shape != kShape) return launcher<kShape + 1>(a, shape);
+    if (shape != kShape) return launcher<kShape + 1>(type, shape, options);
   }
-  if constexpr (!kForwardShapes[kShape].widens) {
-    if (a.q.type == Type::kFp16) return launcher_with<Type::kFp16, kShape>(option_set_of(a));
-  }
-  return launcher_with<Type::kBf16, kShape>(option_set_of(a));
+  return type == Type::kFp16 ? launcher_with<Type::kFp16, kShape>(options)
+                             : launcher_with<Type::kBf16, kShape>(options);
 }
 
 SchedulePlan plan_schedule(const Queue& queue, const Attention& a, const ForwardShape& shape) {
@@ -73,53 +56,40 @@ Extents cache_extents(const Attention& a, int channels) {
 Obstacle why_not(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
   if (const char* why = tma_obstacle(a.q, a.q_tokens)) return {"q", why};
-  if (is_quantised(a.k.type) || is_quantised(a.v.type)) {
-    if (a.q.type != Type::kBf16) return {"q", "is not bf16, and the cache is quantised"};
-    if (const Obstacle obstacle = cache_obstacle(a)) return obstacle;
-    if (choose_shape(a) == kForwardShapeCount) return {"the head size", "is over 128"};
-  } else {
-    const int k_tokens = cache_extents(a, 0).tokens;
-    if (const char* why = tma_obstacle(a.k, k_tokens)) return {"k", why};
-    if (const char* why = tma_obstacle(a.v, k_tokens)) return {"v", why};
-  }
+  if (const Obstacle obstacle = cache_map_obstacle(a)) return obstacle;
   return {"out", a.out.data != nullptr ? tma_obstacle(a.out, a.q_tokens) : nullptr};
 }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
   const auto& [queue, a, features, queries] = task;
-  return plan_schedule(queue, a, kForwardShapes[choose_shape(a)]).workspace_bytes();
+  return plan_schedule(queue, a, kForwardShapes[choose_forward_shape(a)]).workspace_bytes();
 }
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   const Attention& a = task.call;
-  const ForwardShape& shape = kForwardShapes[choose_shape(a)];
+  const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
   describe(plan, ", %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type), shape.head_size,
            shape.value_size, shape.tile_rows(), shape.block_keys,
-           shape.widens                           ? ", widening"
-           : option_set_of(a) != OptionSet::kNone ? ", featured"
-                                                  : "");
+           option_set_of(task) != OptionSet::kNone ? ", featured" : "");
 }
 
 void run(const AttentionTask& task, void* workspace) {
   const Queue& queue = task.queue;
   const Attention& a = task.call;
-  const int index = choose_shape(a);
+  const int index = choose_forward_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
-  const int box_rows = a.pages ? std::gcd<int>(a.pages.size, shape.block_keys) : shape.block_keys;
-  const auto cache_map = [&](const Rows& rows, int channels) {
-    return shape.widens ? CUtensorMap{}
-                        : make_tensor_map(rows, cache_extents(a, channels), box_rows);
-  };
+  const int box_rows = box_rows_of(a, shape.block_keys);
   const Extents pairs{a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads,
                       lesser(a.k_tokens, a.most_keys)};
   const bool stages_bias = a.bias.data != nullptr && a.bias.type == a.q.type &&
                            shape.has_room_for_bias() && pairs.tokens > 0 && pairs.channels > 0 &&
                            tma_obstacle(a.bias, pairs.tokens) == nullptr;
-  const bool always_careful = option_set_of(a) == OptionSet::kAll || features_of(a) - kQuick;
+  const OptionSet options = option_set_of(task);
+  const bool always_careful = options == OptionSet::kAll || task.features - kQuick;
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
-      cache_map(a.k, a.head_size),
-      cache_map(a.v, a.value_size),
+      make_cache_map(a, a.k, a.head_size, box_rows),
+      make_cache_map(a, a.v, a.value_size, box_rows),
       make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
       stages_bias ? make_tensor_map(a.bias, pairs, 16) : CUtensorMap{},
       a,
@@ -128,16 +98,30 @@ void run(const AttentionTask& task, void* workspace) {
       box_rows,
       stages_bias,
       always_careful};
-  launcher(a, index)(queue, params);
+  launcher(a.q.type, index, options)(queue, params);
 }
 
 }  // namespace
 
+Obstacle cache_map_obstacle(const Attention& a) {
+  const int tokens = cache_extents(a, 0).tokens;
+  if (const char* why = tma_obstacle(a.k, tokens)) return {"k", why};
+  return {"v", tma_obstacle(a.v, tokens)};
+}
+
+int box_rows_of(const Attention& a, int block_keys) {
+  return a.pages ? std::gcd<int>(a.pages.size, block_keys) : block_keys;
+}
+
+CUtensorMap make_cache_map(const Attention& a, const Rows& rows, int channels, int box_rows) {
+  return make_tensor_map(rows, cache_extents(a, channels), box_rows);
+}
+
 AttentionKernel forward() {
   return {.name = "sm90 wgmma forward",
           .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
-          .accepts = kBasicFeatures + kScoreFeatures + kCacheFeatures +
-                     Features{Feature::kDropout, Feature::kProbs},
+          .accepts = kBasicFeatures + kScoreFeatures +
+                     Features{Feature::kPages, Feature::kDropout, Feature::kProbs},
           .why_not = why_not,
           .skips_short_sequences = true,
           .workspace_bytes = workspace_bytes,

@@ -1,6 +1,7 @@
 // The host's side of the wgmma forward kernel.
 #pragma once
 
+#include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/schedule.h"
 #include "gpu/nvidia/runtime.h"
 #include "gpu/nvidia/sm90/forward/config.h"
@@ -16,6 +17,11 @@ struct ForwardParams {
   bool stages_bias;
   bool always_careful;  // a quick step applies no score modifier but the softcap
 };
+
+// Why TMA cannot address k or v.
+Obstacle cache_map_obstacle(const Attention& a);
+int box_rows_of(const Attention& a, int block_keys);
+CUtensorMap make_cache_map(const Attention& a, const Rows& rows, int channels, int box_rows);
 
 template <class Config>
 void launch_forward(const Queue& queue, const ForwardParams& params);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "gpu/nvidia/sm90/forward/consumer.cuh"
-#include "gpu/nvidia/sm90/forward/widening.cuh"
+#include "gpu/nvidia/sm90/forward/producer.cuh"
+#include "gpu/nvidia/sm90/forward/rows.cuh"
 #include "gpu/nvidia/sm90/set_up.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -12,8 +13,7 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
     forward_kernel(const __grid_constant__ ForwardParams params) {
   auto& shared = set_up<ForwardShared<Config>>([&](auto& fresh) {
     for (const CUtensorMap* map : {&params.q, &params.k, &params.v, &params.out}) {
-      if (!Config::kWidens || map == &params.q || map == &params.out)
-        cute::prefetch_tma_descriptor(map);
+      cute::prefetch_tma_descriptor(map);
     }
     fresh.init();
   });
@@ -22,18 +22,11 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   if (warp < 4) {
     cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
     if (threadIdx.x == 0) schedule_jobs(params, shared);
-    if constexpr (!Config::kWidens) {
-      if (warp == 1) load_keys(params, shared);
-      if (warp == 2) load_values(params, shared);
-    }
-  } else if (Config::kWidens && warp >= 4 + Config::kConsumerWarps) {
-    if constexpr (Config::kWidens) {
-      cutlass::arch::warpgroup_reg_dealloc<Config::kWidenerRegisters>();
-      widen_cache(params.a, shared, warp % 4);
-    }
+    if (warp == 1) load_keys(params, shared);
+    if (warp == 2) load_values(params, shared);
   } else {
     cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
-    Consumer<Config>(params, shared, warp - 4).run();
+    Consumer<Config, QueryRows<Config>>(params, shared, warp - 4).run();
   }
 }
 

@@ -1,4 +1,4 @@
-// The producer-consumer pipelines of jobs, Q, K and V, for the forward and the 8-bit kernel.
+// The producer-consumer pipelines of jobs, Q, K and V, for forward, chunks and the 8-bit kernel.
 #pragma once
 
 #include "gpu/nvidia/sm90/forward/forward.h"
@@ -12,22 +12,28 @@ struct QueryRange {
   int first_query;
 };
 
-// A message from the tile scheduler: usually a tile of queries, and its blocks of keys.
-struct Job {
+// A message from the tile scheduler.
+struct Message {
   // kPause has consumers finish their tile without waiting for a next one to overlap it with.
   enum Kind : int { kTile, kPause, kStop };
 
   Kind kind;
+  bool careful;     // allows no quick steps: see Consumer
+  bool overflowed;  // set by a consumer, to have the tile rerun as careful
+};
+
+// With kTile: a tile of queries, and its blocks of keys.
+struct Job : Message {
   int batch;
   int head;
   int key_head;
   int first_query;
   QueryRange rows[4];  // with kMixesHeads, replaces head and first_query
   Sequence sequence;
-  Range blocks;     // never empty: a tile that sees nothing takes one block, wholly masked
-  MapRow kept;      // the blocks that a block mask keeps; else all
-  bool careful;     // allows no quick steps: see Consumer
-  bool overflowed;  // set by a consumer, to have the tile rerun as careful
+  Range blocks;  // never empty: a tile that sees nothing takes one block, wholly masked
+  MapRow kept;   // the blocks that a block mask keeps; else all
+
+  FA_DEVICE static CacheHint cache_hint() { return CacheHint::EVICT_NORMAL; }
 };
 
 template <class Config>
@@ -42,14 +48,14 @@ FA_DEVICE QueryRange warp_rows(const Job& job, int warp) {
   return {rows.head, rows.first_query + warp % 4 * kWarpRows};
 }
 
-template <class Config>
+template <class Config, class JobType = Job>
 struct Pipelines {
   static constexpr int kJobs = 4;
   using QueryTile = SharedTile<kWarpgroupRows, Config::kKeyRowBytes / 2>;
 
   QueryTile q[Config::kWarpgroups];
   SharedTile<Config::kBlockKeys, Config::kKeyRowBytes / 2> k[Config::kStages];
-  Job jobs[kJobs];
+  JobType jobs[kJobs];
 
   Ring<kJobs> job_ring;
   Ring<1> q_ring[Config::kWarpgroups];
@@ -57,11 +63,11 @@ struct Pipelines {
   Ring<Config::kStages> v_ring;  // each kernel has its own buffers for values
 
   FA_DEVICE void init_rings() {
-    job_ring.init(Config::kConsumerWarps + 2 * Config::kWarpsPerLoad);
+    job_ring.init(Config::kConsumerWarps + Config::kLoaderWarps);
     for (auto& ring : q_ring) ring.init(4);
-    k_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
-    v_ring.init(Config::kConsumerWarps, Config::kWarpsPerLoad);
-    for (Job& job : jobs) job.overflowed = false;
+    k_ring.init(Config::kConsumerWarps);
+    v_ring.init(Config::kConsumerWarps);
+    for (JobType& job : jobs) job.overflowed = false;
     cutlass::arch::fence_barrier_init();
   }
 
@@ -73,11 +79,11 @@ struct Pipelines {
     v_ring.release(n);
   }
 
-  FA_DEVICE Job& job(uint32_t n) { return jobs[job_ring.stage(n)]; }
+  FA_DEVICE JobType& job(uint32_t n) { return jobs[job_ring.stage(n)]; }
 
-  FA_DEVICE Job::Kind await_job(uint32_t n) {
+  FA_DEVICE Message::Kind await_job(uint32_t n) {
     job_ring.await(n);
-    return static_cast<Job::Kind>(uniform(job(n).kind));
+    return static_cast<Message::Kind>(uniform(job(n).kind));
   }
 
   FA_DEVICE void release_job(uint32_t n) { job_ring.release(n); }

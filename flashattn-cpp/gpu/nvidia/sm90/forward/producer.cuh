@@ -33,7 +33,6 @@ template <class Config>
 FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job) {
   const TileId id = params.schedule.tiling.locate(params.a, position);
   const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
-  job.kind = Job::kTile;
   job.batch = id.batch;
   job.head = id.head;
   job.key_head = id.head / params.a.group();
@@ -74,107 +73,132 @@ FA_DEVICE void load_queries(const ForwardParams& params, Pipelines<Config>& shar
   }
 }
 
-// The tile scheduler.
-template <class Config>
-FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared) {
-  const int tiles = params.schedule.tiling.count(params.a);
-  int position = static_cast<int>(blockIdx.x);
-  uint32_t loaded = 0;
+// The tile scheduler's loop. describe(job, n) makes a job of the n-th tile, or returns false if
+// there is none. Once a tile is published, follow(job, n) is called.
+template <class Config, class JobType, class Describe, class Follow>
+FA_DEVICE void publish_jobs(Pipelines<Config, JobType>& shared, const Describe& describe,
+                            const Follow& follow) {
+  uint32_t tiles = 0;
   // Any slot may come back overflowed, so it stops only after a whole ring of pauses.
   for (uint32_t n = 0, pauses = 0; pauses < shared.kJobs; ++n) {
     shared.job_ring.acquire(n);
-    Job& job = shared.job(n);
+    JobType& job = shared.job(n);
     if (job.overflowed) {
       job.careful = true;
       job.overflowed = false;
       pauses = 0;
+    } else if (describe(job, tiles)) {
+      job.kind = Message::kTile;
     } else {
-      if (n > 0 && position < tiles) {
-        // Claim a tile late, in case another thread block is free sooner.
-        if (Config::kQueriesInRegisters) {
-          shared.q_ring[0].acquire(loaded);
-        }
-        position = params.schedule.position_after(position);
-      }
-      if (position < tiles) {
-        describe_tile<Config>(params, position, job);
-      } else {
-        job.kind = ++pauses < shared.kJobs ? Job::kPause : Job::kStop;
-      }
+      job.kind = ++pauses < shared.kJobs ? Message::kPause : Message::kStop;
     }
     shared.job_ring.barrier(n).arrive();
-    if (pauses == 0) load_queries(params, shared, job, loaded++);
+    if (pauses == 0) follow(job, tiles++);
   }
 }
 
-// Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
-template <class Config, class Load>
-FA_DEVICE void for_each_block(Pipelines<Config>& shared, const Load& load) {
-  uint32_t loaded = 0;
-  for (uint32_t n = 0;; ++n) {
-    const Job::Kind kind = shared.await_job(n);
-    if (kind == Job::kStop) return;
-    if (kind == Job::kTile) {
-      const Job& job = shared.job(n);
-#pragma unroll 1
-      for (int block = job.blocks.begin; block < job.blocks.end;
-           block = Config::kFeatured ? next_tile(job.kept, block, job.blocks.end) : block + 1) {
-        load(job, block * Config::kBlockKeys, loaded++);
-        __syncwarp();
-      }
+template <class Config>
+FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared) {
+  const int tiles = params.schedule.tiling.count(params.a);
+  int position = static_cast<int>(blockIdx.x);
+  const auto describe = [&](Job& job, uint32_t n) {
+    if (n > 0 && position < tiles) {
+      // Claim a tile late, in case another thread block is free sooner.
+      if (Config::kQueriesInRegisters) shared.q_ring[0].acquire(n);
+      position = params.schedule.position_after(position);
     }
+    if (position < tiles) describe_tile<Config>(params, position, job);
+    return position < tiles;
+  };
+  publish_jobs(shared, describe,
+               [&](const Job& job, uint32_t n) { load_queries(params, shared, job, n); });
+}
+
+// A loader warp calls use(job) for each tile.
+template <class Config, class JobType, class Use>
+FA_DEVICE void for_each_tile(Pipelines<Config, JobType>& shared, const Use& use) {
+  for (uint32_t n = 0;; ++n) {
+    const Message::Kind kind = shared.await_job(n);
+    if (kind == Message::kStop) return;
+    if (kind == Message::kTile) use(shared.job(n));
     shared.release_job(n);
   }
 }
 
+// Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
+template <class Config, class JobType, class Load>
+FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
+  uint32_t loaded = 0;
+  for_each_tile(shared, [&](const JobType& job) {
+#pragma unroll 1
+    for (int block = job.blocks.begin; block < job.blocks.end;) {
+      load(job, block * Config::kBlockKeys, loaded++);
+      __syncwarp();
+      if constexpr (Config::kSkipsBlocks) {
+        block = next_tile(job.kept, block, job.blocks.end);
+      } else {
+        ++block;
+      }
+    }
+  });
+}
+
 // The warp loads the n-th block of K or V once its stage is free: as one TMA box, or if paged as
 // one for each lane. A box that no query sees is read out of bounds, which gives zeros.
-template <class Config, class Tile>
-FA_DEVICE void load_block(const ForwardParams& params, const Job& job, int key, const Rows& rows,
+template <class Config, class Params, class JobType, class Tile>
+FA_DEVICE void load_block(const Params& params, const JobType& job, int key, const Rows& rows,
                           const CUtensorMap& map, Ring<Config::kStages>& ring, uint32_t n,
                           Tile& tile, Barrier& barrier) {
   const Pages& pages = params.a.pages;
   if (!pages) {
     const Corner corner(rows, job.batch, job.sequence.k_start + key, job.key_head);
     ring.acquire(n);
-    if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, CacheHint::EVICT_NORMAL);
+    if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, job.cache_hint());
     return;
   }
   const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
+  // The warp looks up the same aligned run of boxes for several blocks, which then find it in L1.
+  const int run = kLanes * params.box_rows;
 #pragma unroll 1
-  for (int first = 0; first < Config::kBlockKeys; first += kLanes * params.box_rows) {
+  for (int first = -(key & (run - 1)); first < Config::kBlockKeys; first += run) {
     const int row = first + lane_index() * params.box_rows;
-    const bool wanted = seen.size() > 0 && row < Config::kBlockKeys && key + row < seen.end &&
-                        key + row + params.box_rows > seen.begin;
+    const bool wanted =
+        seen.size() > 0 && key + row < seen.end && key + row + params.box_rows > seen.begin;
     const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
-    if (first == 0) {
+    if (first <= 0) {
       ring.acquire(n);
       if (cute::elect_one_sync()) barrier.arrive_and_expect_tx(sizeof tile);
       __syncwarp();
     }
-    if (row < Config::kBlockKeys) {
+    if (row >= 0 && row < Config::kBlockKeys) {
       load_rows(tile, row, map, Corner(rows, slot.page, slot.token, job.key_head), barrier,
-                CacheHint::EVICT_NORMAL);
+                job.cache_hint());
     }
     __syncwarp();
   }
 }
 
+template <class Params, class Config, class JobType>
+FA_DEVICE void load_key_block(const Params& params, Pipelines<Config, JobType>& shared,
+                              const JobType& job, int key, uint32_t n) {
+  auto& ring = shared.k_ring;
+  load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
+                     ring.barrier(n));
+}
+
 template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
   for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
-    auto& ring = shared.k_ring;
-    load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
-                       ring.barrier(n));
+    load_key_block(params, shared, job, key, n);
   });
 }
 
 // Rows past a sequence's end may hold NaN. The mask removes them from K, but 0 * NaN is NaN, so V's
 // are zeroed here, unless TMA has done so at the end of the tensor.
-template <class Config>
-FA_DEVICE void load_values(const ForwardParams& params, ForwardShared<Config>& shared) {
+template <class Params, class Config, class JobType>
+FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>& shared) {
   CleanLoader loader(shared.last_values);
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const JobType& job, int key, uint32_t n) {
     auto& ring = shared.v_ring;
     auto& tile = shared.v[ring.stage(n)];
     const Sequence& sequence = job.sequence;

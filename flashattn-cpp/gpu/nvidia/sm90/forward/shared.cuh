@@ -6,8 +6,8 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-template <class Config>
-struct ForwardShared : Pipelines<Config> {
+template <class Config, class JobType = Job>
+struct ForwardShared : Pipelines<Config, JobType> {
   using OutputTile = SharedTile<kWarpRows, Config::kStagedColumns>;
   struct NoTile {};
 

@@ -28,8 +28,7 @@ class FeatureTableTest {
         .allSatisfy(
             row -> {
               assertThat(row).containsOnlyKeys(Backend.values());
-              assertThat(row.values())
-                  .isSubsetOf("tuned", "general", "as decoding", "exact", "refused");
+              assertThat(row.values()).isSubsetOf("tuned", "general", "exact", "refused");
             });
   }
 

@@ -173,12 +173,16 @@ final class Features {
         "Prompts and mixed batches over pages of any size",
         join(PAGED, cross(PAGED, changes(Sketch::raggedQueries, Sketch::paddedQueries))));
     forward("Decoding over int8, uint8, uint4, e4m3 and e5m2", cross(DECODING, QUANTISED));
-    forward("Prompts over those types", QUANTISED);
     forward(
-        "The same in fp16, or with heads over 128",
-        cross(QUANTISED, changes(it -> it.type(FP16), it -> it.sizes(256, 256))));
-    forward("Dropout over a quantised cache", cross(QUANTISED, DROPOUT));
+        "Prompts over those types, also with dropout",
+        join(
+            QUANTISED,
+            cross(QUANTISED, changes(it -> it.type(FP16), it -> it.sizes(256, 256))),
+            cross(QUANTISED, DROPOUT)));
     forward("Trees of drafts, as `parents`", cross(PAGED, TREES));
+    forward(
+        "The same with ALiBi",
+        cross(TREES, changes(it -> it.with(AttentionInputs::alibi, FP32, HEADS))));
     forward(
         "`sharedPrefix`", cross(cross(DECODING, PAGED), changes(option(Attention::sharedPrefix))));
     forward(

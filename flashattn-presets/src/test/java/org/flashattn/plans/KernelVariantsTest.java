@@ -17,6 +17,7 @@ import org.flashattn.fixtures.Arrangement;
 import org.flashattn.fixtures.Blocks;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
+import org.flashattn.fixtures.Drafts;
 import org.flashattn.fixtures.EightBit;
 import org.flashattn.fixtures.Indices;
 import org.flashattn.fixtures.Latent;
@@ -118,10 +119,24 @@ class KernelVariantsTest {
         Variants.tuned(Problem::scoreOptions, () -> decoding(2, paged(16, 600, 9)).heads(4, 1)));
     problems.addAll(Variants.bySize(0, () -> decoding(40, paged(16, 270)).heads(1, 1)));
     for (DataType type : CacheFormat.TYPES) {
-      problems.add(new Problem(ragged(1, 40), paged(16, 300, 140)).cache(type, Per.TOKEN));
+      problems.add(new Problem(ragged(1, 70), paged(16, 300, 140)).cache(type, Per.TOKEN));
     }
     problems.add(decoding(1, paged(16, 600)).heads(4, 1).statistics());
     problems.add(decoding(40, paged(16, 140)).statistics().probabilities(Arrangement.PACKED));
+    return Rig.tests(Target.devices(), problems);
+  }
+
+  /** A shared prefix and a tree take the kernel for chunks at any size. */
+  @TestFactory
+  Stream<DynamicTest> inChunks() {
+    List<Problem> problems =
+        Variants.tuned(
+            problem -> problem.drafts(Drafts.BUSHY),
+            () -> decoding(9, paged(16, 600, 530)).heads(8, 1).sharing(32));
+    problems.add(decoding(40, paged(1, 400)).heads(4, 1).size(128).drafts(Drafts.BUSHY));
+    int[] lengths = IntStream.range(0, 300).map(n -> 3 + n % 9).toArray();
+    problems.add(decoding(3, paged(16, lengths)).heads(2, 2).drafts(Drafts.BUSHY).thinning(61));
+    problems.add(decoding(270, paged(1, 270)).heads(4, 1).thinning(7));
     return Rig.tests(Target.devices(), problems);
   }
 

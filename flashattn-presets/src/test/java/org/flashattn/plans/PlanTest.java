@@ -19,12 +19,15 @@ import org.flashattn.Backend;
 import org.flashattn.Cpu;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
+import org.flashattn.KernelId;
 import org.flashattn.KernelId.Kind;
 import org.flashattn.Plan;
 import org.flashattn.PreparedCall;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.CacheFormat.Per;
+import org.flashattn.fixtures.Drafts;
+import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.OnEveryGpu;
 import org.flashattn.fixtures.Plans;
@@ -99,31 +102,47 @@ class PlanTest {
       for (Per scales : Per.PRESENT) {
         Side keys = paged(16, 90, 9);
         assertThat(tunedKinds(target, decoding(1, keys).cache(type, scales))).containsOnly(DECODE);
-        Backend backend = target.device().backend();
-        for (DataType queries : List.of(DataType.BF16, DataType.FP16)) {
-          boolean widensCaches =
-              backend == Backend.ROCM || (backend == Backend.SM90 && queries == DataType.BF16);
+        for (DataType queries : List.of(BF16, FP16)) {
           assertThat(tunedKinds(target, decoding(70, keys).cache(type, scales).type(queries)))
-              .containsOnly(widensCaches ? FORWARD : DECODE);
+              .startsWith(FORWARD);
         }
       }
     }
   }
 
   @OnEveryGpu
-  void otherQuantisedCachesTakeTheGeneralKernelAndSayWhy(Target target) {
+  void cachesThatCannotBeDecodedAreGatheredOrSayWhyNot(Target target) {
     Side keys = paged(16, 90, 9);
     CacheFormat int8 = CacheFormat.of(DataType.INT8, Per.HEAD);
     CacheFormat tokenZeros = new CacheFormat(DataType.UINT8, Per.TOKEN, Per.TOKEN);
+    assertThat(plan(target, decoding(1, keys).cache(int8, int8).type(FP32)).fallbackReason())
+        .isPresent();
     for (Problem problem :
         List.of(
-            decoding(1, keys).cache(int8, int8).type(FP32),
             decoding(1, keys).cache(int8, int8).size(72),
             decoding(1, keys).cache(int8, CacheFormat.of(DataType.E4M3, Per.HEAD)),
             decoding(1, keys).cache(tokenZeros, tokenZeros))) {
-      assertThat(plan(target, problem).fallbackReason())
-          .as("the reason for %s", problem)
-          .isPresent();
+      Plan plan = plan(target, problem);
+      if (target.device().backend() == Backend.ROCM) {
+        assertThat(plan.fallbackReason()).as("the reason for %s", problem).isPresent();
+      } else {
+        assertThat(plan.kernelIds())
+            .as("the kernels of %s", problem)
+            .extracting(KernelId::kind)
+            .containsExactly(Kind.GATHER, FORWARD);
+      }
+    }
+  }
+
+  @OnEveryCudaGpu
+  void chunksDraftsAndSharedPrefixesTakeTheKernelForChunks(Target target) {
+    for (Problem problem :
+        List.of(
+            decoding(128, paged(16, 32768)).heads(4, 1),
+            decoding(8, paged(16, 8192, 8192, 8192, 8192)).heads(16, 2).size(128),
+            decoding(7, paged(16, 300, 9)).drafts(Drafts.BUSHY),
+            decoding(1, paged(16, 600, 600)).sharing(32))) {
+      assertThat(tunedKinds(target, problem)).as("%s", problem).containsExactly(Kind.CHUNK);
     }
   }
 

@@ -1,7 +1,6 @@
 package org.flashattn.serving;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.INT32;
 
@@ -30,6 +29,7 @@ import org.flashattn.testkit.KeyRange;
 import org.flashattn.testkit.Query;
 import org.flashattn.testkit.Rows;
 import org.flashattn.testkit.VectorSum;
+import org.flashattn.testkit.Vectors;
 import org.flashattn.testkit.Window;
 import org.junit.jupiter.api.Tag;
 
@@ -135,12 +135,14 @@ class ForkedCacheTest {
                 .mask(key -> tree.sees(Window.CAUSAL, query, key))
                 .attend()
                 .output(Rows.of(values, SIZE, j -> tokens.get(j) * SIZE));
+        double[] exact = expected.value();
+        double[] error = new double[SIZE];
         for (int c = 0; c < SIZE; c++) {
-          double bound = Numbers.roundoff(BF16) * (Math.abs(expected.value()[c]) + 0.05);
-          assertThat((double) out[row * SIZE + c])
-              .as("row %s, channel %s", row, c)
-              .isCloseTo(expected.value()[c], within(3 * bound));
+          error[c] = out[row * SIZE + c] - exact[c];
         }
+        assertThat(Math.sqrt(Vectors.dot(error, error) / Vectors.dot(exact, exact)))
+            .as("the relative error of row %s", row)
+            .isLessThan(1.5 * Numbers.roundoff(BF16));
       }
     }
 

@@ -83,7 +83,7 @@ class RowsTest {
             "fwd paged16 e4m3",
             "fwd paged16 e4m3 fp16",
             "fwd paged16 uint8",
-            "fwd paged16 uint4",
+            "fwd paged16 uint4 fp16",
             "fwd moba block64 top3",
             "fwd shared block64 top1")) {
       rows.put(kind + " b2 s600 h4/2 d64 causal", causal);

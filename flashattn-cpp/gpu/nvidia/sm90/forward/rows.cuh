@@ -1,19 +1,37 @@
-// Applies softcap, ALiBi, bias, masks and dropout to a warp's scores.
+// What the Consumer's rows are in the forward kernel: consecutive queries of one head. It also
+// applies softcap, ALiBi, bias, masks and dropout to their scores.
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
 #include "gpu/nvidia/dropout.cuh"
-#include "gpu/nvidia/sm90/forward/shared.cuh"
+#include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/sm90/forward/epilogue.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
 template <class Config>
-class Options {
+class QueryRows {
  public:
+  using Params = ForwardParams;
+  using Shared = ForwardShared<Config>;
   using Scores = Fragment<Config::kBlockKeys>;
 
-  FA_DEVICE Options(const ForwardParams& params, ForwardShared<Config>& shared, int warp)
+  FA_DEVICE QueryRows(const Params& params, Shared& shared, int warp)
       : params_(params), a_(params.a), shared_(shared), warp_(warp) {}
+
+  // Of one of the warpgroup's rows. Those past the last query repeat it, and are not stored.
+  FA_DEVICE Range keys_of(const Job& job, int row) const {
+    const int first = warpgroup_rows<Config>(job, warp_ / 4).first_query;
+    return job.sequence.keys_of(lesser(first + row, job.sequence.q_len - 1));
+  }
+
+  // Where the warpgroup's blocks end, if the keys of its last row end at `last_key`.
+  FA_DEVICE int end_block(const Job& job, int last_key) const {
+    if (Config::kFeatured && job.kept) return job.blocks.end;
+    const int first = warpgroup_rows<Config>(job, warp_ / 4).first_query;
+    const int seen = first < job.sequence.q_len ? last_key : 0;
+    return greater(ceil_div(seen, Config::kBlockKeys), job.blocks.begin + 1);
+  }
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
@@ -63,6 +81,11 @@ class Options {
   FA_DEVICE void drop(Scores& weights, int key) const {
     if (!Config::kAllOptions || !a_.dropout) return;
     drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(), key);
+  }
+
+  FA_DEVICE void finish_tile(Job& job, const SoftmaxIn<Config::kUnits>& softmax,
+                             Fragment<Config::kValueSize>& out) const {
+    store_query_rows(params_, shared_, job, warp_, softmax, out);
   }
 
  private:

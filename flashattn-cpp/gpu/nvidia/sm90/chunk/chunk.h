@@ -1,0 +1,33 @@
+// The instantiations of the wgmma kernel for chunks: the forward kernel's shapes and main loop.
+#pragma once
+
+#include "gpu/nvidia/chunk/plan.h"
+#include "gpu/nvidia/sm90/forward/forward.h"
+
+namespace flashattn::gpu::nvidia::sm90 {
+
+// CMakeLists.txt builds each shape for both 16-bit types, with and without options.
+template <Type kElementType, int kShapeIndex, bool kOptions>
+struct ChunkConfig
+    : ForwardConfig<kElementType, kShapeIndex, kOptions ? OptionSet::kAll : OptionSet::kNone> {
+  // The options need those registers.
+  static constexpr bool kQueriesInRegisters =
+      kForwardShapes[kShapeIndex].queries_in_registers && !kOptions;
+  static constexpr bool kStagedOutput = false;
+  static constexpr bool kMayStageBias = false;
+  static constexpr bool kSkipsBlocks = false;
+  static constexpr int kLoaderWarps = 3;
+};
+
+struct ChunkParamsWithMaps : ChunkParams {
+  CUtensorMap k, v;
+  int box_rows;     // as in ForwardParams; 0 if rows come by cp.async
+  int early_boxes;  // that each worker prefetches while the plan is made
+};
+
+ChunkParamsWithMaps with_maps(const ChunkParams& params);
+
+template <class Config>
+void launch_chunk(const Queue& queue, const ChunkParams& params);
+
+}  // namespace flashattn::gpu::nvidia::sm90
