@@ -25,6 +25,7 @@
     <module>flashattn-presets</module>
     <module>flashattn-platform-cpu</module>
     <module>flashattn-platform</module>
+    <module>integrations/pytorch</module>
     <module>samples</module>
   </modules>
 
@@ -42,12 +43,17 @@
     <!-- The host's, by the profiles below. See docs/building.md. -->
     <flashattn.platform>linux-x86_64</flashattn.platform>
     <cuda.platform>${flashattn.platform}</cuda.platform>
+    <!-- The jars of sources and Javadoc come in time for mvn install, and do not slow mvn package. -->
+    <documents.phase>verify</documents.phase>
+    <documents.strict>false</documents.strict>
 
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
 
     <javacpp.version>1.5.13</javacpp.version>
     <cuda.version>13.1-9.19-${javacpp.version}</cuda.version>
+    <pytorch.version>2.10.0-${javacpp.version}</pytorch.version>
+    <openblas.version>0.3.31-${javacpp.version}</openblas.version>
     <gson.version>2.13.2</gson.version>
     <!-- Jupiter is 5.x, and its platform 1.x. -->
     <junit.release>14.5</junit.release>
@@ -251,7 +257,16 @@
       </build>
     </profile>
 
-    <!-- The PyTorch sample, whose libraries are a large download. See docs/training.md. -->
+    <!-- scripts/release_bundle.py takes the sources and the Javadoc after mvn package. -->
+    <profile>
+      <id>release</id>
+      <properties>
+        <documents.phase>package</documents.phase>
+        <documents.strict>true</documents.strict>
+      </properties>
+    </profile>
+
+    <!-- The PyTorch sample, whose libraries are a large download. See docs/integrations.md. -->
     <profile>
       <id>training</id>
       <modules>

@@ -19,9 +19,6 @@
     <peers.directory>${project.basedir}/src/gen/java</peers.directory>
     <header.directory>${project.basedir}/../flashattn-cpp/include</header.directory>
     <jar.prefix>${project.build.directory}/${project.build.finalName}</jar.prefix>
-    <!-- The jars of sources and Javadoc come in time for mvn install, and do not slow mvn package. -->
-    <documents.phase>verify</documents.phase>
-    <documents.strict>false</documents.strict>
   </properties>
 
   <dependencies>
@@ -393,15 +390,6 @@
           </plugin>
         </plugins>
       </build>
-    </profile>
-
-    <!-- scripts/release_bundle.py takes the sources and the Javadoc after mvn package. -->
-    <profile>
-      <id>release</id>
-      <properties>
-        <documents.phase>package</documents.phase>
-        <documents.strict>true</documents.strict>
-      </properties>
     </profile>
   </profiles>
 </project>

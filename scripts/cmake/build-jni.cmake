@@ -4,10 +4,7 @@
 cmake_minimum_required(VERSION 3.22)
 include("${CMAKE_CURRENT_LIST_DIR}/common.cmake")
 
-if(NOT EXISTS "${TOOLCHAIN_RECORD}")
-  message(FATAL_ERROR "flashattn-cpp has not been built. With Maven's -pl, add -am.")
-endif()
-file(READ "${TOOLCHAIN_RECORD}" toolchain)
+toolchain_of_c_library(toolchain)
 set(generated "${ROOT}/flashattn-presets/target/jni/generated")
 set(work "${ROOT}/flashattn-presets/${TARGET_FOLDER}/jni")
 set(native "${ROOT}/flashattn-presets/target/native")

@@ -1,4 +1,4 @@
-# What the builds of the C library and of the JNI library share.
+# What the builds of the C library and of those that link it share.
 include("${CMAKE_CURRENT_LIST_DIR}/toolchain.cmake")
 get_filename_component(ROOT "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
 
@@ -17,6 +17,14 @@ set(NATIVE_TARGET "${ROOT}/flashattn-cpp/${TARGET_FOLDER}")
 set(NATIVE_INSTALL "${NATIVE_TARGET}/install")
 # Holds "pinned" or "system": the toolchain that made NATIVE_INSTALL.
 set(TOOLCHAIN_RECORD "${NATIVE_TARGET}/toolchain")
+
+function(toolchain_of_c_library result)
+  if(NOT EXISTS "${TOOLCHAIN_RECORD}")
+    message(FATAL_ERROR "flashattn-cpp has not been built. With Maven's -pl, add -am.")
+  endif()
+  file(READ "${TOOLCHAIN_RECORD}" toolchain)
+  set(${result} "${toolchain}" PARENT_SCOPE)
+endfunction()
 
 # Configures and builds a CMake project, and installs it into an emptied prefix. Each toolchain has
 # its own build folder under `work`. Further arguments are cache entries, as NAME=VALUE.
