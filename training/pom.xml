@@ -18,14 +18,12 @@
   <properties>
     <maven.install.skip>true</maven.install.skip>
     <maven.deploy.skip>true</maven.deploy.skip>
-    <pytorch.version>2.10.0-${javacpp.version}</pytorch.version>
-    <openblas.version>0.3.31-${javacpp.version}</openblas.version>
   </properties>
 
   <dependencies>
     <dependency>
       <groupId>org.flashattn</groupId>
-      <artifactId>flashattn-platform</artifactId>
+      <artifactId>flashattn-pytorch</artifactId>
       <version>${project.version}</version>
     </dependency>
     <!-- By classifier, since pytorch-platform would fetch the libraries of every system. -->
@@ -50,12 +48,6 @@
       <artifactId>openblas</artifactId>
       <version>${openblas.version}</version>
       <classifier>${flashattn.platform}</classifier>
-    </dependency>
-    <!-- For the type of PyTorch's CUDA streams. Nothing loads it on the CPU. -->
-    <dependency>
-      <groupId>org.bytedeco</groupId>
-      <artifactId>cuda</artifactId>
-      <version>${cuda.version}</version>
     </dependency>
 
     <dependency>

@@ -2,7 +2,7 @@ package org.flashattn.training;
 
 import java.io.PrintStream;
 import java.util.Locale;
-import java.util.function.Supplier;
+import org.flashattn.pytorch.FlashTorch;
 
 /** The losses of two trainings that differ only in their attention. */
 final class Curves {
@@ -14,10 +14,19 @@ final class Curves {
 
   private final double[] pytorch;
   private final double[] flashattn;
+  private final long calls;
 
-  Curves(int steps, Supplier<Pass> flashPasses) {
-    pytorch = Training.run(steps, SEED, Pass.PyTorch::new);
-    flashattn = Training.run(steps, SEED, flashPasses);
+  Curves(int steps) {
+    pytorch = Training.run(steps, SEED);
+    try (FlashTorch flash = FlashTorch.install()) {
+      flashattn = Training.run(steps, SEED);
+      calls = flash.calls();
+    }
+  }
+
+  /** How many calls flashattn took. */
+  long calls() {
+    return calls;
   }
 
   /** The largest difference at any step, which is NaN if a loss is. */
@@ -45,6 +54,7 @@ final class Curves {
         out.printf(Locale.ROOT, "%4d %10.6f %10.6f%n", i + 1, pytorch[i], flashattn[i]);
       }
     }
+    out.println("flashattn took " + calls + " calls");
     out.printf(Locale.ROOT, "Largest difference: %.1e (at most %.1e)%n", gap(), TOLERANCE);
   }
 }

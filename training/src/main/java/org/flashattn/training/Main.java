@@ -12,10 +12,7 @@ public final class Main {
       System.err.println("Got '" + args[0] + "'; expected no arguments");
       System.exit(2);
     }
-    Curves curves;
-    try (TorchBridge bridge = new TorchBridge()) {
-      curves = new Curves(STEPS, () -> new Pass.Flash(new AttentionTape(bridge)));
-    }
+    Curves curves = new Curves(STEPS);
     curves.print(System.out);
     if (!curves.agree()) {
       System.err.println("The curves part by more than rounding explains");

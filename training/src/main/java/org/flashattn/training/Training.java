@@ -7,7 +7,6 @@ import static org.bytedeco.pytorch.global.torch.manual_seed;
 import static org.bytedeco.pytorch.global.torch.randint;
 import static org.bytedeco.pytorch.global.torch.set_num_threads;
 
-import java.util.function.Supplier;
 import org.bytedeco.javacpp.PointerScope;
 import org.bytedeco.pytorch.SGD;
 import org.bytedeco.pytorch.SGDOptions;
@@ -40,7 +39,7 @@ final class Training {
 
   /** Returns each step's loss. The seed decides the first weights and all the data. */
   @SuppressWarnings("try") // A scope frees what is made within it, without being named.
-  static double[] run(int steps, long seed, Supplier<Pass> passes) {
+  static double[] run(int steps, long seed) {
     try (PointerScope run = new PointerScope()) {
       manual_seed(seed);
       Transformer model = new Transformer(VOCABULARY, LENGTH);
@@ -52,10 +51,9 @@ final class Training {
       double[] losses = new double[steps];
       for (int i = 0; i < steps; i++) {
         try (PointerScope step = new PointerScope()) {
-          Pass pass = passes.get();
-          Tensor loss = lossOnNewBatch(model, pass);
+          Tensor loss = lossOnNewBatch(model);
           optimizer.zero_grad();
-          pass.backward(loss);
+          loss.backward();
           optimizer.step();
           losses[i] = loss.item_double();
         }
@@ -64,12 +62,12 @@ final class Training {
     }
   }
 
-  private static Tensor lossOnNewBatch(Transformer model, Pass pass) {
+  private static Tensor lossOnNewBatch(Transformer model) {
     Tensor question =
         randint(VOCABULARY, new long[] {BATCH, SYMBOLS}, new TensorOptions(ScalarType.Long));
     Tensor answer = question.flip(1);
     Tensor tokens = cat(new TensorVector(question, answer), 1).narrow(1, 0, LENGTH);
-    Tensor logits = model.logits(tokens, pass).narrow(1, SYMBOLS - 1, SYMBOLS);
+    Tensor logits = model.logits(tokens).narrow(1, SYMBOLS - 1, SYMBOLS);
     return cross_entropy(logits.flatten(0, 1), answer.flatten());
   }
 }

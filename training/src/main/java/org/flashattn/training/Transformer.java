@@ -4,16 +4,20 @@ import static org.bytedeco.pytorch.global.torch.embedding;
 import static org.bytedeco.pytorch.global.torch.gelu;
 import static org.bytedeco.pytorch.global.torch.randn;
 import static org.bytedeco.pytorch.global.torch.rms_norm;
+import static org.bytedeco.pytorch.global.torch.scaled_dot_product_attention;
 
 import java.util.ArrayList;
 import java.util.List;
+import org.bytedeco.pytorch.DoubleOptional;
 import org.bytedeco.pytorch.Scalar;
 import org.bytedeco.pytorch.Tensor;
+import org.bytedeco.pytorch.TensorOptional;
 import org.bytedeco.pytorch.TensorVector;
 
 /** A small causal transformer with grouped heads, initialised from PyTorch's generator. */
 final class Transformer {
-  private static final int LAYERS = 2;
+  static final int LAYERS = 2;
+
   private static final int QUERY_HEADS = 4;
   private static final int KEY_HEADS = 2;
   private static final int HEAD_SIZE = 16;
@@ -47,19 +51,30 @@ final class Transformer {
   }
 
   /** From tokens [B, length] to the logits of their successors, [B, length, vocabulary]. */
-  Tensor logits(Tensor tokens, Pass pass) {
+  Tensor logits(Tensor tokens) {
     Tensor x = embedding(symbols, tokens).add(positions);
     for (Layer layer : layers) {
-      x = pass.enterLayer(x);
       // q, k and v are strided views of one product.
-      Tensor heads = normalize(x).matmul(layer.qkv()).unflatten(2, -1, HEAD_SIZE);
-      Tensor q = heads.narrow(2, 0, QUERY_HEADS);
-      Tensor k = heads.narrow(2, QUERY_HEADS, KEY_HEADS);
-      Tensor v = heads.narrow(2, QUERY_HEADS + KEY_HEADS, KEY_HEADS);
-      x = x.add(pass.attend(q, k, v).flatten(2, 3).matmul(layer.merge()));
+      Tensor heads = normalize(x).matmul(layer.qkv()).unflatten(2, -1, HEAD_SIZE).transpose(1, 2);
+      Tensor q = heads.narrow(1, 0, QUERY_HEADS);
+      Tensor k = heads.narrow(1, QUERY_HEADS, KEY_HEADS);
+      Tensor v = heads.narrow(1, QUERY_HEADS + KEY_HEADS, KEY_HEADS);
+      x = x.add(attend(q, k, v).transpose(1, 2).flatten(2, 3).matmul(layer.merge()));
       x = x.add(gelu(normalize(x).matmul(layer.up())).matmul(layer.down()));
     }
     return normalize(x).matmul(classifier);
+  }
+
+  private static Tensor attend(Tensor q, Tensor k, Tensor v) {
+    return scaled_dot_product_attention(
+        q,
+        k,
+        v,
+        /* attn_mask= */ new TensorOptional(),
+        /* dropout_p= */ 0,
+        /* is_causal= */ true,
+        /* scale= */ new DoubleOptional(),
+        /* enable_gqa= */ true);
   }
 
   private static Tensor normalize(Tensor x) {

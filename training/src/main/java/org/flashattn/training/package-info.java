@@ -1,6 +1,5 @@
 /**
- * Trains a transformer through flashattn from JavaCPP's PyTorch presets. {@link
- * org.flashattn.training.TorchBridge} and {@link org.flashattn.training.AttentionTape} are the two
- * classes to copy.
+ * Trains a transformer with JavaCPP's PyTorch presets, without flashattn and with it. Only {@code
+ * Curves} knows of flashattn.
  */
 package org.flashattn.training;
