@@ -23,6 +23,9 @@ GLIBC_FLOOR = (2, 28)
 GLIBC_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so\.\d+|ld-linux.*")
 JNI_LIBRARY = "libjniFlashAttn.so"
 CORE_LIBRARY = "libflashattn.so"
+TORCH_LIBRARY = "libflashattn_torch.so"
+# What a library needs beside glibc. PyTorch brings libgcc_s.
+NEEDS = {JNI_LIBRARY: [CORE_LIBRARY], TORCH_LIBRARY: [CORE_LIBRARY, "libgcc_s.so.1"]}
 JNI_DLL = "jniFlashAttn.dll"
 CORE_DLL = "flashattn.dll"
 WINDOWS_LIBRARIES = re.compile(r"(kernel32|psapi|api-ms-win-crt-.*)\.dll", re.IGNORECASE)
@@ -84,7 +87,7 @@ def exports_of(library: Path) -> set[str]:
 
 def check_exports(library: Path, expected: set[str]) -> Iterator[str]:
     exported = exports_of(library)
-    if library.name in (JNI_LIBRARY, JNI_DLL):
+    if library.name in (JNI_LIBRARY, JNI_DLL, TORCH_LIBRARY):
         exported = {name for name in exported if not re.match(r"Java_|JNI_On\w+_", name)}
     if missing := expected - exported:
         yield f"does not export {', '.join(sorted(missing))}"
@@ -95,8 +98,7 @@ def check_exports(library: Path, expected: set[str]) -> Iterator[str]:
 def check_portable(library: Path) -> Iterator[str]:
     dynamic = output_of("readelf", "--wide", "--dynamic", "--version-info", library)
     for needed in re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic):
-        own = (library.name, needed) == (JNI_LIBRARY, CORE_LIBRARY)
-        if not own and not GLIBC_LIBRARIES.fullmatch(needed):
+        if needed not in NEEDS.get(library.name, []) and not GLIBC_LIBRARIES.fullmatch(needed):
             yield f"needs {needed}"
     for path in re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", dynamic):
         if path != "$ORIGIN":
@@ -241,6 +243,22 @@ def check_jar(classifier: str, libraries: dict[str, set[str]], portable: bool) -
             yield from (f"{library.name} {fault}" for fault in faults)
 
 
+def check_pytorch(portable: bool) -> Iterator[str]:
+    module = ROOT / "integrations/pytorch"
+    header = (module / "src/main/cpp/flashattn_torch.h").read_text()
+    jars = [
+        jar for jar in module.glob("target/*.jar") if not re.search("sources|javadoc", jar.name)
+    ]
+    if len(jars) != 1:
+        yield f"found {len(jars)} jars; expected 1"
+        return
+    with zipfile.ZipFile(jars[0]) as jar, tempfile.TemporaryDirectory() as folder:
+        library = Path(jar.extract(f"org/flashattn/pytorch/{PLATFORM}/{TORCH_LIBRARY}", folder))
+        yield from check_exports(library, set(re.findall(r"(flashattn_torch_\w+)\(", header)))
+        if portable:
+            yield from check_portable(library)
+
+
 def within_budget() -> bool:
     ours = re.compile(rf"flashattn-[\d.]+(-SNAPSHOT)?(-{PLATFORM}(-\w+)?)?\.jar")
     jars = [
@@ -277,6 +295,11 @@ def main() -> int:
         faults = list(check_jar(classifier, libraries, portable))
         for line in faults or [f"ok ({', '.join(libraries) or 'empty'})"]:
             print(f"{classifier}: {line}")
+        status |= bool(faults)
+    if not arguments.classifier:
+        faults = list(check_pytorch(portable))
+        for line in faults or [f"ok ({TORCH_LIBRARY})"]:
+            print(f"flashattn-pytorch: {line}")
         status |= bool(faults)
     return status
 

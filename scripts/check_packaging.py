@@ -18,7 +18,15 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from release_bundle import CLASSIFIERS, FOLDERS, NAMESPACE, ROOT, VERSION, files_in
+from release_bundle import (
+    CLASSIFIERS,
+    FOLDERS,
+    NAMESPACE,
+    PLATFORM_ARTIFACTS,
+    ROOT,
+    VERSION,
+    files_in,
+)
 
 TEMPORARY = tempfile.TemporaryDirectory()
 WORK = Path(TEMPORARY.name)
@@ -238,7 +246,7 @@ class Deployment(Case):
     def test_every_jar_has_a_module_descriptor(self) -> None:
         listed = java(modules(), "--list-modules")
         self.assertNotIn("automatic", listed)
-        self.assertEqual(listed.count("\norg.flashattn"), len(FOLDERS) + len(CLASSIFIERS))
+        self.assertEqual(listed.count("\norg.flashattn"), 1 + len(PLATFORM_ARTIFACTS + CLASSIFIERS))
 
     def test_jlink_image(self) -> None:
         roots = "com.example,org.flashattn.natives.linux.x86_64"
@@ -246,6 +254,13 @@ class Deployment(Case):
         run(needs("jlink"), modules(), "--add-modules", roots, "--output", WORK / "image")
         launcher = (WORK / "image/bin/java",)
         self.assert_works(java("-m", "com.example/com.example.App", launcher=launcher))
+
+    def test_the_pytorch_artifact_loads_its_library_and_asks_for_pytorch(self) -> None:
+        project = new_project()
+        maven(project, "dependency:copy-dependencies", artifact="flashattn-pytorch")
+        jars = project / "target/dependency"
+        program = [empty_cache(), "-cp", f"{jars}/*", str(project / "Install.java")]
+        self.assertIn("PyTorch is not loaded", run("java", *program, succeeds=False))
 
     def test_a_missing_plugin_says_what_to_add(self) -> None:
         if not EMULATOR.exists():

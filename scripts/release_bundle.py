@@ -23,7 +23,10 @@ FOLDERS = {
     "flashattn": ROOT / "flashattn-presets",
     "flashattn-platform": ROOT / "flashattn-platform",
     "flashattn-platform-cpu": ROOT / "flashattn-platform-cpu",
+    "flashattn-pytorch": ROOT / "integrations/pytorch",
 }
+# Those that have only dependencies.
+PLATFORM_ARTIFACTS = ["flashattn-platform", "flashattn-platform-cpu"]
 NAMESPACE = "http://maven.apache.org/POM/4.0.0"
 
 
@@ -67,7 +70,7 @@ def published_pom(artifact: str, options: argparse.Namespace) -> str:
         for dependency in source.findall("dependencies/dependency")
         if dependency.findtext("scope") not in ("test", "provided")
     )
-    if artifact != "flashattn":
+    if artifact in PLATFORM_ARTIFACTS:
         pom.extend(source.findall("properties") + source.findall("profiles"))
 
     xml.indent(pom)
@@ -116,7 +119,9 @@ def write_artifact(artifact: str, folder: Path, options: argparse.Namespace) -> 
     (folder / f"{name}.pom").write_text(published_pom(artifact, options), encoding="utf-8")
     jars = [built(artifact)]
     if artifact == "flashattn":
-        jars += [built(artifact, "-sources"), built(artifact, "-javadoc"), *native_jars(options)]
+        jars += native_jars(options)
+    if artifact not in PLATFORM_ARTIFACTS:
+        jars += [built(artifact, "-sources"), built(artifact, "-javadoc")]
     else:
         # Central wants these two even of a jar with no classes.
         with zipfile.ZipFile(folder / f"{name}-sources.jar", "w") as sources:

@@ -116,7 +116,9 @@ jobs:
         with:
           pattern: jar-*
           path: target/classifiers
-      - run: mvn -B --no-transfer-progress -Prelease -DskipTests -Dflashattn.backends=cpu package
+      - run: >-
+          mvn -B --no-transfer-progress -Prelease -DskipTests -Dflashattn.backends=cpu
+          -Dflashattn.toolchain=pinned package
       - run: gpg --batch --import <<< "$GPG_PRIVATE_KEY"
         env:
           GPG_PRIVATE_KEY: ${{ secrets.GPG_PRIVATE_KEY }}
