@@ -22,9 +22,7 @@ FA_INLINE void add_to_queries(const Attention& a, const BackwardTile<Operands>& 
     d_scores = pairs;
   }
   multiply<Operands, kPanelVectors>(tile.key_columns_from(keys.begin), a.head_size, d_scores, words,
-                                    prefetcher,
-                                    [&](int channel, int v, Floats sum)
-                                        FA_INLINE_LAMBDA { d_queries[channel].vector[v] += sum; });
+                                    prefetcher, add_to(d_queries));
 }
 
 // One panel against some keys of the tile. Adds to dQ, and leaves P after dropout in `weights` and

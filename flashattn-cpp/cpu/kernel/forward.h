@@ -29,6 +29,13 @@ struct ForwardPanel : Panel {
     }
   }
 
+  FA_INLINE void rescale(int channels, int v, Floats factor) const {
+    if (!any(factor != 1)) return;
+    Lanes* const sums = outputs;
+#pragma GCC unroll 4
+    for (int c = 0; c < channels; ++c) sums[c].vector[v] *= factor;
+  }
+
   // The epilogue.
   void close(const Attention& a, float* staging) const {
     const Rows out = a.out;
@@ -64,30 +71,43 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
   const int count = keys.size();
 
   // S^T = K * Q^T
+  const auto multiply_keys = [&](const auto& consume) FA_INLINE_LAMBDA {
+    multiply<Operands, kVectors>(tile.keys_from(keys.begin), count, panel.queries,
+                                 ceil_div(a.head_size, Operands::kPerWord), prefetcher, consume);
+  };
   Lanes tile_max = lowest_lanes();
-  multiply<Operands, kVectors>(tile.keys_from(keys.begin), count, panel.queries,
-                               ceil_div(a.head_size, Operands::kPerWord), prefetcher,
-                               [&](int key, int v, Floats score) FA_INLINE_LAMBDA {
-                                 scores[key].vector[v] = score;
-                                 tile_max.vector[v] = maximum(tile_max.vector[v], score);
-                               });
+  if constexpr (Operands::kUsesTmm) {
+    multiply_keys(store_to(scores));
+  } else {
+    multiply_keys([&](int key, int v, Floats score) FA_INLINE_LAMBDA {
+      scores[key].vector[v] = score;
+      tile_max.vector[v] = maximum(tile_max.vector[v], score);
+    });
+  }
   const bool adjusted = adjusts_scores(a);
   const bool masked = panel.mask.hides_some(keys);
   if (adjusted) panel.adjust(a, keys, terms, scores);
   if (masked) panel.mask.apply<kVectors>(keys, scores);
-  if (adjusted || masked) tile_max = max_of<kVectors>(scores, count);
+  if (Operands::kUsesTmm || adjusted || masked) tile_max = max_of<kVectors>(scores, count);
 
   const Lanes rescale = panel.softmax.advance<Operands, kVectors>(scores, count, tile_max);
   if (a.dropout) panel.drop<Operands>(a, keys, scores);
 
   // O^T = O^T * rescale + V^T * P^T
+  const auto multiply_values = [&](const auto& consume) FA_INLINE_LAMBDA {
+    multiply<Operands, kVectors>(tile.values_from(keys.begin), a.value_size, scores,
+                                 ceil_div(count, Operands::kPerWord), prefetcher, consume);
+  };
   Lanes* const outputs = panel.outputs;
-  multiply<Operands, kVectors>(tile.values_from(keys.begin), a.value_size, scores,
-                               ceil_div(count, Operands::kPerWord), prefetcher,
-                               [&](int channel, int v, Floats sum) FA_INLINE_LAMBDA {
-                                 Floats& output = outputs[channel].vector[v];
-                                 output = multiply_add(output, rescale.vector[v], sum);
-                               });
+  if constexpr (Operands::kUsesTmm) {
+    for (int v = 0; v < kVectors; ++v) panel.rescale(a.value_size, v, rescale.vector[v]);
+    multiply_values(add_to(outputs));
+  } else {
+    multiply_values([&](int channel, int v, Floats sum) FA_INLINE_LAMBDA {
+      Floats& output = outputs[channel].vector[v];
+      output = multiply_add(output, rescale.vector[v], sum);
+    });
+  }
 }
 
 // Likewise for all of its rows. `keys` may be empty.

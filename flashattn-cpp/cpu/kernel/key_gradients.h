@@ -11,16 +11,13 @@ FA_INLINE void add_over_rows(const Lanes* factors, int keys, const Lanes* rows,
                              ptrdiff_t panel_stride, int panels, float* sums, ptrdiff_t pitch,
                              Prefetcher& prefetcher) {
   if (panels <= 0) __builtin_unreachable();
-  for_each_tile<Operands, kVectors>(keys, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
+  const auto add_panels = [&](auto& tile) FA_INLINE_LAMBDA {
     for (ptrdiff_t i = 0; i < panels; ++i) {
       const Matrix left{reinterpret_cast<const float*>(factors + i * kPanelEntries), kPanelRows, 1};
       tile.add(left, rows + i * panel_stride, kPanelRows / Operands::kPerWord);
     }
-    tile.hand_to([&](int key, ptrdiff_t v, Floats sum) FA_INLINE_LAMBDA {
-      float* const to = sums + key * pitch + v * kLanes;
-      store(to, load<Floats>(to) + sum);
-    });
-  });
+  };
+  sum_tiles<Operands, kVectors>(keys, prefetcher, add_panels, Into<true>{sums, pitch});
 }
 
 // dK or dV.

@@ -82,29 +82,43 @@ FA_INLINE void for_each_register_tile(int rows, Prefetcher& prefetcher, const Bo
   for (; row < rows; ++row) body(RegisterTile<Operands, kVectors, 1>(row));
 }
 
-// Calls `body` with each micro-kernel of a product of `rows` rows, and steps the prefetcher.
-template <class Operands, int kVectors, class Body>
-FA_INLINE void for_each_tile(int rows, Prefetcher& prefetcher, const Body& body) {
+// Consumes a product by storing its sums, or adding them to what is there. AMX does either without
+// vectors. Rows lie `pitch` floats apart.
+template <bool kAdds>
+struct Into {
+  float* data;
+  ptrdiff_t pitch;
+
+  FA_INLINE void operator()(int row, ptrdiff_t v, Floats sum) const {
+    float* const to = data + row * pitch + v * kLanes;
+    store(to, kAdds ? load<Floats>(to) + sum : sum);
+  }
+};
+
+FA_INLINE Into<false> store_to(Lanes* sums) { return {reinterpret_cast<float*>(sums), kPanelRows}; }
+FA_INLINE Into<true> add_to(Lanes* sums) { return {reinterpret_cast<float*>(sums), kPanelRows}; }
+
+// Calls `add` with each micro-kernel of a product of `rows` rows, and consume(row, vector, sums)
+// with each vector of the result. It steps the prefetcher meanwhile.
+template <class Operands, int kVectors, class Add, class Consume>
+FA_INLINE void sum_tiles(int rows, Prefetcher& prefetcher, const Add& add, const Consume& consume) {
   if constexpr (Operands::kUsesTmm) {
-    using Tile = typename Operands::template Tile<kVectors>;
-    for (int row = 0; row < rows; row += Tile::kMostRows) {
-      for (int i = 0; i < Tile::kMostRows; i += kRegisterRows) prefetcher.step();
-      body(Tile(row, lesser(Tile::kMostRows, rows - row)));
-    }
+    Operands::template Tile<kVectors>::sum_all(rows, prefetcher, add, consume);
   } else {
-    for_each_register_tile<Operands, kVectors>(rows, prefetcher, body);
+    for_each_register_tile<Operands, kVectors>(rows, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
+      add(tile);
+      tile.hand_to(consume);
+    });
   }
 }
 
-// Multiplies `left`, of `rows` by `depth` > 0 words, with the first kVectors vectors of `right`,
-// and calls consume(row, vector, sums) with each vector of the result.
+// Likewise for `left`, of `rows` by `depth` > 0 words, times the first kVectors vectors of `right`.
 template <class Operands, int kVectors, class Consume>
 FA_INLINE void multiply(Matrix left, int rows, const Lanes* right, int depth,
                         Prefetcher& prefetcher, const Consume& consume) {
-  for_each_tile<Operands, kVectors>(rows, prefetcher, [&](auto&& tile) FA_INLINE_LAMBDA {
-    tile.add(left, right, depth);
-    tile.hand_to(consume);
-  });
+  sum_tiles<Operands, kVectors>(
+      rows, prefetcher, [&](auto& tile) FA_INLINE_LAMBDA { tile.add(left, right, depth); },
+      consume);
 }
 
 }  // namespace flashattn::cpu::FA_TARGET

@@ -15,8 +15,7 @@ __attribute__((noinline)) void multiply_keys(const Attention& a, const Tile& til
                                              Prefetcher& prefetcher) {
   multiply<Operands, kPanelVectors>(tile.keys_from(keys.begin), keys.size(), panel.queries,
                                     ceil_div(a.head_size, Operands::kPerWord), prefetcher,
-                                    [&](int key, int v, Floats score)
-                                        FA_INLINE_LAMBDA { scores[key].vector[v] = score; });
+                                    store_to(scores));
 }
 
 struct Rescoring {

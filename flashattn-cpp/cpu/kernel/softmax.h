@@ -17,7 +17,17 @@ FA_INLINE Lanes lowest_lanes() {
 template <int kVectors>
 FA_INLINE Lanes max_of(const Lanes* scores, int keys) {
   Lanes tile_max = lowest_lanes();
-  for (int key = 0; key < keys; ++key) {
+  int key = 0;
+  // Four keys at a time shorten the chain of dependent maxima.
+  for (; key + 4 <= keys; key += 4) {
+    FA_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats low = maximum(scores[key].vector[v], scores[key + 1].vector[v]);
+      const Floats high = maximum(scores[key + 2].vector[v], scores[key + 3].vector[v]);
+      tile_max.vector[v] = maximum(tile_max.vector[v], maximum(low, high));
+    }
+  }
+  for (; key < keys; ++key) {
     FA_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       tile_max.vector[v] = maximum(tile_max.vector[v], scores[key].vector[v]);

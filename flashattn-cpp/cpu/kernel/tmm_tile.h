@@ -1,6 +1,8 @@
 // The micro-kernel on AMX's matrix registers. Each of these "tmm" holds a square of 16 x 16 words.
 #pragma once
 
+#include <type_traits>
+
 #include FA_TMM
 #include "cpu/kernel/product.h"
 
@@ -34,15 +36,30 @@ class TmmScope {
 template <int kVectors>
 class TmmTile {
  public:
-  static constexpr int kMostRows = 2 * kTmmSide;
+  // As sum_tiles.
+  template <class Add, class Consume>
+  static FA_INLINE void sum_all(int rows, Prefetcher& prefetcher, const Add& add,
+                                const Consume& consume) {
+    sum_through_buffer({0, rows}, prefetcher, add, consume);
+  }
 
-  FA_INLINE TmmTile(int first_row, int rows) : first_row_(first_row), rows_(rows) {
-    tmm::zero<kUpperSums>();
-    tmm::zero<kLowerSums>();
-    if constexpr (kVectors == 2) {
-      tmm::zero<kUpperSums + 1>();
-      tmm::zero<kLowerSums + 1>();
+  // Whole squares are summed where they lie.
+  template <class Add, bool kAdds>
+  static FA_INLINE void sum_all(int rows, Prefetcher& prefetcher, const Add& add,
+                                const Into<kAdds>& into) {
+    const int whole = rows & -kTmmSide;
+    for (int row = 0; row < whole; row += kMostRows) {
+      const TmmTile tile({row, whole}, prefetcher);
+      float* const sums = into.data + row * into.pitch;
+      if constexpr (kAdds) {
+        tile.load_sums(sums, into.pitch);
+      } else {
+        tile.clear_sums();
+      }
+      add(tile);
+      tile.store_sums(sums, into.pitch);
     }
+    sum_through_buffer({whole, rows}, prefetcher, add, into);
   }
 
   FA_INLINE void add(Matrix left, const Lanes* right, int depth) const {
@@ -55,19 +72,9 @@ class TmmTile {
     }
   }
 
-  template <class Consume>
-  FA_INLINE void hand_to(const Consume& consume) const {
-    Lanes sums[kMostRows];
-    store_sums<kUpperSums>(sums);
-    if (rows_ > kTmmSide) store_sums<kLowerSums>(sums + kTmmSide);
-#pragma GCC unroll 4
-    for (int row = 0; row < rows_; ++row) {
-      FA_UNROLL
-      for (int v = 0; v < kVectors; ++v) consume(first_row_ + row, v, sums[row].vector[v]);
-    }
-  }
-
  private:
+  static constexpr int kMostRows = 2 * kTmmSide;
+  static constexpr ptrdiff_t kWordBytes = sizeof(float);
   // The numbers of the tmm. The sums and the right factor have one for each vector.
   static constexpr int kUpperSums = 0;
   static constexpr int kLowerSums = 2;
@@ -75,8 +82,39 @@ class TmmTile {
   static constexpr int kLowerLeft = 5;
   static constexpr int kRight = 6;
 
+  template <int kNumber>
+  using Number = std::integral_constant<int, kNumber>;
+
+  // Takes as many of the rows as it can.
+  FA_INLINE TmmTile(Range rows, Prefetcher& prefetcher)
+      : first_row_(rows.begin), rows_(lesser(kMostRows, rows.size())) {
+    for (int i = 0; i < kMostRows; i += kRegisterRows) prefetcher.step();
+  }
+
+  // The vectors consume a tile's sums while AMX computes those of the next.
+  template <class Add, class Consume>
+  static FA_INLINE void sum_through_buffer(Range rows, Prefetcher& prefetcher, const Add& add,
+                                           const Consume& consume) {
+    Lanes sums[kMostRows];
+    const auto hand_over = [&](int first, int count) FA_INLINE_LAMBDA {
+#pragma GCC unroll 4
+      for (int i = 0; i < count; ++i) {
+        FA_UNROLL
+        for (int v = 0; v < kVectors; ++v) consume(first + i, v, sums[i].vector[v]);
+      }
+    };
+    for (int row = rows.begin; row < rows.end; row += kMostRows) {
+      const TmmTile tile({row, rows.end}, prefetcher);
+      tile.clear_sums();
+      add(tile);
+      if (row > rows.begin) hand_over(row - kMostRows, kMostRows);
+      tile.store_sums(reinterpret_cast<float*>(sums), kPanelRows);
+      if (row + kMostRows >= rows.end) hand_over(row, tile.rows_);
+    }
+  }
+
   FA_INLINE void add_squares(const float* left, ptrdiff_t pitch, const Lanes* right) const {
-    const ptrdiff_t pitch_bytes = pitch * ptrdiff_t{sizeof(float)};
+    const ptrdiff_t pitch_bytes = pitch * kWordBytes;
     tmm::load<kUpperLeft>(left, pitch_bytes);
     tmm::load<kRight>(right->vector, sizeof(Lanes));
     tmm::multiply_add<kUpperSums, kUpperLeft, kRight>();
@@ -109,10 +147,31 @@ class TmmTile {
                 depth < kTmmSide ? padded_right : right);
   }
 
-  template <int kSums>
-  static FA_INLINE void store_sums(Lanes* to) {
-    tmm::store<kSums>(to->vector, sizeof(Lanes));
-    if constexpr (kVectors == 2) tmm::store<kSums + 1>(to->vector + 1, sizeof(Lanes));
+  // Calls visit(number of the tmm, offset) for each square of the sums.
+  template <class Visit>
+  FA_INLINE void for_each_square(ptrdiff_t pitch, const Visit& visit) const {
+    visit(Number<kUpperSums>{}, 0);
+    if constexpr (kVectors == 2) visit(Number<kUpperSums + 1>{}, kLanes);
+    if (rows_ <= kTmmSide) return;
+    visit(Number<kLowerSums>{}, kTmmSide * pitch);
+    if constexpr (kVectors == 2) visit(Number<kLowerSums + 1>{}, kTmmSide * pitch + kLanes);
+  }
+
+  FA_INLINE void clear_sums() const {
+    for_each_square(0, [](auto number, ptrdiff_t /*at*/)
+                           FA_INLINE_LAMBDA { tmm::zero<decltype(number)::value>(); });
+  }
+
+  FA_INLINE void load_sums(const float* from, ptrdiff_t pitch) const {
+    for_each_square(pitch, [&](auto number, ptrdiff_t at) FA_INLINE_LAMBDA {
+      tmm::load<decltype(number)::value>(from + at, pitch * kWordBytes);
+    });
+  }
+
+  FA_INLINE void store_sums(float* to, ptrdiff_t pitch) const {
+    for_each_square(pitch, [&](auto number, ptrdiff_t at) FA_INLINE_LAMBDA {
+      tmm::store<decltype(number)::value>(to + at, pitch * kWordBytes);
+    });
   }
 
   int first_row_;
