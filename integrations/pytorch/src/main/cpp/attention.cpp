@@ -11,6 +11,7 @@ namespace flashattn::torch {
 namespace {
 
 constexpr int kRank = 4;
+constexpr int64_t kByTokenNesting[kRank] = {4, 2, 3, 1};  // [B, H, S, D] over [B, S, H, D]
 constexpr uint64_t kWorkspaceAlignment = 256;
 // In q * k. Fewer take less time than PyTorch's threads need to wake again.
 constexpr double kProductsToPark = 1e6;
@@ -151,7 +152,7 @@ const char* why_not(const Inputs& inputs, double dropout, bool grouped) {
   if (!(dropout >= 0 && dropout < 1)) return "dropout_p is not from 0 to under 1";
   if (const char* reason = why_not_tensors(inputs, grouped)) return reason;
 
-  const Call call(inputs, {dropout, 0, false});
+  const Call call(inputs, {dropout, 0, Layout::kAsQ});
   if (call.stream() == nullptr) return "no plug-in that is loaded serves the GPU";
   flashattn_plan plan{};
   plan.size = sizeof plan;
@@ -171,7 +172,8 @@ std::array<Tensor, 2> forward(const Inputs& inputs, const Ticket& ticket) {
   Call call(inputs, ticket);
   flashattn_tensor out = view_of(inputs.q);
   out.shape[out.rank - 1] = call.args().v->shape[kRank - 1];
-  if (ticket.contiguous) std::fill_n(out.strides, out.rank, 0);
+  if (ticket.layout == Layout::kContiguous) std::fill_n(out.strides, out.rank, 0);
+  if (ticket.layout == Layout::kByToken) std::copy_n(kByTokenNesting, kRank, out.strides);
   flashattn_tensor lse = *call.args().q;
   lse.type_code = FLASHATTN_TYPE_FLOAT;
   lse.type_bits = 32;

@@ -13,7 +13,12 @@
 namespace flashattn::torch {
 namespace {
 
-constexpr int64_t kMathBackend = 0;  // of at::SDPBackend
+// A model may view the output, so it needs the layout that PyTorch's at::SDPBackend would give it.
+Layout layout_of(int64_t backend) {
+  constexpr int64_t kMath = 0, kEfficient = 2;
+  if (backend == kMath) return Layout::kContiguous;
+  return backend == kEfficient ? Layout::kByToken : Layout::kAsQ;
+}
 
 struct DispatchKey {
   const char* name;
@@ -73,8 +78,7 @@ void attend(Slot* slots, uint64_t, uint64_t) {
     return stack.give(adopt(ask(libtorch().own_attention)));
   }
 
-  // A model may view the output, so it needs the layout that PyTorch would give it.
-  Ticket ticket{dropout, 0, ask(libtorch().own_choice) == kMathBackend};
+  Ticket ticket{dropout, 0, layout_of(ask(libtorch().own_choice))};
   if (dropout > 0) reporting([&] { ticket.seed = draw_integer(Ticket::kSeeds); });
   tally().take();
   const auto [out, lse] =
