@@ -69,7 +69,8 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
   require_workspace(workspace, common + bytes);
   const uint64_t seats = lesser<uint64_t>(threads(), (workspace.bytes - common) / bytes);
   auto* const memory = static_cast<float*>(workspace.data);
-  Call call{a, kernels(), memory + common / sizeof(float), static_cast<int>(seats), false};
+  const uint64_t common_floats = common / sizeof(float);
+  Call call{a, kernels(), memory + common_floats, static_cast<int>(seats), false};
 
   Load forward;
   Load decode;
