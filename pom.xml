@@ -274,6 +274,14 @@
       </modules>
     </profile>
 
+    <!-- The artifact for Jlama, which needs a later JDK. See docs/integrations.md. -->
+    <profile>
+      <id>jlama</id>
+      <modules>
+        <module>integrations/jlama</module>
+      </modules>
+    </profile>
+
     <!-- Run by scripts/api/check.py: japicmp, and the libraries that the library is compiled against. -->
     <profile>
       <id>api-check</id>
