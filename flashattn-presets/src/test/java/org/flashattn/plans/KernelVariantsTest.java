@@ -11,6 +11,7 @@ import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.flashattn.Backend;
 import org.flashattn.DataType;
 import org.flashattn.Precision;
 import org.flashattn.fixtures.Arrangement;
@@ -126,7 +127,7 @@ class KernelVariantsTest {
     return Rig.tests(Target.devices(), problems);
   }
 
-  /** A shared prefix and a tree take the kernel for chunks at any size. */
+  /** A shared prefix and a tree take the kernel for chunks at any size. ROCm has none. */
   @TestFactory
   Stream<DynamicTest> inChunks() {
     List<Problem> problems =
@@ -137,7 +138,11 @@ class KernelVariantsTest {
     int[] lengths = IntStream.range(0, 300).map(n -> 3 + n % 9).toArray();
     problems.add(decoding(3, paged(16, lengths)).heads(2, 2).drafts(Drafts.BUSHY).thinning(61));
     problems.add(decoding(270, paged(1, 270)).heads(4, 1).thinning(7));
-    return Rig.tests(Target.devices(), problems);
+    List<Target> targets =
+        Target.devices().stream()
+            .filter(target -> target.device().backend() != Backend.ROCM)
+            .toList();
+    return Rig.tests(targets, problems);
   }
 
   @TestFactory
