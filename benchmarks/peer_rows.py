@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import cycle
 from typing import Any
@@ -57,6 +58,20 @@ def attend(peer: str, q: Any, k: Any, v: Any, causal: bool, **options: Any) -> A
         )
 
 
+def stated_mask(shape: Shape, form: str) -> dict[str, Any]:
+    """Returns the options that state a causal mask as a "mask" or as a "bias"."""
+    import torch
+
+    bias = normal(shape.lengths[0], shape.lengths[0], dtype=shape.dtype).zero_()
+    shown = torch.ones_like(bias, dtype=torch.bool).tril()
+    lowest = torch.finfo(bias.dtype).min
+    return {"attn_mask": shown if form == "mask" else bias.masked_fill(~shown, lowest)}
+
+
+def stated_calls(make: Callable[..., Calls], shape: Shape, peers: list[str], form: str) -> Calls:
+    return make(replace(shape, causal=False), peers, **stated_mask(shape, form))
+
+
 def dense_calls(shape: Shape, peers: list[str], biased: bool = False, **options: Any) -> Calls:
     q, k, v = (shape.draw(heads).transpose(1, 2) for heads in shape.heads_of_qkv)
     if biased:
@@ -65,7 +80,7 @@ def dense_calls(shape: Shape, peers: list[str], biased: bool = False, **options:
     return {peer: [partial(attend, peer, q, k, v, shape.causal, **options)] for peer in peers}
 
 
-def backward_calls(shape: Shape, peers: list[str]) -> Calls:
+def backward_calls(shape: Shape, peers: list[str], **options: Any) -> Calls:
     """Runs each peer's forward once, at its first call."""
     import torch
 
@@ -75,7 +90,7 @@ def backward_calls(shape: Shape, peers: list[str]) -> Calls:
 
     @cache
     def forward(peer: str) -> Any:
-        return attend(peer, q, k, v, shape.causal)
+        return attend(peer, q, k, v, shape.causal, **options)
 
     def backward(peer: str) -> object:
         return torch.autograd.grad(forward(peer), leaves, d_out, retain_graph=True)
@@ -170,8 +185,13 @@ def take_row(line: Line, words: Words) -> Row:
         caches = 1 if on_cpu else min(max(ROTATED_BYTES // size, 1), DECODING_CALLS_PER_GRAPH)
         calls = partial(decoding_calls, shape, peers, caches)
         return Row(name, size, calls, "GB", DECODING_CALLS_PER_GRAPH)
+    stated = shape.causal and words.find("as-(mask|bias)")
+    if stated and kind == "fwd":
+        return Row(name, shape.flops(), partial(stated_calls, dense_calls, shape, peers, stated[1]))
     if kind == "bwd":
         calls = partial(backward_calls, shape, peers)
+        if stated:
+            calls = partial(stated_calls, backward_calls, shape, peers, stated[1])
         return Row(name, BACKWARD_WORK * shape.flops(), calls, calls_per_graph=NO_GRAPH)
     windowed = shape.causal and words.find(r"window(\d+)")
     if windowed or kind == "ragged":

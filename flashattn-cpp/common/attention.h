@@ -5,6 +5,7 @@
 #include "common/cache.h"
 #include "common/dropout.h"
 #include "common/faults.h"
+#include "common/ranges.h"
 #include "flashattn.h"
 
 namespace flashattn {
@@ -75,8 +76,8 @@ struct Attention {
   int64_t window_left;   // kUnbounded if not set
   int64_t window_right;  // 0 if causal
   uint32_t chunk;        // 0 if not set
-  // The longest sequence that bias, mask, probs, blocks and block scales have room for; kMaxTokens
-  // without them.
+  // The longest sequence that bias, mask, ranges, probs, blocks and block scales have room for;
+  // kMaxTokens without them.
   int most_queries;
   int most_keys;
   Faults* faults;
@@ -104,7 +105,7 @@ struct Attention {
   bool values_from_keys;
   // Only with values_from_keys. If it is there, it has q's channels from value_size on.
   Rows q_rotary;
-  // Not with a band, ALiBi, bias, mask, blocks, dropout, probs or an 8-bit q.
+  // Not with a band, ALiBi, bias, mask, ranges, blocks, dropout, probs or an 8-bit q.
   Indices indices;
 
   // A tree of drafts, by (batch, token) as q is. Only if causal, and without a diagonal.
@@ -112,6 +113,8 @@ struct Attention {
   // A hint that neighbouring sequences begin with the same pages. Only with pages, and not if
   // batch_invariant.
   bool shared_prefix;
+
+  KeyRanges ranges;
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
@@ -126,9 +129,13 @@ struct Attention {
   FA_INLINE bool is_banded() const {
     return window_left < kUnbounded || window_right < kUnbounded || chunk != 0;
   }
+  // Whether a tensor says which keys each query sees, or what is added to their scores.
+  FA_INLINE bool has_tables() const {
+    return bias.data != nullptr || mask.data != nullptr || ranges;
+  }
   // Whether scores or probabilities are changed by more than the scale and the band.
   FA_INLINE bool is_featured() const {
-    return softcap > 0 || alibi || bias.data != nullptr || mask.data != nullptr || dropout || kept;
+    return softcap > 0 || alibi || has_tables() || dropout || kept;
   }
 };
 

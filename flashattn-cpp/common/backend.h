@@ -56,7 +56,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 10;
+inline constexpr int32_t kBackendVersion = 11;
 
 struct Backend {
   int32_t version = kBackendVersion;

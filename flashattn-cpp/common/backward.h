@@ -5,8 +5,24 @@
 
 namespace flashattn {
 
+// Of a tensor that has an element for each score.
+struct ScoreShape {
+  int sequences;
+  int heads;
+  int queries;
+  int keys;
+};
+
+// The gradient of the bias. It is summed along each axis that has one element.
+struct BiasSums : ScoreShape {
+  Rows rows;  // fp32, indexed as the bias is
+  bool is_wanted;
+
+  FA_INLINE explicit operator bool() const { return is_wanted; }
+};
+
 // There may be no sequence, no query or no key; every element of the outputs still has to be
-// written. When a call is only planned, dq, dk and dv may lack data, and then count as packed.
+// written. When a call is only planned, the gradients may lack data, and then count as packed.
 struct Backward {
   // Neither paged nor quantised. Its out and lse are inputs, and it has no other outputs.
   Attention a;
@@ -15,6 +31,7 @@ struct Backward {
   Rows dq, dk, dv;
   Strided<float> d_sinks;
   bool deterministic;
+  BiasSums d_bias;
 };
 
 }  // namespace flashattn

@@ -13,7 +13,7 @@ enum class Fault : int32_t {
   kPageTable,
   kCapacity,
   kPositions,
-  kTooLong,  // for bias, mask, probs or blocks of scales
+  kTooLong,  // for bias, mask, ranges, probs or blocks of scales
   kOffsets,  // these two are the quantiser's
   kLengths,
   kBlockLists,
@@ -22,6 +22,7 @@ enum class Fault : int32_t {
   kParents,
   kKNew,  // these two are numbers that a cache cannot hold
   kVNew,
+  kRanges,
   kCount
 };
 

@@ -24,6 +24,7 @@ enum class Feature {
   kAlibi,
   kBias,
   kMask,
+  kRanges,
   kDropout,
   kBlocks,
   kValuesFromKeys,
@@ -35,6 +36,7 @@ enum class Feature {
   kProbs,
   kBatchInvariant,
   kDeterministic,
+  kBiasGradient,
   kCount
 };
 
@@ -95,6 +97,7 @@ inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kAlibi, "alibi is set", a.alibi),
     FA_RULE(kBias, "bias is set", a.bias.data != nullptr),
     FA_RULE(kMask, "mask is set", a.mask.data != nullptr),
+    FA_RULE(kRanges, "ranges is set", a.ranges),
     FA_RULE(kDropout, "dropout is set", a.dropout),
     FA_RULE(kBlocks, "only some blocks are kept", a.kept),
     FA_RULE(kValuesFromKeys, "v_from_k is set", a.values_from_keys),
@@ -105,7 +108,8 @@ inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kStatistics, "row_max and row_sum are set", a.row_max.data != nullptr),
     FA_RULE(kProbs, "probs is set", a.probs.data != nullptr),
     FA_RULE(kBatchInvariant, "batch_invariant is set", a.batch_invariant),
-    FA_RULE(kDeterministic, "deterministic is set", false),  // of backward alone
+    FA_RULE(kDeterministic, "deterministic is set", false),  // these two are backward's
+    FA_RULE(kBiasGradient, "d_bias is set", false),
 };
 #undef FA_RULE
 
@@ -134,7 +138,7 @@ inline constexpr bool kHasExactly =
     HasMembers<Struct, std::make_index_sequence<kCount>>::value &&
     !HasMembers<Struct, std::make_index_sequence<kCount + 1>>::value;
 
-static_assert(kHasExactly<Attention, 51> && kHasExactly<Backward, 8>,
+static_assert(kHasExactly<Attention, 52> && kHasExactly<Backward, 9>,
               "If a new member is an option, it needs a Feature. Then raise these counts");
 
 inline const char* clause_of(Feature feature) {
@@ -150,7 +154,10 @@ inline Features features_of(const Attention& a) {
 }
 
 inline Features features_of(const Backward& call) {
-  return call.deterministic ? features_of(call.a) + Feature::kDeterministic : features_of(call.a);
+  Features features = features_of(call.a);
+  if (call.deterministic) features = features + Feature::kDeterministic;
+  if (call.d_bias) features = features + Feature::kBiasGradient;
+  return features;
 }
 
 inline Features features_of(const SoftmaxMatmul& call) {

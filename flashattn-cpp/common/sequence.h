@@ -5,17 +5,6 @@
 
 namespace flashattn {
 
-// The half-open range [begin, end); empty if end <= begin.
-struct Range {
-  int begin;
-  int end;
-
-  FA_INLINE bool contains(int i) const { return begin <= i && i < end; }
-  FA_INLINE int size() const { return greater(end - begin, 0); }
-  // The n-th number from 0 on that is outside the range.
-  FA_INLINE int nth_outside(int n) const { return n < begin ? n : n + size(); }
-};
-
 // Query i of sequence b is q's row (b, q_start + i), and key j is in the slot
 // pages.slot(b, k_start + j).
 struct Sequence {

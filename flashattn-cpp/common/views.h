@@ -5,6 +5,27 @@
 
 namespace flashattn {
 
+// The half-open range [begin, end); empty if end <= begin.
+struct Range {
+  int begin;
+  int end;
+
+  FA_INLINE bool contains(int i) const { return begin <= i && i < end; }
+  FA_INLINE int size() const { return greater(end - begin, 0); }
+  // The n-th number from 0 on that is outside the range.
+  FA_INLINE int nth_outside(int n) const { return n < begin ? n : n + size(); }
+};
+
+FA_INLINE Range overlap(Range a, Range b) {
+  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
+}
+
+// The least range that holds both.
+FA_INLINE Range hull_of(Range a, Range b) {
+  if (a.size() == 0) return b.size() == 0 ? Range{0, 0} : b;
+  return b.size() == 0 ? a : Range{lesser(a.begin, b.begin), greater(a.end, b.end)};
+}
+
 // A tensor indexed by (batch, token, head, channel). Strides count elements. An axis that is
 // absent, as the batch of a ragged tensor is, or that has one element, has stride 0.
 struct Rows {

@@ -78,6 +78,28 @@ void read_bias_and_mask(const AttentionInputs& in, Device device, Attention& a) 
   }
 }
 
+void read_ranges(const AttentionInputs& in, Device device, Attention& a) {
+  const Tensor& t = in.ranges;
+  if (!t) return;
+  t.require_on(device);
+  t.require_type(Type::kInt32);
+  t.require_rank(5, "[batch, heads of q, queries, ranges, 2]");
+  const int count = bounded(t, 3, "number of ranges", 1, kMaxRanges);
+  int64_t shape[] = {a.batch, a.q_heads, in.cu_q || in.q_len ? t.size(2) : a.q_tokens, count, 2};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (t.size(axis) == 1) shape[axis] = 1;
+  }
+  t.require_shape(5, shape,
+                  "for batch, heads of q and queries, or 1 on any of these axes, and then each "
+                  "range's begin and end");
+  if (t.size(2) != 1) {
+    a.most_queries = lesser(a.most_queries, bounded(t, 2, "number of queries", 0, kMaxTokens));
+  }
+  if (t.elements() == 0) return;
+  a.ranges = {
+      {t.data(), t.type(), t.stride(0), t.stride(2), t.stride(1), t.stride(3)}, t.stride(4), count};
+}
+
 void read_parents(const AttentionInputs& in, const Options& options, Device device, Attention& a) {
   if (!in.parents) return;
   refuse_with_indices(static_cast<bool>(in.indices), "parents");
@@ -157,6 +179,7 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   read_parents(*this, options, stream.device, a);
   read_indices(*this, options, stream.device, a);
   read_bias_and_mask(*this, stream.device, a);
+  read_ranges(*this, stream.device, a);
   read_options(args, options, a);
   read_kept_blocks(*this, args, options, stream.device, a);
   const int block = read_scale_block(options, args.scale_block);
@@ -233,7 +256,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
   output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &q_len, &alibi, &sinks, &bias, &mask,
-                           &block_mask, &block_lists, &indices, &parents});
+                           &ranges, &block_mask, &block_lists, &indices, &parents});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

@@ -17,6 +17,7 @@ struct AttentionInputs {
         sinks("sinks", args.sinks),
         bias("bias", args.bias),
         mask("mask", args.mask),
+        ranges("ranges", args.ranges),
         block_mask("block_mask", args.block_mask),
         block_lists("block_lists", args.block_lists),
         indices("indices", args.indices),
@@ -43,8 +44,8 @@ struct AttentionInputs {
   // `output` must not overlap the inputs or `others`, which may include it.
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
-  Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, block_mask, block_lists,
-      indices, parents;
+  Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, ranges, block_mask,
+      block_lists, indices, parents;
   CacheTensors cache;
 
  private:

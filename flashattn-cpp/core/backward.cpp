@@ -28,8 +28,21 @@ Rows read_gradient(const Tensor& t, const Tensor& input, const char* why, Device
   return t.rows(input.rank() == 4);
 }
 
+BiasSums read_bias_gradient(const Tensor& t, const AttentionInputs& in, Device device,
+                            Attention& a) {
+  FA_REQUIRE(in.bias, "d_bias is asked for, but bias is missing");
+  const auto size = [&](int axis) { return static_cast<int>(in.bias.size(axis)); };
+  BiasSums sums{{size(0), size(1), size(2), size(3)}, {}, in.bias.elements() > 0};
+  if (!t) return sums;
+  t.require_type(Type::kFp32);
+  t.require_shape(in.bias.rank(), in.bias.shape(), "that of bias");
+  sums.rows = in.read_by_score(t, true, device, a);
+  return sums;
+}
+
 Backward validate(const flashattn_stream& stream, const flashattn_backward_args& args) {
-  const Options options("backward", args.options, FLASHATTN_DETERMINISTIC);
+  const Options options("backward", args.options,
+                        FLASHATTN_DETERMINISTIC | FLASHATTN_BIAS_GRADIENT);
   const flashattn_attention_args forward = read_sized("forward", args.forward);
   const AttentionInputs in(forward);
   in.q.require_floating();
@@ -63,9 +76,13 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
   FA_REQUIRE(!d_sinks || in.sinks, "d_sinks is set, but sinks is missing");
   check_vector(d_sinks, device, Type::kFp32, b.a.q_heads, "a number for each head of q");
   b.d_sinks = d_sinks.vector<float>();
-  for (const Tensor* output : {&dq, &dk, &dv, &d_sinks}) {
+  const Tensor d_bias("d_bias", args.d_bias);
+  if (d_bias || options.has(FLASHATTN_BIAS_GRADIENT)) {
+    b.d_bias = read_bias_gradient(d_bias, in, device, b.a);
+  }
+  for (const Tensor* output : {&dq, &dk, &dv, &d_sinks, &d_bias}) {
     if (*output)
-      in.require_writable(*output, {&out, &lse, &d_out, &d_lse, &dq, &dk, &dv, &d_sinks});
+      in.require_writable(*output, {&out, &lse, &d_out, &d_lse, &dq, &dk, &dv, &d_sinks, &d_bias});
   }
   b.a.batch = sequences_to_visit(b.a);
   return b;
@@ -87,6 +104,7 @@ void run_backward(flashattn_stream& stream, const flashattn_backward_args& args,
   FA_REQUIRE(args.dq != nullptr, "dq is missing");
   FA_REQUIRE(args.dk != nullptr, "dk is missing");
   FA_REQUIRE(args.dv != nullptr, "dv is missing");
+  FA_REQUIRE(args.d_bias != nullptr || !b.d_bias, "d_bias is missing");
   stream.backend.backward(stream.queue, b, workspace);
 }
 

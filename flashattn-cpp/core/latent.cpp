@@ -78,7 +78,8 @@ void read_indices(const AttentionInputs& in, const Options& options, Device devi
   for (const NamedOption& option : kPositionalOptions) {
     refuse_with_indices(options.has(option.bit), option.name);
   }
-  for (const Tensor* other : {&in.alibi, &in.bias, &in.mask, &in.block_mask, &in.block_lists}) {
+  for (const Tensor* other :
+       {&in.alibi, &in.bias, &in.mask, &in.ranges, &in.block_mask, &in.block_lists}) {
     refuse_with_indices(static_cast<bool>(*other), other->name());
   }
   t.require_on(device);

@@ -30,7 +30,8 @@ std::string explain(Fault fault, int sequence) {
       return "positions (by default, places in the cache) are out of range" + which +
              "; expected rows of cos and sin";
     case Fault::kTooLong:
-      return "bias, mask or probs is too short, or block_mask, block_lists or a scale has too few "
+      return "bias, mask, ranges or probs is too short, or block_mask, block_lists or a scale has "
+             "too few "
              "blocks," +
              which + "; expected room for all of its queries and keys";
     case Fault::kOffsets:
@@ -45,6 +46,9 @@ std::string explain(Fault fault, int sequence) {
     case Fault::kParents:
       return "parents is not a tree" + which +
              "; expected an earlier token of its own, or -1, in each entry, and a key for each";
+    case Fault::kRanges:
+      return "ranges has a negative number" + which +
+             ", so that query saw no keys; expected 0 or more for each begin and end";
     case Fault::kIndices:
       return "indices has a bad entry" + which +
              ", so that query saw no keys; expected a slot of k's pages, or without pages a key "

@@ -1,8 +1,9 @@
 # The CPU back end. Each file in targets/ compiles the headers of kernel/ for one instruction set.
 add_library(flashattn_cpu OBJECT
   append.cpp attention.cpp backend.cpp backward.cpp cohort.cpp copy.cpp decode.cpp forward.cpp
-  merge.cpp padding.cpp processor.cpp quantize.cpp quota.cpp select.cpp shared_prefix.cpp
-  softmax.cpp softmax_matmul.cpp summarize.cpp thread_pool.cpp targets/portable.cpp)
+  merge.cpp padding.cpp processor.cpp quantize.cpp quota.cpp runs.cpp select.cpp
+  shared_prefix.cpp softmax.cpp softmax_matmul.cpp summarize.cpp thread_pool.cpp
+  targets/portable.cpp)
 target_link_libraries(flashattn_cpu PUBLIC Threads::Threads)
 set(arithmetic -ffp-contract=fast -fno-math-errno)
 target_compile_options(flashattn_cpu PRIVATE ${arithmetic})

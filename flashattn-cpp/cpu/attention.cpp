@@ -12,8 +12,8 @@ namespace flashattn::cpu {
 namespace {
 
 constexpr Features kAccepted = kBasicFeatures + kScoreFeatures + kCacheFeatures + kLatentFeatures +
-                               Features{Feature::kFp32, Feature::kEightBitQuery, Feature::kDropout,
-                                        Feature::kProbs, Feature::kTree};
+                               Features{Feature::kFp32,  Feature::kEightBitQuery, Feature::kDropout,
+                                        Feature::kProbs, Feature::kTree,          Feature::kRanges};
 
 bool may_decode(const Attention& a) { return decodes(a, a.has_query_lengths() ? 1 : a.q_tokens); }
 
@@ -21,9 +21,10 @@ bool only_decodes(const Attention& a) { return decodes(a, a.q_tokens); }
 
 bool shares(const Attention& a) { return may_decode(a) && may_share(a); }
 
-// The start of the workspace, which the threads have in common.
+// The start of the workspace, which the threads have in common. No call with tables shares.
 uint64_t common_bytes(const Attention& a) {
-  return shares(a) ? sizeof(float) * static_cast<uint64_t>(sharing_memory(a)) : 0;
+  return shares(a) ? sizeof(float) * static_cast<uint64_t>(sharing_memory(a))
+                   : Tables::bytes_for(a);
 }
 
 // For one thread. The kernels run one after the other, in the same memory.
@@ -70,7 +71,13 @@ void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) 
   const uint64_t seats = lesser<uint64_t>(threads(), (workspace.bytes - common) / bytes);
   auto* const memory = static_cast<float*>(workspace.data);
   const uint64_t common_floats = common / sizeof(float);
-  Call call{a, kernels(), memory + common_floats, static_cast<int>(seats), false};
+  const Tables tables(a, memory);
+  Call call{a,
+            kernels(),
+            memory + common_floats,
+            static_cast<int>(seats),
+            false,
+            a.has_tables() ? &tables : nullptr};
 
   Load forward;
   Load decode;

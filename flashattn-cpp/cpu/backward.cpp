@@ -14,7 +14,8 @@ namespace {
 constexpr int kBlockBytes = 640 * 1024;
 
 constexpr Features kAccepted = kBasicFeatures + kScoreFeatures +
-                               Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic};
+                               Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic,
+                                        Feature::kRanges, Feature::kBiasGradient};
 // Blocks for each sequence, if each still gets a whole query tile and this much work.
 constexpr int kWantedBlocks = 32;
 constexpr double kLeastBlockWork = 4 * kThreadWork;
@@ -39,8 +40,9 @@ int64_t block_rows_of(const Attention& a, const Sequence& sequence) {
   return round_up(static_cast<int>(clamped<double>(rows, 1, most_block_rows(a))), kQueryTileRows);
 }
 
-BackwardLayout lay_out(const Attention& a) {
-  BackwardLayout layout{lay_out_tile(a), row_floats(a), 0, 0, 0, 0, 0, 0};
+BackwardLayout lay_out(const Backward& b) {
+  const Attention& a = b.a;
+  BackwardLayout layout{lay_out_tile(a), row_floats(a), 0, 0, 0, 0, 0, 0, 0};
   const int64_t rows = lesser<int64_t>(int64_t{a.q_tokens} * a.group(), most_block_rows(a));
   layout.block_rows = round_up(static_cast<int>(rows), kMaxPanelRows);
   const int64_t tile_rows = lesser(layout.block_rows, kQueryTileRows);
@@ -53,13 +55,14 @@ BackwardLayout lay_out(const Attention& a) {
   layout.d_scores = reserve(layout, tile_rows * kPanelEntries);
   layout.d_keys = reserve(layout, tile_keys * layout.key_pitch);
   layout.d_values = reserve(layout, tile_keys * layout.value_pitch);
+  layout.d_bias = reserve(layout, b.d_bias ? layout.block_rows * kTileKeys : 0);
   return layout;
 }
 
-// The workspace: fp32 totals of dk and dv, each row's term of d_sinks, a Wave's blocks, and each
-// thread's scratch memory.
+// The workspace: fp32 totals of dk and dv, each row's term of d_sinks, the Tables, a Wave's blocks,
+// and each thread's scratch memory.
 struct Memory {
-  explicit Memory(const Backward& b) : layout(lay_out(b.a)) {
+  explicit Memory(const Backward& b) : layout(lay_out(b)) {
     const Attention& a = b.a;
     const uint64_t keys = static_cast<uint64_t>(a.cu_k ? 1 : a.batch) * a.k_tokens * a.k_heads;
     const uint64_t rows = static_cast<uint64_t>(a.cu_q ? 1 : a.batch) * a.q_tokens * a.q_heads;
@@ -67,15 +70,24 @@ struct Memory {
     totals_bytes =
         may_take_turns ? keys * (layout.head_size + layout.value_size) * sizeof(float) : 0;
     // A call may have d_sinks though its plan did not.
-    common_bytes = totals_bytes + (a.sinks ? round_up<uint64_t>(rows * sizeof(float), 64) : 0);
+    tables_at = totals_bytes + (a.sinks ? round_up<uint64_t>(rows * sizeof(float), 64) : 0);
+    common_bytes = tables_at + Tables::bytes_for(a);
     seat_bytes = kWaveBlocksPerSeat * sizeof(BackwardBlock) + layout.floats * sizeof(float);
   }
 
   BackwardLayout layout;
   uint64_t totals_bytes;
+  uint64_t tables_at;
   uint64_t common_bytes;
   uint64_t seat_bytes;
 };
+
+// Whether several rows of scores add to one row of d_bias.
+bool shares_bias_rows(const Backward& b) {
+  const BiasSums& d_bias = b.d_bias;
+  return d_bias && (d_bias.sequences < b.a.batch || d_bias.heads < b.a.q_heads ||
+                    (d_bias.queries == 1 && b.a.q_tokens > 1));
+}
 
 // Blocks that run in one parallel region. Threads claim them in order, so a block only ever waits
 // for one that is already running.
@@ -97,6 +109,7 @@ class Wave {
     auto* const block = new (blocks_ + count_) BackwardBlock{};
     static_cast<Block&>(*block) = rows;
     block->earlier = count_ >= b_.a.k_heads ? block - b_.a.k_heads : nullptr;
+    block->previous = count_ > 0 && shares_bias_rows(b_) ? block - 1 : nullptr;
     ++count_;
     return *block;
   }
@@ -128,12 +141,14 @@ Range visible_keys(const Sequence& sequence) {
 
 // Adds a sequence's blocks, last rows first, as those take longest under a causal mask. Key heads
 // alternate, so that concurrent blocks seldom wait for each other.
-void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_terms, Wave& wave) {
+void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_terms,
+                const Tables* tables, Wave& wave) {
   const Sequence sequence = read_sequence(a, b);
   const int64_t rows = rows_of(a, sequence);
   const int64_t step = block_rows_of(a, sequence);
   const auto block_at = [&](int64_t first_row, int k_head) {
-    return Block{sequence, b, k_head, first_row, static_cast<int>(lesser(step, rows - first_row))};
+    return Block{sequence, b, k_head, first_row, static_cast<int>(lesser(step, rows - first_row)),
+                 tables};
   };
   const auto keys_at = [&](int64_t first_row) {
     if (first_row < 0 || first_row >= rows) return Range{0, 0};
@@ -249,6 +264,12 @@ void BackwardBlock::await_turn(Range tile) const {
 
 void BackwardBlock::end_turn(Range tile) { added.store(tile.end, std::memory_order_release); }
 
+void BackwardBlock::await_bias_turn(int end) const {
+  if (previous != nullptr) await_progress(previous->biased, end);
+}
+
+void BackwardBlock::end_bias_turn(int end) { biased.store(end, std::memory_order_release); }
+
 void plan_backward(const Queue& /*queue*/, const Backward& b, flashattn_plan& plan) {
   require_accepted(features_of(b), kAccepted);
   const Memory memory(b);
@@ -272,11 +293,13 @@ void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace)
   const Rows sink_terms =
       heads_first(bytes + memory.totals_bytes, static_cast<bool>(a.cu_q), a.q_heads, a.q_tokens, 1);
 
+  const Tables tables(a, bytes + memory.tables_at);
   clear_gaps(call, simd);
+  if (call.d_bias) clear_scores(simd, call.d_bias.rows, call.d_bias, seats);
   Wave wave(call, simd, memory.layout, bytes + memory.common_bytes, seats);
   for (int b = 0; b < a.batch; ++b) {
     check_lists(a, b);
-    add_blocks(a, b, totals, sink_terms, wave);
+    add_blocks(a, b, totals, sink_terms, a.has_tables() ? &tables : nullptr, wave);
   }
   wave.run();
   if (call.d_sinks) sum_d_sinks(call, sink_terms, seats);

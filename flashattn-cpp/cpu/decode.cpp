@@ -158,9 +158,25 @@ void add_wide(const Attention& a, Bundle bundle, Range keys, Wave& wave) {
   }
 }
 
+// Spans the keys that a sequence's rows see, so that its splits divide those.
+Range keys_seen(const Attention& a, const Bundle& bundle) {
+  const Sequence& sequence = bundle.sequence;
+  const Range band = sequence.keys_of_any({0, sequence.q_len});
+  if (bundle.tables == nullptr) return band;
+  const TreeMask tree(a, bundle.batch, sequence);
+  Range hull{0, 0};
+  for (int query = 0; query < sequence.q_len; ++query) {
+    const Range own = tree.keys_of(sequence, query);
+    for (int head = 0; head < (tables_differ_by_head(a) ? a.q_heads : 1); ++head) {
+      hull = hull_of(hull, bundle.tables->runs_of(bundle.batch, sequence, head, query, own).hull());
+    }
+  }
+  return hull;
+}
+
 // Cuts it into bundles of either kind, whose splits cost about `piece_work` at most.
 void add_bundles(const Attention& a, Bundle bundle, int first_key, double piece_work, Wave& wave) {
-  Range keys = bundle.sequence.keys_of_any({0, bundle.sequence.q_len});
+  Range keys = keys_seen(a, bundle);
   keys.begin = greater(keys.begin, first_key);
   if (is_wide(a, bundle.rows)) return add_wide(a, bundle, keys, wave);
 
@@ -168,7 +184,7 @@ void add_bundles(const Attention& a, Bundle bundle, int first_key, double piece_
   // goes alone, so that its tile is still cached for P * V.
   Load split;
   split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
-  const bool walk_alike = !a.kept || a.kept.heads == a.q_heads;
+  const bool walk_alike = (!a.kept || a.kept.heads == a.q_heads) && !tables_differ_by_head(a);
   const int room =
       walk_alike && !a.values_from_keys ? kMaxBundleRows / kQuadRows / bundle.quads_per_head() : 1;
   const auto most_heads =
@@ -188,7 +204,8 @@ Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int que
                 a.group(),
                 0,
                 false,
-                {sequence.k_start, sequence.k_start + sequence.k_len}};
+                {sequence.k_start, sequence.k_start + sequence.k_len},
+                nullptr};
   Sequence& own = bundle.sequence;
   own.q_start += query;
   own.q_len = 1;
@@ -203,7 +220,8 @@ Bundle listed_query(const Attention& a, int b, const Sequence& sequence, int que
   return bundle;
 }
 
-void add_sequence(const Attention& a, const Remainder& remainder, double piece_work, Wave& wave) {
+void add_sequence(const Call& call, const Remainder& remainder, double piece_work, Wave& wave) {
+  const Attention& a = call.a;
   const auto& [b, sequence, first_key] = remainder;
   if (a.indices) {
     for (int query = 0; query < sequence.q_len; ++query) {
@@ -211,7 +229,7 @@ void add_sequence(const Attention& a, const Remainder& remainder, double piece_w
     }
   } else {
     const auto rows = static_cast<int>(rows_of(a, sequence));
-    add_bundles(a, {sequence, b, {}, rows, 0, false, {}}, first_key, piece_work, wave);
+    add_bundles(a, {sequence, b, {}, rows, 0, false, {}, call.tables}, first_key, piece_work, wave);
   }
 }
 
@@ -224,7 +242,7 @@ void run_each(const Call& call, const Load& load, int count, const Remainders& r
   for (int i = 0; i < count; ++i) {
     const Remainder next = remainder(i);
     const int queries = next.sequence.q_len;
-    if (queries > 0 && decodes(call.a, queries)) add_sequence(call.a, next, piece_work, wave);
+    if (queries > 0 && decodes(call.a, queries)) add_sequence(call, next, piece_work, wave);
   }
   wave.run();
 }

@@ -50,9 +50,12 @@ class BlockClaimer {
     }
     const int64_t from_end = sequence_end_ - 1 - number_;
     const int64_t first_row = from_end % blocks_per_head_ * schedule_.block_rows;
-    block = {sequence_, batch_, a_.k_heads - 1 - static_cast<int>(from_end / blocks_per_head_),
+    block = {sequence_,
+             batch_,
+             a_.k_heads - 1 - static_cast<int>(from_end / blocks_per_head_),
              first_row,
-             static_cast<int>(lesser(schedule_.block_rows, rows_of(a_, sequence_) - first_row))};
+             static_cast<int>(lesser(schedule_.block_rows, rows_of(a_, sequence_) - first_row)),
+             call_.tables};
     return true;
   }
 
@@ -91,22 +94,21 @@ void run_blocks(const Call& call, const Load& load, bool all_sequences, const Bo
   });
 }
 
-void clear_probs(const Call& call, int seats) {
-  const Attention& a = call.a;
-  const int64_t heads = int64_t{a.batch} * a.q_heads;
+}  // namespace
+
+void clear_scores(const Kernels& simd, const Rows& t, ScoreShape shape, int seats) {
+  const int64_t heads = int64_t{shape.sequences} * shape.heads;
   Tickets tickets;
   run_together(static_cast<int>(lesser<int64_t>(seats, heads)), [&](int /*seat*/) {
     for (int64_t i = tickets.draw(1); i < heads; i = tickets.draw(1)) {
-      const auto b = static_cast<int>(i / a.q_heads);
-      const auto head = static_cast<int>(i % a.q_heads);
-      for (int query = 0; query < a.probs_queries; ++query) {
-        clear(call.simd, row_of(a.probs, b, query, head, a.probs_keys));
+      const auto b = static_cast<int>(i / shape.heads);
+      const auto head = static_cast<int>(i % shape.heads);
+      for (int query = 0; query < shape.queries; ++query) {
+        clear(simd, row_of(t, b, query, head, shape.keys));
       }
     }
   });
 }
-
-}  // namespace
 
 ForwardLayout lay_out_forward(const Attention& a) {
   ForwardLayout layout{lay_out_tile(a), 0, 0, 0};
@@ -138,7 +140,9 @@ void run_forward(const Call& call, const Load& load) {
 }
 
 void run_probs(const Call& call, const Load& load) {
-  clear_probs(call, load.useful_threads(call.seats));
+  const Attention& a = call.a;
+  clear_scores(call.simd, a.probs, {a.batch, a.q_heads, a.probs_queries, a.probs_keys},
+               load.useful_threads(call.seats));
   if (load.rows == 0) return;
   run_blocks(call, load, true,
              [&](const Block& block, const Block* /*next*/, const ForwardLayout& layout,

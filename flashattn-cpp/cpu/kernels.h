@@ -10,6 +10,7 @@
 #include "common/sequence.h"
 #include "common/softmax.h"
 #include "common/tree_mask.h"
+#include "cpu/runs.h"
 
 namespace flashattn::cpu {
 
@@ -30,15 +31,12 @@ struct Block {
   int k_head;
   int64_t first_row;
   int rows;
+  const Tables* tables = nullptr;  // if the call has_tables
   // For a subset of a block's rows: their indices in it, ascending.
   const int* places = nullptr;
 
   FA_INLINE int place(int row) const { return places != nullptr ? places[row] : row; }
 };
-
-FA_INLINE Range overlap(Range a, Range b) {
-  return {greater(a.begin, b.begin), lesser(a.end, b.end)};
-}
 
 // Widens `keys` to whole steps, which are counted from the start of `bounds` and stop at its end.
 FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
@@ -60,9 +58,8 @@ FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
       .keys_of_any(block.sequence, {query(0), query(block.rows - 1) + 1});
 }
 
-// A score's "term" is added to it: its bias or 0, or minus infinity where `mask` is false.
-FA_INLINE bool has_terms(const Attention& a) {
-  return a.bias.data != nullptr || a.mask.data != nullptr;
+FA_INLINE bool tables_differ_by_head(const Attention& a) {
+  return (a.bias.head_stride | a.mask.head_stride | a.ranges.begins.head_stride) != 0;
 }
 
 // An odd number of cache lines, so that a column of a tile falls into every set of the cache.
@@ -121,6 +118,7 @@ struct BackwardLayout : ScratchLayout {
   int d_scores;
   int d_keys;  // a tile's, with the pitches of keys and values
   int d_values;
+  int d_bias;  // a tile's, for each row of the block
 };
 
 // The blocks of a key head take turns, in a fixed order, to add to each tile's dK and dV. The first
@@ -135,9 +133,15 @@ struct alignas(64) BackwardBlock : Block {
   Rows sink_terms;
   const BackwardBlock* earlier;  // null if it is known to have ended
   std::atomic<int> added;        // the key up to which this block has had its turns
+  // Where d_bias is summed over rows, all blocks take turns in the order in which they start.
+  const BackwardBlock* previous;  // null if there is none to wait for
+  std::atomic<int> biased;        // the key up to which it and all before it have added to d_bias
 
   void await_turn(Range tile) const;
   void end_turn(Range tile);
+  // For the keys before `end`.
+  void await_bias_turn(int end) const;
+  void end_bias_turn(int end);
 };
 
 // A quad is four query rows of a key head, which share each load of K and V.
@@ -160,9 +164,12 @@ struct Bundle {
   int first_row;
   bool is_wide;
   Range stored_keys;  // with indices, where the sequence's keys lie on k's token axis
+  const Tables* tables;
 
   FA_INLINE int quads_per_head() const { return ceil_div(rows, kQuadRows); }
-  FA_INLINE Block as_block() const { return {sequence, batch, k_heads.begin, first_row, rows}; }
+  FA_INLINE Block as_block() const {
+    return {sequence, batch, k_heads.begin, first_row, rows, tables};
+  }
 
   FA_INLINE ListedKey listed(const Attention& a, int i) const {
     return find_listed(a, batch, stored_keys.begin, stored_keys.size(),

@@ -127,7 +127,7 @@ inline ScratchLayout lay_out_tile(const Attention& a) {
   layout.value_pitch = pitch_of(a.value_size);
   layout.keys = reserve(layout, tile_keys * layout.key_pitch);
   layout.values = reserve(layout, greater(tile_keys, pairs_of(tile_keys)) * layout.value_pitch);
-  layout.terms = reserve(layout, has_terms(a) ? kTileKeys * kMaxPanelRows : 0);
+  layout.terms = reserve(layout, a.has_tables() ? kTileKeys * kMaxPanelRows : 0);
   layout.staging = reserve(layout, kMaxLanes * greater(layout.head_size, layout.value_size));
   return layout;
 }
@@ -141,6 +141,9 @@ inline void clear(const Kernels& simd, Slice slice) {
   }
 }
 
+// Zeroes a tensor that has an element for each score, and is not empty.
+void clear_scores(const Kernels& simd, const Rows& t, ScoreShape shape, int seats);
+
 // Checks what a sequence's keys depend on, besides its lengths.
 inline bool check_keys(const Attention& a, int b, const Sequence& sequence) {
   return check_pages(a, b, sequence) && check_parents(a, b, sequence);
@@ -153,6 +156,7 @@ struct Call {
   float* workspace;
   int seats;  // the most threads that the workspace has scratch memory for
   bool has_bad_keys;
+  const Tables* tables = nullptr;  // if the call has_tables
 
   Sequence sequence(int b) const {
     const Sequence read = read_sequence(a, b);

@@ -20,6 +20,7 @@ Select plain(Select s) {
   a.chunk = 0;
   a.dropout.gain = 1;
   a.bias = a.mask = {};
+  a.ranges = {};
   a.value_size = 0;
   return s;
 }

@@ -227,7 +227,7 @@ class CohortRun {
 }  // namespace
 
 bool may_share(const Attention& a) {
-  const bool scores_differ = a.alibi || has_terms(a) || a.dropout || a.kept || a.indices;
+  const bool scores_differ = a.alibi || a.has_tables() || a.dropout || a.kept || a.indices;
   // A wide bundle fills its panels on its own.
   return a.shared_prefix && a.batch > 1 && !scores_differ && !is_quantised(a.q.type) &&
          !is_wide(a, a.group()) && a.group() <= kMaxBundleRows;

@@ -89,8 +89,8 @@ FLASHATTN_API int32_t flashattn_cpu_set_threads(int32_t threads, flashattn_error
 
 FLASHATTN_API int32_t flashattn_cpu_threads(void);
 
-/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512" or "avx512-bf16"; NULL for the
- * fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
+/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512", "avx512-bf16" or "amx"; NULL for
+ * the fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
 FLASHATTN_API int32_t flashattn_cpu_set_instruction_set(const char* name, flashattn_error* error);
 
 FLASHATTN_API const char* flashattn_cpu_instruction_set(void);
@@ -219,6 +219,8 @@ enum {
   FLASHATTN_MAX_COUNT = 1000000000,
   /** The earlier blocks that a query picks in a head. */
   FLASHATTN_MAX_BEST_BLOCKS = 64,
+  /** The ranges of keys of one query. */
+  FLASHATTN_MAX_RANGES = 4,
   FLASHATTN_MAX_CPU_THREADS = 1024,
   /** The kernels that a plan names. */
   FLASHATTN_MAX_KERNELS = 8
@@ -347,7 +349,9 @@ enum {
   FLASHATTN_ALL_ROWS = 131072,
   /** A hint that neighbouring sequences begin with the same pages. The library finds them in
      page_table, and reads them once. It does not change what is computed. */
-  FLASHATTN_SHARED_PREFIX = 262144
+  FLASHATTN_SHARED_PREFIX = 262144,
+  /** Backward writes d_bias. Giving that tensor implies it; a plan needs only this. */
+  FLASHATTN_BIAS_GRADIENT = 524288
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -364,9 +368,10 @@ enum {
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
  *
  * Query i of a sequence stands at position p = i + diagonal. It sees key j if j <= p (causal),
- * j >= p - window_left, j <= p + window_right, j and p lie in one chunk and the mask is true, as
- * far as these are set. A query that sees nothing gets out = 0 and lse = -infinity. Query head h
- * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
+ * j >= p - window_left, j <= p + window_right, j and p lie in one chunk, j lies in one of its
+ * ranges and the mask is true, as far as these are set. A query that sees nothing gets out = 0 and
+ * lse = -infinity. Query head h reads key head h / (Hq / Hk). An optional tensor is absent if its
+ * pointer is NULL.
  *
  * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
  * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds.
@@ -476,6 +481,10 @@ typedef struct flashattn_attention_args {
    * before them, its ancestors and itself. As a query and as a key, it stands at Sk - Sq plus its
    * number of ancestors. It needs FLASHATTN_CAUSAL, and no diagonal. There is no backward. */
   const flashattn_tensor* parents;
+  /** Optional int32 [B, Hq, Sq, R, 2] input, with R from 1 to FLASHATTN_MAX_RANGES: a query sees
+   * the union of its R ranges of keys, each as begin and end. They may overlap, be empty or pass
+   * the last key, but no number is negative. A 1 on any of the first three axes is broadcast. */
+  const flashattn_tensor* ranges;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
@@ -494,7 +503,7 @@ FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
  * that sum is worked out again. */
 typedef struct flashattn_backward_args {
   uint64_t size;
-  /** FLASHATTN_DETERMINISTIC or 0. */
+  /** FLASHATTN_DETERMINISTIC and FLASHATTN_BIAS_GRADIENT, or 0. */
   uint64_t options;
   /** The call that made `out` and `lse`. Both are read here; its other outputs are not touched. */
   const flashattn_attention_args* forward;
@@ -510,6 +519,9 @@ typedef struct flashattn_backward_args {
   const flashattn_tensor* dv;
   /** Optional fp32 [Hq] output, with sinks. */
   const flashattn_tensor* d_sinks;
+  /** Optional fp32 output with the shape of bias, summed over its axes of 1. It is 0 where a key is
+   * hidden, and past a sequence's ends. */
+  const flashattn_tensor* d_bias;
 } flashattn_backward_args;
 
 /** Validates a call and describes it without running it. dq, dk and dv may be NULL, for packed

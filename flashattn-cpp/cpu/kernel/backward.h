@@ -1,6 +1,7 @@
 // Backward for one block of query rows. See docs/kernels/cpu.md.
 #pragma once
 
+#include "cpu/kernel/bias_gradient.h"
 #include "cpu/kernel/key_gradients.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -27,10 +28,11 @@ FA_INLINE void add_to_queries(const Attention& a, const BackwardTile<Operands>& 
 
 // One panel against some keys of the tile. Adds to dQ, and leaves P after dropout in `weights` and
 // dS in `d_scores`, their rows packed as Operands. Dropout's gain and the scale are applied later.
+// If `keeps_terms`, it replaces the terms by their gradients.
 template <class Operands>
 __attribute__((noinline)) void differentiate(const Attention& a, const BackwardTile<Operands>& tile,
-                                             Range keys, const BackwardPanel& panel,
-                                             const Lanes* terms, Lanes* weights, Lanes* d_scores,
+                                             Range keys, const BackwardPanel& panel, Lanes* terms,
+                                             bool keeps_terms, Lanes* weights, Lanes* d_scores,
                                              Prefetcher& prefetcher) {
   const int count = keys.size();
 
@@ -55,13 +57,14 @@ __attribute__((noinline)) void differentiate(const Attention& a, const BackwardT
                                       ceil_div(a.value_size, Operands::kPerWord), prefetcher,
                                       consume);
   };
-  if (capped || a.dropout) {
+  if (capped || a.dropout || keeps_terms) {
     multiply_values([&](int key, int v, Floats d_weight) FA_INLINE_LAMBDA {
       Floats& weight = weights[key].vector[v];
       Floats& d_score = d_scores[key].vector[v];
       const Integers dropped = cast<Integers>(weight) < 0;
       const Floats d_kept = dropped ? Floats{} : d_weight * a.dropout.gain;
       const Floats d_capped = absolute(weight) * (d_kept - panel.delta.vector[v]);
+      if (keeps_terms) terms[key].vector[v] = d_capped;
       d_score = capped ? d_score * d_capped : d_capped;
       weight = dropped ? Floats{} : weight;
     });
@@ -94,6 +97,7 @@ class BackwardPass {
             block),
         dv_(b.dv, a_.value_size, a_.dropout.gain, scratch + layout.d_values, layout.value_pitch,
             layout.head_size, layout, block),
+        d_bias_(b, scratch + layout.d_bias),
         weights_(lanes_at(scratch + layout.weights)),
         d_scores_(lanes_at(scratch + layout.d_scores)),
         terms_(lanes_at(scratch + layout.terms)),
@@ -104,17 +108,21 @@ class BackwardPass {
   // A block without keys runs one empty tile, so that its panels still open and close.
   void run() {
     assign_panels(block_);
-    const Range wanted = keys_of_block(a_, block_);
     int key = block_.keys.begin;
-    do {
-      const Range tile = overlap({key, key + kTileKeys}, block_.keys);
-      tile_.fetch(source_, overlap(tile, wanted));
-      ahead_ = overlap({key + kTileKeys, key + 2 * kTileKeys}, wanted);
-      opens_ = tile.begin == block_.keys.begin;
-      closes_ = tile.end == block_.keys.end;
-      add_tile(tile);
-      key += kTileKeys;
-    } while (key < block_.keys.end);
+    ahead_ = next_tile(panels_, count_, key, block_.keys, 1);
+    for (opens_ = true; !closes_; opens_ = false) {
+      const Range keys = ahead_;
+      Range tile{key, key};
+      if (keys.size() > 0) {
+        tile = in_steps(keys, kTileKeys, block_.keys);
+        ahead_ = next_tile(panels_, count_, tile.end, block_.keys, 1);
+      }
+      closes_ = ahead_.size() == 0;
+      skip({key, tile.begin});
+      add_tile(tile, keys);
+      key = tile.end;
+    }
+    end(key);
   }
 
   // Block-sparse: at each tile, the panels hold just the rows that keep it.
@@ -125,11 +133,10 @@ class BackwardPass {
       skip({key, walk.tile().begin});
       opens_ = walk.has_new_rows();
       if (opens_) assign_panels(walk.keepers());
-      tile_.fetch(source_, walk.tile());
       ahead_ = walk.ahead();
-      add_tile(walk.tile());
+      add_tile(walk.tile(), walk.tile());
     }
-    skip({key, block_.keys.end});
+    end(key);
 
     assign_panels(block_);
     for (int i = 0; i < count_; ++i) {
@@ -140,6 +147,7 @@ class BackwardPass {
 
  private:
   static constexpr int kTilePanels = kQueryTileRows / kPanelRows;
+  static constexpr int kAllKeys = INT32_MAX;
 
   // First parks the rows that the panels held.
   void assign_panels(const Block& rows) {
@@ -155,22 +163,35 @@ class BackwardPass {
     if (a_.kept) panel.unpark(panel.d_queries, parked_, layout_.head_size);
   }
 
-  void add_tile(Range tile) {
+  // The panels see none of the tile but `keys`.
+  void add_tile(Range tile, Range keys) {
+    if (!SeenKeys(a_, panels_, count_, keys).fetch(source_, tile_)) keys = {0, 0};
     dk_.start(tile);
     dv_.start(tile);
     for (int i = 0; i < count_; i += kTilePanels) {
-      add_query_tile(tile, {i, lesser(i + kTilePanels, count_)});
+      add_query_tile(tile, keys, {i, lesser(i + kTilePanels, count_)});
     }
     block_.await_turn(tile);
     dk_.finish();
     dv_.finish();
     block_.end_turn(tile);
+    if (!d_bias_) return;
+    // If one element is the sum of a whole row, all keys are one turn.
+    const bool by_key = b_.d_bias.keys > 1;
+    block_.await_bias_turn(by_key ? tile.end : kAllKeys);
+    for (int i = 0; i < count_; ++i) d_bias_.add(i, panels_[i]);
+    if (by_key) block_.end_bias_turn(tile.end);
   }
 
-  // Takes the block's turns at tiles that none of its rows keeps.
+  // Takes the block's turns at tiles that none of its rows sees. Only the first and the last block
+  // of a tile have work there.
   void skip(Range keys) {
     while (keys.size() > 0) {
-      const Range tile = kept_tile_at(keys.begin, keys);
+      Range tile = overlap(keys, overlap(block_.earlier_keys, block_.later_keys));
+      if (!tile.contains(keys.begin)) {
+        tile = a_.kept ? kept_tile_at(keys.begin, keys)
+                       : in_steps({keys.begin, keys.begin + 1}, kTileKeys, keys);
+      }
       block_.await_turn(tile);
       dk_.skip(tile);
       dv_.skip(tile);
@@ -179,17 +200,26 @@ class BackwardPass {
     }
   }
 
-  void add_query_tile(Range tile, Range panels) {
+  // Takes all turns from `key` on.
+  void end(int key) {
+    skip({key, block_.keys.end});
+    block_.await_bias_turn(kAllKeys);
+    block_.end_bias_turn(kAllKeys);
+  }
+
+  void add_query_tile(Range tile, Range fetched, Range panels) {
     const BackwardPanel& first = panels_[panels.begin];
-    const Range keys =
-        overlap({first.mask.keys().begin, panels_[panels.end - 1].mask.keys().end}, tile);
+    Range keys{0, 0};
+    for (int i = panels.begin; i < panels.end; ++i) {
+      keys = hull_of(keys, panels_[i].mask.keys_among(fetched));
+    }
     bool is_seen = false;
     for (int i = panels.begin; i < panels.end; ++i) {
       // Panels open on the first tile and close on the last, overlapping that I/O with products.
       BackwardPanel& panel = panels_[i];
       if (opens_) open(panel);
       prefetch(tile, i);
-      is_seen |= add_panel(panel, keys, ptrdiff_t{i - panels.begin} * kPanelEntries);
+      is_seen |= add_panel(i, keys, ptrdiff_t{i - panels.begin} * kPanelEntries);
       prefetcher_.finish();
       if (closes_) panel.close(b_, staging_);
     }
@@ -200,16 +230,18 @@ class BackwardPass {
   }
 
   // Writes the panel's P and dS for all keys of its query tile. Returns whether it sees any.
-  bool add_panel(const BackwardPanel& panel, Range all_keys, ptrdiff_t first_entry) {
+  bool add_panel(int index, Range all_keys, ptrdiff_t first_entry) {
+    const BackwardPanel& panel = panels_[index];
     Lanes* const weights = weights_ + first_entry;
     Lanes* const d_scores = d_scores_ + first_entry;
-    const Range keys = overlap(panel.mask.keys(), all_keys);
-    const bool sees = keys.size() > 0 && (!has_terms(a_) || panel.gather_terms(a_, keys, terms_));
+    const Range keys = panel.mask.keys_among(all_keys);
+    const bool sees = keys.size() > 0 && panel.gather_terms(a_, keys, terms_);
     Range seen{0, 0};
     if (sees) {
       seen = {keys.begin - all_keys.begin, keys.end - all_keys.begin};
-      differentiate<Operands>(a_, tile_, keys, panel, terms_, weights + seen.begin,
-                              d_scores + seen.begin, prefetcher_);
+      differentiate<Operands>(a_, tile_, keys, panel, terms_, static_cast<bool>(d_bias_),
+                              weights + seen.begin, d_scores + seen.begin, prefetcher_);
+      if (d_bias_) d_bias_.keep(index, panel, keys, terms_);
     }
     for (int i = 0; i < seen.begin; ++i) weights[i] = d_scores[i] = {};
     for (int i = seen.end; i < all_keys.size(); ++i) weights[i] = d_scores[i] = {};
@@ -240,6 +272,7 @@ class BackwardPass {
   BackwardTile<Operands> tile_;
   KeyGradient dk_;
   KeyGradient dv_;
+  BiasGradient d_bias_;
   Lanes* weights_;
   Lanes* d_scores_;
   Lanes* terms_;

@@ -38,6 +38,12 @@ struct TileSlots {
     }
   }
 
+  // Puts the first of the keys whose bits are set in the place of the others.
+  FA_INLINE void keep_only(uint32_t keys) {
+    const Slot stand_in = slots[__builtin_ctz(keys)];
+    for (int i = 0; i < kDecodeKeys; ++i) slots[i] = (keys >> i & 1) != 0 ? slots[i] : stand_in;
+  }
+
   // With indices: takes the next keys that `entries` of the bundle's list name.
   FA_INLINE void gather(const Attention& a, const Bundle& bundle, Range& entries) {
     batch = bundle.batch;

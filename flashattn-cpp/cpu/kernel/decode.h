@@ -6,67 +6,9 @@
 #include "cpu/kernel/quad.h"
 #include "cpu/kernel/scores.h"
 #include "cpu/kernel/softmax.h"
-#include "cpu/kernel/walk.h"
+#include "cpu/kernel/split_walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
-
-// A bundle row's query and head. Spare rows, which pad a quad, repeat the last real one.
-struct RowPlace {
-  int query;
-  int head;
-  bool is_spare;
-
-  FA_INLINE RowPlace(const Attention& a, const Bundle& bundle, int quad, int row_in_quad) {
-    const int row = quad % bundle.quads_per_head() * kQuadRows + row_in_quad;
-    const int real = lesser(row, bundle.rows - 1);
-    query = real / a.group();
-    head = (bundle.k_heads.begin + quad / bundle.quads_per_head()) * a.group() + real % a.group();
-    is_spare = row != real;
-  }
-};
-
-FA_INLINE int quads_of(const Bundle& bundle) {
-  return bundle.k_heads.size() * bundle.quads_per_head();
-}
-
-// Iterates over the tiles of a split that some row of a bundle keeps.
-class SplitWalk {
- public:
-  static_assert(kMaxBundleRows <= 64);
-
-  FA_INLINE SplitWalk(const Attention& a, const Bundle& bundle, const TreeMask& tree, Range split)
-      : walk_(a.kept), split_(split), rest_(a.kept ? Range{0, 0} : split) {
-    for (int row = 0; a.kept && row < quads_of(bundle) * kQuadRows; ++row) {
-      const RowPlace place(a, bundle, row / kQuadRows, row % kQuadRows);
-      const Range keys = overlap(tree.keys_of(bundle.sequence, place.query), split);
-      walk_.add(bundle.batch, place.head, place.query, place.is_spare ? Range{0, 0} : keys);
-    }
-  }
-
-  // Finds the keys of the next tile; none at the end.
-  FA_INLINE void advance(const Attention& a, const Bundle& bundle, TileSlots& slots) {
-    if (a.indices) return slots.gather(a, bundle, rest_);
-    if (rest_.size() == 0 && walk_.upcoming().size() > 0) enter_block();
-    const Range tile{rest_.begin, lesser(rest_.begin + kDecodeKeys, rest_.end)};
-    rest_.begin = tile.end;
-    slots.assign(a, bundle, tile);
-  }
-
-  // A bit for each row of each quad, set if the row keeps that tile.
-  FA_INLINE uint64_t keepers() const { return keepers_; }
-
- private:
-  __attribute__((noinline)) void enter_block() {
-    rest_ = overlap(walk_.upcoming(), split_);
-    keepers_ = 0;
-    walk_.advance([&](int row) FA_INLINE_LAMBDA { keepers_ |= uint64_t{1} << row; });
-  }
-
-  KeptWalk<kMaxBundleRows> walk_;
-  Range split_;
-  Range rest_;  // of the block of keys, or of the split if the call has no blocks
-  uint64_t keepers_ = UINT64_MAX;
-};
 
 // A quad's queries, partial result, and inputs to masking, ALiBi and dropout.
 struct Quad {
@@ -144,6 +86,15 @@ struct Quad {
     for (int v = 0; v < kScoreVectors; ++v) {
       const Integers exists = lane < keys * kQuadRows - v * kLanes;
       scores[v] = kept & exists ? scores[v] : broadcast(-kInfinity);
+    }
+  }
+
+  // Masks the keys whose bits are clear in their row's word.
+  __attribute__((noinline)) void show_only(const uint16_t* rows) {
+    Integers bits{};
+    for (int i = 0; i < kLanes; ++i) bits[i] = rows[i % kQuadRows] >> (i / kQuadRows);
+    for (int v = 0; v < kScoreVectors; ++v, bits >>= kVectorKeys) {
+      scores[v] = (bits & 1) != 0 ? scores[v] : broadcast(-kInfinity);
     }
   }
 
@@ -225,13 +176,13 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
 
   SplitWalk walk(a, bundle, tree, split);
   Floats leads[kScoreVectors] = {};  // until the drafts, which come last
-  TileSlots next{};
-  walk.advance(a, bundle, next);
-  while (next.count > 0) {
-    const TileSlots tile = next;
+  SplitTile tiles[2] = {};
+  walk.advance(a, bundle, tiles[0]);
+  for (int turn = 0; tiles[turn].slots.count > 0; turn ^= 1) {
+    walk.advance(a, bundle, tiles[turn ^ 1]);
+    const auto& [tile, keepers, seen] = tiles[turn];
+    const TileSlots& next = tiles[turn ^ 1].slots;
     const int key = tile.first_key;
-    const uint64_t keepers = walk.keepers();
-    walk.advance(a, bundle, next);
     const bool masked = key < unmasked.begin || key + kDecodeKeys > lesser(unmasked.end, split.end);
     const bool has_drafts = tree.has_drafts_before(key + tile.count);
     if (has_drafts && a.alibi) measure_leads(tree, {key, key + tile.count}, leads);
@@ -249,10 +200,9 @@ inline void decode(const Attention& a, const Bundle& bundle, Range split,
       const auto its_keepers =
           static_cast<uint32_t>((keepers >> (i * kQuadRows)) % (1U << kQuadRows));
       if (its_keepers == 0) continue;
-      if (adjusted) {
-        quad.adjust(rule, key - split.begin, leads);
-        if (has_terms(a)) quad.add_terms(a, bundle.batch, {key, key + tile.count});
-      }
+      if (adjusted) quad.adjust(rule, key - split.begin, leads);
+      if (walk.mask().adds_terms()) quad.add_terms(a, bundle.batch, {key, key + tile.count});
+      if (walk.mask() && !seen.by_all) quad.show_only(seen.rows + ptrdiff_t{i} * kQuadRows);
       if (masked) quad.mask(key - split.begin);
       if (has_drafts) hide_other_branches(tree, quad.query, key, quad.scores);
       if (a.kept || a.indices) quad.keep(its_keepers, tile.count);

@@ -1,10 +1,9 @@
 // Forward attention for one block of query rows. See docs/kernels/cpu.md.
 #pragma once
 
-#include "cpu/kernel/key_tile.h"
 #include "cpu/kernel/operands.h"
-#include "cpu/kernel/panel.h"
 #include "cpu/kernel/softmax.h"
+#include "cpu/kernel/tiles.h"
 #include "cpu/kernel/walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -67,7 +66,7 @@ template <class Operands, int kVectors>
 __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands>& tile, Range keys,
                                       ForwardPanel& panel, Lanes* scores, Lanes* terms,
                                       Prefetcher& prefetcher) {
-  if (has_terms(a) && !panel.gather_terms(a, keys, terms)) return;
+  if (!panel.gather_terms(a, keys, terms)) return;
   const int count = keys.size();
 
   // S^T = K * Q^T
@@ -84,11 +83,8 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
       tile_max.vector[v] = maximum(tile_max.vector[v], score);
     });
   }
-  const bool adjusted = adjusts_scores(a);
-  const bool masked = panel.mask.hides_some(keys);
-  if (adjusted) panel.adjust(a, keys, terms, scores);
-  if (masked) panel.mask.apply<kVectors>(keys, scores);
-  if (Operands::kUsesTmm || adjusted || masked) tile_max = max_of<kVectors>(scores, count);
+  const bool changed = panel.score<kVectors>(a, keys, terms, scores);
+  if (Operands::kUsesTmm || changed) tile_max = max_of<kVectors>(scores, count);
 
   const Lanes rescale = panel.softmax.advance<Operands, kVectors>(scores, count, tile_max);
   if (a.dropout) panel.drop<Operands>(a, keys, scores);
@@ -110,11 +106,14 @@ __attribute__((noinline)) void attend(const Attention& a, const KeyTile<Operands
   }
 }
 
-// Likewise for all of its rows. `keys` may be empty.
+// Likewise for all of its rows, and the keys that they see among `fetched`, in whole steps of
+// those.
 template <class Operands>
-FA_INLINE void attend_all(const Attention& a, const KeyTile<Operands>& tile, Range keys,
-                          ForwardPanel& panel, Lanes* scores, Lanes* terms,
+FA_INLINE void attend_all(const Attention& a, const KeyTile<Operands>& tile, Range fetched,
+                          int step, ForwardPanel& panel, Lanes* scores, Lanes* terms,
                           Prefetcher& prefetcher) {
+  Range keys = panel.mask.keys_among(fetched);
+  if (keys.size() > 0) keys = in_steps(keys, step, fetched);
   if (keys.size() > 0 && panel.rows > kLanes) {
     attend<Operands, kPanelVectors>(a, tile, keys, panel, scores, terms, prefetcher);
   } else if (keys.size() > 0) {
@@ -133,38 +132,35 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   Lanes* const terms = lanes_at(scratch + layout.terms);
   float* const staging = scratch + layout.staging;
 
-  // Tiles and words count from the sequence's first visible key, not the block's, so a panel's
-  // arithmetic does not depend on its block.
   const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
-  const auto keys_of = [visible](const Panel& panel) {
-    return in_steps(panel.mask.keys(), Operands::kPerWord, visible);
+  const auto tile_from = [&](int key) {
+    return next_tile(panels, count, key, visible, Operands::kPerWord);
   };
-  const Range wanted{keys_of(panels[0]).begin, keys_of(panels[count - 1]).end};
-  const int start = in_steps(wanted, kTileKeys, visible).begin;
 
   KeySource source(a, block);
   KeyTile<Operands> tile(a, layout, scratch);
   Prefetcher prefetcher;
-  bool last = false;
-  for (int key = start; !last; key += kTileKeys) {
-    const Range fetched = overlap({key, key + kTileKeys}, wanted);
-    last = fetched.end == wanted.end;
-    tile.fetch(source, fetched);
+  Range ahead = tile_from(visible.begin);
+  for (bool first = true, last = false; !last; first = false) {
+    const Range keys = ahead;
+    const bool is_seen = SeenKeys(a, panels, count, keys).fetch(source, tile);
     // The keys that this thread needs next, to prefetch.
-    Range ahead{fetched.end, wanted.end};
-    if (last && next != nullptr && count > 1) {
+    if (keys.size() > 0) ahead = tile_from(keys.end);
+    last = ahead.size() == 0;
+    if (last && next != nullptr && count > 1 && !a.has_tables()) {
       source = KeySource(a, *next);
       ahead = keys_of_block(a, *next);
     }
     for (int i = 0; i < count; ++i) {
       // Panels open on the first tile and close on the last, overlapping that I/O with products.
       ForwardPanel& panel = panels[i];
-      if (key == start) panel.open<Operands>(a, staging);
-      if (key == start && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
+      if (first) panel.open<Operands>(a, staging);
+      if (first && i + 1 < count) panels[i + 1].prefetch(a.q, a.head_size, prefetcher);
       if (last && count > 1) panel.prefetch(a.out, a.value_size, prefetcher);
       source.prefetch(prefetch_part(ahead, i, count), prefetcher);
 
-      attend_all(a, tile, overlap(keys_of(panel), fetched), panel, scores, terms, prefetcher);
+      attend_all(a, tile, is_seen ? keys : Range{0, 0}, Operands::kPerWord, panel, scores, terms,
+                 prefetcher);
       if (last) panel.close(a, staging);
     }
   }
@@ -217,7 +213,7 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
   Prefetcher prefetcher;
   for (Regrouping walk(a, block); walk.advance();) {
     if (walk.has_new_rows()) regroup(walk.keepers());
-    tile.fetch(source, walk.tile());
+    const bool is_seen = SeenKeys(a, panels, count, walk.tile()).fetch(source, tile);
     for (int i = 0; i < count; ++i) {
       ForwardPanel& panel = panels[i];
       if (walk.has_new_rows()) {
@@ -227,9 +223,8 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
       }
       source.prefetch(prefetch_part(walk.ahead(), i, count), prefetcher);
       // Whole steps keep a row's arithmetic independent of the other rows in its panel.
-      Range keys = overlap(panel.mask.keys(), walk.tile());
-      if (keys.size() > 0) keys = in_steps(keys, Operands::kKeyStep, walk.tile());
-      attend_all(a, tile, keys, panel, scores, terms, prefetcher);
+      attend_all(a, tile, is_seen ? walk.tile() : Range{0, 0}, Operands::kKeyStep, panel, scores,
+                 terms, prefetcher);
     }
   }
 

@@ -26,8 +26,16 @@ class KeySource {
         start_(block.sequence.k_start),
         head_(block.k_head) {}
 
+  // The same, but that key `first` + i is read from key stand_ins[i].
+  FA_INLINE KeySource with_stand_ins(int first, const int* stand_ins) const {
+    KeySource source = *this;
+    source.first_stand_in_ = first;
+    source.stand_ins_ = stand_ins;
+    return source;
+  }
+
   FA_INLINE Slot slot(int key) const {
-    return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + key);
+    return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + stand_in(key));
   }
   FA_INLINE Slice key(Slot slot) const { return k_.row(slot); }
   FA_INLINE Slice value(Slot slot) const { return v_.row(slot); }
@@ -46,7 +54,7 @@ class KeySource {
                             read_cached(a_->v, of_value, at, head_, a_->value_size, value);
                           };
     if (flashattn::is_quantised(a_->q.type)) {
-      read(a_->k_scales.of(batch_, index), a_->v_scales.of(batch_, index));
+      read(a_->k_scales.of(batch_, stand_in(index)), a_->v_scales.of(batch_, stand_in(index)));
     } else {
       read(a_->k_quantisation, a_->v_quantisation);
     }
@@ -77,6 +85,10 @@ class KeySource {
     int64_t token_bytes;
   };
 
+  FA_INLINE int stand_in(int key) const {
+    return stand_ins_ != nullptr ? stand_ins_[key - first_stand_in_] : key;
+  }
+
   const Attention* a_;
   Head k_;
   Head v_;
@@ -84,6 +96,8 @@ class KeySource {
   int batch_;
   int start_;
   int head_;
+  int first_stand_in_ = 0;
+  const int* stand_ins_ = nullptr;
 };
 
 // A packed copy, so that the products need not know how k and v are stored. Values that are part of

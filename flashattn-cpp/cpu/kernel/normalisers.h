@@ -63,11 +63,14 @@ class Normalisers {
     return {0, -lse, sink >= lse ? 1 : __builtin_expf(sink - lse)};
   }
 
+  // Of its finite numbers, since a hidden key may hold anything.
   static float amax_of(const Slice& row) {
     alignas(64) float channels[kMaxHeadSize];
     read_row(row, channels);
     float amax = 0;
-    for (int c = 0; c < row.count; ++c) amax = greater(amax, __builtin_fabsf(channels[c]));
+    for (int c = 0; c < row.count; ++c) {
+      if (is_finite(channels[c])) amax = greater(amax, __builtin_fabsf(channels[c]));
+    }
     return amax;
   }
 

@@ -59,7 +59,7 @@ struct Panel {
       head[row] = block.k_head * group + member;
     }
     first_position = diagonal_of(a, block.sequence.q_len, block.sequence.k_len);
-    mask.reset(block.sequence, TreeMask(a, batch, block.sequence), token, rows);
+    mask.reset(block, TreeMask(a, batch, block.sequence), token, head, rows);
     if (a.dropout) assign_rng(a.dropout);
   }
 
@@ -142,54 +142,21 @@ struct Panel {
     }
   }
 
-  // Reads the terms of some keys of a tile. Returns false if they mask every score.
-  __attribute__((noinline)) bool gather_terms(const Attention& a, Range keys, Lanes* terms) const {
-    const ptrdiff_t pitch = round_up(keys.size(), kLanes);
-    alignas(64) float by_row[kLanes * kTileKeys];
-    Integers shown{};
-    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
-      for (int row = first; row < first + kLanes; ++row) {
-        float* const to = by_row + (row - first) * pitch;
-        const ptrdiff_t unread = row < rows ? pitch - kLanes : 0;
-        for (ptrdiff_t i = unread; i < pitch; i += kLanes) store(to + i, broadcast(-kInfinity));
-        if (row < rows) read_terms(a, batch, query_of(row), head[row], keys, to);
-      }
-      to_lanes(terms, v, by_row, pitch);
-      for (int i = 0; i < keys.size(); ++i) shown |= terms[i].vector[v] != -kInfinity;
-    }
-    return any(shown);
+  // Reads the terms of some keys of a tile, if it needs any. Returns false if they hide every key.
+  FA_INLINE bool gather_terms(const Attention& a, Range keys, Lanes* terms) const {
+    return !mask.needs_terms() || read_all_terms(a, keys, terms);
   }
 
-  // Applies the ScoreRule and the terms. No bit of a score depends on where its tile starts.
-  __attribute__((noinline)) void adjust(const Attention& a, Range keys, const Lanes* terms,
-                                        Lanes* scores) const {
-    const ScoreRule rule(a);
-    const bool adds_terms = has_terms(a);
-    for (int v = 0; v * kLanes < rows; ++v) {
-      Floats slope{};
-      // ALiBi's distance may overflow an int, so the part beyond all keys is a float.
-      Floats beyond{};
-      Integers within{};
-      for (int lane = 0, row = v * kLanes; a.alibi && lane < kLanes && row < rows; ++lane, ++row) {
-        slope[lane] = a.alibi[head[row]];
-        const int64_t position = first_position + mask.tree().depth_of(query_of(row));
-        const int64_t nearest = clamped<int64_t>(position, 0, kMaxTokens);
-        beyond[lane] = static_cast<float>(position - nearest);
-        within[lane] = static_cast<int>(nearest);
-      }
-      for (int i = 0; i < keys.size(); ++i) {
-        const int key = a.alibi ? mask.tree().position_of(keys.begin + i) : 0;
-        const Floats distance = beyond + __builtin_convertvector(within - key, Floats);
-        const Floats score = rule.apply(scores[i].vector[v], slope, distance);
-        scores[i].vector[v] = adds_terms ? with_term(score, terms[i].vector[v]) : score;
-      }
-    }
-  }
-
-  // Turns products into scores: minus infinity where a key is masked.
-  FA_INLINE void score(const Attention& a, Range keys, const Lanes* terms, Lanes* scores) const {
-    if (adjusts_scores(a)) adjust(a, keys, terms, scores);
-    if (mask.hides_some(keys)) mask.apply<kPanelVectors>(keys, scores);
+  // Turns the products of its first kVectors vectors into scores: minus infinity where a key is
+  // hidden. Returns whether that has changed any.
+  template <int kVectors = kPanelVectors>
+  FA_INLINE bool score(const Attention& a, Range keys, const Lanes* terms, Lanes* scores) const {
+    const bool adjusted = adjusts_scores(a);
+    const bool masked = mask.hides_some(keys);
+    if (adjusted) adjust(a, keys, scores);
+    if (mask.needs_terms()) add_terms(keys.size(), terms, scores);
+    if (masked) mask.apply<kVectors>(keys, scores);
+    return adjusted || masked || mask.needs_terms();
   }
 
   // Calls visit(i, v, dropped) for the i-th of the keys and each vector v that has rows.
@@ -216,6 +183,59 @@ struct Panel {
   }
 
  private:
+  // Applies the ScoreRule. No bit of a score depends on where its tile starts.
+  __attribute__((noinline)) void adjust(const Attention& a, Range keys, Lanes* scores) const {
+    const ScoreRule rule(a);
+    for (int v = 0; v * kLanes < rows; ++v) {
+      if (!a.alibi) {
+        for (int i = 0; i < keys.size(); ++i) scores[i].vector[v] = rule.apply(scores[i].vector[v]);
+        continue;
+      }
+      Floats slope{};
+      // ALiBi's distance may overflow an int, so the part beyond all keys is a float.
+      Floats beyond{};
+      Integers within{};
+      for (int lane = 0, row = v * kLanes; lane < kLanes && row < rows; ++lane, ++row) {
+        slope[lane] = a.alibi[head[row]];
+        const int64_t position = first_position + mask.tree().depth_of(query_of(row));
+        const int64_t nearest = clamped<int64_t>(position, 0, kMaxTokens);
+        beyond[lane] = static_cast<float>(position - nearest);
+        within[lane] = static_cast<int>(nearest);
+      }
+      for (int i = 0; i < keys.size(); ++i) {
+        const int key = mask.tree().position_of(keys.begin + i);
+        const Floats distance = beyond + __builtin_convertvector(within - key, Floats);
+        scores[i].vector[v] = rule.apply(scores[i].vector[v], slope, distance);
+      }
+    }
+  }
+
+  __attribute__((noinline)) void add_terms(int keys, const Lanes* terms, Lanes* scores) const {
+    for (int v = 0; v * kLanes < rows; ++v) {
+      for (int i = 0; i < keys; ++i) {
+        scores[i].vector[v] = with_term(scores[i].vector[v], terms[i].vector[v]);
+      }
+    }
+  }
+
+  __attribute__((noinline)) bool read_all_terms(const Attention& a, Range keys,
+                                                Lanes* terms) const {
+    const ptrdiff_t pitch = round_up(keys.size(), kLanes);
+    alignas(64) float by_row[kLanes * kTileKeys];
+    Integers shown{};
+    for (int first = 0, v = 0; first < rows; first += kLanes, ++v) {
+      for (int row = first; row < first + kLanes; ++row) {
+        float* const to = by_row + (row - first) * pitch;
+        const ptrdiff_t unread = row < rows ? pitch - kLanes : 0;
+        for (ptrdiff_t i = unread; i < pitch; i += kLanes) store(to + i, broadcast(-kInfinity));
+        if (row < rows) read_terms(a, batch, query_of(row), head[row], keys, to);
+      }
+      to_lanes(terms, v, by_row, pitch);
+      for (int i = 0; i < keys.size(); ++i) shown |= terms[i].vector[v] != -kInfinity;
+    }
+    return any(shown);
+  }
+
   __attribute__((noinline)) void assign_rng(const Dropout& dropout) {
     for (DropoutRng& vector : rng) vector = {};
     for (int row = 0; row < rows; ++row) {

@@ -1,9 +1,8 @@
 // Recomputes the scores of a block of query rows, after forward.
 #pragma once
 
-#include "cpu/kernel/key_tile.h"
 #include "cpu/kernel/operands.h"
-#include "cpu/kernel/panel.h"
+#include "cpu/kernel/tiles.h"
 #include "cpu/kernel/walk.h"
 
 namespace flashattn::cpu::FA_TARGET {
@@ -53,8 +52,8 @@ struct Rescoring {
       tile.fetch(source, fetched);
       for (int i = 0; i < count; ++i) {
         const Panel& panel = panels[i];
-        const Range keys = overlap(panel.mask.keys(), fetched);
-        if (keys.size() == 0 || (has_terms(a) && !panel.gather_terms(a, keys, terms))) continue;
+        const Range keys = panel.mask.keys_among(fetched);
+        if (keys.size() == 0 || !panel.gather_terms(a, keys, terms)) continue;
         multiply_keys<Fp32Operands>(a, tile, keys, panel, scores, prefetcher);
         panel.score(a, keys, terms, scores);
         visit(panel, keys);
@@ -69,10 +68,10 @@ struct Rescoring {
       return;
     }
     open(block);
-    const Range seen = keys_of_block(a, block);
     const Range visible = block.sequence.keys_of_any({0, block.sequence.q_len});
-    for (int key = in_steps(seen, kTileKeys, visible).begin; key < seen.end; key += kTileKeys) {
-      score_tile(overlap({key, key + kTileKeys}, seen));
+    for (Range keys = next_tile(panels, count, visible.begin, visible, 1); keys.size() > 0;
+         keys = next_tile(panels, count, keys.end, visible, 1)) {
+      score_tile(keys);
     }
   }
 };

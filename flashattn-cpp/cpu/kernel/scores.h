@@ -6,7 +6,7 @@
 namespace flashattn::cpu::FA_TARGET {
 
 FA_INLINE bool adjusts_scores(const Attention& a) {
-  return a.softcap != 0 || a.alibi || has_terms(a);
+  return a.softcap != 0 || a.alibi || a.bias.data != nullptr;
 }
 
 // The scale that is left for the softmax to apply. Its sign is in the queries.
@@ -20,10 +20,14 @@ class ScoreRule {
   FA_INLINE explicit ScoreRule(const Attention& a)
       : scale_(__builtin_fabsf(a.scale)), cap_(a.softcap), inverse_cap_(cap_ != 0 ? 1 / cap_ : 0) {}
 
-  // `distance` is the query's position less the key's.
-  FA_INLINE Floats apply(Floats product, Floats slope, Floats distance) const {
+  FA_INLINE Floats apply(Floats product) const {
     const Floats score = product * scale_;
-    return multiply_add(-slope, absolute(distance), cap_ != 0 ? capped(score) : score);
+    return cap_ != 0 ? capped(score) : score;
+  }
+
+  // With ALiBi. `distance` is the query's position less the key's.
+  FA_INLINE Floats apply(Floats product, Floats slope, Floats distance) const {
+    return multiply_add(-slope, absolute(distance), apply(product));
   }
 
   // The softcap's derivative, 1 - tanh^2, in a form that avoids cancellation.
@@ -52,7 +56,8 @@ class ScoreRule {
   float inverse_cap_;
 };
 
-// Reads one row's terms, for a call that has_terms.
+// Reads the "terms" that are added to a row's scores: the bias or 0, and minus infinity where the
+// mask or the ranges hide a key.
 inline void read_terms(const Attention& a, int batch, int query, int head, Range keys, float* to) {
   const auto part_of = [&](const Rows& t) FA_INLINE_LAMBDA {
     return from_element(row_of(t, batch, query, head, keys.end), keys.begin);
@@ -61,6 +66,15 @@ inline void read_terms(const Attention& a, int batch, int query, int head, Range
     read_row(part_of(a.bias), to);
   } else {
     for (int i = 0; i < keys.size(); ++i) to[i] = 0;
+  }
+  if (a.ranges) {
+    const RangeRow ranges = a.ranges.row(batch, head, query);
+    bool is_shown[kTileKeys] = {};
+    for (int i = 0; i < ranges.count; ++i) {
+      const Range shown = overlap(ranges.at(i), keys);
+      for (int key = shown.begin; key < shown.end; ++key) is_shown[key - keys.begin] = true;
+    }
+    for (int i = 0; i < keys.size(); ++i) to[i] = is_shown[i] ? to[i] : -kInfinity;
   }
   if (a.mask.data == nullptr) return;
   const Slice mask = part_of(a.mask);

@@ -54,13 +54,12 @@ void decode_panels(const Attention& a, const Bundle& bundle, Range split,
   Prefetcher prefetcher;
   for (Range next = walk.advance(); next.size() > 0;) {
     const Range fetched = next;
-    tile.fetch(source, fetched);
+    const bool is_seen = SeenKeys(a, panels, count, fetched).fetch(source, tile);
     next = walk.advance();
     for (int i = 0; i < count; ++i) {
       source.prefetch(prefetch_part(next, i, count), prefetcher);
-      Range keys = overlap(panels[i].mask.keys(), fetched);
-      if (keys.size() > 0) keys = in_steps(keys, Operands::kPerWord, fetched);
-      attend_all(a, tile, keys, panels[i], scores, terms, prefetcher);
+      attend_all(a, tile, is_seen ? fetched : Range{0, 0}, Operands::kPerWord, panels[i], scores,
+                 terms, prefetcher);
     }
   }
   for (int i = 0; i < count; ++i) panels[i].softmax.save(panels[i].outputs + layout.value_size);

@@ -134,6 +134,17 @@ struct Forward {
       a.bias = c.tensors.input(dice.pick({type, kFp32}), shape);
     }
     if (dice.one_in(4)) a.mask = c.tensors.input(kBool, thinned(dice, by_score()));
+    if (dice.one_in(4)) ranges();
+  }
+
+  void ranges() {
+    const Shape rows = thinned(dice, {keys.batch(), q_heads, queries.longest()});
+    const int64_t count = dice.between(1, FLASHATTN_MAX_RANGES);
+    Shape bounds(rows[0] * rows[1] * rows[2] * count * 2);
+    for (int64_t& bound : bounds) {
+      bound = dice.one_in(20) ? INT32_MAX : dice.between(0, keys.longest() + 1);
+    }
+    a.ranges = c.tensors.ints(rows + Shape{count, 2}, bounds);
   }
 
   // Returns the shape of the rows of a mask or of lists.
@@ -278,6 +289,9 @@ Outcome backward(Call& c) {
   b.dk = c.tensors.output(f.type, f.by_key({f.head_size}));
   b.dv = c.tensors.output(f.type, f.by_key({f.value_size}));
   if (f.a.sinks != nullptr && !c.dice.one_in(3)) b.d_sinks = c.tensors.output(kFp32, {f.q_heads});
+  if (f.a.bias != nullptr && c.dice.one_in(2)) {
+    b.d_bias = c.tensors.output(kFp32, Shape(f.a.bias->shape, f.a.bias->shape + f.a.bias->rank));
+  }
   c.expose(b, 0, offsetof(flashattn_backward_args, d_out));
   c.damage();
   b.forward = c.sealed(f.a);

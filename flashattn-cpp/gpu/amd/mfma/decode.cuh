@@ -6,6 +6,7 @@
 #include "gpu/amd/mfma/slab.cuh"
 #include "gpu/kernels/decode/segments.cuh"
 #include "gpu/kernels/decode/steps.cuh"
+#include "gpu/math/visibility.cuh"
 
 namespace flashattn::gpu::amd {
 
@@ -91,12 +92,24 @@ class DecodeWorker {
   // Starts to load the step that has been looked up, and looks up the one after it. That comes
   // first, since finding a block waits for all earlier loads.
   FA_DEVICE void prefetch(KeptSteps<kSide>& steps) {
-    const KeyPlace place = place_;
+    KeyPlace place = place_;
+    const int key = steps.key() + lane_column();
     steps.advance();
     look_up(steps);
     const Attention& a = reread(params_).a;
     met_bad_page_ |= place.wanted && !place.exists(a);
+    if (featured_ && a.has_tables() && place.wanted) place.wanted = is_shown(a, key);
     cache_.prefetch(a, place, 0);
+  }
+
+  FA_DEVICE bool is_shown(const Attention& a, int key) const {
+    const TileRows& rows = job_.rows;
+#pragma unroll 1
+    for (int row = 0; row < rows.count; ++row) {
+      const int query = rows.token(row) - sequence_.q_start;
+      if (tables_show(a, rows.batch, rows.head(row), query, key)) return true;
+    }
+    return false;
   }
 
   FA_DEVICE void step(int key, const Words<4> (&values)[kPairs]) {

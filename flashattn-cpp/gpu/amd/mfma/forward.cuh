@@ -6,6 +6,7 @@
 #include "gpu/amd/mfma/slab.cuh"
 #include "gpu/amd/runtime.h"
 #include "gpu/kernels/schedule.h"
+#include "gpu/math/visibility.cuh"
 
 namespace flashattn::gpu::amd {
 
@@ -110,7 +111,12 @@ class ForwardWorker {
   }
 
   FA_DEVICE void look_up(int key) {
-    place_ = KeyPlace::of(reread(params_).a, batch_, sequence_.k_start, key + lane_index(), keys_);
+    const Attention& a = reread(params_).a;
+    const int own = key + lane_index();
+    place_ = KeyPlace::of(a, batch_, sequence_.k_start, own, keys_);
+    if (!featured_ || !a.has_tables() || !place_.wanted) return;
+    const Range tile = queries(first_query_ / kForwardRows * kForwardRows, kForwardRows);
+    place_.wanted = tables_show_any(a, batch_, head_, tile, own);
   }
 
   // Starts to load a step that has been looked up. Looks up the one after it, and gives that.

@@ -2,105 +2,12 @@
 // dv. Each computes the scores anew, so no sum is shared among blocks and results always repeat.
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/backward/coarse.cuh"
+#include "gpu/kernels/general/bias_gradient.h"
 #include "gpu/kernels/general/general.h"
-#include "gpu/kernels/general/panels.cuh"
-#include "gpu/kernels/general/scoring.cuh"
+#include "gpu/kernels/general/patch.cuh"
 
 namespace flashattn::gpu::general {
 namespace {
-
-// Which of the two stays in a block's rows. The other streams through the columns.
-enum class Held { kQueries, kKeys };
-
-// A tile of the score matrix: some queries of one head by some keys, all of which exist.
-class Patch {
- public:
-  FA_DEVICE Patch(const BackwardWork& work, const Sequence& sequence, int b, int head,
-                  Range queries, Range keys)
-      : work_(work),
-        sequence_(sequence),
-        batch_(b),
-        head_(head),
-        queries_(queries),
-        keys_(keys),
-        scoring_(work.call.a, sequence, b, head) {}
-
-  FA_DEVICE Tokens q() const { return of_queries(work_.call.a.q, work_.call.a.head_size); }
-  FA_DEVICE Tokens d_out() const { return of_queries(work_.call.d_out, work_.call.a.value_size); }
-  FA_DEVICE Tokens k() const { return of_keys(work_.call.a.k, work_.call.a.head_size); }
-  FA_DEVICE Tokens v() const { return of_keys(work_.call.a.v, work_.call.a.value_size); }
-
-  FA_DEVICE bool is_dropped() const {
-    return keeps_none(work_.call.a, batch_, head_, queries_, keys_);
-  }
-
-  // Adds the scores to the states of the warp's queries, each lane for its own keys.
-  FA_DEVICE void measure(Panels& panels, SoftmaxState (&rows)[kOwnRows]) const {
-    ThreadTile products = {};
-    panels.add_products(products, q(), k());
-    for_each_score<Held::kQueries>(products, [&](int r, int /*c*/, int /*query*/, int /*key*/,
-                                                 Score x) { rows[r].merge({x.value, 1}, {}); });
-  }
-
-  // Computes P after dropout in `weights`, and dS in `gradients`. Both start as zeros.
-  template <Held kHeld>
-  FA_DEVICE void differentiate(Panels& panels, ThreadTile& weights, ThreadTile& gradients) const {
-    constexpr bool kByQuery = kHeld == Held::kQueries;
-    panels.add_products(weights, kByQuery ? q() : k(), kByQuery ? k() : q());
-    panels.add_products(gradients, kByQuery ? d_out() : v(), kByQuery ? v() : d_out());
-    for_each_score<kHeld>(weights, [&](int r, int c, int query, int key, Score x) {
-      if (x.hidden()) {
-        weights[r][c] = gradients[r][c] = 0;
-        return;
-      }
-      const int64_t unit = work_.unit(work_.tiling.blocks.first(batch_) + query / kRows, head_);
-      const float p = x.probability(work_.split_lse_of(unit)[query % kRows]);
-      const float delta = work_.terms_of(unit)[kRows + query % kRows];
-      const float gain = scoring_.drops(query, key) ? 0.0F : work_.call.a.dropout.gain;
-      weights[r][c] = p * gain;
-      gradients[r][c] = p * x.derivative * (gradients[r][c] * gain - delta);
-    });
-  }
-
- private:
-  // Calls use(r, c, query, key, score) for each of the lane's products.
-  template <Held kHeld, class Use>
-  FA_DEVICE void for_each_score(const ThreadTile& products, const Use& use) const {
-    constexpr bool kByQuery = kHeld == Held::kQueries;
-#pragma unroll
-    for (int r = 0; r < kOwnRows; ++r) {
-      const Range rows = kByQuery ? queries_ : keys_;
-      const int row = rows.begin + own_row(r);
-      Range visible{0, 0};
-      if (row < rows.end) visible = kByQuery ? sequence_.keys_of(row) : sequence_.queries_of(row);
-#pragma unroll
-      for (int c = 0; c < kLaneSpan; ++c) {
-        const int column = (kByQuery ? keys_ : queries_).begin + own_column(c);
-        const int query = kByQuery ? row : column;
-        const int key = kByQuery ? column : row;
-        use(r, c, query, key,
-            visible.contains(column) ? scoring_.score(query, key, products[r][c]) : Score{});
-      }
-    }
-  }
-
-  FA_DEVICE Tokens of_queries(const Rows& t, int channels) const {
-    return {t, batch_, sequence_.q_start + queries_.begin, queries_.size(), head_, channels};
-  }
-
-  FA_DEVICE Tokens of_keys(const Rows& t, int channels) const {
-    const int head = head_ / work_.call.a.group();
-    return {t, batch_, sequence_.k_start + keys_.begin, keys_.size(), head, channels};
-  }
-
-  const BackwardWork& work_;
-  const Sequence& sequence_;
-  const int batch_;
-  const int head_;
-  const Range queries_;
-  const Range keys_;
-  const Scoring scoring_;
-};
 
 template <int kSpans>
 FA_DEVICE void store(const Tokens& target, const ThreadTile (&sums)[kSpans]) {
@@ -111,7 +18,8 @@ FA_DEVICE void store(const Tokens& target, const ThreadTile (&sums)[kSpans]) {
 // Calls use(patch) for each of a unit's patches that may have visible scores.
 template <class Use>
 FA_DEVICE void for_each_patch(const BackwardWork& work, const Unit& unit, const Use& use) {
-  const Range keys = unit.sequence.keys_of_any(unit.queries);
+  const Range keys = within_ranges(work.call.a, unit.sequence, unit.batch, unit.head, unit.queries,
+                                   unit.sequence.keys_of_any(unit.queries));
   for (int key = keys.begin; key < keys.end; key += kSpan) {
     const Patch patch(work, unit.sequence, unit.batch, unit.head, unit.queries,
                       {key, lesser(key + kSpan, keys.end)});
@@ -158,7 +66,7 @@ __global__ void __launch_bounds__(kThreads, kSpans == kFewSpans ? kBlocksPerMult
     ThreadTile weights = {};
     ThreadTile gradients = {};
     patch.differentiate<Held::kQueries>(panels, weights, gradients);
-    panels.add_weighted(dq, gradients, patch.k());
+    panels.add_weighted(dq, gradients, patch.seen_k());
   });
   store({work.call.dq, unit.batch, unit.token(0), unit.queries.size(), unit.head, a.head_size}, dq);
 }
@@ -229,6 +137,7 @@ void run(const BackwardTask& task, void* workspace) {
   } else {
     launch_both<kMostSpans>(queue, work);
   }
+  if (call.d_bias) sum_bias_gradient(queue, work);
 }
 
 }  // namespace
@@ -237,7 +146,8 @@ BackwardKernel backward() {
   return {.name = "general GPU backward",
           .id = {FLASHATTN_KERNEL_BACKWARD},
           .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic},
+                     Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic,
+                              Feature::kRanges, Feature::kBiasGradient},
           .is_general = true,
           .workspace_bytes = workspace_bytes,
           .describe = describe_variant,

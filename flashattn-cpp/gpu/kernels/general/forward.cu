@@ -3,6 +3,7 @@
 #include "gpu/dispatch/obstacle.h"
 #include "gpu/kernels/general/attending.cuh"
 #include "gpu/kernels/general/general.h"
+#include "gpu/kernels/general/seen_keys.cuh"
 #include "gpu/kernels/schedule.h"
 #include "gpu/kernels/trunk.cuh"
 
@@ -43,7 +44,8 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   __shared__ Slot slots[kSpan];
   const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
   const TreeMask tree(a, id.batch, sequence, TrunkByWarp{});
-  const Range keys = tree.keys_of_any(sequence, queries);
+  const Range keys =
+      within_ranges(a, sequence, id.batch, id.head, queries, tree.keys_of_any(sequence, queries));
   const int first_token = sequence.q_start + queries.begin;
   const int k_head = id.head / a.group();
   const Queries q{a,       id.batch,   sequence.q_start, queries.begin, queries.size(),
@@ -56,7 +58,8 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
   check_lists(a, sequence, id.batch, id.head, queries);
   for (int first_key = keys.begin; first_key < keys.end; first_key += kSpan) {
     const int count = lesser(kSpan, keys.end - first_key);
-    if (keeps_none(a, id.batch, id.head, queries, {first_key, first_key + count})) continue;
+    const KeyBits seen = seen_keys(a, id.batch, id.head, queries, {first_key, first_key + count});
+    if (seen == 0) continue;
     if (const int i = static_cast<int>(threadIdx.x); i < count) {
       slots[i] = a.pages.slot(id.batch, sequence.k_start + first_key + i);
     }
@@ -84,11 +87,11 @@ FA_DEVICE void attend_tile(const Attention& a, const Sequence& sequence, TileId 
         if (scoring.drops(query, first_key + own_column(c))) x[r][c] = 0;
       }
     }
-    rows.add(panels, x,
-             ScaledTokens{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
-                          a.v_scales,
-                          id.batch,
-                          first_key});
+    const ScaledTokens values{{a.v, a.v_quantisation, slots, count, k_head, a.value_size},
+                              a.v_scales,
+                              id.batch,
+                              first_key};
+    rows.add(panels, x, Seen<ScaledTokens>{values, seen});
   }
 
   const Tokens out(a.out, id.batch, first_token, queries.size(), id.head, a.value_size);

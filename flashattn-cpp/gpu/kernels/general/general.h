@@ -8,8 +8,8 @@ namespace flashattn::gpu::general {
 // Of the forward kernel and of that for probabilities, which both compute scores by Scoring.
 inline constexpr Features kForwardFeatures =
     kBasicFeatures + kScoreFeatures + kCacheFeatures +
-    Features{Feature::kFp32,    Feature::kEightBitQuery, Feature::kRotaryQuery,
-             Feature::kDropout, Feature::kProbs,         Feature::kTree};
+    Features{Feature::kFp32,  Feature::kEightBitQuery, Feature::kRotaryQuery, Feature::kDropout,
+             Feature::kProbs, Feature::kTree,          Feature::kRanges};
 
 AttentionKernel forward();
 AttentionKernel listed();  // for a call with indices

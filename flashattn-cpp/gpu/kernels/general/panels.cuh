@@ -24,6 +24,14 @@ using ThreadTile = float[kOwnRows][kLaneSpan];
 FA_DEVICE int own_row(int r) { return static_cast<int>(threadIdx.x) / kLanes * kOwnRows + r; }
 FA_DEVICE int own_column(int c) { return c * kLanes + static_cast<int>(threadIdx.x) % kLanes; }
 
+FA_DEVICE void add(ThreadTile& sum, const ThreadTile& part) {
+#pragma unroll
+  for (int r = 0; r < kOwnRows; ++r) {
+#pragma unroll
+    for (int c = 0; c < kLaneSpan; ++c) sum[r][c] += part[r][c];
+  }
+}
+
 // Some tokens of one head of a tensor that is neither paged nor quantised.
 struct Tokens {
   const Rows& tensor;
@@ -129,14 +137,6 @@ class Panels {
       }
     }
     __syncthreads();
-  }
-
-  FA_DEVICE static void add(ThreadTile& sum, const ThreadTile& part) {
-#pragma unroll
-    for (int r = 0; r < kOwnRows; ++r) {
-#pragma unroll
-      for (int c = 0; c < kLaneSpan; ++c) sum[r][c] += part[r][c];
-    }
   }
 
   alignas(16) Panel<kRows> left_;

@@ -4,6 +4,7 @@
 #include "common/tree_mask.h"
 #include "gpu/math/modifiers.cuh"
 #include "gpu/math/split_lse.cuh"
+#include "gpu/math/visibility.cuh"
 
 namespace flashattn::gpu::general {
 
@@ -53,16 +54,15 @@ class Scoring {
   // The query and the key exist, and lie in the band.
   FA_DEVICE Score score(int query, int key, float product, const TreeMask& tree = {}) const {
     if (a_.kept && !a_.kept.row(batch_, head_, query).keeps(key / a_.kept.keys)) return {};
+    if (!tables_show(a_, batch_, head_, query, key)) return {};
     Score x = Score::of(a_, product);
     if (a_.alibi) {
       const int64_t distance = diagonal_ + (tree.depth_of(query) - tree.position_of(key));
       x.value = add_alibi(x.value, a_.alibi[head_], static_cast<float>(distance));
     }
-    apply_tables<Type::kFp16, Type::kBf16>(
-        a_, [&](auto element, const Rows& table, const auto& change) {
-          x.value = change(
-              x.value, static_cast<const decltype(element)*>(table.data)[index(table, query, key)]);
-        });
+    if (a_.bias.data != nullptr) {
+      x.value += load_float(a_.bias.data, a_.bias.type, index(a_.bias, query, key));
+    }
     return x.hidden() ? Score{} : x;
   }
 
@@ -82,14 +82,6 @@ class Scoring {
   const int64_t diagonal_;
   const Nonce nonce_;
 };
-
-// Whether block sparsity drops all of a tile of up to 64 x 64, whose queries and keys exist.
-FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Range keys) {
-  if (!a.kept) return false;
-  const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;
-  const int key = threadIdx.x % 2 == 0 ? keys.begin : keys.end - 1;
-  return !any_thread(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys));
-}
 
 // A block of threads checks the lists of some queries of a sequence.
 FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head,

@@ -51,8 +51,9 @@ public final class Attention {
     BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
     ALL_ROWS(FlashAttn.FLASHATTN_ALL_ROWS),
     SHARED_PREFIX(FlashAttn.FLASHATTN_SHARED_PREFIX),
-    // Its bit belongs in backward's struct, and not in forward's.
-    DETERMINISTIC(0);
+    // Their bits belong in backward's struct, and not in forward's.
+    DETERMINISTIC(0),
+    BIAS_GRADIENT(0);
 
     private final long bit;
 
@@ -75,7 +76,7 @@ public final class Attention {
         case OFFSET -> args.offset((Long) value);
         case SCALE_BLOCK -> args.scale_block((Integer) value);
         case PRECISION -> args.precision(((Precision) value).code());
-        case BATCH_INVARIANT, ALL_ROWS, SHARED_PREFIX, DETERMINISTIC -> args;
+        case BATCH_INVARIANT, ALL_ROWS, SHARED_PREFIX, DETERMINISTIC, BIAS_GRADIENT -> args;
       };
     }
   }
@@ -254,6 +255,15 @@ public final class Attention {
   /** {@return this attention with backward giving the same bits each time} Forward always does. */
   public Attention deterministic() {
     return with(Option.DETERMINISTIC, true);
+  }
+
+  /**
+   * {@return this attention with backward also giving the {@linkplain AttentionGradients#bias
+   * gradient of the bias}} Gradients {@linkplain AttentionGradients#withBias with room for it}
+   * imply this.
+   */
+  public Attention biasGradient() {
+    return with(Option.BIAS_GRADIENT, true);
   }
 
   /**
@@ -447,7 +457,9 @@ public final class Attention {
   }
 
   void describe(flashattn_backward_args args) {
-    args.options(options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0);
+    args.options(
+        (options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0)
+            | (options.containsKey(Option.BIAS_GRADIENT) ? FlashAttn.FLASHATTN_BIAS_GRADIENT : 0));
   }
 
   /** Whether no query sees further back than so many keys before its own. */

@@ -7,7 +7,7 @@ import org.flashattn.peer.flashattn_backward_args;
  * The tensors that {@linkplain Attention#backward backward} writes. It overwrites them, and gives 0
  * for tokens that are part of no sequence. Immutable.
  *
- * <p>Messages call them {@code dq}, {@code dk}, {@code dv} and {@code d_sinks}.
+ * <p>Messages call them {@code dq}, {@code dk}, {@code dv}, {@code d_sinks} and {@code d_bias}.
  */
 public final class AttentionGradients implements AutoCloseable {
   private final Slots slots;
@@ -37,6 +37,15 @@ public final class AttentionGradients implements AutoCloseable {
     return new AttentionGradients(slots.with(Slot.D_SINKS, dSinks));
   }
 
+  /**
+   * {@return these gradients with room for that of the {@linkplain AttentionInputs#bias bias}}
+   *
+   * @param dBias {@link DataType#FP32}, of the bias's shape
+   */
+  public AttentionGradients withBias(Tensor dBias) {
+    return new AttentionGradients(slots.with(Slot.D_BIAS, dBias));
+  }
+
   /** {@return the gradient of the queries} */
   public Tensor q() {
     return slots.get(Slot.DQ);
@@ -61,6 +70,16 @@ public final class AttentionGradients implements AutoCloseable {
     return slots.require(Slot.D_SINKS, "this set of gradients", "withSinks");
   }
 
+  /**
+   * {@return the gradient of the bias, summed over its axes of 1} It is 0 where a key is hidden.
+   *
+   * @throws IllegalStateException if these gradients were made without it
+   */
+  public Tensor bias() {
+    return slots.require(
+        Slot.D_BIAS, "this set of gradients", "Attention.biasGradient or withBias");
+  }
+
   /** {@linkplain Tensor#close Closes} the tensors. */
   @Override
   public void close() {
@@ -71,6 +90,7 @@ public final class AttentionGradients implements AutoCloseable {
     args.dq(slots.output(Slot.DQ, operands))
         .dk(slots.output(Slot.DK, operands))
         .dv(slots.output(Slot.DV, operands))
-        .d_sinks(slots.output(Slot.D_SINKS, operands));
+        .d_sinks(slots.output(Slot.D_SINKS, operands))
+        .d_bias(slots.output(Slot.D_BIAS, operands));
   }
 }

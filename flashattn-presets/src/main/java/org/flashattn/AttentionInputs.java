@@ -188,7 +188,8 @@ public final class AttentionInputs {
   }
 
   /**
-   * {@return these inputs with a number added to each score, after the softcap} It has no gradient.
+   * {@return these inputs with a number added to each score, after the softcap} Backward gives its
+   * gradient {@linkplain Attention#biasGradient on request}.
    *
    * @param bias [B, Hq, Sq, Sk], of the output's type or {@link DataType#FP32}; an axis of 1 is
    *     broadcast. Queries and keys count from their sequence's first. Where lengths are on the
@@ -205,6 +206,19 @@ public final class AttentionInputs {
    */
   public AttentionInputs mask(Tensor mask) {
     return with(Slot.MASK, mask);
+  }
+
+  /**
+   * {@return these inputs with a mask in linear memory: a few ranges of keys for each query} A
+   * query sees their union. {@link Ranges} makes the common ones.
+   *
+   * @param ranges {@link DataType#INT32} [B, Hq, Sq, R, 2], with R from 1 to 4: each range's first
+   *     key, and the key after its last. The first three axes are those of a {@link #bias}. Ranges
+   *     may overlap, be empty or pass the last key. A query with a negative number sees nothing,
+   *     which is reported as {@linkplain BadDataException bad data}
+   */
+  public AttentionInputs ranges(Tensor ranges) {
+    return with(Slot.RANGES, ranges);
   }
 
   /**
@@ -324,12 +338,16 @@ public final class AttentionInputs {
     return v == null ? valuesFromKeys : v.size(-1) * v.type().channels();
   }
 
-  AttentionGradients allocateGradients(Allocations allocations) {
+  AttentionGradients allocateGradients(Allocations allocations, boolean ofBias) {
     AttentionGradients gradients =
         AttentionGradients.of(
             allocations.like(slots.get(Slot.Q)),
             allocations.like(slots.get(Slot.K)),
             allocations.like(slots.get(Slot.V)));
+    if (ofBias) {
+      gradients =
+          gradients.withBias(allocations.tensor(DataType.FP32, slots.get(Slot.BIAS).shape()));
+    }
     return slots.has(Slot.SINKS)
         ? gradients.withSinks(allocations.like(slots.get(Slot.SINKS)))
         : gradients;
@@ -365,6 +383,7 @@ public final class AttentionInputs {
       case SINKS -> args.sinks(tensor);
       case BIAS -> args.bias(tensor);
       case MASK -> args.mask(tensor);
+      case RANGES -> args.ranges(tensor);
       case BLOCK_MASK -> args.block_mask(tensor);
       case BLOCK_LISTS -> args.block_lists(tensor);
       case INDICES -> args.indices(tensor);

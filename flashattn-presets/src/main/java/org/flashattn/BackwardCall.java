@@ -56,7 +56,8 @@ final class BackwardCall {
 
   private AttentionGradients backward(Allocations allocations) {
     call.workspaceBytes(); // Bad shapes must not decide what is allocated.
-    AttentionGradients gradients = inputs.allocateGradients(allocations);
+    boolean ofBias = (args.options() & FlashAttn.FLASHATTN_BIAS_GRADIENT) != 0;
+    AttentionGradients gradients = inputs.allocateGradients(allocations, ofBias);
     into(gradients).run();
     return gradients;
   }

@@ -34,6 +34,7 @@ final class Slots {
     SINKS,
     BIAS,
     MASK,
+    RANGES,
     BLOCK_MASK,
     BLOCK_LISTS,
     INDICES,
@@ -51,7 +52,8 @@ final class Slots {
     DQ,
     DK,
     DV,
-    D_SINKS;
+    D_SINKS,
+    D_BIAS;
 
     private final String label = name().toLowerCase(Locale.ROOT);
 

@@ -102,8 +102,8 @@ public static native int flashattn_cpu_set_threads(int threads, flashattn_error 
 
 public static native int flashattn_cpu_threads();
 
-/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512" or "avx512-bf16"; NULL for the
- * fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
+/** Selects the CPU kernels: "portable", "neon", "avx2", "avx512", "avx512-bf16" or "amx"; NULL for
+ * the fastest that the processor has. FLASHATTN_UNAVAILABLE if it lacks the instructions. */
 public static native int flashattn_cpu_set_instruction_set(@Cast("const char*") BytePointer name, flashattn_error error);
 public static native int flashattn_cpu_set_instruction_set(String name, flashattn_error error);
 
@@ -252,6 +252,8 @@ public static final int
   FLASHATTN_MAX_COUNT = 1000000000,
   /** The earlier blocks that a query picks in a head. */
   FLASHATTN_MAX_BEST_BLOCKS = 64,
+  /** The ranges of keys of one query. */
+  FLASHATTN_MAX_RANGES = 4,
   FLASHATTN_MAX_CPU_THREADS = 1024,
   /** The kernels that a plan names. */
   FLASHATTN_MAX_KERNELS = 8;
@@ -362,7 +364,9 @@ public static final int
   FLASHATTN_ALL_ROWS = 131072,
   /** A hint that neighbouring sequences begin with the same pages. The library finds them in
      page_table, and reads them once. It does not change what is computed. */
-  FLASHATTN_SHARED_PREFIX = 262144;
+  FLASHATTN_SHARED_PREFIX = 262144,
+  /** Backward writes d_bias. Giving that tensor implies it; a plan needs only this. */
+  FLASHATTN_BIAS_GRADIENT = 524288;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */

@@ -12,9 +12,10 @@ import static org.flashattn.peer.FlashAttn.*;
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.
  *
  * Query i of a sequence stands at position p = i + diagonal. It sees key j if j <= p (causal),
- * j >= p - window_left, j <= p + window_right, j and p lie in one chunk and the mask is true, as
- * far as these are set. A query that sees nothing gets out = 0 and lse = -infinity. Query head h
- * reads key head h / (Hq / Hk). An optional tensor is absent if its pointer is NULL.
+ * j >= p - window_left, j <= p + window_right, j and p lie in one chunk, j lies in one of its
+ * ranges and the mask is true, as far as these are set. A query that sees nothing gets out = 0 and
+ * lse = -infinity. Query head h reads key head h / (Hq / Hk). An optional tensor is absent if its
+ * pointer is NULL.
  *
  * bias, mask and probs are [B, Hq, Sq, Sk], and count queries and keys from each sequence's first.
  * Where lengths are on the device, Sq or Sk is any number that no sequence exceeds.
@@ -141,4 +142,8 @@ public class flashattn_attention_args extends Pointer {
    * before them, its ancestors and itself. As a query and as a key, it stands at Sk - Sq plus its
    * number of ancestors. It needs FLASHATTN_CAUSAL, and no diagonal. There is no backward. */
   public native @Const flashattn_tensor parents(); public native flashattn_attention_args parents(flashattn_tensor setter);
+  /** Optional int32 [B, Hq, Sq, R, 2] input, with R from 1 to FLASHATTN_MAX_RANGES: a query sees
+   * the union of its R ranges of keys, each as begin and end. They may overlap, be empty or pass
+   * the last key, but no number is negative. A 1 on any of the first three axes is broadcast. */
+  public native @Const flashattn_tensor ranges(); public native flashattn_attention_args ranges(flashattn_tensor setter);
 }

@@ -33,7 +33,7 @@ public class flashattn_backward_args extends Pointer {
     }
 
   public native @Cast("uint64_t") long size(); public native flashattn_backward_args size(long setter);
-  /** FLASHATTN_DETERMINISTIC or 0. */
+  /** FLASHATTN_DETERMINISTIC and FLASHATTN_BIAS_GRADIENT, or 0. */
   public native @Cast("uint64_t") long options(); public native flashattn_backward_args options(long setter);
   /** The call that made {@code out} and {@code lse}. Both are read here; its other outputs are not touched. */
   public native @Const flashattn_attention_args forward(); public native flashattn_backward_args forward(flashattn_attention_args setter);
@@ -49,4 +49,7 @@ public class flashattn_backward_args extends Pointer {
   public native @Const flashattn_tensor dv(); public native flashattn_backward_args dv(flashattn_tensor setter);
   /** Optional fp32 [Hq] output, with sinks. */
   public native @Const flashattn_tensor d_sinks(); public native flashattn_backward_args d_sinks(flashattn_tensor setter);
+  /** Optional fp32 output with the shape of bias, summed over its axes of 1. It is 0 where a key is
+   * hidden, and past a sequence's ends. */
+  public native @Const flashattn_tensor d_bias(); public native flashattn_backward_args d_bias(flashattn_tensor setter);
 }

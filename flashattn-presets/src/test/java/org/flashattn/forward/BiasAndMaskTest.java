@@ -43,8 +43,8 @@ class BiasAndMaskTest {
   @TestFactory
   Stream<DynamicTest> everyBroadcast() {
     for (int n = 0; n < 16; n++) {
-      String ones = axes(n, '1');
-      String zeros = axes(n, '0');
+      String ones = Table.marking(n, '1');
+      String zeros = Table.marking(n, '0');
       Table bias = HOLES.axes(n % 3 == 0 ? zeros : ones).fp32(n / 2 % 2 == 0);
       Table mask = HOLES.axes(n % 3 == 1 ? zeros : ones);
       DataType type = Variants.sixteenBit(n / 4);
@@ -161,14 +161,5 @@ class BiasAndMaskTest {
     AttentionResult gradient = new BackwardRig(rig).resultGradient;
     GradientComparison.verify(
         rig.workload, problem.attention().backward(stream, inputs, rig.result, gradient));
-  }
-
-  /** "bhqk", with a mark in place of the axes whose bits are set. */
-  private static String axes(int bits, char mark) {
-    char[] axes = "bhqk".toCharArray();
-    for (int axis = 0; axis < axes.length; axis++) {
-      axes[axis] = ((bits >> axis) & 1) == 1 ? mark : axes[axis];
-    }
-    return new String(axes);
   }
 }

@@ -82,6 +82,8 @@ final class Features {
           it -> it.with(AttentionInputs::alibi, FP32, HEADS),
           it -> it.with(AttentionInputs::bias, FP32, 1, HEADS, KEYS, KEYS),
           it -> it.with(AttentionInputs::mask, BOOL, 1, 1, KEYS, KEYS));
+  private static final List<Change> RANGES =
+      changes(it -> it.with(AttentionInputs::ranges, INT32, 1, 1, KEYS, 2, 2));
   private static final List<Change> DROPOUT = changes(option(it -> it.dropout(0.1, 1, 0)));
   private static final List<Change> BLOCKS =
       changes(Sketch::blockMask, it -> it.blockLists(128), it -> it.blockLists(1));
@@ -135,6 +137,7 @@ final class Features {
     forward("Padded and ragged batches", UNEVEN);
     forward("Causal masks, windows, chunks and `diagonal`", BANDS);
     forward("Softcap, ALiBi, sinks, bias and boolean masks", join(SOFTCAP, SINKS, BY_POSITION));
+    forward("`ranges`", RANGES);
     forward("Dropout", DROPOUT);
     forward("Block masks and block lists", BLOCKS);
     row("Statistics and probabilities", IN_16_BITS, Finding::ofForwardWithEveryOutput);
@@ -148,8 +151,15 @@ final class Features {
         "fp32, other head sizes, and rows that are not aligned",
         join(IN_FP32, OTHER_SIZES, UNALIGNED));
     backward("Padded and ragged batches", UNEVEN);
+    backward("`ranges`", RANGES);
     backward(
-        "All of forward's masks, score options, dropout and blocks",
+        "`biasGradient`",
+        changes(
+            it ->
+                it.options(Attention::biasGradient)
+                    .with(AttentionInputs::bias, BF16, 1, HEADS, KEYS, KEYS)));
+    backward(
+        "Forward's other masks, score options, dropout and blocks",
         join(BANDS, SOFTCAP, SINKS, BY_POSITION, DROPOUT, BLOCKS));
     backward("`deterministic`", changes(option(Attention::deterministic)));
     row(
@@ -230,7 +240,7 @@ final class Features {
     forward("`indices` over separate keys and values", INDICES);
     row(
         "`indices` with an option that depends on position",
-        cross(INDICES, join(BANDS, BY_POSITION, BLOCKS, DROPOUT)),
+        cross(INDICES, join(BANDS, BY_POSITION, RANGES, BLOCKS, DROPOUT)),
         Finding.orRefusal(Finding::ofForward, "indices"));
   }
 

@@ -214,6 +214,16 @@ class ReplayTest {
     assertResult("d_sinks", -4 * 0.2f * 3.2f);
   }
 
+  /** Each query sees the values 3 and 5, so dS = (v - 4) / 2, summed over four queries. */
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void takesRangesAndGivesTheGradientOfTheBias(Device device) throws IOException {
+    FileBuilder file = dense().tensor("ranges", "I32", new byte[] {1, 0, 0, 0, 3, 0, 0, 0}, 1, 1, 1, 1, 2);
+    file.floats("bias", new float[4], 1, 1, 1, 4).option("bias_gradient", "true");
+    assertOutput(device, file.floats("d_out", new float[] {1, 1, 1, 1}, 1, 4, 1, 1), 4, 4, 4, 4);
+    assertResult("d_bias", 0, -2, 2, 0);
+  }
+
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void readsPagedAndQuantisedCaches(Device device) throws IOException {

@@ -2,7 +2,8 @@ package org.flashattn.testkit;
 
 /**
  * What one row contributes to the gradients. It makes all of its query's, and one term of each of
- * its keys', its values' and its sink's, which the caller sums over the rows that share them.
+ * its keys', its values', its bias's and its sink's, which the caller sums over the rows that share
+ * them.
  *
  * <pre>
  * delta = dOut . out - dLse
@@ -16,10 +17,10 @@ public final class RowGradients {
   private final double delta;
   private final double deltaMagnitude;
 
-  /** The gradient of each product of the query and a key, from the range's first key on. */
-  private final double[] dProduct;
+  /** The gradient of each score, from the range's first key on. */
+  private final double[] dScore;
 
-  private final double[] dProductMagnitude;
+  private final double[] dScoreMagnitude;
 
   RowGradients(AttentionRow row, Rows values, double[] out, double[] dOut, double dLse) {
     this.row = row;
@@ -31,16 +32,16 @@ public final class RowGradients {
     }
     deltaMagnitude = magnitude;
 
-    dProduct = new double[row.range().size()];
-    dProductMagnitude = new double[dProduct.length];
+    dScore = new double[row.range().size()];
+    dScoreMagnitude = new double[dScore.length];
     double[] v = new double[values.channels()];
-    for (int n = 0; n < dProduct.length; n++) {
+    for (int n = 0; n < dScore.length; n++) {
       int key = row.range().first() + n;
       double p = row.probability(key);
       if (p != 0) {
         double dP = row.dropoutFactor(key) * Vectors.dot(dOut, values.read(key, v));
-        dProduct[n] = p * (dP - delta) * row.derivative(key);
-        dProductMagnitude[n] = p * (Math.abs(dP) + deltaMagnitude) * Math.abs(row.derivative(key));
+        dScore[n] = p * (dP - delta);
+        dScoreMagnitude[n] = p * (Math.abs(dP) + deltaMagnitude);
       }
     }
   }
@@ -50,10 +51,10 @@ public final class RowGradients {
     Rows keys = row.query.keys;
     VectorSum dq = new VectorSum(keys.channels());
     double[] k = new double[keys.channels()];
-    for (int n = 0; n < dProduct.length; n++) {
+    for (int n = 0; n < dScore.length; n++) {
       int key = row.range().first() + n;
       if (row.probability(key) != 0) {
-        dq.add(dProduct[n], dProductMagnitude[n], keys.read(key, k));
+        addByProduct(key, dq, keys.read(key, k));
       }
     }
     return dq;
@@ -61,8 +62,13 @@ public final class RowGradients {
 
   /** Adds the row's term to the gradient of one of its keys. */
   public void addDk(int key, VectorSum dk) {
+    addByProduct(key, dk, row.query.q);
+  }
+
+  /** Adds the row's term to the gradient of the bias of one of its keys, which has one channel. */
+  public void addDBias(int key, VectorSum dBias) {
     int n = key - row.range().first();
-    dk.add(dProduct[n], dProductMagnitude[n], row.query.q);
+    dBias.add(dScore[n], dScoreMagnitude[n], 1);
   }
 
   /** Adds the row's term to the gradient of one of its values. */
@@ -75,5 +81,12 @@ public final class RowGradients {
   public void addDSink(VectorSum dSink) {
     double p = row.softmax().sinkProbability();
     dSink.add(-p * delta, p * deltaMagnitude, 1);
+  }
+
+  /** Adds a vector times the gradient of the product of the query and a key. */
+  private void addByProduct(int key, VectorSum sum, double[] vector) {
+    int n = key - row.range().first();
+    double derivative = row.derivative(key);
+    sum.add(dScore[n] * derivative, dScoreMagnitude[n] * Math.abs(derivative), vector);
   }
 }

@@ -1,6 +1,7 @@
 package org.flashattn.samples.tools.bench;
 
 import java.util.Arrays;
+import java.util.Optional;
 import org.flashattn.Attention;
 import org.flashattn.AttentionGradients;
 import org.flashattn.AttentionInputs;
@@ -23,19 +24,25 @@ final class BackwardRows {
     Shape shape = words.shape();
     DataType type = words.type();
     boolean deterministic = words.has("deterministic");
+    Optional<StatedMask> stated = StatedMask.take(words);
+    boolean ofBias = stated.equals(Optional.of(StatedMask.BIAS)) && words.has("bias-gradient");
     return trial -> {
       DeviceStream stream = trial.stream();
       Activations x = trial.activations(shape, type);
       Layer layer = Layer.of(x);
+      stated.ifPresent(form -> form.applyTo(layer));
       AttentionInputs inputs = layer.newInputs();
       long[] queries = x.q().shape();
       long[] keys = x.k().shape();
       Tensor lse = stream.tensor(DataType.FP32, Arrays.copyOf(queries, queries.length - 1));
       AttentionResult result = AttentionResult.of(layer.out, lse);
       Tensor dOut = trial.random(type, queries);
-      AttentionGradients gradients =
+      AttentionGradients three =
           AttentionGradients.of(
               stream.tensor(type, queries), stream.tensor(type, keys), stream.tensor(type, keys));
+      long tokens = x.q().size(-3);
+      AttentionGradients gradients =
+          ofBias ? three.withBias(stream.tensor(DataType.FP32, 1, 1, tokens, tokens)) : three;
       layer.attention.forward(stream, inputs, result);
 
       Attention attention = deterministic ? layer.attention.deterministic() : layer.attention;

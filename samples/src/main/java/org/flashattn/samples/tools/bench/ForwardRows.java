@@ -37,6 +37,7 @@ final class ForwardRows {
     boolean recorded = words.has("recorded");
     int pageSize = recorded ? 0 : words.optionalNumber("paged");
     DataType queryType = words.queryType(type);
+    Optional<StatedMask> stated = pageSize > 0 ? Optional.empty() : StatedMask.take(words);
     BiConsumer<Layer, Trial> options = Options.take(words);
     Optional<Sparsity> sparsity = Sparsity.take(words);
     return trial -> {
@@ -52,6 +53,7 @@ final class ForwardRows {
                   recorded
                       ? recording.load(trial.stream(), shape, type)
                       : trial.activations(shape, type));
+      stated.ifPresent(form -> form.applyTo(layer));
       options.accept(layer, trial);
       if (sparsity.isPresent()) {
         Work work = Work.flops(shape.flops() * sparsity.get().shareOfWork());

@@ -31,6 +31,7 @@ final class AttentionOperation implements Operation {
   private final Sequences sequences;
   private final Extras<AttentionInputs> extras;
   private final boolean hasSinks;
+  private final boolean biasGradient;
   private final Optional<Input> outputGradient;
   private final Optional<Input> lseGradient;
   private final Attention attention;
@@ -56,6 +57,7 @@ final class AttentionOperation implements Operation {
     extras.take("parents", INTEGERS, AttentionInputs::parents);
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
+    extras.take("ranges", INTEGERS, AttentionInputs::ranges);
     Optional<Input> blockMask = extras.take("block_mask", BOOLEANS, AttentionInputs::blockMask);
     Optional<Input> blockLists = extras.take("block_lists", INTEGERS, AttentionInputs::blockLists);
     moba = Moba.of(request);
@@ -70,7 +72,13 @@ final class AttentionOperation implements Operation {
     if (lseGradient.isPresent() && outputGradient.isEmpty()) {
       throw new IllegalArgumentException("tensor 'd_out' is missing; expected it with d_lse");
     }
-    attention = takeOptions(request).allRows();
+    biasGradient = request.flag("bias_gradient");
+    if (biasGradient && outputGradient.isEmpty()) {
+      throw new IllegalArgumentException(
+          "tensor 'd_out' is missing; expected it with bias_gradient");
+    }
+    Attention options = takeOptions(request).allRows();
+    attention = biasGradient ? options.biasGradient() : options;
     statistics = request.flag("stats");
     probabilities = request.flag("probs");
     layout = Layout.of(request);
@@ -192,6 +200,9 @@ final class AttentionOperation implements Operation {
     results.put("dv", layout.swap(gradients.v()));
     if (hasSinks) {
       results.put("d_sinks", gradients.sinks());
+    }
+    if (biasGradient) {
+      results.put("d_bias", gradients.bias());
     }
   }
 }

@@ -1,0 +1,144 @@
+package org.flashattn.masks;
+
+import static org.flashattn.DataType.BF16;
+import static org.flashattn.DataType.FP16;
+import static org.flashattn.DataType.FP32;
+import static org.flashattn.fixtures.Arrangement.PACKED;
+import static org.flashattn.fixtures.Problem.decoding;
+import static org.flashattn.fixtures.Problem.dense;
+import static org.flashattn.fixtures.Side.padded;
+import static org.flashattn.fixtures.Side.paged;
+import static org.flashattn.fixtures.Side.ragged;
+import static org.flashattn.fixtures.Table.HOLES;
+import static org.flashattn.fixtures.Table.RUNS;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.flashattn.Backend;
+import org.flashattn.DataType;
+import org.flashattn.fixtures.CacheFormat.Per;
+import org.flashattn.fixtures.Drafts;
+import org.flashattn.fixtures.OnEveryDevice;
+import org.flashattn.fixtures.Problem;
+import org.flashattn.fixtures.RandomProblems;
+import org.flashattn.fixtures.RangeTable;
+import org.flashattn.fixtures.Rig;
+import org.flashattn.fixtures.Table;
+import org.flashattn.fixtures.Target;
+import org.flashattn.fixtures.Workload;
+import org.junit.jupiter.api.DynamicTest;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.TestFactory;
+
+/** Masks, biases and ranges that hide whole tiles, and what the hidden keys may hold. */
+@Tag("kernels")
+class SkippingTest {
+  private static final float LOWEST_BF16 = -0x1.FEp127f;
+
+  private static final List<Supplier<Problem>> CALLS =
+      List.of(
+          () -> dense(2, 150, 420).heads(2, 1).size(32).backward(),
+          () -> dense(1, 300, 300).heads(1, 1).type(FP32).size(12).causal().backward(),
+          () -> new Problem(ragged(130, 0, 9), padded(7, 300, 5, 260)).type(FP16).backward(),
+          () -> decoding(1, paged(16, 1300, 0, 240)).heads(4, 2),
+          () -> decoding(3, paged(37, 600, 2)).heads(2, 2).type(FP32).size(24),
+          () -> decoding(2, paged(16, 500)).heads(12, 1).latent(80, 64).type(FP32));
+
+  private static final List<UnaryOperator<Problem>> MASKS_AND_BIASES =
+      List.of(
+          it -> it.mask(RUNS),
+          it -> it.mask(RUNS.axes("b11k")),
+          it -> it.bias(RUNS.axes("b1qk")),
+          it -> it.bias(RUNS.axes("111k").fp32(true)).mask(HOLES));
+
+  private static final List<UnaryOperator<Problem>> RANGES =
+      List.of(
+          it -> it.ranges(RangeTable.of(1, "b1q")),
+          it -> it.ranges(RangeTable.of(4, "bhq")),
+          it -> it.ranges(RangeTable.of(2, "111")),
+          it -> it.ranges(RangeTable.of(4, "1hq")).mask(RUNS).bias(RUNS.axes("11qk")));
+
+  @TestFactory
+  Stream<DynamicTest> runsOfHiddenKeys() {
+    return Rig.tests(Target.all(), inEachCall(MASKS_AND_BIASES));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> rangesWithNanOutsideThem() {
+    List<Problem> problems = inEachCall(RANGES);
+    problems.forEach(Problem::spoilHidden);
+    return Rig.tests(Target.all(), problems);
+  }
+
+  @TestFactory
+  Stream<DynamicTest> rangesWithOtherOptions() {
+    RangeTable ranges = RangeTable.of(3, "bhq");
+    return Rig.tests(
+        Target.all(),
+        List.of(
+            dense(1, 70, 200).featured().ranges(ranges).statistics().probabilities(PACKED),
+            dense(1, 70, 200).featured().left(90).ranges(ranges).lseGradient().backward(),
+            decoding(9, paged(16, 300, 40)).drafts(Drafts.values()[0]).ranges(ranges),
+            decoding(1, paged(16, 700, 700)).sharing(20).ranges(ranges),
+            decoding(2, paged(16, 700)).cache(DataType.UINT8, Per.TOKEN).ranges(ranges),
+            decoding(40, paged(16, 300)).cache(DataType.E4M3, Per.TOKEN).ranges(ranges)));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> nanInHiddenKeys() {
+    List<Problem> problems = inEachCall(MASKS_AND_BIASES);
+    problems.forEach(Problem::spoilHidden);
+    return Stream.concat(
+        Rig.tests(Target.all(), problems.stream().filter(it -> it.type == FP32).toList()),
+        Rig.tests(
+            Target.all().stream().filter(SkippingTest::takesNanIn16Bits).toList(),
+            problems.stream().filter(it -> it.type != FP32).toList()));
+  }
+
+  /** In a chunk, and in the kernel for probabilities. */
+  @OnEveryDevice
+  void nanInHiddenKeysOfACache(Target target) {
+    assumeTrue(takesNanIn16Bits(target), "NVIDIA's tuned kernels need hidden keys to be finite");
+    Problem chunk = decoding(40, paged(16, 300)).mask(RUNS).probabilities(PACKED);
+    Rig.test(target, new Workload(chunk.spoilHidden()));
+  }
+
+  /** Such keys count for nothing beside any other, and share the weight of a row without one. */
+  @TestFactory
+  Stream<DynamicTest> theLowestFloatAsAMask() {
+    List<Problem> problems = new ArrayList<>();
+    for (String axes : List.of("bhqk", "b11k")) {
+      Table lowest = Table.runs(LOWEST_BF16).axes(axes);
+      Supplier<Problem> prompt = () -> dense(2, 150, 270).type(BF16).size(32).bias(lowest);
+      problems.add(prompt.get().backward());
+      problems.add(prompt.get().causal().diagonal(0).backward());
+      problems.add(prompt.get().type(FP32).size(8).left(20).right(0).biasGradient());
+      problems.add(prompt.get().mask(RUNS.axes("1hqk")).backward());
+      problems.add(prompt.get().dropout(0.3).probabilities(PACKED));
+      problems.add(decoding(2, paged(16, 600, 3, 230)).left(25).bias(lowest));
+    }
+    return Rig.tests(Target.all(), problems);
+  }
+
+  @TestFactory
+  Stream<DynamicTest> randomCallsAgreeWithTheReference() {
+    return Rig.tests(
+        Target.all(),
+        IntStream.range(0, RandomProblems.SEEDS).mapToObj(RandomProblems::drawMasked).toList());
+  }
+
+  private static boolean takesNanIn16Bits(Target target) {
+    return target.device().isCpu() || target.device().backend() == Backend.ROCM;
+  }
+
+  private static List<Problem> inEachCall(List<UnaryOperator<Problem>> changes) {
+    return CALLS.stream()
+        .flatMap(call -> changes.stream().map(change -> change.apply(call.get())))
+        .toList();
+  }
+}
