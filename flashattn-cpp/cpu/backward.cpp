@@ -59,8 +59,8 @@ BackwardLayout lay_out(const Backward& b) {
   return layout;
 }
 
-// The workspace: fp32 totals of dk and dv, each row's term of d_sinks, the Tables, a Wave's blocks,
-// and each thread's scratch memory.
+// The workspace: fp32 totals of dk and dv, each row's term of d_sinks, the Tables and a sequence's
+// spans, a Wave's blocks, and each thread's scratch memory.
 struct Memory {
   explicit Memory(const Backward& b) : layout(lay_out(b)) {
     const Attention& a = b.a;
@@ -71,13 +71,18 @@ struct Memory {
         may_take_turns ? keys * (layout.head_size + layout.value_size) * sizeof(float) : 0;
     // A call may have d_sinks though its plan did not.
     tables_at = totals_bytes + (a.sinks ? round_up<uint64_t>(rows * sizeof(float), 64) : 0);
-    common_bytes = tables_at + Tables::bytes_for(a);
+    spans_at = tables_at + Tables::bytes_for(a);
+    const uint64_t spans =
+        a.has_tables() ? ceil_div<uint64_t>(uint64_t{1} * a.q_tokens * a.group(), kQueryTileRows)
+                       : 0;
+    common_bytes = spans_at + round_up<uint64_t>(spans * sizeof(Range), 64);
     seat_bytes = kWaveBlocksPerSeat * sizeof(BackwardBlock) + layout.floats * sizeof(float);
   }
 
   BackwardLayout layout;
   uint64_t totals_bytes;
   uint64_t tables_at;
+  uint64_t spans_at;
   uint64_t common_bytes;
   uint64_t seat_bytes;
 };
@@ -139,20 +144,53 @@ Range visible_keys(const Sequence& sequence) {
   return sequence.q_len > 0 ? sequence.keys_of_any({0, sequence.q_len}) : Range{0, 0};
 }
 
+// The keys at which each block of a sequence takes turns, in a call with tables. As in a band, both
+// ends grow from block to block, and no visible key is left out.
+void find_spans(const Attention& a, Block block, int64_t step, Range* spans) {
+  const Range visible = visible_keys(block.sequence);
+  const int64_t rows = rows_of(a, block.sequence);
+  const int64_t count = ceil_div(rows, step);
+  int end = visible.begin;
+  for (int64_t i = 0; i < count; ++i) {
+    block.first_row = i * step;
+    block.rows = static_cast<int>(lesser(step, rows - block.first_row));
+    const Range own =
+        block.tables->span_of(block.batch, block.sequence, queries_of_block(a, block));
+    end = greater(end, own.end);
+    spans[i] = {own.size() > 0 ? own.begin : visible.end, end};
+  }
+  int begin = visible.end;
+  for (int64_t i = count - 1; i >= 0; --i) {
+    spans[i].end = greater(spans[i].end, begin);
+    begin = spans[i].begin = i > 0 ? lesser(spans[i].begin, begin) : visible.begin;
+  }
+}
+
+// The parts of the workspace that blocks have in common.
+struct Shared {
+  Rows totals;
+  Rows sink_terms;
+  const Tables* tables;
+  Range* spans;
+};
+
 // Adds a sequence's blocks, last rows first, as those take longest under a causal mask. Key heads
 // alternate, so that concurrent blocks seldom wait for each other.
-void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_terms,
-                const Tables* tables, Wave& wave) {
+void add_blocks(const Attention& a, int b, const Shared& shared, Wave& wave) {
   const Sequence sequence = read_sequence(a, b);
   const int64_t rows = rows_of(a, sequence);
   const int64_t step = block_rows_of(a, sequence);
   const auto block_at = [&](int64_t first_row, int k_head) {
-    return Block{sequence, b, k_head, first_row, static_cast<int>(lesser(step, rows - first_row)),
-                 tables};
+    return Block{
+        sequence,     b, k_head, first_row, static_cast<int>(lesser(step, rows - first_row)),
+        shared.tables};
   };
+  const bool has_spans = a.has_tables() && !a.kept && rows > step;
+  if (has_spans) find_spans(a, block_at(0, 0), step, shared.spans);
   const auto keys_at = [&](int64_t first_row) {
     if (first_row < 0 || first_row >= rows) return Range{0, 0};
-    const Range keys = keys_of_block(a, block_at(first_row, 0));
+    const Range keys =
+        has_spans ? shared.spans[first_row / step] : keys_of_block(a, block_at(first_row, 0));
     const Range visible = visible_keys(sequence);
     if (!a.kept) return in_steps(keys, kTileKeys, visible);
     return overlap(in_steps(keys, kKeptTileKeys, {0, visible.end}), visible);
@@ -164,8 +202,8 @@ void add_blocks(const Attention& a, int b, const Rows& totals, const Rows& sink_
       block.earlier_keys = keys[0];
       block.keys = keys[1];
       block.later_keys = keys[2];
-      block.totals = rows > step ? &number_of(totals, b, sequence.k_start, k_head) : nullptr;
-      block.sink_terms = sink_terms;
+      block.totals = rows > step ? &number_of(shared.totals, b, sequence.k_start, k_head) : nullptr;
+      block.sink_terms = shared.sink_terms;
     }
   }
 }
@@ -294,12 +332,14 @@ void backward(const Queue& /*queue*/, const Backward& call, Workspace workspace)
       heads_first(bytes + memory.totals_bytes, static_cast<bool>(a.cu_q), a.q_heads, a.q_tokens, 1);
 
   const Tables tables(a, bytes + memory.tables_at);
+  const Shared shared{totals, sink_terms, a.has_tables() ? &tables : nullptr,
+                      reinterpret_cast<Range*>(bytes + memory.spans_at)};
   clear_gaps(call, simd);
   if (call.d_bias) clear_scores(simd, call.d_bias.rows, call.d_bias, seats);
   Wave wave(call, simd, memory.layout, bytes + memory.common_bytes, seats);
   for (int b = 0; b < a.batch; ++b) {
     check_lists(a, b);
-    add_blocks(a, b, totals, sink_terms, a.has_tables() ? &tables : nullptr, wave);
+    add_blocks(a, b, shared, wave);
   }
   wave.run();
   if (call.d_sinks) sum_d_sinks(call, sink_terms, seats);

@@ -158,25 +158,12 @@ void add_wide(const Attention& a, Bundle bundle, Range keys, Wave& wave) {
   }
 }
 
-// Spans the keys that a sequence's rows see, so that its splits divide those.
-Range keys_seen(const Attention& a, const Bundle& bundle) {
-  const Sequence& sequence = bundle.sequence;
-  const Range band = sequence.keys_of_any({0, sequence.q_len});
-  if (bundle.tables == nullptr) return band;
-  const TreeMask tree(a, bundle.batch, sequence);
-  Range hull{0, 0};
-  for (int query = 0; query < sequence.q_len; ++query) {
-    const Range own = tree.keys_of(sequence, query);
-    for (int head = 0; head < (tables_differ_by_head(a) ? a.q_heads : 1); ++head) {
-      hull = hull_of(hull, bundle.tables->runs_of(bundle.batch, sequence, head, query, own).hull());
-    }
-  }
-  return hull;
-}
-
 // Cuts it into bundles of either kind, whose splits cost about `piece_work` at most.
 void add_bundles(const Attention& a, Bundle bundle, int first_key, double piece_work, Wave& wave) {
-  Range keys = keys_seen(a, bundle);
+  const Range queries{0, bundle.sequence.q_len};
+  Range keys = bundle.tables != nullptr
+                   ? bundle.tables->span_of(bundle.batch, bundle.sequence, queries)
+                   : bundle.sequence.keys_of_any(queries);
   keys.begin = greater(keys.begin, first_key);
   if (is_wide(a, bundle.rows)) return add_wide(a, bundle, keys, wave);
 

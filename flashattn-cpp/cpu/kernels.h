@@ -50,16 +50,17 @@ FA_INLINE Range kept_tile_at(int key, Range visible) {
   return overlap({begin, begin + kKeptTileKeys}, visible);
 }
 
-FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
+FA_INLINE Range queries_of_block(const Attention& a, const Block& block) {
   const auto query = [&](int row) {
     return static_cast<int>((block.first_row + block.place(row)) / a.group());
   };
-  return TreeMask(a, block.batch, block.sequence)
-      .keys_of_any(block.sequence, {query(0), query(block.rows - 1) + 1});
+  return {query(0), query(block.rows - 1) + 1};
 }
 
-FA_INLINE bool tables_differ_by_head(const Attention& a) {
-  return (a.bias.head_stride | a.mask.head_stride | a.ranges.begins.head_stride) != 0;
+// By the band alone.
+FA_INLINE Range keys_of_block(const Attention& a, const Block& block) {
+  return TreeMask(a, block.batch, block.sequence)
+      .keys_of_any(block.sequence, queries_of_block(a, block));
 }
 
 // An odd number of cache lines, so that a column of a tile falls into every set of the cache.

@@ -1,5 +1,6 @@
 #include "cpu/runs.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "cpu/softmax_state.h"
@@ -117,12 +118,27 @@ KeyRuns intersection(const KeyRuns& x, const KeyRuns& y) {
   return both;
 }
 
+// The same in place. Most rows have one run, and copies of the struct would cost more than the
+// rest.
+FA_INLINE void narrow(KeyRuns& seen, const KeyRuns& other) {
+  if (seen.count != 1 || other.count != 1) {
+    seen = intersection(seen, other);
+    return;
+  }
+  seen.runs[0] = overlap(seen.runs[0], other.runs[0]);
+  seen.count = seen.runs[0].size() > 0 ? 1 : 0;
+  seen.are_exact &= other.are_exact;
+}
+
 // Whether one of the `seen` keys is sure to be high.
 bool has_high_key(const KeyRuns& seen, const KeyRuns& high) {
   if (!seen.are_exact || high.count == 0) return false;
-  if (high.are_exact) return intersection(seen, high).count > 0;
-  const auto sees = [&](int key) { return intersection(seen, KeyRuns::of({key, key + 1})).count; };
-  return sees(high.hull().begin) + sees(high.hull().end - 1) > 0;
+  const auto sees = [&](int key) {
+    return std::any_of(seen.runs, seen.runs + seen.count,
+                       [&](Range run) { return run.contains(key); });
+  };
+  return sees(high.hull().begin) || sees(high.hull().end - 1) ||
+         (high.are_exact && intersection(seen, high).count > 0);
 }
 
 }  // namespace
@@ -191,20 +207,40 @@ KeyRuns Tables::runs_of(int b, const Sequence& sequence, int head, int query, Ra
   if (sequence.k_len == 0) return seen;
   if (a_.ranges) {
     const RangeRow row = a_.ranges.row(b, head, query);
-    if (row.is_bad()) a_.faults->raise(Fault::kRanges, b);
-    seen = row.is_bad() ? KeyRuns::of({0, 0}) : intersection(seen, union_of(row));
+    if (row.is_bad()) {
+      a_.faults->raise(Fault::kRanges, b);
+      seen.count = 0;
+    } else if (row.count == 1) {
+      narrow(seen, KeyRuns::of(row.at(0)));
+    } else {
+      narrow(seen, union_of(row));
+    }
   }
-  if (a_.mask.data != nullptr) {
-    seen = intersection(seen, mask_[mask_index_.of(b, sequence, head, query)].high);
-  }
+  if (a_.mask.data != nullptr) narrow(seen, mask_[mask_index_.of(b, sequence, head, query)].high);
   if (a_.bias.data == nullptr) return seen;
   const auto& [high, low] = bias_[bias_index_.of(b, sequence, head, query)];
   // Blocks and trees may hide the high keys, and probs has a sign for each key that is not hidden.
   const bool may_drop_low = !a_.kept && !a_.parents && a_.probs.data == nullptr;
   if (overlap(low, band).size() == 0 || (may_drop_low && has_high_key(seen, high))) {
-    return intersection(seen, high);
+    narrow(seen, high);
+  } else {
+    narrow(seen, {1, false, {hull_of(high.hull(), low)}});
   }
-  return intersection(seen, {1, false, {hull_of(high.hull(), low)}});
+  return seen;
+}
+
+Range Tables::span_of(int b, const Sequence& sequence, Range queries) const {
+  const TreeMask tree(a_, b, sequence);
+  const int most = tree.keys_of_any(sequence, queries).size();
+  const int heads = tables_differ_by_head(a_) ? a_.q_heads : 1;
+  Range span{0, 0};
+  for (int query = queries.end - 1; query >= queries.begin && span.size() < most; --query) {
+    const Range band = tree.keys_of(sequence, query);
+    for (int head = 0; head < heads && span.size() < most; ++head) {
+      span = hull_of(span, runs_of(b, sequence, head, query, band).hull());
+    }
+  }
+  return span;
 }
 
 }  // namespace flashattn::cpu

@@ -2,7 +2,7 @@
 // all heads then share. The kernels read it again only where the runs do not say all.
 #pragma once
 
-#include "common/sequence.h"
+#include "common/tree_mask.h"
 
 namespace flashattn::cpu {
 
@@ -40,6 +40,10 @@ struct TableRow {
   Range low;  // spans those
 };
 
+FA_INLINE bool tables_differ_by_head(const Attention& a) {
+  return (a.bias.head_stride | a.mask.head_stride | a.ranges.begins.head_stride) != 0;
+}
+
 // The runs of a call's rows. They lie in the workspace.
 class Tables {
  public:
@@ -50,6 +54,9 @@ class Tables {
 
   // Narrows `band`, the keys that a query sees by its position. Raises a fault for bad ranges.
   KeyRuns runs_of(int b, const Sequence& sequence, int head, int query, Range band) const;
+
+  // Spans the runs of some queries, in all heads.
+  Range span_of(int b, const Sequence& sequence, Range queries) const;
 
  private:
   // Which queries share a row of a table.

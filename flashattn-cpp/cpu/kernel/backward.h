@@ -165,7 +165,7 @@ class BackwardPass {
 
   // The panels see none of the tile but `keys`.
   void add_tile(Range tile, Range keys) {
-    if (!SeenKeys(a_, panels_, count_, keys).fetch(source_, tile_)) keys = {0, 0};
+    if (!fetch_seen(a_, panels_, count_, source_, keys, tile_)) keys = {0, 0};
     dk_.start(tile);
     dv_.start(tile);
     for (int i = 0; i < count_; i += kTilePanels) {

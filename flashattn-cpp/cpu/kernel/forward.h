@@ -122,6 +122,13 @@ FA_INLINE void attend_all(const Attention& a, const KeyTile<Operands>& tile, Ran
   prefetcher.finish();
 }
 
+// They begin where the block is likely to.
+FA_INLINE Range first_keys_of(const Attention& a, const Block& block) {
+  if (block.tables == nullptr) return keys_of_block(a, block);
+  const int query = queries_of_block(a, block).begin;
+  return block.tables->span_of(block.batch, block.sequence, {query, query + 1});
+}
+
 template <class Operands>
 void forward_block(const Attention& a, const Block& block, const Block* next,
                    const ForwardLayout& layout, float* scratch) {
@@ -143,13 +150,13 @@ void forward_block(const Attention& a, const Block& block, const Block* next,
   Range ahead = tile_from(visible.begin);
   for (bool first = true, last = false; !last; first = false) {
     const Range keys = ahead;
-    const bool is_seen = SeenKeys(a, panels, count, keys).fetch(source, tile);
+    const bool is_seen = fetch_seen(a, panels, count, source, keys, tile);
     // The keys that this thread needs next, to prefetch.
     if (keys.size() > 0) ahead = tile_from(keys.end);
     last = ahead.size() == 0;
-    if (last && next != nullptr && count > 1 && !a.has_tables()) {
+    if (last && next != nullptr && count > 1) {
       source = KeySource(a, *next);
-      ahead = keys_of_block(a, *next);
+      ahead = first_keys_of(a, *next);
     }
     for (int i = 0; i < count; ++i) {
       // Panels open on the first tile and close on the last, overlapping that I/O with products.
@@ -213,7 +220,7 @@ void forward_kept(const Attention& a, const Block& block, const ForwardLayout& l
   Prefetcher prefetcher;
   for (Regrouping walk(a, block); walk.advance();) {
     if (walk.has_new_rows()) regroup(walk.keepers());
-    const bool is_seen = SeenKeys(a, panels, count, walk.tile()).fetch(source, tile);
+    const bool is_seen = fetch_seen(a, panels, count, source, walk.tile(), tile);
     for (int i = 0; i < count; ++i) {
       ForwardPanel& panel = panels[i];
       if (walk.has_new_rows()) {

@@ -47,14 +47,9 @@ class Mask {
   FA_INLINE bool needs_terms() const { return inexact_ != 0; }
   FA_INLINE bool needs_terms(int row) const { return (inexact_ >> row & 1) != 0; }
 
-  // Which of kLanes keys lie in a row's runs.
-  FA_INLINE Integers shows(int row, Integers keys) const {
-    Integers shown{};
-    for (int i = 0; i < runs_; ++i) {
-      shown |= (keys >= runs_of_lanes_[i].begin[row]) & (keys < runs_of_lanes_[i].end[row]);
-    }
-    return shown;
-  }
+  // Each row has this many runs, of which some may be empty.
+  FA_INLINE int runs() const { return runs_; }
+  FA_INLINE Range run(int row, int i) const { return runs_of_lanes_[i].of(row); }
 
   // Sets the scores of hidden keys to minus infinity.
   template <int kVectors>

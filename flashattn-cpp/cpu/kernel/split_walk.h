@@ -71,7 +71,7 @@ class BundleMask {
     uint32_t by_all = UINT32_MAX;
     uint32_t bits = 0;
     for (int i = 0; i < count_; ++i) {
-      if (!rows_[i].repeats) bits = bits_of(rows_[i], tile);
+      if (!rows_[i].repeats) bits = seen_by(rows_[i], tile);
       seen.rows[i] = static_cast<uint16_t>(bits);
       by_any |= bits;
       by_all &= bits;
@@ -88,18 +88,11 @@ class BundleMask {
     bool repeats;  // whether it sees what the row before it does
   };
 
-  FA_INLINE uint32_t bits_of(const Row& row, Range tile) const {
-    uint32_t bits = 0;
-    for (int run = 0; run < row.runs.count; ++run) {
-      const Range keys = overlap(row.runs.runs[run], tile);
-      if (keys.size() > 0) bits |= ((1U << keys.size()) - 1) << (keys.begin - tile.begin);
-    }
-    if (row.runs.are_exact || bits == 0) return bits;
-    alignas(64) float terms[kDecodeKeys] = {};
-    read_terms(a_, batch_, row.query, row.head, tile, terms);
-    uint32_t shown = 0;
-    for (int i = 0; i < kDecodeKeys; ++i) shown |= terms[i] != -kInfinity ? 1U << i : 0;
-    return bits & shown;
+  FA_INLINE uint32_t seen_by(const Row& row, Range tile) const {
+    KeyBits bits = 0;
+    for (int run = 0; run < row.runs.count; ++run) bits |= bits_of(row.runs.runs[run], tile);
+    if (!row.runs.are_exact && bits != 0) bits &= read_shown(a_, batch_, row.query, row.head, tile);
+    return static_cast<uint32_t>(bits);
   }
 
   const Attention& a_;

@@ -18,72 +18,44 @@ FA_INLINE Range next_tile(const AnyPanel* panels, int count, int from, Range gri
   return in_steps({rest.begin, lesser(rest.end, end)}, step, grid);
 }
 
-// A key that the tables hide from all rows may hold NaN, which a weight of 0 would not cancel. So a
-// key that is seen is fetched in its place.
-class SeenKeys {
- public:
-  // `keys` are at most a tile.
-  template <class AnyPanel>
-  FA_INLINE SeenKeys(const Attention& a, const AnyPanel* panels, int count, Range keys)
-      : keys_(keys), unseen_(a.has_tables() ? keys.size() : 0) {
-    if (unseen_ == 0) return;
-    for (Integers& vector : seen_) vector = Integers{};
-    for (int i = 0; i < count && unseen_ > 0; ++i) add(a, panels[i]);
-    if (unseen_ > 0 && has_any()) choose_stand_ins();
-  }
-
-  FA_INLINE bool has_any() const { return unseen_ < keys_.size(); }
-
-  // Fetches the keys, if any is seen. Returns whether it did.
-  template <class Tile>
-  FA_INLINE bool fetch(const KeySource& source, Tile& tile) const {
-    if (!has_any()) return false;
-    tile.fetch(unseen_ == 0 ? source : source.with_stand_ins(keys_.begin, stand_ins_), keys_);
-    return true;
-  }
-
- private:
-  static constexpr int kVectors = kTileKeys / kLanes;
-
-  __attribute__((noinline)) void add(const Attention& a, const Panel& panel) {
-    const Mask& mask = panel.mask;
-    if (mask.keys_among(keys_).size() == 0) return;
-    if (!mask.needs_terms() && !mask.hides_some(keys_)) {
-      unseen_ = 0;
-      return;
+// Adds the keys of a tile that some row of a panel sees to those that are `known`.
+__attribute__((noinline)) inline KeyBits add_seen(const Attention& a, const Panel& panel,
+                                                  Range tile, KeyBits known) {
+  const Mask& mask = panel.mask;
+  const KeyBits most = bits_of(mask.keys_among(tile), tile);
+  if (!mask.needs_terms() && !mask.hides_some(tile)) return most;
+  // Under a causal mask the last row sees most.
+  for (int row = panel.rows - 1; row >= 0 && (most & ~known) != 0; --row) {
+    KeyBits own = 0;
+    for (int i = 0; i < mask.runs(); ++i) own |= bits_of(mask.run(row, i), tile);
+    if (mask.needs_terms(row) && (own & ~known) != 0) {
+      own &= read_shown(a, panel.batch, panel.query_of(row), panel.head[row], tile);
     }
-    alignas(64) float terms[kTileKeys] = {};
-    // Under a causal mask the last row sees most.
-    for (int row = panel.rows - 1; row >= 0; --row) {
-      const bool reads = mask.needs_terms(row);
-      if (reads) read_terms(a, panel.batch, panel.query_of(row), panel.head[row], keys_, terms);
-      Integers lacking{};
-      Integers keys = lane_numbers(EachLane{}) + keys_.begin;
-      for (ptrdiff_t v = 0; v * kLanes < keys_.size(); ++v, keys += kLanes) {
-        const Integers shown = mask.shows(row, keys);
-        seen_[v] |= reads ? shown & (load<Floats>(terms + v * kLanes) != -kInfinity) : shown;
-        lacking |= ~seen_[v] & (keys < keys_.end);
-      }
-      if (any(lacking)) continue;
-      unseen_ = 0;
-      return;
-    }
-    unseen_ = 0;
-    for (int i = 0; i < keys_.size(); ++i) unseen_ += is_seen(i) ? 0 : 1;
+    known |= own;
   }
+  return known;
+}
 
-  FA_INLINE bool is_seen(int i) const { return seen_[i / kLanes][i % kLanes] != 0; }
-
-  __attribute__((noinline)) void choose_stand_ins() {
+// Fetches some keys, at most a tile, unless the tables hide them all. Returns whether it did. A key
+// that no row sees may hold NaN, which a weight of 0 would not cancel, so one that is seen is
+// fetched in its place.
+template <class AnyPanel, class Tile>
+FA_INLINE bool fetch_seen(const Attention& a, const AnyPanel* panels, int count,
+                          const KeySource& source, Range keys, Tile& tile) {
+  const KeyBits all = bits_of(keys, keys);
+  KeyBits seen = a.has_tables() ? 0 : all;
+  for (int i = count - 1; i >= 0 && seen != all; --i) seen = add_seen(a, panels[i], keys, seen);
+  if (seen == 0) return false;
+  int stand_ins[kTileKeys];
+  if (seen != all) {
     int first = 0;
-    while (!is_seen(first)) ++first;
-    for (int i = 0; i < keys_.size(); ++i) stand_ins_[i] = keys_.begin + (is_seen(i) ? i : first);
+    while ((seen >> first & 1) == 0) ++first;
+    for (int i = 0; i < keys.size(); ++i) {
+      stand_ins[i] = keys.begin + ((seen >> i & 1) != 0 ? i : first);
+    }
   }
-
-  Integers seen_[kVectors];
-  int stand_ins_[kTileKeys];
-  Range keys_;
-  int unseen_;
-};
+  tile.fetch(seen == all ? source : source.with_stand_ins(keys.begin, stand_ins), keys);
+  return true;
+}
 
 }  // namespace flashattn::cpu::FA_TARGET

@@ -136,16 +136,24 @@ FA_INLINE Integers are_numbers(Floats x) {
   return x == x;  // NOLINT(misc-redundant-expression)
 }
 
-// Whether a comparison holds in some lane.
-FA_INLINE bool any(Integers holds) {
+// A bit for each lane in which a comparison holds.
+FA_INLINE uint32_t bits_where(Integers holds) {
 #if FA_LANES == 16
-  return _mm512_movepi32_mask(cast<__m512i>(holds)) != 0;
+  return _mm512_movepi32_mask(cast<__m512i>(holds));
 #elif FA_LANES == 8
-  return _mm256_movemask_ps(cast<__m256>(holds)) != 0;
-#elif defined(FA_NEON)
+  return _mm256_movemask_ps(cast<__m256>(holds));
+#else
+  const Integers bits = holds & Integers{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+// Whether there is such a lane.
+FA_INLINE bool any(Integers holds) {
+#ifdef FA_NEON
   return vmaxvq_u32(cast<uint32x4_t>(holds)) != 0;
 #else
-  return (holds[0] | holds[1] | holds[2] | holds[3]) != 0;
+  return bits_where(holds) != 0;
 #endif
 }
 

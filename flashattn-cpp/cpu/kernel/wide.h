@@ -54,7 +54,7 @@ void decode_panels(const Attention& a, const Bundle& bundle, Range split,
   Prefetcher prefetcher;
   for (Range next = walk.advance(); next.size() > 0;) {
     const Range fetched = next;
-    const bool is_seen = SeenKeys(a, panels, count, fetched).fetch(source, tile);
+    const bool is_seen = fetch_seen(a, panels, count, source, fetched, tile);
     next = walk.advance();
     for (int i = 0; i < count; ++i) {
       source.prefetch(prefetch_part(next, i, count), prefetcher);
