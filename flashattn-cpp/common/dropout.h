@@ -46,11 +46,13 @@ struct Dropout {
   uint64_t offset;
   uint32_t threshold;  // numbers below it are dropped: the rate times 2^16, at most 2^16 - 1
   float gain;          // for what is kept: 1 / (1 - rate), and so 1 without dropout
+  const uint32_t* device_offset = nullptr;  // optional; added to the offset
 
   FA_INLINE explicit operator bool() const { return gain != 1; }
 
   FA_INLINE Nonce nonce(int b, int head) const {
-    const Philox counter{{Philox::low(offset), Philox::high(offset), static_cast<uint32_t>(b),
+    const uint64_t sum = offset + (device_offset != nullptr ? *device_offset : 0);
+    const Philox counter{{Philox::low(sum), Philox::high(sum), static_cast<uint32_t>(b),
                           static_cast<uint32_t>(head)}};
     const Philox x = counter.scrambled(seed);
     return {{x.words[0], x.words[1]}};

@@ -26,8 +26,10 @@ void check_types(const AttentionInputs& in, const Options& options) {
   for (const Tensor* t : {&in.cache.k.stored, &in.cache.v.stored}) {
     if (t == &in.cache.v.stored && options.has(FLASHATTN_V_FROM_K)) continue;
     t->require_present();
-    if (!is_quantised(t->type()))
-      t->require_type(in.q.type(), ", the type of q, or a quantised one");
+    const bool is_fp32 = in.q.type() == Type::kFp32;
+    if (is_quantised(t->type()) || (is_fp32 && is_floating(t->type()))) continue;
+    t->require_type(in.q.type(), is_fp32 ? ", fp16, bf16 or a quantised one"
+                                         : ", the type of q, or a quantised one");
   }
 }
 
@@ -125,6 +127,14 @@ Dropout read_dropout(const flashattn_attention_args& args) {
           static_cast<float>(1 / (1 - args.dropout))};
 }
 
+void read_device_offset(const Tensor& t, const Options& options, Device device, Attention& a) {
+  if (!t) return;
+  FA_REQUIRE(options.has(FLASHATTN_DROPOUT),
+             "device_offset is set, but dropout is not; expected both");
+  check_vector(t, device, Type::kInt32, 1, "one number");
+  a.dropout.device_offset = t.vector<const uint32_t>().data;
+}
+
 Precision read_precision(int64_t precision, Type q) {
   FA_REQUIRE(FLASHATTN_PRECISION_FP16 <= precision && precision <= FLASHATTN_PRECISION_FP8,
              "precision is %" PRId64 "; expected 1 (fp16), 2 (int8) or 3 (fp8)", precision);
@@ -181,6 +191,7 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   read_bias_and_mask(*this, stream.device, a);
   read_ranges(*this, stream.device, a);
   read_options(args, options, a);
+  read_device_offset(device_offset, options, stream.device, a);
   read_kept_blocks(*this, args, options, stream.device, a);
   const int block = read_scale_block(options, args.scale_block);
   if (is_quantised(q.type())) {
@@ -256,7 +267,7 @@ Rows AttentionInputs::read_by_score(const Tensor& t, bool broadcasts, Device dev
 void AttentionInputs::require_writable(const Tensor& output,
                                        std::initializer_list<const Tensor*> others) const {
   output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &q_len, &alibi, &sinks, &bias, &mask,
-                           &ranges, &block_mask, &block_lists, &indices, &parents});
+                           &ranges, &block_mask, &block_lists, &indices, &parents, &device_offset});
   output.require_apart_from(others);
   cache.require_apart_from(output);
 }

@@ -22,6 +22,7 @@ struct AttentionInputs {
         block_lists("block_lists", args.block_lists),
         indices("indices", args.indices),
         parents("parents", args.parents),
+        device_offset("device_offset", args.device_offset),
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
@@ -45,7 +46,7 @@ struct AttentionInputs {
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
   Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, ranges, block_mask,
-      block_lists, indices, parents;
+      block_lists, indices, parents, device_offset;
   CacheTensors cache;
 
  private:

@@ -7,13 +7,14 @@
 namespace flashattn {
 namespace {
 
-void refuse_caches(const CacheTensors& cache) {
+void refuse_caches(const CacheTensors& cache, Type q) {
   FA_REQUIRE(!cache.page_table, "page_table is set; expected dense or ragged k and v for backward");
   for (const StoredTensors* side : {&cache.k, &cache.v}) {
     const Tensor& t = side->stored;
     FA_REQUIRE(!is_quantised(t.type()),
                "%s has type %s; expected the type of q, as backward takes no quantised one",
                t.name(), name_of(t.type()));
+    if (t) t.require_type(q, ", the type of q, in backward");
     for (const Tensor* factor : {&side->scale, &side->zero}) {
       FA_REQUIRE(!*factor, "%s is set; expected none for backward", factor->name());
     }
@@ -51,7 +52,7 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
   in.refuse_forward_tensors("backward");
   FA_REQUIRE((forward.options & FLASHATTN_PRECISION) == 0,
              "precision is set; expected none for backward, which is exact");
-  refuse_caches(in.cache);
+  refuse_caches(in.cache, in.q.type());
   const Device device = stream.device;
   Backward b{};
   b.a = in.read(stream, forward);

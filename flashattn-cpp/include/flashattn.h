@@ -417,7 +417,7 @@ typedef struct flashattn_attention_args {
   /** Optional, with v_from_k: q then has only that many channels, and this has the rest. */
   const flashattn_tensor* q_rotary;
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
-   * type or a quantised one. */
+   * type or a quantised one; or fp16 or bf16 under an fp32 q, but not in backward. */
   const flashattn_tensor* k;
   /** As k, with Dv last. */
   const flashattn_tensor* v;
@@ -485,6 +485,9 @@ typedef struct flashattn_attention_args {
    * the union of its R ranges of keys, each as begin and end. They may overlap, be empty or pass
    * the last key, but no number is negative. A 1 on any of the first three axes is broadcast. */
   const flashattn_tensor* ranges;
+  /** Optional int32 [1] input, with FLASHATTN_DROPOUT: added to `offset`, as an unsigned number, at
+   * each run. So a graph can draw a new mask each time. */
+  const flashattn_tensor* device_offset;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */

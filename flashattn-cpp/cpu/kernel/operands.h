@@ -99,7 +99,8 @@ template <class Body>
 FA_INLINE void with_operands([[maybe_unused]] const Attention& a, const Body& body) {
 #if FA_BF16_DOT
   const bool splits_word = a.q_rotary.data != nullptr && a.value_size % 2 != 0;
-  if (a.k.type == Type::kBf16 && a.v.type == Type::kBf16 && !splits_word) {
+  if (a.q.type == Type::kBf16 && a.k.type == Type::kBf16 && a.v.type == Type::kBf16 &&
+      !splits_word) {
 #ifdef FA_TMM
     const TmmScope scope;
     return body(TmmOperands{});

@@ -116,6 +116,8 @@ struct Forward {
     a.dropout = dice.real(0, 1);
     a.seed = dice.bits();
     a.offset = dice.extreme();
+    if ((a.options & FLASHATTN_DROPOUT) != 0 && dice.one_in(3))
+      a.device_offset = c.tensors.input(kInt32, {1});
     if (dice.one_in(4)) a.alibi = c.tensors.input(kFp32, {q_heads});
   }
 

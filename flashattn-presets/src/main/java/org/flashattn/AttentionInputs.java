@@ -51,7 +51,8 @@ public final class AttentionInputs {
    * @param q [B, Sq, Hq, D], or [tokens, Hq, D] with {@link #queryOffsets}; FP16, BF16, FP32 or
    *     8-bit
    * @param k [B, Sk, Hk, D]; [tokens, Hk, D] with {@link #keyOffsets}; or [pages, page size, Hk, D]
-   *     with {@link #pageTable}. Of q's type or an 8-bit one
+   *     with {@link #pageTable}. Of q's type or an 8-bit one. Under an FP32 q it may also be FP16
+   *     or BF16, which keeps fp32's accuracy and has no backward
    * @param v as k, with Dv last
    */
   public static AttentionInputs of(Tensor q, Tensor k, Tensor v) {
@@ -277,6 +278,18 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with a part of {@linkplain Attention#dropout dropout's} offset that is
+   * read at each run} A prepared call, or a graph, then draws a new mask whenever that has changed.
+   * Backward has to find the number that forward did.
+   *
+   * @param offset {@link DataType#INT32} [1]: added to the option's offset, as an unsigned number.
+   *     Messages call it {@code device_offset}
+   */
+  public AttentionInputs dropoutOffset(Tensor offset) {
+    return with(Slot.DEVICE_OFFSET, offset);
+  }
+
+  /**
    * {@return these inputs with the summaries that a {@link BlockSelection} chooses by} Attention
    * does not read them. The inputs of a {@linkplain KvCacheBuilder#summaries cache with summaries}
    * have them already.
@@ -388,6 +401,7 @@ public final class AttentionInputs {
       case BLOCK_LISTS -> args.block_lists(tensor);
       case INDICES -> args.indices(tensor);
       case PARENTS -> args.parents(tensor);
+      case DEVICE_OFFSET -> args.device_offset(tensor);
       default -> throw new AssertionError(slot);
     }
   }

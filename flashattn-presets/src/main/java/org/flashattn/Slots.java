@@ -38,6 +38,7 @@ final class Slots {
     BLOCK_MASK,
     BLOCK_LISTS,
     INDICES,
+    DEVICE_OFFSET,
     OUT,
     LSE,
     ROW_MAX,

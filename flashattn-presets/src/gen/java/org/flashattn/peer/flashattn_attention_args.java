@@ -78,7 +78,7 @@ public class flashattn_attention_args extends Pointer {
   /** Optional, with v_from_k: q then has only that many channels, and this has the rest. */
   public native @Const flashattn_tensor q_rotary(); public native flashattn_attention_args q_rotary(flashattn_tensor setter);
   /** [B, Sk, Hk, D]; [tokens, Hk, D] with cu_k; [pages, page size, Hk, D] with page_table. Of q's
-   * type or a quantised one. */
+   * type or a quantised one; or fp16 or bf16 under an fp32 q, but not in backward. */
   public native @Const flashattn_tensor k(); public native flashattn_attention_args k(flashattn_tensor setter);
   /** As k, with Dv last. */
   public native @Const flashattn_tensor v(); public native flashattn_attention_args v(flashattn_tensor setter);
@@ -146,4 +146,7 @@ public class flashattn_attention_args extends Pointer {
    * the union of its R ranges of keys, each as begin and end. They may overlap, be empty or pass
    * the last key, but no number is negative. A 1 on any of the first three axes is broadcast. */
   public native @Const flashattn_tensor ranges(); public native flashattn_attention_args ranges(flashattn_tensor setter);
+  /** Optional int32 [1] input, with FLASHATTN_DROPOUT: added to {@code offset}, as an unsigned number, at
+   * each run. So a graph can draw a new mask each time. */
+  public native @Const flashattn_tensor device_offset(); public native flashattn_attention_args device_offset(flashattn_tensor setter);
 }

@@ -15,8 +15,13 @@ import java.util.Arrays;
 import java.util.BitSet;
 import java.util.List;
 import java.util.stream.Stream;
+import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
 import org.flashattn.DeviceStream;
+import org.flashattn.PreparedCall;
+import org.flashattn.Tensor;
 import org.flashattn.fixtures.BackwardRig;
+import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
@@ -56,6 +61,38 @@ class DropoutTest {
       assertThat(differences.cardinality() / (2 * 64 * 128.0))
           .as("the share of the mask that changes with %s", Arrays.toString(other))
           .isCloseTo(0.5, within(0.02));
+    }
+  }
+
+  /** The second number is unsigned, and carries into the offset's high word. */
+  @OnEveryDevice
+  void aPreparedCallReadsItsOffsetFromTheDeviceAtEachRun(Target target) {
+    long offset = 0xFFFF_FFF0L + 0x8000_0001L;
+    for (Problem problem : List.of(dense(1, 70, 150), dense(1, 2, 150).type(FP32).size(8))) {
+      try (DeviceStream stream = target.open()) {
+        Rig rig = new Rig(stream, problem.dropout(0.5, 7, offset).backward());
+        BackwardRig backward = BackwardRig.after(rig);
+        float[] expected = rig.output();
+        Tensor step = Rig.ints(stream, 0);
+        AttentionInputs inputs = rig.inputs.dropoutOffset(step);
+        Attention attention = Attention.full().dropout(0.5, 7, 0xFFFF_FFF0L);
+        PreparedCall call = attention.prepare(stream, inputs, rig.result);
+        call.run();
+        assertThat(rig.output()).isNotEqualTo(expected);
+
+        step.copyFrom(new int[] {0x8000_0001});
+        call.run();
+        assertThat(rig.output()).isEqualTo(expected);
+        attention.backward(
+            stream, inputs, backward.result, backward.resultGradient, backward.gradients);
+        backward.verify();
+
+        Expect.badArgument(
+            () -> Attention.full().forward(stream, inputs), "device_offset", "dropout");
+        Expect.badArgument(
+            () -> attention.forward(stream, inputs.dropoutOffset(Rig.ints(stream, 0, 0))),
+            "device_offset has shape");
+      }
     }
   }
 

@@ -163,10 +163,11 @@ final class Features {
         join(BANDS, SOFTCAP, SINKS, BY_POSITION, DROPOUT, BLOCKS));
     backward("`deterministic`", changes(option(Attention::deterministic)));
     row(
-        "Pages, quantised tensors, latent inputs, `indices`, `parents` and `precision`",
+        "Pages, quantised or narrower k and v, latent inputs, `indices`, `parents` and `precision`",
         join(
             PAGED,
             each(CACHE_TYPES, Sketch::cache),
+            changes(it -> it.type(FP32).cache(BF16)),
             LATENT,
             INDICES,
             TREES,
@@ -189,6 +190,9 @@ final class Features {
             QUANTISED,
             cross(QUANTISED, changes(it -> it.type(FP16), it -> it.sizes(256, 256))),
             cross(QUANTISED, DROPOUT)));
+    forward(
+        "An fp32 q over fp16 or bf16",
+        cross(join(DECODING, PAGED), each(SIXTEEN_BITS, (it, type) -> it.type(FP32).cache(type))));
     forward("Trees of drafts, as `parents`", cross(PAGED, TREES));
     forward(
         "The same with ALiBi",

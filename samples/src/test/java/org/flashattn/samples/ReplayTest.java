@@ -218,7 +218,8 @@ class ReplayTest {
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void takesRangesAndGivesTheGradientOfTheBias(Device device) throws IOException {
-    FileBuilder file = dense().tensor("ranges", "I32", new byte[] {1, 0, 0, 0, 3, 0, 0, 0}, 1, 1, 1, 1, 2);
+    FileBuilder file =
+        dense().tensor("ranges", "I32", new byte[] {1, 0, 0, 0, 3, 0, 0, 0}, 1, 1, 1, 1, 2);
     file.floats("bias", new float[4], 1, 1, 1, 4).option("bias_gradient", "true");
     assertOutput(device, file.floats("d_out", new float[] {1, 1, 1, 1}, 1, 4, 1, 1), 4, 4, 4, 4);
     assertResult("d_bias", 0, -2, 2, 0);

@@ -55,6 +55,7 @@ final class AttentionOperation implements Operation {
         "q_scale", FP32, (inputs, scale) -> inputs.queryQuantization(Quantization.of(scale)));
     extras.take("indices", INTEGERS, AttentionInputs::indices);
     extras.take("parents", INTEGERS, AttentionInputs::parents);
+    extras.take("device_offset", INTEGERS, AttentionInputs::dropoutOffset);
     extras.take("bias", FLOATS, AttentionInputs::bias);
     extras.take("mask", BOOLEANS, AttentionInputs::mask);
     extras.take("ranges", INTEGERS, AttentionInputs::ranges);
