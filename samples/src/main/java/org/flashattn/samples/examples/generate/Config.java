@@ -11,6 +11,7 @@ import java.util.stream.IntStream;
 /**
  * What config.json says about a model. Settings that this sample does not implement are refused.
  *
+ * @param queryKeyNorm whether each head of the queries and keys is normalised before it is rotated
  * @param windows for each layer, how many keys a query sees, its own included, if there is a limit
  * @param frequencies the angle per position of each pair of rotated channels
  */
@@ -28,6 +29,7 @@ record Config(
     boolean queryKeyValueBias,
     boolean outputBias,
     boolean feedForwardBias,
+    boolean queryKeyNorm,
     List<OptionalInt> windows,
     List<Double> frequencies) {
   static final String FILE = "config.json";
@@ -35,8 +37,8 @@ record Config(
   static Config read(Path folder) throws IOException {
     Settings json = Settings.read(folder.resolve(FILE));
     String family = json.text("model_type", "");
-    if (!List.of("llama", "mistral", "ministral", "qwen2").contains(family)) {
-      throw json.refuse("model_type", "llama, mistral, ministral or qwen2");
+    if (!List.of("llama", "mistral", "ministral", "qwen2", "qwen3").contains(family)) {
+      throw json.refuse("model_type", "llama, mistral, ministral, qwen2 or qwen3");
     }
     refuseUnimplemented(json);
     int hiddenSize = json.count("hidden_size");
@@ -45,12 +47,14 @@ record Config(
     if (queryHeads % keyHeads != 0) {
       throw json.refuse("num_key_value_heads", "a divisor of num_attention_heads");
     }
-    int headSize = json.count("head_dim", hiddenSize / queryHeads);
+    boolean isQwen3 = family.equals("qwen3");
+    int headSize = json.count("head_dim", isQwen3 ? 128 : hiddenSize / queryHeads);
     if (headSize == 0 || headSize % 2 != 0) {
       throw json.refuse("head_dim", "an even size, and it comes to " + headSize);
     }
     int layers = json.count("num_hidden_layers");
     boolean isLlama = family.equals("llama");
+    boolean attentionBias = (isLlama || isQwen3) && json.flag("attention_bias");
     return new Config(
         layers,
         hiddenSize,
@@ -62,9 +66,10 @@ record Config(
         json.count("max_position_embeddings"),
         json.positive("rms_norm_eps", 1e-6),
         json.flag("tie_word_embeddings"),
-        isLlama ? json.flag("attention_bias") : family.equals("qwen2"),
-        isLlama && json.flag("attention_bias"),
+        attentionBias || family.equals("qwen2"),
+        attentionBias,
         isLlama && json.flag("mlp_bias"),
+        isQwen3,
         Windows.read(json, family, layers),
         frequencies(json, headSize / 2));
   }

@@ -5,6 +5,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.UnaryOperator;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 
@@ -84,7 +85,7 @@ final class Llama {
     return embedding.select(0, token).toFloatArray();
   }
 
-  /** RMS normalisation of each row. */
+  /** RMS normalisation of each row, which is as long as the gain. */
   private float[] normalise(float[] x, float[] gain) {
     float[] y = new float[x.length];
     for (int row = 0; row < x.length; row += gain.length) {
@@ -137,6 +138,8 @@ final class Llama {
     private final Linear key;
     private final Linear value;
     private final Linear output;
+    private final UnaryOperator<float[]> queryNorm;
+    private final UnaryOperator<float[]> keyNorm;
     private final float[] feedForwardNorm;
     private final Linear gate;
     private final Linear up;
@@ -154,6 +157,8 @@ final class Llama {
       key = new Linear(weights, name + "self_attn.k", hidden, keys, biased);
       value = new Linear(weights, name + "self_attn.v", hidden, keys, biased);
       output = new Linear(weights, name + "self_attn.o", queries, hidden, config.outputBias());
+      queryNorm = headNorm(weights, name + "self_attn.q_norm.weight");
+      keyNorm = headNorm(weights, name + "self_attn.k_norm.weight");
 
       int inner = config.feedForwardSize();
       feedForwardNorm =
@@ -163,9 +168,19 @@ final class Llama {
       down = new Linear(weights, name + "mlp.down", inner, hidden, config.feedForwardBias());
     }
 
+    private UnaryOperator<float[]> headNorm(Weights weights, String name) throws IOException {
+      if (!config.queryKeyNorm()) {
+        return UnaryOperator.identity();
+      }
+      float[] gain = weights.take(name, config.headSize()).toFloatArray();
+      return heads -> normalise(heads, gain);
+    }
+
     void apply(float[] x, SelfAttention attention) {
       float[] h = normalise(x, attentionNorm);
-      add(x, output.apply(attention.attend(index, query.apply(h), key.apply(h), value.apply(h))));
+      float[] q = queryNorm.apply(query.apply(h));
+      float[] k = keyNorm.apply(key.apply(h));
+      add(x, output.apply(attention.attend(index, q, k, value.apply(h))));
 
       h = normalise(x, feedForwardNorm);
       float[] gates = gate.apply(h);

@@ -16,7 +16,7 @@ final class Windows {
   static List<OptionalInt> read(Settings json, String family, int layers) {
     OptionalInt width = width(json, family);
     if (!json.has(TYPES)) {
-      int first = family.equals("qwen2") ? json.index("max_window_layers", 28) : 0;
+      int first = family.startsWith("qwen") ? json.index("max_window_layers", 28) : 0;
       return IntStream.range(0, layers)
           .mapToObj(layer -> layer >= first ? width : OptionalInt.empty())
           .toList();
@@ -33,7 +33,7 @@ final class Windows {
 
   private static OptionalInt width(Settings json, String family) {
     String toggle = "use_sliding_window";
-    if (family.equals("qwen2")) {
+    if (family.startsWith("qwen")) {
       if (!json.flag(toggle)) {
         return OptionalInt.empty();
       }

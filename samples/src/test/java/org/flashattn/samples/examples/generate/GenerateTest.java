@@ -114,6 +114,23 @@ class GenerateTest {
   }
 
   @Test
+  void readsQwen3WithAndWithoutBiases() throws IOException {
+    checkpoint.addHeadNorms();
+    checkpoint.config.put("sliding_window", 5);
+    assertMatchesReference();
+    checkpoint.addBiases("[qkvo]");
+    checkpoint.config.put("attention_bias", true);
+    assertMatchesReference();
+  }
+
+  @Test
+  void qwen3HasHeadsOf128UnlessItSaysOtherwise() throws IOException {
+    checkpoint.addHeadNorms();
+    checkpoint.config.remove("head_dim");
+    assertThat(run("--raw", "a").err()).contains("config.json implies [512, 24]");
+  }
+
+  @Test
   void appliesAWindowAndLinearScaling() throws IOException {
     checkpoint.config.putAll(Map.of("model_type", "mistral", "sliding_window", 5));
     checkpoint.config.put("rope_scaling", Map.of("type", "linear", "factor", 4));
@@ -133,12 +150,15 @@ class GenerateTest {
           qwen2     | use_sliding_window: true, max_window_layers: 1       | 400 | 5
           qwen2     | use_sliding_window: true, max_window_layers: 0       | 5   | 5
           qwen2     | use_sliding_window: true, layer_types: [sliding_attention, full_attention] | 5 | 400
+          qwen3     | use_sliding_window: true, max_window_layers: 1       | 400 | 5
           llama     | sliding_window: 400                                  | 400 | 400
           """)
   void givesEachLayerItsWindow(String family, String settings, int first, int second)
       throws IOException {
     if (family.equals("qwen2")) {
       checkpoint.addBiases("[qkv]");
+    } else if (family.equals("qwen3")) {
+      checkpoint.addHeadNorms();
     }
     checkpoint.config.putAll(Map.of("model_type", family, "sliding_window", 5));
     checkpoint.config.putAll(
@@ -211,6 +231,8 @@ class GenerateTest {
   @ParameterizedTest
   @CsvSource({
     "model_type, gpt2, model_type",
+    "model_type, qwen3_moe, model_type",
+    "model_type, qwen3, q_norm.weight' is missing",
     "hidden_act, gelu, hidden_act",
     "rope_scaling, {rope_type: yarn}, yarn",
     "rope_scaling, {rope_type: linear}, factor is missing",

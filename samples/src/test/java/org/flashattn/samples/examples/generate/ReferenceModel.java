@@ -53,9 +53,9 @@ final class ReferenceModel {
     for (int layer = 0; layer < LAYERS; layer++) {
       String name = "model.layers." + layer + ".";
       double[] h = norm(name + "input_layernorm", x);
-      now.keys[layer] = rotate(linear(name + "self_attn.k_proj", h));
+      now.keys[layer] = rotate(heads(name + "self_attn.k", h));
       now.values[layer] = linear(name + "self_attn.v_proj", h);
-      double[] mixed = attend(layer, rotate(linear(name + "self_attn.q_proj", h)));
+      double[] mixed = attend(layer, rotate(heads(name + "self_attn.q", h)));
       x = sum(x, linear(name + "self_attn.o_proj", mixed));
       h = norm(name + "post_attention_layernorm", x);
       double[] gate = linear(name + "mlp.gate_proj", h);
@@ -85,6 +85,17 @@ final class ReferenceModel {
   private static Rows head(int firstChannel, IntFunction<double[]> token) {
     return Rows.computed(
         HEAD_SIZE, j -> Arrays.copyOfRange(token.apply(j), firstChannel, firstChannel + HEAD_SIZE));
+  }
+
+  private double[] heads(String name, double[] h) {
+    double[] x = linear(name + "_proj", h);
+    if (tensors.containsKey(name + "_norm.weight")) {
+      for (int at = 0; at < x.length; at += HEAD_SIZE) {
+        double[] head = norm(name + "_norm", Arrays.copyOfRange(x, at, at + HEAD_SIZE));
+        System.arraycopy(head, 0, x, at, HEAD_SIZE);
+      }
+    }
+    return x;
   }
 
   private double[] rotate(double[] x) {

@@ -72,6 +72,15 @@ final class TinyCheckpoint {
     }
   }
 
+  /** Makes this a Qwen3, which normalises each head of its queries and keys. */
+  void addHeadNorms() {
+    config.put("model_type", "qwen3");
+    for (int i = 0; i < LAYERS; i++) {
+      draw("model.layers." + i + ".self_attn.q_norm.weight", 1, HEAD_SIZE);
+      draw("model.layers." + i + ".self_attn.k_norm.weight", 1, HEAD_SIZE);
+    }
+  }
+
   private void draw(String name, int rows, int columns) {
     float[][] matrix = new float[rows][columns];
     for (float[] row : matrix) {
