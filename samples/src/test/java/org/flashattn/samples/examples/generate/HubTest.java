@@ -4,84 +4,157 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIOException;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 
-import com.sun.net.httpserver.HttpExchange;
-import com.sun.net.httpserver.HttpHandler;
-import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.DisabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Against two servers on the loopback interface: a hub, and the storage that it redirects to. */
 class HubTest {
   private static final String SHARD = "model-1.safetensors";
 
-  private final List<HttpServer> servers = new ArrayList<>();
-  private final List<String> served = new CopyOnWriteArrayList<>();
+  private final Map<String, String> variables = new HashMap<>();
   private final StringWriter progress = new StringWriter();
-  private volatile boolean cutsOff;
-  private String hub;
-  private String storage;
+  private MockHub hub;
+  private Path repository;
 
   @TempDir Path remote;
   @TempDir Path cache;
 
   @BeforeEach
   void start() throws IOException {
-    new TinyCheckpoint().save(remote, 2);
-    storage = serve(this::answerAsStorage);
-    hub = serve(this::answerAsHub);
+    hub = new MockHub(new TinyCheckpoint().save(remote, 2));
+    repository = cache.resolve("huggingface/hub/models--owner--tiny");
+    variables.put("HF_ENDPOINT", hub.address() + "/");
+    variables.put("HF_TOKEN", MockHub.TOKEN);
+    variables.put("XDG_CACHE_HOME", cache.toString());
   }
 
   @AfterEach
   void stop() {
-    servers.forEach(server -> server.stop(0));
+    hub.close();
   }
 
   @Test
   void downloadsOnce() throws IOException {
-    Path folder = locate("owner/tiny", "secret");
+    Path folder = locate();
     assertThat(folder.resolve(SHARD)).hasSameBinaryContentAs(remote.resolve(SHARD));
-    assertThat(progress.toString()).contains(SHARD);
-    served.clear();
-    assertThat(locate("owner/tiny", "")).isEqualTo(folder);
-    assertThat(served).isEmpty();
+    assertThat(progress.toString()).contains(SHARD).doesNotContain(MockHub.TOKEN);
+    hub.requests.clear();
+    assertThat(locate()).isEqualTo(folder);
+    assertThat(hub.requests).isEmpty();
+  }
+
+  @Test
+  void laysFilesOutAsHuggingFaceDoes() throws IOException {
+    Path folder = locate();
+    assertThat(folder).isEqualTo(repository.resolve("snapshots/c0ffee"));
+    assertThat(repository.resolve("refs/main")).content().isEqualTo("c0ffee");
+    assertThat(repository.resolve(".no_exist/c0ffee/chat_template.jinja")).isEmptyFile();
+  }
+
+  @Test
+  void deletingTheReferenceUpdatesAModel() throws IOException {
+    locate();
+    hub.commit = "decaf";
+    hub.revision = "decaf";
+    Files.writeString(remote.resolve("chat_template.jinja"), "new");
+    assertThat(locate().resolve("chat_template.jinja")).doesNotExist();
+    Files.delete(repository.resolve("refs/main"));
+    assertThat(locate().resolve("chat_template.jinja")).hasContent("new");
+  }
+
+  @Test
+  @DisabledOnOs(value = OS.WINDOWS, disabledReason = "Symbolic links need a privilege there")
+  void followsAnotherProgramsLinksAndReplacesBrokenOnes() throws IOException {
+    Path folder = cacheAsAnotherProgram();
+    Files.createDirectories(repository.resolve("blobs"));
+    for (String file : List.of("config.json", "tokenizer.json")) {
+      Files.move(folder.resolve(file), repository.resolve("blobs").resolve(file));
+      Files.createSymbolicLink(folder.resolve(file), Path.of("../../blobs", file));
+    }
+    Files.delete(repository.resolve("blobs/tokenizer.json"));
+    assertThat(locate().resolve("tokenizer.json")).isRegularFile();
+    assertThat(hub.served).containsExactly("tokenizer.json");
+  }
+
+  @ParameterizedTest
+  @CsvSource({"HF_HOME, other/hub", "HF_HUB_CACHE, other"})
+  void aVariableMovesTheCache(String name, String expected) throws IOException {
+    variables.put("HF_HOME", cache.resolve("unused").toString());
+    variables.put(name, cache.resolve("other").toString());
+    assertThat(locate()).startsWith(cache.resolve(expected).resolve("models--owner--tiny"));
+  }
+
+  @Test
+  void aTildeIsTheHomeFolder() {
+    assertThat(new HubEnvironment(Map.of("HF_HOME", "~/models")).cache())
+        .isEqualTo(Path.of(System.getProperty("user.home"), "models", "hub"));
+  }
+
+  @Test
+  void completesWhatAnotherProgramHasCached() throws IOException {
+    Path folder = cacheAsAnotherProgram();
+    Files.writeString(remote.resolve("generation_config.json"), "{}");
+    assertThat(locate()).isEqualTo(folder);
+    assertThat(hub.served).containsExactly("generation_config.json");
+  }
+
+  @Test
+  void usesACachedModelOffline() throws IOException {
+    variables.put("HF_HUB_OFFLINE", "1");
+    assertThatIOException().isThrownBy(this::locate).withMessageContaining("HF_HUB_OFFLINE");
+    Path folder = cacheAsAnotherProgram();
+    assertThat(locate()).isEqualTo(folder);
+    assertThat(hub.requests).isEmpty();
+  }
+
+  @Test
+  void doesNotTakeAHiddenModelForOneWithoutFiles() throws IOException {
+    Path folder = cacheAsAnotherProgram();
+    hub.hidesModel = true;
+    assertThat(locate()).isEqualTo(folder);
+    assertThat(progress.toString()).contains("Using only the files in", "404");
+    assertThat(repository.resolve(".no_exist")).doesNotExist();
+  }
+
+  @Test
+  void usesAModelThatAnEarlierReleaseStored() throws IOException {
+    Path stored = new TinyCheckpoint().save(cache.resolve("flashattn/models/owner/tiny"), 1);
+    Files.createFile(stored.resolve(".complete"));
+    assertThat(locate()).isEqualTo(stored);
+    assertThat(hub.requests).isEmpty();
   }
 
   @Test
   void keepsOnlyWholeFilesAndFetchesTheRestLater() throws IOException {
-    cutsOff = true;
-    assertThatIOException()
-        .isThrownBy(() -> locate("owner/tiny", "secret"))
-        .withMessageContaining(SHARD);
-    assertThat(cache.resolve("flashattn/models/owner/tiny"))
-        .isDirectoryNotContaining("glob:**{.partial," + SHARD + "}");
-    cutsOff = false;
-    served.clear();
-    locate("owner/tiny", "secret");
-    assertThat(served).containsExactly(SHARD);
+    hub.cutOffFile = SHARD;
+    assertThatIOException().isThrownBy(this::locate).withMessageContaining(SHARD);
+    assertThat(repository.resolve("snapshots/c0ffee").resolve(SHARD)).doesNotExist();
+    assertThat(repository.resolve("blobs")).isEmptyDirectory();
+    hub.cutOffFile = "";
+    hub.served.clear();
+    locate();
+    assertThat(hub.served).containsExactly(SHARD);
   }
 
   @Test
   void refusesAModelBeforeFetchingItsWeights() throws IOException {
     Files.writeString(remote.resolve("config.json"), "{\"model_type\": \"bert\"}");
-    assertThatIllegalArgumentException()
-        .isThrownBy(() -> locate("owner/tiny", "secret"))
-        .withMessageContaining("bert");
-    assertThat(served).containsExactly("config.json");
+    assertThatIllegalArgumentException().isThrownBy(this::locate).withMessageContaining("bert");
+    assertThat(hub.served).containsExactly("config.json");
   }
 
   @Test
@@ -90,71 +163,78 @@ class HubTest {
         remote.resolve("model.safetensors.index.json"),
         Map.of("weight_map", Map.of("x", "../a.safetensors")));
     assertThatIllegalArgumentException()
-        .isThrownBy(() -> locate("owner/tiny", "secret"))
+        .isThrownBy(this::locate)
         .withMessageContaining("same folder");
   }
 
   @Test
-  void asksForAToken() {
+  void doesNotMakeAPathOfAStrangeCommit() throws IOException {
+    hub.commit = "../..";
+    hub.revision = "main";
+    assertThat(locate()).isEqualTo(repository.resolve("snapshots/main"));
+  }
+
+  @Test
+  void theTokenFollowsRedirectsOnlyWithinTheHub() throws IOException {
+    assertThat(locate("owner/old")).hasFileName("c0ffee");
+    assertThat(hub.served).contains(SHARD);
+    assertThat(hub.tokensAtStorage).isEmpty();
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void readsTheStoredToken(boolean isMoved) throws IOException {
+    Path file = cache.resolve(isMoved ? "other/key" : "huggingface/token");
+    Files.createDirectories(file.getParent());
+    Files.writeString(file, "\uFEFF" + MockHub.TOKEN + "\r\n");
+    variables.put("HF_TOKEN_PATH", isMoved ? file.toString() : "");
+    variables.put("HF_TOKEN", "wins");
     assertThatIOException()
-        .isThrownBy(() -> locate("owner/tiny", ""))
-        .withMessageContainingAll("401", "HF_TOKEN");
+        .isThrownBy(this::locate)
+        .withMessageContaining("401")
+        .withMessageNotContainingAny("wins", MockHub.TOKEN);
+    variables.remove("HF_TOKEN");
+    assertThat(locate().resolve(SHARD)).exists();
+    assertThat(hub.tokensAtStorage).isEmpty();
+  }
+
+  @Test
+  void doesNotPrintABadToken() {
+    variables.put("HF_TOKEN", "top secret");
+    assertThatIllegalArgumentException()
+        .isThrownBy(this::locate)
+        .withMessageContaining("HF_TOKEN has a space")
+        .withMessageNotContaining("secret");
+  }
+
+  @ParameterizedTest
+  @CsvSource({"HF_TOKEN, ''", "HF_HUB_DISABLE_IMPLICIT_TOKEN, true"})
+  void asksForAToken(String name, String value) {
+    variables.put(name, value);
+    assertThatIOException().isThrownBy(this::locate).withMessageContainingAll("401", "HF_TOKEN");
     assertThat(cache).isEmptyDirectory();
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"tiny", "../tiny", "owner/..", "/no/such/folder"})
+  @ValueSource(strings = {"tiny", "../tiny", "owner/..", "/no/such/folder", "a--b/c"})
   void refusesWhatIsNeitherAFolderNorAName(String model) {
     assertThatIllegalArgumentException()
-        .isThrownBy(() -> locate(model, ""))
+        .isThrownBy(() -> locate(model))
         .withMessageContaining("expected a folder");
   }
 
-  private Path locate(String model, String token) throws IOException {
-    return Hub.locate(
-        model,
-        Map.of("HF_ENDPOINT", hub + "/", "HF_TOKEN", token, "XDG_CACHE_HOME", cache.toString()),
-        new PrintWriter(progress, true));
+  /** As {@code hf download} does, which does not note the files that a model lacks. */
+  private Path cacheAsAnotherProgram() throws IOException {
+    Files.writeString(
+        Files.createDirectories(repository.resolve("refs")).resolve("main"), "c0ffee");
+    return new TinyCheckpoint().save(repository.resolve("snapshots/c0ffee"), 1);
   }
 
-  private String serve(HttpHandler handler) throws IOException {
-    InetAddress loopback = InetAddress.getByAddress(new byte[] {127, 0, 0, 1});
-    HttpServer server = HttpServer.create(new InetSocketAddress(loopback, 0), 0);
-    server.createContext("/", handler);
-    server.start();
-    servers.add(server);
-    return "http://127.0.0.1:" + server.getAddress().getPort();
+  private Path locate() throws IOException {
+    return locate("owner/tiny");
   }
 
-  /** Gives files only by their commit, and only with the token. */
-  private void answerAsHub(HttpExchange exchange) throws IOException {
-    try (exchange) {
-      String file = exchange.getRequestURI().getPath().replace("/owner/tiny/resolve/c0ffee/", "");
-      exchange.getResponseHeaders().add("X-Repo-Commit", "c0ffee");
-      exchange.getResponseHeaders().add("Location", storage + "/" + file);
-      boolean isAllowed =
-          "Bearer secret".equals(exchange.getRequestHeaders().getFirst("Authorization"));
-      exchange.sendResponseHeaders(isAllowed ? 302 : 401, -1);
-    }
-  }
-
-  /** Refuses a request that has a token. */
-  private void answerAsStorage(HttpExchange exchange) throws IOException {
-    try (exchange) {
-      String name = exchange.getRequestURI().getPath().substring(1);
-      if (exchange.getRequestHeaders().containsKey("Authorization")) {
-        exchange.sendResponseHeaders(400, -1);
-      } else if (name.contains("/") || !Files.exists(remote.resolve(name))) {
-        exchange.sendResponseHeaders(404, -1);
-      } else {
-        served.add(name);
-        byte[] bytes = Files.readAllBytes(remote.resolve(name));
-        exchange.sendResponseHeaders(200, bytes.length);
-        exchange
-            .getResponseBody()
-            .write(bytes, 0, cutsOff && name.equals(SHARD) ? 100 : bytes.length);
-        exchange.getResponseBody().flush();
-      }
-    }
+  private Path locate(String model) throws IOException {
+    return Hub.locate(model, variables, new PrintWriter(progress, true));
   }
 }
