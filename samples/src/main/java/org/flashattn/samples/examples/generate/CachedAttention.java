@@ -83,9 +83,9 @@ final class CachedAttention implements SelfAttention {
         stream.tensor(DataType.FP32, length, pairs).copyFrom(sin));
   }
 
-  /** Forgets the sequence so far. */
-  void clear() {
-    cache.truncate(sequence, 0);
+  /** Forgets all but the sequence's first tokens. */
+  void truncate(int length) {
+    cache.truncate(sequence, length);
   }
 
   @Override

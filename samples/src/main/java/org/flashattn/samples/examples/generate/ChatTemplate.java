@@ -13,26 +13,33 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** Wraps a prompt as a user's message, by the Jinja template that comes with the checkpoint. */
+/** Makes a prompt of messages, by the Jinja template that comes with the checkpoint. */
 final class ChatTemplate {
   static final String SETTINGS_FILE = "tokenizer_config.json";
   static final String FILE = "chat_template.jinja";
 
   private ChatTemplate() {}
 
-  /** The prompt is data, and is never read as a template. */
-  static String apply(Path folder, String prompt, LocalDateTime now) throws IOException {
+  record Message(String role, String content) {
+    /** A template can see the order of the keys. */
+    private Map<String, String> toMap() {
+      Map<String, String> map = new LinkedHashMap<>();
+      map.put("role", role);
+      map.put("content", content);
+      return map;
+    }
+  }
+
+  /** Messages are data, and are never read as a template. */
+  static String apply(Path folder, List<Message> messages, LocalDateTime now) throws IOException {
     Settings settings = Settings.readIfPresent(folder.resolve(SETTINGS_FILE));
     Path file = folder.resolve(FILE);
     String template = Files.exists(file) ? TextFile.read(file) : templateIn(settings);
     if (template.isEmpty()) {
       throw new IllegalArgumentException(folder + " has no chat template; use --raw");
     }
-    Map<String, String> message = new LinkedHashMap<>();
-    message.put("role", "user");
-    message.put("content", prompt);
     Map<String, Object> variables = new HashMap<>(SpecialTokens.read(folder, settings, template));
-    variables.put("messages", List.of(message));
+    variables.put("messages", messages.stream().map(Message::toMap).toList());
     variables.put("add_generation_prompt", true);
     variables.put("tools", JinjaValues.NONE);
     variables.put("documents", JinjaValues.NONE);

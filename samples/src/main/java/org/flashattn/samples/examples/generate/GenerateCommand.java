@@ -3,15 +3,14 @@ package org.flashattn.samples.examples.generate;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.nio.file.Path;
-import java.time.LocalDateTime;
-import java.time.ZoneId;
 import java.util.List;
-import java.util.SplittableRandom;
+import java.util.Optional;
 import java.util.concurrent.Callable;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.cli.DeviceOptions;
 import org.flashattn.samples.cli.Text;
+import org.flashattn.samples.examples.generate.Replies.Limit;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
 import picocli.CommandLine.Mixin;
@@ -26,13 +25,17 @@ import picocli.CommandLine.Spec;
     name = "generate",
     sortOptions = false,
     description = {
-      "Stream text from a Llama-family model, or measure its perplexity.",
+      "Stream text from a Llama-family model, chat with it, or measure its perplexity.",
       "The cache and attention are on the chosen device, and the rest of the model on the CPU."
     })
 public final class GenerateCommand implements Callable<Integer> {
   static final String SETTINGS_FILE = "generation_config.json";
 
   private static final String DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue.";
+
+  private static final List<String> ONLY_FOR_GENERATING =
+      List.of(
+          "--prompt-file", "--chat", "--max-tokens", "--temperature", "--top-p", "--seed", "--ids");
 
   /** A class from each library that is kept out of flashattn-samples.jar. */
   private static final List<String> LIBRARIES =
@@ -64,19 +67,23 @@ public final class GenerateCommand implements Callable<Integer> {
   private boolean raw;
 
   @Option(
-      names = "--max-tokens",
-      paramLabel = "N",
-      description = "The most tokens to generate. Default: 256.")
-  private int maxTokens = 256;
+      names = "--chat",
+      description = "Answer the prompt, if there is one, and then each line of standard input.")
+  private boolean chat;
 
   @Option(
-      names = "--temperature",
-      paramLabel = "T",
-      description = "Above 0, sample. Default: 0, the likeliest token.")
-  private double temperature;
+      names = "--context",
+      paramLabel = "N",
+      description = "With --chat, the most tokens in the conversation. Default: 8192.")
+  private int context = 8192;
 
-  @Option(names = "--seed", paramLabel = "N", description = "The seed for sampling. Default: 0.")
-  private long seed;
+  @Option(
+      names = "--max-tokens",
+      paramLabel = "N",
+      description = "The most tokens in an answer. Default: 256.")
+  private int maxTokens = 256;
+
+  @Mixin private SamplingOptions sampling;
 
   @Option(
       names = "--ids",
@@ -106,124 +113,134 @@ public final class GenerateCommand implements Callable<Integer> {
     validate();
     requireLibraries();
     Path file = perplexityFile != null ? perplexityFile : promptFile;
-    String text = file != null ? TextFile.read(file) : prompt != null ? prompt : DEFAULT_PROMPT;
+    Optional<String> text = Optional.ofNullable(file != null ? TextFile.read(file) : prompt);
     Device device = deviceOptions.select();
     Path folder = Hub.locate(modelName, System.getenv(), err());
     Config config = Config.read(folder);
     try (Tokenizer tokenizer = new Tokenizer(folder);
         DeviceStream cpu = Device.cpu().newStream();
         DeviceStream stream = device.newStream()) {
-      int[] tokens =
-          raw || perplexityFile != null
-              ? tokenizer.encode(text, true)
-              : tokenizer.encode(
-                  ChatTemplate.apply(folder, text, LocalDateTime.now(ZoneId.systemDefault())),
-                  false);
-      int capacity = capacity(tokens.length, config.maxPositions());
-      err().println(modelName + ", " + cache + ", " + selection + ", on " + Text.describe(device));
-      Llama model = new Llama(folder, config, cpu);
-      CachedAttention attention =
-          cache.open(stream, model, tokenizer, capacity, selection.selection());
+      Run run = new Run(folder, config, tokenizer, cpu, stream);
       if (perplexityFile != null) {
-        Perplexity result = Perplexity.of(tokens, capacity, model, attention);
-        out()
-            .println(
-                Text.format(
-                    "Perplexity %.4f over %s",
-                    result.value(), Text.count(result.predicted(), "token")));
+        run.perplexity(text.orElseThrow());
+      } else if (chat) {
+        run.chat(text);
       } else {
-        generate(tokens, capacity - tokens.length, model, attention, tokenizer, endTokens(folder));
+        run.answer(text.orElse(DEFAULT_PROMPT));
       }
     }
     return ExitCode.OK;
   }
 
-  private void generate(
-      int[] promptTokens,
-      int limit,
-      Llama model,
-      CachedAttention attention,
-      Tokenizer tokenizer,
-      List<Integer> ends) {
-    SplittableRandom random = new SplittableRandom(seed);
-    TextStream text = new TextStream(tokenizer, out(), promptTokens[promptTokens.length - 1]);
-    long start = System.nanoTime();
-    float[] state = model.forward(promptTokens, attention)[promptTokens.length - 1];
-    long promptEnd = System.nanoTime();
-    int count = 0;
-    boolean ended;
-    while (true) {
-      int token = Logits.choose(model.logits(state)[0], temperature, random);
-      count++;
-      ended = ends.contains(token);
-      if (ids) {
-        out().println(token);
-      } else if (!ended) {
-        text.add(token);
-      }
-      if (ended || count == limit || out().checkError()) {
-        break;
-      }
-      state = model.forward(new int[] {token}, attention)[0];
-    }
-    if (!ids) {
-      text.finish();
-    }
-    err()
-        .println(
-            Text.format(
-                "Read %s at %.0f tokens/s, and wrote %d at %.1f tokens/s%s",
-                Text.count(promptTokens.length, "token"),
-                promptTokens.length * 1e9 / (promptEnd - start),
-                count,
-                count * 1e9 / (System.nanoTime() - promptEnd),
-                ended || count < limit
-                    ? ""
-                    : limit == maxTokens
-                        ? ", up to --max-tokens"
-                        : ", up to the model's last position"));
-  }
+  /** The command's three uses. Each checks its input before it loads the weights. */
+  private final class Run {
+    private final Path folder;
+    private final Config config;
+    private final Tokenizer tokenizer;
+    private final DeviceStream cpu;
+    private final DeviceStream stream;
 
-  /** Returns how many tokens the cache must hold. */
-  private int capacity(int tokens, int maxPositions) {
-    if (perplexityFile == null) {
-      if (tokens < 1 || tokens >= maxPositions) {
-        throw new IllegalArgumentException(
-            "the prompt has %s tokens; expected 1 to %s".formatted(tokens, maxPositions - 1));
+    Run(Path folder, Config config, Tokenizer tokenizer, DeviceStream cpu, DeviceStream stream) {
+      this.folder = folder;
+      this.config = config;
+      this.tokenizer = tokenizer;
+      this.cpu = cpu;
+      this.stream = stream;
+    }
+
+    void answer(String text) throws IOException {
+      int[] tokens =
+          raw ? tokenizer.encode(text, true) : new Conversation(folder, tokenizer).ask(text);
+      Limit limit = limit(tokens);
+      replies(tokens.length + limit.tokens()).print(tokens, limit);
+    }
+
+    void chat(Optional<String> first) throws IOException {
+      new Conversation(folder, tokenizer).ask(DEFAULT_PROMPT); // Fails if there is no template.
+      Replies replies = replies(positions());
+      err().println("Write a message on each line, and end with Ctrl-D");
+      Conversation conversation = new Conversation(folder, tokenizer);
+      TextInput input = new TextInput();
+      Optional<String> message = first.isPresent() ? first : input.next();
+      while (message.isPresent()) {
+        int[] tokens = conversation.ask(message.get());
+        conversation.answer(replies.print(tokens, limit(tokens)));
+        out().println();
+        message = out().checkError() ? Optional.empty() : input.next();
       }
-      return tokens + Math.min(maxTokens, maxPositions - tokens);
     }
-    if (tokens < 2) {
-      throw new IllegalArgumentException(
-          perplexityFile + " has " + Text.count(tokens, "token") + "; expected at least 2");
+
+    void perplexity(String text) throws IOException {
+      int[] tokens = tokenizer.encode(text, true);
+      if (tokens.length < 2) {
+        throw new IllegalArgumentException(
+            perplexityFile
+                + " has "
+                + Text.count(tokens.length, "token")
+                + "; expected at least 2");
+      }
+      int capacity = Math.min(window, tokens.length - 1);
+      if (capacity > positions()) {
+        throw new IllegalArgumentException(
+            "--perplexity-window is %s; the model has %s positions".formatted(window, positions()));
+      }
+      Llama model = load();
+      Perplexity result = Perplexity.of(tokens, capacity, model, open(model, capacity));
+      String count = Text.count(result.predicted(), "token");
+      out().println(Text.format("Perplexity %.4f over %s", result.value(), count));
     }
-    int capacity = Math.min(window, tokens - 1);
-    if (capacity > maxPositions) {
-      throw new IllegalArgumentException(
-          "--perplexity-window is %s; the model has %s positions".formatted(window, maxPositions));
+
+    private int positions() {
+      return chat ? Math.min(context, config.maxPositions()) : config.maxPositions();
     }
-    return capacity;
+
+    private Limit limit(int[] tokens) {
+      String end = positions() < config.maxPositions() ? "--context" : "the model's last position";
+      int room = positions() - tokens.length;
+      if (tokens.length < 1 || room < 1) {
+        throw new IllegalArgumentException(
+            "the %s has %s tokens; expected 1 to %s, for an answer to fit up to %s"
+                .formatted(chat ? "conversation" : "prompt", tokens.length, positions() - 1, end));
+      }
+      return room < maxTokens ? new Limit(room, end) : new Limit(maxTokens, "--max-tokens");
+    }
+
+    private Replies replies(int capacity) throws IOException {
+      Llama model = load();
+      Generator generator = new Generator(model, open(model, capacity), sampling.newSampler());
+      return new Replies(generator, tokenizer, endTokens(folder), ids, out(), err());
+    }
+
+    private Llama load() throws IOException {
+      String device = Text.describe(stream.device());
+      err().println(modelName + ", " + cache + ", " + selection + ", on " + device);
+      return new Llama(folder, config, cpu);
+    }
+
+    private CachedAttention open(Llama model, int capacity) {
+      return cache.open(stream, model, tokenizer, capacity, selection.selection());
+    }
   }
 
   private void validate() {
+    if (perplexityFile != null) {
+      require(prompt == null, "--perplexity takes no prompt");
+      for (String option : ONLY_FOR_GENERATING) {
+        require(!isGiven(option), "--perplexity takes no " + option);
+      }
+    }
+    sampling.validate(spec.commandLine());
     cache.validate(spec.commandLine());
     selection.validate(spec.commandLine());
     require(maxTokens >= 1, "--max-tokens is " + maxTokens + "; expected at least 1");
+    require(context >= 2, "--context is " + context + "; expected at least 2");
     require(window >= 1, "--perplexity-window is " + window + "; expected at least 1");
-    require(
-        temperature >= 0 && Double.isFinite(temperature),
-        "--temperature is " + temperature + "; expected 0 or more");
     require(prompt == null || promptFile == null, "give a prompt or --prompt-file, not both");
-    if (perplexityFile == null) {
-      require(!isGiven("--perplexity-window"), "--perplexity-window needs --perplexity");
-      require(temperature > 0 || !isGiven("--seed"), "--seed needs a --temperature above 0");
-      return;
-    }
-    require(prompt == null, "--perplexity takes no prompt");
-    for (String option :
-        List.of("--prompt-file", "--max-tokens", "--temperature", "--seed", "--ids")) {
-      require(!isGiven(option), "--perplexity takes no " + option);
-    }
+    require(!chat || !raw, "give --chat or --raw, not both");
+    require(chat || !isGiven("--context"), "--context needs --chat");
+    require(
+        perplexityFile != null || !isGiven("--perplexity-window"),
+        "--perplexity-window needs --perplexity");
   }
 
   private boolean isGiven(String option) {

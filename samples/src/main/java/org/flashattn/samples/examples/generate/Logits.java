@@ -1,20 +1,29 @@
 package org.flashattn.samples.examples.generate;
 
+import java.util.Arrays;
 import java.util.SplittableRandom;
 
 /** What follows from a model's scores for the next token. */
 final class Logits {
   private Logits() {}
 
-  /** Draws from softmax(logits / temperature), or takes the likeliest token at temperature 0. */
-  static int choose(float[] logits, double temperature, SplittableRandom random) {
+  /**
+   * Draws from softmax(logits / temperature), cut to the likeliest tokens whose probabilities reach
+   * {@code topP}. At temperature 0, takes the likeliest token.
+   */
+  static int choose(float[] logits, double temperature, double topP, SplittableRandom random) {
     int best = likeliest(logits);
     if (temperature == 0) {
       return best;
     }
-    double left = random.nextDouble() * sumOfWeights(logits, logits[best], temperature);
-    for (int token = 0; token < logits.length; token++) {
-      left -= Math.exp((logits[token] - logits[best]) / temperature);
+    double[] weights = weights(logits, logits[best], temperature);
+    if (topP < 1) {
+      double least = leastKept(weights, topP);
+      Arrays.setAll(weights, token -> weights[token] < least ? 0 : weights[token]);
+    }
+    double left = random.nextDouble() * Arrays.stream(weights).sum();
+    for (int token = 0; token < weights.length; token++) {
+      left -= weights[token];
       if (left < 0) {
         return token;
       }
@@ -24,7 +33,7 @@ final class Logits {
 
   static double logProbability(float[] logits, int token) {
     float largest = logits[likeliest(logits)];
-    return logits[token] - largest - Math.log(sumOfWeights(logits, largest, 1));
+    return logits[token] - largest - Math.log(Arrays.stream(weights(logits, largest, 1)).sum());
   }
 
   private static int likeliest(float[] logits) {
@@ -41,11 +50,21 @@ final class Logits {
     return best;
   }
 
-  private static double sumOfWeights(float[] logits, float largest, double temperature) {
-    double sum = 0;
-    for (float logit : logits) {
-      sum += Math.exp((logit - largest) / temperature);
+  private static double[] weights(float[] logits, float largest, double temperature) {
+    double[] weights = new double[logits.length];
+    Arrays.setAll(weights, token -> Math.exp((logits[token] - largest) / temperature));
+    return weights;
+  }
+
+  /** Returns the weight at which the largest ones reach that share of the sum. */
+  private static double leastKept(double[] weights, double share) {
+    double[] sorted = weights.clone();
+    Arrays.sort(sorted);
+    int index = sorted.length - 1;
+    double missing = share * Arrays.stream(sorted).sum() - sorted[index];
+    while (missing > 0 && index > 0) {
+      missing -= sorted[--index];
     }
-    return sum;
+    return sorted[index];
   }
 }

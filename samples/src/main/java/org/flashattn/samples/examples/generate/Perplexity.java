@@ -16,7 +16,7 @@ record Perplexity(double value, int predicted) {
     int predicted = text.length - 1;
     double sum = 0;
     for (int start = 0; start < predicted; start += window) {
-      attention.clear();
+      attention.truncate(0);
       int[] tokens = Arrays.copyOfRange(text, start, Math.min(predicted, start + window));
       float[][] states = model.forward(tokens, attention);
       for (int row = 0; row < states.length; row += ROWS) {

@@ -14,9 +14,13 @@ final class TextFile {
       throw new IOException(file + " is a directory; expected a text file");
     }
     try {
-      return Files.readString(file).replaceFirst("\\A\uFEFF", "");
+      return withoutByteOrderMark(Files.readString(file));
     } catch (CharacterCodingException e) {
       throw new IOException(file + " is not UTF-8 text", e);
     }
+  }
+
+  static String withoutByteOrderMark(String text) {
+    return text.replaceFirst("\\A\uFEFF", "");
   }
 }

@@ -164,6 +164,6 @@ class ChatTemplateTest {
   }
 
   private String apply() throws IOException {
-    return ChatTemplate.apply(folder, PROMPT, NOW);
+    return ChatTemplate.apply(folder, List.of(new ChatTemplate.Message("user", PROMPT)), NOW);
   }
 }

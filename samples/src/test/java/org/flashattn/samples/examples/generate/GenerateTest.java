@@ -220,6 +220,15 @@ class GenerateTest {
   }
 
   @Test
+  void aTinyTopPLeavesOnlyTheLikeliestToken() throws IOException {
+    String options = "--raw --max-tokens 20 --ids";
+    assertThat(run(options + " --temperature 1 --top-p 1e-9", "a").out())
+        .hasLineCount(20)
+        .isEqualTo(run(options, "a").out())
+        .isNotEqualTo(run(options + " --temperature 1", "a").out());
+  }
+
+  @Test
   void staysWithinTheModelsPositions() throws IOException {
     Run run = run("--raw --ids", "a".repeat(397));
     assertThat(run.out()).hasLineCount(3);
@@ -274,6 +283,15 @@ class GenerateTest {
     "--select moba --block 100, 2, multiple of 64",
     "--seed 1, 2, --seed needs a --temperature",
     "--seed 1 --temperature 0, 2, --seed needs a --temperature",
+    "--top-p 0.9, 2, --top-p needs a --temperature",
+    "--temperature 1 --top-p 0, 2, --top-p is 0.0",
+    "--temperature 1 --top-p 90, 2, --top-p is 90.0",
+    "--temperature 1 --top-p NaN, 2, --top-p is NaN",
+    "--chat --raw, 2, not both",
+    "--context 100, 2, --context needs --chat",
+    "--chat --context 1, 2, --context is 1",
+    "--perplexity f --chat, 2, takes no --chat",
+    "--chat, 1, no chat template",
     "--perplexity-window 5, 2, needs --perplexity",
     "--perplexity f --ids, 2, takes no --ids",
     "--prompt-file no-such-file, 1, no such file",
