@@ -84,25 +84,25 @@ final class FlashSelfAttention extends CausalSelfAttention {
     }
   }
 
-  /** A prompt can afford to copy its keys together. One token reads each page where it lies. */
+  /** A prompt can afford to copy all its keys together. One token takes them group by group. */
   private void attend(Scope scope, Tensor q, Pages k, Pages v, Tensor out) {
-    if (q.size(1) > 1 || k.count() == 1) {
-      AttentionInputs inputs = AttentionInputs.of(q, k.joined(scope), v.joined(scope));
+    if (q.size(1) > 1 || k.groups() == 1) {
+      AttentionInputs inputs = AttentionInputs.of(q, k.all(scope), v.all(scope));
       attention.forward(scope.stream(), inputs, AttentionResult.of(out));
       return;
     }
-    Tensor parts = scope.tensor(q.type(), k.count(), 1, 1, q.size(2), q.size(3));
-    Tensor lses = scope.tensor(DataType.FP32, k.count(), 1, 1, q.size(2));
+    Tensor parts = scope.tensor(q.type(), k.groups(), 1, 1, q.size(2), q.size(3));
+    Tensor lses = scope.tensor(DataType.FP32, k.groups(), 1, 1, q.size(2));
     VectorMath.pfor(
         0,
-        k.count(),
-        page ->
+        k.groups(),
+        group ->
             streams.use(
                 own ->
                     attention.forward(
                         own.stream(),
-                        AttentionInputs.of(q, k.page(own, page), v.page(own, page)),
-                        AttentionResult.of(parts.select(0, page), lses.select(0, page)))));
+                        AttentionInputs.of(q, k.group(own, group), v.group(own, group)),
+                        AttentionResult.of(parts.select(0, group), lses.select(0, group)))));
     Softmax.merge(scope.stream(), AttentionResult.of(parts, lses), AttentionResult.of(out));
   }
 }

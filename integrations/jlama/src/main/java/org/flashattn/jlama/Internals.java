@@ -10,7 +10,7 @@ import java.io.UncheckedIOException;
 import java.lang.reflect.Field;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
-import java.nio.Buffer;
+import java.nio.FloatBuffer;
 import java.util.Optional;
 import java.util.Properties;
 
@@ -83,8 +83,8 @@ final class Internals {
             .map(bias -> (AbstractTensor<?, ?>) bias));
   }
 
-  static Buffer buffer(AbstractTensor<?, ?> tensor) {
-    return (Buffer) get(BUFFERS.get(tensor.getClass()), tensor);
+  static FloatBuffer buffer(AbstractTensor<?, ?> tensor) {
+    return (FloatBuffer) get(BUFFERS.get(tensor.getClass()), tensor);
   }
 
   /** Returns a copy in the type in which the model multiplies. */

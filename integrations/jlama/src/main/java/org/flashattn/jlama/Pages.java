@@ -2,6 +2,8 @@ package org.flashattn.jlama;
 
 import com.github.tjake.jlama.tensor.AbstractTensor;
 import com.github.tjake.jlama.tensor.KvBufferCache.KvBuffer;
+import java.nio.FloatBuffer;
+import org.flashattn.DataType;
 import org.flashattn.Tensor;
 
 /**
@@ -9,16 +11,23 @@ import org.flashattn.Tensor;
  * an allocation of its own, so no page table can describe them.
  */
 final class Pages {
+  /** So many keys, and as many values, stay in a core's cache between their copy and their use. */
+  private static final int GROUP_BYTES = 256 << 10;
+
   private final AbstractTensor<?, ?>[] pages;
   private final int end;
   private final int headSize;
   private final int pageTokens;
+  private final int width;
+  private final int groupPages;
 
   Pages(AbstractTensor<?, ?>[] pages, int end, int headSize) {
     this.pages = pages;
     this.end = end;
     this.headSize = headSize;
     pageTokens = pages[0].shape().first();
+    width = pages[0].shape().last();
+    groupPages = Math.max(1, GROUP_BYTES / Float.BYTES / width / pageTokens);
   }
 
   /**
@@ -32,14 +41,17 @@ final class Pages {
     }
   }
 
-  int count() {
-    return pages.length;
+  /** A page may hold a few dozen tokens, too few to be worth a call, so pages go in groups. */
+  int groups() {
+    return Math.ceilDiv(pages.length, groupPages);
   }
 
-  /** The tokens of a page that are in use. */
-  Tensor page(Scope scope, int index) {
-    int tokens = Math.min(pageTokens, end - index * pageTokens);
-    return scope.heads(pages[index], headSize).slice(1, 0, tokens);
+  Tensor group(Scope scope, int index) {
+    return join(scope, index * groupPages, Math.min(pages.length, (index + 1) * groupPages));
+  }
+
+  Tensor all(Scope scope) {
+    return join(scope, 0, pages.length);
   }
 
   /** Stores the last tokens. */
@@ -54,18 +66,27 @@ final class Pages {
     }
   }
 
-  /** All tokens in one tensor, which is a copy if there are several pages. */
-  Tensor joined(Scope scope) {
-    Tensor head = page(scope, 0);
-    if (pages.length == 1) {
-      return head;
+  /** The tokens of a page that are in use. */
+  private Tensor page(Scope scope, int index) {
+    return scope.heads(pages[index], headSize).slice(1, 0, tokens(index, index + 1));
+  }
+
+  /** Some pages in one tensor, which is a copy if there are several. */
+  private Tensor join(Scope scope, int from, int to) {
+    if (to - from == 1) {
+      return page(scope, from);
     }
-    Tensor all = scope.tensor(head.type(), 1, end, head.size(2), headSize);
-    for (int index = 0; index < pages.length; index++) {
-      Tensor page = page(scope, index);
-      long first = (long) index * pageTokens;
-      all.slice(1, first, first + page.size(1)).copyFrom(page);
+    Tensor joined = scope.tensor(DataType.FP32, 1, tokens(from, to), width / headSize, headSize);
+    // To wrap a page as a tensor would take longer than to copy it.
+    FloatBuffer target = Scope.memoryOf(joined);
+    for (int index = from; index < to; index++) {
+      int offset = (index - from) * pageTokens * width;
+      target.put(offset, Internals.buffer(pages[index]), 0, tokens(index, index + 1) * width);
     }
-    return all;
+    return joined;
+  }
+
+  private int tokens(int fromPage, int toPage) {
+    return Math.min(end, toPage * pageTokens) - fromPage * pageTokens;
   }
 }

@@ -1,8 +1,10 @@
 package org.flashattn.jlama;
 
 import com.github.tjake.jlama.tensor.AbstractTensor;
+import java.nio.FloatBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import org.bytedeco.javacpp.FloatPointer;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
@@ -30,6 +32,11 @@ final class Scope implements AutoCloseable {
     return own(stream.wrap(Internals.buffer(rows), DataType.FP32, shape));
   }
 
+  /** The memory of a packed fp32 tensor on the CPU, for use only while that is open. */
+  static FloatBuffer memoryOf(Tensor tensor) {
+    return new Address(tensor.address()).capacity(tensor.elements()).asBuffer();
+  }
+
   private Tensor own(Tensor tensor) {
     tensors.add(tensor);
     return tensor;
@@ -38,5 +45,11 @@ final class Scope implements AutoCloseable {
   @Override
   public void close() {
     tensors.forEach(Tensor::close);
+  }
+
+  private static final class Address extends FloatPointer {
+    Address(long address) {
+      this.address = address;
+    }
   }
 }

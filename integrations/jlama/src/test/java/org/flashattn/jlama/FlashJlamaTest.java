@@ -43,7 +43,10 @@ class FlashJlamaTest {
   private static final int CONTEXT = 1024;
   private static final int WORDS = 64;
 
-  /** Prompts and single tokens, which start and end within pages of 256 and on their edges. */
+  /**
+   * Prompts and single tokens, which start and end within pages of 256 and on their edges. The last
+   * ones read a group of two pages, which is copied, and a group of one, which is not.
+   */
   private static final int[] STEPS = {5, 1, 249, 1, 1, 280, 1, 3, 1};
 
   private static Config config(int heads, int keyHeads) {
