@@ -26,6 +26,7 @@
     <module>flashattn-platform-cpu</module>
     <module>flashattn-platform</module>
     <module>integrations/pytorch</module>
+    <module>integrations/distributed</module>
     <module>samples</module>
   </modules>
 
