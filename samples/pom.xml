@@ -29,6 +29,11 @@
     </dependency>
     <dependency>
       <groupId>org.flashattn</groupId>
+      <artifactId>flashattn-distributed</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.flashattn</groupId>
       <artifactId>flashattn-testkit</artifactId>
       <version>${project.version}</version>
     </dependency>
@@ -180,13 +185,15 @@
                     <include>**/${flashattn.platform}/*</include>
                   </includes>
                 </filter>
-                <!-- Of the CUDA presets, only the runtime. -->
+                <!-- Of the CUDA presets, only the runtime and NCCL. -->
                 <filter>
                   <artifact>org.bytedeco:cuda</artifact>
                   <includes>
                     <include>org/bytedeco/cuda/cudart/**</include>
                     <include>org/bytedeco/cuda/*/cudart*.class</include>
                     <include>org/bytedeco/cuda/*/*jnicudart.*</include>
+                    <include>org/bytedeco/cuda/nccl/**</include>
+                    <include>org/bytedeco/cuda/*/*nccl.*</include>
                     <!-- JavaCPP warns unless it finds the presets' version. -->
                     <include>META-INF/maven/org.bytedeco/cuda/pom.properties</include>
                   </includes>

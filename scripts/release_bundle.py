@@ -24,6 +24,7 @@ FOLDERS = {
     "flashattn-platform": ROOT / "flashattn-platform",
     "flashattn-platform-cpu": ROOT / "flashattn-platform-cpu",
     "flashattn-pytorch": ROOT / "integrations/pytorch",
+    "flashattn-distributed": ROOT / "integrations/distributed",
 }
 # Those that have only dependencies.
 PLATFORM_ARTIFACTS = ["flashattn-platform", "flashattn-platform-cpu"]

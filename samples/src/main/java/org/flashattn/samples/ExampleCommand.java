@@ -32,10 +32,16 @@ abstract class ExampleCommand implements Runnable {
 
   /** Reports a mistyped command unless an option's value is null, or from 1 to {@code most}. */
   final void requireWithin(String option, Integer value, int most) {
-    if (value != null && (value < 1 || value > most)) {
-      String expected = most == Integer.MAX_VALUE ? "at least 1" : "1 to " + most;
-      throw new ParameterException(
-          spec.commandLine(), option + " is " + value + "; expected " + expected);
+    String expected = most == Integer.MAX_VALUE ? "at least 1" : "1 to " + most;
+    require(
+        value == null || (value >= 1 && value <= most),
+        option + " is " + value + "; expected " + expected);
+  }
+
+  /** Reports a mistyped command unless a condition holds. */
+  final void require(boolean holds, String mistake) {
+    if (!holds) {
+      throw new ParameterException(spec.commandLine(), mistake);
     }
   }
 

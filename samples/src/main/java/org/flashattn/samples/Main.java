@@ -33,6 +33,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
       BatchingCommand.class,
       GenerateCommand.class,
       ShardsCommand.class,
+      RingCommand.class,
       LatentCommand.class
     },
     footer = {"", "Run as 'java -jar flashattn-samples.jar COMMAND'. Each command has a --help."})

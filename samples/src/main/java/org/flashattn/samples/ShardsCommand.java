@@ -2,19 +2,15 @@ package org.flashattn.samples;
 
 import static org.flashattn.DataType.BF16;
 
-import java.util.stream.IntStream;
 import org.flashattn.Attention;
 import org.flashattn.AttentionResult;
 import org.flashattn.DeviceStream;
-import org.flashattn.Tensor;
 import org.flashattn.samples.check.Activations;
-import org.flashattn.samples.check.Deviation;
+import org.flashattn.samples.check.Difference;
 import org.flashattn.samples.check.Shape;
-import org.flashattn.samples.check.Tolerance;
 import org.flashattn.samples.cli.Text;
 import org.flashattn.samples.examples.RandomTensors;
 import org.flashattn.samples.examples.Shards;
-import org.flashattn.testkit.Rows;
 import org.flashattn.testkit.Window;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -26,7 +22,6 @@ import picocli.CommandLine.Option;
 final class ShardsCommand extends ExampleCommand {
   private static final int HEAD_SIZE = 128;
   private static final int MOST_TOKENS = 1 << 20;
-  private static final double LSE_LIMIT = 1e-3;
 
   @Option(names = "--tokens", paramLabel = "N", description = "The length. Default: 2048.")
   private int tokens = 2048;
@@ -58,30 +53,17 @@ final class ShardsCommand extends ExampleCommand {
     for (int i = 0; i < count; i++) {
       try (AttentionResult merged = shards.attend(stream, i, x.q(), x.k(), x.v())) {
         outputError =
-            Math.max(outputError, worstRow(merged.output(), shards.shard(whole.output(), i)));
-        lseError = Math.max(lseError, largestGap(merged.lse(), shards.shard(whole.lse(), i)));
+            Math.max(
+                outputError,
+                Difference.checkOutput(merged.output(), shards.shard(whole.output(), i)));
+        lseError =
+            Math.max(lseError, Difference.checkLse(merged.lse(), shards.shard(whole.lse(), i)));
       }
     }
     print(
         "Result",
         "Equal to the unsharded one within bf16's rounding: the worst row differs by %.1e of its size, and lse by %.1e",
-        Tolerance.require("the worst row", outputError, Tolerance.of(BF16)),
-        Tolerance.require("the worst lse", lseError, LSE_LIMIT));
-  }
-
-  private static double worstRow(Tensor actual, Tensor expected) {
-    Rows a = Rows.packed(actual.toFloatArray(), HEAD_SIZE);
-    Rows b = Rows.packed(expected.toFloatArray(), HEAD_SIZE);
-    return IntStream.range(0, (int) (actual.elements() / HEAD_SIZE))
-        .mapToDouble(row -> new Deviation().add(a.get(row), b.get(row)).relative())
-        .reduce(0, Math::max);
-  }
-
-  private static double largestGap(Tensor actual, Tensor expected) {
-    float[] a = actual.toFloatArray();
-    float[] b = expected.toFloatArray();
-    return IntStream.range(0, a.length)
-        .mapToDouble(i -> Math.abs(a[i] - b[i]))
-        .reduce(0, Math::max);
+        outputError,
+        lseError);
   }
 }
