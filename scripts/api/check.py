@@ -2,7 +2,7 @@
 """Fails if the built Java API, C ABI or command line breaks what api/ records.
 
 An addition to the C ABI or the command line fails too, until it is recorded. Run it after
-`mvn -DskipTests package`. See docs/compatibility.md.
+`mvn -DskipTests package`. See docs/contributing.md.
 """
 
 import argparse
@@ -15,8 +15,8 @@ import surfaces
 from surfaces import ROOT
 
 BASELINE = ROOT / "api/baseline.jar"
-BREAKS = "This breaks callers. See docs/compatibility.md."
-HEADING = "# Written by scripts/api/check.py --record. See docs/compatibility.md.\n"
+BREAKS = "This breaks callers. See docs/contributing.md."
+HEADING = "# Written by scripts/api/check.py --record. See docs/contributing.md.\n"
 
 
 def check(record: bool) -> list[str]:
