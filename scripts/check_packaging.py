@@ -262,6 +262,13 @@ class Deployment(Case):
         program = [empty_cache(), "-cp", f"{jars}/*", str(project / "Install.java")]
         self.assertIn("PyTorch is not loaded", run("java", *program, succeeds=False))
 
+    def test_the_distributed_artifact_runs_on_threads(self) -> None:
+        project = new_project()
+        maven(project, "dependency:copy-dependencies", artifact="flashattn-distributed")
+        jars = project / "target/dependency"
+        program = [empty_cache(), "-cp", f"{jars}/*", str(project / "Ranks.java")]
+        self.assertIn("[2.0, 2.0]", run("java", *program))
+
     def test_a_missing_plugin_says_what_to_add(self) -> None:
         if not EMULATOR.exists():
             self.skipTest("the emulator, which stands in for a GPU, was not built")
