@@ -38,7 +38,7 @@ final class Layer {
   record Sizes(int batch, int queryHeads, int keyHeads, int headSize, int valueSize) {}
 
   /** One rank's results, copied to a stream that outlives it. */
-  private record Shard(Tensor out, Tensor lse, Tensor dq, Tensor dk, Tensor dv, float[] dSinks) {}
+  private record Shard(Tensor out, Tensor lse, Tensor dq, Tensor dk, Tensor dv, Tensor dSinks) {}
 
   private final Sizes sizes;
   private final Scoring scoring;
@@ -108,7 +108,9 @@ final class Layer {
       Expected.assertRows(context + "dv", joined.apply(Shard::dv), exact.dv, q.type);
       if (scoring.sinks() != null) {
         shards.forEach(
-            it -> Expected.assertRows(context + "d_sinks", it.dSinks(), exact.dSinks, q.type));
+            it ->
+                Expected.assertRows(
+                    context + "d_sinks", it.dSinks().toFloatArray(), exact.dSinks, q.type));
       }
     }
   }
@@ -125,7 +127,7 @@ final class Layer {
         kept.apply(gradients.q()),
         kept.apply(gradients.k()),
         kept.apply(gradients.v()),
-        scoring.sinks() == null ? null : gradients.sinks().toFloatArray());
+        scoring.sinks() == null ? null : kept.apply(gradients.sinks()));
   }
 
   private Tensor shard(Group group, Numbers whole) {
