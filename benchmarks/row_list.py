@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 ROWS_FILE = Path(__file__).with_name("rows.txt")
@@ -51,10 +52,23 @@ class Words:
             raise ValueError(f"the peers do not take '{self.left[0]}'")
 
 
+def expand(text: str) -> list[str]:
+    """Returns a line for each combination of its choices."""
+    choice = re.search(r"\{([^{}]*)}", text)
+    if not choice:
+        return [text]
+    return [
+        line
+        for one in choice[1].split(",")
+        for line in expand(text[: choice.start()] + one + text[choice.end() :])
+    ]
+
+
 def read_lines() -> dict[str, Line]:
     """Returns the rows by name, in the file's order."""
     lines = {}
-    for text in map(str.strip, ROWS_FILE.read_text().splitlines()):
+    texts = map(str.strip, ROWS_FILE.read_text().splitlines())
+    for text in chain.from_iterable(map(expand, texts)):
         if text and not text.startswith("#"):
             match = LINE.fullmatch(text)
             if not match:

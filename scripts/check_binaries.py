@@ -40,7 +40,7 @@ CPU_INSTRUCTIONS = {
 ALIGNED_WIDE_MOVE = re.compile(r"vmov(ap[sd]|dqa)(?=.*\().*%[yz]mm")
 NO_LIBRARY = re.compile(r"META-INF/.*|.*/|module-info\.class|org/flashattn/natives/.*\.class")
 # For the Java API and the classifiers of PLATFORM together.
-BUDGET_BYTES = 30_000_000
+BUDGET_BYTES = 40_000_000
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does

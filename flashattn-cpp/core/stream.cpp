@@ -94,7 +94,7 @@ void report_faults(flashattn_stream& stream) {
     stream.queue.faults->sequence[kind] = 0;
     const auto fault = static_cast<Fault>(kind);
     message += (message.empty() ? "" : " ") + explain(fault, raised - 1) + ".";
-    left_out |= fault != Fault::kBlockLists && fault != Fault::kIndices;
+    left_out |= fault != Fault::kBlockLists && fault != Fault::kIndices && fault != Fault::kRanges;
   }
   if (!message.empty()) {
     fail(FLASHATTN_INVALID_DATA, "%s%s", message.c_str(),

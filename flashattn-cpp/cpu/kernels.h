@@ -38,6 +38,16 @@ struct Block {
   FA_INLINE int place(int row) const { return places != nullptr ? places[row] : row; }
 };
 
+// A bit for each key of a tile.
+__extension__ using KeyBits = unsigned __int128;
+static_assert(kTileKeys < 128);
+
+// The bits of those of `keys` that lie in `tile`.
+FA_INLINE KeyBits bits_of(Range keys, Range tile) {
+  keys = overlap(keys, tile);
+  return keys.size() > 0 ? ((KeyBits{1} << keys.size()) - 1) << (keys.begin - tile.begin) : 0;
+}
+
 // Widens `keys` to whole steps, which are counted from the start of `bounds` and stop at its end.
 FA_INLINE Range in_steps(Range keys, int step, Range bounds) {
   return {keys.begin - (keys.begin - bounds.begin) % step,

@@ -8,7 +8,7 @@
 namespace flashattn::cpu {
 namespace {
 
-// Floats this large are 2^76 apart, which no score makes up for.
+// Floats this large are 2^76 apart, which only a score beyond 10^22 could make up for.
 constexpr float kLowBias = -0x1p100F;
 // Neighbours with the same bits form a stretch. A row of more has no pattern worth finding.
 constexpr int kMostStretches = 4 * kMaxRanges;

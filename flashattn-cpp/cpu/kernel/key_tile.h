@@ -26,16 +26,17 @@ class KeySource {
         start_(block.sequence.k_start),
         head_(block.k_head) {}
 
-  // The same, but that key `first` + i is read from key stand_ins[i].
-  FA_INLINE KeySource with_stand_ins(int first, const int* stand_ins) const {
+  // The same for a tile from key `first` on, but that the keys whose bits are set read as zeros.
+  FA_INLINE KeySource without(int first, KeyBits blanks) const {
     KeySource source = *this;
-    source.first_stand_in_ = first;
-    source.stand_ins_ = stand_ins;
+    source.first_blank_ = first;
+    source.blanks_ = blanks;
     return source;
   }
 
   FA_INLINE Slot slot(int key) const {
-    return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + stand_in(key));
+    if (is_blank(key)) return {kBlankPage, 0};
+    return listed_ != nullptr ? listed_[key] : a_->pages.slot(batch_, start_ + key);
   }
   FA_INLINE Slice key(Slot slot) const { return k_.row(slot); }
   FA_INLINE Slice value(Slot slot) const { return v_.row(slot); }
@@ -46,6 +47,10 @@ class KeySource {
 
   // Reads a key and its value as fp32. A value that is part of its key is not copied.
   FA_INLINE void widen(int index, float* key, float* value) const {
+    if (is_blank(index)) {
+      fill(key, a_->head_size, 0);
+      return fill(value, a_->value_size, 0);
+    }
     const Slot at = slot(index);
     const auto read = [&](const Quantisation& of_key, const Quantisation& of_value)
                           FA_INLINE_LAMBDA {
@@ -54,7 +59,7 @@ class KeySource {
                             read_cached(a_->v, of_value, at, head_, a_->value_size, value);
                           };
     if (flashattn::is_quantised(a_->q.type)) {
-      read(a_->k_scales.of(batch_, stand_in(index)), a_->v_scales.of(batch_, stand_in(index)));
+      read(a_->k_scales.of(batch_, index), a_->v_scales.of(batch_, index));
     } else {
       read(a_->k_quantisation, a_->v_quantisation);
     }
@@ -69,6 +74,9 @@ class KeySource {
   }
 
  private:
+  static constexpr int kBlankPage = -1;
+  static constexpr float kZeros[kMaxHeadSize] = {};
+
   struct Head {
     Head(const Rows& tensor, int head, int channels)
         : first(row_of(tensor, 0, 0, head, elements_of(tensor.type, channels))),
@@ -76,6 +84,7 @@ class KeySource {
           token_bytes(tensor.token_stride * bytes_of(tensor.type)) {}
 
     FA_INLINE Slice row(Slot slot) const {
+      if (slot.page == kBlankPage) return {const_cast<float*>(kZeros), first.type, 1, first.count};
       return {static_cast<char*>(first.data) + slot.page * page_bytes + slot.token * token_bytes,
               first.type, first.stride, first.count};
     }
@@ -85,8 +94,8 @@ class KeySource {
     int64_t token_bytes;
   };
 
-  FA_INLINE int stand_in(int key) const {
-    return stand_ins_ != nullptr ? stand_ins_[key - first_stand_in_] : key;
+  FA_INLINE bool is_blank(int key) const {
+    return blanks_ != 0 && (blanks_ >> (key - first_blank_) & 1) != 0;
   }
 
   const Attention* a_;
@@ -96,8 +105,8 @@ class KeySource {
   int batch_;
   int start_;
   int head_;
-  int first_stand_in_ = 0;
-  const int* stand_ins_ = nullptr;
+  int first_blank_ = 0;
+  KeyBits blanks_ = 0;
 };
 
 // A packed copy, so that the products need not know how k and v are stored. Values that are part of

@@ -63,24 +63,26 @@ class Normalisers {
     return {0, -lse, sink >= lse ? 1 : __builtin_expf(sink - lse)};
   }
 
-  // Of its finite numbers, since a hidden key may hold anything.
   static float amax_of(const Slice& row) {
     alignas(64) float channels[kMaxHeadSize];
     read_row(row, channels);
     float amax = 0;
-    for (int c = 0; c < row.count; ++c) {
-      if (is_finite(channels[c])) amax = greater(amax, __builtin_fabsf(channels[c]));
-    }
+    for (int c = 0; c < row.count; ++c) amax = greater(amax, __builtin_fabsf(channels[c]));
     return amax;
   }
 
-  static float amax_of_keys(const Attention& a, const Block& block) {
-    const KeySource source(a, block);
-    const Range keys = keys_of_block(a, block);
+  // Of those that the wanted rows' panels see, since the others may hold anything.
+  template <class Wanted>
+  static float amax_of_keys(const Rescoring& rescoring, const Wanted& wanted) {
+    const KeySource source(rescoring.a, rescoring.block);
     float amax = 0;
-    for (int key = keys.begin; key < keys.end; ++key) {
-      amax = greater(amax, amax_of(source.key(source.slot(key))));
-    }
+    rescoring.run(wanted, [&](const Panel& panel, Range keys) {
+      const KeyBits seen = add_seen(rescoring.a, panel, keys, 0);
+      for (int i = 0; i < keys.size(); ++i) {
+        if ((seen >> i & 1) == 0) continue;
+        amax = greater(amax, amax_of(source.key(source.slot(keys.begin + i))));
+      }
+    });
     return amax;
   }
 
@@ -103,21 +105,26 @@ class Normalisers {
                                                    max_of<kPanelVectors>(scores, keys.size()));
       for (int row = 0; row < panel.rows; ++row) states[panel.place[row]] = softmax.state(row);
     };
-    rescoring.run([&](int place) { return is_wanted[place]; }, add_tile);
+    const auto wanted = [&](int place) { return is_wanted[place]; };
+    rescoring.run(wanted, add_tile);
 
-    const float key_amax = may_be_shard ? amax_of_keys(a, block) : 0;
+    float key_amax = -1;  // until it is needed, which is seldom
+    const auto is_shard = [&](const Row& row, const RowTotals& totals) {
+      const auto falls_short = [&](float partial_sum) {
+        return is_of_more_keys(a.q.type, row.lse, totals.row_max, __builtin_logf(totals.row_sum),
+                               partial_sum);
+      };
+      if (!may_be_shard || !falls_short(0)) return false;
+      if (key_amax < 0) key_amax = amax_of_keys(rescoring, wanted);
+      const float query = amax_of(row_of(a.q, block.batch, row.token, row.head, a.head_size));
+      return falls_short(partial_sum_of(query, key_amax, a.scale, a.head_size));
+    };
     for_each_row(rescoring, [&](const Row& row) {
       const Softmax::State keys = states[row.place];
       if (!is_wanted[row.place] || keys.row_sum == 0) return;
       RowTotals totals = keys.totals(scale_);
       const SinkProbs probs = add_sink(row.sink, totals);
-      if (may_be_shard) {
-        const float query = amax_of(row_of(a.q, block.batch, row.token, row.head, a.head_size));
-        if (is_of_more_keys(a.q.type, row.lse, totals.row_max, __builtin_logf(totals.row_sum),
-                            partial_sum_of(query, key_amax, a.scale, a.head_size))) {
-          return;
-        }
-      }
+      if (is_shard(row, totals)) return;
       rows_[row.place] = {keys.row_max, __builtin_logf(probs.keys / keys.row_sum), probs.sink};
     });
   }

@@ -61,15 +61,16 @@ struct Bf16Operands {
 
   static FA_INLINE void pack_values(const Slice* rows, int present, float* to) {
     const Slice row = rows[0];
+    const Slice next = rows[present - 1];
     const auto* low = static_cast<const uint16_t*>(row.data);
-    const auto* high = static_cast<const uint16_t*>(rows[present - 1].data);
+    const auto* high = static_cast<const uint16_t*>(next.data);
     const uint32_t kept = present == 2 ? 0xFFFFFFFFU : 0xFFFFU;
-    const int whole = in_vectors(row);
+    const int whole = lesser(in_vectors(row), in_vectors(next));
     for (int i = 0; i < whole; i += kLanes) {
       store(to + i, (widen(load<Halves>(low + i)) | (widen(load<Halves>(high + i)) << 16)) & kept);
     }
     for (int i = whole; i < row.count; ++i) {
-      store(to + i, (low[i * row.stride] | (uint32_t{high[i * row.stride]} << 16)) & kept);
+      store(to + i, (low[i * row.stride] | (uint32_t{high[i * next.stride]} << 16)) & kept);
     }
   }
 

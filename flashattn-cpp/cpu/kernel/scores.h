@@ -87,16 +87,6 @@ inline void read_terms(const Attention& a, int batch, int query, int head, Range
   for (int i = whole; i < mask.count; ++i) to[i] = bytes[i * mask.stride] != 0 ? to[i] : -kInfinity;
 }
 
-// A bit for each key of a tile.
-__extension__ using KeyBits = unsigned __int128;
-static_assert(kTileKeys < 128);
-
-// The bits of those of `keys` that lie in `tile`.
-FA_INLINE KeyBits bits_of(Range keys, Range tile) {
-  keys = overlap(keys, tile);
-  return keys.size() > 0 ? ((KeyBits{1} << keys.size()) - 1) << (keys.begin - tile.begin) : 0;
-}
-
 // The bits of the keys that a row's terms do not hide. Those past the tile's end mean nothing.
 inline KeyBits read_shown(const Attention& a, int batch, int query, int head, Range tile) {
   alignas(64) float terms[kTileKeys];

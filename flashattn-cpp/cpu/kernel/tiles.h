@@ -37,8 +37,7 @@ __attribute__((noinline)) inline KeyBits add_seen(const Attention& a, const Pane
 }
 
 // Fetches some keys, at most a tile, unless the tables hide them all. Returns whether it did. A key
-// that no row sees may hold NaN, which a weight of 0 would not cancel, so one that is seen is
-// fetched in its place.
+// that no row sees is read as zeros: it may hold NaN, which a weight of 0 would not cancel.
 template <class AnyPanel, class Tile>
 FA_INLINE bool fetch_seen(const Attention& a, const AnyPanel* panels, int count,
                           const KeySource& source, Range keys, Tile& tile) {
@@ -46,15 +45,7 @@ FA_INLINE bool fetch_seen(const Attention& a, const AnyPanel* panels, int count,
   KeyBits seen = a.has_tables() ? 0 : all;
   for (int i = count - 1; i >= 0 && seen != all; --i) seen = add_seen(a, panels[i], keys, seen);
   if (seen == 0) return false;
-  int stand_ins[kTileKeys];
-  if (seen != all) {
-    int first = 0;
-    while ((seen >> first & 1) == 0) ++first;
-    for (int i = 0; i < keys.size(); ++i) {
-      stand_ins[i] = keys.begin + ((seen >> i & 1) != 0 ? i : first);
-    }
-  }
-  tile.fetch(seen == all ? source : source.with_stand_ins(keys.begin, stand_ins), keys);
+  tile.fetch(source.without(keys.begin, all & ~seen), keys);
   return true;
 }
 

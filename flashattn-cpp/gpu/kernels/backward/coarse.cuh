@@ -4,6 +4,7 @@
 #include "common/shards.h"
 #include "gpu/device/grid.h"
 #include "gpu/kernels/backward/work.h"
+#include "gpu/math/visibility.cuh"
 
 namespace flashattn::gpu {
 
@@ -28,17 +29,13 @@ FA_DEVICE void for_each_coarse_unit(const BackwardWork& work, const Refine& refi
   }
 }
 
-// The largest magnitude in some tokens of a head, as seen by thread `first` of `step` threads.
-FA_DEVICE float largest_in(const Rows& t, int b, Range tokens, int head, int channels, int first,
+// The largest magnitude in every `step`-th channel of a row, from `first` on.
+FA_DEVICE float largest_in(const Rows& t, int b, int token, int head, int channels, int first,
                            int step) {
+  const int64_t row = t.offset(b, token, head);
   float largest = 0;
-#pragma unroll 1
-  for (int token = tokens.begin + first / kLanes; token < tokens.end;
-       token += ceil_div(step, kLanes)) {
-    const int64_t row = t.offset(b, token, head);
-    for (int c = first % kLanes; c < channels; c += lesser(step, kLanes)) {
-      largest = fmaxf(largest, fabsf(load_float(t.data, t.type, row + c * t.channel_stride)));
-    }
+  for (int c = first; c < channels; c += step) {
+    largest = fmaxf(largest, fabsf(load_float(t.data, t.type, row + c * t.channel_stride)));
   }
   return largest;
 }
@@ -48,10 +45,14 @@ template <int kThreads>
 FA_DEVICE float largest_key(const Attention& a, const Unit& unit) {
   __shared__ float of_warps[kThreads / kLanes];
   const Range keys = unit.sequence.keys_of_any(unit.queries);
-  const int start = unit.sequence.k_start;
-  const float own =
-      largest_in(a.k, unit.batch, {start + keys.begin, start + keys.end}, unit.head / a.group(),
-                 a.head_size, static_cast<int>(threadIdx.x), kThreads);
+  float own = 0;
+#pragma unroll 1
+  for (int key = keys.begin + static_cast<int>(threadIdx.x) / kLanes; key < keys.end;
+       key += kThreads / kLanes) {
+    if (!tables_show_any(a, unit.batch, unit.head, unit.queries, key)) continue;
+    own = fmaxf(own, largest_in(a.k, unit.batch, unit.sequence.k_start + key, unit.head / a.group(),
+                                a.head_size, lane_index(), kLanes));
+  }
   const float of_warp = largest_magnitude(own);
   if (lane_index() == 0) of_warps[threadIdx.x / kLanes] = of_warp;
   __syncthreads();
@@ -77,8 +78,8 @@ FA_DEVICE void split_coarse_lse(const BackwardWork& work, int index, const Unit&
   // The exact test reads the keys again, so it runs only if the cheap one fails.
   if (any_thread(falls_short(0))) {
     const float key = largest_key<kThreads>(a, unit);
-    const Range token{unit.token(row), unit.token(row) + coarse};
-    const float query = largest_in(a.q, unit.batch, token, unit.head, a.head_size, 0, 1);
+    const float query =
+        coarse ? largest_in(a.q, unit.batch, unit.token(row), unit.head, a.head_size, 0, 1) : 0.0F;
     partial_sum = partial_sum_of(query, key, a.scale, a.head_size);
   }
   if (coarse && !falls_short(partial_sum)) *stored = own;

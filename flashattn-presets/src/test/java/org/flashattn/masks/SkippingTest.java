@@ -1,5 +1,7 @@
 package org.flashattn.masks;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
@@ -19,8 +21,13 @@ import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.flashattn.Attention;
+import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
 import org.flashattn.Backend;
 import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.Tensor;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Drafts;
 import org.flashattn.fixtures.OnEveryDevice;
@@ -123,6 +130,26 @@ class SkippingTest {
       problems.add(decoding(2, paged(16, 600, 3, 230)).left(25).bias(lowest));
     }
     return Rig.tests(Target.all(), problems);
+  }
+
+  /** A coarse lse is told from a shard's own by the size of the keys, but only of those it sees. */
+  @OnEveryDevice
+  void aLargeHiddenKeyDoesNotMisleadBackwardOverAShard(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Tensor ones = stream.tensor(FP32, 1, 4, 1, 1).copyFrom(new float[] {1, 1, 1, 1});
+      Tensor q = ones.slice(1, 0, 1);
+      Tensor k = stream.tensor(FP32, 1, 4, 1, 1).copyFrom(new float[] {1e9f, 0, 0, 0});
+      Tensor bias =
+          stream
+              .tensor(FP32, 1, 1, 1, 4)
+              .copyFrom(new float[] {Float.NEGATIVE_INFINITY, 100, 100, 100});
+      AttentionResult whole =
+          Attention.full().forward(stream, AttentionInputs.of(q, k, ones).bias(bias));
+      AttentionInputs shard =
+          AttentionInputs.of(q, k.slice(1, 0, 2), ones.slice(1, 0, 2)).bias(bias.slice(3, 0, 2));
+      Tensor dv = Attention.full().backward(stream, shard, whole, AttentionResult.of(q)).v();
+      assertThat(dv.toFloatArray()).containsExactly(new float[] {0, 1f / 3}, within(1e-4f));
+    }
   }
 
   @TestFactory
