@@ -1,18 +1,19 @@
 package org.flashattn.distributed;
 
-import java.util.function.Supplier;
 import org.bytedeco.cuda.global.cudart;
 import org.bytedeco.cuda.global.nccl;
 import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.Loader;
 
 /** Turns the failures of NCCL and the CUDA runtime into exceptions. */
 final class Nccl {
   private Nccl() {}
 
-  /** Runs what may be the first use of the libraries. */
-  static <T> T loading(Supplier<T> action) {
+  /** Comes before any use of the libraries, so that their absence is reported as such. */
+  static void load() {
     try {
-      return action.get();
+      Loader.load(cudart.class);
+      Loader.load(nccl.class);
     } catch (LinkageError e) {
       throw new IllegalStateException(
           "cannot load NCCL; expected Linux, a driver, and libnccl.so.2 and libcudart.so.13 on the library path: "

@@ -38,6 +38,7 @@ final class NcclCommunicator implements Communicator {
   }
 
   static NcclCommunicator owned(DeviceStream computing, int rank, int size, NcclId id) {
+    Nccl.load();
     return new NcclCommunicator(
         computing,
         new ncclComm(),

@@ -34,15 +34,13 @@ public final class NcclId {
    * @throws IllegalStateException if NCCL cannot be loaded, or fails
    */
   public static NcclId create() {
-    return Nccl.loading(
-        () -> {
-          try (ncclUniqueId unique = new ncclUniqueId()) {
-            Nccl.check(nccl.ncclGetUniqueId(unique), "creating an id");
-            byte[] bytes = new byte[BYTES];
-            unique.internal().get(bytes);
-            return new NcclId(bytes);
-          }
-        });
+    Nccl.load();
+    try (ncclUniqueId unique = new ncclUniqueId()) {
+      Nccl.check(nccl.ncclGetUniqueId(unique), "creating an id");
+      byte[] bytes = new byte[BYTES];
+      unique.internal().get(bytes);
+      return new NcclId(bytes);
+    }
   }
 
   /**

@@ -56,7 +56,7 @@ public final class NcclTransport implements Transport {
     Checks.rank(rank, Checks.size(size));
     requireNonNull(id, "id is null");
     requireCuda(stream, timeout);
-    Communicator communicator = Nccl.loading(() -> NcclCommunicator.owned(stream, rank, size, id));
+    Communicator communicator = NcclCommunicator.owned(stream, rank, size, id);
     return new NcclTransport(stream, rank, size, communicator, timeout);
   }
 
@@ -64,16 +64,22 @@ public final class NcclTransport implements Transport {
    * Uses a communicator of the caller's, which nothing else may use during a group's call.
    *
    * <p>Closing the transport leaves it open. But a failure aborts it, and so frees it: if {@link
-   * #hasFailed}, neither use nor destroy it again.
+   * #hasFailed}, also after closing, neither use nor destroy it again.
+   *
+   * <p>It should be nonblocking. NCCL forbids aborting one that a thread is blocked in, so that
+   * call would outlast the time limit, and could then use buffers that the group has freed.
    *
    * @param stream the stream that this rank computes on, of the communicator's GPU
-   * @param comm an initialised communicator, best a nonblocking one, that outlives the transport
+   * @param comm an initialised communicator that outlives the transport
    * @param timeout how long to wait for the other ranks
    * @return a transport with the communicator's rank and size
+   * @throws IllegalStateException if NCCL cannot be loaded
+   * @throws RankFailureException if NCCL or CUDA fails; the communicator is then aborted
    */
   public static NcclTransport wrap(DeviceStream stream, ncclComm comm, Duration timeout) {
     requireCuda(stream, timeout);
     Checks.require(!requireNonNull(comm, "comm is null").isNull(), "comm has the address 0");
+    Nccl.load();
     int gpu = ask(answer -> nccl.ncclCommCuDevice(comm, answer));
     Checks.require(
         gpu == stream.device().index(), "comm is on cuda:%s; expected %s", gpu, stream.device());
@@ -85,7 +91,7 @@ public final class NcclTransport implements Transport {
         timeout);
   }
 
-  /** {@return whether this transport has given up, and has aborted its communicator} */
+  /** {@return whether this transport has given up, and aborts its communicator} */
   public boolean hasFailed() {
     return watchdog.hasFailed();
   }

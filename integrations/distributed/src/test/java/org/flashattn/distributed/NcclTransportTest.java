@@ -4,6 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.time.Duration;
 import java.util.List;
@@ -13,6 +15,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.BooleanSupplier;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+import org.bytedeco.javacpp.Loader;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.junit.jupiter.api.AfterEach;
@@ -174,6 +177,18 @@ class NcclTransportTest {
     assertThatIllegalArgumentException()
         .isThrownBy(() -> NcclTransport.connect(stream, 2, 2, id, SHORT))
         .withMessageContaining("rank is 2");
+  }
+
+  /** A rank that is given its id has made no call of NCCL's before it connects. */
+  @Test
+  void aMissingLibraryIsNotARanksFailure() {
+    assumeTrue(
+        catchThrowable(() -> Loader.load(org.bytedeco.cuda.global.nccl.class)) != null,
+        "NCCL is installed");
+    NcclId id = NcclId.parse("00".repeat(128));
+    assertThatThrownBy(() -> NcclCommunicator.owned(stream, 1, 2, id))
+        .isExactlyInstanceOf(IllegalStateException.class)
+        .hasMessageContaining("cannot load NCCL");
   }
 
   private NcclTransport connect(Duration timeout) {
