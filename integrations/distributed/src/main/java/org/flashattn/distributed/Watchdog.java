@@ -61,22 +61,27 @@ final class Watchdog {
     return new RankFailureException(hasFailed() ? failure.get() : reason);
   }
 
+  /**
+   * An earlier interrupt must neither abort a sound communicator, nor let the caller free buffers
+   * that NCCL still has.
+   */
   void close() {
     if (thread.isShutdown()) {
       return;
     }
+    boolean interrupted = Thread.interrupted();
     try {
       run(communicator::flush, () -> true).await();
     } catch (RankFailureException expected) {
       // The communicator is aborted instead, and no call of this rank's is left to fail.
     }
+    CompletableFuture<Void> freed;
     synchronized (this) {
-      thread.execute(this::release);
+      freed = CompletableFuture.runAsync(this::release, thread);
       thread.shutdown();
     }
-    try {
-      thread.awaitTermination(timeout.toNanos(), TimeUnit.NANOSECONDS);
-    } catch (InterruptedException e) {
+    freed.completeOnTimeout(null, timeout.toNanos(), TimeUnit.NANOSECONDS).join();
+    if (interrupted) {
       Thread.currentThread().interrupt();
     }
   }
@@ -156,7 +161,7 @@ final class Watchdog {
       } else {
         communicator.destroy();
       }
-    } catch (IllegalStateException e) {
+    } catch (RuntimeException e) {
       System.getLogger(Watchdog.class.getPackageName())
           .log(System.Logger.Level.WARNING, "cannot free NCCL's communicator", e);
     }

@@ -13,6 +13,7 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.bytedeco.javacpp.Loader;
@@ -31,6 +32,7 @@ class NcclTransportTest {
     final CompletableFuture<Void> released = new CompletableFuture<>();
     volatile BooleanSupplier ready = () -> true;
     volatile boolean idle = true;
+    volatile Duration timeToAbort = Duration.ZERO;
 
     private void note(String call) {
       calls.add(call);
@@ -70,6 +72,9 @@ class NcclTransportTest {
 
     @Override
     public void abort() {
+      new CompletableFuture<Void>()
+          .completeOnTimeout(null, timeToAbort.toMillis(), TimeUnit.MILLISECONDS)
+          .join();
       note("abort");
       released.complete(null);
     }
@@ -166,6 +171,28 @@ class NcclTransportTest {
     nccl.ready = () -> false;
     transport.close();
     nccl.assertReleasedAfter("open", "flush", "abort");
+  }
+
+  @Test
+  void anInterruptedThreadStillClosesInOrder() {
+    NcclTransport transport = connect(Layer.PATIENCE);
+    Thread.currentThread().interrupt();
+    transport.close();
+    assertThat(Thread.interrupted()).isTrue();
+    assertThat(nccl.calls).containsExactly("open", "flush", "destroy");
+  }
+
+  @Test
+  void closingWaitsForTheAbortThatAnInterruptCaused() {
+    nccl.timeToAbort = Duration.ofMillis(200);
+    try (NcclTransport transport = connect(Layer.PATIENCE)) {
+      nccl.idle = false;
+      Transport.Transfer transfer = transport.start(List.of(), List.of());
+      Thread.currentThread().interrupt();
+      assertFails(transfer::await, "interrupted");
+    }
+    assertThat(Thread.interrupted()).isTrue();
+    assertThat(nccl.calls).containsExactly("open", "enqueue", "abort");
   }
 
   @Test
