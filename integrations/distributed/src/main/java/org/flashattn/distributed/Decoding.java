@@ -47,6 +47,8 @@ final class Decoding implements Group.Call<AttentionResult> {
         new Outputs(
             wire.buffer("outs", FP32, stack), wire.buffer("lses", FP32, Outputs.lseShape(stack)));
     parts.part(wire.rank()).copyFrom(result);
+    // A GPU reports a bad length or page only here. The others must not merge a part without keys.
+    scratch.stream().synchronize();
     wire.allGather(parts.out(), parts.lse());
     Softmax.merge(scratch.stream(), parts.asResult(), parts.part(0).asResult());
     return result.copyFrom(parts.part(0)).asResult();

@@ -17,10 +17,16 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.bytedeco.javacpp.Loader;
+import org.flashattn.Attention;
+import org.flashattn.BadDataException;
+import org.flashattn.DataType;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
+import org.flashattn.Tensor;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
 
 /** Time limits and failures, against a stand-in. Nothing here calls NCCL. */
 class NcclTransportTest {
@@ -162,6 +168,21 @@ class NcclTransportTest {
       transport.abort("out of memory");
       assertFails(transfer::await, "out of memory");
     }
+    nccl.assertReleasedAfter("open", "enqueue", "abort");
+  }
+
+  @ParameterizedTest
+  @MethodSource("org.flashattn.Device#all")
+  void aRankWithBadDataSendsNoPartOfADecodingStep(Device device) {
+    try (DeviceStream own = device.newStream();
+        Group group = new Group(new NcclTransport(own, 0, 1, nccl, Layer.PATIENCE))) {
+      Tensor x = own.tensor(DataType.FP32, 1, 1, 1, 4).copyFrom(new float[4]);
+      Tensor length = own.tensor(DataType.INT32, 1).copyFrom(new int[] {99});
+      CacheShard cache = CacheShard.of(x, x, x).keyLengths(length);
+      assertThatThrownBy(() -> group.decode(Attention.causal(), cache))
+          .isInstanceOf(BadDataException.class);
+    }
+    // The one transfer is that of the call's terms.
     nccl.assertReleasedAfter("open", "enqueue", "abort");
   }
 
