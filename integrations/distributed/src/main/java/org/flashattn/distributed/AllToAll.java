@@ -40,14 +40,9 @@ final class AllToAll implements Form {
   }
 
   @Override
-  public void backward(
-      Wire wire,
-      Scratch scratch,
-      ShardInputs inputs,
-      Outputs result,
-      Outputs gradient,
-      AttentionGradients into,
-      SinkTerms dSinks) {
+  public void backward(Wire wire, Scratch scratch, Backward pass) {
+    ShardInputs inputs = pass.inputs();
+    AttentionGradients into = pass.into();
     HeadExchange exchange = new HeadExchange(wire, scratch, sharding, inputs.k.size(2));
     AttentionGradients whole =
         AttentionGradients.of(
@@ -56,10 +51,10 @@ final class AllToAll implements Form {
         scratch,
         attention,
         trade(exchange, inputs),
-        result.map(exchange::toHeads),
-        gradient.map(exchange::toHeads),
+        pass.result().map(exchange::toHeads),
+        pass.gradient().map(exchange::toHeads),
         whole,
-        () -> dSinks.next(exchange.heads(wire.rank(), inputs.q.size(2))));
+        () -> pass.dSinks().next(exchange.heads(wire.rank(), inputs.q.size(2))));
     exchange.toTokens(whole.q(), into.q());
     exchange.toTokens(whole.k(), into.k());
     exchange.toTokens(whole.v(), into.v());

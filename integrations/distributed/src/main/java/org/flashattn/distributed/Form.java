@@ -4,6 +4,19 @@ import org.flashattn.AttentionGradients;
 
 /** An algorithm for sharded attention, with arguments that are valid and that all ranks share. */
 interface Form {
+  /**
+   * One rank's tensors in backward.
+   *
+   * @param into room for the gradients of q, k and v
+   * @param dSinks room for its terms of the sinks' gradient
+   */
+  record Backward(
+      ShardInputs inputs,
+      Outputs result,
+      Outputs gradient,
+      AttentionGradients into,
+      SinkTerms dSinks) {}
+
   /** What messages call it. */
   String name();
 
@@ -12,13 +25,5 @@ interface Form {
 
   void forward(Wire wire, Scratch scratch, ShardInputs inputs, Outputs into);
 
-  /** Writes the gradients of q, k and v, and this rank's terms of the sinks'. */
-  void backward(
-      Wire wire,
-      Scratch scratch,
-      ShardInputs inputs,
-      Outputs result,
-      Outputs gradient,
-      AttentionGradients into,
-      SinkTerms dSinks);
+  void backward(Wire wire, Scratch scratch, Backward pass);
 }

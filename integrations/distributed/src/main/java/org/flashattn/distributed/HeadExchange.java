@@ -20,16 +20,9 @@ record HeadExchange(Wire wire, Scratch scratch, Sharding sharding, long keyHeads
     return new Span(keys.from() * group, keys.to() * group);
   }
 
-  /** The shape of this rank's heads of all tokens. */
-  long[] tradedShape(long... shardShape) {
-    long[] shape = shardShape.clone();
-    shape[Span.TOKEN_AXIS] = sharding.tokens();
-    shape[HEAD_AXIS] = heads(wire.rank(), shardShape[HEAD_AXIS]).length();
-    return shape;
-  }
-
+  /** For this rank's heads of all tokens. */
   Tensor room(Tensor shard) {
-    return scratch.tensor(shard.type(), tradedShape(shard.shape()));
+    return scratch.like(headsOf(shard, wire.rank()), sharding.tokens());
   }
 
   Tensor toHeads(Tensor shard) {

@@ -8,8 +8,8 @@ import org.flashattn.Attention;
 /**
  * The options of an {@link Attention} that is fit to be sharded.
  *
- * <p>They are read from its text, and an equal one is built again from those that are known here.
- * So an option that the library gains later is refused, even if the text should leave it out.
+ * <p>They are read from its text, which lists all that are set. So an option that the library gains
+ * later is refused.
  *
  * @param left how many keys before its own position a query sees
  * @param right how many after it
@@ -30,10 +30,8 @@ record Options(Attention attention, long left, long right) {
    */
   static Options of(Attention attention, String form, String... further) {
     String[] words = requireNonNull(attention, "attention is null").toString().split(", ", -1);
-    boolean causal = words[0].equals("causal");
-    Attention known = causal ? Attention.causal() : Attention.full();
     long left = UNLIMITED;
-    long right = causal ? 0 : UNLIMITED;
+    long right = words[0].equals("causal") ? 0 : UNLIMITED;
     for (int i = 1; i < words.length; i++) {
       String[] pair = words[i].split("=", 2);
       String name = pair[0];
@@ -43,27 +41,12 @@ record Options(Attention attention, long left, long right) {
           form,
           name,
           attention);
-      switch (name) {
-        case "scale" -> known = known.scale(Double.parseDouble(pair[1]));
-        case "softcap" -> known = known.softcap(Double.parseDouble(pair[1]));
-        case "chunk" -> known = known.chunk(Integer.parseInt(pair[1]));
-        case "deterministic" -> known = known.deterministic();
-        case "window_left" -> {
-          known = known.windowLeft(Long.parseLong(pair[1]));
-          left = Math.min(left, Long.parseLong(pair[1]));
-        }
-        case "window_right" -> {
-          known = known.windowRight(Long.parseLong(pair[1]));
-          right = Math.min(right, Long.parseLong(pair[1]));
-        }
-        default -> throw new AssertionError(name);
+      if (name.equals("window_left")) {
+        left = Math.min(left, Long.parseLong(pair[1]));
+      } else if (name.equals("window_right")) {
+        right = Math.min(right, Long.parseLong(pair[1]));
       }
     }
-    Checks.require(
-        known.equals(attention),
-        "attention (%s) has an option that %s does not know",
-        attention,
-        form);
     return new Options(attention, left, right);
   }
 }

@@ -58,14 +58,9 @@ final class Ring implements Form {
    * are computed. Only their last way, back to their owner, is not hidden.
    */
   @Override
-  public void backward(
-      Wire wire,
-      Scratch scratch,
-      ShardInputs inputs,
-      Outputs result,
-      Outputs gradient,
-      AttentionGradients into,
-      SinkTerms dSinks) {
+  public void backward(Wire wire, Scratch scratch, Backward pass) {
+    ShardInputs inputs = pass.inputs();
+    AttentionGradients into = pass.into();
     Sum dq = new Sum(scratch, inputs.q.shape());
     Sum dk = new Sum(scratch, Span.shapeWith(sharding.longestShard(), inputs.k));
     Sum dv = new Sum(scratch, Span.shapeWith(sharding.longestShard(), inputs.v));
@@ -93,10 +88,10 @@ final class Ring implements Form {
             scratch,
             attention,
             circuit.inputs(step),
-            result,
-            gradient,
+            pass.result(),
+            pass.gradient(),
             terms,
-            () -> dSinks.next(heads));
+            () -> pass.dSinks().next(heads));
         dq.add(block.queries().from(), terms.q());
         dk.add(keys.from(), terms.k());
         dv.add(keys.from(), terms.v());

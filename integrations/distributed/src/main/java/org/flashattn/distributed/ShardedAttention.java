@@ -77,7 +77,10 @@ public final class ShardedAttention {
                     scratch.resultLike(inputs.k),
                     scratch.resultLike(inputs.v));
             SinkTerms dSinks = new SinkTerms(scratch);
-            form.backward(wire, scratch, inputs, Outputs.of(result), gradient, into, dSinks);
+            form.backward(
+                wire,
+                scratch,
+                new Form.Backward(inputs, Outputs.of(result), gradient, into, dSinks));
             Tensor sinks = inputs.heads.sinks();
             return sinks == null ? into : into.withSinks(dSinks.total(wire, sinks));
           };
