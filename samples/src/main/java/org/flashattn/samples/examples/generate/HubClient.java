@@ -88,6 +88,13 @@ final class HubClient {
     if (status == HttpURLConnection.HTTP_OK || (method.equals("HEAD") && status / 100 == 3)) {
       return response;
     }
+    if (!isAt(address, URI.create(response.getURL().toString()))) {
+      // Only the hub can say that a file does not exist, which the cache then remembers.
+      response.disconnect();
+      throw new IOException(
+          "%s, which %s redirects to, answered HTTP %s for %s of %s"
+              .formatted(response.getURL().getHost(), endpoint, status, file, model));
+    }
     // The hub also answers 404 for a model that the token does not open.
     String code = Objects.toString(response.getHeaderField("X-Error-Code"), "EntryNotFound");
     response.disconnect();
@@ -98,6 +105,10 @@ final class HubClient {
     throw status == HttpURLConnection.HTTP_NOT_FOUND && code.equals("EntryNotFound")
         ? new NotPublishedException(message)
         : new IOException(message);
+  }
+
+  private static boolean isAt(URI hub, URI address) {
+    return address.resolve("/").equals(hub.resolve("/"));
   }
 
   /**
@@ -124,7 +135,7 @@ final class HubClient {
           return connection;
         }
         address = address.resolve(location);
-        isAtHub = address.resolve("/").equals(first.resolve("/"));
+        isAtHub = isAt(first, address);
         if (!isAtHub && method.equals("HEAD")) {
           return connection;
         }

@@ -131,6 +131,16 @@ class HubTest {
   }
 
   @Test
+  void doesNotTakeAFailureOfTheStorageForAFileThatIsNotPublished() throws IOException {
+    hub.lostFile = "model.safetensors.index.json";
+    assertThatIOException()
+        .isThrownBy(this::locate)
+        .withMessageContainingAll("redirects to", "404", hub.lostFile);
+    hub.lostFile = "";
+    assertThat(locate().resolve(SHARD)).exists();
+  }
+
+  @Test
   void usesAModelThatAnEarlierReleaseStored() throws IOException {
     Path stored = new TinyCheckpoint().save(cache.resolve("flashattn/models/owner/tiny"), 1);
     Files.createFile(stored.resolve(".complete"));

@@ -25,6 +25,7 @@ final class MockHub implements AutoCloseable {
   volatile String commit = "c0ffee";
   volatile String revision = commit;
   volatile String cutOffFile = "";
+  volatile String lostFile = "";
   volatile boolean hidesModel;
 
   private final List<HttpServer> servers = new ArrayList<>();
@@ -89,6 +90,10 @@ final class MockHub implements AutoCloseable {
       if (name.startsWith("moved/")) {
         exchange.getResponseHeaders().add("Location", name.substring("moved".length()));
         exchange.sendResponseHeaders(307, -1);
+        return;
+      }
+      if (name.equals(lostFile)) {
+        exchange.sendResponseHeaders(404, -1);
         return;
       }
       served.add(name);
