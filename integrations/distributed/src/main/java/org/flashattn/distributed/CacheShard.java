@@ -58,7 +58,7 @@ public final class CacheShard {
    *
    * @param q [B, Sq, Hq, D] in FP16, BF16 or FP32, the same on every rank
    * @param k [B, this rank's Sk, Hk, D], or [pages, page size, Hk, D] with {@link #pageTable}. Of
-   *     q's type or an 8-bit one
+   *     q's type, a quantised one, or a 16-bit one under an FP32 q
    * @param v as k, with Dv last
    */
   public static CacheShard of(Tensor q, Tensor k, Tensor v) {

@@ -60,7 +60,8 @@ public final class Group implements AutoCloseable {
   }
 
   /**
-   * {@return ring attention: the queries stay, and the shards of keys and values pass by}
+   * {@return ring attention: the queries stay, and the shards of keys and values pass by} Its
+   * gradients lose accuracy where a row's log-sum-exp is in the thousands.
    *
    * @param attention may be causal, and have a scale, windows, a softcap and {@code deterministic}.
    *     Each call refuses any other option by name

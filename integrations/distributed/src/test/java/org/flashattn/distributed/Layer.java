@@ -81,6 +81,16 @@ final class Layer {
     return new ThreadRanks(ranks, PATIENCE).run(Device.cpu(), program);
   }
 
+  /** Gives the first channel of all queries and keys one value, which raises all scores alike. */
+  Layer raiseScores(float value) {
+    for (Numbers rows : List.of(q, k)) {
+      for (int i = 0; i < rows.values.length; i += sizes.headSize()) {
+        rows.values[i] = value;
+      }
+    }
+    return this;
+  }
+
   ShardInputs inputs(Group group) {
     ShardInputs inputs = ShardInputs.of(shard(group, q), shard(group, k), shard(group, v));
     inputs = scoring.sinks() == null ? inputs : inputs.sinks(scoring.sinks().on(group.stream()));

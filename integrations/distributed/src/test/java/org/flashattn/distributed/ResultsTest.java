@@ -92,6 +92,14 @@ class ResultsTest {
         .verify(Device.cpu(), Kind.RING);
   }
 
+  @ParameterizedTest
+  @EnumSource(names = {"FP32", "BF16"})
+  void scoresJustShortOfACoarseLseKeepTheirWeights(DataType type) {
+    new Layer(random, type, GROUPED, Scoring.causal(), Sharding.balanced(40, 3))
+        .raiseScores(type == FP32 ? 15 : 62)
+        .verify(Device.cpu(), Kind.RING);
+  }
+
   @Test
   void allToAllAppliesChunks() {
     Scoring chunks = new Scoring(new Window(ALL, 0, 8), 0, 0, null, null);
