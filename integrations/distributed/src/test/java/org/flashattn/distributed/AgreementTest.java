@@ -92,6 +92,7 @@ class AgreementTest {
         Arguments.of("scale_block", CAUSAL.scaleBlock(64)),
         Arguments.of("batch_invariant", CAUSAL.batchInvariant()),
         Arguments.of("shared_prefix", CAUSAL.sharedPrefix()),
+        Arguments.of("bias_gradient", CAUSAL.biasGradient()),
         Arguments.of("all_rows", CAUSAL.allRows()));
   }
 
