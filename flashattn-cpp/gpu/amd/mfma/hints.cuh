@@ -5,15 +5,6 @@
 
 namespace flashattn::gpu::amd {
 
-// Returns x opaquely, so that nothing computed from it is hoisted out of the loop. Otherwise cheap
-// addresses, and the invariants of unset options, would occupy vector registers throughout.
-FA_DEVICE int afresh(int x) {
-#if defined(__HIP_DEVICE_COMPILE__)
-  asm volatile("" : "+v"(x));
-#endif
-  return x;
-}
-
 // Returns a kernel's only parameter opaquely, so that its fields are loaded where they are used.
 // Otherwise the compiler loads all of them before the loops, and runs out of scalar registers.
 template <class Parameters>

@@ -22,7 +22,7 @@ using Words = Vector<uint32_t, kCount>;
 using Operand = Words<2>;  // four 16-bit numbers
 using Quad = Vector<float, 4>;
 
-FA_DEVICE unsigned fresh_lane() { return static_cast<unsigned>(afresh(lane_index())) % kLanes; }
+FA_DEVICE unsigned fresh_lane() { return thread_index() % kLanes; }
 FA_DEVICE int lane_column() { return static_cast<int>(fresh_lane() % kSide); }
 FA_DEVICE int lane_group() { return static_cast<int>(fresh_lane() / kSide); }
 

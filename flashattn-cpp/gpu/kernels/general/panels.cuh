@@ -21,7 +21,7 @@ inline constexpr int kMostSpans = kMaxHeadSize / kSpan;
 // A lane's part of a kRows x kSpan tile: [r][c] is at own_row(r) and own_column(c).
 using ThreadTile = float[kOwnRows][kLaneSpan];
 
-FA_DEVICE int own_row(int r) { return static_cast<int>(threadIdx.x) / kLanes * kOwnRows + r; }
+FA_DEVICE int own_row(int r) { return static_cast<int>(thread_index()) / kLanes * kOwnRows + r; }
 FA_DEVICE int own_column(int c) { return c * kLanes + static_cast<int>(threadIdx.x) % kLanes; }
 
 FA_DEVICE void add(ThreadTile& sum, const ThreadTile& part) {

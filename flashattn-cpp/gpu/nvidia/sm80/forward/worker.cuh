@@ -49,7 +49,7 @@ class ForwardWorker {
     do {
       careful_step();
       if constexpr (!Config::kFeatured) {
-        if (key_ == uniform(job_.quick.begin) && has_rows()) {
+        if (has_rows() && key_ == uniform(job_.quick.begin)) {
 #pragma unroll 1
           while (key_ < quick_end) {
             if constexpr (Config::kHalfSums) {
