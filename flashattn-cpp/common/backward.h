@@ -32,6 +32,9 @@ struct Backward {
   Strided<float> d_sinks;
   bool deterministic;
   BiasSums d_bias;
+  // Whether a coarse lse is known to cover more keys. It is no Feature: all kernels of a GPU get
+  // their rows' lse from split_coarse_lse.
+  bool has_merged_lse;
 };
 
 }  // namespace flashattn

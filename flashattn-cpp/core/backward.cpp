@@ -43,7 +43,7 @@ BiasSums read_bias_gradient(const Tensor& t, const AttentionInputs& in, Device d
 
 Backward validate(const flashattn_stream& stream, const flashattn_backward_args& args) {
   const Options options("backward", args.options,
-                        FLASHATTN_DETERMINISTIC | FLASHATTN_BIAS_GRADIENT);
+                        FLASHATTN_DETERMINISTIC | FLASHATTN_BIAS_GRADIENT | FLASHATTN_MERGED_LSE);
   const flashattn_attention_args forward = read_sized("forward", args.forward);
   const AttentionInputs in(forward);
   in.q.require_floating();
@@ -57,6 +57,7 @@ Backward validate(const flashattn_stream& stream, const flashattn_backward_args&
   Backward b{};
   b.a = in.read(stream, forward);
   b.deterministic = options.has(FLASHATTN_DETERMINISTIC);
+  b.has_merged_lse = options.has(FLASHATTN_MERGED_LSE);
 
   const Tensor out("out", forward.out);
   const Tensor lse("lse", forward.lse);

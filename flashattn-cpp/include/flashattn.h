@@ -351,7 +351,9 @@ enum {
      page_table, and reads them once. It does not change what is computed. */
   FLASHATTN_SHARED_PREFIX = 262144,
   /** Backward writes d_bias. Giving that tensor implies it; a plan needs only this. */
-  FLASHATTN_BIAS_GRADIENT = 524288
+  FLASHATTN_BIAS_GRADIENT = 524288,
+  /** Backward has only a shard of the keys that lse covers, and so uses lse as it is. */
+  FLASHATTN_MERGED_LSE = 1048576
 };
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
@@ -506,7 +508,7 @@ FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
  * that sum is worked out again. */
 typedef struct flashattn_backward_args {
   uint64_t size;
-  /** FLASHATTN_DETERMINISTIC and FLASHATTN_BIAS_GRADIENT, or 0. */
+  /** Any of FLASHATTN_DETERMINISTIC, FLASHATTN_BIAS_GRADIENT and FLASHATTN_MERGED_LSE. */
   uint64_t options;
   /** The call that made `out` and `lse`. Both are read here; its other outputs are not touched. */
   const flashattn_attention_args* forward;

@@ -286,7 +286,7 @@ inline void backward(const Backward& b, BackwardBlock& block, const BackwardLayo
                      float* scratch) {
   const Normalisers normalisers(
       {b.a, block, layout, scratch, scratch + layout.panels, lanes_at(scratch + layout.weights)},
-      /*may_be_shard=*/true);
+      b.has_merged_lse ? Normalisers::Keys::kMore : Normalisers::Keys::kPerhapsMore);
   const auto run = [&](auto operands) {
     BackwardPass<decltype(operands)> pass(b, block, layout, normalisers, scratch);
     if (b.a.kept) return pass.run_kept();

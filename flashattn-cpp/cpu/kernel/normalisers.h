@@ -10,13 +10,15 @@ namespace flashattn::cpu::FA_TARGET {
 
 class Normalisers {
  public:
-  // Only backward may get a shard of the keys that lse covers; lse is then used as it is.
-  Normalisers(const Rescoring& rescoring, bool may_be_shard) : scale_(softmax_scale(rescoring.a)) {
+  // Which keys lse covers. If they are more than the call's, it is used as it is.
+  enum class Keys { kOwn, kPerhapsMore, kMore };
+
+  Normalisers(const Rescoring& rescoring, Keys keys) : scale_(softmax_scale(rescoring.a)) {
     for_each_row(rescoring, [&](const Row& row) FA_INLINE_LAMBDA {
       rows_[row.place] = from_lse(row.lse, row.sink);
-      has_coarse_rows_ |= is_coarse(rescoring.a.q.type, row.lse);
+      has_coarse_rows_ |= keys != Keys::kMore && is_coarse(rescoring.a.q.type, row.lse);
     });
-    if (has_coarse_rows_) refine(rescoring, may_be_shard);
+    if (has_coarse_rows_) refine(rescoring, /*may_be_shard=*/keys == Keys::kPerhapsMore);
   }
 
   // If so, only scores from Fp32Operands are sure to agree with these.

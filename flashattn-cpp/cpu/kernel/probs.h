@@ -34,7 +34,7 @@ inline void probs(const Attention& a, const Block& block, const ForwardLayout& l
                   float* scratch) {
   Lanes* const scores = lanes_at(scratch + layout.scores);
   const Rescoring rescoring{a, block, layout, scratch, scratch + layout.queries, scores};
-  const Normalisers normalisers(rescoring, /*may_be_shard=*/false);
+  const Normalisers normalisers(rescoring, Normalisers::Keys::kOwn);
   rescoring.run([](int /*place*/) { return true; },
                 [&](const Panel& panel, Range keys) {
                   write_probs(a, panel, normalisers.softmax_of(panel), keys, scores);

@@ -285,6 +285,7 @@ Outcome backward(Call& c) {
 
   flashattn_backward_args b{};
   b.options = c.dice.one_in(2) ? FLASHATTN_DETERMINISTIC : 0;
+  if (c.dice.one_in(4)) b.options |= FLASHATTN_MERGED_LSE;
   b.d_out = c.tensors.input(f.type, f.by_query({f.value_size}));
   if (c.dice.one_in(3)) b.d_lse = c.tensors.input(kFp32, f.by_query({}));
   b.dq = c.tensors.output(f.type, f.by_query({f.head_size}));

@@ -68,7 +68,7 @@ FA_DEVICE void split_coarse_lse(const BackwardWork& work, int index, const Unit&
   const int row = static_cast<int>(threadIdx.x);
   SplitLse* const stored = work.split_lse_of(index) + row;
   const float lse = row < unit.queries.size() ? stored->row_max : 0.0F;
-  const bool coarse = is_coarse(a.q.type, lse);
+  const bool coarse = !work.call.has_merged_lse && is_coarse(a.q.type, lse);
   __syncthreads();
   const SplitLse own = coarse ? SplitLse::measured(a, unit.head, states[row]) : SplitLse{};
   const auto falls_short = [&](float partial_sum) {

@@ -83,6 +83,14 @@ class Scoring {
   const Nonce nonce_;
 };
 
+// Whether block sparsity drops all of a tile of up to 64 x 64, whose queries and keys exist.
+FA_DEVICE bool keeps_none(const Attention& a, int b, int head, Range queries, Range keys) {
+  if (!a.kept) return false;
+  const int query = queries.begin + static_cast<int>(threadIdx.x) / 2;
+  const int key = threadIdx.x % 2 == 0 ? keys.begin : keys.end - 1;
+  return !any_thread(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys));
+}
+
 // A block of threads checks the lists of some queries of a sequence.
 FA_DEVICE void check_lists(const Attention& a, const Sequence& sequence, int b, int head,
                            Range queries) {

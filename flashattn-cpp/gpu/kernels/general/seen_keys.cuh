@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gpu/kernels/general/panels.cuh"
-#include "gpu/math/visibility.cuh"
+#include "gpu/kernels/general/scoring.cuh"
 
 namespace flashattn::gpu::general {
 
@@ -16,13 +16,7 @@ FA_DEVICE KeyBits seen_keys(const Attention& a, int b, int head, Range queries, 
   constexpr int kWarps = kThreads / kLanes;
   __shared__ LaneMask of_warps[kWarps];
   const auto thread = static_cast<int>(threadIdx.x);
-  if (a.kept) {
-    const int query = queries.begin + thread / 2;
-    const int key = thread % 2 == 0 ? keys.begin : keys.end - 1;
-    if (!any_thread(query < queries.end && a.kept.row(b, head, query).keeps(key / a.kept.keys))) {
-      return 0;
-    }
-  }
+  if (keeps_none(a, b, head, queries, keys)) return 0;
   if (!a.has_tables()) return ~KeyBits{0};
 
   const int key = keys.begin + thread % kSpan;

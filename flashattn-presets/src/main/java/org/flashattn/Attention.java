@@ -51,9 +51,13 @@ public final class Attention {
     BATCH_INVARIANT(FlashAttn.FLASHATTN_BATCH_INVARIANT),
     ALL_ROWS(FlashAttn.FLASHATTN_ALL_ROWS),
     SHARED_PREFIX(FlashAttn.FLASHATTN_SHARED_PREFIX),
-    // Their bits belong in backward's struct, and not in forward's.
-    DETERMINISTIC(0),
-    BIAS_GRADIENT(0);
+    DETERMINISTIC(FlashAttn.FLASHATTN_DETERMINISTIC),
+    BIAS_GRADIENT(FlashAttn.FLASHATTN_BIAS_GRADIENT),
+    MERGED_LSE(FlashAttn.FLASHATTN_MERGED_LSE);
+
+    // These belong in backward's struct, and not in forward's.
+    private static final long BACKWARD_BITS =
+        DETERMINISTIC.bit | BIAS_GRADIENT.bit | MERGED_LSE.bit;
 
     private final long bit;
 
@@ -76,7 +80,8 @@ public final class Attention {
         case OFFSET -> args.offset((Long) value);
         case SCALE_BLOCK -> args.scale_block((Integer) value);
         case PRECISION -> args.precision(((Precision) value).code());
-        case BATCH_INVARIANT, ALL_ROWS, SHARED_PREFIX, DETERMINISTIC, BIAS_GRADIENT -> args;
+        case BATCH_INVARIANT, ALL_ROWS, SHARED_PREFIX, DETERMINISTIC, BIAS_GRADIENT, MERGED_LSE ->
+            args;
       };
     }
   }
@@ -267,6 +272,15 @@ public final class Attention {
   }
 
   /**
+   * {@return this attention for a backward over a shard of the keys, with the result of all shards}
+   * The weights then always come from that result's log-sum-exp. Without this, a huge one is worked
+   * out again wherever the shard seems to hold all of a row's weight.
+   */
+  public Attention mergedLse() {
+    return with(Option.MERGED_LSE, true);
+  }
+
+  /**
    * {@return this attention with no bit of a sequence's result depending on what else is in the
    * batch} Otherwise a GPU cuts the keys among its cores to suit the whole batch, which is faster,
    * but changes the order of the sums.
@@ -451,15 +465,20 @@ public final class Attention {
   }
 
   void describe(flashattn_attention_args args) {
-    args.options(causal ? FlashAttn.FLASHATTN_CAUSAL : 0);
-    options.forEach(
-        (option, value) -> option.set(args, value).options(args.options() | option.bit));
+    options.forEach((option, value) -> option.set(args, value));
+    args.options(bits() & ~Option.BACKWARD_BITS);
   }
 
   void describe(flashattn_backward_args args) {
-    args.options(
-        (options.containsKey(Option.DETERMINISTIC) ? FlashAttn.FLASHATTN_DETERMINISTIC : 0)
-            | (options.containsKey(Option.BIAS_GRADIENT) ? FlashAttn.FLASHATTN_BIAS_GRADIENT : 0));
+    args.options(bits() & Option.BACKWARD_BITS);
+  }
+
+  private long bits() {
+    long bits = causal ? FlashAttn.FLASHATTN_CAUSAL : 0;
+    for (Option option : options.keySet()) {
+      bits |= option.bit;
+    }
+    return bits;
   }
 
   /** Whether no query sees further back than so many keys before its own. */

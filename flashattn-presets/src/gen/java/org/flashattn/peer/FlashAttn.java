@@ -366,7 +366,9 @@ public static final int
      page_table, and reads them once. It does not change what is computed. */
   FLASHATTN_SHARED_PREFIX = 262144,
   /** Backward writes d_bias. Giving that tensor implies it; a plan needs only this. */
-  FLASHATTN_BIAS_GRADIENT = 524288;
+  FLASHATTN_BIAS_GRADIENT = 524288,
+  /** Backward has only a shard of the keys that lse covers, and so uses lse as it is. */
+  FLASHATTN_MERGED_LSE = 1048576;
 
 /** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
  * kernel for that, it is exact; the plan says which it is. */

@@ -33,7 +33,7 @@ public class flashattn_backward_args extends Pointer {
     }
 
   public native @Cast("uint64_t") long size(); public native flashattn_backward_args size(long setter);
-  /** FLASHATTN_DETERMINISTIC and FLASHATTN_BIAS_GRADIENT, or 0. */
+  /** Any of FLASHATTN_DETERMINISTIC, FLASHATTN_BIAS_GRADIENT and FLASHATTN_MERGED_LSE. */
   public native @Cast("uint64_t") long options(); public native flashattn_backward_args options(long setter);
   /** The call that made {@code out} and {@code lse}. Both are read here; its other outputs are not touched. */
   public native @Const flashattn_attention_args forward(); public native flashattn_backward_args forward(flashattn_attention_args setter);

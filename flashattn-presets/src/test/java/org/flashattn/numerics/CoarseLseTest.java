@@ -1,5 +1,7 @@
 package org.flashattn.numerics;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.E4M3;
 import static org.flashattn.DataType.FP16;
@@ -18,12 +20,15 @@ import static org.flashattn.numerics.HugeScores.equal;
 import static org.flashattn.numerics.HugeScores.unequal;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
+import org.flashattn.Attention;
 import org.flashattn.AttentionGradients;
 import org.flashattn.AttentionInputs;
+import org.flashattn.AttentionResult;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Precision;
@@ -235,6 +240,26 @@ class CoarseLseTest {
                 .bias(rig.bias.slice(3, 0, 128));
         problem.attention().backward(stream, inputs, whole.result, whole.resultGradient, into);
         whole.verify();
+      }
+    }
+  }
+
+  /** The first key has 88% of the weight, which at this lse would pass for all of it. */
+  @OnEveryTarget
+  void aMergedLseIsUsedAsItIs(Target target) {
+    for (DataType type : List.of(BF16, FP32)) {
+      try (DeviceStream stream = target.open()) {
+        float[] ones = new float[2 * 64];
+        Arrays.fill(ones, 1);
+        Tensor k = stream.tensor(type, 1, 2, 1, 64).copyFrom(ones);
+        Tensor one = k.slice(1, 0, 1);
+        Tensor bias =
+            stream.tensor(FP32, 1, 1, 1, 2).copyFrom(new float[] {1 << 18, (1 << 18) - 2});
+        Attention attention = Attention.full().mergedLse();
+        AttentionResult whole = attention.forward(stream, AttentionInputs.of(one, k, k).bias(bias));
+        AttentionInputs shard = AttentionInputs.of(one, one, one).bias(bias.slice(3, 0, 1));
+        Tensor dv = attention.backward(stream, shard, whole, AttentionResult.of(one)).v();
+        assertThat((double) dv.toFloatArray()[0]).isCloseTo(1 / (1 + Math.exp(-2)), within(0.01));
       }
     }
   }

@@ -86,7 +86,7 @@ final class Ring implements Form {
                 block.queries().of(into.q()), keys.roomIn(blockDk), keys.roomIn(blockDv));
         block.backward(
             scratch,
-            attention,
+            attention.mergedLse(),
             circuit.inputs(step),
             pass.result(),
             pass.gradient(),

@@ -100,6 +100,14 @@ class ResultsTest {
         .verify(Device.cpu(), Kind.RING);
   }
 
+  /** Here a block that has nine tenths of a row's weight looks like the whole row. */
+  @Test
+  void aBlockWithMostOfACoarseRowDoesNotTakeAllOfIt() {
+    new Layer(random, BF16, GROUPED, Scoring.causal(), Sharding.balanced(40, 3))
+        .raiseScores(181)
+        .verify(Device.cpu(), Kind.RING);
+  }
+
   @Test
   void allToAllAppliesChunks() {
     Scoring chunks = new Scoring(new Window(ALL, 0, 8), 0, 0, null, null);
