@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Traces MiniLM and GPT-2 into a folder, for Traced.java. Needs PyTorch 2.10 and transformers 4.57.
+"""Traces MiniLM and GPT-2 into a folder, for Traced.java. Needs PyTorch 2.10 and transformers 5.
 
 Each takes token ids and a padding mask, and gives its last hidden states.
 """

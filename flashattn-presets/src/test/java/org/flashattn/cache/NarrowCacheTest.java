@@ -1,5 +1,7 @@
 package org.flashattn.cache;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.DataType.BF16;
 import static org.flashattn.DataType.FP16;
 import static org.flashattn.DataType.FP32;
@@ -13,8 +15,14 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.flashattn.Append;
+import org.flashattn.Attention;
 import org.flashattn.DataType;
+import org.flashattn.DeviceStream;
+import org.flashattn.KvCache;
+import org.flashattn.Tensor;
 import org.flashattn.fixtures.Indices;
+import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.RandomProblems;
 import org.flashattn.fixtures.Rig;
@@ -45,6 +53,22 @@ class NarrowCacheTest {
           .forEach(problem -> problems.add(problem.narrowCache(type, type)));
     }
     return Rig.tests(Target.all(), problems);
+  }
+
+  /** In bf16 the second value is 3, and the mean of the three has no 16-bit form. */
+  @OnEveryDevice
+  void aKvCacheRoundsOnlyWhatItStores(Target target) {
+    try (DeviceStream stream = target.open()) {
+      KvCache cache =
+          KvCache.builder(stream).layers(1).heads(1).headSize(1).type(BF16).pages(1).build();
+      KvCache.Batch batch = cache.newBatch(1, 3, 3);
+      batch.extend(List.of(cache.add()), 3);
+      Tensor zeros = stream.tensor(FP32, 3, 1, 1).copyFrom(new float[3]);
+      Tensor values = stream.tensor(FP32, 3, 1, 1).copyFrom(new float[] {1, 3.001f, 1});
+      Append.plain().run(stream, batch.appendInputs(0, zeros, values));
+      Tensor out = Attention.causal().forward(stream, batch.attentionInputs(0, zeros)).output();
+      assertThat(out.toFloatArray()).containsExactly(new float[] {1, 2, 5f / 3}, within(1e-6f));
+    }
   }
 
   @TestFactory

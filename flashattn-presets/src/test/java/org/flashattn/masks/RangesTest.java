@@ -55,6 +55,18 @@ class RangesTest {
         "....... x...... xx.....");
   }
 
+  /** The table is for the distances -2 to 3, and hides the keys more than one ahead. */
+  @OnEveryDevice
+  void aRelativeBiasIsAViewWithTheQueriesReversed(Target target) {
+    try (DeviceStream stream = target.open()) {
+      float far = Float.NEGATIVE_INFINITY;
+      Tensor table = stream.tensor(FP32, 1, 6).copyFrom(new float[] {0, 0, 0, 0, far, far});
+      Tensor bias = table.strided(new long[] {1, 1, 3, 4}, new long[] {0, 6, 1, 1});
+      Tensor out = Attention.full().forward(stream, counting(stream, 1, 3, 4).bias(bias)).output();
+      assertThat(draw(out)).isEqualTo("xxxx xxx. xx..");
+    }
+  }
+
   @OnEveryDevice
   void theHelpersRefuseBadLengths(Target target) {
     try (DeviceStream on = target.open()) {
