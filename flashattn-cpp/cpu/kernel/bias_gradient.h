@@ -16,7 +16,8 @@ class BiasGradient {
   __attribute__((noinline)) void keep(int i, const Panel& panel, Range keys, Lanes* gradients) {
     keys_[i] = keys;
     for (int v = 0; v * kLanes < panel.rows; ++v) {
-      from_lanes(row_at(i, keys, v * kLanes), round_up(keys.size(), kLanes), gradients, v);
+      from_lanes(row_at(i, keys, ptrdiff_t{v} * kLanes), round_up(keys.size(), kLanes), gradients,
+                 v);
     }
   }
 
