@@ -90,7 +90,7 @@ class SkippingTest {
         List.of(
             dense(1, 70, 200).featured().ranges(ranges).statistics().probabilities(PACKED),
             dense(1, 70, 200).featured().left(90).ranges(ranges).lseGradient().backward(),
-            decoding(9, paged(16, 300, 40)).drafts(Drafts.values()[0]).ranges(ranges),
+            decoding(9, paged(16, 300, 40)).drafts(Drafts.BUSHY).ranges(ranges),
             decoding(1, paged(16, 700, 700)).sharing(20).ranges(ranges),
             decoding(2, paged(16, 700)).cache(DataType.UINT8, Per.TOKEN).ranges(ranges),
             decoding(40, paged(16, 300)).cache(DataType.E4M3, Per.TOKEN).ranges(ranges)));
