@@ -181,10 +181,10 @@ Tables::Tables(const Attention& a, void* memory)
 }
 
 void Tables::read(const Rows& table, const Index& index, TableRow* rows) const {
-  if (index.size() == 0 || a_.batch == 0) return;
   constexpr int kRowsAtOnce = 64;
   const int sequences = index.by_batch ? a_.batch : 1;
   const int queries = index.by_query ? lesser(a_.q_tokens, a_.most_queries) : 1;
+  if (index.size() == 0 || a_.batch == 0 || queries == 0) return;
   const int64_t parts = ceil_div(queries, kRowsAtOnce);
   const double work = 4.0 * lesser(queries, kRowsAtOnce) * (lesser(a_.k_tokens, a_.most_keys) + 64);
   parallel_for(sequences * parts * index.heads, work, {}, 0, [&](int64_t task, float* /*scratch*/) {

@@ -113,8 +113,8 @@ class Mask {
         const Integers begin = runs_of_lanes_[i].begins(v);
         const Integers end = runs_of_lanes_[i].ends(v);
         const Integers meets = (begin < keys.end) & (end > keys.begin);
-        first = meets & (begin < first) ? begin : first;
-        last = meets & (end > last) ? end : last;
+        first = (meets & (begin < first)) ? begin : first;
+        last = (meets & (end > last)) ? end : last;
       }
     }
     Range hull{keys.end, keys.begin};
