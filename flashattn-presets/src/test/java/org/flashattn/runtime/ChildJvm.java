@@ -37,6 +37,14 @@ record ChildJvm(Process process, Path log) {
     }
     String output = Files.readString(log);
     assertThat(process.exitValue()).as("the exit status after: %s", output).isZero();
+    deleteLog();
     return output;
+  }
+
+  /** Wine closes a process's files a little after its end, and the folder cannot go before that. */
+  private void deleteLog() throws InterruptedException {
+    for (int tries = 0; tries < 200 && !log.toFile().delete(); tries++) {
+      Thread.sleep(50);
+    }
   }
 }
