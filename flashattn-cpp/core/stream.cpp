@@ -31,8 +31,7 @@ std::string explain(Fault fault, int sequence) {
              "; expected rows of cos and sin";
     case Fault::kTooLong:
       return "bias, mask, ranges or probs is too short, or block_mask, block_lists or a scale has "
-             "too few "
-             "blocks," +
+             "too few blocks," +
              which + "; expected room for all of its queries and keys";
     case Fault::kOffsets:
       return "offsets are bad" + which + "; expected 0 <= start <= end <= the tokens";

@@ -210,6 +210,9 @@ struct DecodeLayout {
   ForwardLayout wide;      // of the same memory, for a wide bundle
 };
 
+// A row of zeros in any floating-point type.
+inline constexpr float kZeros[kMaxHeadSize] = {};
+
 // `count` elements of `type` that lie `stride` elements apart.
 struct Slice {
   void* data;

@@ -24,27 +24,32 @@ class RowReader {
 
   TableRow read(Range keys) {
     for (int i = 0; i < kMostStretches && keys.size() > 0 && row_.high.are_exact; ++i) {
-      const Range stretch{keys.begin, keys.begin + count_equal<1>(keys.begin, keys.size())};
+      const Range stretch = pop_first(keys);
       if (take(stretch)) row_.high.add(stretch);
-      keys.begin = stretch.end;
     }
     // Only the ends of the rest are looked for.
-    while (keys.size() > 0 && !is_high(keys.begin)) {
-      const Range stretch{keys.begin, keys.begin + count_equal<1>(keys.begin, keys.size())};
-      take(stretch);
-      keys.begin = stretch.end;
-    }
-    while (keys.size() > 0 && !is_high(keys.end - 1)) {
-      const Range stretch{keys.end - count_equal<-1>(keys.end - 1, keys.size()), keys.end};
-      take(stretch);
-      keys.end = stretch.begin;
-    }
+    while (keys.size() > 0 && !is_high(keys.begin)) take(pop_first(keys));
+    while (keys.size() > 0 && !is_high(keys.end - 1)) take(pop_last(keys));
     row_.high.add(keys);
     row_.high.are_exact &= keys.size() == 0;
     return row_;
   }
 
  private:
+  // These two take a stretch off keys that are not empty.
+
+  Range pop_first(Range& keys) const {
+    const int begin = keys.begin;
+    keys.begin += count_equal<1>(begin, keys.size());
+    return {begin, keys.begin};
+  }
+
+  Range pop_last(Range& keys) const {
+    const int end = keys.end;
+    keys.end -= count_equal<-1>(end - 1, keys.size());
+    return {keys.end, end};
+  }
+
   float term_of(int key) const {
     if (type_ == Type::kBool) return elements_[key * stride_] != 0 ? 0 : -kInfinity;
     return load_float(elements_, type_, key * stride_);
@@ -149,19 +154,14 @@ Tables::Index::Index(const Attention& a, const Rows& table)
       by_query(table.token_stride != 0),
       heads(table.data == nullptr ? 0 : (table.head_stride != 0 ? a.q_heads : 1)) {
   const int64_t sequences = by_batch ? a.batch : 1;
-  if (!by_query) {
-    batches = sequences;
-  } else if (a.cu_q) {
-    tokens = a.q_tokens;
-  } else {
-    tokens_of_each = a.q_tokens;
-    tokens = sequences * a.q_tokens;
-  }
+  const bool is_packed = by_query && a.cu_q;
+  sequence_rows = is_packed ? 0 : (by_query ? a.q_tokens : 1);
+  rows = is_packed ? a.q_tokens : sequences * sequence_rows;
 }
 
 int64_t Tables::Index::of(int b, const Sequence& sequence, int head, int query) const {
-  const int64_t own = by_batch ? b : 0;
-  const int64_t row = by_query ? own * tokens_of_each + sequence.q_start + query : own;
+  const int64_t row =
+      (by_batch ? b * sequence_rows : 0) + (by_query ? sequence.q_start + query : 0);
   return row * heads + (heads > 1 ? head : 0);
 }
 

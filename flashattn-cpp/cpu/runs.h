@@ -63,16 +63,14 @@ class Tables {
   struct Index {
     Index(const Attention& a, const Rows& table);
 
-    int64_t size() const { return heads * (tokens + batches); }
+    int64_t size() const { return heads * rows; }
     int64_t of(int b, const Sequence& sequence, int head, int query) const;
 
     bool by_batch;
     bool by_query;
     int64_t heads;
-    // A head has either of these.
-    int64_t tokens = 0;
-    int64_t batches = 0;
-    int64_t tokens_of_each = 0;  // sequence; 0 if q is ragged
+    int64_t rows;           // of each head
+    int64_t sequence_rows;  // from one sequence to the next, beyond q_start
   };
 
   void read(const Rows& table, const Index& index, TableRow* rows) const;

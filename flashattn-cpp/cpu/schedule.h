@@ -133,7 +133,6 @@ inline ScratchLayout lay_out_tile(const Attention& a) {
 }
 
 inline void clear(const Kernels& simd, Slice slice) {
-  static constexpr float kZeros[kMaxHeadSize] = {};
   for (int i = 0; i < slice.count; i += kMaxHeadSize) {
     Slice part = from_element(slice, i);
     part.count = lesser(part.count, kMaxHeadSize);

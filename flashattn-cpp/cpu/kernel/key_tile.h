@@ -75,7 +75,6 @@ class KeySource {
 
  private:
   static constexpr int kBlankPage = -1;
-  static constexpr float kZeros[kMaxHeadSize] = {};
 
   struct Head {
     Head(const Rows& tensor, int head, int channels)
