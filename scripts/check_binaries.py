@@ -47,7 +47,7 @@ BUDGET_BYTES = 40_000_000
 # the mma.sync latent kernel with more than 16 rows.
 FORWARD = r"\dforward_kernel.*(Lb|OptionSetE)0EE"
 CHUNK = r"\dchunk_kernel.*Lb0EE"
-BACKWARD = r"\dbackward_kernel.*Lb0EE"
+BACKWARD = r"\dbackward_kernel.*(Lb|BackwardOptionsE)0EE"
 DECODE = r"decode_kernel.*Li(64|128)EEELb0E"
 FP8 = r"\deight_bit_kernel.*Lb0EE"
 INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"

@@ -6,6 +6,7 @@
 #include "common/dropout.h"
 #include "common/faults.h"
 #include "common/ranges.h"
+#include "common/survey.h"
 #include "flashattn.h"
 
 namespace flashattn {
@@ -115,6 +116,8 @@ struct Attention {
   bool shared_prefix;
 
   KeyRanges ranges;
+  // Set only by a back end that has read the tables beforehand.
+  Survey survey;
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.
@@ -133,6 +136,17 @@ struct Attention {
   FA_INLINE bool has_tables() const {
     return bias.data != nullptr || mask.data != nullptr || ranges;
   }
+  FA_INLINE bool tables_differ_by_sequence() const {
+    return (bias.batch_stride | mask.batch_stride | ranges.begins.batch_stride) != 0;
+  }
+  FA_INLINE bool tables_differ_by_head() const {
+    return (bias.head_stride | mask.head_stride | ranges.begins.head_stride) != 0;
+  }
+  FA_INLINE bool tables_differ_by_query() const {
+    return (bias.token_stride | mask.token_stride | ranges.begins.token_stride) != 0;
+  }
+  // Whether a tuned GPU kernel walks a tile map.
+  FA_INLINE bool has_tile_map() const { return kept || survey; }
   // Whether scores or probabilities are changed by more than the scale and the band.
   FA_INLINE bool is_featured() const {
     return softcap > 0 || alibi || has_tables() || dropout || kept;

@@ -12,6 +12,12 @@ struct TileId {
   int index;
 };
 
+// Whether later queries are likely to see more keys. A table with rows for each head is rather a
+// dense bias, whose tiles cost the same.
+FA_INLINE bool may_slope(const Attention& a) {
+  return a.is_banded() || (a.survey && a.tables_differ_by_query() && !a.tables_differ_by_head());
+}
+
 // Orders the tiles of `heads` heads that have `tiles` each; the result's batch is 0. Heads go in
 // sections, whose keys share the L2 cache. Within a section the last queries, the longest under a
 // causal mask, go first, so the grid ends on short tiles. The last section has one to three times

@@ -171,7 +171,7 @@ void add_bundles(const Attention& a, Bundle bundle, int first_key, double piece_
   // goes alone, so that its tile is still cached for P * V.
   Load split;
   split.add(a, 1, bundle.rows, static_cast<double>(keys.size()) / count_splits(keys.size()));
-  const bool walk_alike = (!a.kept || a.kept.heads == a.q_heads) && !tables_differ_by_head(a);
+  const bool walk_alike = (!a.kept || a.kept.heads == a.q_heads) && !a.tables_differ_by_head();
   const int room =
       walk_alike && !a.values_from_keys ? kMaxBundleRows / kQuadRows / bundle.quads_per_head() : 1;
   const auto most_heads =

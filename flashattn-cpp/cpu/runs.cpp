@@ -8,8 +8,6 @@
 namespace flashattn::cpu {
 namespace {
 
-// Floats this large are 2^76 apart, which only a score beyond 10^22 could make up for.
-constexpr float kLowBias = -0x1p100F;
 // Neighbours with the same bits form a stretch. A row of more has no pattern worth finding.
 constexpr int kMostStretches = 4 * kMaxRanges;
 
@@ -232,7 +230,7 @@ KeyRuns Tables::runs_of(int b, const Sequence& sequence, int head, int query, Ra
 Range Tables::span_of(int b, const Sequence& sequence, Range queries) const {
   const TreeMask tree(a_, b, sequence);
   const int most = tree.keys_of_any(sequence, queries).size();
-  const int heads = tables_differ_by_head(a_) ? a_.q_heads : 1;
+  const int heads = a_.tables_differ_by_head() ? a_.q_heads : 1;
   Range span{0, 0};
   for (int query = queries.end - 1; query >= queries.begin && span.size() < most; --query) {
     const Range band = tree.keys_of(sequence, query);

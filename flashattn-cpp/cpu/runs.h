@@ -40,10 +40,6 @@ struct TableRow {
   Range low;  // spans those
 };
 
-FA_INLINE bool tables_differ_by_head(const Attention& a) {
-  return (a.bias.head_stride | a.mask.head_stride | a.ranges.begins.head_stride) != 0;
-}
-
 // The runs of a call's rows. They lie in the workspace.
 class Tables {
  public:

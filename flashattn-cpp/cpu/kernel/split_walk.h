@@ -46,7 +46,7 @@ class BundleMask {
                                     tree.keys_of(bundle.sequence, place.query)),
              place.query, place.head, false};
       row.repeats = i > 0 && place.query == rows_[i - 1].query &&
-                    (place.head == rows_[i - 1].head || !tables_differ_by_head(a));
+                    (place.head == rows_[i - 1].head || !a.tables_differ_by_head());
       adds_terms_ |= !row.runs.are_exact && a.bias.data != nullptr;
     }
   }

@@ -1,5 +1,6 @@
 #include "gpu/device/launch.cuh"
 #include "gpu/kernels/block_map.h"
+#include "gpu/kernels/table_tiles.cuh"
 
 namespace flashattn::gpu {
 namespace {
@@ -16,7 +17,7 @@ struct RowId {
   FA_DEVICE bool find(const Attention& a, const Pieces& tiles, const BlockMap& map) {
     const int row = static_cast<int>(blockIdx.x) * kWarps + warp_index();
     tile = row / map.heads;
-    query_head = row % map.heads * a.kept.heads;
+    query_head = row % map.heads * map.heads_alike;
     if (tile >= tiles.first(a.batch)) return false;
     batch = tiles.sequence_of(tile, a.batch);
     index = tile - tiles.first(batch);
@@ -64,21 +65,34 @@ FA_DEVICE bool mark(MapRow row, KeptRow kept, int block_keys, Range keys, Diviso
   return in_order;
 }
 
+// The warp leaves the tiles that the tables keep: of those that are set, if `has_blocks`.
+FA_DEVICE void narrow(MapRow row, int words, const TableTiles& tables, bool has_blocks) {
+  const Range touched = tables.words();
+  const Range visited = has_blocks ? Range{0, words} : touched;
+  sync_warp();
+  for (int i = visited.begin; i < visited.end; ++i) {
+    const TileWord word = touched.contains(i) ? tables.word(i) : TileWord{};
+    if (lane_index() != 0) continue;
+    store_past_l1(row.bits() + i, word.kept & (has_blocks ? load_past_l1(row.bits() + i) : ~0U));
+    row.plain_bits(i) = word.plain;
+  }
+}
+
 __global__ void __launch_bounds__(kWarps* kLanes)
     map_queries_kernel(const __grid_constant__ Attention a, const Sequence* sequences,
                        const Pieces tiles, const Divisor tile_keys, const BlockMap map) {
   await_predecessor();
   RowId id;
   if (!id.find(a, tiles, map)) return;
-  const MapRow row = map.row(a, id.tile, id.query_head);
-  const int words = map.row_words - MapRow::kHeaderWords;
+  const MapRow row = map.row(id.tile, id.query_head);
+  const int words = map.bit_words;
   for (int i = lane_index(); i < words; i += kLanes) store_past_l1(row.bits() + i, 0);
   sync_warp();
 
   const Sequence s = sequences != nullptr ? sequences[id.batch] : read_sequence(a, id.batch);
   // A sequence too long for the map has had its k_len set to 0.
   const Range queries = tiles.tokens(id.index, s.k_len > 0 ? s.q_len : 0);
-  for (int first = queries.begin; first < queries.end;) {
+  for (int first = queries.begin; a.kept && first < queries.end;) {
     const int end =
         first + lesser<int>(a.kept.queries - first % a.kept.queries, queries.end - first);
     if (!mark(row, a.kept.row(id.batch, id.query_head, first), a.kept.keys,
@@ -87,6 +101,8 @@ __global__ void __launch_bounds__(kWarps* kLanes)
     }
     first = end;
   }
+  if (a.survey && queries.size() > 0)
+    narrow(row, words, TableTiles(a, s, id.batch, id.query_head, queries, tile_keys), !!a.kept);
   write_header(row, words);
 }
 
@@ -96,22 +112,28 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   await_predecessor();
   RowId id;
   if (!id.find(a, tiling.tiles, map)) return;
-  const MapRow row = map.row(a, id.tile, id.query_head);
+  const MapRow row = map.row(id.tile, id.query_head);
   const Sequence s = tiling.sequence(a, id.batch);
   const Range keys = tiling.tiles.tokens(id.index, s.k_len);
   const Range blocks =
       tiling.blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
   const int first_block = tiling.blocks.first(id.batch);
-  const int words = map.row_words - MapRow::kHeaderWords;
+  const int words = map.bit_words;
+#pragma unroll 4
   for (int i = 0; i < words; i += kLanes / 32) {
     const int block = 32 * i + lane_index();
-    const uint32_t word =
-        blocks.contains(block)
-            ? of_queries.row(a, first_block + block, id.query_head).bits()[id.index / 32]
-            : 0;
-    const LaneMask bits = ballot((word >> (id.index % 32)) & 1);
+    uint32_t kept = 0;
+    uint32_t plain = 0;
+    if (blocks.contains(block)) {
+      const MapRow of_block = of_queries.row(first_block + block, id.query_head);
+      kept = of_block.bits()[id.index / 32] >> (id.index % 32) & 1;
+      if (a.survey) plain = of_block.plain_bits(id.index / 32) >> (id.index % 32) & kept;
+    }
+    const LaneMask kept_bits = ballot(kept != 0);
+    const LaneMask plain_bits = ballot(plain != 0);
     if (const int own = i + lane_index() / 32; lane_index() % 32 == 0 && own < words) {
-      store_past_l1(row.bits() + own, static_cast<uint32_t>(bits >> lane_index()));
+      store_past_l1(row.bits() + own, static_cast<uint32_t>(kept_bits >> lane_index()));
+      if (a.survey) row.plain_bits(own) = static_cast<uint32_t>(plain_bits >> lane_index());
     }
   }
   write_header(row, words);

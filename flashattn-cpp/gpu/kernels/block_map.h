@@ -1,5 +1,6 @@
-// The tile map: block sparsity at a kernel's own tile sizes, with a bit for each query tile and key
-// tile that have scores to compute. The main loop walks the set bits instead of a range.
+// The tile map: blocks, masks, ranges and biases at a kernel's own tile sizes, with a bit for each
+// query tile and key tile that have scores to compute. The main loop walks the set bits instead of
+// a range.
 #pragma once
 
 #include "common/backend.h"
@@ -18,26 +19,38 @@ struct MapRow {
   FA_INLINE Range span() const { return {static_cast<int>(words[0]), static_cast<int>(words[1])}; }
   FA_INLINE int count() const { return static_cast<int>(words[2]); }
   FA_INLINE uint32_t* bits() const { return words + kHeaderWords; }
+  // Only in a surveyed call: the tiles whose scores the tables leave as they are. These words lie
+  // backwards before the header.
+  FA_INLINE uint32_t& plain_bits(int word) const { return words[-1 - word]; }
 };
+
+// The neighbouring query heads that share a row of the map.
+inline int heads_alike(const Attention& a) {
+  return a.tables_differ_by_head() ? 1 : a.kept ? int{a.kept.heads} : a.q_heads;
+}
 
 struct BlockMap {
   uint32_t* words;
-  int row_words;
-  int heads;  // that have distinct rows
+  int bit_words;    // in a row
+  int plain_words;  // as many, or 0
+  int heads;        // that have distinct rows
+  Divisor heads_alike;
+
+  FA_INLINE int row_words() const { return plain_words + MapRow::kHeaderWords + bit_words; }
 
   // `tile` counts across the batch.
-  FA_INLINE MapRow row(const Attention& a, int tile, int query_head) const {
+  FA_INLINE MapRow row(int tile, int query_head) const {
     if (words == nullptr) return {nullptr};
-    return {words + (int64_t{tile} * heads + query_head / a.kept.heads) * row_words};
+    return {words + (int64_t{tile} * heads + query_head / heads_alike) * row_words() + plain_words};
   }
 
-  uint64_t word_count(int tiles) const { return uint64_t{1} * tiles * heads * row_words; }
+  uint64_t word_count(int tiles) const { return uint64_t{1} * tiles * heads * row_words(); }
 };
 
 // The shape of a map, without memory, whose rows cover `tokens`.
 inline BlockMap size_map(const Attention& a, int tokens, int tile_tokens) {
-  return {nullptr, MapRow::kHeaderWords + ceil_div(ceil_div(tokens, tile_tokens), 32),
-          a.q_heads / a.kept.heads};
+  const int words = greater(ceil_div(ceil_div(tokens, tile_tokens), 32), 1);
+  return {nullptr, words, a.survey ? words : 0, a.q_heads / heads_alike(a), heads_alike(a)};
 }
 
 // Whether a tile can be kept only in part, and so needs masking.

@@ -74,9 +74,9 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
              " tiles of %d queries in each of %d heads; expected 2^30 in all at most",
              per_head, tile_rows, a.q_heads);
   const auto tiles = static_cast<int>(per_head * a.q_heads);
-  const bool costs_differ = a.is_banded() || a.kept;
+  const bool costs_differ = a.is_banded() || a.has_tile_map();
   schedule_.blocks = lesser(tiles, most_blocks);
-  if (a.kept && block_keys > 0) {
+  if (a.has_tile_map() && block_keys > 0) {
     schedule_.map = size_map(a, lesser(a.k_tokens, a.most_keys), block_keys);
     map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
   }
@@ -86,7 +86,7 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
   const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
   dynamic_ = checks_sequences || (costs_differ && tiles > most_blocks) ||
              (ends_short && tiles / 4 > most_blocks);
-  schedule_.tiling.section_tiles = a.is_banded() ? most_blocks : 1;
+  schedule_.tiling.section_tiles = may_slope(a) ? most_blocks : 1;
   const int64_t tile_bytes = int64_t{tile_rows} * (a.head_size + a.value_size) * bytes_of(a.k.type);
   schedule_.tiling.cached_tiles =
       static_cast<int>(lesser(kSectionBytes / tile_bytes * a.group(), kMaxTiles));

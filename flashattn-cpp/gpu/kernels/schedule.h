@@ -12,13 +12,13 @@ struct Schedule {
   // Atomic counter of the further tiles claimed. Null for a static round-robin schedule.
   int* claimed;
   int blocks;
-  BlockMap map;  // if the call keeps only some blocks
+  BlockMap map;  // if the call has_tile_map
 
   FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
     if (map.words == nullptr) return {nullptr};
     const int first = a.has_query_lengths() ? tiling.tiles_before[id.batch]
                                             : id.batch * ceil_div(a.q_tokens, tiling.rows);
-    return map.row(a, first + id.index, id.head);
+    return map.row(first + id.index, id.head);
   }
 
   FA_DEVICE int position_after(int position) const {

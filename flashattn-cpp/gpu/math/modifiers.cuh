@@ -1,5 +1,5 @@
 // The score modifiers. Every kernel applies them in this order: scale or softcap, ALiBi, and then
-// the "tables": bias and mask.
+// the "tables": bias, mask and ranges.
 #pragma once
 
 #include "common/attention.h"
@@ -40,22 +40,26 @@ FA_DEVICE float add_alibi(float score, float slope, float distance) {
   return fmaf(-slope, fabsf(distance), score);
 }
 
-// Applies bias and mask to scores in natural units. combine(Element{}, table, change) has to
-// replace each of a kernel's scores x with change(x, its Element of the table). A bias of 16 bits
-// has kType, or else kOtherType.
+// Adds any bias to scores in natural units. combine(Element{}, table, change) has to replace each
+// of a kernel's scores x with change(x, its Element of the table). A bias of 16 bits has kType, or
+// else kOtherType.
 template <Type kType, Type kOtherType = kType, class Combine>
-FA_DEVICE void apply_tables(const Attention& a, const Combine& combine,
-                            bool bias_is_added = false) {
-  if (!bias_is_added && a.bias.data != nullptr) {
-    if (a.bias.type == Type::kFp32) {
-      combine(uint32_t{}, a.bias, [](float x, uint32_t bits) { return x + bit_cast<float>(bits); });
-    } else {
-      combine(uint16_t{}, a.bias, [&](float x, uint32_t bits) {
-        const bool other = kOtherType != kType && a.bias.type == kOtherType;
-        return x + (other ? unpack<kOtherType>(bits) : unpack<kType>(bits));
-      });
-    }
+FA_DEVICE void apply_bias(const Attention& a, const Combine& combine) {
+  if (a.bias.data == nullptr) return;
+  if (a.bias.type == Type::kFp32) {
+    combine(uint32_t{}, a.bias, [](float x, uint32_t bits) { return x + bit_cast<float>(bits); });
+  } else {
+    combine(uint16_t{}, a.bias, [&](float x, uint32_t bits) {
+      const bool other = kOtherType != kType && a.bias.type == kOtherType;
+      return x + (other ? unpack<kOtherType>(bits) : unpack<kType>(bits));
+    });
   }
+}
+
+// Likewise for the bias and then the mask.
+template <Type kType, Type kOtherType = kType, class Combine>
+FA_DEVICE void apply_tables(const Attention& a, const Combine& combine) {
+  apply_bias<kType, kOtherType>(a, combine);
   if (a.mask.data != nullptr) {
     combine(uint8_t{}, a.mask, [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
   }

@@ -22,6 +22,44 @@ FA_DEVICE int next_tile(MapRow row, int tile, int end) {
   }
 }
 
+// Whether the tables leave a kept tile's scores as they are.
+FA_DEVICE bool is_plain_tile(const Attention& a, MapRow row, unsigned tile) {
+  return !a.survey || uniform(static_cast<int>(row.plain_bits(tile / 32) >> (tile % 32) & 1)) != 0;
+}
+
+// Walks a row of the map, or without one all tiles. It reads the map only once for each run of
+// kept tiles that are all plain, or all not. The whole warp makes each call.
+class MapWalk {
+ public:
+  // `tile` is kept, or else the row has none.
+  FA_DEVICE void enter(const Attention& a, MapRow row, unsigned tile) {
+    run_end_ = INT32_MAX;
+    is_plain_ = true;
+    if (uniform(!row) != 0) return;
+    const uint32_t kept = uniform(static_cast<int>(row.bits()[tile / 32] >> (tile % 32)));
+    if (kept == 0) return;
+    const uint32_t plain =
+        a.survey ? uniform(static_cast<int>(row.plain_bits(tile / 32) >> (tile % 32))) : kept;
+    is_plain_ = (plain & 1) != 0;
+    run_end_ = static_cast<int>(tile) + __clz(__brev(~(kept & (is_plain_ ? plain : ~plain))));
+  }
+
+  // Moves on to the next kept tile, or else to `end`. row() gives the MapRow.
+  template <class Row>
+  FA_DEVICE int after(const Attention& a, const Row& row, int tile, int end) {
+    if (tile + 1 < run_end_) return tile + 1;
+    const int next = next_tile(row(), tile, end);
+    if (next < end) enter(a, row(), next);
+    return next;
+  }
+
+  FA_DEVICE bool is_plain() const { return is_plain_; }
+
+ private:
+  int run_end_;
+  bool is_plain_;
+};
+
 // How many kept tiles come after `tile`.
 FA_DEVICE int count_after(MapRow row, int tile) {
   int count = __popc(row.bits()[tile / 32] >> (tile % 32)) - 1;

@@ -48,6 +48,15 @@ struct Fragment {
   // The i-th of this lane's elements in its row r.
   FA_DEVICE float& at(int r, int i) { return x[i / 2 * 4 + 2 * r + i % 2]; }
 
+  // A copy of kCount columns from a multiple of 8 on.
+  template <int kCount>
+  FA_DEVICE Fragment<kCount> columns(int first) const {
+    Fragment<kCount> piece;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) piece.x[i] = x[first / 2 + i];
+    return piece;
+  }
+
   FA_DEVICE void scale_row(int r, float factor) {
 #pragma unroll
     for (int i = 0; i < kPerRow; ++i) at(r, i) *= factor;

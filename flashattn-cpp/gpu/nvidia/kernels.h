@@ -10,6 +10,10 @@ inline bool has_quantised_cache(const Attention& a) {
   return is_quantised(a.k.type) || is_quantised(a.v.type);
 }
 
+// For a mask, a bias or ranges. The tuned kernels rely on it, so it stands first in each list.
+AttentionKernel survey();
+BackwardKernel backward_survey();
+
 AttentionKernel decode();
 // The same kernel for any number of queries, over a quantised cache that is not gathered.
 AttentionKernel decode_prompts();

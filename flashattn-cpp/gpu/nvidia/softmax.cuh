@@ -88,14 +88,32 @@ struct SoftmaxIn {
     return rescale;
   }
 
-  // Scales products and subtracts the current row_max, in one FMA each.
+  // Whether a row of the warp is "blind": it has seen no key, and so has no row_max.
+  FA_DEVICE bool has_blind_rows() const {
+    return any_lane(fminf(row_max[0], row_max[1]) == -kInfinity);
+  }
+
+  // Gives each blind row the largest of its scores. `scale` is positive. Returns has_blind_rows().
   template <int kColumns>
+  FA_DEVICE bool adopt_first_max(Fragment<kColumns>& products, float scale) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float largest = products.row_max(r) * scale;
+      if (row_max[r] == -kInfinity) row_max[r] = largest;
+    }
+    return has_blind_rows();
+  }
+
+  // Scales products and subtracts the current row_max, in one FMA each.
+  template <bool kMayBeBlind = false, int kColumns>
   FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
     static_assert(kUnits == Units::kBase2);
+    const float by[] = {kMayBeBlind ? subtrahend(row_max[0]) : row_max[0],
+                        kMayBeBlind ? subtrahend(row_max[1]) : row_max[1]};
 #pragma unroll
     for (int i = 0; i < products.kPerRow; ++i) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r) products.at(r, i) = fmaf(products.at(r, i), scale, -row_max[r]);
+      for (int r = 0; r < 2; ++r) products.at(r, i) = fmaf(products.at(r, i), scale, -by[r]);
     }
   }
 

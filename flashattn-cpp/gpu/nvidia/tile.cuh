@@ -48,8 +48,8 @@ class TileLoader {
   }
 
   // From address(row), for each of the rows that exist, of which there is one at least. The lanes
-  // that copy the same rows look up one each.
-  template <class Address>
+  // that copy the same rows look up one each. With kMaySkip, null stands for zeros.
+  template <bool kMaySkip = false, class Address>
   FA_DEVICE void gather(Range rows, const Address& address) const {
     static_assert(Target::kHeight / kDown <= kAcross);
     const int row = lesser(row_ + column_ / 8 * kDown, Target::kHeight - 1);
@@ -57,7 +57,8 @@ class TileLoader {
 #pragma unroll
     for (int down = 0; down < Target::kHeight; down += kDown) {
       const uintptr_t from = __shfl_sync(kAllLanes, own, down / kDown, kAcross);
-      load_row(down, reinterpret_cast<const uint16_t*>(from) + column_, rows.contains(row_ + down));
+      load_row(down, reinterpret_cast<const uint16_t*>(from) + column_,
+               rows.contains(row_ + down) && !(kMaySkip && from == 0));
     }
   }
 

@@ -57,6 +57,7 @@ std::string ids_of(const flashattn_plan& plan) {
       {FLASHATTN_KERNEL_DECODE, "decode"},
       {FLASHATTN_KERNEL_CHUNK, "chunk"},
       {FLASHATTN_KERNEL_GATHER, "gather"},
+      {FLASHATTN_KERNEL_SURVEY, "survey"},
       {FLASHATTN_KERNEL_LATENT, "latent"},
       {FLASHATTN_KERNEL_EIGHT_BIT, "8-bit"},
       {FLASHATTN_KERNEL_REGROUPED_FORWARD, "regrouped"},
@@ -177,6 +178,27 @@ TEST_CASE("trees and shared prefixes are chunks at any size") {
   Attention sharing = with_pages(16, plain_call(1));
   sharing.shared_prefix = true;
   expect(sharing, "chunk/wgmma", "chunk/mma.sync", "decode/mfma");
+}
+
+TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
+  const auto with_ranges = [](Attention a) {
+    a.ranges = {{somewhere(), Type::kInt32, 0, 2, 0, 0}, 1, 1};
+    return a;
+  };
+  expect(with_ranges(plain_call(4096)), "survey forward/wgmma", "survey forward/mma.sync",
+         "forward general");
+  expect(with_ranges(plain_call(1)), "survey decode/mma.sync", "survey decode/mma.sync",
+         "forward general");
+  expect(backward_of(with_ranges(plain_call(4096))), "survey backward/wgmma",
+         "survey backward/mma.sync", "backward general");
+}
+
+TEST_CASE("ranges over a million tokens need less workspace than a tenth of q") {
+  Attention a = with_batch(1, plain_call(1 << 20));
+  a.k_tokens = a.q_tokens;
+  a.ranges = {{somewhere(), Type::kInt32, 0, 2, 0, 0}, 1, 1};
+  const uint64_t q_bytes = uint64_t{2} * a.q_tokens * a.q_heads * a.head_size;
+  for (const PluginFile& file : kPlugins) CHECK(plan_of(file, a).workspace_bytes < q_bytes / 10);
 }
 
 TEST_CASE("dropout is never decoded") { expect_tuned_forward(with_dropout(plain_call(1))); }

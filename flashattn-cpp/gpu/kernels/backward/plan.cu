@@ -25,7 +25,7 @@ Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Atten
 int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_blocks) {
   const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
   const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
-  int parts = a.kept ? a.group() : 1;
+  int parts = a.has_tile_map() && heads_alike(a) < a.group() ? a.group() : 1;
   while (parts < a.group() && (a.group() % parts != 0 || whole_jobs * parts < resident_blocks ||
                                blocks * (a.group() / parts) > kPreferredSteps)) {
     ++parts;
@@ -53,7 +53,7 @@ BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(
       cut.head_size > 0 && cut.shares_sums ? choose_parts(a, tiling, cut.resident_blocks) : 1;
   tiling.ordered = call.deterministic;
   // Jobs that accumulate in a fixed order wait less if other heads' jobs start between them.
-  tiling.section_tiles = a.is_banded() || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
+  tiling.section_tiles = may_slope(a) || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;
   work_.call = call;
   work_.scale_log2 = a.scale * kLog2E;
   work_.blocks = lesser(tiling.tiles.most * a.k_heads * tiling.parts, cut.resident_blocks);
@@ -81,7 +81,8 @@ uint64_t BackwardPlan::lay_out(uintptr_t base, BackwardWork& work) const {
     take(work.d_out_norms, units * cut_.block_queries);
     take(work.magnitudes, int64_t{a.batch} * a.k_heads);
   }
-  if (cut_.shares_sums && a.kept) {
+  take(work.bias_parts, int64_t{bias_part_tiles(work.call)} * kBiasTileValues);
+  if (cut_.shares_sums && a.has_tile_map()) {
     work.by_block = size_map(a, lesser(a.k_tokens, a.most_keys), cut_.tile_keys);
     work.by_tile = size_map(a, lesser(a.q_tokens, a.most_queries), cut_.block_queries);
     take(work.by_block.words, work.by_block.word_count(tiling.blocks.most));

@@ -124,7 +124,7 @@ FA_DEVICE float lse_of(const Attention& a, const Unit& unit, int row) {
 // Zeroes dq where no job writes it: in padding, and in a unit that sees no key.
 FA_DEVICE void clear_unseen(const BackwardWork& work, int index, const Unit& unit) {
   const Attention& a = work.call.a;
-  const MapRow kept = work.by_block.row(a, index / a.q_heads, unit.head);
+  const MapRow kept = work.by_block.row(index / a.q_heads, unit.head);
   const int tiles = kept ? kept.count() : work.tiling.tiles_of(unit.sequence, unit.block).size();
   const Range rows = a.q_len ? work.tiling.blocks.tokens(unit.block, a.q_tokens) : unit.queries;
   const int thread = static_cast<int>(threadIdx.x);

@@ -60,6 +60,17 @@ struct Magnitudes {
   }
 };
 
+// A tuned kernel may cut the sums of d_bias into parts, each of which has a tile of 64 x 64.
+inline constexpr int kBiasTileValues = 64 * 64;
+
+// The most such parts: enough to fill a GPU, but none with less than a tile of scores.
+inline int bias_part_tiles(const Backward& call) {
+  const Attention& a = call.a;
+  const double tiles =
+      1.0 * a.batch * a.q_heads * ceil_div(a.q_tokens, 64) * ceil_div(a.k_tokens, 64);
+  return call.d_bias ? static_cast<int>(lesser(tiles, 1024.0)) : 0;
+}
+
 struct BackwardWork {
   Backward call;  // with rows of d_out that are aligned to 16 bytes, if the cut has a head size
   BackwardTiling tiling;
@@ -74,8 +85,9 @@ struct BackwardWork {
   Magnitudes* magnitudes;  // for each sequence's key heads
   SharedSums queries;      // a counter and block_queries * head_size values for each unit
   SharedSums keys;    // for dk and then dv, counters and values for every 16 keys of a tile's head
-  BlockMap by_block;  // both only for a tuned kernel, if the call keeps only some blocks
+  BlockMap by_block;  // both only for a tuned kernel, if the call has_tile_map
   BlockMap by_tile;
+  float* bias_parts;
   float scale_log2;
   int blocks;  // to launch
 
@@ -105,9 +117,9 @@ struct BackwardWork {
     return magnitudes[int64_t{b} * call.a.k_heads + key_head];
   }
 
-  // With a map, a job has one head.
+  // A job's heads share their row of the map.
   FA_INLINE MapRow blocks_of(const KeyJob& job) const {
-    return by_tile.row(call.a, job.first_tile + job.tile, job.heads.begin);
+    return by_tile.row(job.first_tile + job.tile, job.heads.begin);
   }
 
   template <Type kType, bool kMayHaveMap>

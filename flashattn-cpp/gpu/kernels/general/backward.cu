@@ -145,9 +145,7 @@ void run(const BackwardTask& task, void* workspace) {
 BackwardKernel backward() {
   return {.name = "general GPU backward",
           .id = {FLASHATTN_KERNEL_BACKWARD},
-          .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic,
-                              Feature::kRanges, Feature::kBiasGradient},
+          .accepts = kBackwardFeatures,
           .is_general = true,
           .workspace_bytes = workspace_bytes,
           .describe = describe_variant,

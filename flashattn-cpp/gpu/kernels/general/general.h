@@ -10,6 +10,10 @@ inline constexpr Features kForwardFeatures =
     kBasicFeatures + kScoreFeatures + kCacheFeatures +
     Features{Feature::kFp32,  Feature::kEightBitQuery, Feature::kRotaryQuery, Feature::kDropout,
              Feature::kProbs, Feature::kTree,          Feature::kRanges};
+inline constexpr Features kBackwardFeatures =
+    kBasicFeatures + kScoreFeatures +
+    Features{Feature::kFp32, Feature::kDropout, Feature::kDeterministic, Feature::kRanges,
+             Feature::kBiasGradient};
 
 AttentionKernel forward();
 AttentionKernel listed();  // for a call with indices

@@ -34,27 +34,6 @@ FA_DEVICE KeyBits seen_keys(const Attention& a, int b, int head, Range queries, 
   return bits;
 }
 
-// Narrows `keys` to those that the ranges of up to kRows queries span, and checks these ranges. The
-// whole warp calls.
-FA_DEVICE Range within_ranges(const Attention& a, const Sequence& sequence, int b, int head,
-                              Range queries, Range keys) {
-  static_assert(kRows <= kLanes);
-  if (!a.ranges || sequence.k_len == 0) return keys;
-  uint32_t begin = keys.end;
-  uint32_t end = 0;
-  if (const int query = queries.begin + lane_index(); query < queries.end) {
-    const RangeRow row = a.ranges.row(b, head, query);
-    if (row.is_bad()) a.faults->raise(Fault::kRanges, b);
-    for (int i = 0; i < row.count && !row.is_bad(); ++i) {
-      if (row.at(i).size() == 0) continue;
-      begin = lesser<uint32_t>(begin, row.at(i).begin);
-      end = greater<uint32_t>(end, row.at(i).end);
-    }
-  }
-  return overlap(keys,
-                 {static_cast<int>(min_of_lanes(begin)), static_cast<int>(max_of_lanes(end))});
-}
-
 // Keys or values, like Tokens, of which only those in `seen` are read.
 template <class Source>
 struct Seen : Source {

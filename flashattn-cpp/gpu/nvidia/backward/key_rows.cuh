@@ -5,6 +5,7 @@
 #include "gpu/kernels/backward/work.h"
 #include "gpu/nvidia/block_walk.cuh"
 #include "gpu/nvidia/dropout.cuh"
+#include "gpu/nvidia/shown.cuh"
 
 namespace flashattn::gpu::nvidia {
 
@@ -15,10 +16,13 @@ struct QueryColumns {
   const float* lse;  // their row terms, in shared memory
   const float* deltas;
   bool coarse;  // whether their unit has a coarse lse
+  bool plain;   // whether the tables leave their scores as they are
 
   // Call it after the row terms have arrived.
-  FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas) {
-    return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit)};
+  FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas,
+                                   bool plain) {
+    return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit),
+            plain};
   }
 };
 
@@ -37,17 +41,45 @@ class KeyRows {
   // Computes P from k * q^T, so that it can overlap the product v * d_out^T.
   template <int kColumns>
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
-    if constexpr (!kFeatured) {
-      subtract_lse(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
-      // One branch for both rare cases: a second one slows the sm80 kernel.
-      const bool straddles = !is_inside<kColumns>(at.first);
-      if (any_lane(straddles | at.coarse)) {
-        subtract_split_lse(scores, at);
-        mask(scores, at.first);
-      }
+    if constexpr (!kFeatured) weigh(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
+  }
+
+  template <int kColumns>
+  FA_DEVICE ShownQueries<kColumns> read_masks(int head, int first_query) const {
+    ShownQueries<kColumns> shown;
+    shown.read(work_.call.a, job_.sequence, job_.batch, head, first_query, first_key_);
+    return shown;
+  }
+
+  // Like begin, for a call whose only options are tables. Unless the columns are plain, `shown` is
+  // from read_masks, and add_bias(factor) has to scale the products and add the bias.
+  template <int kColumns, class AddBias>
+  FA_DEVICE void begin_with_tables(Fragment<kColumns>& scores, QueryColumns at,
+                                   const ShownQueries<kColumns>& shown,
+                                   const AddBias& add_bias) const {
+    static_assert(!kFeatured);
+    const Attention& a = work_.call.a;
+    float factor = at.coarse ? a.scale : work_.scale_log2;
+    if (!at.plain) {
+      // A coarse unit's scores are rounded as in make_scores, and no factor may turn -inf round.
+      const bool scales_first = any_lane(at.coarse || !(a.scale > 0));
+      if (scales_first) {
 #pragma unroll
-      for (int i = 0; i < 2 * scores.kPerRow; ++i) scores.x[i] = fast_exp2(scores.x[i]);
+        for (float& x : scores.x) x = unfused_product(x, a.scale);
+      }
+      if (a.bias.data != nullptr) add_bias(scales_first ? 1.0F : a.scale);
+      if (scales_first || a.bias.data != nullptr) factor = at.coarse ? 1 : kLog2E;
+      shown.hide_others(scores);
     }
+    weigh(scores, at, factor);
+  }
+
+  // Scales the products and adds the bias, which may have any strides.
+  template <int kColumns>
+  FA_DEVICE void add_bias(Fragment<kColumns>& scores, float factor, QueryColumns at) const {
+#pragma unroll
+    for (float& x : scores.x) x *= factor;
+    add_bias(scores, at.head, at.first);
   }
 
   // Leaves P after dropout in `scores`, and turns dP = v * d_out^T into dS times the job's gain.
@@ -63,15 +95,11 @@ class KeyRows {
       constexpr int kPieceSize = kPieceColumns / 2;
 #pragma unroll
       for (int column = 0; column < kColumns; column += kPieceColumns) {
-        Fragment<kPieceColumns> x;
-        Fragment<kPieceColumns> dx;
-#pragma unroll
-        for (int i = 0; i < kPieceSize; ++i) {
-          x.x[i] = scores.x[column / 2 + i];
-          dx.x[i] = gradients.x[column / 2 + i];
-        }
-        finish_piece(x, dx,
-                     {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse});
+        auto x = scores.template columns<kPieceColumns>(column);
+        auto dx = gradients.template columns<kPieceColumns>(column);
+        finish_piece(
+            x, dx,
+            {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse, at.plain});
 #pragma unroll
         for (int i = 0; i < kPieceSize; ++i) {
           scores.x[column / 2 + i] = x.x[i];
@@ -81,11 +109,39 @@ class KeyRows {
     }
   }
 
+  // begin and finish with all options, for columns of one unit. With kOfBias it gives the gradient
+  // of the scores after the softcap.
+  template <bool kOfBias = false, int kPieceColumns>
+  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
+                              QueryColumns at) const {
+    const Attention& a = work_.call.a;
+    Fragment<kPieceColumns> derivative;
+    make_scores(x, derivative, at.head, at.first,
+                a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size),
+                at.plain);
+    subtract_lse(x, at, at.coarse ? 1 : kLog2E);
+    subtract_split_lse(x, at);
+#pragma unroll
+    for (int i = 0; i < 2 * x.kPerRow; ++i) {
+      x.x[i] = fast_exp2(x.x[i]);
+      derivative.x[i] = kOfBias ? x.x[i] : derivative.x[i] * x.x[i];
+    }
+    if (a.dropout) {
+      const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
+      for_each_draw<Across::kQueries, kPieceColumns>(
+          a.dropout, nonce, first_key_, at.first, [&](int i, bool kept) {
+            x.x[i] = kept ? x.x[i] : 0.0F;
+            dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
+          });
+    }
+    differentiate(derivative, dx, at.deltas);
+  }
+
   // Turns products into scores in natural units, and gives the softcap's derivative at each.
   // `checks_blocks` also masks the blocks that are not kept.
   template <int kColumns>
   FA_DEVICE void make_scores(Fragment<kColumns>& x, Fragment<kColumns>& derivative, int head,
-                             int first_query, bool checks_blocks) const {
+                             int first_query, bool checks_blocks, bool plain) const {
     const Attention& a = work_.call.a;
     if (a.softcap > 0) {
       const Softcap cap(a.scale, a.softcap);
@@ -102,44 +158,42 @@ class KeyRows {
         derivative.x[i] = 1;
       }
     }
-    const auto place = [&](int r) {
-      return RowPlace{job_.batch, head, first_key_ + fragment_row(r), first_query, visible(r)};
-    };
     if (a.alibi) {
       const int64_t diagonal = diagonal_of(a, job_.sequence.q_len, job_.sequence.k_len);
-      const Alibi alibi{a.alibi[head], place(0).row - diagonal};
+      const Alibi alibi{a.alibi[head], first_key_ + fragment_row(0) - diagonal};
 #pragma unroll
       for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
-    apply_tables<kType>(a, combine_with<Across::kQueries>(x, place));
+    if (!plain) {
+      const auto shown = read_masks<kColumns>(head, first_query);
+      add_bias(x, head, first_query);
+      shown.hide_others(x);
+    }
     if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
     if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);
   }
 
  private:
-  template <int kPieceColumns>
-  FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
-                              QueryColumns at) const {
-    const Attention& a = work_.call.a;
-    Fragment<kPieceColumns> derivative;
-    make_scores(x, derivative, at.head, at.first,
-                a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size));
-    subtract_lse(x, at, at.coarse ? 1 : kLog2E);
-    subtract_split_lse(x, at);
+  // Turns x into P. `factor` is as for subtract_lse.
+  template <int kColumns>
+  FA_DEVICE void weigh(Fragment<kColumns>& x, QueryColumns at, float factor) const {
+    subtract_lse(x, at, factor);
+    // One branch for both rare cases: a second one slows the sm80 kernel.
+    const bool straddles = !is_inside<kColumns>(at.first);
+    if (any_lane(straddles | at.coarse)) {
+      subtract_split_lse(x, at);
+      mask(x, at.first);
+    }
 #pragma unroll
-    for (int i = 0; i < 2 * x.kPerRow; ++i) {
-      x.x[i] = fast_exp2(x.x[i]);
-      derivative.x[i] *= x.x[i];
-    }
-    if (a.dropout) {
-      const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
-      for_each_draw<Across::kQueries, kPieceColumns>(
-          a.dropout, nonce, first_key_, at.first, [&](int i, bool kept) {
-            x.x[i] = kept ? x.x[i] : 0.0F;
-            dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
-          });
-    }
-    differentiate(derivative, dx, at.deltas);
+    for (int i = 0; i < 2 * x.kPerRow; ++i) x.x[i] = fast_exp2(x.x[i]);
+  }
+
+  template <int kColumns>
+  FA_DEVICE void add_bias(Fragment<kColumns>& x, int head, int first_query) const {
+    const auto place = [&](int r) {
+      return RowPlace{job_.batch, head, first_key_ + fragment_row(r), first_query, visible(r)};
+    };
+    apply_bias<kType>(work_.call.a, combine_with<Across::kQueries>(x, place));
   }
 
   // This and then subtract_split_lse leave log2(P). `factor` converts x to base 2; in a coarse

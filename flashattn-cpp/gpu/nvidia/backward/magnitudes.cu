@@ -32,6 +32,7 @@ FA_DEVICE void measure_values(const BackwardWork& work, int tile, int key_head) 
   for (int i = thread % kRowLanes; i < a.value_size / 8; i += kRowLanes) {
 #pragma unroll 4
     for (int key = keys.begin + thread / kRowLanes; key < keys.end; key += kThreads / kRowLanes) {
+      if (a.survey && !a.survey.is_seen(b, key_head, key)) continue;
       const uint4 x =
           reinterpret_cast<const uint4*>(row_of(a.v, b, sequence.k_start + key, key_head))[i];
       const uint32_t pairs[] = {x.x, x.y, x.z, x.w};

@@ -76,7 +76,7 @@ class Refiner {
       Scores derivatives;
       KeyRows<kType, true>(work_, job_, key + slab * kWarpRows)
           .make_scores(scores[slab], derivatives, unit_.head, queries_.begin + first_column_,
-                       static_cast<bool>(a_.kept));
+                       static_cast<bool>(a_.kept), !a_.survey);
     }
 #pragma unroll
     for (int i = 0; i < Scores::kPerRow; ++i) {

@@ -128,7 +128,7 @@ struct QueryTurn {
     int rank = tiles.end - 1 - job.tile;
     int count = tiles.size();
     if (kMayHaveMap && work.by_block.words != nullptr) {
-      const MapRow kept = work.by_block.row(work.call.a, job.first_block + block, head);
+      const MapRow kept = work.by_block.row(job.first_block + block, head);
       count = kept.count();
       if (work.tiling.ordered) rank = count_after(kept, job.tile);
     }

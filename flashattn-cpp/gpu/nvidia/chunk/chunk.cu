@@ -52,7 +52,7 @@ bool beats_forward(const Attention& a, ChunkShape shape) {
 }  // namespace
 
 bool shares_prefixes(const Attention& a) {
-  const bool by_position = a.alibi || a.bias.data != nullptr || a.mask.data != nullptr;
+  const bool by_position = a.alibi || a.has_tables();
   const int64_t least_rows = int64_t{a.cu_q ? 1 : a.q_tokens} * a.group();
   return a.shared_prefix && a.batch > 1 && !by_position && least_rows <= kMostSharingRows;
 }
@@ -86,6 +86,8 @@ bool chunks_pay(const Attention& a, ChunkShape shape) {
     return a.k_len && (a.has_query_lengths() || a.q_tokens <= kMostInvariantQueries);
   // Without a cache, ragged sequences are prompts.
   if (a.has_query_lengths()) return a.k_len && !is_small(a);
+  // Only the forward kernel skips tiles, and a prompt's tables are likely to hide many.
+  if (a.has_tables() && a.q_tokens > shape.tile_rows && a.q_tokens > a.k_tokens / 2) return false;
   return beats_forward(a, shape);
 }
 

@@ -7,7 +7,7 @@ namespace flashattn::gpu::nvidia {
 
 inline constexpr Features kChunkFeatures =
     kBasicFeatures + kScoreFeatures - Feature::kBlocks +
-    Features{Feature::kPages, Feature::kTree, Feature::kProbs};
+    Features{Feature::kPages, Feature::kTree, Feature::kProbs, Feature::kRanges};
 
 // Whether the call needs the main loop that has options, in which every step is careful.
 inline bool has_chunk_options(const Attention& a) {

@@ -4,64 +4,34 @@
 #include "common/tree.h"
 #include "gpu/nvidia/chunk/tile.cuh"
 #include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/shown.cuh"
 
 namespace flashattn::gpu::nvidia {
 
-constexpr int kMaskWords = 2;  // of 16 keys, that a lane reads of a row at once
-constexpr int kMaskKeys = 16 * kMaskWords * kLanes;
-
-// How far from `key` on a mask is found to hide nothing from the 16 rows from `first_row` on. The
-// warp reads the aligned words that begin within kMaskKeys.
-FA_DEVICE int open_words_end(const ChunkParams& params, const ChunkTile& tile, int first_row,
-                             int key) {
-  constexpr int kAtOnce = 4;
-  constexpr uint32_t kTrue = 0x01010101;
-  const Rows& mask = params.a.mask;
-  const bool by_query = mask.head_stride == 0;
-  const int stride = by_query ? int{params.group} : 1;  // to a row with another mask
-  const int k_len = tile.sequence.k_len;
-  int end = INT32_MAX;
+// How far from `key` on the survey has found the tables to change no score of the 16 rows from
+// `first_row` on. A mask over drafts changes none up to the drafts.
+FA_DEVICE int unchanged_keys_end(const ChunkParams& params, const ChunkTile& tile, int first_row,
+                                 int key) {
+  const Attention& a = params.a;
+  if (a.ranges || a.tables_differ_by_head()) return key;
+  const int queries[] = {tile.row(params, first_row).query,
+                         tile.row(params, first_row + kWarpRows - 1).query};
+  const int end = uniform(lesser(tile.blocks.end * params.block_keys, tile.sequence.k_len));
 #pragma unroll 1
-  for (int first = by_query ? -((tile.first_row + first_row) % params.group) : 0; first < kWarpRows;
-       first += kAtOnce * stride) {
-    uint4 words[kAtOnce][kMaskWords];
-    int places[kAtOnce];
+  for (int first = key / Survey::kCell * Survey::kCell; first < end;
+       first += kLanes * Survey::kCell) {
+    const int own = lesser(first + lane_index() * Survey::kCell, end - 1);
+    uint32_t findings = 0;
 #pragma unroll
-    for (int n = 0; n < kAtOnce; ++n) {
-      const int index = first_row + clamped(first + n * stride, 0, kWarpRows - 1);
-      const PackedRow row = tile.row(params, index);
-      const uint8_t* bytes = mask.row<const uint8_t>(tile.batch, row.query, row.head);
-      const int aligned = key - static_cast<int>(reinterpret_cast<uintptr_t>(bytes + key) % 16);
-      end = lesser(end, aligned + kMaskKeys);
-      places[n] = aligned + 16 * lane_index();
-#pragma unroll
-      for (int w = 0; w < kMaskWords; ++w) {
-        const int place = places[n] + 16 * kLanes * w;
-        const bool inside = place >= 0 && place + 16 <= k_len;
-        words[n][w] = inside ? __ldg(reinterpret_cast<const uint4*>(bytes + place)) : uint4{};
-      }
+    for (int i = 0; i < 4; ++i) {
+      const Rows& cells = i < 2 ? a.survey.mask_cells : a.survey.bias_cells;
+      if (cells.data != nullptr)
+        findings |= Survey::cell(cells, tile.batch, 0, queries[i % 2], own);
     }
-#pragma unroll
-    for (int i = 0; i < kAtOnce * kMaskWords; ++i) {
-      const uint4 x = words[i / kMaskWords][i % kMaskWords];
-      if ((x.x & x.y & x.z & x.w & kTrue) != kTrue)
-        end = lesser(end, places[i / kMaskWords] + 16 * kLanes * (i % kMaskWords));
-    }
+    const uint32_t changed = ballot((findings & Survey::kChanged) != 0);
+    if (changed != 0) return first + lowest_one(changed) * Survey::kCell;
   }
-  return min_of_lanes(end);
-}
-
-// Likewise up to the job's end. A mask over drafts is open up to the drafts.
-FA_DEVICE int open_mask_end(const ChunkParams& params, const ChunkTile& tile, int first_row,
-                            int key) {
-  if (params.a.mask.channel_stride != 1) return key;
-  const int last = uniform(tile.blocks.end) * params.block_keys;
-#pragma unroll 1
-  for (;;) {
-    const int end = open_words_end(params, tile, first_row, key);
-    if (end <= key + kMaskKeys - 16 || end >= last) return end;
-    key = end;
-  }
+  return INT32_MAX;
 }
 
 // The end of the "plain" keys from `key` on, whose scores no option but the softcap changes.
@@ -69,10 +39,11 @@ FA_DEVICE int plain_keys_end(const ChunkParams& params, const ChunkTile& tile, i
                              int key) {
   const Attention& a = params.a;
   const Sequence& s = tile.sequence;
-  if (a.alibi || a.bias.data != nullptr) return key;
+  if (uniform(s.k_len) == 0) return INT32_MAX;
+  if (a.alibi) return key;
   const int shared_end = key >= s.keys_of(s.q_len - 1).begin ? s.k_len - s.q_len : key;
   const int end = uniform(tile.branches() ? shared_end : INT32_MAX);
-  return a.mask.data == nullptr ? end : lesser(end, open_mask_end(params, tile, first_row, key));
+  return a.survey ? lesser(end, unchanged_keys_end(params, tile, first_row, key)) : end;
 }
 
 // Keeps in row r the keys before the drafts, the query's ancestors and itself, as far as the band
@@ -127,7 +98,13 @@ FA_DEVICE void make_chunk_scores(Fragment<kColumns>& scores, const ChunkParams& 
     return RowPlace{tile.batch, rows[r].head, rows[r].query, key,
                     tile.keys_of_row<true>(params, first_row + fragment_row(r))};
   };
-  apply_tables<kType>(a, combine_with<Across::kKeys>(scores, place));
+  if (a.survey) {
+    ShownKeys<kColumns> shown;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) shown.read(r, a, s, tile.batch, rows[r].head, rows[r].query, key);
+    apply_bias<kType>(a, combine_with<Across::kKeys>(scores, place));
+    shown.hide_others(scores);
+  }
 
   if (uniform(tile.branches()) == 0) return;
   const Tree tree = tree_of(a.parents, tile.batch, s.q_start, tile.trunk);

@@ -90,7 +90,8 @@ int most_queries(const Attention& a) {
 AttentionKernel decode() {
   AttentionKernel kernel =
       decoding<choose_variant>("mma.sync decode", FLASHATTN_INSTRUCTIONS_MMA_SYNC,
-                               kBasicFeatures + kScoreFeatures + kCacheFeatures + Feature::kProbs);
+                               kBasicFeatures + kScoreFeatures + kCacheFeatures +
+                                   Features{Feature::kProbs, Feature::kRanges});
   kernel.wants = wants;
   kernel.most_queries = most_queries;
   return kernel;

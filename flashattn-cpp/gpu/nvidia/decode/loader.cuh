@@ -9,11 +9,13 @@ namespace flashattn::gpu::nvidia {
 struct StepTokens {
   int first;
   int first_wanted;
+  bool is_seen = true;  // whether the tables show the lane's key to any query
 };
 
 // Lane i looks up the page of each step's i-th key, kStages steps ahead of its copy, which all
-// lanes then make. Keys outside the range or on a bad page are not read, and arrive as zeros.
-template <class Config>
+// lanes then make. Keys outside the range, on a bad page or seen by no query are not read, and
+// arrive as zeros.
+template <class Config, bool kOptions>
 class Loader {
  public:
   FA_DEVICE Loader(const DecodeParams& params, WorkerShared<Config>& shared, int batch, int head,
@@ -43,14 +45,16 @@ class Loader {
     } else {
       slot = {batch_, wanted ? token : kUnwanted};
     }
+    if (kOptions && wanted && !step.is_seen) slot.token = kUnseen;
   }
 
   // In one cp.async group: copies the step that was looked up for `stage`, and looks up `next`.
   FA_DEVICE void load(int stage, StepTokens next) {
     const Slot slot = shared_.slots[stage][lane_];
     const bool wanted = slot.token != kUnwanted;
-    const bool exists = wanted & (!a_.pages | a_.pages.exists(slot.page));
-    met_bad_page_ |= wanted != exists;
+    const bool has_page = wanted & (!a_.pages | a_.pages.exists(slot.page));
+    met_bad_page_ |= wanted != has_page;
+    const bool exists = has_page & (!kOptions || slot.token != kUnseen);
     if (any_lane(wanted)) {
       // The shuffle avoids a ptxas bug: see stream_target.
       const TilePlace<Tile> place{shuffle(place_.address + stage * kStageBytes, lane_)};
@@ -86,7 +90,8 @@ class Loader {
 
  private:
   using Tile = typename Stage<Config>::Tile;
-  static constexpr int kUnwanted = -1;  // in place of a token
+  static constexpr int kUnwanted = -1;  // these two in place of a token
+  static constexpr int kUnseen = -2;
   static constexpr int kStageBytes = sizeof(Stage<Config>);
   static constexpr int kRowLanes = lesser(Tile::kChunks, 8);
   static constexpr int kChunkElements = 16 / bytes_of(Config::kCache);

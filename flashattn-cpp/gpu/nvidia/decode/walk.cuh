@@ -28,29 +28,48 @@ class StraightWalk {
   int next_;  // the token at which the next step begins
 };
 
-// The keys that KeptSteps gives.
+// The keys that KeptSteps gives, without the steps in which no query sees any.
 template <class Config>
 class KeptWalk {
  public:
   FA_DEVICE KeptWalk(const Attention& a, const Split& split, const Segment& s, const TileRows& rows,
                      int estimate)
-      : k_start_(s.sequence.k_start), steps_(a, split, s, rows, estimate) {}
+      : a_(a),
+        k_start_(s.sequence.k_start),
+        batch_(s.batch),
+        first_head_(rows.first_head),
+        steps_(a, split, s, rows, estimate) {}
 
   FA_DEVICE Range keys() const { return steps_.keys(); }
 
   FA_DEVICE StepTokens next_for(int stage) {
+    const bool is_seen = !a_.survey || skip_unseen_steps();
     const int key = steps_.key();
     steps_.advance();
     staged_ = lane_index() == stage ? looked_up_ : staged_;
     looked_up_ = lane_index() == stage ? key : looked_up_;
-    return {k_start_ + key, k_start_ + keys().begin};
+    return {k_start_ + key, k_start_ + keys().begin, is_seen};
   }
 
   FA_DEVICE int first() const { return shuffle(staged_, 0); }
   FA_DEVICE int after(int /*key*/, int stage) const { return shuffle(staged_, stage); }
 
  private:
+  // Returns whether the lane's key is seen, in the step at which it stops.
+  FA_DEVICE bool skip_unseen_steps() {
+#pragma unroll 1
+    for (; steps_.key() < keys().end; steps_.advance()) {
+      const int key = lesser(steps_.key() + lane_index() % Config::kStepKeys, keys().end - 1);
+      const bool is_seen = a_.survey.is_seen(batch_, first_head_ / a_.survey.group, key);
+      if (any_lane(is_seen)) return is_seen;
+    }
+    return false;
+  }
+
+  const Attention& a_;
   const int k_start_;
+  const int batch_;
+  const int first_head_;
   KeptSteps<Config::kStepKeys> steps_;  // at the step to be looked up next
   int looked_up_ = 0;                   // in lane i, the step that stage i takes next
   int staged_ = 0;                      // in lane i, the step that stage i holds

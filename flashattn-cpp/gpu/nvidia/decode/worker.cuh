@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/kernels/decode/results.cuh"
+#include "gpu/math/visibility.cuh"
 #include "gpu/nvidia/decode/output.cuh"
 #include "gpu/nvidia/decode/queries.cuh"
 #include "gpu/nvidia/decode/walk.cuh"
@@ -206,7 +207,7 @@ class Worker {
         scores.keep_columns(r, {visible_[r].begin - key, visible_[r].end - key});
       }
     }
-    if constexpr (kOptions) apply_bias_and_mask<kRows>(scores, key);
+    if constexpr (kOptions) apply_all_tables<kRows>(scores, key);
     Rescale rescale = softmax_.absorb_lazily<kRows>(scores, kOptions ? 0 : kSlack);
     if constexpr (Config::kQuantised) {
       if (params_.v_by_token) fold_value_scales<kRows>(scores, shared_.v_scales[stage], rescale);
@@ -234,15 +235,25 @@ class Worker {
     weight_unit_ = unit;
   }
 
-  // Neither is read where the band hides a key, so its score stays -inf.
+  // Neither bias nor mask is read where the band hides a key, so its score stays -inf.
   template <int kRows>
-  FA_DEVICE void apply_bias_and_mask(Scores& scores, int key) const {
+  FA_DEVICE void apply_all_tables(Scores& scores, int key) const {
     const auto place = [&](int r) {
       return RowPlace{rows_.batch, heads_[r], positions_[r], key, visible_[r]};
     };
     // Over a quantised cache the operands are fp16, whatever the type of q and of the bias.
     constexpr Type kOtherType = Config::kQuantised ? Type::kBf16 : kOperand;
     apply_tables<kOperand, kOtherType>(a_, combine_with<Across::kKeys, kRows>(scores, place));
+    if (!a_.ranges) return;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const RangeRow ranges = a_.ranges.row(rows_.batch, heads_[r], positions_[r]);
+      const uint32_t shown = word_of(ranges, key) >> (2 * (lane_ % 4));
+#pragma unroll
+      for (int i = 0; i < scores.kPerRow; ++i) {
+        if ((shown & (1U << (i / 2 * 8 + i % 2))) == 0) scores.at(r, i) = -kInfinity;
+      }
+    }
   }
 
   FA_DEVICE void add_values(const Weights& weights, int stage) {
@@ -290,7 +301,7 @@ class Worker {
   const TilePlace<Tile> place_;  // in the first stage
   const Widener<Config::kCache> widen_;
   Walk walk_;
-  Loader<Config> loader_;
+  Loader<Config, kOptions> loader_;
   Queries<Config> queries_;
 
   Range unmasked_;    // the keys that all rows see

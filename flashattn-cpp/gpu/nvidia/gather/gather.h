@@ -31,7 +31,7 @@ AttentionKernel gathering(bool (*wants)(const Attention&)) {
       .name = "gather",
       .id = {FLASHATTN_KERNEL_GATHER},
       .accepts = kBasicFeatures + kScoreFeatures + kCacheFeatures +
-                 Features{Feature::kDropout, Feature::kTree, Feature::kProbs},
+                 Features{Feature::kDropout, Feature::kTree, Feature::kProbs, Feature::kRanges},
       .wants = wants,
       .pays = [](const Queue& queue,
                  const Attention& a) { return gather_pays(*kernels, queue, a); },

@@ -7,11 +7,11 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),          whole_step(),      decode(),  regrouped_forward(),
-                      gather(),          chunk(),           forward(), decode_prompts(),
-                      general::listed(), general::forward()};
+  plugin.attention = {
+      survey(), latent(),  whole_step(),     decode(),          regrouped_forward(), gather(),
+      chunk(),  forward(), decode_prompts(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {backward_survey(), regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

@@ -7,7 +7,8 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),
+  plugin.attention = {survey(),
+                      latent(),
                       eight_bit(),
                       whole_step(),
                       decode(),
@@ -20,7 +21,7 @@ Plugin make_plugin() {
                       general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {backward_survey(), regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

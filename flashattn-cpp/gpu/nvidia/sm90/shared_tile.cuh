@@ -41,6 +41,21 @@ struct alignas(1024) SharedTile {
     }
   }
 
+  // The warp reads 16 columns of 16 rows as a fragment, with the tile's columns for its rows.
+  FA_DEVICE void read_transposed(int first_row, int first_column, PackedFragment<16>& f) {
+    const int lane = lane_index();
+    cute::SM75_U16x8_LDSM_T::copy(
+        at(first_row + lane / 16 * 8 + lane % 8, first_column / 8 + lane / 8 % 2), f.at(0, 0),
+        f.at(1, 0), f.at(0, 1), f.at(1, 1));
+  }
+
+  // If its numbers are halves of floats: the lane's pair in row r of a fragment, among the 8 floats
+  // from 8 * group on.
+  FA_DEVICE float2 read_floats(int r, int group) {
+    const int part = lane_index() % 4;
+    return reinterpret_cast<const float2*>(&at(fragment_row(r), 2 * group + part / 2))[part % 2];
+  }
+
   // The warp writes a fragment to 16 rows, from a row and a column on.
   template <int kWidth>
   FA_DEVICE void write(int first_row, int column, const PackedFragment<kWidth>& f) {
@@ -57,6 +72,22 @@ struct alignas(1024) SharedTile {
     for (int i = first_row * kRowBytes + 16 * lane_index(); i < kPanelBytes; i += 16 * kLanes) {
 #pragma unroll
       for (auto& panel : panels) *reinterpret_cast<uint4*>(&panel[i]) = {};
+    }
+  }
+
+  // Likewise the rows for which is_cleared(row) holds.
+  template <class Predicate>
+  FA_DEVICE void clear_rows(const Predicate& is_cleared) {
+#pragma unroll 1
+    for (int first = 0; first < kRows; first += kLanes) {
+      const uint32_t cleared = ballot(is_cleared(first + lane_index()));
+#pragma unroll 2
+      for (int i = 16 * lane_index(); i < kLanes * kRowBytes; i += 16 * kLanes) {
+        if ((cleared >> (i / kRowBytes) & 1) == 0) continue;
+#pragma unroll
+        for (auto& panel : panels) *reinterpret_cast<uint4*>(&panel[first * kRowBytes + i]) = {};
+      }
+      __syncwarp();
     }
   }
 };

@@ -3,6 +3,13 @@
 #include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
+namespace {
+
+Extents bias_extents(const Attention& a) {
+  return {a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads, lesser(a.k_tokens, a.most_keys)};
+}
+
+}  // namespace
 
 const char* tma_obstacle(const Rows& rows, int tokens) {
   constexpr int64_t kStrideLimit = int64_t{1} << 40;
@@ -19,7 +26,7 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
   const int64_t steps[] = {rows.token_stride, rows.head_stride, rows.batch_stride};
   const int counts[] = {extents.tokens, extents.heads, extents.batch};
   const int bytes = bytes_of(rows.type);
-  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(extents.channels * bytes / 2)};
+  cuuint64_t sizes[4] = {static_cast<cuuint64_t>(int64_t{extents.channels} * bytes / 2)};
   cuuint64_t byte_strides[3];
   for (int axis = 0; axis < 3; ++axis) {
     sizes[axis + 1] = steps[axis] != 0 ? counts[axis] : 1;
@@ -36,6 +43,16 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
     fail(FLASHATTN_FAILURE, "CUDA failed describing a tensor to TMA: error %d", status);
   }
   return map;
+}
+
+bool can_map_bias(const Attention& a) {
+  const Extents pairs = bias_extents(a);
+  return a.bias.data != nullptr && pairs.tokens > 0 && pairs.channels > 0 &&
+         tma_obstacle(a.bias, pairs.tokens) == nullptr;
+}
+
+CUtensorMap make_bias_map(const Attention& a, int box_queries) {
+  return make_tensor_map(a.bias, bias_extents(a), box_queries);
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

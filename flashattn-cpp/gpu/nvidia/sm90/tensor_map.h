@@ -25,4 +25,8 @@ const char* tma_obstacle(const Rows& rows, int tokens);
 // 8-bit channels count in pairs.
 CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens);
 
+// Whether the call has a bias that TMA can address. In its map, a number in fp32 is two channels.
+bool can_map_bias(const Attention& a);
+CUtensorMap make_bias_map(const Attention& a, int box_queries);
+
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -1,6 +1,7 @@
 // TMA copies between shared tiles and tensors. One thread starts each.
 #pragma once
 
+#include "gpu/nvidia/shown.cuh"
 #include "gpu/nvidia/sm90/pipeline.cuh"
 #include "gpu/nvidia/sm90/shared_tile.cuh"
 
@@ -43,19 +44,25 @@ FA_DEVICE void load_tile(Tile& tile, const CUtensorMap& map, Corner at, Barrier&
   load_rows(tile, 0, map, at, barrier, hint);
 }
 
-// For one warp to load "unclean" tiles, whose last rows lie past the sequence and may hold NaN.
+// For one warp to load "unclean" tiles, in which rows that no query sees may hold NaN.
 class CleanLoader {
  public:
   FA_DEVICE explicit CleanLoader(Barrier& own) : own_(own) {}
 
-  // Calls start(barrier) in all lanes to load the tile. If `unclean`, the rows from `rows` on are
-  // zeroed before `full` completes.
-  template <class Tile, class Start>
-  FA_DEVICE void load(Tile& tile, bool unclean, int rows, Barrier& full, const Start& start) {
-    start(unclean ? own_ : full);
-    if (!unclean) return;
+  // Calls start(barrier) in all lanes to load the tile. Before `full` completes, the rows that are
+  // not `seen` are zeroed, and if the tile `overhangs` its sequence, those from `rows` on.
+  template <int kRows, int kColumns, class Start>
+  FA_DEVICE void load(SharedTile<kRows, kColumns>& tile, bool overhangs, int rows, SeenKeys seen,
+                      Barrier& full, const Start& start) {
+    const bool has_gaps = !seen.has_all<kRows>(rows);
+    start(overhangs || has_gaps ? own_ : full);
+    if (!overhangs && !has_gaps) return;
     await_phase(own_, cleaned_++ % 2);
-    tile.clear_from(rows);
+    if (has_gaps) {
+      tile.clear_rows([&](int row) { return row >= rows || !seen.has(row); });
+    } else {
+      tile.clear_from(rows);
+    }
     fence_async_proxy();
     arrive_once(full);
   }

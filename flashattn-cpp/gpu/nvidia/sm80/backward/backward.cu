@@ -54,7 +54,8 @@ BackwardKernel backward() {
   return {.name = "sm80 mma.sync backward",
           .id = {FLASHATTN_KERNEL_BACKWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
           .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kDropout, Feature::kDeterministic},
+                     Features{Feature::kDropout, Feature::kDeterministic, Feature::kRanges,
+                              Feature::kBiasGradient},
           .why_not = why_not,
           .workspace_bytes = workspace_bytes,
           .describe = describe_variant,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/nvidia/backward/sums.cuh"
+#include "gpu/nvidia/shown.cuh"
 #include "gpu/nvidia/sm80/backward/backward.h"
 #include "gpu/nvidia/tile.cuh"
 
@@ -60,10 +61,18 @@ struct BackwardShared {
     const int token = job.sequence.k_start + key;
     const int rows = job.sequence.k_len - key;
     const unsigned thread = thread_index();
-    loader_of<kThreads>(k, thread, a.head_size)
-        .load(row_of(a.k, job.batch, token, job.key_head), a.k.token_stride, rows);
-    loader_of<kThreads>(v, thread, a.value_size)
-        .load(row_of(a.v, job.batch, token, job.key_head), a.v.token_stride, rows);
+    const auto seen = SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key);
+    const auto load = [&](KeyTile& tile, const Rows& t, int columns) {
+      const auto loader = loader_of<kThreads>(tile, thread, columns);
+      const uint16_t* first = row_of(t, job.batch, token, job.key_head);
+      if constexpr (Config::kFeatured) {
+        seen.load(loader, first, t.token_stride, rows);
+      } else {
+        loader.load(first, t.token_stride, rows);
+      }
+    };
+    load(k, a.k, a.head_size);
+    load(v, a.v, a.value_size);
   }
 
   // Returns a function that starts the step's loads, so that computing the addresses overlaps other

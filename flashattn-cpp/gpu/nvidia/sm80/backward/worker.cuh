@@ -127,12 +127,14 @@ class BackwardWorker {
     constexpr int kStride = Config::kWarps / kScoreWarpsDown * kScoreColumns;
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
     if (kStride > kBlockQueries && column >= kBlockQueries) return;
+    const bool plain = !Config::kFeatured || !work_.call.a.survey ||
+                       is_plain_tile(work_.call.a, work_.blocks_of(job()), step.block);
 #pragma unroll 1
     for (int pass = 0; pass < ceil_div(kBlockQueries, kStride); ++pass, column += kStride) {
       const int lane = lane_index();
       const auto at =
           QueryColumns::of(step.head, step.block * kBlockQueries + column, shared_.terms + column,
-                           shared_.terms + kBlockQueries + column);
+                           shared_.terms + kBlockQueries + column, plain);
       Fragment<kScoreColumns> scores[kScoreSlabs] = {};
       Fragment<kScoreColumns> gradients[kScoreSlabs] = {};
       multiply<kType, kHeadSize>(scores, left<Over::kColumns>(shared_.k, lane, score_row()),

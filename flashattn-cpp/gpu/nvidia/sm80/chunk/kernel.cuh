@@ -42,6 +42,8 @@ struct alignas(kForwardJobBytes) ChunkJob : ChunkTile, KeyWalk {
 
   FA_DEVICE static int key_after(int key, int /*end*/) { return key + Config::kBlockKeys; }
 
+  FA_DEVICE int head_of_keys(const Attention& /*a*/) const { return key_head; }
+
   template <class Loader>
   FA_DEVICE void load_queries(const Params& params, const Loader& loader) const {
     loader.gather({0, rows}, [&](int row) { return query_row(params, row); });

@@ -55,7 +55,7 @@ void run(const AttentionTask& task, void* workspace) {
                        a.scale * kLog2E};
   // Sections (see order_tiles) are sized by resident thread blocks, not launched ones.
   params.schedule.tiling.section_tiles =
-      a.is_banded() ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
+      may_slope(a) ? queue.multiprocessors * resident_blocks(queue, shape) : 1;
   if (sums_in_fp16(a)) return launch_half_sums(queue, params, index);
   with_config<ForwardConfig, kForwardShapeCount>(
       a, index, [&](auto config) { launch_forward<decltype(config)>(queue, params); });
@@ -64,15 +64,16 @@ void run(const AttentionTask& task, void* workspace) {
 }  // namespace
 
 AttentionKernel forward() {
-  return {.name = "sm80 mma.sync forward",
-          .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
-          .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kPages, Feature::kDropout, Feature::kProbs},
-          .why_not = why_not,
-          .skips_short_sequences = true,
-          .workspace_bytes = workspace_bytes,
-          .describe = describe_variant,
-          .run = run};
+  return {
+      .name = "sm80 mma.sync forward",
+      .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+      .accepts = kBasicFeatures + kScoreFeatures +
+                 Features{Feature::kPages, Feature::kDropout, Feature::kProbs, Feature::kRanges},
+      .why_not = why_not,
+      .skips_short_sequences = true,
+      .workspace_bytes = workspace_bytes,
+      .describe = describe_variant,
+      .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm80

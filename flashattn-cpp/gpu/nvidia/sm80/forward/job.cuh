@@ -57,10 +57,12 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
     return sequence.keys_of(query(row));
   }
 
-  // The first key of the next block that a block mask keeps.
+  // The first key of the next block that the tile map keeps.
   FA_DEVICE int key_after(int key, int end) const {
     return kBlockKeys * next_tile(kept, key / kBlockKeys, ceil_div(end, kBlockKeys));
   }
+
+  FA_DEVICE int head_of_keys(const Attention& a) const { return head / a.survey.group; }
 
   template <class Loader>
   FA_DEVICE void load_queries(const Params& params, const Loader& loader) const {
@@ -90,7 +92,14 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
       const int own = row + fragment_row(r);
       return RowPlace{batch, head, query(own), key, keys_of(params, own)};
     };
-    apply_tables<Config::kType>(a, combine_with<Across::kKeys>(scores, place));
+    if (!is_plain_tile(a, kept, key / kBlockKeys)) {
+      ShownKeys<kBlockKeys> shown;
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        shown.read(r, a, sequence, batch, head, first_query + row + fragment_row(r), key);
+      apply_bias<Config::kType>(a, combine_with<Across::kKeys>(scores, place));
+      shown.hide_others(scores);
+    }
     if (a.kept && splits_tiles(a.kept, Config::kTileRows, kBlockKeys))
       hide_blocks(scores, a, sequence, batch, head, first_query + row, key);
   }

@@ -1,6 +1,7 @@
 // The forward kernel's shared memory.
 #pragma once
 
+#include "gpu/nvidia/shown.cuh"
 #include "gpu/nvidia/sm80/forward/forward.h"
 #include "gpu/nvidia/tile.cuh"
 

@@ -233,19 +233,20 @@ class ForwardWorker {
   }
 
   FA_DEVICE void load_values(int stage, int key) {
-    load_block(shared_.stages[stage].v, a_.v, job_.v, a_.value_size, key);
+    load_block(shared_.stages[stage].v, a_.v, job_.v, a_.value_size, key,
+               SeenKeys::of<Config::kFeatured>(a_, job_.batch, job_.head_of_keys(a_), key));
   }
 
   // Only the pages of keys that some query sees have been checked.
   template <class Target>
-  FA_DEVICE void load_block(Target& tile, const Rows& t, const uint16_t* head, int columns,
-                            int key) const {
+  FA_DEVICE void load_block(Target& tile, const Rows& t, const uint16_t* head, int columns, int key,
+                            SeenKeys seen = {}) const {
     const auto loader = loader_of<Config::kThreads>(tile, thread_index(), columns);
-    if (Job::kStridesThroughKeys && !a_.pages)
+    if (Job::kStridesThroughKeys && !a_.pages && seen.has_all<kBlockKeys>(end_ - key))
       return loader.load(head + key * t.token_stride, t.token_stride, end_ - key);
-    loader.gather({job_.keys.begin - key, end_ - key}, [&](int row) {
+    loader.template gather<Config::kFeatured>({job_.keys.begin - key, end_ - key}, [&](int row) {
       const Slot slot = a_.pages ? a_.pages.slot(job_.batch, key + row) : Slot{0, key + row};
-      return head + t.offset(slot.page, slot.token, 0);
+      return seen.has(row) ? head + t.offset(slot.page, slot.token, 0) : nullptr;
     });
   }
 

@@ -12,15 +12,39 @@ BackwardCut choose_cut(const Queue& queue, const Attention& a) {
   return {kBackwardTileKeys, backward_block_queries(*size), *size, *size, queue.multiprocessors};
 }
 
-template <Type kType, bool kFeatured>
+BackwardOptions options_of(const Attention& a, const BackwardCut& cut) {
+  if (!a.is_featured()) return BackwardOptions::kNone;
+  if (a.softcap > 0 || a.alibi || a.dropout ||
+      (a.kept && splits_tiles(a.kept, cut.block_queries, cut.tile_keys))) {
+    return BackwardOptions::kAll;
+  }
+  const bool stages_bias = cut.head_size < 256 && a.bias.type == a.q.type && can_map_bias(a);
+  return stages_bias ? BackwardOptions::kStagedBias : BackwardOptions::kTables;
+}
+
+template <Type kType, BackwardOptions kOptions>
 void launch_passes(const Queue& queue, const BackwardParams& params, int head_size) {
   if (head_size == 64) {
-    launch_backward<BackwardConfig<kType, 64, Pass::kWhole, kFeatured>>(queue, params);
+    launch_backward<BackwardConfig<kType, 64, Pass::kWhole, kOptions>>(queue, params);
   } else if (head_size == 128) {
-    launch_backward<BackwardConfig<kType, 128, Pass::kWhole, kFeatured>>(queue, params);
-  } else {
-    launch_backward<BackwardConfig<kType, 256, Pass::kValues, kFeatured>>(queue, params);
-    launch_backward<BackwardConfig<kType, 256, Pass::kKeysAndQueries, kFeatured>>(queue, params);
+    launch_backward<BackwardConfig<kType, 128, Pass::kWhole, kOptions>>(queue, params);
+  } else if constexpr (kOptions != BackwardOptions::kStagedBias) {
+    launch_backward<BackwardConfig<kType, 256, Pass::kValues, kOptions>>(queue, params);
+    launch_backward<BackwardConfig<kType, 256, Pass::kKeysAndQueries, kOptions>>(queue, params);
+  }
+}
+
+template <Type kType>
+auto launcher(BackwardOptions options) {
+  switch (options) {
+    case BackwardOptions::kNone:
+      return launch_passes<kType, BackwardOptions::kNone>;
+    case BackwardOptions::kTables:
+      return launch_passes<kType, BackwardOptions::kTables>;
+    case BackwardOptions::kStagedBias:
+      return launch_passes<kType, BackwardOptions::kStagedBias>;
+    default:
+      return launch_passes<kType, BackwardOptions::kAll>;
   }
 }
 
@@ -55,14 +79,16 @@ void run(const BackwardTask& task, void* workspace) {
   const auto key_map = [&](const Rows& rows, int channels) {
     return make_tensor_map(rows, {a.batch, a.k_tokens, a.k_heads, channels}, cut.tile_keys);
   };
-  const BackwardParams params{query_map(a.q, a.head_size), key_map(a.k, a.head_size),
-                              key_map(a.v, a.value_size), query_map(work.call.d_out, a.value_size),
-                              work};
+  const BackwardOptions options = options_of(a, cut);
+  const BackwardParams params{
+      query_map(a.q, a.head_size),
+      key_map(a.k, a.head_size),
+      key_map(a.v, a.value_size),
+      query_map(work.call.d_out, a.value_size),
+      options == BackwardOptions::kStagedBias ? make_bias_map(a, cut.block_queries) : CUtensorMap{},
+      work};
   const auto launch =
-      a.q.type == Type::kBf16
-          ? (a.is_featured() ? launch_passes<Type::kBf16, true> : launch_passes<Type::kBf16, false>)
-          : (a.is_featured() ? launch_passes<Type::kFp16, true>
-                             : launch_passes<Type::kFp16, false>);
+      a.q.type == Type::kBf16 ? launcher<Type::kBf16>(options) : launcher<Type::kFp16>(options);
   launch(queue, params, cut.head_size);
 }
 
@@ -72,7 +98,8 @@ BackwardKernel backward() {
   return {.name = "sm90 wgmma backward",
           .id = {FLASHATTN_KERNEL_BACKWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
           .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kDropout, Feature::kDeterministic},
+                     Features{Feature::kDropout, Feature::kDeterministic, Feature::kRanges,
+                              Feature::kBiasGradient},
           .why_not = why_not,
           .workspace_bytes = workspace_bytes,
           .describe = describe_variant,

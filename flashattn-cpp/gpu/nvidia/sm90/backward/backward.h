@@ -8,7 +8,7 @@
 namespace flashattn::gpu::nvidia::sm90 {
 
 struct BackwardParams {
-  CUtensorMap q, k, v, d_out;
+  CUtensorMap q, k, v, d_out, bias;
   BackwardWork work;
 };
 

@@ -25,7 +25,10 @@ class BackwardConsumer {
   // The two warpgroups split a block's dQ by rows if it has 128, and else by columns.
   static constexpr bool kSplitsRows = kBlockQueries == 2 * kWarpgroupRows;
 
-  using KeyRows = nvidia::KeyRows<kType, Config::kFeatured>;
+  static constexpr bool kOnlyTables = Config::kFeatured && !Config::kAllOptions;
+
+  using Shown = ShownQueries<kBlockQueries>;
+  using KeyRows = nvidia::KeyRows<kType, Config::kAllOptions>;
   using Scores = Fragment<kBlockQueries>;
   using PackedScores = PackedFragment<kBlockQueries>;
   using QueryGradient = Fragment<kSplitsRows ? kHeadSize : kHeadSize / 2>;
@@ -49,18 +52,18 @@ class BackwardConsumer {
     const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
     dk_ = {};
     dv_ = {};
-    for_each_step<Config>(work_, job, [&](int head, int block, bool last) {
+    for_each_step<Config>(work_, job, [&](Step step) {
       const bool first = after_ != After::kSameJob;
       if (first) {
         shared_.k_ring.await(tiles_);
         if (Config::kMakesKeys) shared_.v_ring.await(tiles_);
       }
-      if constexpr (Config::kPass == Pass::kWhole) whole_step(keys, head, block, first, last);
-      if constexpr (Config::kPass == Pass::kValues) values_step(keys, head, block, last);
-      if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, head, block, last);
+      if constexpr (Config::kPass == Pass::kWhole) whole_step(keys, step, first);
+      if constexpr (Config::kPass == Pass::kValues) values_step(keys, step);
+      if constexpr (Config::kPass == Pass::kKeysAndQueries) keys_step(keys, step);
       ++steps_;
-      tiles_ += last ? 1 : 0;
-      after_ = last ? After::kOtherJob : After::kSameJob;
+      tiles_ += step.last ? 1 : 0;
+      after_ = step.last ? After::kOtherJob : After::kSameJob;
     });
     if constexpr (Config::kMakesValues) {
       finish_keys<kType, true, 2 * kHeadSize>(work_, job, dv_, row);
@@ -72,21 +75,22 @@ class BackwardConsumer {
 
   // dQ needs both warpgroups' dS, so each step computes the previous step's. If none is pending,
   // the product still runs, on stale buffers, and its result is discarded.
-  FA_DEVICE void whole_step(const KeyRows& keys, int head, int block, bool first, bool last) {
+  FA_DEVICE void whole_step(const KeyRows& keys, Step step, bool first) {
     Scores scores;
     Scores d_scores;
     shared_.d_out_ring.await(steps_);
     shared_.q_ring.await(steps_);
     start_scores(scores);
     start_d_scores(d_scores);
-    const QueryColumns columns = columns_of(head, block);
+    const QueryColumns columns = columns_of(step);
+    const Shown shown = masks_of(keys, columns);
     wgmma::finish<1>(scores);
-    keys.begin(scores, columns);
+    begin_weights(keys, scores, columns, shown);
     // ptxas would hoist the next wgmma wait, but not across an mbarrier wait.
     wgmma::pin(scores);
     shared_.d_scores_ring.await(steps_ - 1);
     wgmma::finish<0>(d_scores);
-    if (last) shared_.v_ring.release(tiles_);
+    if (step.last) shared_.v_ring.release(tiles_);
     keys.finish(scores, d_scores, columns);
     PackedScores weights = rounded(scores);
     PackedScores d_weights = rounded(d_scores);
@@ -108,15 +112,16 @@ class BackwardConsumer {
     shared_.q_ring.release(steps_);
   }
 
-  FA_DEVICE void values_step(const KeyRows& keys, int head, int block, bool last) {
+  FA_DEVICE void values_step(const KeyRows& keys, Step step) {
     Scores scores;
     Scores unused{};
     shared_.q_ring.await(steps_);
     start_scores(scores);
-    const QueryColumns columns = columns_of(head, block);
+    const QueryColumns columns = columns_of(step);
+    const Shown shown = masks_of(keys, columns);
     wgmma::finish<0>(scores);
-    if (last) shared_.k_ring.release(tiles_);
-    keys.begin(scores, columns);
+    if (step.last) shared_.k_ring.release(tiles_);
+    begin_weights(keys, scores, columns, shown);
     keys.finish(scores, unused, columns);
     PackedScores weights = rounded(scores);
     wgmma::pin(weights);
@@ -129,19 +134,20 @@ class BackwardConsumer {
   }
 
   // Q and dO have one stage each, and are used in an order that leaves time to refill them.
-  FA_DEVICE void keys_step(const KeyRows& keys, int head, int block, bool last) {
+  FA_DEVICE void keys_step(const KeyRows& keys, Step step) {
     Scores scores;
     Scores d_scores;
     shared_.d_out_ring.await(steps_);
     start_d_scores(d_scores);
     shared_.q_ring.await(steps_);
     start_scores(scores);
-    const QueryColumns columns = columns_of(head, block);
+    const QueryColumns columns = columns_of(step);
+    const Shown shown = masks_of(keys, columns);
     wgmma::finish<1>(d_scores);
     shared_.d_out_ring.release(steps_);
-    if (last) shared_.v_ring.release(tiles_);
+    if (step.last) shared_.v_ring.release(tiles_);
     wgmma::finish<0>(scores);
-    keys.begin(scores, columns);
+    begin_weights(keys, scores, columns, shown);
     keys.finish(scores, d_scores, columns);
     PackedScores d_weights = rounded(d_scores);
     write_d_scores(d_weights);
@@ -154,14 +160,51 @@ class BackwardConsumer {
     shared_.d_scores_ring.await(steps_);
     start_dq(dq, steps_, tiles_);
     wgmma::finish<0>(dq);
-    if (last) shared_.k_ring.release(tiles_);
+    if (step.last) shared_.k_ring.release(tiles_);
     add_dq(dq, steps_);
   }
 
   // Call once Q has arrived, and during a product, which hides the latency of its load.
-  FA_DEVICE QueryColumns columns_of(int head, int block) const {
+  FA_DEVICE QueryColumns columns_of(Step step) const {
     const auto& terms = shared_.row_terms[stage()];
-    return QueryColumns::of(head, block * kBlockQueries, terms[0], terms[1]);
+    return QueryColumns::of(step.head, step.block * kBlockQueries, terms[0], terms[1], step.plain);
+  }
+
+  // Likewise during a product.
+  FA_DEVICE static Shown masks_of(const KeyRows& keys, const QueryColumns& columns) {
+    if (!kOnlyTables || columns.plain) return {};
+    return keys.template read_masks<kBlockQueries>(columns.head, columns.first);
+  }
+
+  FA_DEVICE void begin_weights(const KeyRows& keys, Scores& scores, const QueryColumns& columns,
+                               const Shown& shown) {
+    if constexpr (kOnlyTables) {
+      keys.begin_with_tables(scores, columns, shown, [&](float factor) {
+        if constexpr (Config::kStagesBias) {
+          add_staged_bias(scores, factor);
+        } else {
+          keys.add_bias(scores, factor, columns);
+        }
+      });
+    } else {
+      keys.begin(scores, columns);
+    }
+  }
+
+  FA_DEVICE void add_staged_bias(Scores& scores, float factor) {
+    shared_.bias_ring.await(biases_);
+#pragma unroll
+    for (int query = 0; query < kBlockQueries; query += 16) {
+      PackedFragment<16> bias;
+      shared_.bias.read_transposed(query, warp_ * kWarpRows, bias);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        float& x = scores.x[query / 2 + i];
+        x = fmaf(x, factor, unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)));
+      }
+    }
+    wgmma::pin(scores);
+    shared_.bias_ring.release_to_tma(biases_++);
   }
 
   // S^T = K * Q^T
@@ -230,6 +273,7 @@ class BackwardConsumer {
   // Positions in the rings: the steps done, and the tiles done that had steps.
   uint32_t steps_ = 0;
   uint32_t tiles_ = 0;
+  uint32_t biases_ = 0;
   // What precedes the next step. In Pass::kWhole, that step's dQ is pending.
   enum class After { kNothing, kOtherJob, kSameJob } after_ = After::kNothing;
 

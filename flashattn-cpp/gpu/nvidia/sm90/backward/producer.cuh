@@ -6,13 +6,31 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// The tile scheduler: claims a job, issues its loads of Q and dO, and only then claims the next.
+// The bias has one stage, so it comes into L2 while the consumers still read the one before.
+template <class Config>
+FA_DEVICE void load_bias(const BackwardParams& params, BackwardShared<Config>& shared,
+                         const KeyJob& job, Step step, uint32_t n) {
+  const Corner corner(params.work.call.a.bias, job.batch, step.block * Config::kBlockQueries,
+                      step.head, job.tile * kBackwardTileKeys);
+  if (cute::elect_one_sync()) prefetch_tile<decltype(shared.bias)>(params.bias, corner);
+  __syncwarp();
+  shared.bias_ring.acquire(n);
+  if (cute::elect_one_sync()) {
+    load_tile(shared.bias, params.bias, corner, shared.bias_ring.barrier(n),
+              CacheHint::EVICT_NORMAL);
+  }
+  __syncwarp();
+}
+
+// The tile scheduler: claims a job, issues its loads of Q, dO and any bias, and only then claims
+// the next.
 template <class Config>
 FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& shared) {
   const BackwardWork& work = params.work;
   const Attention& a = work.call.a;
   CleanLoader loader(shared.unclean_queries);
   uint32_t steps = 0;
+  uint32_t biases = 0;
 #pragma unroll 1
   for (uint32_t n = 0;; ++n) {
     KeyJob& job = shared.jobs[shared.job_ring.stage(n)];
@@ -29,7 +47,9 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
     __syncwarp();
     if (job.heads.size() == 0) return;
 
-    for_each_step<Config>(work, job, [&](int head, int block, bool) {
+    for_each_step<Config>(work, job, [&](Step step) {
+      const int head = step.head;
+      const int block = step.block;
       const int query = block * Config::kBlockQueries;
       const int token = job.sequence.q_start + query;
       const int rows = job.sequence.q_len - query;
@@ -39,7 +59,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       const Corner d_out_corner(work.call.d_out, job.batch, token, head);
 
       shared.d_out_ring.acquire(steps);
-      loader.load(shared.d_out[stage], unclean, rows, shared.d_out_ring.barrier(steps),
+      loader.load(shared.d_out[stage], unclean, rows, {}, shared.d_out_ring.barrier(steps),
                   [&](Barrier& barrier) {
                     if (!cute::elect_one_sync()) return;
                     load_tile(shared.d_out[stage], params.d_out, d_out_corner, barrier,
@@ -51,7 +71,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       __syncwarp();
       shared.q_ring.acquire(steps);
       loader.load(
-          shared.q[stage], unclean, rows, shared.q_ring.barrier(steps), [&](Barrier& barrier) {
+          shared.q[stage], unclean, rows, {}, shared.q_ring.barrier(steps), [&](Barrier& barrier) {
             if (!cute::elect_one_sync()) return;
             auto& terms = shared.row_terms[stage];
             barrier.expect_tx(sizeof terms);
@@ -62,6 +82,9 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
                 reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
           });
       __syncwarp();
+      if constexpr (Config::kStagesBias) {
+        if (!step.plain) load_bias(params, shared, job, step, biases++);
+      }
       ++steps;
     });
   }
@@ -80,9 +103,10 @@ FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& 
     const int rows = job.sequence.k_len - key;
     const bool unclean = rows < kBackwardTileKeys && token + rows < a.k_tokens;
     const auto corner = [&](const Rows& t) { return Corner(t, job.batch, token, job.key_head); };
+    const auto seen = SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key);
     const auto load = [&](KeyTile& tile, auto& ring, const CUtensorMap& map, const Rows& t) {
       ring.acquire(tiles);
-      loader.load(tile, unclean, rows, ring.barrier(tiles), [&](Barrier& barrier) {
+      loader.load(tile, unclean, rows, seen, ring.barrier(tiles), [&](Barrier& barrier) {
         if (cute::elect_one_sync()) {
           load_tile(tile, map, corner(t), barrier, CacheHint::EVICT_FIRST);
         }
@@ -108,12 +132,12 @@ template <class Config>
 FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& shared) {
   uint32_t steps = 0;
   shared.for_each_job([&](const KeyJob& job) {
-    for_each_step<Config>(work, job, [&](int head, int block, bool) {
+    for_each_step<Config>(work, job, [&](Step step) {
       shared.turn_ring.acquire(steps);
       if (lane_index() == 0) {
         shared.turn =
             QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
-                work, job, head, block);
+                work, job, step.head, step.block);
         shared.turn_ring.barrier(steps).arrive();
       }
       __syncwarp();

@@ -21,6 +21,9 @@ struct BackwardShared {
   QueryTile d_out[Config::kStages];
   IfMakesKeys<KeyTile> v;
   IfMakesKeys<SharedTile<kBackwardTileKeys, Config::kBlockQueries>> d_scores[2];
+  std::conditional_t<Config::kStagesBias, SharedTile<Config::kBlockQueries, kBackwardTileKeys>,
+                     char>
+      bias;
   alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // lse and delta
   KeyJob jobs[kJobs];                                                      // no heads: stop
   QueryTurn turn;                                                          // no rows: stop
@@ -33,6 +36,7 @@ struct BackwardShared {
   Ring<2> d_scores_ring;  // never released: a warp that has seen item n + 1 may overwrite item n
   Ring<1> turn_ring;      // consumers read it, and the warp that ends turns releases it
   Ring<1> added_ring;
+  Ring<1> bias_ring;  // it counts the steps that are not plain
   Barrier unclean_queries;
   Barrier unclean_keys;
 
@@ -45,6 +49,7 @@ struct BackwardShared {
     d_scores_ring.init(1, Config::kConsumerWarps);
     turn_ring.init(1);
     added_ring.init(1, Config::kConsumerWarps);
+    if (Config::kStagesBias) bias_ring.init(Config::kConsumerWarps);
     unclean_queries.init(1);
     unclean_keys.init(1);
     cutlass::arch::fence_barrier_init();
@@ -64,22 +69,32 @@ struct BackwardShared {
   }
 };
 
-// Calls use(head, block, whether it is the last) for each of a job's steps.
+// A block of queries in one head.
+struct Step {
+  int head;
+  int block;
+  bool last;   // of its job
+  bool plain;  // whether the tables leave its scores as they are
+};
+
+// Calls use(step) for each of a job's steps.
 template <class Config, class Use>
 FA_DEVICE void for_each_step(const BackwardWork& work, const KeyJob& job, const Use& use) {
   const Range blocks{uniform(job.blocks.begin), uniform(job.blocks.end)};
   const int last_head = uniform(job.heads.end - 1);
+  const auto row = [&] { return work.blocks_of(job); };
   int head = uniform(job.heads.begin);
   int block = blocks.begin;
+  MapWalk walk;
 #pragma unroll 1
   for (bool last = blocks.size() == 0; !last;) {
     const bool wraps = block + 1 == blocks.end;
     last = wraps && head == last_head;
-    use(head, block, last);
+    if (Config::kFeatured && block == blocks.begin) walk.enter(work.call.a, row(), block);
+    use(Step{head, block, last, !Config::kFeatured || walk.is_plain()});
     head += wraps ? 1 : 0;
-    const MapRow kept = Config::kFeatured ? work.blocks_of(job) : MapRow{};
     block = wraps               ? blocks.begin
-            : Config::kFeatured ? next_tile(kept, block, blocks.end)
+            : Config::kFeatured ? walk.after(work.call.a, row, block, blocks.end)
                                 : block + 1;
   }
   __syncwarp();

@@ -10,9 +10,6 @@ namespace flashattn::gpu::nvidia::sm90 {
 template <Type kElementType, int kShapeIndex, bool kOptions>
 struct ChunkConfig
     : ForwardConfig<kElementType, kShapeIndex, kOptions ? OptionSet::kAll : OptionSet::kNone> {
-  // The options need those registers.
-  static constexpr bool kQueriesInRegisters =
-      kForwardShapes[kShapeIndex].queries_in_registers && !kOptions;
   static constexpr bool kStagedOutput = false;
   static constexpr bool kMayStageBias = false;
   static constexpr bool kSkipsBlocks = false;

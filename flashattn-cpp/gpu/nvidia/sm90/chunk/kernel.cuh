@@ -29,14 +29,14 @@ class PackedRows {
     return clamped(ceil_div(seen, Config::kBlockKeys), job.blocks.begin + 1, job.blocks.end);
   }
 
-  // The mask is read here while the queries and the first keys load.
+  // The survey is read here while the queries and the first keys load.
   FA_DEVICE void begin_tile(const ChunkJob& job, int first_key) {
     job_ = &job;
     plain_end_ = plain_keys_end(params_, job, warp_ * kWarpRows, first_key);
   }
 
   FA_DEVICE static void drop(Scores& /*weights*/, int /*key*/) {}
-  FA_DEVICE static int block_after(int block, int /*end*/) { return block + 1; }
+  FA_DEVICE static int look_ahead(int block, int /*end*/) { return block + 1; }
 
   FA_DEVICE void make_scores(Scores& scores, int key, const Range (& /*visible*/)[2],
                              int /*next_key*/) {

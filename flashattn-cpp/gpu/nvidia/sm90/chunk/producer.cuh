@@ -96,10 +96,11 @@ FA_DEVICE void load_packed_queries(const ChunkParams& params, ChunkShared<Config
 // Loads the n-th block of K or V row by row, where TMA's boxes would be too small.
 template <class Tile, int kStages>
 FA_DEVICE void gather_block(const Attention& a, const ChunkJob& job, int key, const Rows& rows,
-                            int columns, Tile (&tiles)[kStages], Ring<kStages>& ring, uint32_t n) {
-  const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
+                            int columns, Tile (&tiles)[kStages], Ring<kStages>& ring, uint32_t n,
+                            SeenKeys seen = {}) {
+  const Range band = job.sequence.keys_of_any({0, job.sequence.q_len});
   gather_tile(tiles[ring.stage(n)], ring, n, columns, [&](int row) -> const uint16_t* {
-    if (!seen.contains(key + row)) return nullptr;
+    if (!band.contains(key + row) || !seen.has(row)) return nullptr;
     const Slot slot = a.pages.slot(job.batch, job.sequence.k_start + key + row);
     return rows.row<const uint16_t>(slot.page, slot.token, job.key_head);
   });
@@ -122,7 +123,8 @@ FA_DEVICE void load_chunk_values(const ChunkParamsWithMaps& params, ChunkShared<
   const Attention& a = params.a;
   if (params.box_rows > 0) return load_values(params, shared);
   for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n) {
-    gather_block(a, job, key, a.v, a.value_size, shared.v, shared.v_ring, n);
+    gather_block(a, job, key, a.v, a.value_size, shared.v, shared.v_ring, n,
+                 SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key));
   });
 }
 

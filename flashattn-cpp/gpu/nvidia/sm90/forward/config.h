@@ -16,8 +16,6 @@ struct ForwardShape {
   bool staged_output;  // whether shared memory has room to store the output by TMA
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
-  // Whether a warp's output buffer can stage its rows of a 16-bit bias instead.
-  constexpr bool has_room_for_bias() const { return staged_output && value_size == block_keys; }
 };
 
 // Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet.
@@ -39,8 +37,9 @@ inline int choose_forward_shape(const Attention& a) {
   return index;
 }
 
-// The options beyond scale, band and sinks. kLight has softcap, ALiBi and block masks of whole
-// tiles; the code for the rest would slow those by a tenth. "Featured" is either of the last two.
+// The options beyond scale, band and sinks. kLight has softcap, ALiBi, masks, ranges and block
+// masks of whole tiles; the code for the rest would slow those by a tenth. "Featured" is either of
+// the last two.
 enum class OptionSet { kNone, kLight, kAll };
 
 template <Type kElementType, int kShapeIndex, OptionSet kLevel>
@@ -57,12 +56,13 @@ struct ForwardConfig {
   static constexpr int kTileRows = kShape.tile_rows();
   static constexpr int kBlockKeys = kShape.block_keys;
   static constexpr int kStages = kShape.stages;
-  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers;
+  static constexpr bool kQueriesInRegisters =
+      kShape.queries_in_registers && !kAllOptions;  // which need them
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
-  static constexpr bool kSkipsBlocks = kFeatured;                 // those that a block mask hides
-  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;     // see mix_heads
-  static constexpr bool kMayStageBias = kAllOptions && kShape.has_room_for_bias();
+  static constexpr bool kSkipsBlocks = kFeatured;              // those that the tile map leaves out
+  static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads
+  static constexpr bool kMayStageBias = kAllOptions && kStagedOutput;  // in the same buffers
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1);

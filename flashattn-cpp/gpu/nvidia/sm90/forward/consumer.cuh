@@ -40,11 +40,12 @@ class Consumer {
   static constexpr Type kType = Config::kType;
   static constexpr int kBlockKeys = Config::kBlockKeys;
 
-  // A tile's blocks of keys: careful steps, then unmasked quick ones, then masked quick ones.
+  // A tile's blocks of keys: careful steps, then quick ones, of which the band masks some.
   struct Walk {
     int block;
-    int next;  // block + 1, unless a block mask skips some
+    int next;  // block + 1, unless the tile map skips some
     int careful_end;
+    int unmasked_begin;
     int unmasked_end;
     int end;
     int skipped;     // further blocks, which only later warpgroups see
@@ -62,8 +63,10 @@ class Consumer {
     first_softmax();
     for (;;) {
       while (walk_.block < walk_.careful_end) careful_step();
-      if constexpr (!Config::kAllOptions) {
+      if constexpr (!Config::kFeatured) {
         while (walk_.block < walk_.unmasked_end) quick_step<false>();
+      }
+      if constexpr (!Config::kAllOptions) {
         while (walk_.block < walk_.end) quick_step<true>();
       }
       if (!Config::kQueriesInRegisters) break;
@@ -86,6 +89,8 @@ class Consumer {
     finish_scores<0>();
     softmax_ = {};
     careful_softmax();
+    if constexpr (Config::kFeatured && !Config::kAllOptions)
+      has_blind_rows_ = softmax_.has_blind_rows();
     await_next_keys();
     keep_weights();
   }
@@ -105,11 +110,11 @@ class Consumer {
   FA_DEVICE void quick_step() {
     start_both();
     if constexpr (Config::kFeatured) {
-      softmax_.shift(scores_, rows_.cap(scores_));
+      shift_with_options();
     } else {
       softmax_.shift(scores_, params_.scale_log2);
+      if constexpr (kMasked) mask();
     }
-    if constexpr (kMasked) mask();
     float added[2];
     softmax_.exponentiate(scores_, added);
     softmax_.row_sum[0] += added[0];
@@ -122,6 +127,19 @@ class Consumer {
       }
     }
     keep_weights();
+  }
+
+  // Under a mask, nobody knows beforehand when a query will see its first key. It gets its row_max
+  // then, and has no output to rescale yet.
+  FA_DEVICE void shift_with_options() {
+    const float factor = rows_.cap(scores_);
+    const bool straddles = walk_.block < walk_.unmasked_begin || walk_.block >= walk_.unmasked_end;
+    if (straddles || !rows_.is_plain() || has_blind_rows_) {
+      rows_.apply_masks(scores_);
+      if (straddles) mask();
+      if (has_blind_rows_) has_blind_rows_ = softmax_.adopt_first_max(scores_, factor);
+    }
+    softmax_.template shift</*kMayBeBlind=*/true>(scores_, factor);
   }
 
   // Finishes a tile without overlap, and releases the blocks that this warpgroup does not see.
@@ -158,10 +176,12 @@ class Consumer {
     const Range of_last = keys_in(kWarpRows + 1);
     const Range unmasked{of_last.begin, of_first.end};
     const int end = rows_.end_block(job, of_last.end);
-    // Careful steps last until every query has seen a key, and so has a row_max.
-    const int careful_end = job.careful ? end : lesser(unmasked.begin / kBlockKeys + 1, end);
+    // Without options, careful steps last until every query has seen a key, and so has a row_max.
+    const int sighted = Config::kFeatured ? 0 : lesser(unmasked.begin / kBlockKeys + 1, end);
+    const int careful_end = job.careful ? end : sighted;
     walk_.block = uniform(job.blocks.begin);
     walk_.careful_end = uniform(careful_end);
+    if (Config::kFeatured) walk_.unmasked_begin = uniform(ceil_div(unmasked.begin, kBlockKeys));
     walk_.unmasked_end = uniform(lesser(unmasked.end / kBlockKeys, end));
     walk_.end = uniform(end);
     walk_.skipped = uniform(job.blocks.end - end);
@@ -196,7 +216,7 @@ class Consumer {
   }
 
   FA_DEVICE void look_ahead() {
-    if constexpr (Config::kFeatured) walk_.next = rows_.block_after(walk_.block, walk_.end);
+    if constexpr (Config::kFeatured) walk_.next = rows_.look_ahead(walk_.block, walk_.end);
   }
 
   // ptxas would hoist the wait for P V above the softmax that should overlap it, but moves nothing
@@ -241,10 +261,6 @@ class Consumer {
   FA_DEVICE Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
     if constexpr (Config::kFeatured) {
-      // If a block mask skips the last careful block, the next kept one is careful.
-      if (walk_.block + 1 < walk_.careful_end) {
-        walk_.careful_end = greater(walk_.careful_end, lesser(walk_.next + 1, walk_.end));
-      }
       rows_.make_scores(scores_, key, walk_.keys,
                         walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
     } else {
@@ -288,6 +304,7 @@ class Consumer {
 
   Walk walk_;
   bool has_output_ = false;
+  bool has_blind_rows_;  // only with options
   SoftmaxIn<Config::kUnits> softmax_;
   PackedFragment<Config::kHeadSize> queries_;
   Fragment<kBlockKeys> scores_;

@@ -51,11 +51,11 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
           cute::tma_store_wait<0>();
           __syncwarp();
         }
-        shared.out[warp].write(0, staged, piece);
+        shared.staging[warp].out.write(0, staged, piece);
         if (staged + kPieceColumns < Config::kStagedColumns) return;
         publish_shared_accesses();
         if (cute::elect_one_sync()) {
-          store_tile(shared.out[warp], params.out,
+          store_tile(shared.staging[warp].out, params.out,
                      Corner(a.out, job.batch, first_token, head, column - staged));
         }
         __syncwarp();

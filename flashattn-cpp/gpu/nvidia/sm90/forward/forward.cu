@@ -11,7 +11,8 @@ namespace {
 // has code for. Any other feature thus gets kAll, in which every step is careful.
 constexpr Features kPlain =
     kBasicFeatures - Feature::kStatistics + Feature::kPages + Feature::kProbs;
-constexpr Features kQuick = kPlain + Features{Feature::kSoftcap, Feature::kBlocks};
+constexpr Features kQuick =
+    kPlain + Features{Feature::kSoftcap, Feature::kBlocks, Feature::kMask, Feature::kRanges};
 constexpr Features kLight = kQuick + Feature::kAlibi;
 
 OptionSet option_set_of(const AttentionTask& task) {
@@ -79,19 +80,17 @@ void run(const AttentionTask& task, void* workspace) {
   const int index = choose_forward_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
   const int box_rows = box_rows_of(a, shape.block_keys);
-  const Extents pairs{a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads,
-                      lesser(a.k_tokens, a.most_keys)};
-  const bool stages_bias = a.bias.data != nullptr && a.bias.type == a.q.type &&
-                           shape.has_room_for_bias() && pairs.tokens > 0 && pairs.channels > 0 &&
-                           tma_obstacle(a.bias, pairs.tokens) == nullptr;
+  const bool stages_bias = shape.staged_output && can_map_bias(a);
   const OptionSet options = option_set_of(task);
-  const bool always_careful = options == OptionSet::kAll || task.features - kQuick;
+  // Quick steps with options hide a key before they scale its product.
+  const bool always_careful =
+      options == OptionSet::kAll || task.features - kQuick || !(a.softcap > 0 || a.scale > 0);
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       make_cache_map(a, a.k, a.head_size, box_rows),
       make_cache_map(a, a.v, a.value_size, box_rows),
       make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
-      stages_bias ? make_tensor_map(a.bias, pairs, 16) : CUtensorMap{},
+      stages_bias ? make_bias_map(a, 16) : CUtensorMap{},
       a,
       plan_schedule(queue, a, shape).start(queue, a, workspace, task.queries.begin),
       a.scale * kLog2E,
@@ -118,15 +117,16 @@ CUtensorMap make_cache_map(const Attention& a, const Rows& rows, int channels, i
 }
 
 AttentionKernel forward() {
-  return {.name = "sm90 wgmma forward",
-          .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
-          .accepts = kBasicFeatures + kScoreFeatures +
-                     Features{Feature::kPages, Feature::kDropout, Feature::kProbs},
-          .why_not = why_not,
-          .skips_short_sequences = true,
-          .workspace_bytes = workspace_bytes,
-          .describe = describe_variant,
-          .run = run};
+  return {
+      .name = "sm90 wgmma forward",
+      .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_WGMMA},
+      .accepts = kBasicFeatures + kScoreFeatures +
+                 Features{Feature::kPages, Feature::kDropout, Feature::kProbs, Feature::kRanges},
+      .why_not = why_not,
+      .skips_short_sequences = true,
+      .workspace_bytes = workspace_bytes,
+      .describe = describe_variant,
+      .run = run};
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

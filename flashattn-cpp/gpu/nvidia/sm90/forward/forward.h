@@ -15,7 +15,7 @@ struct ForwardParams {
   float scale_log2;
   int box_rows;  // of a TMA box of K or V; divides both a block and a page
   bool stages_bias;
-  bool always_careful;  // a quick step applies no score modifier but the softcap
+  bool always_careful;  // a quick step applies only the softcap and masks
 };
 
 // Why TMA cannot address k or v.

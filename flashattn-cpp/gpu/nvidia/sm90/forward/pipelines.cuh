@@ -31,7 +31,7 @@ struct Job : Message {
   QueryRange rows[4];  // with kMixesHeads, replaces head and first_query
   Sequence sequence;
   Range blocks;  // never empty: a tile that sees nothing takes one block, wholly masked
-  MapRow kept;   // the blocks that a block mask keeps; else all
+  MapRow kept;   // the blocks that the tile map keeps; else all
 
   FA_DEVICE static CacheHint cache_hint() { return CacheHint::EVICT_NORMAL; }
 };

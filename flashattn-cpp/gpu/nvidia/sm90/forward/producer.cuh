@@ -11,8 +11,8 @@ namespace flashattn::gpu::nvidia::sm90 {
 // group swap rows: each gets fewer queries in more heads, which see the same blocks.
 template <class Config>
 FA_DEVICE void mix_heads(const Attention& a, Job& job) {
-  const bool mixes =
-      a.is_banded() && !a.kept && job.first_query + Config::kTileRows <= job.sequence.q_len;
+  const bool mixes = a.is_banded() && !a.has_tile_map() &&
+                     job.first_query + Config::kTileRows <= job.sequence.q_len;
   const unsigned heads = mixes ? a.group() : 1;
   const int first_head = mixes ? job.key_head * a.group() : job.head;
   // The warpgroups' rows are numbered by head first, then by query.
@@ -45,7 +45,7 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
   const int end = warpgroup_rows<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
   job.blocks =
       blocks_of<Config::kBlockKeys>(sequence.keys_of_any({first, lesser(end, sequence.q_len)}));
-  if (Config::kFeatured && params.a.kept) {
+  if (Config::kFeatured && params.a.has_tile_map()) {
     job.kept = params.schedule.row_of(params.a, id);
     const Range span = job.kept.span();
     job.blocks = {span.begin, greater(span.end, 1)};
@@ -193,8 +193,9 @@ FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared)
   });
 }
 
-// Rows past a sequence's end may hold NaN. The mask removes them from K, but 0 * NaN is NaN, so V's
-// are zeroed here, unless TMA has done so at the end of the tensor.
+// Rows past a sequence's end, and those that no query sees, may hold NaN. The mask removes them
+// from K, but 0 * NaN is NaN, so V's are zeroed here, unless TMA has done so at the end of the
+// tensor.
 template <class Params, class Config, class JobType>
 FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>& shared) {
   CleanLoader loader(shared.last_values);
@@ -205,7 +206,8 @@ FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>&
     const int rows = sequence.k_len - key;
     const bool unclean = rows < Config::kBlockKeys &&
                          (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
-    loader.load(tile, unclean, rows, ring.barrier(n), [&](Barrier& barrier) {
+    const auto seen = SeenKeys::of<Config::kFeatured>(params.a, job.batch, job.key_head, key);
+    loader.load(tile, unclean, rows, seen, ring.barrier(n), [&](Barrier& barrier) {
       load_block<Config>(params, job, key, params.a.v, params.v, ring, n, tile, barrier);
     });
   });

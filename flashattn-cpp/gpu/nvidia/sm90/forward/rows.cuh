@@ -5,6 +5,7 @@
 #include "gpu/nvidia/block_walk.cuh"
 #include "gpu/nvidia/dropout.cuh"
 #include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/shown.cuh"
 #include "gpu/nvidia/sm90/forward/epilogue.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -36,11 +37,28 @@ class QueryRows {
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
     alibi_ = Alibi::of<Config::kUnits>(a_, job.sequence, first_query() + fragment_row(0), head());
-    if (stages_bias()) request_bias(first_key);
+    walk_.enter(a_, job.kept, first_key / Config::kBlockKeys);
+    request_bias(first_key);
   }
 
-  FA_DEVICE int block_after(int block, int end) const {
-    return a_.kept ? next_tile(job_->kept, block, end) : block + 1;
+  // Called during a block's product: reads what the tables do to it, and returns the next block.
+  FA_DEVICE int look_ahead(int block, int end) {
+    is_plain_ = walk_.is_plain();
+    if (!is_plain_) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        shown_.read(r, a_, job_->sequence, job_->batch, head(), first_query() + fragment_row(r),
+                    block * Config::kBlockKeys);
+      }
+    }
+    return walk_.after(a_, [&] { return job_->kept; }, block, end);
+  }
+
+  // Whether the tables leave the block's scores as they are.
+  FA_DEVICE bool is_plain() const { return is_plain_; }
+
+  FA_DEVICE void apply_masks(Scores& scores) const {
+    if (!is_plain_) shown_.hide_others(scores);
   }
 
   // Applies any softcap up to its tanh, and returns the factor that is still to be applied.
@@ -63,16 +81,10 @@ class QueryRows {
 #pragma unroll
       for (int r = 0; r < 2; ++r) alibi_.apply(scores, r, key - 8 * r);
     }
+    if (Config::kAllOptions && !is_plain_) add_any_bias(scores, key, visible);
+    if (next_key >= 0) request_bias(next_key);
+    apply_masks(scores);
     if (!Config::kAllOptions) return;
-    const auto place = [&](int r) {
-      const int query = lesser(first_query() + fragment_row(r), job_->sequence.q_len - 1);
-      return RowPlace{job_->batch, head(), query, key, visible[r]};
-    };
-    if (stages_bias()) {
-      add_staged_bias(scores);
-      if (next_key >= 0) request_bias(next_key);
-    }
-    apply_tables<Config::kType>(a_, combine_with<Across::kKeys>(scores, place), stages_bias());
     if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
       hide_blocks(scores, a_, job_->sequence, job_->batch, head(), first_query(), key);
     }
@@ -94,24 +106,50 @@ class QueryRows {
 
   FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
 
-  // Each warp loads its own rows, a block ahead.
+  // Each warp loads its own rows for the block that the walk has reached, a block ahead.
   FA_DEVICE void request_bias(int key) {
     if constexpr (Config::kMayStageBias) {
-      const Corner corner(a_.bias, job_->batch, first_query(), head(), key);
+      if (!stages_bias() || walk_.is_plain()) return;
+      const auto load = [&](auto& tile, int channel) {
+        load_tile(tile, params_.bias, Corner(a_.bias, job_->batch, first_query(), head(), channel),
+                  shared_.bias_loaded[warp_], CacheHint::EVICT_NORMAL);
+      };
       if (cute::elect_one_sync()) {
-        load_tile(shared_.out[warp_], params_.bias, corner, shared_.bias_loaded[warp_],
-                  CacheHint::EVICT_NORMAL);
+        if (a_.bias.type == Type::kFp32) {
+          load(shared_.staging[warp_].fp32_bias, 2 * key);
+        } else {
+          load(shared_.staging[warp_].bias, key);
+        }
       }
       __syncwarp();
     }
   }
 
+  FA_DEVICE void add_any_bias(Scores& scores, int key, const Range (&visible)[2]) {
+    if (stages_bias()) return add_staged_bias(scores);
+    const auto place = [&](int r) {
+      const int query = lesser(first_query() + fragment_row(r), job_->sequence.q_len - 1);
+      return RowPlace{job_->batch, head(), query, key, visible[r]};
+    };
+    apply_bias<Config::kType>(a_, combine_with<Across::kKeys>(scores, place));
+  }
+
   FA_DEVICE void add_staged_bias(Scores& scores) {
     if constexpr (Config::kMayStageBias) {
       await_phase(shared_.bias_loaded[warp_], biases_++ % 2);
-      PackedFragment<Config::kBlockKeys> bias;
-      shared_.out[warp_].read(0, bias);
-      add_bias<Config::kType>(scores, bias);
+      auto& staged = shared_.staging[warp_];
+      if (a_.bias.type == Type::kFp32) {
+#pragma unroll
+        for (int i = 0; i < Scores::kPerRow; ++i) {
+          const float2 pair = staged.fp32_bias.read_floats(i % 2, i / 2);
+          scores.x[2 * i] += pair.x;
+          scores.x[2 * i + 1] += pair.y;
+        }
+      } else {
+        PackedFragment<Config::kBlockKeys> bias;
+        staged.bias.read(0, bias);
+        add_bias<Config::kType>(scores, bias);
+      }
       wgmma::pin(scores);
       publish_shared_accesses();  // before the next block overwrites it
     }
@@ -125,6 +163,9 @@ class QueryRows {
   const Job* job_ = nullptr;
   Alibi alibi_;          // of the lane's first query; the second stands 8 further on
   uint32_t biases_ = 0;  // read so far
+  MapWalk walk_;         // after look_ahead, at the next block
+  bool is_plain_;
+  ShownKeys<Config::kBlockKeys> shown_;
 };
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -8,11 +8,16 @@ namespace flashattn::gpu::nvidia::sm90 {
 
 template <class Config, class JobType = Job>
 struct ForwardShared : Pipelines<Config, JobType> {
-  using OutputTile = SharedTile<kWarpRows, Config::kStagedColumns>;
-  struct NoTile {};
+  // A warp's rows of the output, or else of the bias.
+  union Staging {
+    SharedTile<kWarpRows, Config::kStagedColumns> out;
+    SharedTile<kWarpRows, Config::kMayStageBias ? Config::kBlockKeys : kPanelColumns> bias;
+    SharedTile<kWarpRows, Config::kMayStageBias ? 2 * Config::kBlockKeys : kPanelColumns> fp32_bias;
+  };
+  struct NoStaging {};
 
   SharedTile<Config::kBlockKeys, Config::kValueSize> v[Config::kStages];
-  std::conditional_t<Config::kStagedOutput, OutputTile, NoTile> out[Config::kConsumerWarps];
+  std::conditional_t<Config::kStagedOutput, Staging, NoStaging> staging[Config::kConsumerWarps];
   Barrier last_values;  // the CleanLoader's
   Barrier bias_loaded[Config::kConsumerWarps];
 

@@ -60,7 +60,9 @@ public record KernelId(Kind kind, Instructions instructions) {
      */
     CHUNK,
     /** Copies the keys and values of a cache into the workspace, in the type of q. */
-    GATHER
+    GATHER,
+    /** Reads the mask, the bias or the ranges once, to find the tiles that can be skipped. */
+    SURVEY
   }
 
   /** What a kernel multiplies with. */

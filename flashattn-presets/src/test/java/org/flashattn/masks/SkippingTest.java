@@ -13,7 +13,6 @@ import static org.flashattn.fixtures.Side.paged;
 import static org.flashattn.fixtures.Side.ragged;
 import static org.flashattn.fixtures.Table.HOLES;
 import static org.flashattn.fixtures.Table.RUNS;
-import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.util.ArrayList;
 import java.util.List;
@@ -24,7 +23,6 @@ import java.util.stream.Stream;
 import org.flashattn.Attention;
 import org.flashattn.AttentionInputs;
 import org.flashattn.AttentionResult;
-import org.flashattn.Backend;
 import org.flashattn.DataType;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
@@ -37,6 +35,7 @@ import org.flashattn.fixtures.RangeTable;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Table;
 import org.flashattn.fixtures.Target;
+import org.flashattn.fixtures.Variants;
 import org.flashattn.fixtures.Workload;
 import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Tag;
@@ -100,17 +99,40 @@ class SkippingTest {
   Stream<DynamicTest> nanInHiddenKeys() {
     List<Problem> problems = inEachCall(MASKS_AND_BIASES);
     problems.forEach(Problem::spoilHidden);
-    return Stream.concat(
-        Rig.tests(Target.all(), problems.stream().filter(it -> it.type == FP32).toList()),
-        Rig.tests(
-            Target.all().stream().filter(SkippingTest::takesNanIn16Bits).toList(),
-            problems.stream().filter(it -> it.type != FP32).toList()));
+    return Rig.tests(Target.all(), problems);
+  }
+
+  /** In every variant of the tuned kernels, with some tiles plain, some empty and some cut. */
+  @TestFactory
+  Stream<DynamicTest> nanInHiddenKeysAtEachHeadSize() {
+    List<Problem> problems = new ArrayList<>();
+    for (List<UnaryOperator<Problem>> tables : List.of(MASKS_AND_BIASES, RANGES)) {
+      for (UnaryOperator<Problem> change : tables) {
+        int turn = problems.size();
+        problems.addAll(Variants.bySize(turn, () -> change.apply(dense(1, 520, 520).heads(2, 1))));
+        problems.addAll(Variants.some(turn, () -> change.apply(dense(1, 300, 400).softcap(9))));
+        problems.addAll(Variants.some(turn, () -> change.apply(dense(1, 140, 400).scale(-0.1))));
+      }
+    }
+    problems.forEach(Problem::spoilHidden);
+    return Rig.tests(Target.cudaGpus(), Variants.backward(problems));
+  }
+
+  @TestFactory
+  Stream<DynamicTest> inQuantisedCachesAndChunks() {
+    List<Problem> problems = new ArrayList<>();
+    for (UnaryOperator<Problem> change : MASKS_AND_BIASES) {
+      problems.add(change.apply(decoding(1, paged(16, 900, 70)).cache(DataType.E4M3, Per.TOKEN)));
+      problems.add(
+          change.apply(decoding(9, paged(1, 500, 300)).drafts(Drafts.BUSHY)).spoilHidden());
+      problems.add(change.apply(decoding(70, paged(16, 700)).heads(4, 1).size(128)).spoilHidden());
+    }
+    return Rig.tests(Target.all(), problems);
   }
 
   /** In a chunk, and in the kernel for probabilities. */
   @OnEveryDevice
   void nanInHiddenKeysOfACache(Target target) {
-    assumeTrue(takesNanIn16Bits(target), "NVIDIA's tuned kernels need hidden keys to be finite");
     Problem chunk = decoding(40, paged(16, 300)).mask(RUNS).probabilities(PACKED);
     Rig.test(target, new Workload(chunk.spoilHidden()));
   }
@@ -157,10 +179,6 @@ class SkippingTest {
     return Rig.tests(
         Target.all(),
         IntStream.range(0, RandomProblems.SEEDS).mapToObj(RandomProblems::drawMasked).toList());
-  }
-
-  private static boolean takesNanIn16Bits(Target target) {
-    return target.device().isCpu() || target.device().backend() == Backend.ROCM;
   }
 
   private static List<Problem> inEachCall(List<UnaryOperator<Problem>> changes) {

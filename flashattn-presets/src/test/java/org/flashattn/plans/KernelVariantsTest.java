@@ -23,6 +23,7 @@ import org.flashattn.fixtures.EightBit;
 import org.flashattn.fixtures.Indices;
 import org.flashattn.fixtures.Latent;
 import org.flashattn.fixtures.Problem;
+import org.flashattn.fixtures.RangeTable;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Rule;
 import org.flashattn.fixtures.Table;
@@ -110,6 +111,24 @@ class KernelVariantsTest {
         Variants.bySize(
             0, () -> decoding(1, paged(16, 600, 9)).selecting(Rule.shared(64, 2).decoding())));
     problems.add(dense(1, 140, 600).heads(2, 1).selecting(Rule.shared(64, 1).learned(true)));
+    return Rig.tests(Target.devices(), problems);
+  }
+
+  /**
+   * The survey, and the kernels that skip tiles, stage a bias and zero the keys that are hidden.
+   */
+  @TestFactory
+  Stream<DynamicTest> overTables() {
+    List<Problem> problems = new ArrayList<>();
+    for (int size : SIZES) {
+      Supplier<Problem> problem = () -> dense(1, 200, 400).heads(1, 1).size(size).tuned();
+      problems.add(problem.get().mask(Table.RUNS).backward());
+      problems.add(problem.get().bias(Table.RUNS).biasGradient());
+      problems.add(problem.get().bias(Table.RUNS.fp32(true)).ranges(RangeTable.of(2, "11q")));
+    }
+    problems.add(decoding(1, paged(16, 600)).heads(4, 1).mask(Table.RUNS).tuned());
+    problems.add(decoding(40, paged(16, 600)).heads(4, 1).mask(Table.RUNS).drafts(Drafts.BUSHY));
+    problems.forEach(Problem::spoilHidden);
     return Rig.tests(Target.devices(), problems);
   }
 
