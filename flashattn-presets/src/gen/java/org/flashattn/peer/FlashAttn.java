@@ -319,7 +319,9 @@ public static final int
      over the device. */
   FLASHATTN_KERNEL_CHUNK = 16,
   /** Copies the keys and values of a cache into the workspace, in the type of q. */
-  FLASHATTN_KERNEL_GATHER = 17;
+  FLASHATTN_KERNEL_GATHER = 17,
+  /** Reads the mask, the bias or the ranges once, to find the tiles that can be skipped. */
+  FLASHATTN_KERNEL_SURVEY = 18;
 
 /** What a kernel multiplies with. */
 /** enum  */
