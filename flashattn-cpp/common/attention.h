@@ -116,8 +116,7 @@ struct Attention {
   bool shared_prefix;
 
   KeyRanges ranges;
-  // Set only by a back end that has read the tables beforehand.
-  Survey survey;
+  Survey survey;  // true only once a GPU's back end has filled it in
 
   FA_INLINE int group() const { return q_heads / k_heads; }
   // Whether lengths have to be read from device memory.

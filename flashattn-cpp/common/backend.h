@@ -56,7 +56,7 @@ struct Workspace {
 };
 
 // Raise with every change to Backend or to a type that it passes.
-inline constexpr int32_t kBackendVersion = 11;
+inline constexpr int32_t kBackendVersion = 12;
 
 struct Backend {
   int32_t version = kBackendVersion;
@@ -94,6 +94,9 @@ struct Backend {
   Entry<const Queue&, const Attention&, flashattn_plan&> plan_attention;
   // Refuses a workspace that is too small, by require_workspace.
   Entry<const Queue&, const Attention&, Workspace> attention;
+  // For a call with tables and queries: the bytes of survey.prepared, and what writes them.
+  Entry<const Attention&, uint64_t&> measure_tables;
+  Entry<const Queue&, const Attention&> prepare_tables;
   // Writes the results of the rows that attention leaves out; see padding.h. The batch may be 0.
   Entry<const Queue&, const Attention&> blank_padding;
   Entry<const Queue&, const Backward&, flashattn_plan&> plan_backward;

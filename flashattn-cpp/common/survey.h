@@ -24,6 +24,11 @@ struct Survey {
     kUnanchored = 8,  // its query may have no high key in the cell
   };
 
+  // The core sets these three. A sequence has at most so many queries and keys, and neither is 0.
+  int queries;
+  int keys;
+  void* prepared;  // optional: the caller's copy of a back end's findings, in that one's own form
+
   // Findings, indexed by (sequence, row of cells, head, column of cells). Each is there if its
   // table is.
   Rows mask_cells, bias_cells;

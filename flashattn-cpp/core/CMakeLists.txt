@@ -1,6 +1,6 @@
 add_library(flashattn SHARED
   abi.cpp append.cpp arguments.cpp attention.cpp attention_inputs.cpp backends.cpp backward.cpp
-  blocks.cpp cache.cpp copy.cpp devices.cpp eight_bit.cpp event.cpp latent.cpp quantize.cpp
+  blocks.cpp cache.cpp copy.cpp devices.cpp eight_bit.cpp event.cpp latent.cpp prepared_mask.cpp quantize.cpp
   selection.cpp softmax.cpp stream.cpp tensor.cpp)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_sources(flashattn PRIVATE drivers.cpp)

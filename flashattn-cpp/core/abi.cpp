@@ -5,6 +5,7 @@
 #include "core/backward.h"
 #include "core/copy.h"
 #include "core/event.h"
+#include "core/prepared_mask.h"
 #include "core/quantize.h"
 #include "core/selection.h"
 #include "core/sized.h"
@@ -231,7 +232,10 @@ int32_t flashattn_copy_rows(flashattn_stream* stream, const flashattn_tensor* to
     return launch(stream, args, workspace, workspace_bytes, error, fa::run_##core);               \
   }
 
+using flashattn_prepare_mask_args = flashattn_attention_args;
+
 FA_OPERATION(attention, attention)
+FA_OPERATION(prepare_mask, prepare_mask)
 FA_OPERATION(backward, backward)
 FA_OPERATION(append, append)
 FA_OPERATION(quantize, quantize)

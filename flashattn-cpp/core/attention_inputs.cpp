@@ -7,6 +7,7 @@
 #include "core/blocks.h"
 #include "core/eight_bit.h"
 #include "core/latent.h"
+#include "core/prepared_mask.h"
 
 namespace flashattn {
 namespace {
@@ -190,6 +191,9 @@ Attention AttentionInputs::read(const flashattn_stream& stream,
   read_indices(*this, options, stream.device, a);
   read_bias_and_mask(*this, stream.device, a);
   read_ranges(*this, stream.device, a);
+  a.survey.queries = greater(lesser(a.q_tokens, a.most_queries), 1);
+  a.survey.keys = greater(lesser(a.k_tokens, a.most_keys), 1);
+  read_prepared_mask(prepared_mask, stream, a);
   read_options(args, options, a);
   read_device_offset(device_offset, options, stream.device, a);
   read_kept_blocks(*this, args, options, stream.device, a);
@@ -269,6 +273,7 @@ void AttentionInputs::require_writable(const Tensor& output,
   output.require_writable({&q, &q_rotary, &q_scale, &cu_q, &q_len, &alibi, &sinks, &bias, &mask,
                            &ranges, &block_mask, &block_lists, &indices, &parents, &device_offset});
   output.require_apart_from(others);
+  output.require_apart_from({&prepared_mask});
   cache.require_apart_from(output);
 }
 

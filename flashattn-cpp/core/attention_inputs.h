@@ -23,6 +23,7 @@ struct AttentionInputs {
         indices("indices", args.indices),
         parents("parents", args.parents),
         device_offset("device_offset", args.device_offset),
+        prepared_mask("prepared_mask", args.prepared_mask),
         cache(args, args.cu_k),
         out_("out", args.out) {}
 
@@ -46,7 +47,7 @@ struct AttentionInputs {
   void require_writable(const Tensor& output, std::initializer_list<const Tensor*> others) const;
 
   Tensor q, q_rotary, q_scale, cu_q, q_len, alibi, sinks, bias, mask, ranges, block_mask,
-      block_lists, indices, parents, device_offset;
+      block_lists, indices, parents, device_offset, prepared_mask;
   CacheTensors cache;
 
  private:

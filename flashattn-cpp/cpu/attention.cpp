@@ -63,6 +63,17 @@ void plan_attention(const Queue& /*queue*/, const Attention& a, flashattn_plan& 
   }
 }
 
+void measure_tables(const Attention& a, uint64_t& bytes) { bytes = Tables::bytes_for(a); }
+
+// Without the band, so that it serves any call.
+void prepare_tables(const Queue& /*queue*/, const Attention& a) {
+  Attention whole = a;
+  whole.window_left = whole.window_right = kUnbounded;
+  whole.chunk = 0;
+  whole.survey.prepared = nullptr;
+  const Tables written(whole, a.survey.prepared);
+}
+
 void attention(const Queue& /*queue*/, const Attention& a, Workspace workspace) {
   require_accepted(features_of(a), kAccepted);
   const uint64_t bytes = scratch_bytes(a);

@@ -72,6 +72,8 @@ Backend make_backend() {
   table.copy.bind<copy>();
   table.plan_attention.bind<plan_attention>();
   table.attention.bind<attention>();
+  table.measure_tables.bind<measure_tables>();
+  table.prepare_tables.bind<prepare_tables>();
   table.blank_padding.bind<blank_padding>();
   table.plan_backward.bind<plan_backward>();
   table.backward.bind<backward>();

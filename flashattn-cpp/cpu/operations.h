@@ -9,6 +9,8 @@ void copy(const Queue& queue, const Copy& copy);
 
 void plan_attention(const Queue& queue, const Attention& a, flashattn_plan& plan);
 void attention(const Queue& queue, const Attention& a, Workspace workspace);
+void measure_tables(const Attention& a, uint64_t& bytes);
+void prepare_tables(const Queue& queue, const Attention& a);
 void blank_padding(const Queue& queue, const Attention& a);
 
 void plan_backward(const Queue& queue, const Backward& b, flashattn_plan& plan);

@@ -133,6 +133,18 @@ FA_INLINE void narrow(KeyRuns& seen, const KeyRuns& other) {
   seen.are_exact &= other.are_exact;
 }
 
+// A prepared row is the caller's memory, so it may hold any bits.
+TableRow sound_copy(const TableRow& row) {
+  const auto bounded = [](Range keys) { return overlap(keys, {0, kMaxTokens}); };
+  const bool are_exact = *reinterpret_cast<const uint8_t*>(&row.high.are_exact) != 0;
+  TableRow copy{{0, are_exact, {}}, {0, 0}};
+  for (int i = 0; i < lesser(row.high.count, kMaxRanges); ++i) {
+    if (const Range run = bounded(row.high.runs[i]); run.begin < run.end) copy.high.add(run);
+  }
+  if (const Range low = bounded(row.low); low.begin < low.end) copy.low = low;
+  return copy;
+}
+
 // Whether one of the `seen` keys is sure to be high.
 bool has_high_key(const KeyRuns& seen, const KeyRuns& high) {
   if (!seen.are_exact || high.count == 0) return false;
@@ -174,6 +186,10 @@ Tables::Tables(const Attention& a, void* memory)
       bias_index_(a, a.bias),
       mask_(static_cast<TableRow*>(memory)),
       bias_(mask_ + mask_index_.size()) {
+  if (const auto* prepared = static_cast<const TableRow*>(a.survey.prepared)) {
+    std::transform(prepared, prepared + mask_index_.size() + bias_index_.size(), mask_, sound_copy);
+    return;
+  }
   read(a.mask, mask_index_, mask_);
   read(a.bias, bias_index_, bias_);
 }

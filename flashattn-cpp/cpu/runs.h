@@ -45,7 +45,7 @@ class Tables {
  public:
   static uint64_t bytes_for(const Attention& a);
 
-  // Reads the mask and the bias, on the threads.
+  // Reads the mask and the bias, on the threads, unless the call has them prepared.
   Tables(const Attention& a, void* memory);
 
   // Narrows `band`, the keys that a query sees by its position. Raises a fault for bad ranges.

@@ -319,6 +319,8 @@ typedef struct flashattn_plan {
   int32_t kernel_kinds[FLASHATTN_MAX_KERNELS];
   /** The FLASHATTN_INSTRUCTIONS_* of each. */
   int32_t kernel_instructions[FLASHATTN_MAX_KERNELS];
+  /** From flashattn_prepare_mask_plan: the size of prepared_mask. It may be 0. */
+  uint64_t prepared_mask_bytes;
 } flashattn_plan;
 
 /** Bits of an operation's `options`. An option's value is read only if its bit is set. */
@@ -492,6 +494,10 @@ typedef struct flashattn_attention_args {
   /** Optional int32 [1] input, with FLASHATTN_DROPOUT: added to `offset`, as an unsigned number, at
    * each run. So a graph can draw a new mask each time. */
   const flashattn_tensor* device_offset;
+  /** Optional uint8 [prepared_mask_bytes] input, packed and aligned to 16 bytes: what
+   * flashattn_prepare_mask has written, on this back end, for the same mask, bias, ranges, offsets
+   * and lengths. They are still given. */
+  const flashattn_tensor* prepared_mask;
 } flashattn_attention_args;
 
 /** Validates a call and describes it without running it. `out` may be NULL, for a packed one. */
@@ -502,6 +508,18 @@ FLASHATTN_API int32_t flashattn_attention_plan(flashattn_stream* stream,
 FLASHATTN_API int32_t flashattn_attention(flashattn_stream* stream,
                                           const flashattn_attention_args* args, void* workspace,
                                           uint64_t workspace_bytes, flashattn_error* error);
+
+/** Validates the inputs of an attention call, and gives the size of its prepared_mask. */
+FLASHATTN_API int32_t flashattn_prepare_mask_plan(flashattn_stream* stream,
+                                                  const flashattn_attention_args* args,
+                                                  flashattn_plan* plan, flashattn_error* error);
+
+/** Reads a call's mask, bias and ranges, and writes its prepared_mask. With that, forward and
+ * backward skip their own pass over them, whatever their options and head sizes. It has to be
+ * written again when any of them, or a length, changes. The outputs are ignored. */
+FLASHATTN_API int32_t flashattn_prepare_mask(flashattn_stream* stream,
+                                             const flashattn_attention_args* args, void* workspace,
+                                             uint64_t workspace_bytes, flashattn_error* error);
 
 /** Backward: the gradients of attention's inputs, from those of its outputs.
  *

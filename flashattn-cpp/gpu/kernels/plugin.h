@@ -20,6 +20,7 @@ struct Plugin {
   Kernels<Backward> backward;
   Kernels<SoftmaxMatmul> softmax_matmul;
   TileSelector tile_selector;
+  AttentionKernel survey;  // optional: its workspace is what a prepared mask holds
 
   void route(const Attention& a, Route<Attention>& route) const {
     route.add(attention, a);
@@ -61,6 +62,18 @@ class PluginTable {
     route.run();
   }
 
+  static void measure_tables(const Attention& a, uint64_t& bytes) {
+    const auto measure = plugin().survey.workspace_bytes;
+    bytes = measure != nullptr ? measure({Queue{}, a, {}, {}}) : 0;
+  }
+
+  static void prepare_tables(const Queue& queue, const Attention& a) {
+    Attention unprepared = a;
+    unprepared.survey.prepared = nullptr;
+    const OnDevice device(queue);
+    plugin().survey.run({queue, unprepared, {}, {}}, a.survey.prepared);
+  }
+
   static void plan_selection(const Queue& /*queue*/, const Select& call, flashattn_plan& plan) {
     plan_select(plugin().tile_selector, call, plan);
   }
@@ -73,6 +86,8 @@ class PluginTable {
     Backend backend = vendor::runtime_backend();
     backend.plan_attention.bind<plan<Attention>>();
     backend.attention.bind<run<Attention>>();
+    backend.measure_tables.bind<measure_tables>();
+    backend.prepare_tables.bind<prepare_tables>();
     backend.plan_backward.bind<plan<Backward>>();
     backend.backward.bind<run<Backward>>();
     backend.plan_softmax_matmul.bind<plan<SoftmaxMatmul>>();

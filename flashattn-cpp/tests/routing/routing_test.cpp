@@ -134,6 +134,13 @@ Attention with_precision(Precision precision, Attention a) {
   return a;
 }
 
+Attention with_ranges(Attention a) {
+  a.ranges = {{somewhere(), Type::kInt32, 0, 2, 0, 0}, 1, 1};
+  a.survey.queries = a.q_tokens;
+  a.survey.keys = a.k_tokens;
+  return a;
+}
+
 // Each query keeps 3 of its 32 blocks of keys.
 Attention with_lists(Attention a) {
   a.kept = {
@@ -181,10 +188,6 @@ TEST_CASE("trees and shared prefixes are chunks at any size") {
 }
 
 TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
-  const auto with_ranges = [](Attention a) {
-    a.ranges = {{somewhere(), Type::kInt32, 0, 2, 0, 0}, 1, 1};
-    return a;
-  };
   expect(with_ranges(plain_call(4096)), "survey forward/wgmma", "survey forward/mma.sync",
          "forward general");
   expect(with_ranges(plain_call(1)), "survey decode/mma.sync", "survey decode/mma.sync",
@@ -196,7 +199,7 @@ TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
 TEST_CASE("ranges over a million tokens need less workspace than a tenth of q") {
   Attention a = with_batch(1, plain_call(1 << 20));
   a.k_tokens = a.q_tokens;
-  a.ranges = {{somewhere(), Type::kInt32, 0, 2, 0, 0}, 1, 1};
+  a = with_ranges(a);
   const uint64_t q_bytes = uint64_t{2} * a.q_tokens * a.q_heads * a.head_size;
   for (const PluginFile& file : kPlugins) CHECK(plan_of(file, a).workspace_bytes < q_bytes / 10);
 }

@@ -14,6 +14,7 @@ Plugin make_plugin() {
   plugin.backward = {backward_survey(), regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
+  plugin.survey = survey();
   return plugin;
 }
 

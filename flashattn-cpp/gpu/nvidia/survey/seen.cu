@@ -91,18 +91,18 @@ Grid grid_for(const Queue& queue, int64_t warps) {
 void clear_seen_keys(const Queue& queue, const Attention& a) {
   const Rows& seen = a.survey.seen;
   const int64_t count =
-      seen.offset(a.batch - 1, 0, a.k_heads - 1) + round_up(surveyed_keys(a), Survey::kSpan) / 32;
+      seen.offset(a.batch - 1, 0, a.k_heads - 1) + round_up(a.survey.keys, Survey::kSpan) / 32;
   launch<clear_kernel>(queue, grid_for(queue, ceil_div<int64_t>(count, kLanes)),
                        static_cast<uint32_t*>(seen.data), count);
 }
 
 void find_seen_keys(const Queue& queue, const Attention& a) {
   constexpr int kWarpsToFill = 32;  // a multiprocessor
-  Shares shares{1, a.tables_differ_by_query() ? ceil_div(surveyed_queries(a), kLanes) : 1,
+  Shares shares{1, a.tables_differ_by_query() ? ceil_div(a.survey.queries, kLanes) : 1,
                 a.tables_differ_by_head() ? a.q_heads : 1,
                 a.survey.seen.batch_stride != 0 ? a.batch : 1};
   shares.parts = static_cast<int>(clamped<int64_t>(
-      kWarpsToFill * queue.multiprocessors / shares.count(), 1, ceil_div(surveyed_keys(a), 32)));
+      kWarpsToFill * queue.multiprocessors / shares.count(), 1, ceil_div(a.survey.keys, 32)));
   clear_seen_keys(queue, a);
   launch<seen_kernel>(queue, grid_for(queue, shares.count()), a, shares);
 }

@@ -7,15 +7,15 @@
 namespace flashattn::gpu::nvidia {
 namespace {
 
-// A call with its Survey in a workspace.
+// A call with its Survey in a workspace, or else in its prepared mask.
 class Layout {
  public:
-  Layout(const Attention& a, void* workspace) : call_(a), carver_(workspace) {
+  Layout(const Attention& a, void* workspace) : call_(a), carver_(a.survey.prepared != nullptr ? a.survey.prepared : workspace) {
     constexpr int kSpanWords = Survey::kSpan / 32;
     Survey& survey = call_.survey;
-    const int spans = ceil_div(surveyed_keys(a), Survey::kSpan);
+    const int spans = ceil_div(a.survey.keys, Survey::kSpan);
     const auto queries_of = [&](const Rows& t) {
-      return t.token_stride != 0 ? surveyed_queries(a) : 1;
+      return t.token_stride != 0 ? a.survey.queries : 1;
     };
     const auto take_cells = [&](const Rows& t) {
       const int rows = ceil_div(queries_of(t), Survey::kCell);
@@ -39,7 +39,7 @@ class Layout {
   }
 
   const Attention& call() const { return call_; }
-  uint64_t bytes() const { return carver_.bytes(); }
+  uint64_t bytes() const { return call_.survey.prepared != nullptr ? 0 : carver_.bytes(); }
 
  private:
   // A tensor with `each` elements for a head. Lengths make even a shared table differ by sequence.
@@ -71,6 +71,7 @@ Backward with_survey(const Backward& call, void* workspace) {
 }
 
 void run(const Queue& queue, const Attention& a) {
+  if (a.survey.prepared != nullptr) return;
   if (a.mask.data != nullptr) read_table(queue, a, true);
   if (a.bias.data != nullptr) read_table(queue, a, false);
   if (!has_one_table(a)) find_seen_keys(queue, a);

@@ -5,10 +5,6 @@
 
 namespace flashattn::gpu::nvidia {
 
-// The most queries and keys that a sequence of the call can have. Neither is 0.
-inline int surveyed_queries(const Attention& a) { return clamped(a.most_queries, 1, a.q_tokens); }
-inline int surveyed_keys(const Attention& a) { return greater(lesser(a.most_keys, a.k_tokens), 1); }
-
 // Reads the mask, or else the bias, into its cells, and the mask into its bits. If there is no
 // other table, it also finds the keys that are seen.
 void read_table(const Queue& queue, const Attention& a, bool is_mask);

@@ -226,13 +226,13 @@ __global__ void __launch_bounds__(kWarps* kLanes, 5)
 void read_table(const Queue& queue, const Attention& a, bool is_mask) {
   const Rows& table = is_mask ? a.mask : a.bias;
   const Rows& cells = is_mask ? a.survey.mask_cells : a.survey.bias_cells;
-  const int cell_rows = cells.token_stride != 0 ? ceil_div(surveyed_queries(a), Survey::kCell) : 1;
+  const int cell_rows = cells.token_stride != 0 ? ceil_div(a.survey.queries, Survey::kCell) : 1;
   const int heads = cells.head_stride != 0 ? a.q_heads : 1;
-  const Regions regions{ceil_div(surveyed_keys(a), Survey::kSpan),
+  const Regions regions{ceil_div(a.survey.keys, Survey::kSpan),
                         cell_rows,
                         heads,
                         cells.batch_stride != 0 ? a.batch : 1,
-                        surveyed_keys(a),
+                        a.survey.keys,
                         cell_rows > 1 || (heads > 1 && a.group() > 1)};
   if (regions.shares_spans && has_one_table(a)) clear_seen_keys(queue, a);
   const int64_t blocks =

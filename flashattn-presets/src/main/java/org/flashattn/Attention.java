@@ -371,6 +371,31 @@ public final class Attention {
   }
 
   /**
+   * Queues one pass over the inputs' mask, bias and ranges, for all the layers that share them. The
+   * result serves calls with any options and head sizes, forward and backward.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs those of any such call
+   * @return bytes for {@link AttentionInputs#preparedMask}, freed when they or the stream are closed
+   * @throws DeviceOutOfMemoryException if there is no room for them
+   */
+  public Tensor prepareMask(DeviceStream stream, AttentionInputs inputs) {
+    return new MaskCall(stream, this, inputs).prepareMask();
+  }
+
+  /**
+   * Likewise into an earlier result, after the contents have changed but not the shapes. A graph
+   * can capture this.
+   *
+   * @param stream a stream on the tensors' device
+   * @param inputs those of any such call
+   * @param into where to write
+   */
+  public void prepareMask(DeviceStream stream, AttentionInputs inputs, Tensor into) {
+    new MaskCall(stream, this, inputs).run(into);
+  }
+
+  /**
    * Allocates the gradients and queues backward, which has to have the options that forward had.
    * Keys and values are dense or ragged, and of q's type. In a hot loop, and under graph capture,
    * use {@link #prepareBackward} instead.

@@ -223,6 +223,18 @@ public final class AttentionInputs {
   }
 
   /**
+   * {@return these inputs with what has been found in their mask, bias and ranges} Forward and
+   * backward then skip their own pass over these, which they still need to have.
+   *
+   * @param prepared from {@link Attention#prepareMask(DeviceStream, AttentionInputs)}, on the same
+   *     back end, and since the last change to the mask, the bias, the ranges, the offsets or the
+   *     lengths. Messages call it {@code prepared_mask}
+   */
+  public AttentionInputs preparedMask(Tensor prepared) {
+    return with(Slot.PREPARED_MASK, prepared);
+  }
+
+  /**
    * {@return these inputs with a tree of drafts as each sequence's queries} A sequence's last Sq
    * keys are then its queries' own tokens. A query sees the keys before these, its ancestors and
    * itself. As a query and as a key it stands at Sk - Sq plus its number of ancestors, which
@@ -402,6 +414,7 @@ public final class AttentionInputs {
       case INDICES -> args.indices(tensor);
       case PARENTS -> args.parents(tensor);
       case DEVICE_OFFSET -> args.device_offset(tensor);
+      case PREPARED_MASK -> args.prepared_mask(tensor);
       default -> throw new AssertionError(slot);
     }
   }

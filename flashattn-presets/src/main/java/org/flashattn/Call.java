@@ -57,7 +57,8 @@ final class Call<A> {
     return next == null ? bytes : Math.max(bytes, next.workspaceBytes());
   }
 
-  private <T> T validate(Function<flashattn_plan, T> reader) {
+  /** Validates this call alone, and reads its plan. */
+  <T> T validate(Function<flashattn_plan, T> reader) {
     flashattn_plan plan = operands.struct(flashattn_plan.class, flashattn_plan::new);
     plan.size(Loader.sizeof(flashattn_plan.class));
     stream.call(operands, (peer, error) -> planner.plan(peer, args, plan, error));

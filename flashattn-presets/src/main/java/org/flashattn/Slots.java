@@ -39,6 +39,7 @@ final class Slots {
     BLOCK_LISTS,
     INDICES,
     DEVICE_OFFSET,
+    PREPARED_MASK,
     OUT,
     LSE,
     ROW_MAX,
