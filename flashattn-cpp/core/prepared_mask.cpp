@@ -30,8 +30,9 @@ void read_prepared_mask(const Tensor& t, const flashattn_stream& stream, Attenti
   check_vector(t, stream.device, Type::kUint8, static_cast<int64_t>(prepared_bytes(stream, a)),
                "as prepared for this call's mask, bias, ranges and lengths");
   if (t.elements() == 0) return;
-  FA_REQUIRE(t.stride(0) == 1 && reinterpret_cast<uintptr_t>(t.data()) % kAlignment == 0,
-             "prepared_mask has gaps or is not aligned; expected it packed and aligned to 16 bytes");
+  FA_REQUIRE(
+      t.stride(0) == 1 && reinterpret_cast<uintptr_t>(t.data()) % kAlignment == 0,
+      "prepared_mask has gaps or is not aligned; expected it packed and aligned to 16 bytes");
   a.survey.prepared = t.data();
 }
 

@@ -65,6 +65,32 @@ FA_DEVICE bool mark(MapRow row, KeptRow kept, int block_keys, Range keys, Diviso
   return in_order;
 }
 
+// The warp fills in a row from the ranges alone. A bad range hides all of its query's keys.
+FA_DEVICE void write_runs(MapRow row, const Attention& a, const Sequence& s, const RowId& id,
+                          Range queries, Divisor tile_keys) {
+  Range span{0, 0};
+  for (int i = 0; i < row.run_count; ++i) {
+    Range any{INT32_MAX, 0};
+    Range all{0, s.k_len};
+#pragma unroll 4
+    for (int query = queries.begin + lane_index(); query < queries.end; query += kLanes) {
+      const RangeRow ranges = a.ranges.row(id.batch, id.query_head, query);
+      const Range given = ranges.is_bad() ? Range{0, 0} : ranges.at(i);
+      const Range seen = overlap(given, s.keys_of(query));
+      if (seen.size() > 0) any = {lesser(any.begin, seen.begin), greater(any.end, seen.end)};
+      all = overlap(all, given);
+    }
+    any = {min_of_lanes(any.begin), max_of_lanes(any.end)};
+    all = {max_of_lanes(all.begin), min_of_lanes(all.end)};
+    const TileRun run{tiles_touched(any, tile_keys), tiles_covered(all, s.k_len, tile_keys)};
+    if (lane_index() == 0) row.runs()[i] = run;
+    span = hull_of(span, run.kept);
+  }
+  if (lane_index() != 0) return;
+  row.words[0] = span.begin;
+  row.words[1] = span.end;
+}
+
 // The warp leaves the tiles that the tables keep: of those that are set, if `has_blocks`.
 FA_DEVICE void narrow(MapRow row, int words, const TableTiles& tables, bool has_blocks) {
   const Range touched = tables.words();
@@ -85,13 +111,14 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   RowId id;
   if (!id.find(a, tiles, map)) return;
   const MapRow row = map.row(id.tile, id.query_head);
-  const int words = map.bit_words;
-  for (int i = lane_index(); i < words; i += kLanes) store_past_l1(row.bits() + i, 0);
-  sync_warp();
-
   const Sequence s = sequences != nullptr ? sequences[id.batch] : read_sequence(a, id.batch);
   // A sequence too long for the map has had its k_len set to 0.
   const Range queries = tiles.tokens(id.index, s.k_len > 0 ? s.q_len : 0);
+  if (map.run_count > 0) return write_runs(row, a, s, id, queries, tile_keys);
+
+  const int words = map.bit_words;
+  for (int i = lane_index(); i < words; i += kLanes) store_past_l1(row.bits() + i, 0);
+  sync_warp();
   for (int first = queries.begin; a.kept && first < queries.end;) {
     const int end =
         first + lesser<int>(a.kept.queries - first % a.kept.queries, queries.end - first);

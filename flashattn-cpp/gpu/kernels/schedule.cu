@@ -77,7 +77,7 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
   const bool costs_differ = a.is_banded() || a.has_tile_map();
   schedule_.blocks = lesser(tiles, most_blocks);
   if (a.has_tile_map() && block_keys > 0) {
-    schedule_.map = size_map(a, lesser(a.k_tokens, a.most_keys), block_keys);
+    schedule_.map = size_forward_map(a, block_keys);
     map_bytes_ = sizeof(uint32_t) * schedule_.map.word_count(static_cast<int>(per_head));
   }
   const bool checks_sequences = a.has_lengths() || a.parents;

@@ -15,7 +15,7 @@ struct Schedule {
   BlockMap map;  // if the call has_tile_map
 
   FA_INLINE MapRow row_of(const Attention& a, TileId id) const {
-    if (map.words == nullptr) return {nullptr};
+    if (map.words == nullptr) return {};
     const int first = a.has_query_lengths() ? tiling.tiles_before[id.batch]
                                             : id.batch * ceil_div(a.q_tokens, tiling.rows);
     return map.row(first + id.index, id.head);

@@ -5,6 +5,18 @@
 
 namespace flashattn::gpu {
 
+// Both take keys that exist, of a sequence with `k_len`.
+FA_DEVICE Range tiles_touched(Range keys, Divisor tile_keys) {
+  if (keys.size() == 0) return {0, 0};
+  return {keys.begin / tile_keys, ceil_div(keys.end, tile_keys)};
+}
+
+FA_DEVICE Range tiles_covered(Range keys, int k_len, Divisor tile_keys) {
+  if (keys.size() == 0) return {0, 0};
+  return {ceil_div(keys.begin, tile_keys),
+          keys.end == k_len ? ceil_div(k_len, tile_keys) : keys.end / tile_keys};
+}
+
 // A bit for each of 32 tiles.
 struct TileWord {
   uint32_t kept;   // some score is left
@@ -88,12 +100,8 @@ class TableTiles {
       uint32_t covered = 0;
       for (int i = 0; i < count; ++i) {
         const Range keys = overlap(row.at(i), {0, s_.k_len});
-        if (keys.size() == 0) continue;
-        const int end = ceil_div(keys.end, tile_keys_);
-        touched |= word_of(Range{keys.begin / tile_keys_, end}, first_tile);
-        covered |= word_of(Range{ceil_div(keys.begin, tile_keys_),
-                                 keys.end == s_.k_len ? end : keys.end / tile_keys_},
-                           first_tile);
+        touched |= word_of(tiles_touched(keys, tile_keys_), first_tile);
+        covered |= word_of(tiles_covered(keys, s_.k_len, tile_keys_), first_tile);
       }
       uncovered |= ~covered;
     }

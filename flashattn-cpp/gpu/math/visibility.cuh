@@ -49,17 +49,26 @@ FA_DEVICE uint32_t word_of(Range range, int first) {
   return below(range.end) & ~below(range.begin);
 }
 
-// Likewise for a query's ranges. Bad ones have no key.
-FA_DEVICE uint32_t word_of(const RangeRow& row, int first) {
-  uint32_t bits = 0;
-  int signs = 0;
-#pragma unroll 1
-  for (int i = 0; i < row.count; ++i) {
-    const Range range = row.at(i);
-    bits |= word_of(range, first);
-    signs |= range.begin | range.end;
+// Likewise for the union of a query's ranges. If one is bad, there is no key.
+class RangeWord {
+ public:
+  FA_DEVICE void add(Range range, int first) {
+    bits_ |= word_of(range, first);
+    signs_ |= range.begin | range.end;
   }
-  return signs < 0 ? 0 : bits;
+
+  FA_DEVICE uint32_t bits() const { return signs_ < 0 ? 0 : bits_; }
+
+ private:
+  uint32_t bits_ = 0;
+  int signs_ = 0;
+};
+
+FA_DEVICE uint32_t word_of(const RangeRow& row, int first) {
+  RangeWord word;
+#pragma unroll 1
+  for (int i = 0; i < row.count; ++i) word.add(row.at(i), first);
+  return word.bits();
 }
 
 // Narrows `keys` to those that the ranges of the first kLanes queries span, and checks these

@@ -2,9 +2,25 @@
 #pragma once
 
 #include "gpu/kernels/block_map.h"
+#include "gpu/math/visibility.cuh"
 #include "gpu/nvidia/fragment.cuh"
 
 namespace flashattn::gpu::nvidia {
+
+// A bit for each of a row's 32 tiles from 32 * index on that is kept, or with kPlain, that is plain
+// if it is kept.
+template <bool kPlain = false>
+FA_DEVICE uint32_t tile_bits(MapRow row, int index) {
+  if (row.run_count == 0) {
+    if (!kPlain) return row.bits()[index];
+    return row.has_plain_bits ? row.plain_bits(index) : kAllLanes;
+  }
+  uint32_t bits = 0;
+#pragma unroll 1
+  for (int i = 0; i < row.run_count; ++i)
+    bits |= word_of(kPlain ? row.runs()[i].plain : row.runs()[i].kept, 32 * index);
+  return bits;
+}
 
 // The warp finds the next kept tile after `tile`, or else `end`. With a map, `end` is the end of
 // the row's span.
@@ -15,7 +31,7 @@ FA_DEVICE int next_tile(MapRow row, int tile, int end) {
   for (int first = from / 32;; first += kLanes) {
     const int i = first + lane_index();
     // Clamped, since a branch would make ptxas stop using uniform registers.
-    const uint32_t bits = row.bits()[lesser(i, (end - 1) / 32)] &
+    const uint32_t bits = tile_bits(row, lesser(i, (end - 1) / 32)) &
                           (i == from / 32 ? kAllLanes << (from % 32) : kAllLanes);
     const uint32_t least = min_of_lanes(bits != 0 ? lesser(32 * i + lowest_one(bits), end) : end);
     if (least < end || 32 * (first + kLanes) >= end) return uniform(static_cast<int>(least));
@@ -23,8 +39,8 @@ FA_DEVICE int next_tile(MapRow row, int tile, int end) {
 }
 
 // Whether the tables leave a kept tile's scores as they are.
-FA_DEVICE bool is_plain_tile(const Attention& a, MapRow row, unsigned tile) {
-  return !a.survey || uniform(static_cast<int>(row.plain_bits(tile / 32) >> (tile % 32) & 1)) != 0;
+FA_DEVICE bool is_plain_tile(MapRow row, unsigned tile) {
+  return !row || (tile_bits<true>(row, tile / 32) >> (tile % 32) & 1) != 0;
 }
 
 // Walks a row of the map, or without one all tiles. It reads the map only once for each run of
@@ -32,24 +48,23 @@ FA_DEVICE bool is_plain_tile(const Attention& a, MapRow row, unsigned tile) {
 class MapWalk {
  public:
   // `tile` is kept, or else the row has none.
-  FA_DEVICE void enter(const Attention& a, MapRow row, unsigned tile) {
+  FA_DEVICE void enter(MapRow row, unsigned tile) {
     run_end_ = INT32_MAX;
     is_plain_ = true;
     if (uniform(!row) != 0) return;
-    const uint32_t kept = uniform(static_cast<int>(row.bits()[tile / 32] >> (tile % 32)));
+    const uint32_t words[] = {tile_bits(row, tile / 32), tile_bits<true>(row, tile / 32)};
+    const uint32_t kept = shuffle(words[0], 0) >> (tile % 32);
+    const uint32_t plain = shuffle(words[1], 0) >> (tile % 32);
     if (kept == 0) return;
-    const uint32_t plain =
-        a.survey ? uniform(static_cast<int>(row.plain_bits(tile / 32) >> (tile % 32))) : kept;
     is_plain_ = (plain & 1) != 0;
     run_end_ = static_cast<int>(tile) + __clz(__brev(~(kept & (is_plain_ ? plain : ~plain))));
   }
 
-  // Moves on to the next kept tile, or else to `end`. row() gives the MapRow.
-  template <class Row>
-  FA_DEVICE int after(const Attention& a, const Row& row, int tile, int end) {
+  // Moves on to the next kept tile, or else to `end`.
+  FA_DEVICE int after(MapRow row, int tile, int end) {
     if (tile + 1 < run_end_) return tile + 1;
-    const int next = next_tile(row(), tile, end);
-    if (next < end) enter(a, row(), next);
+    const int next = next_tile(row, tile, end);
+    if (next < end) enter(row, next);
     return next;
   }
 

@@ -8,8 +8,8 @@ namespace flashattn::gpu::nvidia {
 inline constexpr int kPieceColumns = 32;
 
 // What a row's `residue` starts from: 0, unless its state is beyond the limits of quick steps.
-FA_DEVICE uint32_t first_residue(float row_max, float row_sum) {
-  return (row_sum < kLargestSum) & (fabsf(subtrahend(row_max)) < kLargestRowMax) ? 0 : 0x7FFF;
+FA_DEVICE uint32_t first_residue(float row_max, float row_sum, float largest_max = kLargestRowMax) {
+  return (row_sum < kLargestSum) & (fabsf(subtrahend(row_max)) < largest_max) ? 0 : 0x7FFF;
 }
 
 // Scales and rounds the output, and calls store(column, piece) for every kPieceColumns. A row's

@@ -53,11 +53,46 @@ struct RowPlace {
   Range visible;  // the columns that the band leaves; no others are read
 };
 
+// `combine` for rows that are all visible, and whose pairs of elements are aligned. Returns false,
+// and does nothing, if the warp has any other.
+template <class Element, int kRows, int kColumns, class Place, class Change>
+FA_DEVICE bool combine_pairs(Fragment<kColumns>& scores, const Rows& tensor, const Place& place,
+                             const Change& change) {
+  struct alignas(2 * sizeof(Element)) Pair {
+    Element first, second;
+  };
+  const Pair* pairs[kRows];
+  bool suits = tensor.channel_stride == 1;
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+    const RowPlace at = place(r);
+    pairs[r] = reinterpret_cast<const Pair*>(tensor.row<const Element>(at.batch, at.row, at.head) +
+                                             at.first_column) +
+               lane_index() % 4;
+    suits &= at.visible.begin <= at.first_column && at.first_column + kColumns <= at.visible.end &&
+             reinterpret_cast<uintptr_t>(pairs[r]) % sizeof(Pair) == 0;
+  }
+  if (!all_lanes(suits)) return false;
+#pragma unroll
+  for (int group = 0; group < kColumns / 8; ++group) {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const Pair pair = pairs[r][4 * group];
+      scores.at(r, 2 * group) = change(scores.at(r, 2 * group), pair.first);
+      scores.at(r, 2 * group + 1) = change(scores.at(r, 2 * group + 1), pair.second);
+    }
+  }
+  return true;
+}
+
 // Replaces each score x with change(x, its element of the tensor, or 0 if it is not visible).
 // place(r) is the RowPlace of the lane's row r.
 template <class Element, Across kAcross, int kRows, int kColumns, class Place, class Change>
 FA_DEVICE void combine(Fragment<kColumns>& scores, const Rows& tensor, const Place& place,
                        const Change& change) {
+  if constexpr (kAcross == Across::kKeys) {
+    if (combine_pairs<Element, kRows>(scores, tensor, place, change)) return;
+  }
   const int64_t down = kAcross == Across::kKeys ? tensor.token_stride : tensor.channel_stride;
   const int64_t step = kAcross == Across::kKeys ? tensor.channel_stride : tensor.token_stride;
 #pragma unroll
@@ -84,12 +119,14 @@ FA_DEVICE auto combine_with(Fragment<kColumns>& scores, const Place& place) {
   };
 }
 
-// Adds a bias that has been read as a fragment.
-template <Type kType, int kColumns>
-FA_DEVICE void add_bias(Fragment<kColumns>& scores, const PackedFragment<kColumns>& bias) {
+// Scales products from a column on, and adds a bias that has been read as a fragment.
+template <Type kType, int kColumns, int kWidth>
+FA_DEVICE void add_bias(Fragment<kColumns>& scores, int column, float factor,
+                        const PackedFragment<kWidth>& bias) {
 #pragma unroll
-  for (int i = 0; i < 2 * scores.kPerRow; ++i) {
-    scores.x[i] += unpack<kType>(bias.x[i / 2] >> (i % 2 * 16));
+  for (int i = 0; i < kWidth / 2; ++i) {
+    float& x = scores.x[column / 2 + i];
+    x = fmaf(x, factor, unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)));
   }
 }
 

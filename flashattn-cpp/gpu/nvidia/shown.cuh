@@ -7,23 +7,70 @@
 
 namespace flashattn::gpu::nvidia {
 
-// The 32 keys from a multiple of 32 on that the tables leave to a query. Past the end of the
-// sequence, which has keys, it gives bits that the band overrules.
-FA_DEVICE uint32_t shown_word(const Attention& a, const Sequence& s, int b, int head, int query,
-                              int key) {
-  key = lesser(key, (s.k_len - 1) & ~31);
-  query = lesser(query, s.q_len - 1);
-  // A bias of -inf does not hide a product that is NaN, so it takes the keys that are seen. With
-  // one table, nothing here waits for the load.
-  const bool has_mask = a.mask.data != nullptr;
-  const uint32_t* seen = a.survey.seen_words(b, head / a.survey.group) + key / 32;
-  uint32_t bits = *(has_mask ? &a.survey.mask_word(b, head, query, key) : seen);
-  if (!has_one_table(a)) {
-    bits &= *seen;
-    if (a.ranges) bits &= word_of(a.ranges.row(b, head, query), key);
+// Where one head of a sequence lies in the tables that hide keys. Each is null if it is not needed.
+struct TableRows {
+  const uint32_t* mask;
+  const int32_t* ranges;
+  const uint32_t* seen;
+  int last_query;
+
+  // A bias of -inf does not hide a product that is NaN. So unless the keys that no query sees are
+  // loaded as zeros, they are hidden here.
+  FA_DEVICE static TableRows of(const Attention& a, const Sequence& s, int b, int head,
+                                bool keys_are_clean = false) {
+    const Survey& survey = a.survey;
+    return {a.mask.data != nullptr ? &survey.mask_word(b, head, 0, 0) : nullptr,
+            a.ranges ? a.ranges.row(b, head, 0).bounds : nullptr,
+            a.bias.data != nullptr && !keys_are_clean ? survey.seen_words(b, head / survey.group)
+                                                      : nullptr,
+            s.q_len - 1};
   }
-  return bits;
-}
+
+  // For each query, the 32 keys from `key` on that it sees. `key` is a multiple of 32, in a span
+  // that has keys. Past the sequence's ends, the band overrules the bits.
+  template <int kCount>
+  FA_DEVICE void read(const Attention& a, const int (&queries)[kCount], uint32_t key,
+                      uint32_t (&words)[kCount]) const {
+    uint32_t rows[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      rows[i] = lesser(queries[i], last_query);
+      words[i] = kAllLanes;
+    }
+    // With only a mask, nothing here waits for the loads.
+    if (a.mask.data != nullptr) {
+      const Rows& bits = a.survey.mask_bits;
+      const uint32_t* first = mask + key / Survey::kSpan * bits.channel_stride + key / 32 % 4;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        words[i] = first[rows[i] * static_cast<uint32_t>(bits.token_stride)];
+    }
+    if (a.ranges) narrow_to_ranges(a.ranges, rows, key, words);
+    if (a.bias.data != nullptr) {
+      const uint32_t word = load_if(seen != nullptr, seen + key / 32);
+#pragma unroll
+      for (uint32_t& own : words) own &= seen != nullptr ? word : kAllLanes;
+    }
+  }
+
+ private:
+  template <int kCount>
+  FA_DEVICE void narrow_to_ranges(const KeyRanges& table, const uint32_t (&rows)[kCount], int key,
+                                  uint32_t (&words)[kCount]) const {
+    RangeWord own[kCount];
+#pragma unroll 1
+    for (int n = 0; n < table.count; ++n) {
+      const int32_t* first = ranges + n * table.begins.channel_stride;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int32_t* bounds = first + rows[i] * table.begins.token_stride;
+        own[i].add({bounds[0], bounds[table.end_stride]}, key);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) words[i] &= own[i].bits();
+  }
+};
 
 // For a fragment with queries in its rows. The four lanes of a row hold a word of it each.
 template <int kColumns>
@@ -32,10 +79,22 @@ struct ShownKeys {
 
   uint32_t words[2];
 
-  // For the lane's row r. `first_key` is a multiple of 32.
-  FA_DEVICE void read(int r, const Attention& a, const Sequence& s, int b, int head, int query,
-                      int first_key) {
-    words[r] = shown_word(a, s, b, head, query, first_key + lane_index() % (kColumns / 32) * 32);
+  // For consecutive queries. `first_key` is a multiple of kColumns.
+  FA_DEVICE void read(const Attention& a, const TableRows& tables, int first_query, int first_key) {
+    const int query = first_query + fragment_row(0);
+    tables.read(a, {query, query + 8}, own_key(first_key), words);
+  }
+
+  // Likewise for any query in the lane's row r.
+  FA_DEVICE void read_row(int r, const Attention& a, const TableRows& tables, int query,
+                          int first_key) {
+    uint32_t word[1];
+    tables.read(a, {query}, own_key(first_key), word);
+    words[r] = word[0];
+  }
+
+  FA_DEVICE static int own_key(int first_key) {
+    return first_key + lane_index() % (kColumns / 32) * 32;
   }
 
   FA_DEVICE void hide_others(Fragment<kColumns>& scores) const {
@@ -61,22 +120,22 @@ struct ShownQueries {
   static constexpr int kWords = ceil_div(kColumns, kLanes);
   static constexpr uint32_t kAllKeys = (1U << kWarpRows) - 1;
 
-  uint32_t keys[kWords];
+  uint32_t words[kWords];
 
   // `first_key` is a multiple of 16.
-  FA_DEVICE void read(const Attention& a, const Sequence& s, int b, int head, int first_query,
-                      int first_key) {
+  FA_DEVICE void read(const Attention& a, const TableRows& tables, int first_query, int first_key) {
+    int queries[kWords];
 #pragma unroll
-    for (int w = 0; w < kWords; ++w) {
-      const int query = first_query + w * kLanes + lane_index() % kColumns;
-      keys[w] = shown_word(a, s, b, head, query, first_key & ~31) >> (first_key & 16) & kAllKeys;
-    }
+    for (int w = 0; w < kWords; ++w)
+      queries[w] = first_query + w * kLanes + lane_index() % kColumns;
+    tables.read(a, queries, first_key & ~31, words);
   }
 
-  FA_DEVICE void hide_others(Fragment<kColumns>& scores) const {
+  FA_DEVICE void hide_others(Fragment<kColumns>& scores, int first_key) const {
+    uint32_t keys[kWords];
     uint32_t common = kAllKeys;
 #pragma unroll
-    for (const uint32_t word : keys) common &= word;
+    for (int w = 0; w < kWords; ++w) common &= keys[w] = words[w] >> (first_key & 16) & kAllKeys;
     if (all_lanes(common == kAllKeys)) return;
     const int lane = lane_index();
 #pragma unroll

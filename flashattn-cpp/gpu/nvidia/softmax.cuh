@@ -8,11 +8,14 @@ namespace flashattn::gpu::nvidia {
 
 // Limits of lazy rescaling, where row_max is not the true maximum.
 inline constexpr float kLargestFp16Weight = 0x1p15F;
+inline constexpr float kLargestBf16Weight = 0x1p30F;
 // Beyond this row_sum, its inverse would underflow.
 inline constexpr float kLargestSum = 0x1p120F;
 // Beyond this row_max, fusing the scale with the subtraction visibly changes the weights, so every
 // step has to use the unfused weight_of.
 inline constexpr float kLargestRowMax = 1024;
+// If all steps fuse them, the weights agree, and up to here the largest is within 2^+-1.
+inline constexpr float kLargestFusedRowMax = 0x1p24F;
 
 // What a row's earlier weights, and so its output, have to be multiplied by.
 struct Rescale {
@@ -45,18 +48,15 @@ struct SoftmaxIn {
   // The online softmax step: raises row_max to the maximum so far, and turns scores into weights.
   template <int kColumns>
   FA_DEVICE Rescale absorb(Fragment<kColumns>& scores) {
-    Rescale rescale;
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float new_max = fmaxf(row_max[r], scores.row_max(r));
-      rescale.factor[r] = weight_of<kUnits>(row_max[r], new_max);
-      row_max[r] = new_max;
-    }
-    float added[2];
-    weigh<2>(scores, added, [&](float x, int r) { return weight_of<kUnits>(x, row_max[r]); });
-#pragma unroll
-    for (int r = 0; r < 2; ++r) row_sum[r] = row_sum[r] * rescale.factor[r] + added[r];
-    return rescale;
+    return absorb_by(scores, 1, [&](float x, int r) { return weight_of<kUnits>(x, row_max[r]); });
+  }
+
+  // Likewise from products, whose positive `scale` it fuses with the subtraction.
+  template <int kColumns>
+  FA_DEVICE Rescale absorb_fused(Fragment<kColumns>& products, float scale) {
+    return absorb_by(products, scale, [&](float x, int r) {
+      return fast_exp2(fmaf(x, scale, -subtrahend(row_max[r])) * kToBase2);
+    });
   }
 
   // Likewise with lazy rescaling: row_max stays until a score of the warp exceeds it by more than
@@ -104,12 +104,12 @@ struct SoftmaxIn {
     return has_blind_rows();
   }
 
-  // Scales products and subtracts the current row_max, in one FMA each.
+  // Scales products and subtracts the current row_max, in one FMA each. The result is in base 2.
   template <bool kMayBeBlind = false, int kColumns>
   FA_DEVICE void shift(Fragment<kColumns>& products, float scale) const {
-    static_assert(kUnits == Units::kBase2);
-    const float by[] = {kMayBeBlind ? subtrahend(row_max[0]) : row_max[0],
-                        kMayBeBlind ? subtrahend(row_max[1]) : row_max[1]};
+    const float by[] = {(kMayBeBlind ? subtrahend(row_max[0]) : row_max[0]) * kToBase2,
+                        (kMayBeBlind ? subtrahend(row_max[1]) : row_max[1]) * kToBase2};
+    scale *= kToBase2;
 #pragma unroll
     for (int i = 0; i < products.kPerRow; ++i) {
 #pragma unroll
@@ -124,16 +124,17 @@ struct SoftmaxIn {
   }
 
   // Raises row_max after exponentiation, in the rows whose new weights sum to more than `limit` in
-  // some lane, so that their largest weight becomes 1.
+  // some lane, so that this sum becomes 1.
   template <int kColumns>
   FA_DEVICE Rescale lower_weights(Fragment<kColumns>& weights, const float (&added)[2],
                                   float limit) {
     Rescale rescale;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const float new_max = row_max[r] + __log2f(weights.row_max(r));
-      const bool too_large = max_across<4>(added[r]) > limit;
-      rescale.factor[r] = too_large ? fast_exp2(row_max[r] - new_max) : 1.0F;
+      const float largest = max_across<4>(added[r]);
+      const float new_max = row_max[r] + __log2f(largest) * (1 / kToBase2);
+      const bool too_large = largest > limit;
+      rescale.factor[r] = too_large ? fast_exp2((row_max[r] - new_max) * kToBase2) : 1.0F;
       row_max[r] = too_large ? new_max : row_max[r];
       row_sum[r] *= rescale.factor[r];
     }
@@ -142,6 +143,24 @@ struct SoftmaxIn {
   }
 
  private:
+  static constexpr float kToBase2 = kUnits == Units::kBase2 ? 1 : kLog2E;
+
+  template <int kColumns, class Weight>
+  FA_DEVICE Rescale absorb_by(Fragment<kColumns>& scores, float scale, const Weight& weight) {
+    Rescale rescale;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float new_max = fmaxf(row_max[r], scores.row_max(r) * scale);
+      rescale.factor[r] = weight_of<kUnits>(row_max[r], new_max);
+      row_max[r] = new_max;
+    }
+    float added[2];
+    weigh<2>(scores, added, weight);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) row_sum[r] = row_sum[r] * rescale.factor[r] + added[r];
+    return rescale;
+  }
+
   // Replaces each score x in row r with weight(x, r), and gives this lane's sum of them.
   template <int kRows, int kColumns, class Weight>
   FA_DEVICE static void weigh(Fragment<kColumns>& scores, float (&added)[2], const Weight& weight) {

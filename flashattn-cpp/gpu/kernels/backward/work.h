@@ -119,7 +119,9 @@ struct BackwardWork {
 
   // A job's heads share their row of the map.
   FA_INLINE MapRow blocks_of(const KeyJob& job) const {
-    return by_tile.row(job.first_tile + job.tile, job.heads.begin);
+    MapRow row = by_tile.row(job.first_tile + job.tile, job.heads.begin);
+    row.run_count = 0;  // as it is anyway, but this the compiler can see
+    return row;
   }
 
   template <Type kType, bool kMayHaveMap>

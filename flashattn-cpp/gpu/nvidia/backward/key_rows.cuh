@@ -45,13 +45,13 @@ class KeyRows {
   }
 
   template <int kColumns>
-  FA_DEVICE ShownQueries<kColumns> read_masks(int head, int first_query) const {
+  FA_DEVICE ShownQueries<kColumns> read_masks(const TableRows& tables, int first_query) const {
     ShownQueries<kColumns> shown;
-    shown.read(work_.call.a, job_.sequence, job_.batch, head, first_query, first_key_);
+    shown.read(work_.call.a, tables, first_query, first_key_);
     return shown;
   }
 
-  // Like begin, for a call whose only options are tables. Unless the columns are plain, `shown` is
+  // Like begin, for a call with no softcap or ALiBi. Unless the columns are plain, `shown` is
   // from read_masks, and add_bias(factor) has to scale the products and add the bias.
   template <int kColumns, class AddBias>
   FA_DEVICE void begin_with_tables(Fragment<kColumns>& scores, QueryColumns at,
@@ -69,7 +69,7 @@ class KeyRows {
       }
       if (a.bias.data != nullptr) add_bias(scales_first ? 1.0F : a.scale);
       if (scales_first || a.bias.data != nullptr) factor = at.coarse ? 1 : kLog2E;
-      shown.hide_others(scores);
+      if (a.mask.data != nullptr || a.ranges) shown.hide_others(scores, first_key_);
     }
     weigh(scores, at, factor);
   }
@@ -91,22 +91,23 @@ class KeyRows {
       differentiate(scores, gradients, at.deltas);
     } else {
       // Options need more registers, so they go 32 columns at a time.
-      constexpr int kPieceColumns = lesser(kColumns, 32);
-      constexpr int kPieceSize = kPieceColumns / 2;
-#pragma unroll
-      for (int column = 0; column < kColumns; column += kPieceColumns) {
-        auto x = scores.template columns<kPieceColumns>(column);
-        auto dx = gradients.template columns<kPieceColumns>(column);
-        finish_piece(
-            x, dx,
-            {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse, at.plain});
-#pragma unroll
-        for (int i = 0; i < kPieceSize; ++i) {
-          scores.x[column / 2 + i] = x.x[i];
-          gradients.x[column / 2 + i] = dx.x[i];
-        }
-      }
+      in_pieces<lesser(kColumns, 32)>(
+          scores, gradients, at,
+          [&](auto& x, auto& dx, QueryColumns own) { finish_piece(x, dx, own); });
     }
+  }
+
+  // Like finish without options, but with dropout.
+  template <int kColumns>
+  FA_DEVICE void finish_with_dropout(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
+                                     QueryColumns at) const {
+    static_assert(!kFeatured);
+    const Nonce nonce = work_.call.a.dropout.nonce(job_.batch, at.head);
+    in_pieces<16>(scores, gradients, at, [&](auto& x, auto& dx, QueryColumns own) {
+      auto weights = x;
+      drop(x, dx, nonce, own.first);
+      differentiate(weights, dx, own.deltas);
+    });
   }
 
   // begin and finish with all options, for columns of one unit. With kOfBias it gives the gradient
@@ -126,14 +127,7 @@ class KeyRows {
       x.x[i] = fast_exp2(x.x[i]);
       derivative.x[i] = kOfBias ? x.x[i] : derivative.x[i] * x.x[i];
     }
-    if (a.dropout) {
-      const Nonce nonce = a.dropout.nonce(job_.batch, at.head);
-      for_each_draw<Across::kQueries, kPieceColumns>(
-          a.dropout, nonce, first_key_, at.first, [&](int i, bool kept) {
-            x.x[i] = kept ? x.x[i] : 0.0F;
-            dx.x[i] = kept ? dx.x[i] * a.dropout.gain : 0.0F;
-          });
-    }
+    if (a.dropout) drop(x, dx, a.dropout.nonce(job_.batch, at.head), at.first);
     differentiate(derivative, dx, at.deltas);
   }
 
@@ -165,15 +159,47 @@ class KeyRows {
       for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
     if (!plain) {
-      const auto shown = read_masks<kColumns>(head, first_query);
+      const auto shown =
+          read_masks<kColumns>(TableRows::of(a, job_.sequence, job_.batch, head), first_query);
       add_bias(x, head, first_query);
-      shown.hide_others(x);
+      shown.hide_others(x, first_key_);
     }
     if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
     if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);
   }
 
  private:
+  // Calls change(x, dx, their columns) for every kWidth columns of two fragments.
+  template <int kWidth, int kColumns, class Change>
+  FA_DEVICE static void in_pieces(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
+                                  QueryColumns at, const Change& change) {
+#pragma unroll
+    for (int column = 0; column < kColumns; column += kWidth) {
+      auto x = scores.template columns<kWidth>(column);
+      auto dx = gradients.template columns<kWidth>(column);
+      change(
+          x, dx,
+          {at.head, at.first + column, at.lse + column, at.deltas + column, at.coarse, at.plain});
+#pragma unroll
+      for (int i = 0; i < kWidth / 2; ++i) {
+        scores.x[column / 2 + i] = x.x[i];
+        gradients.x[column / 2 + i] = dx.x[i];
+      }
+    }
+  }
+
+  // Applies dropout to P and dP.
+  template <int kColumns>
+  FA_DEVICE void drop(Fragment<kColumns>& x, Fragment<kColumns>& dx, Nonce nonce,
+                      int first_query) const {
+    const Dropout& dropout = work_.call.a.dropout;
+    for_each_draw<Across::kQueries, kColumns>(dropout, nonce, first_key_, first_query,
+                                              [&](int i, bool kept) {
+                                                x.x[i] = kept ? x.x[i] : 0.0F;
+                                                dx.x[i] = kept ? dx.x[i] * dropout.gain : 0.0F;
+                                              });
+  }
+
   // Turns x into P. `factor` is as for subtract_lse.
   template <int kColumns>
   FA_DEVICE void weigh(Fragment<kColumns>& x, QueryColumns at, float factor) const {

@@ -101,7 +101,8 @@ FA_DEVICE void make_chunk_scores(Fragment<kColumns>& scores, const ChunkParams& 
   if (a.survey) {
     ShownKeys<kColumns> shown;
 #pragma unroll
-    for (int r = 0; r < 2; ++r) shown.read(r, a, s, tile.batch, rows[r].head, rows[r].query, key);
+    for (int r = 0; r < 2; ++r)
+      shown.read_row(r, a, TableRows::of(a, s, tile.batch, rows[r].head), rows[r].query, key);
     apply_bias<kType>(a, combine_with<Across::kKeys>(scores, place));
     shown.hide_others(scores);
   }

@@ -1,9 +1,12 @@
 set(kernels)
 foreach(type Bf16 Fp16)
   foreach(shape RANGE 3)  # the entries of kForwardShapes
-    flashattn_instantiate(kernels ${type}_${shape} forward/kernel.cuh Forward
-      "Type::k${type}, ${shape}, OptionSet::kNone"
-      "Type::k${type}, ${shape}, OptionSet::kLight" "Type::k${type}, ${shape}, OptionSet::kAll")
+    set(configurations None Light All)
+    if(NOT shape EQUAL 2)
+      list(APPEND configurations StagedBias)
+    endif()
+    list(TRANSFORM configurations PREPEND "Type::k${type}, ${shape}, OptionSet::k")
+    flashattn_instantiate(kernels ${type}_${shape} forward/kernel.cuh Forward ${configurations})
     flashattn_instantiate(kernels ${type}_${shape} chunk/kernel.cuh Chunk
       "Type::k${type}, ${shape}, false" "Type::k${type}, ${shape}, true")
   endforeach()
@@ -11,9 +14,9 @@ foreach(type Bf16 Fp16)
     "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
   foreach(pass "64, Pass::kWhole" "128, Pass::kWhole" "256, Pass::kValues" "256, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
-    set(configurations None Tables All)
+    set(configurations None Light All)
     if(pass MATCHES Whole)
-      list(APPEND configurations StagedBias)
+      list(APPEND configurations StagedBias Dropout)
     endif()
     list(TRANSFORM configurations PREPEND "Type::k${type}, ${pass}, BackwardOptions::k")
     flashattn_instantiate(kernels ${name} backward/kernel.cuh Backward ${configurations})

@@ -31,12 +31,12 @@ struct alignas(1024) SharedTile {
     return *reinterpret_cast<cute::uint128_t*>(&panels[group / 8][offset]);
   }
 
-  // The warp reads 16 rows as a fragment.
-  FA_DEVICE void read(int first_row, PackedFragment<kColumns>& f) {
+  // The warp reads 16 rows as a fragment, or if `rows` is 1, the first in place of each.
+  FA_DEVICE void read(int first_row, PackedFragment<kColumns>& f, int rows = kWarpRows) {
     const int lane = lane_index();
 #pragma unroll
     for (int g = 0; g < kColumns / 8; g += 2) {
-      cute::SM75_U32x4_LDSM_N::copy(at(first_row + lane % 16, g + lane / 16), f.at(0, g),
+      cute::SM75_U32x4_LDSM_N::copy(at(first_row + (lane & (rows - 1)), g + lane / 16), f.at(0, g),
                                     f.at(1, g), f.at(0, g + 1), f.at(1, g + 1));
     }
   }
@@ -49,11 +49,11 @@ struct alignas(1024) SharedTile {
         f.at(1, 0), f.at(0, 1), f.at(1, 1));
   }
 
-  // If its numbers are halves of floats: the lane's pair in row r of a fragment, among the 8 floats
+  // If its numbers are halves of floats: the lane's pair in a row, among the 8 floats
   // from 8 * group on.
-  FA_DEVICE float2 read_floats(int r, int group) {
+  FA_DEVICE float2 read_floats(int row, int group) {
     const int part = lane_index() % 4;
-    return reinterpret_cast<const float2*>(&at(fragment_row(r), 2 * group + part / 2))[part % 2];
+    return reinterpret_cast<const float2*>(&at(row, 2 * group + part / 2))[part % 2];
   }
 
   // The warp writes a fragment to 16 rows, from a row and a column on.

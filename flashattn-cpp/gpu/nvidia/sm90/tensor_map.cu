@@ -48,11 +48,11 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
 bool can_map_bias(const Attention& a) {
   const Extents pairs = bias_extents(a);
   return a.bias.data != nullptr && pairs.tokens > 0 && pairs.channels > 0 &&
-         tma_obstacle(a.bias, pairs.tokens) == nullptr;
+         tma_obstacle(a.bias, 1) == nullptr;
 }
 
 CUtensorMap make_bias_map(const Attention& a, int box_queries) {
-  return make_tensor_map(a.bias, bias_extents(a), box_queries);
+  return make_tensor_map(a.bias, bias_extents(a), bias_rows(a, box_queries));
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -29,4 +29,9 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens);
 bool can_map_bias(const Attention& a);
 CUtensorMap make_bias_map(const Attention& a, int box_queries);
 
+// The rows in a box of that map. A bias that is the same for all queries has only one.
+FA_INLINE int bias_rows(const Attention& a, int box_queries) {
+  return a.bias.token_stride != 0 ? box_queries : 1;
+}
+
 }  // namespace flashattn::gpu::nvidia::sm90

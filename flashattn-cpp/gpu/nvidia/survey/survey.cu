@@ -10,7 +10,8 @@ namespace {
 // A call with its Survey in a workspace, or else in its prepared mask.
 class Layout {
  public:
-  Layout(const Attention& a, void* workspace) : call_(a), carver_(a.survey.prepared != nullptr ? a.survey.prepared : workspace) {
+  Layout(const Attention& a, void* workspace)
+      : call_(a), carver_(a.survey.prepared != nullptr ? a.survey.prepared : workspace) {
     constexpr int kSpanWords = Survey::kSpan / 32;
     Survey& survey = call_.survey;
     const int spans = ceil_div(a.survey.keys, Survey::kSpan);

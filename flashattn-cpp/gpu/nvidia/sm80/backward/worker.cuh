@@ -128,7 +128,7 @@ class BackwardWorker {
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
     if (kStride > kBlockQueries && column >= kBlockQueries) return;
     const bool plain = !Config::kFeatured || !work_.call.a.survey ||
-                       is_plain_tile(work_.call.a, work_.blocks_of(job()), step.block);
+                       uniform(is_plain_tile(work_.blocks_of(job()), step.block)) != 0;
 #pragma unroll 1
     for (int pass = 0; pass < ceil_div(kBlockQueries, kStride); ++pass, column += kStride) {
       const int lane = lane_index();

@@ -92,11 +92,9 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
       const int own = row + fragment_row(r);
       return RowPlace{batch, head, query(own), key, keys_of(params, own)};
     };
-    if (!is_plain_tile(a, kept, key / kBlockKeys)) {
+    if (a.survey && uniform(is_plain_tile(kept, key / kBlockKeys)) == 0) {
       ShownKeys<kBlockKeys> shown;
-#pragma unroll
-      for (int r = 0; r < 2; ++r)
-        shown.read(r, a, sequence, batch, head, first_query + row + fragment_row(r), key);
+      shown.read(a, TableRows::of(a, sequence, batch, head), first_query + row, key);
       apply_bias<Config::kType>(a, combine_with<Across::kKeys>(scores, place));
       shown.hide_others(scores);
     }

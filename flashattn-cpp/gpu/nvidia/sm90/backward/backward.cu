@@ -14,12 +14,15 @@ BackwardCut choose_cut(const Queue& queue, const Attention& a) {
 
 BackwardOptions options_of(const Attention& a, const BackwardCut& cut) {
   if (!a.is_featured()) return BackwardOptions::kNone;
-  if (a.softcap > 0 || a.alibi || a.dropout ||
+  if (a.softcap > 0 || a.alibi ||
       (a.kept && splits_tiles(a.kept, cut.block_queries, cut.tile_keys))) {
     return BackwardOptions::kAll;
   }
-  const bool stages_bias = cut.head_size < 256 && a.bias.type == a.q.type && can_map_bias(a);
-  return stages_bias ? BackwardOptions::kStagedBias : BackwardOptions::kTables;
+  const bool is_whole = cut.head_size < 256;
+  if (a.dropout) return is_whole ? BackwardOptions::kDropout : BackwardOptions::kAll;
+  const bool stages_bias =
+      is_whole && a.bias.type == a.q.type && a.bias.token_stride != 0 && can_map_bias(a);
+  return stages_bias ? BackwardOptions::kStagedBias : BackwardOptions::kLight;
 }
 
 template <Type kType, BackwardOptions kOptions>
@@ -28,7 +31,8 @@ void launch_passes(const Queue& queue, const BackwardParams& params, int head_si
     launch_backward<BackwardConfig<kType, 64, Pass::kWhole, kOptions>>(queue, params);
   } else if (head_size == 128) {
     launch_backward<BackwardConfig<kType, 128, Pass::kWhole, kOptions>>(queue, params);
-  } else if constexpr (kOptions != BackwardOptions::kStagedBias) {
+  } else if constexpr (kOptions != BackwardOptions::kStagedBias &&
+                       kOptions != BackwardOptions::kDropout) {
     launch_backward<BackwardConfig<kType, 256, Pass::kValues, kOptions>>(queue, params);
     launch_backward<BackwardConfig<kType, 256, Pass::kKeysAndQueries, kOptions>>(queue, params);
   }
@@ -39,10 +43,12 @@ auto launcher(BackwardOptions options) {
   switch (options) {
     case BackwardOptions::kNone:
       return launch_passes<kType, BackwardOptions::kNone>;
-    case BackwardOptions::kTables:
-      return launch_passes<kType, BackwardOptions::kTables>;
+    case BackwardOptions::kLight:
+      return launch_passes<kType, BackwardOptions::kLight>;
     case BackwardOptions::kStagedBias:
       return launch_passes<kType, BackwardOptions::kStagedBias>;
+    case BackwardOptions::kDropout:
+      return launch_passes<kType, BackwardOptions::kDropout>;
     default:
       return launch_passes<kType, BackwardOptions::kAll>;
   }

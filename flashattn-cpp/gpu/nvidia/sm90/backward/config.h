@@ -16,9 +16,10 @@ constexpr int backward_block_queries(int head_size) { return head_size == 64 ? 1
 // At head size 256, dk and dv do not fit in registers together, so there are two passes.
 enum class Pass { kWhole, kValues, kKeysAndQueries };
 
-// kTables has masks, ranges, a bias and block masks of whole tiles, at the plain kernel's speed in
-// plain tiles. kStagedBias, which only a whole pass has room for, loads its bias by TMA.
-enum class BackwardOptions { kNone, kTables, kStagedBias, kAll };
+// kLight has masks, ranges, a bias and block masks of whole tiles, at the plain kernel's speed in
+// plain tiles. The next two are only for a whole pass: one loads the bias by TMA, and the other
+// adds dropout.
+enum class BackwardOptions { kNone, kLight, kStagedBias, kDropout, kAll };
 
 template <Type kElementType, int kSize, Pass kWhichPass, BackwardOptions kOptions>
 struct BackwardConfig {
@@ -28,6 +29,7 @@ struct BackwardConfig {
   static constexpr bool kFeatured = kOptions != BackwardOptions::kNone;
   static constexpr bool kAllOptions = kOptions == BackwardOptions::kAll;
   static constexpr bool kStagesBias = kOptions == BackwardOptions::kStagedBias;
+  static constexpr bool kDrops = kOptions == BackwardOptions::kDropout;
   static constexpr bool kMakesValues = kPass != Pass::kKeysAndQueries;
   static constexpr bool kMakesKeys = kPass != Pass::kValues;  // and queries
   static constexpr int kBlockQueries = backward_block_queries(kHeadSize);

@@ -25,7 +25,7 @@ class BackwardConsumer {
   // The two warpgroups split a block's dQ by rows if it has 128, and else by columns.
   static constexpr bool kSplitsRows = kBlockQueries == 2 * kWarpgroupRows;
 
-  static constexpr bool kOnlyTables = Config::kFeatured && !Config::kAllOptions;
+  static constexpr bool kLight = Config::kFeatured && !Config::kAllOptions;
 
   using Shown = ShownQueries<kBlockQueries>;
   using KeyRows = nvidia::KeyRows<kType, Config::kAllOptions>;
@@ -52,7 +52,7 @@ class BackwardConsumer {
     const KeyRows keys(work_, job, job.tile * kBackwardTileKeys + row);
     dk_ = {};
     dv_ = {};
-    for_each_step<Config>(work_, job, [&](Step step) {
+    follow_steps(job, [&](Step step) {
       const bool first = after_ != After::kSameJob;
       if (first) {
         shared_.k_ring.await(tiles_);
@@ -70,6 +70,22 @@ class BackwardConsumer {
     }
     if constexpr (Config::kMakesKeys) {
       finish_keys<kType, false, 2 * kHeadSize>(work_, job, dk_, row);
+    }
+  }
+
+  // Calls use(step) for each of a job's. With options, only the producers read the tile map.
+  template <class Use>
+  FA_DEVICE void follow_steps(const KeyJob& job, const Use& use) {
+    if constexpr (Config::kFeatured) {
+#pragma unroll 1
+      for (bool last = uniform(job.blocks.size()) == 0; !last;) {
+        shared_.d_out_ring.await(steps_);
+        const Step step = shared_.notes[stage()].step;
+        last = any_lane(step.last);
+        use(Step{step.head, step.block, last, any_lane(step.plain)});
+      }
+    } else {
+      for_each_step<Config>(work_, job, use);
     }
   }
 
@@ -91,7 +107,7 @@ class BackwardConsumer {
     shared_.d_scores_ring.await(steps_ - 1);
     wgmma::finish<0>(d_scores);
     if (step.last) shared_.v_ring.release(tiles_);
-    keys.finish(scores, d_scores, columns);
+    finish_weights(keys, scores, d_scores, columns);
     PackedScores weights = rounded(scores);
     PackedScores d_weights = rounded(d_scores);
 
@@ -122,7 +138,7 @@ class BackwardConsumer {
     wgmma::finish<0>(scores);
     if (step.last) shared_.k_ring.release(tiles_);
     begin_weights(keys, scores, columns, shown);
-    keys.finish(scores, unused, columns);
+    finish_weights(keys, scores, unused, columns);
     PackedScores weights = rounded(scores);
     wgmma::pin(weights);
     shared_.q_ring.release_to_tma(steps_);
@@ -148,7 +164,7 @@ class BackwardConsumer {
     if (step.last) shared_.v_ring.release(tiles_);
     wgmma::finish<0>(scores);
     begin_weights(keys, scores, columns, shown);
-    keys.finish(scores, d_scores, columns);
+    finish_weights(keys, scores, d_scores, columns);
     PackedScores d_weights = rounded(d_scores);
     write_d_scores(d_weights);
     publish_d_scores();
@@ -171,14 +187,15 @@ class BackwardConsumer {
   }
 
   // Likewise during a product.
-  FA_DEVICE static Shown masks_of(const KeyRows& keys, const QueryColumns& columns) {
-    if (!kOnlyTables || columns.plain) return {};
-    return keys.template read_masks<kBlockQueries>(columns.head, columns.first);
+  FA_DEVICE Shown masks_of(const KeyRows& keys, const QueryColumns& columns) const {
+    const Attention& a = work_.call.a;
+    if (!kLight || columns.plain || (a.mask.data == nullptr && !a.ranges)) return {};
+    return keys.template read_masks<kBlockQueries>(shared_.notes[stage()].tables, columns.first);
   }
 
   FA_DEVICE void begin_weights(const KeyRows& keys, Scores& scores, const QueryColumns& columns,
                                const Shown& shown) {
-    if constexpr (kOnlyTables) {
+    if constexpr (kLight) {
       keys.begin_with_tables(scores, columns, shown, [&](float factor) {
         if constexpr (Config::kStagesBias) {
           add_staged_bias(scores, factor);
@@ -191,17 +208,22 @@ class BackwardConsumer {
     }
   }
 
+  FA_DEVICE void finish_weights(const KeyRows& keys, Scores& scores, Scores& d_scores,
+                                const QueryColumns& columns) const {
+    if constexpr (Config::kDrops) {
+      keys.finish_with_dropout(scores, d_scores, columns);
+    } else {
+      keys.finish(scores, d_scores, columns);
+    }
+  }
+
   FA_DEVICE void add_staged_bias(Scores& scores, float factor) {
     shared_.bias_ring.await(biases_);
 #pragma unroll
     for (int query = 0; query < kBlockQueries; query += 16) {
       PackedFragment<16> bias;
       shared_.bias.read_transposed(query, warp_ * kWarpRows, bias);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        float& x = scores.x[query / 2 + i];
-        x = fmaf(x, factor, unpack<kType>(bias.x[i / 2] >> (i % 2 * 16)));
-      }
+      add_bias<kType>(scores, query, factor, bias);
     }
     wgmma::pin(scores);
     shared_.bias_ring.release_to_tma(biases_++);

@@ -59,6 +59,15 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       const Corner d_out_corner(work.call.d_out, job.batch, token, head);
 
       shared.d_out_ring.acquire(steps);
+      if constexpr (Config::kFeatured) {
+        if (cute::elect_one_sync()) {
+          shared.notes[stage].step = step;
+          if (!step.plain)
+            shared.notes[stage].tables =
+                TableRows::of(a, job.sequence, job.batch, head, /*keys_are_clean=*/true);
+        }
+        __syncwarp();
+      }
       loader.load(shared.d_out[stage], unclean, rows, {}, shared.d_out_ring.barrier(steps),
                   [&](Barrier& barrier) {
                     if (!cute::elect_one_sync()) return;

@@ -8,6 +8,20 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
+// A block of queries in one head.
+struct alignas(16) Step {
+  int head;
+  int block;
+  bool last;   // of its job
+  bool plain;  // whether the tables leave its scores as they are
+};
+
+// What the tile scheduler tells the consumers about a step, in a call with options.
+struct StepNote {
+  Step step;
+  TableRows tables;  // unless it is plain
+};
+
 template <class Config>
 struct BackwardShared {
   static constexpr int kJobs = 2;
@@ -25,8 +39,9 @@ struct BackwardShared {
                      char>
       bias;
   alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // lse and delta
-  KeyJob jobs[kJobs];                                                      // no heads: stop
-  QueryTurn turn;                                                          // no rows: stop
+  StepNote notes[Config::kStages];  // in the stage of its d_out
+  KeyJob jobs[kJobs];               // no heads: stop
+  QueryTurn turn;                   // no rows: stop
 
   Ring<kJobs> job_ring;
   Ring<Config::kKeyStages> k_ring;
@@ -69,20 +84,11 @@ struct BackwardShared {
   }
 };
 
-// A block of queries in one head.
-struct Step {
-  int head;
-  int block;
-  bool last;   // of its job
-  bool plain;  // whether the tables leave its scores as they are
-};
-
 // Calls use(step) for each of a job's steps.
 template <class Config, class Use>
 FA_DEVICE void for_each_step(const BackwardWork& work, const KeyJob& job, const Use& use) {
   const Range blocks{uniform(job.blocks.begin), uniform(job.blocks.end)};
   const int last_head = uniform(job.heads.end - 1);
-  const auto row = [&] { return work.blocks_of(job); };
   int head = uniform(job.heads.begin);
   int block = blocks.begin;
   MapWalk walk;
@@ -90,11 +96,11 @@ FA_DEVICE void for_each_step(const BackwardWork& work, const KeyJob& job, const 
   for (bool last = blocks.size() == 0; !last;) {
     const bool wraps = block + 1 == blocks.end;
     last = wraps && head == last_head;
-    if (Config::kFeatured && block == blocks.begin) walk.enter(work.call.a, row(), block);
+    if (Config::kFeatured && block == blocks.begin) walk.enter(work.blocks_of(job), block);
     use(Step{head, block, last, !Config::kFeatured || walk.is_plain()});
     head += wraps ? 1 : 0;
     block = wraps               ? blocks.begin
-            : Config::kFeatured ? walk.after(work.call.a, row, block, blocks.end)
+            : Config::kFeatured ? walk.after(work.blocks_of(job), block, blocks.end)
                                 : block + 1;
   }
   __syncwarp();

@@ -11,8 +11,8 @@ template <Type kElementType, int kShapeIndex, bool kOptions>
 struct ChunkConfig
     : ForwardConfig<kElementType, kShapeIndex, kOptions ? OptionSet::kAll : OptionSet::kNone> {
   static constexpr bool kStagedOutput = false;
-  static constexpr bool kMayStageBias = false;
   static constexpr bool kSkipsBlocks = false;
+  static constexpr bool kFusesScale = false;  // parts merge by their true maxima
   static constexpr int kLoaderWarps = 3;
 };
 

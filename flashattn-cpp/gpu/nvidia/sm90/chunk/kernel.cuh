@@ -36,10 +36,9 @@ class PackedRows {
   }
 
   FA_DEVICE static void drop(Scores& /*weights*/, int /*key*/) {}
-  FA_DEVICE static int look_ahead(int block, int /*end*/) { return block + 1; }
+  FA_DEVICE static int look_ahead(int block, uint32_t /*n*/) { return block + 1; }
 
-  FA_DEVICE void make_scores(Scores& scores, int key, const Range (& /*visible*/)[2],
-                             int /*next_key*/) {
+  FA_DEVICE void make_scores(Scores& scores, int key) {
     make_chunk_scores<Config::kType>(scores, params_, *job_, warp_ * kWarpRows, key, plain_end_);
   }
 

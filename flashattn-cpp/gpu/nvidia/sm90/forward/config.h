@@ -18,7 +18,8 @@ struct ForwardShape {
   constexpr int tile_rows() const { return 64 * warpgroups; }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet.
+// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet that
+// it has room for.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},
     {128, 128, 2, 128, 2, true, true},
@@ -37,10 +38,10 @@ inline int choose_forward_shape(const Attention& a) {
   return index;
 }
 
-// The options beyond scale, band and sinks. kLight has softcap, ALiBi, masks, ranges and block
-// masks of whole tiles; the code for the rest would slow those by a tenth. "Featured" is either of
-// the last two.
-enum class OptionSet { kNone, kLight, kAll };
+// The options beyond scale, band and sinks; code for more would slow each set by a tenth. kLight
+// has softcap, ALiBi, masks, ranges, dropout and block masks of whole tiles. kStagedBias has a bias
+// that TMA loads in place of ALiBi. "Featured" is any but the first.
+enum class OptionSet { kNone, kLight, kStagedBias, kAll };
 
 template <Type kElementType, int kShapeIndex, OptionSet kLevel>
 struct ForwardConfig {
@@ -48,7 +49,9 @@ struct ForwardConfig {
   static constexpr Type kType = kElementType;
   static constexpr bool kFeatured = kLevel >= OptionSet::kLight;
   static constexpr bool kAllOptions = kLevel == OptionSet::kAll;
-  static constexpr Units kUnits = kAllOptions ? Units::kNatural : Units::kBase2;
+  static constexpr bool kStagesBias = kLevel == OptionSet::kStagedBias;  // in the output's buffers
+  static constexpr bool kHasBias = kLevel >= OptionSet::kStagedBias;
+  static constexpr Units kUnits = kHasBias ? Units::kNatural : Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;
@@ -56,13 +59,12 @@ struct ForwardConfig {
   static constexpr int kTileRows = kShape.tile_rows();
   static constexpr int kBlockKeys = kShape.block_keys;
   static constexpr int kStages = kShape.stages;
-  static constexpr bool kQueriesInRegisters =
-      kShape.queries_in_registers && !kAllOptions;  // which need them
+  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers && !kHasBias;
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
   static constexpr bool kSkipsBlocks = kFeatured;              // those that the tile map leaves out
+  static constexpr bool kFusesScale = !kFeatured;              // in careful steps too
   static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads
-  static constexpr bool kMayStageBias = kAllOptions && kStagedOutput;  // in the same buffers
 
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr int kThreads = 128 * (kWarpgroups + 1);

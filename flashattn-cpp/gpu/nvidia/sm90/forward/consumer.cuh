@@ -39,18 +39,21 @@ class Consumer {
  private:
   static constexpr Type kType = Config::kType;
   static constexpr int kBlockKeys = Config::kBlockKeys;
+  static constexpr float kLargestWeight =
+      kType == Type::kFp16 ? kLargestFp16Weight : kLargestBf16Weight;
+  // Whether careful steps, for blocks with a bias, alternate with quick ones.
+  static constexpr bool kMixesSteps = Config::kStagesBias;
 
   // A tile's blocks of keys: careful steps, then quick ones, of which the band masks some.
   struct Walk {
     int block;
     int next;  // block + 1, unless the tile map skips some
     int careful_end;
-    int unmasked_begin;
+    int unmasked_begin;  // of the blocks whose keys all of its queries see
     int unmasked_end;
     int end;
-    int skipped;     // further blocks, which only later warpgroups see
-    Range unmasked;  // the keys that all of its queries see
-    Range keys[2];   // those that the lane's two queries see
+    int skipped;    // further blocks, which only later warpgroups see
+    Range keys[2];  // those that the lane's two queries see. Options need these registers
   };
 
   // Runs tiles back to back: a tile's first Q K^T overlaps the previous tile's last P V. That needs
@@ -62,13 +65,7 @@ class Consumer {
     ping_pong_.pass();
     first_softmax();
     for (;;) {
-      while (walk_.block < walk_.careful_end) careful_step();
-      if constexpr (!Config::kFeatured) {
-        while (walk_.block < walk_.unmasked_end) quick_step<false>();
-      }
-      if constexpr (!Config::kAllOptions) {
-        while (walk_.block < walk_.end) quick_step<true>();
-      }
+      take_steps();
       if (!Config::kQueriesInRegisters) break;
       if (walk_.skipped > 0 || shared_.await_job(jobs_ + 1) != Message::kTile) break;
       ++jobs_;
@@ -84,12 +81,36 @@ class Consumer {
     drain();
   }
 
+  // All but the tile's first.
+  FA_DEVICE void take_steps() {
+    if constexpr (kMixesSteps) {
+      while (walk_.block < walk_.end) {
+        if (walk_.careful_end > 0 || !rows_.next_may_be_quick()) {
+          careful_step();
+          continue;
+        }
+        has_blind_rows_ = softmax_.has_blind_rows();
+        do {
+          quick_step<true>();
+        } while (walk_.block < walk_.end && rows_.next_may_be_quick());
+      }
+    } else {
+      while (walk_.block < walk_.careful_end) careful_step();
+    }
+    if constexpr (!Config::kFeatured) {
+      while (walk_.block < walk_.unmasked_end) quick_step<false>();
+    }
+    if constexpr (!Config::kHasBias) {
+      while (walk_.block < walk_.end) quick_step<true>();
+    }
+  }
+
   FA_DEVICE void first_softmax() {
     look_ahead();
     finish_scores<0>();
     softmax_ = {};
     careful_softmax();
-    if constexpr (Config::kFeatured && !Config::kAllOptions)
+    if constexpr (Config::kFeatured && !Config::kHasBias)
       has_blind_rows_ = softmax_.has_blind_rows();
     await_next_keys();
     keep_weights();
@@ -105,7 +126,8 @@ class Consumer {
     keep_weights();
   }
 
-  // A quick step does neither, and keeps the old row_max. The epilogue detects an overflow.
+  // A quick step does neither, and keeps the old row_max until the weights have climbed far. The
+  // epilogue detects an overflow.
   template <bool kMasked>
   FA_DEVICE void quick_step() {
     start_both();
@@ -119,13 +141,11 @@ class Consumer {
     softmax_.exponentiate(scores_, added);
     softmax_.row_sum[0] += added[0];
     softmax_.row_sum[1] += added[1];
+    const bool has_climbed = any_lane(fmaxf(added[0], added[1]) > kLargestWeight);
+    if constexpr (Config::kFeatured) rows_.drop(scores_, walk_.block * kBlockKeys);
     await_next_keys();
     finish_output();
-    if constexpr (kType == Type::kFp16) {
-      if (__any_sync(kAllLanes, fmaxf(added[0], added[1]) > kLargestFp16Weight)) {
-        softmax_.lower_weights(scores_, added, kLargestFp16Weight).apply(out_);
-      }
-    }
+    if (has_climbed) softmax_.lower_weights(scores_, added, kLargestWeight).apply(out_);
     keep_weights();
   }
 
@@ -133,9 +153,10 @@ class Consumer {
   // then, and has no output to rescale yet.
   FA_DEVICE void shift_with_options() {
     const float factor = rows_.cap(scores_);
-    const bool straddles = walk_.block < walk_.unmasked_begin || walk_.block >= walk_.unmasked_end;
-    if (straddles || !rows_.is_plain() || has_blind_rows_) {
-      rows_.apply_masks(scores_);
+    const bool straddles = straddles_band();
+    if constexpr (kMixesSteps) rows_.note_quick_step();
+    if (straddles || (!kMixesSteps && rows_.hides_keys()) || has_blind_rows_) {
+      if constexpr (!kMixesSteps) rows_.apply_masks(scores_);
       if (straddles) mask();
       if (has_blind_rows_) has_blind_rows_ = softmax_.adopt_first_max(scores_, factor);
     }
@@ -181,13 +202,12 @@ class Consumer {
     const int careful_end = job.careful ? end : sighted;
     walk_.block = uniform(job.blocks.begin);
     walk_.careful_end = uniform(careful_end);
-    if (Config::kFeatured) walk_.unmasked_begin = uniform(ceil_div(unmasked.begin, kBlockKeys));
+    walk_.unmasked_begin = uniform(ceil_div(unmasked.begin, kBlockKeys));
     walk_.unmasked_end = uniform(lesser(unmasked.end / kBlockKeys, end));
     walk_.end = uniform(end);
     walk_.skipped = uniform(job.blocks.end - end);
-    walk_.unmasked = unmasked;
 #pragma unroll
-    for (int r = 0; r < 2; ++r) walk_.keys[r] = keys_in(fragment_row(r));
+    for (int r = 0; r < 2 && !Config::kFeatured; ++r) walk_.keys[r] = keys_in(fragment_row(r));
     if constexpr (Config::kFeatured) rows_.begin_tile(job, walk_.block * kBlockKeys);
 
     query_ring().await(tiles_++);
@@ -216,7 +236,7 @@ class Consumer {
   }
 
   FA_DEVICE void look_ahead() {
-    if constexpr (Config::kFeatured) walk_.next = rows_.look_ahead(walk_.block, walk_.end);
+    if constexpr (Config::kFeatured) walk_.next = rows_.look_ahead(walk_.block, blocks_);
   }
 
   // ptxas would hoist the wait for P V above the softmax that should overlap it, but moves nothing
@@ -260,24 +280,34 @@ class Consumer {
 
   FA_DEVICE Rescale careful_softmax() {
     const int key = walk_.block * kBlockKeys;
+    // Where quick steps follow, it rounds as they do, so that large scores get the same weights.
+    const bool fuses_scale = Config::kFusesScale && walk_.careful_end < walk_.end;
     if constexpr (Config::kFeatured) {
-      rows_.make_scores(scores_, key, walk_.keys,
-                        walk_.next < walk_.end ? walk_.next * kBlockKeys : -1);
-    } else {
+      rows_.make_scores(scores_, key);
+    } else if (!fuses_scale) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores_.scale_row(r, params_.scale_log2);
     }
-    if (key < walk_.unmasked.begin || key + kBlockKeys > walk_.unmasked.end) mask();
-    const Rescale rescale = softmax_.absorb(scores_);
+    if (straddles_band()) mask();
+    const Rescale rescale =
+        Config::kFusesScale ? softmax_.absorb_fused(scores_, fuses_scale ? params_.scale_log2 : 1)
+                            : softmax_.absorb(scores_);
     if constexpr (Config::kFeatured) rows_.drop(scores_, key);
     return rescale;
+  }
+
+  FA_DEVICE bool straddles_band() const {
+    return walk_.block < walk_.unmasked_begin || walk_.block >= walk_.unmasked_end;
   }
 
   FA_DEVICE void mask() {
     const int key = walk_.block * kBlockKeys;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      scores_.keep_columns(r, {walk_.keys[r].begin - key, walk_.keys[r].end - key});
+      const Range keys = Config::kFeatured ? rows_.keys_of(shared_.job(jobs_),
+                                                           warp_ % 4 * kWarpRows + fragment_row(r))
+                                           : walk_.keys[r];
+      scores_.keep_columns(r, {keys.begin - key, keys.end - key});
     }
   }
 

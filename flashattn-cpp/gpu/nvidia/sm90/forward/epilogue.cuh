@@ -6,10 +6,11 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
+// A tile that `is_exact` has taken no quick step, and so needs no rerun.
 template <class Config>
 FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Config>& shared,
                                 Job& job, int warp, const SoftmaxIn<Config::kUnits>& softmax,
-                                Fragment<Config::kValueSize>& out) {
+                                Fragment<Config::kValueSize>& out, bool is_exact) {
   const Attention& a = params.a;
   const QueryRange own = warp_rows<Config>(job, warp);
   const int head = own.head;
@@ -26,8 +27,9 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
   for (int r = 0; r < 2; ++r) {
     states[r] = softmax.state(r);
     inverse[r] = states[r].row_sum == 0 ? 0.0F : __fdividef(1, states[r].row_sum);
-    if constexpr (Config::kAllOptions) inverse[r] *= a.dropout.gain;
-    residue[r] = first_residue(softmax.row_max[r], states[r].row_sum);
+    if constexpr (Config::kFeatured) inverse[r] *= a.dropout.gain;
+    residue[r] = first_residue(softmax.row_max[r], states[r].row_sum,
+                               Config::kFusesScale ? kLargestFusedRowMax : kLargestRowMax);
   }
   if (Config::kAllOptions || a.lse.data != nullptr || a.sinks) {
 #pragma unroll
@@ -39,12 +41,11 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
     }
   }
 
-  const bool buffer_is_free =
-      Config::kStagedOutput && !(Config::kMayStageBias && params.stages_bias);
-  if (buffer_is_free && rows >= kWarpRows) {
-    if constexpr (Config::kStagedOutput) {
+  constexpr bool kStagesOutput = Config::kStagedOutput && !Config::kStagesBias;
+  if (kStagesOutput && rows >= kWarpRows) {
+    if constexpr (kStagesOutput) {
       // A rerun's stores must land after the first run's.
-      if (careful && !(Config::kFeatured && params.always_careful)) await_stores();
+      if (careful && !params.always_careful) await_stores();
       round_output<Config::kType>(out, inverse, residue, [&](int column, const auto& piece) {
         const int staged = column % Config::kStagedColumns;
         if (staged == 0) {
@@ -74,7 +75,7 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
   }
 
   const uint32_t overflow = (exists[0] ? residue[0] : 0) | (exists[1] ? residue[1] : 0);
-  if (__any_sync(kAllLanes, overflow != 0 && !careful)) job.overflowed = true;
+  if (__any_sync(kAllLanes, overflow != 0 && !careful && !is_exact)) job.overflowed = true;
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -7,22 +7,27 @@
 namespace flashattn::gpu::nvidia::sm90 {
 namespace {
 
-// What needs no code in the loop over keys, what quick steps apply too, and what the kLight variant
-// has code for. Any other feature thus gets kAll, in which every step is careful.
+// What needs no code in the loop over keys; what quick steps apply too; and what the kLight variant
+// has code for. Any other feature but a bias gets kAll, in which every step is careful.
 constexpr Features kPlain =
     kBasicFeatures - Feature::kStatistics + Feature::kPages + Feature::kProbs;
-constexpr Features kQuick =
-    kPlain + Features{Feature::kSoftcap, Feature::kBlocks, Feature::kMask, Feature::kRanges};
+constexpr Features kQuick = kPlain + Features{Feature::kSoftcap, Feature::kBlocks, Feature::kMask,
+                                              Feature::kRanges, Feature::kDropout};
 constexpr Features kLight = kQuick + Feature::kAlibi;
 
 OptionSet option_set_of(const AttentionTask& task) {
   const auto& [queue, a, features, queries] = task;
+  const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
+  if (a.kept && splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
+  if (!(features - kQuick - Feature::kBias) && shape.staged_output && can_map_bias(a))
+    return OptionSet::kStagedBias;
   if (features - kLight) return OptionSet::kAll;
-  if (a.kept) {
-    const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
-    if (splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
-  }
   return features - kPlain ? OptionSet::kLight : OptionSet::kNone;
+}
+
+// They hide a key before they scale its product.
+bool has_quick_steps(const Attention& a, OptionSet options) {
+  return options != OptionSet::kAll && !a.alibi && (a.softcap > 0 || a.scale > 0);
 }
 
 using Launcher = void (*)(const Queue&, const ForwardParams&);
@@ -31,9 +36,13 @@ template <Type kType, int kShape>
 Launcher launcher_with(OptionSet options) {
   if (options == OptionSet::kNone)
     return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
-  return options == OptionSet::kAll
-             ? launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>
-             : launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
+  if (options == OptionSet::kLight)
+    return launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
+  if constexpr (kForwardShapes[kShape].staged_output) {
+    if (options == OptionSet::kStagedBias)
+      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kStagedBias>>;
+  }
+  return launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>;
 }
 
 template <int kShape = 0>
@@ -80,23 +89,18 @@ void run(const AttentionTask& task, void* workspace) {
   const int index = choose_forward_shape(a);
   const ForwardShape& shape = kForwardShapes[index];
   const int box_rows = box_rows_of(a, shape.block_keys);
-  const bool stages_bias = shape.staged_output && can_map_bias(a);
   const OptionSet options = option_set_of(task);
-  // Quick steps with options hide a key before they scale its product.
-  const bool always_careful =
-      options == OptionSet::kAll || task.features - kQuick || !(a.softcap > 0 || a.scale > 0);
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       make_cache_map(a, a.k, a.head_size, box_rows),
       make_cache_map(a, a.v, a.value_size, box_rows),
       make_tensor_map(a.out, {a.batch, a.q_tokens, a.q_heads, a.value_size}, 16),
-      stages_bias ? make_bias_map(a, 16) : CUtensorMap{},
+      options == OptionSet::kStagedBias ? make_bias_map(a, 16) : CUtensorMap{},
       a,
       plan_schedule(queue, a, shape).start(queue, a, workspace, task.queries.begin),
       a.scale * kLog2E,
       box_rows,
-      stages_bias,
-      always_careful};
+      !has_quick_steps(a, options)};
   launcher(a.q.type, index, options)(queue, params);
 }
 

@@ -13,9 +13,8 @@ struct ForwardParams {
   Attention a;
   Schedule schedule;
   float scale_log2;
-  int box_rows;  // of a TMA box of K or V; divides both a block and a page
-  bool stages_bias;
-  bool always_careful;  // a quick step applies only the softcap and masks
+  int box_rows;         // of a TMA box of K or V; divides both a block and a page
+  bool always_careful;  // a quick step needs a positive scale, and applies only some options
 };
 
 // Why TMA cannot address k or v.

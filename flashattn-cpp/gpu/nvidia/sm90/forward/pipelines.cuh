@@ -1,6 +1,7 @@
 // The producer-consumer pipelines of jobs, Q, K and V, for forward, chunks and the 8-bit kernel.
 #pragma once
 
+#include "gpu/nvidia/shown.cuh"
 #include "gpu/nvidia/sm90/forward/forward.h"
 #include "gpu/nvidia/sm90/tma.cuh"
 
@@ -32,8 +33,25 @@ struct Job : Message {
   Sequence sequence;
   Range blocks;  // never empty: a tile that sees nothing takes one block, wholly masked
   MapRow kept;   // the blocks that the tile map keeps; else all
+  bool starts_plain;
+  TableRows tables;  // only in a surveyed call
 
   FA_DEVICE static CacheHint cache_hint() { return CacheHint::EVICT_NORMAL; }
+};
+
+// What the loader of K tells the consumers about a block, in a call with options.
+struct BlockNote {
+  enum Flag : int {
+    kChanged = 1,  // it is not plain
+    kHides = 2,    // and needs more than its bias
+    kNextIsChanged = 4,
+    kNextBlock = 8  // the unit of its number
+  };
+
+  int bits;
+
+  FA_DEVICE bool has(Flag flag) const { return (bits & flag) != 0; }
+  FA_DEVICE int next_block() const { return bits >> 3; }
 };
 
 template <class Config>
@@ -56,6 +74,7 @@ struct Pipelines {
   QueryTile q[Config::kWarpgroups];
   SharedTile<Config::kBlockKeys, Config::kKeyRowBytes / 2> k[Config::kStages];
   JobType jobs[kJobs];
+  BlockNote notes[Config::kStages];  // of the keys in each stage
 
   Ring<kJobs> job_ring;
   Ring<1> q_ring[Config::kWarpgroups];

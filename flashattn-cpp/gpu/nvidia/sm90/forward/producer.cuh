@@ -39,7 +39,8 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
   job.first_query = id.index * Config::kTileRows;
   job.sequence = sequence;
   job.kept = {};
-  job.careful = Config::kFeatured && params.always_careful;
+  job.starts_plain = true;
+  job.careful = params.always_careful;
   if constexpr (Config::kMixesHeads) mix_heads<Config>(params.a, job);
   const int first = warpgroup_rows<Config>(job, 0).first_query;
   const int end = warpgroup_rows<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
@@ -50,6 +51,10 @@ FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job
     const Range span = job.kept.span();
     job.blocks = {span.begin, greater(span.end, 1)};
     if (span.size() == 0) job.sequence = without_keys(sequence);
+    if (params.a.survey) {
+      job.starts_plain = span.size() == 0 || is_plain_tile(job.kept, span.begin);
+      job.tables = TableRows::of(params.a, sequence, id.batch, id.head);
+    }
   }
 }
 
@@ -125,22 +130,34 @@ FA_DEVICE void for_each_tile(Pipelines<Config, JobType>& shared, const Use& use)
   }
 }
 
-// Calls load(job, first_key, n) for the n-th block of keys that the jobs need.
-template <class Config, class JobType, class Load>
-FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
+// Calls load(job, first_key, n) for the n-th block of keys that the jobs need. In a kernel that can
+// skip blocks, announce(job, first_key, n, its BlockNote) comes before.
+template <class Config, class JobType, class Load, class Announce>
+FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load,
+                              const Announce& announce) {
   uint32_t loaded = 0;
   for_each_tile(shared, [&](const JobType& job) {
+    [[maybe_unused]] MapWalk walk;
+    if constexpr (Config::kSkipsBlocks) walk.enter(job.kept, job.blocks.begin);
 #pragma unroll 1
     for (int block = job.blocks.begin; block < job.blocks.end;) {
-      load(job, block * Config::kBlockKeys, loaded++);
-      __syncwarp();
+      const int key = block * Config::kBlockKeys;
       if constexpr (Config::kSkipsBlocks) {
-        block = next_tile(job.kept, block, job.blocks.end);
-      } else {
-        ++block;
+        int flags = walk.is_plain() ? 0 : BlockNote::kChanged;
+        block = walk.after(job.kept, block, job.blocks.end);
+        if (block < job.blocks.end && !walk.is_plain()) flags |= BlockNote::kNextIsChanged;
+        announce(job, key, loaded, BlockNote{block * BlockNote::kNextBlock + flags});
       }
+      load(job, key, loaded++);
+      __syncwarp();
+      if constexpr (!Config::kSkipsBlocks) ++block;
     }
   });
+}
+
+template <class Config, class JobType, class Load>
+FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
+  for_each_block(shared, load, [](const JobType&, int, uint32_t, BlockNote) {});
 }
 
 // The warp loads the n-th block of K or V once its stage is free: as one TMA box, or if paged as
@@ -188,8 +205,20 @@ FA_DEVICE void load_key_block(const Params& params, Pipelines<Config, JobType>& 
 
 template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+  const Attention& a = params.a;
+  const auto load = [&](const Job& job, int key, uint32_t n) {
     load_key_block(params, shared, job, key, n);
+  };
+  for_each_block(shared, load, [&](const auto& job, int key, uint32_t n, BlockNote note) {
+    if (note.has(BlockNote::kChanged)) {
+      const auto seen = SeenKeys::of<true>(a, job.batch, job.key_head, key);
+      if (a.mask.data != nullptr || a.ranges ||
+          !seen.template has_all<Config::kBlockKeys>(job.sequence.k_len - key))
+        note.bits |= BlockNote::kHides;
+    }
+    shared.k_ring.acquire(n);
+    if (cute::elect_one_sync()) shared.notes[shared.k_ring.stage(n)] = note;
+    __syncwarp();
   });
 }
 

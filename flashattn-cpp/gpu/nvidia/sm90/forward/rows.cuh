@@ -36,29 +36,32 @@ class QueryRows {
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
-    alibi_ = Alibi::of<Config::kUnits>(a_, job.sequence, first_query() + fragment_row(0), head());
-    walk_.enter(a_, job.kept, first_key / Config::kBlockKeys);
-    request_bias(first_key);
+    if (Config::kStagesBias && uniform(job.starts_plain) == 0) request_bias(first_key);
+    is_exact_ = true;
   }
 
-  // Called during a block's product: reads what the tables do to it, and returns the next block.
-  FA_DEVICE int look_ahead(int block, int end) {
-    is_plain_ = walk_.is_plain();
-    if (!is_plain_) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        shown_.read(r, a_, job_->sequence, job_->batch, head(), first_query() + fragment_row(r),
-                    block * Config::kBlockKeys);
-      }
-    }
-    return walk_.after(a_, [&] { return job_->kept; }, block, end);
+  // Called during the product with the n-th block of keys: reads what the tables do to it, and
+  // returns the next block.
+  FA_DEVICE int look_ahead(int block, uint32_t n) {
+    note_ = {uniform(shared_.notes[shared_.k_ring.stage(n)].bits)};
+    if (hides_keys()) shown_.read(a_, job_->tables, first_query(), block * Config::kBlockKeys);
+    return note_.next_block();
   }
 
-  // Whether the tables leave the block's scores as they are.
-  FA_DEVICE bool is_plain() const { return is_plain_; }
+  FA_DEVICE bool hides_keys() const { return note_.has(BlockNote::kHides); }
 
   FA_DEVICE void apply_masks(Scores& scores) const {
-    if (!is_plain_) shown_.hide_others(scores);
+    if (hides_keys()) shown_.hide_others(scores);
+  }
+
+  // With a bias, a step may be quick if it is plain, and has its row_max from one that was.
+  FA_DEVICE bool next_may_be_quick() const {
+    return !note_.has(BlockNote::kChanged) && !note_.has(BlockNote::kNextIsChanged);
+  }
+
+  FA_DEVICE void note_quick_step() {
+    is_exact_ = false;
+    request_next_bias();
   }
 
   // Applies any softcap up to its tanh, and returns the factor that is still to be applied.
@@ -71,18 +74,24 @@ class QueryRows {
     return cap.bound<Config::kUnits>();
   }
 
-  // Turns Q K^T into scores. `visible` is the band of the lane's two queries, and `next_key` begins
-  // the next block, or is -1.
-  FA_DEVICE void make_scores(Scores& scores, int key, const Range (&visible)[2], int next_key) {
+  // Turns Q K^T into scores.
+  FA_DEVICE void make_scores(Scores& scores, int key) {
     const float factor = cap(scores);
+    if (Config::kStagesBias && note_.has(BlockNote::kChanged)) {
+      add_staged_bias(scores, factor);
+    } else {
 #pragma unroll
-    for (int r = 0; r < 2; ++r) scores.scale_row(r, factor);
-    if (a_.alibi) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) alibi_.apply(scores, r, key - 8 * r);
+      for (int r = 0; r < 2; ++r) scores.scale_row(r, factor);
     }
-    if (Config::kAllOptions && !is_plain_) add_any_bias(scores, key, visible);
-    if (next_key >= 0) request_bias(next_key);
+    if (!Config::kStagesBias && a_.alibi) {
+      // The lane's second query stands 8 further on.
+      const auto alibi =
+          Alibi::of<Config::kUnits>(a_, job_->sequence, first_query() + fragment_row(0), head());
+#pragma unroll
+      for (int r = 0; r < 2; ++r) alibi.apply(scores, r, key - 8 * r);
+    }
+    if (Config::kAllOptions && note_.has(BlockNote::kChanged)) add_direct_bias(scores, key);
+    request_next_bias();
     apply_masks(scores);
     if (!Config::kAllOptions) return;
     if (a_.kept && splits_tiles(a_.kept, Config::kTileRows, Config::kBlockKeys)) {
@@ -91,28 +100,33 @@ class QueryRows {
   }
 
   FA_DEVICE void drop(Scores& weights, int key) const {
-    if (!Config::kAllOptions || !a_.dropout) return;
+    if (!a_.dropout) return;
     drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(), key);
   }
 
   FA_DEVICE void finish_tile(Job& job, const SoftmaxIn<Config::kUnits>& softmax,
                              Fragment<Config::kValueSize>& out) const {
-    store_query_rows(params_, shared_, job, warp_, softmax, out);
+    store_query_rows(params_, shared_, job, warp_, softmax, out, Config::kStagesBias && is_exact_);
   }
 
  private:
   FA_DEVICE int head() const { return warp_rows<Config>(*job_, warp_).head; }
   FA_DEVICE int first_query() const { return warp_rows<Config>(*job_, warp_).first_query; }
 
-  FA_DEVICE bool stages_bias() const { return Config::kMayStageBias && params_.stages_bias; }
+  FA_DEVICE void request_next_bias() {
+    if (Config::kStagesBias && note_.has(BlockNote::kNextIsChanged))
+      request_bias(note_.next_block() * Config::kBlockKeys);
+  }
 
-  // Each warp loads its own rows for the block that the walk has reached, a block ahead.
+  // Each warp loads its own rows, a block ahead.
   FA_DEVICE void request_bias(int key) {
-    if constexpr (Config::kMayStageBias) {
-      if (!stages_bias() || walk_.is_plain()) return;
+    if constexpr (Config::kStagesBias) {
       const auto load = [&](auto& tile, int channel) {
-        load_tile(tile, params_.bias, Corner(a_.bias, job_->batch, first_query(), head(), channel),
-                  shared_.bias_loaded[warp_], CacheHint::EVICT_NORMAL);
+        const int rows = bias_rows(a_, kWarpRows);
+        Barrier& barrier = shared_.bias_loaded[warp_];
+        barrier.arrive_and_expect_tx(rows * (sizeof tile / kWarpRows));
+        const Corner corner(a_.bias, job_->batch, rows > 1 ? first_query() : 0, head(), channel);
+        load_rows(tile, 0, params_.bias, corner, barrier, CacheHint::EVICT_NORMAL);
       };
       if (cute::elect_one_sync()) {
         if (a_.bias.type == Type::kFp32) {
@@ -125,30 +139,31 @@ class QueryRows {
     }
   }
 
-  FA_DEVICE void add_any_bias(Scores& scores, int key, const Range (&visible)[2]) {
-    if (stages_bias()) return add_staged_bias(scores);
+  FA_DEVICE void add_direct_bias(Scores& scores, int key) const {
     const auto place = [&](int r) {
       const int query = lesser(first_query() + fragment_row(r), job_->sequence.q_len - 1);
-      return RowPlace{job_->batch, head(), query, key, visible[r]};
+      return RowPlace{job_->batch, head(), query, key, job_->sequence.keys_of(query)};
     };
     apply_bias<Config::kType>(a_, combine_with<Across::kKeys>(scores, place));
   }
 
-  FA_DEVICE void add_staged_bias(Scores& scores) {
-    if constexpr (Config::kMayStageBias) {
+  // It also scales the products.
+  FA_DEVICE void add_staged_bias(Scores& scores, float factor) {
+    if constexpr (Config::kStagesBias) {
       await_phase(shared_.bias_loaded[warp_], biases_++ % 2);
       auto& staged = shared_.staging[warp_];
+      const int rows = bias_rows(a_, kWarpRows);
       if (a_.bias.type == Type::kFp32) {
 #pragma unroll
         for (int i = 0; i < Scores::kPerRow; ++i) {
-          const float2 pair = staged.fp32_bias.read_floats(i % 2, i / 2);
-          scores.x[2 * i] += pair.x;
-          scores.x[2 * i + 1] += pair.y;
+          const float2 pair = staged.fp32_bias.read_floats(fragment_row(i % 2) & (rows - 1), i / 2);
+          scores.x[2 * i] = fmaf(scores.x[2 * i], factor, pair.x);
+          scores.x[2 * i + 1] = fmaf(scores.x[2 * i + 1], factor, pair.y);
         }
       } else {
         PackedFragment<Config::kBlockKeys> bias;
-        staged.bias.read(0, bias);
-        add_bias<Config::kType>(scores, bias);
+        staged.bias.read(0, bias, rows);
+        add_bias<Config::kType>(scores, 0, factor, bias);
       }
       wgmma::pin(scores);
       publish_shared_accesses();  // before the next block overwrites it
@@ -161,10 +176,9 @@ class QueryRows {
   const int warp_;
 
   const Job* job_ = nullptr;
-  Alibi alibi_;          // of the lane's first query; the second stands 8 further on
   uint32_t biases_ = 0;  // read so far
-  MapWalk walk_;         // after look_ahead, at the next block
-  bool is_plain_;
+  BlockNote note_;
+  bool is_exact_;  // whether all of the tile's steps were careful
   ShownKeys<Config::kBlockKeys> shown_;
 };
 

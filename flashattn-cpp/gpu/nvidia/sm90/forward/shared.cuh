@@ -11,8 +11,8 @@ struct ForwardShared : Pipelines<Config, JobType> {
   // A warp's rows of the output, or else of the bias.
   union Staging {
     SharedTile<kWarpRows, Config::kStagedColumns> out;
-    SharedTile<kWarpRows, Config::kMayStageBias ? Config::kBlockKeys : kPanelColumns> bias;
-    SharedTile<kWarpRows, Config::kMayStageBias ? 2 * Config::kBlockKeys : kPanelColumns> fp32_bias;
+    SharedTile<kWarpRows, Config::kStagesBias ? Config::kBlockKeys : kPanelColumns> bias;
+    SharedTile<kWarpRows, Config::kStagesBias ? 2 * Config::kBlockKeys : kPanelColumns> fp32_bias;
   };
   struct NoStaging {};
 
@@ -23,7 +23,7 @@ struct ForwardShared : Pipelines<Config, JobType> {
 
   FA_DEVICE void init() {
     last_values.init(1);
-    if constexpr (Config::kMayStageBias) {
+    if constexpr (Config::kStagesBias) {
       for (Barrier& barrier : bias_loaded) barrier.init(1);
     }
     this->init_rings();

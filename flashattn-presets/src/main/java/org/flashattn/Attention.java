@@ -376,7 +376,8 @@ public final class Attention {
    *
    * @param stream a stream on the tensors' device
    * @param inputs those of any such call
-   * @return bytes for {@link AttentionInputs#preparedMask}, freed when they or the stream are closed
+   * @return bytes for {@link AttentionInputs#preparedMask}, freed when they or the stream are
+   *     closed
    * @throws DeviceOutOfMemoryException if there is no room for them
    */
   public Tensor prepareMask(DeviceStream stream, AttentionInputs inputs) {

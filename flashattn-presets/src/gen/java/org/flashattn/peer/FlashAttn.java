@@ -394,6 +394,18 @@ public static native int flashattn_attention_plan(flashattn_stream stream,
 public static native int flashattn_attention(flashattn_stream stream,
                                           @Const flashattn_attention_args args, Pointer workspace,
                                           @Cast("uint64_t") long workspace_bytes, flashattn_error error);
+
+/** Validates the inputs of an attention call, and gives the size of its prepared_mask. */
+public static native int flashattn_prepare_mask_plan(flashattn_stream stream,
+                                                  @Const flashattn_attention_args args,
+                                                  flashattn_plan plan, flashattn_error error);
+
+/** Reads a call's mask, bias and ranges, and writes its prepared_mask. With that, forward and
+ * backward skip their own pass over them, whatever their options and head sizes. It has to be
+ * written again when any of them, or a length, changes. The outputs are ignored. */
+public static native int flashattn_prepare_mask(flashattn_stream stream,
+                                             @Const flashattn_attention_args args, Pointer workspace,
+                                             @Cast("uint64_t") long workspace_bytes, flashattn_error error);
 // Targeting flashattn_backward_args.java
 
 

@@ -149,4 +149,8 @@ public class flashattn_attention_args extends Pointer {
   /** Optional int32 [1] input, with FLASHATTN_DROPOUT: added to {@code offset}, as an unsigned number, at
    * each run. So a graph can draw a new mask each time. */
   public native @Const flashattn_tensor device_offset(); public native flashattn_attention_args device_offset(flashattn_tensor setter);
+  /** Optional uint8 [prepared_mask_bytes] input, packed and aligned to 16 bytes: what
+   * flashattn_prepare_mask has written, on this back end, for the same mask, bias, ranges, offsets
+   * and lengths. They are still given. */
+  public native @Const flashattn_tensor prepared_mask(); public native flashattn_attention_args prepared_mask(flashattn_tensor setter);
 }

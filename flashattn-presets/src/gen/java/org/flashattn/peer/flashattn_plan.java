@@ -44,4 +44,6 @@ public class flashattn_plan extends Pointer {
   /** The FLASHATTN_INSTRUCTIONS_* of each. */
   public native int kernel_instructions(int i); public native flashattn_plan kernel_instructions(int i, int setter);
   @MemberGetter public native IntPointer kernel_instructions();
+  /** From flashattn_prepare_mask_plan: the size of prepared_mask. It may be 0. */
+  public native @Cast("uint64_t") long prepared_mask_bytes(); public native flashattn_plan prepared_mask_bytes(long setter);
 }

@@ -47,7 +47,9 @@ class PreparedMaskTest {
             dense(2, 150, 270).type(BF16).bias(lowest).left(40).backward(),
             dense(1, 140, 300).causal().ranges(RangeTable.of(2, "b1q")).mask(RUNS).backward(),
             dense(1, 70, 200).type(FP32).size(12).bias(RUNS).causal().biasGradient(),
-            new Problem(ragged(130, 0, 9), padded(7, 300, 5, 260)).mask(RUNS.axes("11qk")).backward(),
+            new Problem(ragged(130, 0, 9), padded(7, 300, 5, 260))
+                .mask(RUNS.axes("11qk"))
+                .backward(),
             decoding(1, paged(16, 900, 0, 240)).heads(4, 2).mask(RUNS.axes("b11k")).spoilHidden(),
             decoding(40, paged(16, 300)).bias(RUNS).probabilities(PACKED));
     problems.forEach(Problem::preparedMask);
