@@ -14,6 +14,8 @@ import static org.flashattn.fixtures.Side.paged;
 import static org.flashattn.fixtures.Side.ragged;
 import static org.flashattn.fixtures.Table.RUNS;
 
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.Stream;
@@ -66,7 +68,7 @@ class PreparedMaskTest {
       Tensor prepared = attention.prepareMask(stream, inputs);
       byte[] noise = new byte[(int) prepared.elements()];
       new Random(1).nextBytes(noise);
-      attention.forward(stream, inputs.preparedMask(prepared.copyFrom(noise))).close();
+      attention.forward(stream, inputs.preparedMask(prepared.copyFrom(ByteBuffer.wrap(noise).order(ByteOrder.LITTLE_ENDIAN)))).close();
 
       attention.prepareMask(stream, inputs, prepared);
 
