@@ -18,6 +18,7 @@ struct Copy {
   int64_t shape[FLASHATTN_MAX_RANK];
   int64_t to_strides[FLASHATTN_MAX_RANK];
   int64_t from_strides[FLASHATTN_MAX_RANK];
+  bool adds = false;  // to what `to` holds; both are floating-point
 
   struct Offsets {
     int64_t to;
@@ -38,6 +39,8 @@ struct Copy {
   FA_INLINE void copy_element(Offsets at) const {
     if (from == nullptr) {
       store_float(to, to_type, at.to, 0);
+    } else if (adds) {
+      store_float(to, to_type, at.to, load_float(to, to_type, at.to) + load_float(from, from_type, at.from));
     } else if (to_type != from_type) {
       store_float(to, to_type, at.to, load_float(from, from_type, at.from));
     } else if (bytes_of(to_type) == 1) {
@@ -51,7 +54,7 @@ struct Copy {
 
   // Whether a plain copy of bytes does it.
   FA_INLINE bool is_plain() const {
-    return from != nullptr && to_type == from_type && rank == 1 && to_strides[0] == 1 &&
+    return from != nullptr && !adds && to_type == from_type && rank == 1 && to_strides[0] == 1 &&
            from_strides[0] == 1;
   }
 };

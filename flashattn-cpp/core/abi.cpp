@@ -210,6 +210,11 @@ int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
   return fa::guarded(error, [&] { fa::copy_tensor(required("stream", stream), to, from); });
 }
 
+int32_t flashattn_add(flashattn_stream* stream, const flashattn_tensor* to,
+                      const flashattn_tensor* from, flashattn_error* error) {
+  return fa::guarded(error, [&] { fa::add_tensor(required("stream", stream), to, from); });
+}
+
 int32_t flashattn_copy_rows(flashattn_stream* stream, const flashattn_tensor* to,
                             const int32_t* to_rows, const flashattn_tensor* from,
                             const int32_t* from_rows, int32_t count, flashattn_error* error) {

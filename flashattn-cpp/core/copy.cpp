@@ -173,6 +173,22 @@ void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to_descriptor
   if (to.device() == kCpu) report_faults(stream);
 }
 
+void add_tensor(const flashattn_stream& stream, const flashattn_tensor* to_descriptor,
+                const flashattn_tensor* from_descriptor) {
+  const Tensor to("the sum", to_descriptor);
+  const Tensor from("the term", from_descriptor);
+  for (const Tensor* t : {&to, &from}) {
+    t->require_on(stream.device);
+    t->require_floating();
+  }
+  from.require_shape(to.rank(), to.shape(), "that of the sum");
+  to.require_writable({&from});
+  if (to.elements() == 0) return;
+  Copy copy = describe_copy(to, from);
+  copy.adds = true;
+  stream.backend.copy(stream.queue, copy);
+}
+
 void copy_rows(const flashattn_stream& stream, ListedRows target, ListedRows source, int count) {
   const Tensor to("the copy's target", target.tensor);
   const Tensor from("the copy's source", source.tensor);

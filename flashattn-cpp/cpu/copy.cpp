@@ -1,5 +1,7 @@
 // Copies between strided tensors, a run of the last axis at a time, or in transposed Sheets.
+#include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "cpu/backend.h"
 #include "cpu/operations.h"
@@ -30,11 +32,16 @@ void copy_run(const Kernels& simd, const Copy& copy, Copy::Offsets at, int64_t c
     return run_at(copy.from, copy.from_type, at.from + i * from_stride, from_stride, part);
   };
 
-  if (copy.to_type != copy.from_type) {
+  if (copy.adds || copy.to_type != copy.from_type) {
     alignas(64) float buffer[kBuffer];
+    alignas(64) float held[kBuffer];
     for (int64_t i = 0; i < count; i += kBuffer) {
       const auto part = static_cast<int>(lesser<int64_t>(kBuffer, count - i));
       simd.read(from(i, part), buffer);
+      if (copy.adds) {
+        simd.read(to(i, part), held);
+        std::transform(buffer, buffer + part, held, buffer, std::plus<>());
+      }
       simd.write(to(i, part), buffer);
     }
   } else if (copy.from != nullptr && to_stride == 1 && from_stride == 1) {
@@ -121,7 +128,7 @@ void copy_sheets(const Kernels& simd, const Copy& copy, int read, int written) {
 void copy(const Queue& /*queue*/, const Copy& copy) {
   const int read = contiguous_axis(copy.from_strides, copy.rank);
   const int written = contiguous_axis(copy.to_strides, copy.rank);
-  if (read >= 0 && written >= 0 && read != written &&
+  if (!copy.adds && read >= 0 && written >= 0 && read != written &&
       copy.shape[read] * copy.shape[written] >= kLeastSheet) {
     return copy_sheets(kernels(), copy, read, written);
   }

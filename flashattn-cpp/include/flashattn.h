@@ -250,6 +250,11 @@ typedef struct flashattn_tensor {
 FLASHATTN_API int32_t flashattn_copy(flashattn_stream* stream, const flashattn_tensor* to,
                                      const flashattn_tensor* from, flashattn_error* error);
 
+/** Queues to += from, for tensors of one shape on the stream's device. Each is fp32, fp16 or bf16,
+ * and the sum is made in fp32. */
+FLASHATTN_API int32_t flashattn_add(flashattn_stream* stream, const flashattn_tensor* to,
+                                    const flashattn_tensor* from, flashattn_error* error);
+
 /** Queues the copies to[to_rows[i]] = from[from_rows[i]] along the first axis, as if in order of i.
  *
  * The tensors are on the stream's device, have one type, and one shape but for that axis. They are

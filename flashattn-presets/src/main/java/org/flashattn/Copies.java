@@ -33,6 +33,13 @@ final class Copies {
     }
   }
 
+  static void add(Tensor sum, Tensor term) {
+    Operands operands = new Operands();
+    flashattn_tensor to = operands.output(TARGET, sum);
+    flashattn_tensor from = operands.input("term", term);
+    call(streamOf(sum), operands, (peer, error) -> FlashAttn.flashattn_add(peer, to, from, error));
+  }
+
   /**
    * Queues to[toRows[i]] = from[fromRows[i]] along the first axis, as if in order of i, in one
    * launch for some hundreds of rows. The stream {@link #reaches} both tensors, which may be one.

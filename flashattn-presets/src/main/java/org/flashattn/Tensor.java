@@ -305,6 +305,17 @@ public final class Tensor implements AutoCloseable {
     return this;
   }
 
+  /**
+   * Adds another tensor to this one, in fp32 and on this one's stream, as when gradients are summed.
+   *
+   * @param term of the same shape and on the same device. Both are FP32, FP16 or BF16
+   * @return this tensor
+   */
+  public Tensor add(Tensor term) {
+    Copies.add(this, requireNonNull(term, "term is null"));
+    return this;
+  }
+
   /** {@return the elements of an FP32, FP16 or BF16 tensor} */
   public float[] toFloatArray() {
     float[] values = new float[arrayLength()];

@@ -61,11 +61,11 @@ final class Ring implements Form {
   public void backward(Wire wire, Scratch scratch, Backward pass) {
     ShardInputs inputs = pass.inputs();
     AttentionGradients into = pass.into();
-    Sum dq = new Sum(scratch, inputs.q.shape());
-    Sum dk = new Sum(scratch, Span.shapeWith(sharding.longestShard(), inputs.k));
-    Sum dv = new Sum(scratch, Span.shapeWith(sharding.longestShard(), inputs.v));
+    Tensor zero = scratch.tensor(FP32, 1).copyFrom(new float[] {0});
+    Tensor dq = cleared(scratch.tensor(FP32, inputs.q.shape()), zero);
     Tensor blockDk = scratch.like(inputs.k, sharding.longestPiece());
     Tensor blockDv = scratch.like(inputs.v, sharding.longestPiece());
+    Relay summed = new Relay(wire, "summed", FP32, sharding, inputs);
     Relay leaving = new Relay(wire, "leaving", FP32, sharding, inputs);
     Relay arriving = new Relay(wire, "arriving", FP32, sharding, inputs);
     Span heads = new Span(0, inputs.q.size(2));
@@ -79,6 +79,8 @@ final class Ring implements Form {
                   step,
                   leaving.messages(circuit.next(), circuit.owner(step - 1)),
                   arriving.messages(circuit.previous(), owner));
+      Tensor dk = cleared(summed.k(owner), zero);
+      Tensor dv = cleared(summed.v(owner), zero);
       for (Block block : schedule.blocks(wire.rank(), step)) {
         Span keys = block.keys();
         AttentionGradients terms =
@@ -92,28 +94,31 @@ final class Ring implements Form {
             pass.gradient(),
             terms,
             () -> pass.dSinks().next(heads));
-        dq.add(block.queries().from(), terms.q());
-        dk.add(keys.from(), terms.k());
-        dv.add(keys.from(), terms.v());
+        block.queries().of(dq).add(terms.q());
+        keys.of(dk).add(terms.k());
+        keys.of(dv).add(terms.v());
       }
       transfer.await();
       if (step > 0) {
-        dk.add(0, arriving.k(owner));
-        dv.add(0, arriving.v(owner));
+        dk.add(arriving.k(owner));
+        dv.add(arriving.v(owner));
       }
-      dk.copyTo(leaving.k(owner));
-      dv.copyTo(leaving.v(owner));
-      dk.clear();
-      dv.clear();
+      Relay sent = leaving;
+      leaving = summed;
+      summed = sent;
     }
     int rank = wire.rank();
     int lastOwner = circuit.owner(circuit.steps - 1);
     int lastHolder = schedule.after(rank, circuit.steps - 1);
     Transport.Transfer home =
         wire.start(leaving.messages(lastOwner, lastOwner), arriving.messages(lastHolder, rank));
-    dq.copyTo(into.q());
+    into.q().copyFrom(dq);
     home.await();
     into.k().copyFrom(arriving.k(rank));
     into.v().copyFrom(arriving.v(rank));
+  }
+
+  private static Tensor cleared(Tensor sum, Tensor zero) {
+    return sum.copyFrom(zero.broadcast(sum.shape()));
   }
 }
