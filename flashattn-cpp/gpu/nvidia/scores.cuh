@@ -41,6 +41,16 @@ FA_DEVICE void scale_and_cap(Fragment<kColumns>& products, int r, float factor, 
   }
 }
 
+// Applies any softcap up to its tanh, and returns the factor that is still to be applied.
+template <Units kUnits, int kColumns>
+FA_DEVICE float apply_cap(Fragment<kColumns>& products, const Attention& a, float scale_log2) {
+  if (!(a.softcap > 0)) return kUnits == Units::kBase2 ? scale_log2 : a.scale;
+  const Softcap cap(a.scale, a.softcap);
+#pragma unroll
+  for (int i = 0; i < 2 * products.kPerRow; ++i) products.x[i] = cap.tanh_of(products.x[i]);
+  return cap.bound<kUnits>();
+}
+
 // Forward has queries in a fragment's rows and keys in its columns, and backward the reverse.
 enum class Across { kKeys, kQueries };
 

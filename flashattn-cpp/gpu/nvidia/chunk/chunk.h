@@ -9,7 +9,7 @@ inline constexpr Features kChunkFeatures =
     kBasicFeatures + kScoreFeatures - Feature::kBlocks +
     Features{Feature::kPages, Feature::kTree, Feature::kProbs, Feature::kRanges};
 
-// Whether the call needs the main loop that has options, in which every step is careful.
+// Whether the call needs the main loop that has options.
 inline bool has_chunk_options(const Attention& a) {
   return a.is_featured() || a.parents || a.row_max.data != nullptr;
 }

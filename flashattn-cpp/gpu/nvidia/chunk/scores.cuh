@@ -8,14 +8,14 @@
 
 namespace flashattn::gpu::nvidia {
 
-// How far from `key` on the survey has found the tables to change no score of the 16 rows from
-// `first_row` on. A mask over drafts changes none up to the drafts.
-FA_DEVICE int unchanged_keys_end(const ChunkParams& params, const ChunkTile& tile, int first_row,
+// How far from `key` on the survey has found the tables to change no score of up to 64 rows.
+// A mask over drafts changes none up to the drafts.
+FA_DEVICE int unchanged_keys_end(const ChunkParams& params, const ChunkTile& tile, Range rows,
                                  int key) {
   const Attention& a = params.a;
   if (a.ranges || a.tables_differ_by_head()) return key;
-  const int queries[] = {tile.row(params, first_row).query,
-                         tile.row(params, first_row + kWarpRows - 1).query};
+  const int queries[] = {tile.row(params, rows.begin).query,
+                         tile.row(params, rows.end - 1).query};
   const int end = uniform(lesser(tile.blocks.end * params.block_keys, tile.sequence.k_len));
 #pragma unroll 1
   for (int first = key / Survey::kCell * Survey::kCell; first < end;
@@ -35,7 +35,7 @@ FA_DEVICE int unchanged_keys_end(const ChunkParams& params, const ChunkTile& til
 }
 
 // The end of the "plain" keys from `key` on, whose scores no option but the softcap changes.
-FA_DEVICE int plain_keys_end(const ChunkParams& params, const ChunkTile& tile, int first_row,
+FA_DEVICE int plain_keys_end(const ChunkParams& params, const ChunkTile& tile, Range rows,
                              int key) {
   const Attention& a = params.a;
   const Sequence& s = tile.sequence;
@@ -43,7 +43,7 @@ FA_DEVICE int plain_keys_end(const ChunkParams& params, const ChunkTile& tile, i
   if (a.alibi) return key;
   const int shared_end = key >= s.keys_of(s.q_len - 1).begin ? s.k_len - s.q_len : key;
   const int end = uniform(tile.branches() ? shared_end : INT32_MAX);
-  return a.survey ? lesser(end, unchanged_keys_end(params, tile, first_row, key)) : end;
+  return a.survey ? lesser(end, unchanged_keys_end(params, tile, rows, key)) : end;
 }
 
 // Keeps in row r the keys before the drafts, the query's ancestors and itself, as far as the band
@@ -68,9 +68,15 @@ FA_DEVICE void keep_ancestors(Fragment<kColumns>& scores, int r, const Tree& tre
   }
 }
 
+template <int kTeamRows>
+FA_DEVICE Range team_of(int row) {
+  return {row / kTeamRows * kTeamRows, (row / kTeamRows + 1) * kTeamRows};
+}
+
 // Turns Q K^T of the rows from `first_row` on into scores in natural units. The caller masks the
-// band afterwards. `plain_end` keeps the tile's last plain_keys_end, or is 0.
-template <Type kType, int kColumns>
+// band afterwards. `plain_end` keeps the last plain_keys_end of the kTeamRows that take their
+// steps together, or is 0.
+template <Type kType, int kTeamRows = kWarpRows, int kColumns>
 FA_DEVICE void make_chunk_scores(Fragment<kColumns>& scores, const ChunkParams& params,
                                  const ChunkTile& tile, int first_row, int key, int& plain_end) {
   const Attention& a = params.a;
@@ -83,7 +89,7 @@ FA_DEVICE void make_chunk_scores(Fragment<kColumns>& scores, const ChunkParams& 
     }
   }
   if (key + kColumns <= plain_end) return;
-  plain_end = plain_keys_end(params, tile, first_row, key);
+  plain_end = plain_keys_end(params, tile, team_of<kTeamRows>(first_row), key);
   if (key + kColumns <= plain_end) return;
 
   const Sequence& s = tile.sequence;

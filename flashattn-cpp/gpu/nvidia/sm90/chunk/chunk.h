@@ -12,6 +12,7 @@ struct ChunkConfig
     : ForwardConfig<kElementType, kShapeIndex, kOptions ? OptionSet::kAll : OptionSet::kNone> {
   static constexpr bool kStagedOutput = false;
   static constexpr bool kSkipsBlocks = false;
+  static constexpr bool kMixesSteps = kOptions;
   static constexpr bool kFusesScale = false;  // parts merge by their true maxima
   static constexpr int kLoaderWarps = 3;
 };

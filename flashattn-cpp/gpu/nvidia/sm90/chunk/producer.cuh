@@ -21,11 +21,12 @@ struct ChunkShared : ForwardShared<Config, ChunkJob> {
 // A job is claimed only when the one before nearly ends, in case another worker is free sooner.
 template <class Config>
 FA_DEVICE void schedule_chunks(const ChunkParams& params, ChunkShared<Config>& shared) {
+  const Attention& a = params.a;
   bool has_more = true;
   publish_jobs(
       shared,
       [&](ChunkJob& job, uint32_t tiles) {
-        job.careful = Config::kFeatured;
+        job.careful = Config::kFeatured && (a.alibi || a.row_max.data != nullptr || !(a.scale > 0));
         has_more = has_more && claim_tile(params, tiles == 0, job);
         if (!has_more && tiles > 0) prefetch_plan(params.plan);
         return has_more;

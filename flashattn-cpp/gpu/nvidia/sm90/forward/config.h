@@ -51,6 +51,7 @@ struct ForwardConfig {
   static constexpr bool kAllOptions = kLevel == OptionSet::kAll;
   static constexpr bool kStagesBias = kLevel == OptionSet::kStagedBias;  // in the output's buffers
   static constexpr bool kHasBias = kLevel >= OptionSet::kStagedBias;
+  static constexpr bool kMixesSteps = kStagesBias;  // careful ones, and quick ones for plain blocks
   static constexpr Units kUnits = kHasBias ? Units::kNatural : Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;

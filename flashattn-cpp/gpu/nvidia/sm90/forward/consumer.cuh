@@ -2,6 +2,7 @@
 // docs/kernels/sm90.md for the schedule.
 #pragma once
 
+#include "gpu/nvidia/scores.cuh"
 #include "gpu/nvidia/sm90/forward/shared.cuh"
 #include "gpu/nvidia/softmax.cuh"
 
@@ -41,8 +42,6 @@ class Consumer {
   static constexpr int kBlockKeys = Config::kBlockKeys;
   static constexpr float kLargestWeight =
       kType == Type::kFp16 ? kLargestFp16Weight : kLargestBf16Weight;
-  // Whether careful steps, for blocks with a bias, alternate with quick ones.
-  static constexpr bool kMixesSteps = Config::kStagesBias;
 
   // A tile's blocks of keys: careful steps, then quick ones, of which the band masks some.
   struct Walk {
@@ -83,16 +82,16 @@ class Consumer {
 
   // All but the tile's first.
   FA_DEVICE void take_steps() {
-    if constexpr (kMixesSteps) {
+    if constexpr (Config::kMixesSteps) {
       while (walk_.block < walk_.end) {
-        if (walk_.careful_end > 0 || !rows_.next_may_be_quick()) {
+        if (walk_.careful_end > 0 || !rows_.may_be_quick(walk_.block)) {
           careful_step();
           continue;
         }
         has_blind_rows_ = softmax_.has_blind_rows();
         do {
           quick_step<true>();
-        } while (walk_.block < walk_.end && rows_.next_may_be_quick());
+        } while (walk_.block < walk_.end && rows_.may_be_quick(walk_.block));
       }
     } else {
       while (walk_.block < walk_.careful_end) careful_step();
@@ -152,11 +151,16 @@ class Consumer {
   // Under a mask, nobody knows beforehand when a query will see its first key. It gets its row_max
   // then, and has no output to rescale yet.
   FA_DEVICE void shift_with_options() {
-    const float factor = rows_.cap(scores_);
+    const float factor = apply_cap<Config::kUnits>(scores_, params_.a, params_.scale_log2);
     const bool straddles = straddles_band();
-    if constexpr (kMixesSteps) rows_.note_quick_step();
-    if (straddles || (!kMixesSteps && rows_.hides_keys()) || has_blind_rows_) {
-      if constexpr (!kMixesSteps) rows_.apply_masks(scores_);
+    bool hides_keys = false;
+    if constexpr (Config::kMixesSteps) {
+      rows_.note_quick_step();
+    } else {
+      hides_keys = rows_.hides_keys();
+    }
+    if (straddles || hides_keys || has_blind_rows_) {
+      if constexpr (!Config::kMixesSteps) rows_.apply_masks(scores_);
       if (straddles) mask();
       if (has_blind_rows_) has_blind_rows_ = softmax_.adopt_first_max(scores_, factor);
     }

@@ -55,7 +55,7 @@ class QueryRows {
   }
 
   // With a bias, a step may be quick if it is plain, and has its row_max from one that was.
-  FA_DEVICE bool next_may_be_quick() const {
+  FA_DEVICE bool may_be_quick(int /*next_block*/) const {
     return !note_.has(BlockNote::kChanged) && !note_.has(BlockNote::kNextIsChanged);
   }
 
@@ -64,19 +64,9 @@ class QueryRows {
     request_next_bias();
   }
 
-  // Applies any softcap up to its tanh, and returns the factor that is still to be applied.
-  FA_DEVICE float cap(Scores& products) const {
-    constexpr bool kBase2 = Config::kUnits == Units::kBase2;
-    if (!(a_.softcap > 0)) return kBase2 ? params_.scale_log2 : a_.scale;
-    const Softcap cap(a_.scale, a_.softcap);
-#pragma unroll
-    for (int i = 0; i < 2 * Scores::kPerRow; ++i) products.x[i] = cap.tanh_of(products.x[i]);
-    return cap.bound<Config::kUnits>();
-  }
-
   // Turns Q K^T into scores.
   FA_DEVICE void make_scores(Scores& scores, int key) {
-    const float factor = cap(scores);
+    const float factor = apply_cap<Config::kUnits>(scores, a_, params_.scale_log2);
     if (Config::kStagesBias && note_.has(BlockNote::kChanged)) {
       add_staged_bias(scores, factor);
     } else {
