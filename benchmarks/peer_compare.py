@@ -14,7 +14,7 @@ from row_list import read_lines
 Record = dict[str, Any]
 
 # The words in a name that keep its ratios out of the others' means.
-FAMILIES = r"sm80 |bwd |(?:precision-\w+|fp8|int8) |blocks\d+ |decode moba |moba |mla "
+FAMILIES = r"sm80 |bwd |as-\w+ |(?:precision-\w+|fp8|int8) |blocks\d+ |decode moba |moba |mla "
 
 
 def read_rows(path: Path, fields: set[str], writer: str) -> list[Record]:

@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Times cuDNN, FlashAttention-2, FlashMLA and PyTorch's CPU kernels on the rows of rows.txt.
+"""Times the attention kernels in PyTorch, and FlashMLA, on the rows of rows.txt.
 
     peers.py time peers.json [--rows d128 ...]  on the GPU
     peers.py time peers.json --device cpu
     peers.py compare ours.json peers.json       ours.json is from `bench --json`
 
-`time` needs PyTorch, which comes with the first two. FlashMLA is timed if it is installed. Run it
-and `bench` one after the other, on the same machine.
+`time` needs PyTorch, which comes with cuDNN, FlashAttention-2, the memory-efficient kernel and
+FlexAttention. FlashMLA is timed if it is installed. Run it and `bench` one after the other, on the
+same machine.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ UNITS = {"TF": ("TFLOP/s", 1e9), "GB": ("GB/s", 1e6)}  # With the work that 1 of
 def select_rows(on_cpu: bool, filters: list[str]) -> list[Row]:
     """Returns the device's rows that match any filter, and the limits that those are held to."""
     lines = read_lines().values()
-    rows = [peer_row(line) for line in lines if line.peers]
+    # A row on the sm80 back end is compared with the same peers' times as the row without.
+    rows = [peer_row(line) for line in lines if line.peers and not line.name.startswith("sm80 ")]
     rows = [row for row in rows if row.name.startswith("cpu ") == on_cpu]
     if on_cpu:
         rows = [*LIMITS["cpu"], *rows]

@@ -24,6 +24,10 @@ class Line:
     stand_in: str | None
     at_same_rate: bool  # Whether the stand-in's time is scaled to this row's work.
 
+    def require_peers(self, *able: str) -> None:
+        if not set(self.peers) <= set(able):
+            raise ValueError(f"its peers are {self.peers}; expected some of {list(able)}")
+
 
 class Words:
     """A row's words. Each is taken once, so that one that nothing understands is noticed."""

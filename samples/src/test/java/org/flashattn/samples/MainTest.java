@@ -75,12 +75,12 @@ class MainTest {
     "bias-dropout, 2",
     "deterministic, 1",
     "sm80-backward, 21",
-    "sm80, 72",
+    "sm80 mla, 8",
     "latent-memory, 2",
     "latent-sparse, 2",
     "^mla, 10",
-    "h12/12, 12",
-    "'^fwd b.*d(32|256)', 8"
+    "b64 s512 h12/12, 8",
+    "'^fwd b(32|64) .*d(32|256)', 3"
   })
   void benchFiltersRows(String filter, int rows) {
     assertThat(Run.of("bench", "--list", filter).out()).hasLineCount(rows);

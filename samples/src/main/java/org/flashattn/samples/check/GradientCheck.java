@@ -3,6 +3,7 @@ package org.flashattn.samples.check;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.function.BiConsumer;
 import org.flashattn.AttentionGradients;
 import org.flashattn.AttentionResult;
 import org.flashattn.Tensor;
@@ -25,6 +26,7 @@ import org.flashattn.testkit.Vectors;
  */
 public final class GradientCheck {
   private final Shape shape;
+  private final BiConsumer<Query, Place> options;
   private final int sequence;
   private final int keyHead;
   private final int length;
@@ -36,17 +38,54 @@ public final class GradientCheck {
 
   /** As {@link OutputCheck#largestError}, for the batch's first key head and its last. */
   public static double largestError(
-      Activations x, AttentionResult result, Tensor dOut, AttentionGradients gradients) {
+      Activations x,
+      AttentionResult result,
+      Tensor dOut,
+      AttentionGradients gradients,
+      BiConsumer<Query, Place> options) {
     Shape shape = x.shape();
     return Math.max(
-        new GradientCheck(x, result, dOut, 0, 0).check(gradients),
-        new GradientCheck(x, result, dOut, shape.batch() - 1, shape.keyHeads() - 1)
+        new GradientCheck(x, result, dOut, options, 0, 0).check(gradients),
+        new GradientCheck(x, result, dOut, options, shape.batch() - 1, shape.keyHeads() - 1)
             .check(gradients));
   }
 
+  /**
+   * Checks the last query of the first sequence's first head in the gradient of a bias. A dense
+   * batch shares the bias, and its heads may too; a ragged one is packed into a single sequence.
+   */
+  public static double biasError(
+      Activations x,
+      AttentionResult result,
+      Tensor dOut,
+      Tensor dBias,
+      BiConsumer<Query, Place> options) {
+    Shape shape = x.shape();
+    int query = shape.lengths().get(0) - 1;
+    int heads = dBias.size(1) == 1 ? shape.queryHeads() : 1;
+    double[] expected = new double[Math.toIntExact(dBias.size(3))];
+    for (int b = 0; b < (shape.isRagged() ? 1 : shape.batch()); b++) {
+      for (int keyHead = 0; keyHead <= shape.keyHeadOf(heads - 1); keyHead++) {
+        GradientCheck check = new GradientCheck(x, result, dOut, options, b, keyHead);
+        check.group.stream().limit(heads).forEach(head -> check.addDBias(head, query, expected));
+      }
+    }
+    Tensor row = dBias.select(0, 0).select(0, 0).select(0, query);
+    return Tolerance.require(
+        "the bias's gradient of query " + query,
+        Tolerance.deviation(row, expected).relative(),
+        Tolerance.of(x.q().type()));
+  }
+
   private GradientCheck(
-      Activations x, AttentionResult result, Tensor dOut, int sequence, int keyHead) {
+      Activations x,
+      AttentionResult result,
+      Tensor dOut,
+      BiConsumer<Query, Place> options,
+      int sequence,
+      int keyHead) {
     shape = x.shape();
+    this.options = options;
     this.sequence = sequence;
     this.keyHead = keyHead;
     length = shape.lengths().get(sequence);
@@ -75,9 +114,8 @@ public final class GradientCheck {
   }
 
   private double checkQuery(AttentionGradients gradients, QueryHead head, int query) {
-    AttentionRow row =
-        new Query(head.q().get(query), keys, shape.window().keysSeenFrom(query, length)).attend();
-    VectorSum dq = row.backward(values, row.output(values).value(), head.dOut().get(query), 0).dq();
+    AttentionRow row = query(head, query, shape.window().keysSeenFrom(query, length)).attend();
+    VectorSum dq = backward(row, head, query).dq();
     double[] p = row.softmax().probabilities();
     return compare("dq", gradients.q(), head.number(), query, dq, Vectors.dot(p, p));
   }
@@ -90,8 +128,7 @@ public final class GradientCheck {
       for (int query = 0; query < length; query++) {
         if (shape.window().keysSeenFrom(query, length).contains(key)) {
           AttentionRow row =
-              new Query(head.q().get(query), keys, new KeyRange(key, key + 1))
-                  .attendGiven(head.lse().get(query)[0]);
+              query(head, query, new KeyRange(key, key + 1)).attendGiven(head.lse().get(query)[0]);
           RowGradients terms =
               row.backward(values, head.out().get(query), head.dOut().get(query), 0);
           terms.addDk(key, dk);
@@ -103,6 +140,26 @@ public final class GradientCheck {
     return Math.max(
         compare("dk", gradients.k(), keyHead, key, dk, squares),
         compare("dv", gradients.v(), keyHead, key, dv, squares));
+  }
+
+  private void addDBias(QueryHead head, int query, double[] sums) {
+    KeyRange seen = shape.window().keysSeenFrom(query, length);
+    RowGradients terms = backward(query(head, query, seen).attend(), head, query);
+    for (int key = seen.first(); key < seen.end(); key++) {
+      VectorSum term = new VectorSum(1);
+      terms.addDBias(key, term);
+      sums[key] += term.value()[0];
+    }
+  }
+
+  private Query query(QueryHead head, int row, KeyRange seen) {
+    Query query = new Query(head.q().get(row), keys, seen);
+    options.accept(query, new Place(sequence, head.number(), row, row));
+    return query;
+  }
+
+  private RowGradients backward(AttentionRow row, QueryHead head, int query) {
+    return row.backward(values, row.output(values).value(), head.dOut().get(query), 0);
   }
 
   private double compare(

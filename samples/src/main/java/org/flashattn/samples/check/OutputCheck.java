@@ -63,6 +63,11 @@ public final class OutputCheck {
     options.add(option);
   }
 
+  /** Gives a query all the options that were added. */
+  public void applyOptions(Query query, Place place) {
+    options.forEach(option -> option.accept(query, place));
+  }
+
   /** Lets each query see only some keys. The others are then not brought to the host. */
   public void limitKeys(Function<Place, BitSet> keysOf) {
     limits.add(keysOf);
@@ -137,7 +142,7 @@ public final class OutputCheck {
         (place, visible) -> {
           double[] row = Vectors.widen(place.in(q, ofQueries).toFloatArray());
           Query query = new Query(row, keys, KeyRange.all(visible.length())).mask(visible::get);
-          options.forEach(option -> option.accept(query, place));
+          applyOptions(query, place);
           outputs.put(place, query.attend().output(values).value());
         });
     return outputs;

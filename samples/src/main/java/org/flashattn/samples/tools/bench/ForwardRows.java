@@ -37,29 +37,38 @@ final class ForwardRows {
     boolean recorded = words.has("recorded");
     int pageSize = recorded ? 0 : words.optionalNumber("paged");
     DataType queryType = words.queryType(type);
-    Optional<StatedMask> stated = pageSize > 0 ? Optional.empty() : StatedMask.take(words);
+    boolean mayCross = pageSize == 0 && !shape.isCausal() && !shape.isRagged();
+    int queries = mayCross ? words.optionalNumber("q") : 0;
+    Optional<StatedMask> stated =
+        pageSize > 0 || queries > 0 ? Optional.empty() : StatedMask.take(words, shape);
+    Optional<Logits> logits = pageSize > 0 || queries > 0 ? Optional.empty() : Logits.take(words);
     BiConsumer<Layer, Trial> options = Options.take(words);
     Optional<Sparsity> sparsity = Sparsity.take(words);
     return trial -> {
-      Layer layer =
-          pageSize > 0
-              ? Layer.of(
-                  trial,
-                  RandomCache.of(trial, shape, type, pageSize),
-                  queryType,
-                  shape.lengths(),
-                  shape.isRagged())
-              : Layer.of(
-                  recorded
-                      ? recording.load(trial.stream(), shape, type)
-                      : trial.activations(shape, type));
+      Layer layer;
+      if (pageSize > 0) {
+        RandomCache cache = RandomCache.of(trial, shape, type, pageSize);
+        layer = Layer.of(trial, cache, queryType, shape.lengths(), shape.isRagged());
+      } else {
+        Activations x =
+            recorded ? recording.load(trial.stream(), shape, type) : trial.activations(shape, type);
+        logits.ifPresent(given -> given.applyTo(x));
+        layer = queries > 0 ? Layer.of(trial, x, queries) : Layer.of(x);
+      }
       stated.ifPresent(form -> form.applyTo(layer));
       options.accept(layer, trial);
+      double share = stated.map(StatedMask::shareOfWork).orElse(1.0);
+      double flops = shape.flops() * share * layer.queries.length() / shape.length();
       if (sparsity.isPresent()) {
-        Work work = Work.flops(shape.flops() * sparsity.get().shareOfWork());
+        Work work = Work.flops(flops * sparsity.get().shareOfWork());
         return sparse(trial, layer, sparsity.get(), work, /* decoding= */ false);
       }
-      return trial.checkAndTime(layer.prepare(), layer::largestError, Work.flops(shape.flops()));
+      PreparedCall call = layer.prepare();
+      if (stated.isPresent()) {
+        trial.note("workspace_bytes", call.plan().workspaceBytes());
+        trial.remark("workspace " + Text.bytes(call.plan().workspaceBytes()));
+      }
+      return trial.checkAndTime(call, layer::largestError, Work.flops(flops));
     };
   }
 

@@ -35,6 +35,9 @@ final class Layer {
   /** Options replace this with one that has them. */
   Attention attention;
 
+  /** Null if the call has none. */
+  Tensor bias;
+
   private Supplier<AttentionInputs> inputs;
 
   private Layer(
@@ -77,6 +80,16 @@ final class Layer {
     return layer;
   }
 
+  /** Cross-attention: so many random queries for each sequence of a dense batch. */
+  static Layer of(Trial trial, Activations x, int queries) {
+    Shape shape = x.shape();
+    Tensor q =
+        trial.random(x.q().type(), shape.batch(), queries, shape.queryHeads(), shape.headSize());
+    List<Integer> counts = Collections.nCopies(shape.batch(), queries);
+    AttentionInputs inputs = AttentionInputs.of(q, x.k(), x.v());
+    return new Layer(x.stream(), shape, counts, x, q, shape.headSize(), () -> inputs);
+  }
+
   /** Attends random queries, each sequence's last tokens, to a cache. */
   static Layer of(Trial trial, RandomCache cache, int queries) {
     DataType type = cache.type.bits() < 16 ? DataType.BF16 : cache.type;
@@ -109,6 +122,11 @@ final class Layer {
   void addInput(UnaryOperator<AttentionInputs> input) {
     Supplier<AttentionInputs> before = inputs;
     inputs = () -> input.apply(before.get());
+  }
+
+  void addBias(Tensor terms) {
+    bias = terms;
+    addInput(given -> given.bias(terms));
   }
 
   /** Returns the inputs. If they have a cache, it is a new copy each time. */

@@ -29,10 +29,15 @@ final class Options {
       options.add((layer, trial) -> dropout(layer));
     }
     if (words.has("bias")) {
-      options.add(Options::bias);
+      options.add((layer, trial) -> bias(layer, trial, layer.q.type()));
+    } else if (words.has("bias-fp32")) {
+      options.add((layer, trial) -> bias(layer, trial, DataType.FP32));
     }
     if (words.has("mask")) {
       options.add((layer, trial) -> mask(layer));
+    }
+    if (words.has("prepared")) {
+      options.add((layer, trial) -> prepareMask(layer));
     }
     return (layer, trial) -> options.forEach(option -> option.accept(layer, trial));
   }
@@ -60,11 +65,10 @@ final class Options {
   }
 
   /** A random normal one for each head, query and key, which the batch shares. */
-  private static void bias(Layer layer, Trial trial) {
+  private static void bias(Layer layer, Trial trial, DataType type) {
     Shape shape = layer.shape;
-    Tensor bias =
-        trial.random(layer.q.type(), 1, shape.queryHeads(), layer.queries.length(), shape.length());
-    layer.addInput(inputs -> inputs.bias(bias));
+    Tensor bias = trial.random(type, 1, shape.queryHeads(), layer.queries.length(), shape.length());
+    layer.addBias(bias);
     layer.check.addOption(
         (query, place) -> {
           float[] row =
@@ -85,5 +89,11 @@ final class Options {
     mask.copyFrom(visible);
     layer.addInput(inputs -> inputs.mask(mask));
     layer.check.addOption((query, place) -> query.mask(key -> visible[place.row() * keys + key]));
+  }
+
+  /** Comes last, since it reads the mask, the bias and the ranges. */
+  private static void prepareMask(Layer layer) {
+    Tensor prepared = layer.attention.prepareMask(layer.stream, layer.newInputs());
+    layer.addInput(inputs -> inputs.preparedMask(prepared));
   }
 }

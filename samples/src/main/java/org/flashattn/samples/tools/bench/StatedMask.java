@@ -1,6 +1,7 @@
 package org.flashattn.samples.tools.bench;
 
 import java.util.Arrays;
+import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import org.flashattn.Attention;
@@ -11,70 +12,99 @@ import org.flashattn.samples.check.Shape;
 import org.flashattn.testkit.KeyRange;
 
 /**
- * States a prompt's causal mask or window as a tensor, in place of the option. The sequences of a
- * ragged batch become the documents of one. The result stays the same, and so does its check.
+ * States the keys that a prompt's queries see as a tensor.
+ *
+ * @param form which tensor
+ * @param pattern those keys; if empty, the shape's own, so that the result and its check stay
  */
-enum StatedMask {
-  MASK,
-  /** The type's lowest number hides a key, as in Hugging Face's models. */
-  BIAS,
-  RANGES;
+record StatedMask(Form form, Optional<KeyPattern> pattern) {
+  /** A table goes to the device in strips of about so many elements. */
+  private static final int STRIP = 1 << 18;
 
-  static Optional<StatedMask> take(Words words) {
+  enum Form {
+    MASK,
+    /** The type's lowest number hides a key, as in Hugging Face's models. */
+    BIAS,
+    RANGES
+  }
+
+  static Optional<StatedMask> take(Words words, Shape shape) {
     return words
         .find("as-(mask|bias|ranges)")
-        .map(word -> valueOf(word.group(1).toUpperCase(Locale.ROOT)));
+        .map(word -> Form.valueOf(word.group(1).toUpperCase(Locale.ROOT)))
+        .map(form -> new StatedMask(form, KeyPattern.take(words, shape, form == Form.RANGES)));
+  }
+
+  /** Returns the share of the shape's work that is left. */
+  double shareOfWork() {
+    return pattern.map(KeyPattern::visibleShare).orElse(1.0);
   }
 
   void applyTo(Layer layer) {
     DeviceStream stream = layer.stream;
-    int[] bounds = boundsOf(layer.shape);
-    int tokens = bounds.length / 2;
+    KeyPattern seen = pattern.orElseGet(() -> KeyPattern.of(layer.shape));
     layer.attention = Attention.full();
     if (layer.shape.isRagged()) {
-      Tensor offsets = stream.tensor(DataType.INT32, 2).copyFrom(new int[] {0, tokens});
+      Tensor offsets = stream.tensor(DataType.INT32, 2).copyFrom(new int[] {0, seen.keys()});
       layer.addInput(inputs -> inputs.queryOffsets(offsets).keyOffsets(offsets));
     }
-    if (this == RANGES) {
-      Tensor ranges = stream.tensor(DataType.INT32, 1, 1, tokens, 1, 2).copyFrom(bounds);
+    if (form == Form.RANGES) {
+      Tensor ranges = ranges(stream, seen);
       layer.addInput(inputs -> inputs.ranges(ranges));
-      return;
+    } else if (form == Form.MASK) {
+      Tensor mask = table(stream, DataType.BOOL, seen);
+      layer.addInput(inputs -> inputs.mask(mask));
+    } else {
+      layer.addBias(table(stream, layer.q.type(), seen));
     }
-    Tensor table =
-        stream.tensor(this == MASK ? DataType.BOOL : layer.q.type(), 1, 1, tokens, tokens);
-    for (int query = 0; query < tokens; query++) {
-      fill(table.select(2, query), bounds[2 * query], bounds[2 * query + 1]);
+    if (pattern.isPresent()) {
+      layer.check.addOption(
+          (query, place) -> {
+            List<KeyRange> keys = seen.rule().keysOf(place.sequence(), place.row());
+            query.mask(key -> keys.stream().anyMatch(range -> range.contains(key)));
+          });
     }
-    layer.addInput(inputs -> this == MASK ? inputs.mask(table) : inputs.bias(table));
   }
 
-  /** Each query's first key, and the one after its last. */
-  private static int[] boundsOf(Shape shape) {
-    int sequences = shape.isRagged() ? shape.batch() : 1;
-    int[] bounds = new int[2 * shape.start(sequences)];
-    for (int b = 0, at = 0; b < sequences; b++) {
-      int start = at / 2;
-      int length = shape.lengths().get(b);
-      for (int query = 0; query < length; query++) {
-        KeyRange keys = shape.window().keysSeenFrom(query, length);
-        bounds[at++] = start + keys.first();
-        bounds[at++] = start + keys.end();
+  private static Tensor ranges(DeviceStream stream, KeyPattern seen) {
+    int[] bounds = new int[2 * seen.rows()];
+    for (int row = 0; row < seen.rows(); row++) {
+      KeyRange keys = seen.row(row).get(0);
+      bounds[2 * row] = keys.first();
+      bounds[2 * row + 1] = keys.end();
+    }
+    return stream
+        .tensor(DataType.INT32, seen.sequences(), 1, seen.queries(), 1, 2)
+        .copyFrom(bounds);
+  }
+
+  private static Tensor table(DeviceStream stream, DataType type, KeyPattern seen) {
+    int keys = seen.keys();
+    Tensor table = stream.tensor(type, seen.rows(), keys);
+    int step = Math.max(1, STRIP / keys);
+    for (int first = 0; first < seen.rows(); first += step) {
+      int rows = Math.min(step, seen.rows() - first);
+      boolean[] shown = new boolean[rows * keys];
+      for (int row = 0; row < rows; row++) {
+        for (KeyRange range : seen.row(first + row)) {
+          Arrays.fill(shown, row * keys + range.first(), row * keys + range.end(), true);
+        }
       }
+      fill(table.slice(0, first, first + rows), shown);
     }
-    return bounds;
+    return table.reshape(seen.sequences(), 1, seen.queries(), keys);
   }
 
-  private static void fill(Tensor row, int begin, int end) {
-    int keys = Math.toIntExact(row.elements());
-    if (row.type() == DataType.BOOL) {
-      boolean[] shown = new boolean[keys];
-      Arrays.fill(shown, begin, end, true);
-      row.copyFrom(shown);
+  private static void fill(Tensor strip, boolean[] shown) {
+    if (strip.type() == DataType.BOOL) {
+      strip.copyFrom(shown);
       return;
     }
-    float[] terms = new float[keys];
-    Arrays.fill(terms, row.type() == DataType.FP16 ? -65504 : -0x1.FEp127f);
-    Arrays.fill(terms, begin, end, 0);
-    row.copyFrom(terms);
+    float lowest = strip.type() == DataType.FP16 ? -65504 : -0x1.FEp127f;
+    float[] terms = new float[shown.length];
+    for (int i = 0; i < terms.length; i++) {
+      terms[i] = shown[i] ? 0 : lowest;
+    }
+    strip.copyFrom(terms);
   }
 }

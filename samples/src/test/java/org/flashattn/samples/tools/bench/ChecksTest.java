@@ -2,6 +2,7 @@ package org.flashattn.samples.tools.bench;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.within;
 import static org.flashattn.DataType.BF16;
 
 import java.util.BitSet;
@@ -25,6 +26,7 @@ import org.flashattn.samples.check.Place;
 import org.flashattn.samples.check.SelectionCheck;
 import org.flashattn.samples.check.Shape;
 import org.flashattn.samples.examples.RandomTensors;
+import org.flashattn.testkit.KeyRange;
 import org.flashattn.testkit.Window;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -71,7 +73,7 @@ class ChecksTest {
 
   @Test
   void followsEachOption() {
-    for (String option : List.of("softcap", "alibi", "dropout", "bias", "mask")) {
+    for (String option : List.of("softcap", "alibi", "dropout", "bias", "bias-fp32", "mask")) {
       Activations x = trial.activations(shape("b2 s70 h4/2 d64 causal"), DataType.FP32);
       Layer layer = Layer.of(x);
       Options.take(new Words(option)).accept(layer, trial);
@@ -80,6 +82,54 @@ class ChecksTest {
       OutputCheck plain = new OutputCheck(x.shape(), x.q(), layer.out, x);
       assertWrong(() -> plain.largestError(Precision.EXACT), "");
     }
+  }
+
+  @Test
+  void patternsShowTheKeysThatTheirWordsSay() {
+    Shape shape = shape("b2 s12 h1/1 d8 full");
+    Map.of(
+            "kept12,5", List.of(new KeyRange(0, 5)),
+            "prefix3", List.of(new KeyRange(0, 8)),
+            "prefix10", List.of(new KeyRange(0, 10)),
+            "grid4 reach1", List.of(new KeyRange(2, 4), new KeyRange(6, 8), new KeyRange(10, 12)))
+        .forEach(
+            (words, keys) -> {
+              KeyPattern pattern =
+                  KeyPattern.take(new Words(words), shape, /* inOneRange= */ false).orElseThrow();
+              assertThat(pattern.rule().keysOf(1, 7)).isEqualTo(keys);
+            });
+  }
+
+  @Test
+  void movesTheLogits() {
+    Activations x = trial.activations(shape("b2 s101 h2/1 d64 causal"), DataType.FP32);
+    Logits.take(new Words("offset2000 rising1000")).orElseThrow().applyTo(x);
+    Tensor lse = Layer.of(x).attention.forward(x.stream(), Layer.of(x).newInputs()).lse();
+    float[] ofQueries = lse.select(0, 1).select(1, 1).toFloatArray();
+    for (int query = 0; query < ofQueries.length; query++) {
+      assertThat(ofQueries[query]).isCloseTo(2000 + 10 * query, within(5f));
+    }
+  }
+
+  @Test
+  void noticesTheGradientOfAnotherBias() {
+    Activations x = trial.activations(shape("b2 s70 h4/2 d64 full"), BF16);
+    Layer layer = Layer.of(x);
+    Options.take(new Words("bias")).accept(layer, trial);
+    AttentionInputs inputs = layer.newInputs();
+    AttentionResult result = layer.attention.forward(x.stream(), inputs);
+    Tensor dOut = trial.random(BF16, x.q().shape());
+    Tensor dBias =
+        layer
+            .attention
+            .biasGradient()
+            .backward(x.stream(), inputs, result, AttentionResult.of(dOut))
+            .bias();
+    DoubleSupplier check =
+        () -> GradientCheck.biasError(x, result, dOut, dBias, layer.check::applyOptions);
+    assertThat(check.getAsDouble()).isStrictlyBetween(0.0, 0.01);
+    layer.bias.copyFrom(trial.random(BF16, layer.bias.shape()));
+    assertWrong(check, "the bias's gradient");
   }
 
   @Test
@@ -108,7 +158,8 @@ class ChecksTest {
       Tensor dOut = trial.random(BF16, x.q().shape());
       AttentionGradients gradients =
           layer.attention.backward(x.stream(), inputs, result, AttentionResult.of(dOut));
-      DoubleSupplier check = () -> GradientCheck.largestError(x, result, dOut, gradients);
+      DoubleSupplier check =
+          () -> GradientCheck.largestError(x, result, dOut, gradients, layer.check::applyOptions);
       Map.of("dq", gradients.q(), "dk", gradients.k(), "dv", gradients.v())
           .forEach(
               (name, gradient) -> {

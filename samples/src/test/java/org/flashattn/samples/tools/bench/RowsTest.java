@@ -49,7 +49,12 @@ class RowsTest {
           g | fwd b1 s8 h1/1 full |                        ; lacks a word of the form 'd
           g | fwd b1 s0 h1/1 d8 full |                     ; lacks a word of the form 's
           g | fwd b1 s8 h1/1 d8 full (softcup) |           ; does not take 'softcup'
-          g | bwd softcap b1 s8 h1/1 d8 full |             ; does not take 'softcap'
+          g | bwd rising9 b1 s8 h1/1 d8 full |             ; does not take 'rising9'
+          g | fwd prefix4 b1 s8 h1/1 d8 full |             ; does not take 'prefix4'
+          g | fwd as-mask kept4 b1 s8 h1/1 d8 causal |     ; does not take 'kept4'
+          g | fwd as-ranges grid4 b1 s8 h1/1 d8 full |     ; does not take 'grid4'
+          g | fwd as-mask grid3 b1 s8 h1/1 d8 full |       ; a partial line
+          g | fwd q4 b1 s8 h1/1 d8 causal |                ; does not take 'q4'
           g | fwd window4 b1 s8 h1/1 d8 full |             ; does not take 'window4'
           g | ragged 3 h1/1 d8 full (s1,2) |               ; lacks a word of the form '2'
           g | step b3 q1,2 s8 h1/1 d8 full paged1 |        ; '1,2' has 2 numbers
@@ -79,6 +84,10 @@ class RowsTest {
             "fwd fp16",
             "fwd softcap alibi",
             "fwd bias mask",
+            "fwd bias-fp32",
+            "fwd as-mask prepared",
+            "fwd rising200 fp16",
+            "fwd offset2000",
             "fwd paged1",
             "fwd paged16 e4m3",
             "fwd paged16 e4m3 fp16",
@@ -88,7 +97,24 @@ class RowsTest {
             "fwd shared block64 top1")) {
       rows.put(kind + " b2 s600 h4/2 d64 causal", causal);
     }
-    rows.put("bwd deterministic b2 s600 h4/2 d64 causal", Work.flops(2.5 * causal.amount()));
+    for (String option :
+        List.of("deterministic", "dropout", "bias bias-gradient", "as-bias bias-gradient")) {
+      rows.put("bwd " + option + " b2 s600 h4/2 d64 causal", Work.flops(2.5 * causal.amount()));
+    }
+    Map.of(
+            "as-mask kept64,20 b2 s64 full", 64 * 84,
+            "as-bias kept64,20 b2 s64 full", 64 * 84,
+            "as-ranges kept64,20 b2 s64 full", 64 * 84,
+            "as-ranges prefix16 b2 s64 full", 2 * (64 * 65 / 2 + 15 * 16 / 2),
+            "as-mask grid32 reach1 b1 s1024 full", 94 * 94,
+            "as-mask prepared b3 s6,90,32 causal", (36 + 8100 + 1024) / 2,
+            "as-ranges b3 s6,90,32 causal", (36 + 8100 + 1024) / 2)
+        .forEach(
+            (words, scores) -> {
+              rows.put("fwd h2/1 d64 " + words, Work.flops(4 * 2 * 64 * scores));
+              rows.put("bwd h2/1 d64 " + words, Work.flops(10 * 2 * 64 * scores));
+            });
+    rows.put("fwd b2 q100 s7 h2/2 d64 full", Work.flops(4 * 2 * 2 * 100 * 7 * 64));
     rows.put("ragged 3 h4/1 d64 full (s5,90,33)", Work.flops(4 * 4 * (25 + 8100 + 1089) * 64));
     rows.put("fwd window9 b2 s70 h2/2 d64 causal", Work.flops(4 * 2 * 2 * (70 * 9 - 36) * 64));
     rows.put("fwd blocks64 keep1in2 b2 s256 h2/2 d64 full", Work.flops(2 * 2 * 2 * 256 * 256 * 64));
