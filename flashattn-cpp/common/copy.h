@@ -40,7 +40,8 @@ struct Copy {
     if (from == nullptr) {
       store_float(to, to_type, at.to, 0);
     } else if (adds) {
-      store_float(to, to_type, at.to, load_float(to, to_type, at.to) + load_float(from, from_type, at.from));
+      store_float(to, to_type, at.to,
+                  load_float(to, to_type, at.to) + load_float(from, from_type, at.from));
     } else if (to_type != from_type) {
       store_float(to, to_type, at.to, load_float(from, from_type, at.from));
     } else if (bytes_of(to_type) == 1) {

@@ -37,6 +37,11 @@ struct Survey {
   // Words of 32 keys, indexed by (sequence, 0, key head, word): those that any query sees. The
   // others may hold NaN.
   Rows seen;
+  int64_t seen_size;  // in words
+  // cu_k, if the keys are ragged. A sequence's words then begin at its first key's span, plus one
+  // span for each earlier sequence.
+  Ints key_starts;
+  int key_tokens;
   Divisor group;
 
   FA_INLINE explicit operator bool() const { return seen.data != nullptr; }
@@ -52,7 +57,8 @@ struct Survey {
   }
 
   FA_INLINE uint32_t* seen_words(int b, int key_head) const {
-    return seen.row<uint32_t>(b, 0, key_head);
+    const int span = key_starts ? clamped(key_starts[b], 0, key_tokens) / kSpan : 0;
+    return seen.row<uint32_t>(b, 0, key_head) + span * (kSpan / 32);
   }
 
   FA_INLINE bool is_seen(int b, int key_head, uint32_t key) const {

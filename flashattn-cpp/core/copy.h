@@ -9,7 +9,8 @@ namespace flashattn {
 void copy_tensor(flashattn_stream& stream, const flashattn_tensor* to,
                  const flashattn_tensor* from);
 
-void add_tensor(const flashattn_stream& stream, const flashattn_tensor* to, const flashattn_tensor* from);
+void add_tensor(const flashattn_stream& stream, const flashattn_tensor* to,
+                const flashattn_tensor* from);
 
 // A tensor, and indices on its first axis.
 struct ListedRows {

@@ -8,7 +8,8 @@ namespace {
 
 constexpr uintptr_t kAlignment = 16;
 
-uint64_t prepared_bytes(const flashattn_stream& stream, const Attention& a) {
+uint64_t prepared_bytes(const flashattn_stream& stream, Attention a) {
+  a.survey.prepared = nullptr;
   uint64_t bytes = 0;
   if (a.has_tables() && a.batch > 0 && a.q_tokens > 0) stream.backend.measure_tables(a, bytes);
   return bytes;

@@ -521,7 +521,8 @@ FLASHATTN_API int32_t flashattn_prepare_mask_plan(flashattn_stream* stream,
 
 /** Reads a call's mask, bias and ranges, and writes its prepared_mask. With that, forward and
  * backward skip their own pass over them, whatever their options and head sizes. It has to be
- * written again when any of them, or a length, changes. The outputs are ignored. */
+ * written again when any of them, a length or a number of heads changes. The outputs are ignored.
+ */
 FLASHATTN_API int32_t flashattn_prepare_mask(flashattn_stream* stream,
                                              const flashattn_attention_args* args, void* workspace,
                                              uint64_t workspace_bytes, flashattn_error* error);

@@ -69,6 +69,7 @@ class TableTiles {
   }
 
   // Whether each query is sure to see a high key, beside which the low ones count for nothing.
+  // Ranges and blocks may hide that key, and the cells know nothing of them.
   FA_DEVICE bool is_anchored() const {
     if (a_.ranges || a_.kept) return false;
     for (int first = queries_.begin; first < queries_.end; first += Survey::kCell) {

@@ -7,9 +7,13 @@
 
 namespace flashattn::gpu {
 
-// Whether a call's only table is a mask or a bias.
+// Both are for a call with tables: whether its only one is a mask or a bias, or else ranges.
 FA_INLINE bool has_one_table(const Attention& a) {
   return !a.ranges && (a.mask.data == nullptr || a.bias.data == nullptr);
+}
+
+FA_INLINE bool has_only_ranges(const Attention& a) {
+  return a.mask.data == nullptr && a.bias.data == nullptr;
 }
 
 // The query and the key exist, and count from their sequence's first.

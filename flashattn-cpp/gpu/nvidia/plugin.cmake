@@ -51,7 +51,7 @@ function(flashattn_cuda_plugin target)
   set(shared backward/bias_gradient.cu backward/magnitudes.cu backward/refine.cu
     chunk/chunk.cu chunk/merge.cu chunk/plan.cu decode/decode.cu gather/copy.cu
     gather/gather.cu probs.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
-    runtime.cu selection/tiles.cu survey/seen.cu survey/survey.cu survey/table.cu)
+    runtime.cu selection/tiles.cu survey/documents.cu survey/seen.cu survey/survey.cu survey/table.cu)
   list(TRANSFORM shared PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} ../decode/kernel.cuh Decode

@@ -17,12 +17,12 @@ struct TableRows {
   // A bias of -inf does not hide a product that is NaN. So unless the keys that no query sees are
   // loaded as zeros, they are hidden here.
   FA_DEVICE static TableRows of(const Attention& a, const Sequence& s, int b, int head,
-                                bool keys_are_clean = false) {
+                                bool zeroes_unseen = false) {
     const Survey& survey = a.survey;
     return {a.mask.data != nullptr ? &survey.mask_word(b, head, 0, 0) : nullptr,
             a.ranges ? a.ranges.row(b, head, 0).bounds : nullptr,
-            a.bias.data != nullptr && !keys_are_clean ? survey.seen_words(b, head / survey.group)
-                                                      : nullptr,
+            a.bias.data != nullptr && !zeroes_unseen ? survey.seen_words(b, head / survey.group)
+                                                     : nullptr,
             s.q_len - 1};
   }
 

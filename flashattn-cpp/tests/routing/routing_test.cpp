@@ -196,6 +196,15 @@ TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
          "survey backward/mma.sync", "backward general");
 }
 
+TEST_CASE("ranges over many ragged sequences need a workspace that is linear in the tokens") {
+  Attention a = as_server_step(with_batch(4096, plain_call(1 << 20)));
+  a.k_tokens = a.q_tokens;
+  a.cu_k = a.cu_q;
+  a.k_len = {};
+  a = with_ranges(a);
+  for (const PluginFile& file : kPlugins) CHECK(plan_of(file, a).workspace_bytes < 4 << 20);
+}
+
 TEST_CASE("ranges over a million tokens need less workspace than a tenth of q") {
   Attention a = with_batch(1, plain_call(1 << 20));
   a.k_tokens = a.q_tokens;

@@ -2,6 +2,7 @@
 // sums dS in registers. If the jobs are too few to fill the GPU, each is cut into parts, whose
 // tiles a second launch adds in order.
 #include "gpu/kernels/backward/bias_tiles.cuh"
+#include "gpu/kernels/general/scoring.cuh"
 #include "gpu/nvidia/backward/key_rows.cuh"
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/tile.cuh"
@@ -40,7 +41,12 @@ class PatchSummer {
       owner_.sequence = work_.tiling.sequence(a_, owner_.batch);
       owner_.first_block = work_.tiling.blocks.first(owner_.batch);
       head_ = job.heads.begin + static_cast<int>(head_in_job % job.heads.size());
-      add_row(job.queries.begin + static_cast<int>(i % rows) * kSide, job.keys);
+      const int query = job.queries.begin + static_cast<int>(i % rows) * kSide;
+      if (query < owner_.sequence.q_len) {
+        add_row(query, job.keys);
+      } else {
+        i = (head_in_job + 1) * rows - 1;
+      }
     }
   }
 
@@ -61,7 +67,6 @@ class PatchSummer {
 
   FA_DEVICE void add_row(int query, Range own_keys) {
     const Range queries{query, lesser(query + kSide, owner_.sequence.q_len)};
-    if (queries.size() == 0) return;
     const Range keys = overlap(own_keys, owner_.sequence.keys_of_any(queries));
     if (keys.size() == 0) return;
 #pragma unroll 1
@@ -70,7 +75,10 @@ class PatchSummer {
         return cells.data != nullptr && (Survey::cell(cells, owner_.batch, head_, query, key) &
                                          (Survey::kHigh | Survey::kLow)) == 0;
       };
-      if (!hides(a_.survey.mask_cells) && !hides(a_.survey.bias_cells)) add_patch(queries, key);
+      if (hides(a_.survey.mask_cells) || hides(a_.survey.bias_cells)) continue;
+      const Range patch_keys{key, lesser(key + kSide, keys.end)};
+      if (!general::keeps_none(a_, owner_.batch, head_, queries, patch_keys))
+        add_patch(queries, key);
     }
   }
 

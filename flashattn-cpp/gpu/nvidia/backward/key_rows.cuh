@@ -26,7 +26,7 @@ struct QueryColumns {
   }
 };
 
-template <Type kType, bool kFeatured>
+template <Type kType, bool kAllOptions>
 class KeyRows {
  public:
   // `first_key` is a multiple of 16, and may lie past the sequence's end.
@@ -41,7 +41,8 @@ class KeyRows {
   // Computes P from k * q^T, so that it can overlap the product v * d_out^T.
   template <int kColumns>
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
-    if constexpr (!kFeatured) weigh(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
+    if constexpr (!kAllOptions)
+      weigh(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
   }
 
   template <int kColumns>
@@ -57,7 +58,7 @@ class KeyRows {
   FA_DEVICE void begin_with_tables(Fragment<kColumns>& scores, QueryColumns at,
                                    const ShownQueries<kColumns>& shown,
                                    const AddBias& add_bias) const {
-    static_assert(!kFeatured);
+    static_assert(!kAllOptions);
     const Attention& a = work_.call.a;
     float factor = at.coarse ? a.scale : work_.scale_log2;
     if (!at.plain) {
@@ -87,7 +88,7 @@ class KeyRows {
   template <int kColumns>
   FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
                         QueryColumns at) const {
-    if constexpr (!kFeatured) {
+    if constexpr (!kAllOptions) {
       differentiate(scores, gradients, at.deltas);
     } else {
       // Options need more registers, so they go 32 columns at a time.
@@ -101,7 +102,7 @@ class KeyRows {
   template <int kColumns>
   FA_DEVICE void finish_with_dropout(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
                                      QueryColumns at) const {
-    static_assert(!kFeatured);
+    static_assert(!kAllOptions);
     const Nonce nonce = work_.call.a.dropout.nonce(job_.batch, at.head);
     in_pieces<16>(scores, gradients, at, [&](auto& x, auto& dx, QueryColumns own) {
       auto weights = x;
@@ -111,14 +112,15 @@ class KeyRows {
   }
 
   // begin and finish with all options, for columns of one unit. With kOfBias it gives the gradient
-  // of the scores after the softcap.
+  // of the scores after the softcap, for a caller that walks no tile map.
   template <bool kOfBias = false, int kPieceColumns>
   FA_DEVICE void finish_piece(Fragment<kPieceColumns>& x, Fragment<kPieceColumns>& dx,
                               QueryColumns at) const {
     const Attention& a = work_.call.a;
     Fragment<kPieceColumns> derivative;
     make_scores(x, derivative, at.head, at.first,
-                a.kept && splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size),
+                a.kept && (kOfBias ||
+                           splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size)),
                 at.plain);
     subtract_lse(x, at, at.coarse ? 1 : kLog2E);
     subtract_split_lse(x, at);

@@ -14,8 +14,7 @@ FA_DEVICE int unchanged_keys_end(const ChunkParams& params, const ChunkTile& til
                                  int key) {
   const Attention& a = params.a;
   if (a.ranges || a.tables_differ_by_head()) return key;
-  const int queries[] = {tile.row(params, rows.begin).query,
-                         tile.row(params, rows.end - 1).query};
+  const int queries[] = {tile.row(params, rows.begin).query, tile.row(params, rows.end - 1).query};
   const int end = uniform(lesser(tile.blocks.end * params.block_keys, tile.sequence.k_len));
 #pragma unroll 1
   for (int first = key / Survey::kCell * Survey::kCell; first < end;

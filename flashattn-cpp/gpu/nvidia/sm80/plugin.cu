@@ -1,15 +1,16 @@
 // The sm80 plug-in: its kernels, in order of preference.
 #include "gpu/kernels/plugin.h"
 #include "gpu/nvidia/sm80/kernels.h"
+#include "gpu/nvidia/survey/documents.h"
 
 namespace flashattn::gpu::nvidia::sm80 {
 namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {
-      survey(), latent(),  whole_step(),     decode(),          regrouped_forward(), gather(),
-      chunk(),  forward(), decode_prompts(), general::listed(), general::forward()};
+  plugin.attention = {survey(),  documents<forward>(), latent(),          whole_step(),
+                      decode(),  regrouped_forward(),  gather(),          chunk(),
+                      forward(), decode_prompts(),     general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {backward_survey(), regrouped_backward(), backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};

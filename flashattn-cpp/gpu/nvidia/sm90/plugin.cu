@@ -1,6 +1,7 @@
 // The sm90 plug-in: its kernels, in order of preference.
 #include "gpu/kernels/plugin.h"
 #include "gpu/nvidia/sm90/kernels.h"
+#include "gpu/nvidia/survey/documents.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
 namespace {
@@ -8,6 +9,7 @@ namespace {
 Plugin make_plugin() {
   Plugin plugin{};
   plugin.attention = {survey(),
+                      documents<forward>(),
                       latent(),
                       eight_bit(),
                       whole_step(),

@@ -3,13 +3,6 @@
 #include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
-namespace {
-
-Extents bias_extents(const Attention& a) {
-  return {a.batch, lesser(a.q_tokens, a.most_queries), a.q_heads, lesser(a.k_tokens, a.most_keys)};
-}
-
-}  // namespace
 
 const char* tma_obstacle(const Rows& rows, int tokens) {
   constexpr int64_t kStrideLimit = int64_t{1} << 40;
@@ -46,13 +39,13 @@ CUtensorMap make_tensor_map(const Rows& rows, Extents extents, int box_tokens) {
 }
 
 bool can_map_bias(const Attention& a) {
-  const Extents pairs = bias_extents(a);
-  return a.bias.data != nullptr && pairs.tokens > 0 && pairs.channels > 0 &&
-         tma_obstacle(a.bias, 1) == nullptr;
+  // A staged bias is rounded differently, and its strides follow the batch's longest sequence.
+  return a.bias.data != nullptr && !a.batch_invariant && tma_obstacle(a.bias, 1) == nullptr;
 }
 
 CUtensorMap make_bias_map(const Attention& a, int box_queries) {
-  return make_tensor_map(a.bias, bias_extents(a), bias_rows(a, box_queries));
+  return make_tensor_map(a.bias, {a.batch, a.survey.queries, a.q_heads, a.survey.keys},
+                         bias_rows(a, box_queries));
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

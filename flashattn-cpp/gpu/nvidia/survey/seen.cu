@@ -34,6 +34,29 @@ FA_DEVICE uint32_t left_by_bias(const Attention& a, int b, int head, int first_q
   return found;
 }
 
+// Neighbours whose ranges overlap make one run of keys, which the lanes set a word each.
+FA_DEVICE void add_ranges(const Attention& a, const Sequence& s, int b, int head, Range queries,
+                          uint32_t* seen) {
+  if (s.k_len == 0) return;
+  const RangeRow row = a.ranges.row(b, head, lesser(queries.begin + lane_index(), queries.end - 1));
+  const bool is_bad = row.is_bad();
+  if (is_bad) a.faults->raise(Fault::kRanges, b);
+  for (int i = 0; i < row.count; ++i) {
+    const Range own = is_bad ? Range{0, 0} : overlap(row.at(i), {0, s.k_len});
+    const Range before{shuffle_up(own.begin, 1), shuffle_up(own.end, 1)};
+    const bool joins = lane_index() > 0 && overlap(own, before).size() > 0;
+    const int run = count_ones(ballot(!joins) << (kLanes - 1 - lane_index()));
+    for (uint32_t left = ballot(own.size() > 0); left != 0;) {
+      const bool is_in = run == shuffle(run, lowest_one(left));
+      const Range keys{min_of_lanes(is_in ? own.begin : INT32_MAX),
+                       max_of_lanes(is_in ? own.end : 0)};
+      for (int word = keys.begin / 32 + lane_index(); 32 * word < keys.end; word += kLanes)
+        atomicOr(seen + word, word_of(keys, 32 * word));
+      left &= ~ballot(is_in);
+    }
+  }
+}
+
 FA_DEVICE void add_share(const Attention& a, const Shares& shares, int64_t share) {
   const auto part = static_cast<int>(share % shares.parts);
   const auto first_query = static_cast<int>((share /= shares.parts) % shares.groups) * kLanes;
@@ -42,13 +65,14 @@ FA_DEVICE void add_share(const Attention& a, const Shares& shares, int64_t share
   const Sequence s = read_sequence(a, b);
   const Range queries{first_query, lesser(first_query + kLanes, s.q_len)};
   if (queries.size() == 0) return;
+  uint32_t* const seen = a.survey.seen_words(b, head / a.survey.group);
+  if (has_only_ranges(a)) return add_ranges(a, s, b, head, queries, seen);
   const Range keys = within_ranges(a, s, b, head, queries, {0, s.k_len});
   if (keys.size() == 0) return;
 
   const int query = first_query + lane_index();
   const int words = ceil_div(keys.end, 32) - keys.begin / 32;
   const int each = ceil_div(words, shares.parts);
-  uint32_t* const seen = a.survey.seen_words(b, head / a.survey.group);
 #pragma unroll 1
   for (int i = part * each; i < lesser((part + 1) * each, words); ++i) {
     const int key = (keys.begin / 32 + i) * 32;
@@ -89,11 +113,9 @@ Grid grid_for(const Queue& queue, int64_t warps) {
 }  // namespace
 
 void clear_seen_keys(const Queue& queue, const Attention& a) {
-  const Rows& seen = a.survey.seen;
-  const int64_t count =
-      seen.offset(a.batch - 1, 0, a.k_heads - 1) + round_up(a.survey.keys, Survey::kSpan) / 32;
+  const int64_t count = a.survey.seen_size;
   launch<clear_kernel>(queue, grid_for(queue, ceil_div<int64_t>(count, kLanes)),
-                       static_cast<uint32_t*>(seen.data), count);
+                       static_cast<uint32_t*>(a.survey.seen.data), count);
 }
 
 void find_seen_keys(const Queue& queue, const Attention& a) {
@@ -101,8 +123,10 @@ void find_seen_keys(const Queue& queue, const Attention& a) {
   Shares shares{1, a.tables_differ_by_query() ? ceil_div(a.survey.queries, kLanes) : 1,
                 a.tables_differ_by_head() ? a.q_heads : 1,
                 a.survey.seen.batch_stride != 0 ? a.batch : 1};
-  shares.parts = static_cast<int>(clamped<int64_t>(
-      kWarpsToFill * queue.multiprocessors / shares.count(), 1, ceil_div(a.survey.keys, 32)));
+  if (!has_only_ranges(a)) {
+    shares.parts = static_cast<int>(clamped<int64_t>(
+        kWarpsToFill * queue.multiprocessors / shares.count(), 1, ceil_div(a.survey.keys, 32)));
+  }
   clear_seen_keys(queue, a);
   launch<seen_kernel>(queue, grid_for(queue, shares.count()), a, shares);
 }

@@ -12,7 +12,6 @@ class Layout {
  public:
   Layout(const Attention& a, void* workspace)
       : call_(a), carver_(a.survey.prepared != nullptr ? a.survey.prepared : workspace) {
-    constexpr int kSpanWords = Survey::kSpan / 32;
     Survey& survey = call_.survey;
     const int spans = ceil_div(a.survey.keys, Survey::kSpan);
     const auto queries_of = [&](const Rows& t) {
@@ -21,9 +20,11 @@ class Layout {
     const auto take_cells = [&](const Rows& t) {
       const int rows = ceil_div(queries_of(t), Survey::kCell);
       const int columns = spans * (Survey::kSpan / Survey::kCell);
-      return take<uint8_t>(t.batch_stride != 0, t.head_stride != 0 ? a.q_heads : 1,
-                           int64_t{rows} * columns, rows > 1 ? columns : 0, 1);
+      return take<uint8_t>(t.batch_stride != 0 || a.has_lengths(),
+                           t.head_stride != 0 ? a.q_heads : 1, int64_t{rows} * columns,
+                           rows > 1 ? columns : 0, 1);
     };
+    // Lengths make a shared table's cells differ by sequence, but not its bits.
     if (a.bias.data != nullptr) survey.bias_cells = take_cells(a.bias);
     if (const Rows& t = a.mask; t.data != nullptr) {
       survey.mask_cells = take_cells(t);
@@ -33,9 +34,7 @@ class Layout {
                          span * (t.channel_stride != 0 ? spans : 1),
                          t.token_stride != 0 ? kSpanWords : 0, t.channel_stride != 0 ? span : 0);
     }
-    survey.seen =
-        take<uint32_t>(a.tables_differ_by_sequence(), a.tables_differ_by_head() ? a.k_heads : 1,
-                       kSpanWords * spans, 0, 1);
+    take_seen(spans);
     survey.group = a.group();
   }
 
@@ -43,11 +42,32 @@ class Layout {
   uint64_t bytes() const { return call_.survey.prepared != nullptr ? 0 : carver_.bytes(); }
 
  private:
-  // A tensor with `each` elements for a head. Lengths make even a shared table differ by sequence.
+  static constexpr int kSpanWords = Survey::kSpan / 32;
+
+  // A head's words are rounded up, so that a prepared mask's size tells its number of heads.
+  void take_seen(int spans) {
+    Survey& survey = call_.survey;
+    const bool is_packed = call_.cu_k && !call_.k_len;
+    const int heads = call_.tables_differ_by_head() ? call_.k_heads : 1;
+    const int64_t own =
+        is_packed ? int64_t{call_.k_tokens} / Survey::kSpan + call_.batch + 1 : spans;
+    const int64_t each =
+        round_up<int64_t>(kSpanWords * own, heads > 1 ? Carver::kAlignment / 4 : 1);
+    const bool by_sequence =
+        !is_packed && (call_.tables_differ_by_sequence() || call_.has_lengths());
+    survey.seen = take<uint32_t>(by_sequence, heads, each, 0, 1);
+    survey.seen_size = (by_sequence ? call_.batch : 1) * (heads * each);
+    if (!is_packed) return;
+    survey.seen.batch_stride = kSpanWords;
+    survey.key_starts = call_.cu_k;
+    survey.key_tokens = call_.k_tokens;
+  }
+
+  // A tensor with `each` elements for a head.
   template <class Element>
   Rows take(bool by_sequence, int heads, int64_t each, int64_t token_stride,
             int64_t channel_stride) {
-    const int sequences = by_sequence || call_.has_lengths() ? call_.batch : 1;
+    const int sequences = by_sequence ? call_.batch : 1;
     return {carver_.take<Element>(uint64_t{1} * sequences * heads * each),
             sizeof(Element) == 1 ? Type::kUint8 : Type::kInt32,
             sequences > 1 ? heads * each : 0,

@@ -40,7 +40,16 @@ struct alignas(kForwardJobBytes) ChunkJob : ChunkTile, KeyWalk {
     return keys_of_row<Config::kFeatured>(params, row);
   }
 
-  FA_DEVICE static int key_after(int key, int /*end*/) { return key + Config::kBlockKeys; }
+  struct Walk {
+    int plain_end;  // see make_chunk_scores
+  };
+
+  FA_DEVICE static void begin(Walk& walk, int /*key*/) { walk = {}; }
+
+  FA_DEVICE static int look_ahead(const Params& /*params*/, Walk& /*walk*/, int /*row*/, int key,
+                                  int /*end*/) {
+    return key + Config::kBlockKeys;
+  }
 
   FA_DEVICE int head_of_keys(const Attention& /*a*/) const { return key_head; }
 
@@ -50,8 +59,9 @@ struct alignas(kForwardJobBytes) ChunkJob : ChunkTile, KeyWalk {
   }
 
   FA_DEVICE void make_scores(const Params& params, Scores& scores, int row, int key,
-                             int& plain_end) const {
-    make_chunk_scores<Config::kType>(scores, params, *this, row, key, plain_end);
+                             Walk& walk) const {
+    make_chunk_scores<Config::kType, Config::kSlabs * kWarpRows>(scores, params, *this, row, key,
+                                                                 walk.plain_end);
   }
 
   FA_DEVICE static void drop(const Params& /*params*/, Scores& /*weights*/, int /*row*/,

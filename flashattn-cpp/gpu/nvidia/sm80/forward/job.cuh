@@ -57,9 +57,38 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
     return sequence.keys_of(query(row));
   }
 
-  // The first key of the next block that the tile map keeps.
-  FA_DEVICE int key_after(int key, int end) const {
-    return kBlockKeys * next_tile(kept, key / kBlockKeys, ceil_div(end, kBlockKeys));
+  // Where a warp is in the tile map.
+  struct Walk {
+    MapWalk map;    // after look_ahead, at the next block
+    bool is_plain;  // the current one
+    bool hides;     // whether that needs more than its bias
+  };
+
+  FA_DEVICE void begin(Walk& walk, int key) const { walk.map.enter(kept, key / kBlockKeys); }
+
+  // Starts a step of the warp whose rows begin at `row`, and returns the next step's first key.
+  FA_DEVICE int look_ahead(const Params& params, Walk& walk, int row, int key, int end) const {
+    const Attention& a = params.a;
+    walk.is_plain = walk.map.is_plain();
+    if (!walk.is_plain) {
+      walk.hides = a.mask.data != nullptr || a.ranges ||
+                   !SeenKeys::of<true>(a, batch, head_of_keys(a), key)
+                        .template has_all<kBlockKeys>(sequence.k_len - key);
+      if (a.bias.data != nullptr)
+        prefetch_bias(a, query(row + lane_index() % (Config::kSlabs * kWarpRows)), key);
+    }
+    return kBlockKeys * walk.map.after(kept, key / kBlockKeys, ceil_div(end, kBlockKeys));
+  }
+
+  // Into L1, during the product.
+  FA_DEVICE void prefetch_bias(const Attention& a, int own_query, int key) const {
+    const auto* first = static_cast<const uint8_t*>(a.bias.data);
+#pragma unroll
+    for (int column = 0; column < kBlockKeys; column += 32) {
+      const int own = lesser(key + column, sequence.k_len - 1);
+      const int64_t at = table_offset(a.bias, batch, head, own_query, own);
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(first + at * bytes_of(a.bias.type)));
+    }
   }
 
   FA_DEVICE int head_of_keys(const Attention& a) const { return head / a.survey.group; }
@@ -73,7 +102,7 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
 
   // Turns the products of the 16 rows from `row` on into scores in natural units.
   FA_DEVICE void make_scores(const Params& params, Scores& scores, int row, int key,
-                             int& /*plain_end*/) const {
+                             const Walk& walk) const {
     const Attention& a = params.a;
     if (a.softcap > 0) {
 #pragma unroll
@@ -92,11 +121,12 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk {
       const int own = row + fragment_row(r);
       return RowPlace{batch, head, query(own), key, keys_of(params, own)};
     };
-    if (a.survey && uniform(is_plain_tile(kept, key / kBlockKeys)) == 0) {
-      ShownKeys<kBlockKeys> shown;
-      shown.read(a, TableRows::of(a, sequence, batch, head), first_query + row, key);
+    if (!walk.is_plain) {
+      ShownKeys<kBlockKeys> shown{};
+      if (walk.hides)
+        shown.read(a, TableRows::of(a, sequence, batch, head), first_query + row, key);
       apply_bias<Config::kType>(a, combine_with<Across::kKeys>(scores, place));
-      shown.hide_others(scores);
+      if (walk.hides) shown.hide_others(scores);
     }
     if (a.kept && splits_tiles(a.kept, Config::kTileRows, kBlockKeys))
       hide_blocks(scores, a, sequence, batch, head, first_query + row, key);

@@ -45,6 +45,7 @@ class ForwardWorker {
     key_ = uniform(job_.keys.begin) / kBlockKeys * kBlockKeys;
     end_ = uniform(job_.keys.end);
     stage_ = 0;
+    if constexpr (Config::kFeatured) job_.begin(walk_, key_);
     load_first();
     do {
       careful_step();
@@ -68,7 +69,8 @@ class ForwardWorker {
     const auto [any, all] = job_.sight(params_, first_row(), kSlabs * kWarpRows);
     const bool seen = uniform(key_ < any.end && any.begin < key_ + kBlockKeys) != 0;
     const bool masked = uniform(key_ < all.begin || all.end < key_ + kBlockKeys) != 0;
-    if constexpr (Config::kFeatured) next_key_ = job_.key_after(key_, end_);
+    if constexpr (Config::kFeatured)
+      next_key_ = job_.look_ahead(params_, walk_, first_row(), key_, end_);
     Scores scores[kSlabs];
     await_keys();
     if (seen) multiply_keys(scores);
@@ -158,7 +160,7 @@ class ForwardWorker {
   FA_DEVICE void make_scores(Scores& scores, int slab, bool masked) {
     const int row = first_row() + slab * kWarpRows;
     if constexpr (Config::kFeatured) {
-      job_.make_scores(params_, scores, row, key_, plain_ends_[slab]);
+      job_.make_scores(params_, scores, row, key_, walk_);
     } else {
 #pragma unroll
       for (int r = 0; r < 2; ++r) scores.scale_row(r, params_.scale_log2);
@@ -303,7 +305,7 @@ class ForwardWorker {
   int end_;  // of the keys that the tile sees
   int next_key_;
   int stage_;
-  int plain_ends_[kSlabs] = {};  // the Job's notes: up to where its options change nothing
+  typename Job::Walk walk_;  // only with options
   SoftmaxIn<kUnits> softmax_[kSlabs];
   Square queries_[kSlabs][kHeadSize / 16];
   Fragment<Config::kValueSize> out_[kSlabs];

@@ -53,7 +53,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       const int query = block * Config::kBlockQueries;
       const int token = job.sequence.q_start + query;
       const int rows = job.sequence.q_len - query;
-      const bool unclean = rows < Config::kBlockQueries && token + rows < a.q_tokens;
+      const bool overhangs = rows < Config::kBlockQueries && token + rows < a.q_tokens;
       const uint32_t stage = shared.q_ring.stage(steps);
       const Corner q_corner(a.q, job.batch, token, head);
       const Corner d_out_corner(work.call.d_out, job.batch, token, head);
@@ -64,11 +64,11 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
           shared.notes[stage].step = step;
           if (!step.plain)
             shared.notes[stage].tables =
-                TableRows::of(a, job.sequence, job.batch, head, /*keys_are_clean=*/true);
+                TableRows::of(a, job.sequence, job.batch, head, /*zeroes_unseen=*/true);
         }
         __syncwarp();
       }
-      loader.load(shared.d_out[stage], unclean, rows, {}, shared.d_out_ring.barrier(steps),
+      loader.load(shared.d_out[stage], overhangs, rows, {}, shared.d_out_ring.barrier(steps),
                   [&](Barrier& barrier) {
                     if (!cute::elect_one_sync()) return;
                     load_tile(shared.d_out[stage], params.d_out, d_out_corner, barrier,
@@ -79,17 +79,18 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
                   });
       __syncwarp();
       shared.q_ring.acquire(steps);
-      loader.load(
-          shared.q[stage], unclean, rows, {}, shared.q_ring.barrier(steps), [&](Barrier& barrier) {
-            if (!cute::elect_one_sync()) return;
-            auto& terms = shared.row_terms[stage];
-            barrier.expect_tx(sizeof terms);
-            load_tile(shared.q[stage], params.q, q_corner, barrier, CacheHint::EVICT_NORMAL);
-            cute::SM90_BULK_COPY_G2S::copy(
-                work.row_terms +
-                    work.unit(job.first_block + block, head) * 2 * Config::kBlockQueries,
-                reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
-          });
+      loader.load(shared.q[stage], overhangs, rows, {}, shared.q_ring.barrier(steps),
+                  [&](Barrier& barrier) {
+                    if (!cute::elect_one_sync()) return;
+                    auto& terms = shared.row_terms[stage];
+                    barrier.expect_tx(sizeof terms);
+                    load_tile(shared.q[stage], params.q, q_corner, barrier,
+                              CacheHint::EVICT_NORMAL);
+                    cute::SM90_BULK_COPY_G2S::copy(
+                        work.row_terms +
+                            work.unit(job.first_block + block, head) * 2 * Config::kBlockQueries,
+                        reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
+                  });
       __syncwarp();
       if constexpr (Config::kStagesBias) {
         if (!step.plain) load_bias(params, shared, job, step, biases++);
@@ -110,12 +111,12 @@ FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& 
     const int key = job.tile * kBackwardTileKeys;
     const int token = job.sequence.k_start + key;
     const int rows = job.sequence.k_len - key;
-    const bool unclean = rows < kBackwardTileKeys && token + rows < a.k_tokens;
+    const bool overhangs = rows < kBackwardTileKeys && token + rows < a.k_tokens;
     const auto corner = [&](const Rows& t) { return Corner(t, job.batch, token, job.key_head); };
     const auto seen = SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key);
     const auto load = [&](KeyTile& tile, auto& ring, const CUtensorMap& map, const Rows& t) {
       ring.acquire(tiles);
-      loader.load(tile, unclean, rows, seen, ring.barrier(tiles), [&](Barrier& barrier) {
+      loader.load(tile, overhangs, rows, seen, ring.barrier(tiles), [&](Barrier& barrier) {
         if (cute::elect_one_sync()) {
           load_tile(tile, map, corner(t), barrier, CacheHint::EVICT_FIRST);
         }

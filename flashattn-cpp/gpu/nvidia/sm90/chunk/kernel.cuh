@@ -32,8 +32,9 @@ class PackedRows {
   // The survey is read here while the queries and the first keys load.
   FA_DEVICE void begin_tile(const ChunkJob& job, int first_key) {
     job_ = &job;
-    plain_end_ = plain_keys_end(params_, job, team_of<kWarpgroupRows>(warp_ * kWarpRows), first_key);
-    is_exact_ = true;
+    plain_end_ =
+        plain_keys_end(params_, job, team_of<kWarpgroupRows>(warp_ * kWarpRows), first_key);
+    was_careful_ = true;
   }
 
   FA_DEVICE static void drop(Scores& /*weights*/, int /*key*/) {}
@@ -43,10 +44,11 @@ class PackedRows {
     return uniform((block + 1) * Config::kBlockKeys <= plain_end_) != 0;
   }
 
-  FA_DEVICE void note_quick_step() { is_exact_ = false; }
+  FA_DEVICE void note_quick_step() { was_careful_ = false; }
 
   FA_DEVICE void make_scores(Scores& scores, int key) {
-    make_chunk_scores<Config::kType, kWarpgroupRows>(scores, params_, *job_, warp_ * kWarpRows, key, plain_end_);
+    make_chunk_scores<Config::kType, kWarpgroupRows>(scores, params_, *job_, warp_ * kWarpRows, key,
+                                                     plain_end_);
   }
 
   FA_DEVICE void finish_tile(ChunkJob& job, const SoftmaxIn<Config::kUnits>& softmax,
@@ -54,7 +56,8 @@ class PackedRows {
     if (uniform(job.rows) <= warp_ * kWarpRows) return;
     const bool overflowed =
         store_chunk_rows<Config::kType>(params_, job, warp_ * kWarpRows, softmax, out);
-    if (any_lane(overflowed && !job.careful && !(Config::kFeatured && is_exact_))) job.overflowed = true;
+    if (any_lane(overflowed && !job.careful && !(Config::kFeatured && was_careful_)))
+      job.overflowed = true;
   }
 
  private:
@@ -62,7 +65,7 @@ class PackedRows {
   const int warp_;
   const ChunkJob* job_ = nullptr;
   int plain_end_ = 0;
-  bool is_exact_;  // whether all of the tile's steps were careful
+  bool was_careful_;  // in all of the tile's steps
 };
 
 template <class Config>

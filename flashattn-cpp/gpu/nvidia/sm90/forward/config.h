@@ -50,9 +50,9 @@ struct ForwardConfig {
   static constexpr bool kFeatured = kLevel >= OptionSet::kLight;
   static constexpr bool kAllOptions = kLevel == OptionSet::kAll;
   static constexpr bool kStagesBias = kLevel == OptionSet::kStagedBias;  // in the output's buffers
-  static constexpr bool kHasBias = kLevel >= OptionSet::kStagedBias;
+  static constexpr bool kTakesBias = kLevel >= OptionSet::kStagedBias;
   static constexpr bool kMixesSteps = kStagesBias;  // careful ones, and quick ones for plain blocks
-  static constexpr Units kUnits = kHasBias ? Units::kNatural : Units::kBase2;
+  static constexpr Units kUnits = kTakesBias ? Units::kNatural : Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
   static constexpr int kKeyRowBytes = 2 * kHeadSize;
   static constexpr int kValueSize = kShape.value_size;
@@ -60,7 +60,7 @@ struct ForwardConfig {
   static constexpr int kTileRows = kShape.tile_rows();
   static constexpr int kBlockKeys = kShape.block_keys;
   static constexpr int kStages = kShape.stages;
-  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers && !kHasBias;
+  static constexpr bool kQueriesInRegisters = kShape.queries_in_registers && !kTakesBias;
   static constexpr bool kStagedOutput = kShape.staged_output;
   static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
   static constexpr bool kSkipsBlocks = kFeatured;              // those that the tile map leaves out

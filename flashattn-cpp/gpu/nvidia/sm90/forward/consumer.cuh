@@ -99,7 +99,7 @@ class Consumer {
     if constexpr (!Config::kFeatured) {
       while (walk_.block < walk_.unmasked_end) quick_step<false>();
     }
-    if constexpr (!Config::kHasBias) {
+    if constexpr (!Config::kTakesBias) {
       while (walk_.block < walk_.end) quick_step<true>();
     }
   }
@@ -109,7 +109,7 @@ class Consumer {
     finish_scores<0>();
     softmax_ = {};
     careful_softmax();
-    if constexpr (Config::kFeatured && !Config::kHasBias)
+    if constexpr (Config::kFeatured && !Config::kTakesBias)
       has_blind_rows_ = softmax_.has_blind_rows();
     await_next_keys();
     keep_weights();

@@ -6,11 +6,11 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// A tile that `is_exact` has taken no quick step, and so needs no rerun.
+// A tile that `was_careful` in all of its steps needs no rerun.
 template <class Config>
 FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Config>& shared,
                                 Job& job, int warp, const SoftmaxIn<Config::kUnits>& softmax,
-                                Fragment<Config::kValueSize>& out, bool is_exact) {
+                                Fragment<Config::kValueSize>& out, bool was_careful) {
   const Attention& a = params.a;
   const QueryRange own = warp_rows<Config>(job, warp);
   const int head = own.head;
@@ -75,7 +75,7 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
   }
 
   const uint32_t overflow = (exists[0] ? residue[0] : 0) | (exists[1] ? residue[1] : 0);
-  if (__any_sync(kAllLanes, overflow != 0 && !careful && !is_exact)) job.overflowed = true;
+  if (__any_sync(kAllLanes, overflow != 0 && !careful && !was_careful)) job.overflowed = true;
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

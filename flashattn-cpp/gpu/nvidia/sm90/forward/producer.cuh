@@ -233,10 +233,11 @@ FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>&
     auto& tile = shared.v[ring.stage(n)];
     const Sequence& sequence = job.sequence;
     const int rows = sequence.k_len - key;
-    const bool unclean = rows < Config::kBlockKeys &&
-                         (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
+    const bool overhangs =
+        rows < Config::kBlockKeys &&
+        (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
     const auto seen = SeenKeys::of<Config::kFeatured>(params.a, job.batch, job.key_head, key);
-    loader.load(tile, unclean, rows, seen, ring.barrier(n), [&](Barrier& barrier) {
+    loader.load(tile, overhangs, rows, seen, ring.barrier(n), [&](Barrier& barrier) {
       load_block<Config>(params, job, key, params.a.v, params.v, ring, n, tile, barrier);
     });
   });

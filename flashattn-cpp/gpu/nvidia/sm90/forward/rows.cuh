@@ -37,7 +37,7 @@ class QueryRows {
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
     if (Config::kStagesBias && uniform(job.starts_plain) == 0) request_bias(first_key);
-    is_exact_ = true;
+    was_careful_ = true;
   }
 
   // Called during the product with the n-th block of keys: reads what the tables do to it, and
@@ -60,7 +60,7 @@ class QueryRows {
   }
 
   FA_DEVICE void note_quick_step() {
-    is_exact_ = false;
+    was_careful_ = false;
     request_next_bias();
   }
 
@@ -96,7 +96,8 @@ class QueryRows {
 
   FA_DEVICE void finish_tile(Job& job, const SoftmaxIn<Config::kUnits>& softmax,
                              Fragment<Config::kValueSize>& out) const {
-    store_query_rows(params_, shared_, job, warp_, softmax, out, Config::kStagesBias && is_exact_);
+    store_query_rows(params_, shared_, job, warp_, softmax, out,
+                     Config::kStagesBias && was_careful_);
   }
 
  private:
@@ -168,7 +169,7 @@ class QueryRows {
   const Job* job_ = nullptr;
   uint32_t biases_ = 0;  // read so far
   BlockNote note_;
-  bool is_exact_;  // whether all of the tile's steps were careful
+  bool was_careful_;  // in all of the tile's steps
   ShownKeys<Config::kBlockKeys> shown_;
 };
 

@@ -375,7 +375,7 @@ public final class Attention {
    * result serves calls with any options and head sizes, forward and backward.
    *
    * @param stream a stream on the tensors' device
-   * @param inputs those of any such call
+   * @param inputs those of any such call, with the same numbers of heads
    * @return bytes for {@link AttentionInputs#preparedMask}, freed when they or the stream are
    *     closed
    * @throws DeviceOutOfMemoryException if there is no room for them
@@ -389,7 +389,7 @@ public final class Attention {
    * can capture this.
    *
    * @param stream a stream on the tensors' device
-   * @param inputs those of any such call
+   * @param inputs those of any such call, with the same numbers of heads
    * @param into where to write
    */
   public void prepareMask(DeviceStream stream, AttentionInputs inputs, Tensor into) {

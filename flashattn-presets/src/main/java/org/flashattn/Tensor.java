@@ -306,7 +306,8 @@ public final class Tensor implements AutoCloseable {
   }
 
   /**
-   * Adds another tensor to this one, in fp32 and on this one's stream, as when gradients are summed.
+   * Adds another tensor to this one, in fp32 and on this one's stream, as when gradients are
+   * summed.
    *
    * @param term of the same shape and on the same device. Both are FP32, FP16 or BF16
    * @return this tensor

@@ -22,6 +22,7 @@ import org.flashattn.Cpu;
 import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 import org.flashattn.fixtures.BackwardRig;
+import org.flashattn.fixtures.Blocks;
 import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
@@ -59,6 +60,8 @@ class BiasGradientTest {
     problems.add(dense(2, 150, 300).size(16).bias(RUNS.axes("1hqk")).left(120));
     problems.add(dense(2, 150, 300).size(16).bias(shared).ranges(RangeTable.of(2, "b1q")));
     problems.add(dense(2, 70, 150).size(16).bias(Table.farRows(-Float.MAX_VALUE)));
+    problems.add(dense(1, 300, 520).size(16).bias(shared).blocks(Blocks.mask(128, 128)));
+    problems.add(dense(1, 70, 300).size(16).bias(shared).blocks(Blocks.mask(16, 64)));
     problems.add(dense(2, 40, 70).type(FP32).sizes(200, 136).bias(shared));
     problems.add(dense(2, 40, 300).type(FP32).size(8).bias(RUNS.axes("b11k")).spoilHidden());
     return run();

@@ -68,7 +68,12 @@ class PreparedMaskTest {
       Tensor prepared = attention.prepareMask(stream, inputs);
       byte[] noise = new byte[(int) prepared.elements()];
       new Random(1).nextBytes(noise);
-      attention.forward(stream, inputs.preparedMask(prepared.copyFrom(ByteBuffer.wrap(noise).order(ByteOrder.LITTLE_ENDIAN)))).close();
+      attention
+          .forward(
+              stream,
+              inputs.preparedMask(
+                  prepared.copyFrom(ByteBuffer.wrap(noise).order(ByteOrder.LITTLE_ENDIAN))))
+          .close();
 
       attention.prepareMask(stream, inputs, prepared);
 
