@@ -269,6 +269,11 @@ public static final int
 public static native int flashattn_copy(flashattn_stream stream, @Const flashattn_tensor to,
                                      @Const flashattn_tensor from, flashattn_error error);
 
+/** Queues to += from, for tensors of one shape on the stream's device. Each is fp32, fp16 or bf16,
+ * and the sum is made in fp32. */
+public static native int flashattn_add(flashattn_stream stream, @Const flashattn_tensor to,
+                                    @Const flashattn_tensor from, flashattn_error error);
+
 /** Queues the copies to[to_rows[i]] = from[from_rows[i]] along the first axis, as if in order of i.
  *
  * The tensors are on the stream's device, have one type, and one shape but for that axis. They are
@@ -402,7 +407,8 @@ public static native int flashattn_prepare_mask_plan(flashattn_stream stream,
 
 /** Reads a call's mask, bias and ranges, and writes its prepared_mask. With that, forward and
  * backward skip their own pass over them, whatever their options and head sizes. It has to be
- * written again when any of them, or a length, changes. The outputs are ignored. */
+ * written again when any of them, a length or a number of heads changes. The outputs are ignored.
+ */
 public static native int flashattn_prepare_mask(flashattn_stream stream,
                                              @Const flashattn_attention_args args, Pointer workspace,
                                              @Cast("uint64_t") long workspace_bytes, flashattn_error error);
