@@ -44,6 +44,8 @@ struct Kernel {
   // If set, it only prepares data in its workspace, and this gives the call that is left for the
   // other kernels. While a call is only planned, `workspace` is not memory.
   Call (*prepared_call)(const Call& call, void* workspace) = nullptr;
+  // If that call leaves its results in the workspace, this delivers them after its kernels.
+  void (*deliver)(const Task<Call>& task, void* workspace) = nullptr;
 
   uint64_t (*workspace_bytes)(const Task<Call>& task) = nullptr;  // null if it needs none
   // Adds its configuration to the plan's text, after the name.

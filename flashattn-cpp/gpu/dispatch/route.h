@@ -62,6 +62,11 @@ class Route {
     require_workspace(workspace_, workspace_bytes());
     for (int i = 0; i < count_; ++i) {
       steps_[i].kernel->run(task(steps_[i]), workspace_at(steps_[i].workspace_begin));
+      for (int j = i; j >= 0; --j) {
+        const Step& step = steps_[j];
+        if (step.kernel->deliver != nullptr && j + step.followers == i)
+          step.kernel->deliver(task(step), workspace_at(step.workspace_begin));
+      }
     }
   }
 
@@ -74,6 +79,7 @@ class Route {
     Range queries;
     uint64_t workspace_begin;
     uint64_t workspace_end;
+    int followers = 0;  // the steps of the call that it has prepared
   };
 
   struct Refusal {
@@ -133,6 +139,7 @@ class Route {
       count_ = own;
       return false;
     }
+    steps_[own].followers = count_ - own - 1;
     std::rotate(steps_ + first, steps_ + own, steps_ + count_);
     count_ -= own - first;
     return true;

@@ -164,6 +164,18 @@ TEST_CASE("a preparing kernel takes the short sequences of an earlier one") {
         "n 1- at 0; f 1- at 512; ");
 }
 
+TEST_CASE("results are delivered after the last kernel of the prepared call") {
+  AttentionKernel preparer = narrowing();
+  preparer.deliver = recording<'r', 0>().run;
+  AttentionKernel early = decode();
+  early.accepts = {Feature::kFp32};
+  early.wants = preparer.wants;
+  const Attention a = plain_call(64, 128, Type::kFp32);
+  const char* const expected = "n 1- at 0; d 1-4 at 512; f 5- at 512; r 1- at 0; ";
+  CHECK(launches_of({preparer, decode(), forward()}, a) == expected);
+  CHECK(launches_of({early, preparer, decode(), forward()}, a) == expected);
+}
+
 TEST_CASE("nothing is prepared for the general kernel") {
   CHECK(launches_of({narrowing(), decode(), forward(), general()},
                     plain_call(64, 256, Type::kFp32)) == "g 1- at 0; ");
