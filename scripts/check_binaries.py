@@ -54,9 +54,12 @@ INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
 WARP_LATENT = r"6nvidia\d+latent_kernel.*Li16EE"
 NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
+WARP_WIDE_HEADS = r"6nvidia11wide_kernel|wide_(scores|gradients)_kernel"
+WIDE_HEADS = r"4sm90.*11wide_kernel"
 TUNED_KERNELS = {
-    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT], "HMMA"),
+    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT, WARP_WIDE_HEADS], "HMMA"),
     "sm90": dict.fromkeys([FORWARD, CHUNK, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
+    | {WIDE_HEADS: "HGMMA", WARP_WIDE_HEADS: "HMMA"}
     | {DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.

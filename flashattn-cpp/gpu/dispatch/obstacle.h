@@ -18,14 +18,21 @@ struct Obstacle {
 
 inline constexpr int kLargestTunedHead = 256;
 
-// What all tuned kernels ask of the sizes.
-inline Obstacle size_obstacle(const Attention& a) {
-  if (greater(a.head_size, a.value_size) > kLargestTunedHead)
-    return {"the head size", "is over 256"};
+// Whether its heads need kernels of their own.
+inline bool is_wide(const Attention& a) {
+  return greater(a.head_size, a.value_size) > kLargestTunedHead;
+}
+
+// What all tuned kernels ask of the sizes, even those for wide heads.
+inline Obstacle row_size_obstacle(const Attention& a) {
   if (a.head_size % 8 != 0 || a.value_size % 8 != 0) {
     return {"the head size", "is not a multiple of 8"};
   }
   return {"k", a.k_tokens == 0 || a.k.data == nullptr ? "is empty" : nullptr};
+}
+
+inline Obstacle size_obstacle(const Attention& a) {
+  return is_wide(a) ? Obstacle{"the head size", "is over 256"} : row_size_obstacle(a);
 }
 
 // Why a tensor's rows cannot be moved 16 bytes at a time; null if they can.

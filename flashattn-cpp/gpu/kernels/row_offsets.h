@@ -9,10 +9,10 @@ namespace flashattn::gpu {
 // In place of an offset: the row is not to be read.
 inline constexpr uint32_t kNoRow = 0xFFFFFFFFU;
 
-// Whether every row of k or v has such an offset.
-inline bool row_offsets_fit(const Attention& a, const Rows& rows) {
-  const int64_t last = a.pages ? rows.offset(a.pages.count - 1, a.pages.size - 1, 0)
-                               : rows.offset(a.batch - 1, a.k_tokens - 1, 0);
+// Whether every row of k or v has such an offset, also if it is that of a later `head`.
+inline bool row_offsets_fit(const Attention& a, const Rows& rows, int head = 0) {
+  const int64_t last = a.pages ? rows.offset(a.pages.count - 1, a.pages.size - 1, head)
+                               : rows.offset(a.batch - 1, a.k_tokens - 1, head);
   return last * bytes_of(rows.type) / 16 < kNoRow;
 }
 

@@ -21,6 +21,16 @@ BackwardKernel regrouped_backward();
 // For `precision` int8 and fp8: quantises q, k and v into the workspace, for an 8-bit kernel.
 AttentionKernel quantize_for_precision();
 
+// Copy the 16-bit tensors whose rows no tuned kernel can move into the workspace, and back.
+AttentionKernel repack();
+BackwardKernel repack_backward();
+
+// For head sizes over 256. Each takes longer sequences than the one before.
+AttentionKernel wide_decode();
+AttentionKernel wide_chunk();
+AttentionKernel wide_forward();
+BackwardKernel wide_backward();
+
 AttentionKernel probabilities();
 
 TileSelector tile_selector();

@@ -50,12 +50,19 @@ function(flashattn_cuda_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 PLUGIN "" "" "GENCODE;SOURCES")
   set(shared backward/magnitudes.cu backward/refine.cu chunk/chunk.cu chunk/merge.cu chunk/plan.cu
     decode/decode.cu gather/copy.cu gather/gather.cu probs.cu
-    regroup/backward.cu regroup/forward.cu regroup/pairs.cu runtime.cu selection/tiles.cu)
+    regroup/backward.cu regroup/forward.cu regroup/pairs.cu runtime.cu selection/tiles.cu
+    repack/copy.cu repack/repack.cu
+    wide/wide.cu wide/backward/backward.cu wide/backward/gradients.cu wide/backward/scores.cu)
   list(TRANSFORM shared PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} ../decode/kernel.cuh Decode
       "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
   endforeach()
+  foreach(type Bf16 Fp16)  # each with kWideShapes
+    flashattn_instantiate(shared ${type} ../wide/kernel.cuh Wide
+      "Type::k${type}, 0" "Type::k${type}, 1" "Type::k${type}, 2")
+  endforeach()
+  flashattn_instantiate(shared quantised ../wide/kernel.cuh Wide "Type::kE4m3, 3" "Type::kInt8, 3")
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
   add_library(${target} SHARED ${FLASHATTN_GPU_SOURCES} ${shared} ${PLUGIN_SOURCES})
   target_compile_options(${target} PRIVATE ${PLUGIN_GENCODE} --expt-relaxed-constexpr

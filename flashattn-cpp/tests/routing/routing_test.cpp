@@ -200,14 +200,62 @@ TEST_CASE("gathering needs no more workspace for a larger batch") {
 
 TEST_CASE("other types, sizes and layouts take the general kernel, and say why") {
   expect_general(plain_call(1024, 128, Type::kFp32), "the type is fp32");
-  expect_general(as_server_step(plain_call(1024, 100)), "the head size is not a multiple of 8");
-  expect_general(plain_call(1, 320), "the head size is over 256");
-  Attention strided = plain_call(1024);
-  strided.v.channel_stride = 2;
-  expect_general(strided, "v does not have stride 1");
+  expect_general(with_cache_of(Type::kE4m3, plain_call(1024, 100)),
+                 "the head size is not a multiple of 8");
   Attention mixed = with_cache_of(Type::kE4m3, plain_call(4096));
   mixed.v.type = Type::kInt8;
   expect(mixed, "gather forward/wgmma", "gather forward/mma.sync", "forward general");
+}
+
+TEST_CASE("NVIDIA's plug-ins repack odd sizes and layouts for any tuned kernel") {
+  Attention strided = plain_call(4096);
+  strided.v.channel_stride = 2;
+  expect(strided, "gather forward/wgmma", "gather forward/mma.sync", "forward general");
+  expect(as_server_step(plain_call(1024, 100)), "gather chunk/wgmma",
+         "gather decode/mma.sync chunk/mma.sync", "forward general");
+  expect(backward_of(plain_call(1024, 100)), "gather backward/wgmma", "gather backward/mma.sync",
+         "backward general");
+  expect(plain_call(1, 300), "gather decode/mma.sync", "gather decode/mma.sync", "forward general");
+}
+
+TEST_CASE("repacking copies the pages of a table, and not those of the pool") {
+  Attention a = with_pages(16, plain_call(1, 100));
+  a.pages.count = 1 << 20;
+  expect(a, "gather decode/mma.sync", "gather decode/mma.sync", "forward general");
+  for (const PluginFile& file : kPlugins)
+    CHECK(plan_of(file, a).workspace_bytes < uint64_t{64} << 20);
+  expect_general(with_batch(4096, a), "the head size is not a multiple of 8");
+}
+
+TEST_CASE("NVIDIA's plug-ins have kernels for wide heads") {
+  expect(plain_call(1, 512), "decode/mma.sync", "decode/mma.sync", "forward general");
+  expect(plain_call(32, 320), "chunk/mma.sync", "chunk/mma.sync", "forward general");
+  expect(plain_call(4096, 512), "forward/wgmma", "forward/mma.sync", "forward general");
+  expect(plain_call(4096, 576), "forward/mma.sync", "forward/mma.sync", "forward general");
+  expect(as_server_step(plain_call(4096, 512)), "decode/mma.sync chunk/mma.sync forward/wgmma",
+         "decode/mma.sync chunk/mma.sync forward/mma.sync", "forward general");
+  expect(backward_of(plain_call(4096, 512)), "backward/mma.sync", "backward/mma.sync",
+         "backward general");
+  expect(with_dropout(plain_call(4096, 512)), "forward general", "forward general",
+         "forward general");
+}
+
+TEST_CASE("a wide quantised cache is decoded as it is if it can be, and else gathered") {
+  expect(with_cache_of(Type::kE4m3, plain_call(1, 512)), "decode/mma.sync", "decode/mma.sync",
+         "forward general");
+  expect(with_cache_of(Type::kE5m2, plain_call(1, 512)), "gather decode/mma.sync",
+         "gather decode/mma.sync", "forward general");
+  Attention prompt = with_cache_of(Type::kE4m3, plain_call(4096, 512));
+  expect(prompt, "gather decode/mma.sync chunk/mma.sync forward/wgmma",
+         "gather decode/mma.sync chunk/mma.sync forward/mma.sync", "forward general");
+}
+
+TEST_CASE("backward for wide heads needs memory that is linear in the length") {
+  Attention a = plain_call(1 << 16, 512);
+  a.k_tokens = a.q_tokens;
+  const uint64_t elements = uint64_t{512} * a.batch * a.q_tokens * a.q_heads;
+  for (const PluginFile& file : kPlugins)
+    CHECK(plan_of(file, backward_of(a)).workspace_bytes < 9 * elements);
 }
 
 TEST_CASE("a latent cache takes the latent kernel, or the general one for its reason") {

@@ -132,6 +132,7 @@ class BackwardPlan {
   BackwardPlan(const Backward& call, const BackwardCut& cut);
 
   uint64_t workspace_bytes() const;
+  int most_units() const { return work_.most_units(); }
 
   // Queues the kernels that check the lengths, fill in the row terms and d_sinks, and zero the
   // counters and the gradients that no job writes: dq of padding and of blocks that see no key, and

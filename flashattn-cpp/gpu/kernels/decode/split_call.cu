@@ -65,8 +65,9 @@ class Pass {
 };
 
 template <class Use>
-void for_each_pass(const Attention& a, const Workers& workers, int most_queries, const Use& use) {
-  const Range possible{a.has_query_lengths() ? 1 : a.q_tokens,
+void for_each_pass(const Attention& a, const Workers& workers, int least_queries, int most_queries,
+                   const Use& use) {
+  const Range possible{a.has_query_lengths() ? least_queries : a.q_tokens,
                        lesser(a.q_tokens, most_queries) + 1};
   const auto pass = [&](Split::Mode mode, Range counts) {
     if (counts.size() > 0) use(Pass(a, workers, mode, counts));
@@ -82,16 +83,17 @@ void for_each_pass(const Attention& a, const Workers& workers, int most_queries,
 
 }  // namespace
 
-uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries) {
+uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries,
+                         int least_queries) {
   uint64_t bytes = 0;
-  for_each_pass(a, workers, most_queries,
+  for_each_pass(a, workers, least_queries, most_queries,
                 [&](const Pass& pass) { bytes = greater(bytes, pass.workspace_bytes()); });
   return bytes;
 }
 
 void run_split(const Queue& queue, const Attention& a, const Workers& workers, int most_queries,
-               DecodeLauncher launch_workers, void* workspace) {
-  for_each_pass(a, workers, most_queries,
+               DecodeLauncher launch_workers, void* workspace, int least_queries) {
+  for_each_pass(a, workers, least_queries, most_queries,
                 [&](Pass pass) { pass.run(queue, launch_workers, workspace); });
 }
 

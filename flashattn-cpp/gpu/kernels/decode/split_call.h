@@ -52,10 +52,11 @@ struct Workers {
 
 using DecodeLauncher = void (*)(const Queue&, const DecodeParams&);
 
-// Both take the sequences with at most `most_queries` queries.
-uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries);
+// Both take the sequences that have from `least_queries` to `most_queries` queries.
+uint64_t split_workspace(const Attention& a, const Workers& workers, int most_queries,
+                         int least_queries = 1);
 void run_split(const Queue& queue, const Attention& a, const Workers& workers, int most_queries,
-               DecodeLauncher launch_workers, void* workspace);
+               DecodeLauncher launch_workers, void* workspace, int least_queries = 1);
 
 void launch_merge(const Queue& queue, const DecodeParams& params);
 

@@ -34,14 +34,15 @@ class JobSearch {
   }
 
   // Lane 0 writes the job. Without kClears, ptxas keeps the segment's registers from one job to the
-  // next, and the mma.sync kernel spills; with it, the wgmma kernel does.
-  template <bool kClears = false>
+  // next, and the mma.sync kernel spills; with it, the wgmma kernel does. With kKeyHeads, columns
+  // divide the key heads, and not a tile's tokens.
+  template <bool kClears = false, bool kKeyHeads = false>
   FA_DEVICE void next(const LatentParams& params, LatentJob& job) {
     Search search(params.a, params.split, slot(params), column(params), progress_);
     Segment segment;
     if constexpr (kClears) segment = {};
     LatentJob found{};
-    if (search.next(segment)) found = describe(params, segment);
+    if (search.next(segment)) found = describe<kKeyHeads>(params, segment);
     sync_warp();
     if (lane_index() == 0) {
       progress_ = search.progress();
@@ -60,10 +61,12 @@ class JobSearch {
     return static_cast<int>(blockIdx.x) % params.split.columns;
   }
 
+  template <bool kKeyHeads>
   FA_DEVICE static LatentJob describe(const LatentParams& params, const Segment& s) {
     const Attention& a = params.a;
     const Split& split = params.split;
-    const TileRows rows = split.own_rows(s.batch, s.sequence, s.tile, column(params));
+    const TileRows rows = kKeyHeads ? split.rows(s.batch, s.sequence, s.tile, column(params))
+                                    : split.own_rows(s.batch, s.sequence, s.tile, column(params));
     const Range keys = split.keys(s.sequence, s.tile, s.steps);
     const int first_query = rows.first_token - s.sequence.q_start;
     const Sequence stored = a.indices && !a.pages ? read_sequence(a, s.batch) : s.sequence;

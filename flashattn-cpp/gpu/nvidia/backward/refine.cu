@@ -20,7 +20,10 @@ struct Panel {
   Tile<kSide, kSide> k;
 };
 
-FA_INLINE int panel_count(const Attention& a) { return ceil_div(a.head_size, kSide); }
+// Those in shared memory, while it holds the channels from `first` on.
+FA_INLINE int panel_count(const Attention& a, int first = 0) {
+  return ceil_div(lesser(a.head_size - first, kLargestTunedHead), kSide);
+}
 
 // A block takes up to kSide of a unit's queries through their keys, 16 for each warp.
 template <Type kType>
@@ -38,15 +41,22 @@ class Refiner {
   FA_DEVICE void run(SoftmaxState* states) {
     const Sequence& s = unit_.sequence;
     const Range keys = s.keys_of_any(queries_);
-    load(&Panel::q, a_.q, s.q_start + queries_.begin, unit_.head, queries_.size());
+    int held = -1;  // the first of q's channels in shared memory
 #pragma unroll 1
     for (int key = keys.begin / kSide * kSide; key < keys.end; key += kSide) {
       const Range step{key, lesser(key + kSide, keys.end)};
       if (general::keeps_none(a_, unit_.batch, unit_.head, queries_, step)) continue;
-      load(&Panel::k, a_.k, s.k_start + key, unit_.head / a_.group(), step.size());
-      await_tiles();
-      if (first_column_ < queries_.size()) add_keys(key);
-      __syncthreads();
+      Scores scores[kSlabs] = {};
+#pragma unroll 1
+      for (int c = 0; c < a_.head_size; held = c, c += kLargestTunedHead) {
+        if (c != held)
+          load(&Panel::q, a_.q, s.q_start + queries_.begin, unit_.head, queries_.size(), c);
+        load(&Panel::k, a_.k, s.k_start + key, unit_.head / a_.group(), step.size(), c);
+        await_tiles();
+        if (first_column_ < queries_.size()) add_products(scores, c);
+        __syncthreads();
+      }
+      if (first_column_ < queries_.size()) add_keys(scores, key);
     }
     await_tiles();
     finish(states);
@@ -56,21 +66,23 @@ class Refiner {
   using Scores = Fragment<kWarpRows>;
 
   FA_DEVICE void load(Tile<kSide, kSide> Panel::* tile, const Rows& t, int token, int head,
-                      int rows) const {
+                      int rows, int channel) const {
 #pragma unroll 1
-    for (int p = 0; p < panel_count(a_); ++p) {
-      loader_of<kThreads>(panels_[p].*tile, thread_index(), a_.head_size - p * kSide)
-          .load(row_of(t, unit_.batch, token, head) + p * kSide, t.token_stride, rows);
+    for (int p = 0; p < panel_count(a_, channel); ++p) {
+      loader_of<kThreads>(panels_[p].*tile, thread_index(), a_.head_size - channel - p * kSide)
+          .load(row_of(t, unit_.batch, token, head) + channel + p * kSide, t.token_stride, rows);
     }
   }
 
-  FA_DEVICE void add_keys(int key) {
-    Scores scores[kSlabs] = {};
+  FA_DEVICE void add_products(Scores (&scores)[kSlabs], int channel) const {
 #pragma unroll 1
-    for (int p = 0; p < panel_count(a_); ++p) {
+    for (int p = 0; p < panel_count(a_, channel); ++p) {
       multiply<kType, kSide>(scores, left<Over::kColumns>(panels_[p].k, lane_index()),
                              right<Over::kColumns>(panels_[p].q, lane_index(), first_column_));
     }
+  }
+
+  FA_DEVICE void add_keys(Scores (&scores)[kSlabs], int key) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       Scores derivatives;

@@ -46,7 +46,7 @@ class Parts {
     redirect(a);
 
     const Workspace space{workspace != nullptr ? carver_.at(carver_.bytes()) : nullptr, UINT64_MAX};
-    const bool in_chunks = !gather_.a.kept && kernels.chunks_pay(queue, a);
+    const bool in_chunks = !gather_.a.kept && !is_wide(a) && kernels.chunks_pay(queue, a);
     is_routed_ = gathered_route_.emplace(queue, space)
                      .add_tuned(in_chunks ? kernels.chunks : kernels.forward, gathered_);
     rest_route_.emplace(queue, space);
@@ -127,16 +127,21 @@ class Parts {
 
 }  // namespace
 
-GatherKernels::GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward)
+GatherKernels::GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward,
+                             const AttentionKernel& wide_prompts)
     : chunks_pay(chunks.pays),
       chunks{chunks, forward},
       forward{forward},
       rest{decode(), chunks, forward, decode_prompts(), general::forward()} {
   this->chunks.front().pays = nullptr;
+  const auto wide = {wide_decode(), wide_chunk(), wide_prompts, wide_forward()};
+  this->forward.insert(this->forward.end(), wide);
+  rest.insert(rest.end() - 1, wide);
 }
 
 Obstacle gather_obstacle(const Attention& a) {
-  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (const Obstacle obstacle = row_size_obstacle(a)) return obstacle;
+  if (a.k.type == Type::kMla656) return {"k", "has type mla656"};
   if (int64_t{a.k_tokens} * a.k_heads > kMaxTokens / 4) return {"k", "has too many rows"};
   if (const char* why = side_obstacle(a.k)) return {"k", why};
   return {"v", side_obstacle(a.v)};

@@ -4,12 +4,14 @@
 #pragma once
 
 #include "gpu/dispatch/route.h"
+#include "gpu/nvidia/kernels.h"
 
 namespace flashattn::gpu::nvidia {
 
 // A plug-in's kernels for the parts of such a call.
 struct GatherKernels {
-  GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward);
+  GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward,
+                const AttentionKernel& wide_prompts);
 
   bool (*chunks_pay)(const Queue& queue, const Attention& a);
   Kernels<Attention> chunks;   // for gathered sequences, if they pay
@@ -23,10 +25,12 @@ uint64_t gather_workspace(const GatherKernels& kernels, const AttentionTask& tas
 void describe_gather(const GatherKernels& kernels, const AttentionTask& task, flashattn_plan& plan);
 void run_gather(const GatherKernels& kernels, const AttentionTask& task, void* workspace);
 
-template <AttentionKernel (*kChunks)(), AttentionKernel (*kForward)()>
+template <AttentionKernel (*kChunks)(), AttentionKernel (*kForward)(),
+          AttentionKernel (*kWidePrompts)() = wide_forward>
 AttentionKernel gathering(bool (*wants)(const Attention&)) {
   // Never destroyed, as the plug-in's own lists are not.
-  static const GatherKernels* const kernels = new GatherKernels(kChunks(), kForward());
+  static const GatherKernels* const kernels =
+      new GatherKernels(kChunks(), kForward(), kWidePrompts());
   return {
       .name = "gather",
       .id = {FLASHATTN_KERNEL_GATHER},

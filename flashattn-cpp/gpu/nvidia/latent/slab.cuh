@@ -61,6 +61,8 @@ class SlabSoftmax {
   }
 
   // Returns the factors that normalise the output. If `writes`, stores lse and statistics.
+  // With kScaled, they include the cache's overall scale.
+  template <bool kScaled = true>
   FA_DEVICE Rescale finish(const LatentParams& params, const LatentJob& job, int first_row,
                            bool writes) const {
     const bool good = job.good;
@@ -74,7 +76,8 @@ class SlabSoftmax {
       const int own_row = first_row + fragment_row(r);
       const int row = lesser(own_row, job.rows.count - 1);
       const bool stores = writes && row == own_row && lane_index() % 4 == 0;
-      result.factor[r] = state.row_sum == 0 ? 0.0F : __fdividef(cache_scale(a), state.row_sum);
+      result.factor[r] =
+          state.row_sum == 0 ? 0.0F : __fdividef(kScaled ? cache_scale(a) : 1, state.row_sum);
       if (job.partial >= 0) {
         store_partial_state(stores, params.partials, job.partial + row, state, good);
         continue;

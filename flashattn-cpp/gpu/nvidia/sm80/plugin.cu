@@ -7,11 +7,13 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),          whole_step(),      decode(),  regrouped_forward(),
-                      gather(),          chunk(),           forward(), decode_prompts(),
+  plugin.attention = {latent(),          whole_step(),      decode(),       regrouped_forward(),
+                      gather(),          chunk(),           forward(),      decode_prompts(),
+                      wide_decode(),     wide_chunk(),      wide_forward(), repack(),
                       general::listed(), general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {regrouped_backward(), backward(), wide_backward(), repack_backward(),
+                     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

@@ -11,6 +11,7 @@ AttentionKernel whole_step();  // chunks, for all sequences of a batch
 AttentionKernel gather();
 AttentionKernel eight_bit();
 AttentionKernel latent();
+AttentionKernel wide_prompts();
 BackwardKernel backward();
 MatmulKernel softmax_matmul();
 

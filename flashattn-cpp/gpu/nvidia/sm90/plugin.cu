@@ -17,10 +17,16 @@ Plugin make_plugin() {
                       chunk(),
                       forward(),
                       decode_prompts(),
+                      wide_decode(),
+                      wide_chunk(),
+                      wide_prompts(),
+                      wide_forward(),
+                      repack(),
                       general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {regrouped_backward(), backward(), wide_backward(), repack_backward(),
+                     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

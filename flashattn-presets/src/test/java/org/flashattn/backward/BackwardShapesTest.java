@@ -66,7 +66,7 @@ class BackwardShapesTest {
   }
 
   @TestFactory
-  Stream<DynamicTest> sizesOfTheGeneralKernel() {
+  Stream<DynamicTest> oddAndWideSizes() {
     int[][] pairs = {{1, 1}, {3, 17}, {100, 100}, {7, 300}, {264, 264}, {576, 512}};
     for (DataType type : List.of(FP16, BF16, FP32)) {
       for (int[] pair : pairs) {

@@ -22,6 +22,7 @@ import org.flashattn.fixtures.BackwardRig;
 import org.flashattn.fixtures.CacheFormat;
 import org.flashattn.fixtures.Expect;
 import org.flashattn.fixtures.Latent;
+import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.OnEveryGpu;
 import org.flashattn.fixtures.Problem;
@@ -72,6 +73,13 @@ class BadDataTest {
   @OnEveryDevice
   void pageNumbers(Target target) {
     badPages(target, overPages(1500, 0, 9));
+  }
+
+  @OnEveryCudaGpu
+  void pageNumbersOfWideHeads(Target target) {
+    Side keys = Side.paged(16, 1500, 0, 9);
+    Problem mixed = new Problem(ragged(1, 70, 9), keys).heads(64, 1).causal().thinning(127);
+    badPages(target, List.of(Problem.decoding(1, keys).size(264), mixed.size(264)));
   }
 
   @OnEveryDevice

@@ -12,6 +12,7 @@ import static org.flashattn.fixtures.Side.ragged;
 import org.flashattn.fixtures.CacheFormat.Per;
 import org.flashattn.fixtures.Indices;
 import org.flashattn.fixtures.Latent;
+import org.flashattn.fixtures.OnEveryCudaGpu;
 import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Side;
@@ -37,6 +38,13 @@ class BatchInvarianceTest {
     Side queries = ragged(1, 200, 1, 4, 17, 1);
     compare(target, new Problem(queries, KEYS).heads(4, 1).causal());
     compare(target, new Problem(queries, KEYS).heads(4, 1).causal().cache(E4M3, Per.TOKEN));
+  }
+
+  @OnEveryCudaGpu
+  void wideHeads(Target target) {
+    Side queries = ragged(1, 200, 1, 4, 17, 1);
+    compare(
+        target, new Problem(queries, KEYS).heads(32, 2).size(264).causal().thinning(61).tuned());
   }
 
   @OnEveryDevice

@@ -144,6 +144,16 @@ class CoarseLseTest {
     return withGradients();
   }
 
+  /** Their scores are worked out again in several passes over the channels. */
+  @TestFactory
+  Stream<DynamicTest> hugeProductsOfWideHeads() {
+    problems.add(equal(prompt(FP16, 264), LARGE));
+    problems.add(unequal(prompt(BF16, 512).causal(), VAST));
+    problems.add(unequal(prompt(BF16, 576).softcap(LARGE), VAST));
+    Variants.backward(problems).forEach(problem -> problem.lseGradient().statistics());
+    return Rig.tests(Target.withoutRocm(), problems);
+  }
+
   @TestFactory
   Stream<DynamicTest> hugeProductsWithOtherOptions() {
     for (Supplier<Problem> problem : families()) {

@@ -69,7 +69,10 @@ class Fp16RangeTest {
     return Rig.tests(Target.devices(), problems);
   }
 
-  /** Problems for the plain tuned kernels, the featured ones, and the general one. */
+  /**
+   * Problems for the plain tuned kernels, the featured ones, those for wide heads, and the general
+   * one.
+   */
   private static List<Supplier<Problem>> backwardKernels(int keys) {
     List<Supplier<Problem>> kernels = new ArrayList<>();
     for (int size : new int[] {64, 128, 256}) {
@@ -77,7 +80,8 @@ class Fp16RangeTest {
       kernels.add(plain);
       kernels.add(() -> plain.get().softcap(30).bias(Table.NOISE).dropout(0.1).sinks(0));
     }
-    kernels.add(() -> dense(1, 100, keys).type(FP16).size(20));
+    kernels.add(() -> dense(1, 100, keys).type(FP16).size(264));
+    kernels.add(() -> dense(1, 100, keys).type(FP16).sizes(264, 20).alibi());
     return kernels;
   }
 

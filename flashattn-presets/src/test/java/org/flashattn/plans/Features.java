@@ -61,6 +61,7 @@ final class Features {
           changes(it -> it.sizes(192, 128), it -> it.sizes(64, 256)));
   private static final List<Change> OTHER_SIZES =
       each(List.of(1, 20, 264, 576), (it, size) -> it.sizes(size, size));
+  private static final List<Change> WIDE = changes(it -> it.sizes(512, 512));
   private static final List<Change> UNALIGNED =
       changes(
           it -> it.laidOut(Features::shifted),
@@ -125,6 +126,9 @@ final class Features {
     forward("Head sizes up to 256 that are multiples of 8, also with another Dv", TUNED_SIZES);
     forward("Other head sizes, up to 576", OTHER_SIZES);
     forward(
+        "Head sizes over 256 with ALiBi, bias, masks, blocks or dropout",
+        cross(WIDE, join(BY_POSITION, BLOCKS, DROPOUT)));
+    forward(
         "Grouped heads, heads first, and packed QKV",
         changes(
             it -> it.keyHeads(1),
@@ -147,9 +151,8 @@ final class Features {
   private void backward() {
     table = "Backward";
     backward("fp16 and bf16, with forward's tuned head sizes", join(IN_16_BITS, TUNED_SIZES));
-    backward(
-        "fp32, other head sizes, and rows that are not aligned",
-        join(IN_FP32, OTHER_SIZES, UNALIGNED));
+    backward("fp32", IN_FP32);
+    backward("Other head sizes, and rows that are not aligned", join(OTHER_SIZES, UNALIGNED));
     backward("Padded and ragged batches", UNEVEN);
     backward("`ranges`", RANGES);
     backward(
@@ -190,6 +193,9 @@ final class Features {
             QUANTISED,
             cross(QUANTISED, changes(it -> it.type(FP16), it -> it.sizes(256, 256))),
             cross(QUANTISED, DROPOUT)));
+    forward(
+        "Both with head sizes over 256",
+        cross(cross(WIDE, join(PAGED, QUANTISED)), join(changes(it -> it), DECODING)));
     forward(
         "An fp32 q over fp16 or bf16",
         cross(join(DECODING, PAGED), each(SIXTEEN_BITS, (it, type) -> it.type(FP32).cache(type))));

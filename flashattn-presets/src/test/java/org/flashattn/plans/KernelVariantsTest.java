@@ -11,7 +11,6 @@ import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import org.flashattn.Backend;
 import org.flashattn.DataType;
 import org.flashattn.Precision;
 import org.flashattn.fixtures.Arrangement;
@@ -138,11 +137,27 @@ class KernelVariantsTest {
     int[] lengths = IntStream.range(0, 300).map(n -> 3 + n % 9).toArray();
     problems.add(decoding(3, paged(16, lengths)).heads(2, 2).drafts(Drafts.BUSHY).thinning(61));
     problems.add(decoding(270, paged(1, 270)).heads(4, 1).thinning(7));
-    List<Target> targets =
-        Target.devices().stream()
-            .filter(target -> target.device().backend() != Backend.ROCM)
-            .toList();
-    return Rig.tests(targets, problems);
+    return Rig.tests(Target.withoutRocm(), problems);
+  }
+
+  @TestFactory
+  Stream<DynamicTest> withWideOrRepackedHeads() {
+    List<Problem> problems = new ArrayList<>();
+    for (int size : new int[] {512, 576}) {
+      for (DataType type : List.of(DataType.FP16, DataType.BF16)) {
+        Problem prompt = new Problem(ragged(140), ragged(270)).heads(1, 1).causal().backward();
+        problems.add((size == 512 ? prompt : prompt.softcap(5)).size(size).type(type));
+        problems.add(
+            new Problem(ragged(1, 9), paged(16, 300, 70)).heads(4, 1).size(size).type(type));
+      }
+    }
+    for (DataType type : List.of(DataType.E4M3, DataType.INT8)) {
+      problems.add(decoding(1, paged(16, 300, 9)).size(512).cache(type, Per.TOKEN));
+    }
+    problems.add(dense(1, 40, 70).size(20).backward());
+    problems.add(decoding(1, paged(16, 70, 9)).size(21));
+    problems.forEach(Problem::tuned);
+    return Rig.tests(Target.withoutRocm(), problems);
   }
 
   @TestFactory

@@ -54,6 +54,16 @@ class PlanTest {
     }
   }
 
+  @OnEveryCudaGpu
+  void oddAndWideSixteenBitRowsTakeTunedKernels(Target target) {
+    try (DeviceStream stream = target.open()) {
+      for (Tensor x : Plans.oddOrWide(stream)) {
+        Plan plan = Attention.causal().explain(stream, AttentionInputs.of(x, x, x));
+        assertThat(plan.fallbackReason()).as("the reason for %s", x).isEmpty();
+      }
+    }
+  }
+
   @OnEveryGpu
   void everythingElseTakesTheGeneralKernelAndSaysWhy(Target target) {
     try (DeviceStream stream = target.open()) {

@@ -1,0 +1,30 @@
+// The host's side of the forward kernels for wide heads. See docs/kernels/wide.md.
+#pragma once
+
+#include "gpu/kernels/latent/latent.h"
+#include "gpu/kernels/schedule.h"
+#include "gpu/nvidia/runtime.h"
+#include "gpu/nvidia/wide/config.h"
+
+namespace flashattn::gpu::nvidia {
+
+inline constexpr Features kWideFeatures =
+    kBasicFeatures + Features{Feature::kPages, Feature::kSoftcap, Feature::kProbs};
+
+// Its jobs come from split-KV, or else from a schedule with a thread block for every tile.
+struct WideParams : DecodeParams {
+  Schedule schedule;
+
+  FA_INLINE bool is_scheduled() const { return schedule.blocks > 0; }
+};
+
+Obstacle wide_obstacle(const Attention& a);
+
+// Both are for a kernel that takes each tile of one head's queries through all its keys.
+uint64_t scheduled_workspace(const Attention& a, int tile_rows);
+WideParams start_schedule(const AttentionTask& task, int tile_rows, void* workspace);
+
+template <class Config>
+void launch_wide(const Queue& queue, const WideParams& params);
+
+}  // namespace flashattn::gpu::nvidia
