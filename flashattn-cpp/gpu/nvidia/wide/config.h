@@ -22,12 +22,12 @@ struct WideShape {
   constexpr int loading_warps() const { return has_teams() ? slabs * kWideTeamWarps : 8; }
   constexpr int warps() const { return loading_warps() + (has_teams() ? 0 : slabs); }
   constexpr int blocks() const { return slabs == 1 ? 1 + packing : 1; }  // on a multiprocessor
-  // At least sizeof(WideShared).
-  constexpr int shared_bytes() const {
+  // At least sizeof(WideShared). Loading a step earlier takes two more buffers.
+  constexpr int shared_bytes(bool loads_early = false) const {
     const int row_bytes = 2 * head_size / packing + 4;  // with a scale
     const int exchanged = has_teams() ? 4 * kWideTeamWarps * kWideStepKeys
                                       : 4 * kWideStepKeys + 8 + 2 * kWideSpareChannels;
-    return kWideBuffers * kWideStepKeys * row_bytes + rows() * exchanged + 320;
+    return (kWideBuffers + 2 * loads_early) * kWideStepKeys * row_bytes + rows() * exchanged + 320;
   }
 };
 

@@ -46,7 +46,11 @@ void launch_wide(const Queue& queue, const WideParams& params) {
                 kSharedBytes <= kLeastSharedKib * 1024);
   const int blocks =
       params.is_scheduled() ? params.schedule.blocks : params.split.slots * params.split.columns;
-  launch<wide_kernel<Config>>(queue, {blocks, Config::kThreads, kSharedBytes}, params);
+  constexpr WideShape kShape = Config::kShape;
+  WideParams own = params;
+  own.loads_early = loads_early(queue, kShape);
+  launch<wide_kernel<Config>>(
+      queue, {blocks, Config::kThreads, kShape.shared_bytes(own.loads_early)}, own);
 }
 
 }  // namespace flashattn::gpu::nvidia

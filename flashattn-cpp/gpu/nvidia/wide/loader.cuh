@@ -25,10 +25,15 @@ struct WideExchange<Config, false> {
 
 template <class Config>
 struct WideShared : WideExchange<Config> {
-  Tile<kWideStepKeys, Config::kHeadSize / Config::kPacking> buffers[kWideBuffers];
+  using Buffer = Tile<kWideStepKeys, Config::kHeadSize / Config::kPacking>;
+
   float scales[kWideBuffers][kWideStepKeys];  // of a quantised cache, if each token has its own
   LatentJob job;
   JobSearch search;
+  // Last, since a launch may add more.
+  Buffer first_buffers[kWideBuffers];
+
+  FA_DEVICE Buffer& buffer(int n) { return reinterpret_cast<Buffer*>(this + 1)[n - kWideBuffers]; }
 };
 
 // A thread copies a part of the same row of each step. The lanes of a row look up one step each,
@@ -89,7 +94,7 @@ class WideLoader {
     const uint4* const from = static_cast<const uint4*>(t.data) + first + offset;
     const int remaining =
         offset != kNoRow ? channels - kChunkChannels * static_cast<int>(first) : 0;
-    cute::uint128_t* const to = &shared_.buffers[buffer].at(thread / kRowLanes, first);
+    cute::uint128_t* const to = &shared_.buffer(buffer).at(thread / kRowLanes, first);
 #pragma unroll
     for (int c = 0; c < kChunks; c += kRowLanes) {
       if (c + kRowLanes <= kChunks || first + c < kChunks)

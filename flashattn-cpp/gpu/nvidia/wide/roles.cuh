@@ -17,10 +17,15 @@ FA_DEVICE int steps_of(const LatentJob& job) {
   return uniform(ceil_div(job.keys.size(), kWideStepKeys));
 }
 
-// The first two buffers take the keys, and the others the values. Steps count from -1.
-FA_DEVICE int key_buffer(unsigned step) { return step % 2; }
-FA_DEVICE int value_buffer(int step) {
-  return 2 + static_cast<unsigned>(step + 1) % (kWideBuffers - 2);
+// Keys have the first two buffers and values the other three, or each one more if the loads run a
+// step further ahead. Steps count from -1.
+FA_DEVICE int key_buffer(const WideParams& params, unsigned step) {
+  return params.loads_early ? step % 3 : step % 2;
+}
+
+FA_DEVICE int value_buffer(const WideParams& params, int step) {
+  const unsigned n = step + 1;
+  return params.loads_early ? 3 + n % 4 : 2 + n % 3;
 }
 
 template <class Config>
@@ -43,7 +48,7 @@ FA_DEVICE void score_slab(const WideParams& params, WideShared<Config>& shared, 
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
     const int lane = lane_index();
-    const auto keys = right<Over::kColumns>(shared.buffers[key_buffer(step)], lane);
+    const auto keys = right<Over::kColumns>(shared.buffer(key_buffer(params, step)), lane);
     // Two sums, since each product waits for the one before it.
     Fragment<kWideStepKeys> sums[2] = {};
     const auto add = [&](int i, const auto& queries, int square) {
@@ -79,15 +84,16 @@ FA_DEVICE void sum_channels(const WideParams& params, WideShared<Config>& shared
   WideLoader<Config> loader(params, shared);
   Fragment<kChannels> out[Config::kSlabs] = {};
   const int steps = steps_of(job);
+  const int ahead = params.loads_early ? 4 : 3;  // of the keys that are loaded
   uint32_t values = kNoRow;
 #pragma unroll 1
-  for (int step = -3; step < steps; ++step) {
+  for (int step = -ahead; step < steps; ++step) {
     if (step > -3) {
-      await_copies<1>();
+      params.loads_early ? await_copies<3>() : await_copies<1>();
       sync_roles<Config>();
     }
-    const uint32_t later_values = loader.load_keys(key_buffer(step + 3));
-    loader.load_values(value_buffer(step + 2), values);
+    const uint32_t later_values = loader.load_keys(key_buffer(params, step + ahead));
+    loader.load_values(value_buffer(params, step + ahead - 1), values);
     values = later_values;
     if (step < 0) continue;
     const int lane = lane_index();
@@ -99,7 +105,7 @@ FA_DEVICE void sum_channels(const WideParams& params, WideShared<Config>& shared
     };
     multiply<kType, kWideStepKeys>(
         out, weights,
-        right<Over::kRows>(shared.buffers[value_buffer(step)], lane, summer * kChannels));
+        right<Over::kRows>(shared.buffer(value_buffer(params, step)), lane, summer * kChannels));
   }
   await_copies<0>();
   sync_roles<Config>();

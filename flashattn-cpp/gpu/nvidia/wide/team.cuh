@@ -72,7 +72,7 @@ class TeamWorker {
     // The order in which the matrices have to arrive.
     const unsigned row = summed == Over::kRows ? lane % 16 : lane % 8 + lane / 16 * 8;
     const unsigned chunk = summed == Over::kRows ? lane / 16 : lane / 8 % 2;
-    return &shared_.buffers[buffer_].at(row, 2 * member() + chunk);
+    return &shared_.buffer(buffer_).at(row, 2 * member() + chunk);
   }
 
   // Widens two registers of the cache's numbers into kPacking operands each.

@@ -43,7 +43,8 @@ template <Height kHeight>
 void describe_shape(const AttentionTask& task, flashattn_plan& plan) {
   const WideShape& shape = kWideShapes[choose_shape(task.call, kHeight)];
   describe(plan, ", %s, heads %d, tile %dx%d, %d KiB", name_of(task.call.k.type), shape.head_size,
-           shape.rows(), kWideStepKeys, ceil_div(shape.shared_bytes(), 1024));
+           shape.rows(), kWideStepKeys,
+           ceil_div(shape.shared_bytes(loads_early(task.queue, shape)), 1024));
 }
 
 Workers choose_workers(const AttentionTask& task, Height height) {

@@ -14,9 +14,15 @@ inline constexpr Features kWideFeatures =
 // Its jobs come from split-KV, or else from a schedule with a thread block for every tile.
 struct WideParams : DecodeParams {
   Schedule schedule;
+  bool loads_early = false;  // launch_wide sets it
 
   FA_INLINE bool is_scheduled() const { return schedule.blocks > 0; }
 };
+
+// A step of many rows is shorter than a load from a busy L2 takes.
+inline bool loads_early(const Queue& queue, const WideShape& shape) {
+  return !shape.has_teams() && shape.shared_bytes(true) <= queue.block_shared_bytes;
+}
 
 Obstacle wide_obstacle(const Attention& a);
 

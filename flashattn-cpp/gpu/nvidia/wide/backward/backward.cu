@@ -8,8 +8,10 @@ namespace {
 
 // Each round reads and writes all sums of dq, which fewer tiles would not pay for.
 constexpr int kLeastRoundTiles = 4;
-// A round takes more while its scores fit, so that the sums of dk and dv fill the card.
-constexpr int64_t kRoundBytes = int64_t{256} << 20;
+// A round takes more, as far as its scores fit these bytes, until each multiprocessor has so many
+// jobs of dk and dv.
+constexpr int64_t kRoundBytes = int64_t{512} << 20;
+constexpr int kWantedKeyJobs = 4;
 
 class Rounds {
  public:
@@ -21,8 +23,11 @@ class Rounds {
     const Attention& a = task.call.a;
     const int64_t units = plan_.most_units();
     const int64_t fitting = kRoundBytes / (units * int64_t{sizeof(StoredScores)});
+    const int64_t tile_jobs = int64_t{a.batch} * a.k_heads * key_strips(a);
+    const int64_t wanted =
+        ceil_div<int64_t>(kWantedKeyJobs * task.queue.multiprocessors, tile_jobs);
     const int rounds =
-        ceil_div(tiles_, static_cast<int>(greater<int64_t>(fitting, kLeastRoundTiles)));
+        ceil_div(tiles_, greater(static_cast<int>(lesser(wanted, fitting)), kLeastRoundTiles));
     round_tiles_ = ceil_div(tiles_, rounds);
     carver_.take<uint8_t>(plan_.workspace_bytes());
     scores_ = carver_.take<StoredScores>(units * round_tiles_);

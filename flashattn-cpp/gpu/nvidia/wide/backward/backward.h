@@ -31,6 +31,9 @@ struct WideRound {
 
 // The jobs that divide so many channels.
 FA_INLINE int strips_of(int channels) { return ceil_div(channels, kWideSide); }
+FA_INLINE int key_strips(const Attention& a) {
+  return strips_of(a.head_size) + strips_of(a.value_size);
+}
 
 // Both use the tile scheduler's counter that the other has cleared.
 void launch_scores(const Queue& queue, const WideRound& round);

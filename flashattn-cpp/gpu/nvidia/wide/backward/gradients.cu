@@ -32,10 +32,6 @@ struct GradientsShared {
   GradientJob jobs[2];
 };
 
-FA_DEVICE int key_strips(const Attention& a) {
-  return strips_of(a.head_size) + strips_of(a.value_size);
-}
-
 // The jobs of dk and dv come first, as they are the longest. So do earlier tiles, if causal.
 FA_DEVICE int key_jobs(const WideRound& round) {
   const Attention& a = round.work.call.a;

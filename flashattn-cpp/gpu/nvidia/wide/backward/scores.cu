@@ -41,7 +41,7 @@ FA_DEVICE bool describe_job(const WideRound& round, int position, ScoreJob& job)
   return true;
 }
 
-template <Type kType>
+template <Type kType, bool kFeatured>
 FA_DEVICE void store_scores(const WideRound& round, ScoresShared& shared, const ScoreJob& job) {
   const BackwardWork& work = round.work;
   const Attention& a = work.call.a;
@@ -82,7 +82,7 @@ FA_DEVICE void store_scores(const WideRound& round, ScoresShared& shared, const 
                                    shared.terms + kWideSide + column);
   StoredScores& stored = round.scores_of(job.unit, job.tile);
   const auto finish = [&](int slab) {
-    const KeyRows<kType, true> rows(work, job, key + row + slab * kWarpRows);
+    const KeyRows<kType, kFeatured> rows(work, job, key + row + slab * kWarpRows);
     rows.begin(scores[slab], at);
     rows.finish(scores[slab], gradients[slab], at);
     const int first = (row + slab * kWarpRows) * kWideSide + column;
@@ -94,7 +94,7 @@ FA_DEVICE void store_scores(const WideRound& round, ScoresShared& shared, const 
   finish(1);
 }
 
-template <Type kType>
+template <Type kType, bool kFeatured>
 __global__ void __launch_bounds__(kThreads, 1)
     wide_scores_kernel(const __grid_constant__ WideRound round) {
   auto& shared = *dynamic_shared<ScoresShared>();
@@ -102,17 +102,23 @@ __global__ void __launch_bounds__(kThreads, 1)
   for_each_job<0>(
       round, round.work.units() * round.tiles.size(), shared.jobs,
       [&](int position, ScoreJob& job) { return describe_job<kType>(round, position, job); },
-      [&](const ScoreJob& job) { store_scores<kType>(round, shared, job); });
+      [&](const ScoreJob& job) { store_scores<kType, kFeatured>(round, shared, job); });
+}
+
+template <Type kType>
+void launch_of_type(const Queue& queue, const WideRound& round) {
+  static_assert(sizeof(ScoresShared) <= kLeastSharedKib * 1024);
+  const Grid grid{queue.multiprocessors, kThreads, sizeof(ScoresShared)};
+  if (round.work.call.a.is_featured())
+    return launch<wide_scores_kernel<kType, true>>(queue, grid, round);
+  launch<wide_scores_kernel<kType, false>>(queue, grid, round);
 }
 
 }  // namespace
 
 void launch_scores(const Queue& queue, const WideRound& round) {
-  static_assert(sizeof(ScoresShared) <= kLeastSharedKib * 1024);
-  const Grid grid{queue.multiprocessors, kThreads, sizeof(ScoresShared)};
-  if (round.work.call.a.q.type == Type::kFp16)
-    return launch<wide_scores_kernel<Type::kFp16>>(queue, grid, round);
-  launch<wide_scores_kernel<Type::kBf16>>(queue, grid, round);
+  if (round.work.call.a.q.type == Type::kFp16) return launch_of_type<Type::kFp16>(queue, round);
+  launch_of_type<Type::kBf16>(queue, round);
 }
 
 }  // namespace flashattn::gpu::nvidia
