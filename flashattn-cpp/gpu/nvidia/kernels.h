@@ -25,4 +25,11 @@ AttentionKernel probabilities();
 
 TileSelector tile_selector();
 
+// For an fp32 q, whose numbers they split into two of fp16.
+namespace fp32 {
+AttentionKernel forward();
+AttentionKernel decode();
+BackwardKernel backward();
+}  // namespace fp32
+
 }  // namespace flashattn::gpu::nvidia

@@ -51,6 +51,7 @@ function(flashattn_cuda_plugin target)
   set(shared backward/magnitudes.cu backward/refine.cu chunk/chunk.cu chunk/merge.cu chunk/plan.cu
     decode/decode.cu gather/copy.cu gather/gather.cu probs.cu
     regroup/backward.cu regroup/forward.cu regroup/pairs.cu runtime.cu selection/tiles.cu)
+  list(APPEND shared fp32/backward.cu fp32/decode.cu fp32/forward.cu)
   list(TRANSFORM shared PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes
     flashattn_instantiate(shared ${type} ../decode/kernel.cuh Decode

@@ -21,7 +21,7 @@ struct MergeShape {
   int slices_log2;  // of each worker
 };
 
-template <bool kStatistics>
+template <bool kStatistics, bool kFp32 = false>
 __global__ void __launch_bounds__(kThreads, kResident)
     merge_kernel(const MergeShape shape, const __grid_constant__ DecodeParams params) {
   const Attention& a = params.a;
@@ -80,8 +80,12 @@ __global__ void __launch_bounds__(kThreads, kResident)
     const float inverse = merged.state.normaliser();
     const float* out = merged.out;
     const ResultRow result(a, note.rows, row, merged.state, merged.state.row_max != kSpoiled);
-    result.store(writes, channel,
-                 {out[0] * inverse, out[1] * inverse, out[2] * inverse, out[3] * inverse});
+    const float4 normalised{out[0] * inverse, out[1] * inverse, out[2] * inverse, out[3] * inverse};
+    if constexpr (kFp32) {
+      result.store_fp32(writes, channel, normalised);
+    } else {
+      result.store(writes, channel, normalised);
+    }
     result.store_lse<kStatistics>(writes && channel == 0);
     sync_warp();
   }
@@ -99,7 +103,9 @@ void launch_merge(const Queue& queue, const DecodeParams& params) {
   while (2 << slices_log2 <= most_slices) ++slices_log2;
   const MergeShape shape{params.split.slots, row_quads, slices_log2};
   const Grid grid{ceil_div(workers << slices_log2, kWarps), kThreads};
-  if (params.a.row_max.data != nullptr) {
+  if (params.a.out.type == Type::kFp32) {
+    launch<merge_kernel<true, true>>(queue, grid, shape, params);
+  } else if (params.a.row_max.data != nullptr) {
     launch<merge_kernel<true>>(queue, grid, shape, params);
   } else {
     launch<merge_kernel<false>>(queue, grid, shape, params);

@@ -52,6 +52,14 @@ class ResultRow {
     if (wanted) *reinterpret_cast<uint2*>(out_ + channel) = pairs;
   }
 
+  // Likewise for an fp32 output.
+  FA_DEVICE void store_fp32(bool wanted, int channel, float4 x) const {
+    const float weight = finished_.key_weight;
+    const float4 quad{x.x * weight, x.y * weight, x.z * weight, x.w * weight};
+    float* const row = a_.out.row<float>(batch_, token_, head_);
+    if (wanted) *reinterpret_cast<float4*>(row + channel) = good_ ? quad : float4{};
+  }
+
   template <bool kMayHaveStatistics>
   FA_DEVICE void store_lse(bool wanted) const {
     if (kMayHaveStatistics || a_.lse.data != nullptr) {

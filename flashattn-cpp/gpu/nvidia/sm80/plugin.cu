@@ -9,9 +9,9 @@ Plugin make_plugin() {
   Plugin plugin{};
   plugin.attention = {latent(),          whole_step(),      decode(),  regrouped_forward(),
                       gather(),          chunk(),           forward(), decode_prompts(),
-                      general::listed(), general::forward()};
+                      fp32::decode(), fp32::forward(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {regrouped_backward(), backward(), fp32::backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

@@ -17,10 +17,10 @@ Plugin make_plugin() {
                       chunk(),
                       forward(),
                       decode_prompts(),
-                      general::listed(),
+                      fp32::decode(), fp32::forward(), general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {regrouped_backward(), backward(), general::backward()};
+  plugin.backward = {regrouped_backward(), backward(), fp32::backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   return plugin;

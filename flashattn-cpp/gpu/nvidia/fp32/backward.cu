@@ -1,0 +1,153 @@
+// fp32 backward: a kernel for dq, one for dk and dv, and one that refines coarse lses.
+#include "gpu/device/launch.cuh"
+#include "gpu/kernels/backward/coarse.cuh"
+#include "gpu/nvidia/fp32/calls.h"
+#include "gpu/nvidia/fp32/differentiate.cuh"
+#include "gpu/nvidia/kernels.h"
+
+namespace flashattn::gpu::nvidia::fp32 {
+namespace {
+
+template <int kIndex, Across kColumnsAre, bool kIsFeatured>
+struct BackwardConfig {
+  static constexpr Across kAcross = kColumnsAre;
+  static constexpr Shape kShape = (kAcross == Across::kKeys ? kQueryShapes : kKeyShapes)[kIndex];
+  static constexpr bool kFeatured = kIsFeatured;
+  static_assert(kQueryShapes[kIndex].head_size == kKeyShapes[kIndex].head_size &&
+                kQueryShapes[kIndex].rows % kKeyShapes[kIndex].columns == 0);
+};
+
+// The whole block calls. The unit has queries.
+FA_DEVICE void hold_unit(const Attention& a, const Unit& unit, BackwardJob& job) {
+  if (threadIdx.x == 0) {
+    job = {unit.sequence,
+           unit.batch,
+           unit.head / a.group(),
+           {unit.head, unit.head + 1},
+           unit.queries,
+           unit.sequence.keys_of_any(unit.queries)};
+  }
+  __syncthreads();
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
+    fp32_refine_kernel(const __grid_constant__ BackwardWork work) {
+  auto& shared = *dynamic_shared<BackwardShared<Config>>();
+  __shared__ SoftmaxState states[Config::kShape.rows];
+  await_predecessor();
+  for_each_coarse_unit(work, [&](int index) {
+    const Unit unit = work.unit_at(index);
+    hold_unit(work.call.a, unit, shared.job);
+    Differentiator<Config>(work, shared).measure(states);
+    split_coarse_lse<Config::kShape.threads()>(work, index, unit, states);
+  });
+}
+
+// One block per unit, last first: under a causal mask those take longest.
+template <class Config>
+__global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
+    fp32_dq_kernel(const __grid_constant__ BackwardWork work) {
+  auto& shared = *dynamic_shared<BackwardShared<Config>>();
+  await_predecessor();
+  const auto index = static_cast<int>(gridDim.x - 1 - blockIdx.x);
+  if (index >= work.units()) return;
+  const Unit unit = work.unit_at(index);
+  if (unit.queries.size() == 0) return;
+  hold_unit(work.call.a, unit, shared.job);
+  Differentiator<Config> differentiator(work, shared);
+  differentiator.differentiate();
+  differentiator.store(shared.job.rows.size());
+}
+
+template <class Config>
+__global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
+    fp32_dk_dv_kernel(const __grid_constant__ BackwardWork work) {
+  auto& shared = *dynamic_shared<BackwardShared<Config>>();
+  const Attention& a = work.call.a;
+  const auto position = static_cast<int>(blockIdx.x);
+  await_predecessor();
+  if (position >= work.tiling.jobs(a)) return;
+  if (threadIdx.x == 0) {
+    const KeyJob job = work.tiling.locate(a, position);
+    const Range keys = work.tiling.tiles.tokens(job.tile, job.sequence.k_len);
+    shared.job = {job.sequence, job.batch, job.key_head, job.heads, keys,
+                  keys.size() > 0 ? job.sequence.queries_of_any(keys) : Range{0, 0}};
+  }
+  __syncthreads();
+  Differentiator<Config> differentiator(work, shared);
+  differentiator.differentiate();
+  // A dense tensor's padding is written too.
+  differentiator.store(a.cu_k ? shared.job.rows.size() : a.k_tokens - shared.job.rows.begin);
+}
+
+template <class Config>
+Grid grid_of(int blocks) {
+  constexpr int kBytes = sizeof(BackwardShared<Config>);
+  static_assert(kBytes + 1024 <= kLeastSharedKib * 1024, "Refining has static shared memory too");
+  return {blocks, Config::kShape.threads(), kBytes};
+}
+
+template <class Config>
+void refine_rows(const Queue& queue, const BackwardWork& work) {
+  const int blocks = refining_grid(queue, work, Config::kShape.threads()).blocks;
+  launch<fp32_refine_kernel<Config>>(queue, grid_of<Config>(blocks), work);
+}
+
+template <int kIndex, bool kFeatured>
+void launch_both(const Queue& queue, const BackwardWork& work) {
+  using ByQuery = BackwardConfig<kIndex, Across::kKeys, kFeatured>;
+  using ByKey = BackwardConfig<kIndex, Across::kQueries, kFeatured>;
+  launch<fp32_dq_kernel<ByQuery>>(queue, grid_of<ByQuery>(work.most_units()), work);
+  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * work.call.a.k_heads), work);
+}
+
+BackwardPlan plan_work(const Queue& queue, const Backward& call) {
+  const Shape keys = shape_of<kKeyShapes>(call.a);
+  return {call, {keys.rows, shape_of<kQueryShapes>(call.a).rows, 0, 0, keys.blocks * queue.multiprocessors}};
+}
+
+Obstacle why_not(const Backward& call) {
+  if (const Obstacle obstacle = backward_obstacle(call)) return obstacle;
+  if (greater(call.a.head_size, call.a.value_size) > shape_of<kKeyShapes>(call.a).head_size) {
+    return {"the head size", "is over 128 in fp32"};
+  }
+  if (const Obstacle obstacle = layout_obstacle(call.a)) return obstacle;
+  return {"d_out", alignment_obstacle(call.d_out)};
+}
+
+uint64_t workspace_bytes(const BackwardTask& task) {
+  return plan_work(task.queue, task.call).workspace_bytes();
+}
+
+void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
+  const Attention& a = task.call.a;
+  describe(plan, ", heads %d%s", shape_of<kKeyShapes>(a).head_size, a.is_featured() ? ", featured" : "");
+}
+
+void run(const BackwardTask& task, void* workspace) {
+  const Queue& queue = task.queue;
+  const Backward& call = task.call;
+  with_shape<kKeyShapes>(call.a, [&](auto index) {
+    constexpr int kIndex = decltype(index)::value;
+    const BackwardWork work = plan_work(queue, call).start(
+        queue, workspace, refine_rows<BackwardConfig<kIndex, Across::kKeys, true>>);
+    if (call.a.is_featured()) return launch_both<kIndex, true>(queue, work);
+    return launch_both<kIndex, false>(queue, work);
+  });
+}
+
+}  // namespace
+
+BackwardKernel backward() {
+  return {.name = "fp32 mma.sync backward",
+          .id = {FLASHATTN_KERNEL_BACKWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
+          .accepts = kFeatures + Features{Feature::kDropout, Feature::kDeterministic},
+          .wants = [](const Backward& call) { return is_fp32(call.a); },
+          .why_not = why_not,
+          .workspace_bytes = workspace_bytes,
+          .describe = describe_variant,
+          .run = run};
+}
+
+}  // namespace flashattn::gpu::nvidia::fp32

@@ -1,0 +1,22 @@
+// Which calls the fp32 kernels take.
+#pragma once
+
+#include "gpu/dispatch/kernel.h"
+
+namespace flashattn::gpu::nvidia::fp32 {
+
+inline constexpr Features kFeatures =
+    kBasicFeatures +
+    Features{Feature::kFp32, Feature::kSoftcap, Feature::kAlibi, Feature::kBias, Feature::kMask};
+
+inline bool is_fp32(const Attention& a) { return a.q.type == Type::kFp32; }
+
+// Why the rows of a call cannot be moved 16 bytes at a time.
+inline Obstacle layout_obstacle(const Attention& a) {
+  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (const char* why = alignment_obstacle(a.q)) return {"q", why};
+  if (const char* why = alignment_obstacle(a.k)) return {"k", why};
+  return {"v", alignment_obstacle(a.v)};
+}
+
+}  // namespace flashattn::gpu::nvidia::fp32

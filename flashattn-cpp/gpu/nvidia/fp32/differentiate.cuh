@@ -1,0 +1,272 @@
+// The main loop of fp32 backward. A block holds either queries, and sums dq, or keys, and sums dk and
+// dv. Both kinds compute the scores, so no sum is shared among blocks and results always repeat.
+#pragma once
+
+#include "gpu/kernels/backward/work.h"
+#include "gpu/nvidia/dropout.cuh"
+#include "gpu/nvidia/fp32/products.cuh"
+#include "gpu/nvidia/fp32/scores.cuh"
+#include "gpu/nvidia/fp32/shapes.h"
+#include "gpu/nvidia/softmax.cuh"
+
+namespace flashattn::gpu::nvidia::fp32 {
+
+// Tokens count from their sequence's first.
+struct BackwardJob {
+  Sequence sequence;
+  int batch;
+  int key_head;
+  Range heads;
+  Range rows;     // that exist
+  Range columns;  // that any of them sees
+};
+
+// A token's two rows: that of q or k, and that of d_out or v.
+template <int kRows, int kSize, int kThreads>
+struct TokenTiles {
+  SplitTile<kRows, kSize, kThreads> scoring;
+  SplitTile<kRows, kSize, kThreads> mixing;
+};
+
+// Config has kShape, kAcross and kFeatured.
+template <class Config>
+struct BackwardShared {
+  static constexpr Shape kShape = Config::kShape;
+  static constexpr int kQueries = Config::kAcross == Across::kKeys ? kShape.rows : kShape.columns;
+
+  TokenTiles<kShape.rows, kShape.head_size, kShape.threads()> held;
+  TokenTiles<kShape.columns, kShape.head_size, kShape.threads()> streamed;
+  SplitLse lse[kQueries];
+  float delta[kQueries];
+  BackwardJob job;
+};
+
+template <class Config>
+class Differentiator {
+ public:
+  FA_DEVICE Differentiator(const BackwardWork& work, BackwardShared<Config>& shared)
+      : work_(work),
+        a_(work.call.a),
+        shared_(shared),
+        job_(shared.job),
+        first_row_(warp_index() * kShape.warp_rows()) {}
+
+  // Each streamed tile is on the way while the one before it is multiplied. The tile of q stands for the scale times q.
+  FA_DEVICE void differentiate() {
+    clear(scoring_sums_);
+    clear(mixing_sums_);
+    if (job_.columns.size() == 0) return;
+    Step step = first_step();
+    fetch_held<false>();
+    fetch_held<true>();
+    if (kHoldsQueries) fetch_terms(step.head, job_.rows.begin);
+    fetch_streamed<true>(step);
+    await_own_copies();
+    Filler(shared_.held.scoring).split(kHoldsQueries ? a_.scale : 1.0F);
+    Filler(shared_.held.mixing).split();
+    while (step.head < job_.heads.end) {
+      await_own_copies();
+      Filler(shared_.streamed.mixing).split();
+      __syncthreads();
+      fetch_streamed<false>(step);
+      if (!kHoldsQueries) fetch_terms(step.head, step.column);
+      Scores gradients[kSlabs];
+      multiply_rows<kAcross>(gradients, shared_.held.mixing, first_row_, shared_.streamed.mixing);
+      await_own_copies();
+      Filler(shared_.streamed.scoring).split(kHoldsQueries ? 1.0F : a_.scale);
+      __syncthreads();
+      const Step next = after(step);
+      if (kHoldsQueries) fetch_streamed<true>(next);
+      Scores weights[kSlabs];
+      multiply_rows<kAcross>(weights, shared_.held.scoring, first_row_, shared_.streamed.scoring);
+      weigh(weights, gradients, step);
+      if constexpr (!kHoldsQueries) {
+        add_weighted(mixing_sums_, weights, shared_.streamed.mixing);
+        __syncthreads();
+        fetch_streamed<true>(next);
+      }
+      add_weighted(scoring_sums_, gradients, shared_.streamed.scoring);
+      step = next;
+    }
+  }
+
+  // Writes the gradients of the first `count` rows, which may include padding.
+  FA_DEVICE void store(int count) {
+    const Backward& call = work_.call;
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i) {
+      const int row = first_row_ + fragment_row(i);
+      if (row >= count) continue;
+      const int token = start_of(kHoldsQueries) + job_.rows.begin + row;
+      if constexpr (kHoldsQueries) {
+        store_sums(scoring_sums_[i / 2], i % 2, a_.scale,
+                   call.dq.row<float>(job_.batch, token, job_.heads.begin), a_.head_size);
+      } else {
+        store_sums(scoring_sums_[i / 2], i % 2, 1,
+                   call.dk.row<float>(job_.batch, token, job_.key_head), a_.head_size);
+        store_sums(mixing_sums_[i / 2], i % 2, 1,
+                   call.dv.row<float>(job_.batch, token, job_.key_head), a_.value_size);
+      }
+    }
+  }
+
+  // Computes the softmax state of each held query, from the very scores that `differentiate` has.
+  FA_DEVICE void measure(SoftmaxState* states) {
+    static_assert(kHoldsQueries);
+    SoftmaxIn<Units::kNatural> softmax[kSlabs];
+    fetch_held<false>();
+    await_own_copies();
+    Filler(shared_.held.scoring).split(a_.scale);
+    for (Step step = first_step(); step.column < job_.columns.end; step.column += kColumns) {
+      fetch_streamed<false>(step);
+      await_own_copies();
+      Filler(shared_.streamed.scoring).split();
+      __syncthreads();
+      Scores scores[kSlabs];
+      multiply_rows<kAcross>(scores, shared_.held.scoring, first_row_, shared_.streamed.scoring);
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        make_scores(scores[slab], slab, step, true, [](int, float) {});
+        softmax[slab].absorb(scores[slab]);
+      }
+      __syncthreads();
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i) {
+      const SoftmaxState state = softmax[i / 2].state(i % 2);
+      if (threadIdx.x % 4 == 0) states[first_row_ + fragment_row(i)] = state;
+    }
+  }
+
+ private:
+  static constexpr Shape kShape = Config::kShape;
+  static constexpr Across kAcross = Config::kAcross;
+  static constexpr bool kHoldsQueries = kAcross == Across::kKeys;
+  static constexpr int kSlabs = kShape.slabs;
+  static constexpr int kColumns = kShape.columns;
+  static constexpr int kSize = kShape.head_size;
+  static constexpr int kQueries = BackwardShared<Config>::kQueries;
+  static_assert(kShape.rows == kShape.warps * kShape.warp_rows() && kQueries <= kShape.threads());
+
+  using Scores = Fragment<kColumns>;
+
+  struct Step {
+    int head;
+    int column;
+  };
+
+  // Steps are aligned, so the queries of each lie in one unit.
+  FA_DEVICE Step first_step() const {
+    return {job_.heads.begin, job_.columns.begin / kColumns * kColumns};
+  }
+
+  FA_DEVICE Step after(Step step) const {
+    const int column = step.column + kColumns;
+    return column < job_.columns.end ? Step{step.head, column} : Step{step.head + 1, first_step().column};
+  }
+
+  FA_DEVICE int start_of(bool queries) const {
+    return queries ? job_.sequence.q_start : job_.sequence.k_start;
+  }
+
+  // Row 0 is the token `first`, and only `tokens` are read.
+  template <bool kOfQueries, bool kMixing, class Tiles>
+  FA_DEVICE void fetch(Tiles& tiles, int head, int first, Range tokens) const {
+    const Rows& t = kOfQueries ? (kMixing ? work_.call.d_out : a_.q) : (kMixing ? a_.v : a_.k);
+    Filler(kMixing ? tiles.mixing : tiles.scoring)
+        .fetch(t, job_.batch, kOfQueries ? head : job_.key_head, start_of(kOfQueries) + first,
+               {tokens.begin - first, tokens.end - first}, kMixing ? a_.value_size : a_.head_size);
+  }
+
+  template <bool kMixing>
+  FA_DEVICE void fetch_streamed(Step step) {
+    if (step.head >= job_.heads.end) return;
+    fetch<!kHoldsQueries, kMixing>(shared_.streamed, step.head, step.column, job_.columns);
+  }
+
+  template <bool kMixing>
+  FA_DEVICE void fetch_held() {
+    fetch<kHoldsQueries, kMixing>(shared_.held, job_.heads.begin, job_.rows.begin, job_.rows);
+  }
+
+  FA_DEVICE void fetch_terms(int head, int first_query) {
+    if (threadIdx.x >= kQueries) return;
+    const Pieces& blocks = work_.tiling.blocks;
+    const int64_t unit = work_.unit(blocks.first(job_.batch) + first_query / blocks.size, head);
+    const int row = first_query % blocks.size + static_cast<int>(threadIdx.x);
+    copy_async<sizeof(SplitLse)>(&shared_.lse[threadIdx.x], work_.split_lse_of(unit) + row, true);
+    copy_async<sizeof(float)>(&shared_.delta[threadIdx.x], work_.terms_of(unit) + blocks.size + row, true);
+  }
+
+  // Where the terms of the query of a slab's element x[i] are.
+  FA_DEVICE int query_at(int slab, int i) const {
+    return kHoldsQueries ? first_row_ + slab * kWarpRows + static_cast<int>(threadIdx.x % kLanes / 4) + i / 2 % 2 * 8
+                         : column_of(i / 4 * 2 + i % 2);
+  }
+
+  // Whether the band or the end of the sequence hides any of the warp's scores.
+  FA_DEVICE bool is_masked(Step step) const {
+    const int first = job_.rows.begin + first_row_;
+    const Range rows{first, first + kShape.warp_rows()};
+    if (rows.end > job_.rows.end) return true;
+    const Range seen =
+        kHoldsQueries ? job_.sequence.keys_of_all(rows) : job_.sequence.queries_of_all(rows);
+    return step.column < seen.begin || seen.end < step.column + kColumns;
+  }
+
+  template <class Capped>
+  FA_DEVICE void make_scores(Scores& products, int slab, Step step, bool masked,
+                             const Capped& capped) const {
+    const Sequence& sequence = job_.sequence;
+    const auto place = [&](int r) {
+      const int row = job_.rows.begin + first_row_ + slab * kWarpRows + fragment_row(r);
+      const Range seen = kHoldsQueries ? sequence.keys_of(row) : sequence.queries_of(row);
+      return RowPlace{job_.batch, step.head, row, step.column,
+                      row < job_.rows.end ? seen : Range{0, 0}};
+    };
+    if constexpr (Config::kFeatured) modify<kAcross>(products, a_, sequence, place, capped);
+    if (masked) keep_visible(products, place);
+  }
+
+  // Turns q . k into P after dropout, and d_out . v into the gradient of the scaled q . k.
+  FA_DEVICE void weigh(Scores (&weights)[kSlabs], Scores (&gradients)[kSlabs], Step step) const {
+    const bool masked = is_masked(step);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      float* const p = weights[slab].x;
+      float* const d = gradients[slab].x;
+      const bool drops = Config::kFeatured && a_.dropout;
+      uint32_t kept = 0;  // a bit for each element
+      if (drops) {
+        for_each_draw<kAcross, kColumns>(
+            a_.dropout, a_.dropout.nonce(job_.batch, step.head),
+            job_.rows.begin + first_row_ + slab * kWarpRows, step.column, [&](int i, bool keeps) {
+              kept |= uint32_t{keeps} << i;
+              d[i] = keeps ? d[i] * a_.dropout.gain : 0.0F;
+            });
+      }
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) d[i] -= shared_.delta[query_at(slab, i)];
+      make_scores(weights[slab], slab, step, masked, [&](int i, float slope) { d[i] *= slope; });
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) {
+        p[i] = fast_exp2(shared_.lse[query_at(slab, i)].exponent(p[i]) * kLog2E);
+        d[i] = p[i] == 0 ? 0.0F : p[i] * d[i];
+      }
+      if (!kHoldsQueries && drops) {
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) p[i] *= (kept >> i & 1) != 0 ? a_.dropout.gain : 0.0F;
+      }
+    }
+  }
+
+  const BackwardWork& work_;
+  const Attention& a_;
+  BackwardShared<Config>& shared_;
+  const BackwardJob& job_;
+  const int first_row_;  // of the warp, in the held tile
+  Fragment<kSize> scoring_sums_[kSlabs];  // dq or dk
+  Fragment<kSize> mixing_sums_[kSlabs];   // dv
+};
+
+}  // namespace flashattn::gpu::nvidia::fp32

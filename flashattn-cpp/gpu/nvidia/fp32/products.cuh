@@ -1,0 +1,129 @@
+// A warp's two kinds of product over split tiles. Each is three products of fp16 parts.
+#pragma once
+
+#include "gpu/nvidia/fp32/split.cuh"
+#include "gpu/nvidia/scores.cuh"
+
+namespace flashattn::gpu::nvidia::fp32 {
+
+struct SplitSquare {
+  Square high;
+  Square low;
+};
+
+// Adds a * b to the 16 columns from 16 * index on. kSwapped adds the terms in the order that the
+// transposed product has, which gives the same bits.
+template <bool kSwapped = false, int kSlabs, int kColumns>
+FA_DEVICE void add_product(Fragment<kColumns> (&sums)[kSlabs], int index,
+                           const SplitSquare (&a)[kSlabs], const SplitSquare& b) {
+#pragma unroll
+  for (int term = 0; term < 3; ++term) {
+    const Square& columns = term == (kSwapped ? 0 : 1) ? b.low : b.high;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const Square& rows = term == (kSwapped ? 1 : 0) ? a[slab].low : a[slab].high;
+      mma<Type::kFp16>(sums[slab], 2 * index, rows, 0, columns.x[0], columns.x[1]);
+      mma<Type::kFp16>(sums[slab], 2 * index + 1, rows, 0, columns.x[2], columns.x[3]);
+    }
+  }
+}
+
+// The column of a fragment that holds the lane's i-th element of a row.
+FA_DEVICE int column_of(int i) { return i / 2 * 8 + static_cast<int>(threadIdx.x % 4 * 2) + i % 2; }
+
+// The dot products of the held rows from `first_row` on with all the streamed rows.
+template <Across kAcross, int kSlabs, int kRows, int kColumns, int kSize, int kThreads>
+FA_DEVICE void multiply_rows(Fragment<kColumns> (&products)[kSlabs],
+                             const SplitTile<kRows, kSize, kThreads>& held, int first_row,
+                             const SplitTile<kColumns, kSize, kThreads>& streamed) {
+  constexpr int kSteps = kSize / 16;
+  const auto a = left<Over::kColumns>(held.parts, lane_index(), first_row);
+  const auto b = right<Over::kColumns>(streamed.parts, lane_index());
+  clear(products);
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+    SplitSquare rows[kSlabs];
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) rows[slab] = {a(slab, step), a(slab, kSteps + step)};
+#pragma unroll
+    for (int i = 0; i < kColumns / 16; ++i) {
+      add_product<kAcross == Across::kQueries>(products, i, rows, {b(i, step), b(i, kSteps + step)});
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < 2 * kSlabs; ++row) {
+    const float unit = held.units[first_row + fragment_row(row)];
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      float& x = products[row / 2].at(row % 2, i);
+      x = unfused_product(x, unit * streamed.units[column_of(i)]);
+    }
+  }
+}
+
+// sums += weights * tile, which spoils the weights. Tensor cores round towards zero, and over many
+// steps that would add up. So they start from zero, and an ordinary addition does the rest.
+template <int kSlabs, int kColumns, int kSize, int kThreads>
+FA_DEVICE void add_weighted(Fragment<kSize> (&sums)[kSlabs], Fragment<kColumns> (&weights)[kSlabs],
+                            const SplitTile<kColumns, kSize, kThreads>& tile) {
+  constexpr int kSteps = kColumns / 16;
+  SplitSquare a[kSteps][kSlabs];
+  float units[kSlabs][2];
+#pragma unroll
+  for (int row = 0; row < 2 * kSlabs; ++row) {
+    const int slab = row / 2;
+    const int r = row % 2;
+    float largest = 0;
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      float& x = weights[slab].at(r, i);
+      const float unit = tile.units[column_of(i)];
+      x = x == 0 ? x : x * unit;
+      largest = fmaxf(largest, fabsf(x));
+    }
+    const RowUnit unit = RowUnit::across<4>(largest);
+    units[slab][r] = unit.size();
+#pragma unroll
+    for (int group = 0; group < kColumns / 8; ++group) {
+      const SplitPair pair =
+          unit.split(weights[slab].at(r, 2 * group), weights[slab].at(r, 2 * group + 1));
+      a[group / 2][slab].high.at(r, group % 2) = pair.high;
+      a[group / 2][slab].low.at(r, group % 2) = pair.low;
+    }
+  }
+
+  constexpr int kPiece = 32 / kSlabs;  // enough independent sums to hide the latency
+  const auto b = right<Over::kRows>(tile.parts, lane_index());
+#pragma unroll
+  for (int first = 0; first < kSize; first += kPiece) {
+    Fragment<kPiece> piece[kSlabs];
+    clear(piece);
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int i = 0; i < kPiece / 16; ++i) {
+        add_product(piece, i, a[step], {b(first / 16 + i, step), b((kSize + first) / 16 + i, step)});
+      }
+    }
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int i = 0; i < kPiece / 2; ++i) {
+        float& sum = sums[slab].x[first / 2 + i];
+        sum = fmaf(piece[slab].x[i], units[slab][i / 2 % 2], sum);
+      }
+    }
+  }
+}
+
+// Writes `factor` times the first `channels` of the lane's row r.
+template <int kSize>
+FA_DEVICE void store_sums(Fragment<kSize>& sums, int r, float factor, float* row, int channels) {
+#pragma unroll
+  for (int i = 0; i < sums.kPerRow; i += 2) {
+    if (4 * i >= channels) continue;
+    *reinterpret_cast<float2*>(row + column_of(i)) = {sums.at(r, i) * factor, sums.at(r, i + 1) * factor};
+  }
+}
+
+}  // namespace flashattn::gpu::nvidia::fp32

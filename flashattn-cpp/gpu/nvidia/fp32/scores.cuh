@@ -1,0 +1,54 @@
+// The score modifiers at fp32's accuracy. They give the same bits whichever side a kernel holds.
+#pragma once
+
+#include "gpu/nvidia/scores.cuh"
+
+namespace flashattn::gpu::nvidia::fp32 {
+
+// Applies the options to a slab's scaled products. place(r) is the RowPlace of the lane's row r, and
+// capped(i, d) is told the softcap's derivative at scores.x[i]. A hidden score becomes -inf even if
+// it was NaN.
+template <Across kAcross, int kColumns, class Place, class Capped>
+FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequence& sequence,
+                      const Place& place, const Capped& capped) {
+  if (a.softcap > 0) {
+    const float inverse = fast_divide(0.25F, 0.25F * a.softcap);
+#pragma unroll
+    for (int i = 0; i < 2 * scores.kPerRow; ++i) {
+      const float t = tanhf(scores.x[i] * inverse);
+      scores.x[i] = unfused_product(a.softcap, t);
+      capped(i, Softcap::derivative_at(t));
+    }
+  }
+  if (a.alibi) {
+    const int64_t diagonal = diagonal_of(a, sequence.q_len, sequence.k_len);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const RowPlace at = place(r);
+      const Alibi alibi{a.alibi[at.head], at.row + (kAcross == Across::kKeys ? diagonal : -diagonal)};
+      alibi.apply(scores, r, at.first_column);
+    }
+  }
+  if (a.bias.data != nullptr) {
+    combine<uint32_t, kAcross, 2>(scores, a.bias, place, [](float x, uint32_t bits) {
+      const auto bias = bit_cast<float>(bits);
+      return bias == -kInfinity ? bias : x + bias;
+    });
+  }
+  if (a.mask.data != nullptr) {
+    combine<uint8_t, kAcross, 2>(scores, a.mask, place,
+                                 [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+  }
+}
+
+// Hides the scores that lie outside their row's visible columns.
+template <int kColumns, class Place>
+FA_DEVICE void keep_visible(Fragment<kColumns>& scores, const Place& place) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const RowPlace at = place(r);
+    scores.keep_columns(r, {at.visible.begin - at.first_column, at.visible.end - at.first_column});
+  }
+}
+
+}  // namespace flashattn::gpu::nvidia::fp32

@@ -1,0 +1,53 @@
+// The tile sizes of the fp32 kernels.
+#pragma once
+
+#include <iterator>
+#include <type_traits>
+
+#include "gpu/nvidia/fragment.cuh"
+
+namespace flashattn::gpu::nvidia::fp32 {
+
+// A block of threads holds some rows of the scores, and streams their columns.
+struct Shape {
+  int head_size;  // of keys and of values, padded
+  int rows;
+  int columns;  // of a step
+  int warps;
+  int slabs;   // of a warp. Warps that are left without rows only load
+  int blocks;  // that a multiprocessor's registers hold
+
+  FA_INLINE constexpr int threads() const { return warps * kLanes; }
+  FA_INLINE constexpr int warp_rows() const { return slabs * kWarpRows; }
+};
+
+inline constexpr Shape kForwardShapes[] = {{32, 128, 64, 4, 2, 2},
+                                           {64, 128, 64, 4, 2, 2},
+                                           {96, 128, 32, 4, 2, 2},
+                                           {128, 128, 32, 4, 2, 2},
+                                           {256, 64, 16, 4, 1, 2}};
+inline constexpr Shape kDecodeShapes[] = {
+    {64, 16, 32, 1, 1, 10}, {128, 16, 16, 1, 1, 8}, {256, 16, 16, 2, 1, 4}};
+// Backward's two kernels, for the same head sizes: one holds queries, and the other keys.
+inline constexpr Shape kQueryShapes[] = {
+    {32, 128, 32, 4, 2, 2}, {64, 128, 32, 4, 2, 2}, {128, 64, 32, 4, 1, 2}};
+inline constexpr Shape kKeyShapes[] = {
+    {32, 128, 32, 4, 2, 2}, {64, 64, 64, 4, 1, 2}, {128, 64, 32, 4, 1, 2}};
+
+// Returns use(index), with the index of the first shape that holds a call's heads as a constant.
+template <const auto& kShapes, int kIndex = 0, class Use>
+auto with_shape(const Attention& a, const Use& use) {
+  if constexpr (kIndex + 1 < std::size(kShapes)) {
+    if (greater(a.head_size, a.value_size) > kShapes[kIndex].head_size) {
+      return with_shape<kShapes, kIndex + 1>(a, use);
+    }
+  }
+  return use(std::integral_constant<int, kIndex>{});
+}
+
+template <const auto& kShapes>
+Shape shape_of(const Attention& a) {
+  return with_shape<kShapes>(a, [](int index) { return kShapes[index]; });
+}
+
+}  // namespace flashattn::gpu::nvidia::fp32
