@@ -5,6 +5,7 @@
 #include "gpu/nvidia/fp32/products.cuh"
 #include "gpu/nvidia/fp32/scores.cuh"
 #include "gpu/nvidia/fp32/shapes.h"
+#include "gpu/nvidia/fp32/shown.cuh"
 #include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::fp32 {
@@ -27,6 +28,7 @@ struct AttendShared {
   SplitTile<kShape.columns, kShape.head_size, kShape.threads()> k;
   SplitTile<kShape.columns, kShape.head_size, kShape.threads()> v;
   Job<typename Config::QueryRows> job;
+  ShownSteps<kShape.columns> shown;  // only if the call has tables
 };
 
 template <class Config>
@@ -44,16 +46,21 @@ class Attender {
   FA_DEVICE void attend() {
     clear(out_);
     const Range keys = job_.keys;
+    if (Config::kFeatured && a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
     if (keys.size() == 0) return;
     // Dropout draws for aligned squares.
     int key = Config::kMayDrop ? keys.begin / 16 * 16 : keys.begin;
+    if (has_tables()) shared_.shown.template find<Across::kKeys>(a_, patch(), key);
+    key = shown_from(key);
+    if (key >= keys.end) return;
     fetch_queries();
     fetch_keys(key);
     if (kEager) fetch_values(key);
     const Range unmasked = keys_of_all_rows();
     await_copies<kEager>();
     Filler(shared_.q).split(a_.scale);
-    for (; key < keys.end; key += kKeys) {
+    while (key < keys.end) {
+      const int next = shown_from(key + kKeys);
       await_copies<kEager>();
       Filler(shared_.k).split(1, type_of(a_.k));
       __syncthreads();
@@ -62,20 +69,21 @@ class Attender {
       if (has_rows()) multiply_rows<Across::kKeys>(scores, shared_.q, first_row_, shared_.k);
       if (kEager) {
         __syncthreads();
-        fetch_keys(key + kKeys);
+        fetch_keys(next);
       }
       await_copies<kEager>();
       Filler(shared_.v).split(1, type_of(a_.v));
       __syncthreads();
-      if (!kEager) fetch_keys(key + kKeys);
+      if (!kEager) fetch_keys(next);
       if (has_rows()) {
         weigh(scores, key, key < unmasked.begin || unmasked.end < key + kKeys);
         add_weighted(out_, scores, shared_.v);
       }
       if (kEager) {
         __syncthreads();
-        fetch_values(key + kKeys);
+        fetch_values(next);
       }
+      key = next;
     }
   }
 
@@ -123,6 +131,14 @@ class Attender {
   FA_DEVICE int query_of(int row) const {
     return job_.rows.token(existing(row)) - job_.sequence.q_start;
   }
+
+  FA_DEVICE Patch patch() const {
+    const int last = job_.rows.count - 1;
+    return {job_.rows.batch, {job_.rows.head(0), job_.rows.head(last) + 1}, {query_of(0), query_of(last) + 1}, job_.keys};
+  }
+
+  FA_DEVICE bool has_tables() const { return Config::kFeatured && a_.has_tables(); }
+  FA_DEVICE int shown_from(int key) const { return has_tables() ? shared_.shown.from(key) : key; }
 
   FA_DEVICE Range keys_of_all_rows() const {
     const Range queries{query_of(first_row_), query_of(first_row_ + kShape.warp_rows() - 1) + 1};

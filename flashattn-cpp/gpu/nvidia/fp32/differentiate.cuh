@@ -7,6 +7,7 @@
 #include "gpu/nvidia/fp32/products.cuh"
 #include "gpu/nvidia/fp32/scores.cuh"
 #include "gpu/nvidia/fp32/shapes.h"
+#include "gpu/nvidia/fp32/shown.cuh"
 #include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::fp32 {
@@ -39,6 +40,7 @@ struct BackwardShared {
   SplitLse lse[kQueries];
   float delta[kQueries];
   BackwardJob job;
+  ShownSteps<kShape.columns> shown;  // only if the call has tables
 };
 
 template <class Config>
@@ -55,8 +57,11 @@ class Differentiator {
   FA_DEVICE void differentiate() {
     clear(scoring_sums_);
     clear(mixing_sums_);
+    if (Config::kFeatured && kHoldsQueries && a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
     if (job_.columns.size() == 0) return;
-    Step step = first_step();
+    if (has_tables()) shared_.shown.template find<kAcross>(a_, patch(), first_column());
+    Step step{job_.heads.begin, shown_from(first_column())};
+    if (step.column >= job_.columns.end) return;
     fetch_held<false>();
     fetch_held<true>();
     if (kHoldsQueries) fetch_terms(step.head, job_.rows.begin);
@@ -117,7 +122,7 @@ class Differentiator {
     fetch_held<false>();
     await_own_copies();
     Filler(shared_.held.scoring).split(a_.scale);
-    for (Step step = first_step(); step.column < job_.columns.end; step.column += kColumns) {
+    for (Step step{job_.heads.begin, first_column()}; step.column < job_.columns.end; step.column += kColumns) {
       fetch_streamed<false>(step);
       await_own_copies();
       Filler(shared_.streamed.scoring).split();
@@ -156,13 +161,19 @@ class Differentiator {
   };
 
   // Steps are aligned, so the queries of each lie in one unit.
-  FA_DEVICE Step first_step() const {
-    return {job_.heads.begin, job_.columns.begin / kColumns * kColumns};
+  FA_DEVICE int first_column() const { return job_.columns.begin / kColumns * kColumns; }
+
+  FA_DEVICE Patch patch() const {
+    return {job_.batch, job_.heads, kHoldsQueries ? job_.rows : job_.columns, kHoldsQueries ? job_.columns : job_.rows};
   }
 
+  FA_DEVICE bool has_tables() const { return Config::kFeatured && a_.has_tables(); }
+  FA_DEVICE int shown_from(int column) const { return has_tables() ? shared_.shown.from(column) : column; }
+
   FA_DEVICE Step after(Step step) const {
-    const int column = step.column + kColumns;
-    return column < job_.columns.end ? Step{step.head, column} : Step{step.head + 1, first_step().column};
+    const int column = shown_from(step.column + kColumns);
+    if (column < job_.columns.end) return {step.head, column};
+    return {step.head + 1, kHoldsQueries ? 0 : shown_from(first_column())};
   }
 
   FA_DEVICE int start_of(bool queries) const {

@@ -43,9 +43,11 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
     const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
     shared.job = {sequence,
                   {id.batch, sequence.q_start + queries.begin, id.head, queries.size()},
-                  queries.size() > 0 ? sequence.keys_of_any(queries) : Range{0, 0}};
+                  sequence.keys_of_any(queries)};
   }
   __syncthreads();
+  // Only offsets that have raised a fault leave a tile without queries.
+  if (shared.job.rows.count == 0) return;
   Attender<Config> attender(a, shared);
   attender.attend();
   attender.store_results();

@@ -1,8 +1,8 @@
 // A warp's two kinds of product over split tiles. Each is three products of fp16 parts.
 #pragma once
 
+#include "gpu/nvidia/fp32/scores.cuh"
 #include "gpu/nvidia/fp32/split.cuh"
-#include "gpu/nvidia/scores.cuh"
 
 namespace flashattn::gpu::nvidia::fp32 {
 
@@ -27,9 +27,6 @@ FA_DEVICE void add_product(Fragment<kColumns> (&sums)[kSlabs], int index,
     }
   }
 }
-
-// The column of a fragment that holds the lane's i-th element of a row.
-FA_DEVICE int column_of(int i) { return i / 2 * 8 + static_cast<int>(threadIdx.x % 4 * 2) + i % 2; }
 
 // The dot products of the held rows from `first_row` on with all the streamed rows.
 template <Across kAcross, int kSlabs, int kRows, int kColumns, int kSize, int kThreads>

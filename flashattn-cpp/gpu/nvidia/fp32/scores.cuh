@@ -5,6 +5,38 @@
 
 namespace flashattn::gpu::nvidia::fp32 {
 
+// The column of a fragment that holds the lane's i-th element of a row.
+FA_DEVICE int column_of(int i) { return i / 2 * 8 + static_cast<int>(threadIdx.x % 4 * 2) + i % 2; }
+
+// Hides the scores of row r that lie in none of their query's ranges.
+template <Across kAcross, int kColumns>
+FA_DEVICE void keep_ranges(Fragment<kColumns>& scores, int r, const KeyRanges& ranges,
+                           const RowPlace& at) {
+  constexpr bool kIsQuery = kAcross == Across::kKeys;
+  const uint32_t visible =
+      scores.bits_of({at.visible.begin - at.first_column, at.visible.end - at.first_column});
+  uint32_t kept = 0;
+  uint32_t bad = 0;
+#pragma unroll 1
+  for (int n = 0; n < ranges.count; ++n) {
+#pragma unroll
+    for (int i = 0; i < scores.kPerRow; ++i) {
+      const int column = at.first_column + column_of(i);
+      const RangeRow row = ranges.row(at.batch, at.head, kIsQuery ? at.row : column);
+      const bool exists = (kIsQuery ? visible : visible >> i & 1) != 0;
+      const int32_t* bounds = row.bounds + n * row.range_stride;
+      const Range range{static_cast<int>(load_if(exists, bounds)),
+                        static_cast<int>(load_if(exists, bounds + row.end_stride))};
+      kept |= uint32_t{range.contains(kIsQuery ? column : at.row)} << i;
+      bad |= uint32_t{(range.begin | range.end) < 0} << i;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < scores.kPerRow; ++i) {
+    if (((kept & ~bad) >> i & 1) == 0) scores.at(r, i) = -kInfinity;
+  }
+}
+
 // Applies the options to a slab's scaled products. place(r) is the RowPlace of the lane's row r, and
 // capped(i, d) is told the softcap's derivative at scores.x[i]. A hidden score becomes -inf even if
 // it was NaN.
@@ -38,6 +70,10 @@ FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequ
   if (a.mask.data != nullptr) {
     combine<uint8_t, kAcross, 2>(scores, a.mask, place,
                                  [](float x, uint32_t seen) { return seen != 0 ? x : -kInfinity; });
+  }
+  if (a.ranges) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) keep_ranges<kAcross>(scores, r, a.ranges, place(r));
   }
 }
 
