@@ -10,16 +10,16 @@
 
 namespace flashattn::gpu::nvidia::fp32 {
 
-// QueryRows has the members of TileRows. All of its rows read one key head.
+// QueryRows has the members of TileRows.
 template <class QueryRows>
 struct Job {
   Sequence sequence;
   QueryRows rows;
+  int key_head;
   Range keys;
 };
 
-// Config has kShape, QueryRows, kEager and kMayDrop; and kFeatured, without which there are no options on
-// scores, no pages and no 16-bit keys.
+// Config has kShape, QueryRows, kEager and kMayDrop.
 template <class Config>
 struct AttendShared {
   static constexpr Shape kShape = Config::kShape;
@@ -38,46 +38,46 @@ class Attender {
       : a_(a),
         shared_(shared),
         job_(shared.job),
-        first_row_(warp_index() * kShape.warp_rows()),
-        key_head_(job_.rows.head(0) / a.group()) {}
+        first_row_(warp_index() * kShape.warp_rows()) {}
 
   // While keys are multiplied their values are on the way, and while those are, the next keys. At
   // the price of two more barriers, a kEager kernel always has both on the way.
   FA_DEVICE void attend() {
     clear(out_);
     const Range keys = job_.keys;
-    if (Config::kFeatured && a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
+    if (a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
     if (keys.size() == 0) return;
     // Dropout draws for aligned squares.
     int key = Config::kMayDrop ? keys.begin / 16 * 16 : keys.begin;
-    if (has_tables()) shared_.shown.template find<Across::kKeys>(a_, patch(), key);
+    if (a_.has_tables()) shared_.shown.template find<Across::kKeys>(a_, patch(), key);
     key = shown_from(key);
     if (key >= keys.end) return;
     fetch_queries();
     fetch_keys(key);
     if (kEager) fetch_values(key);
-    const Range unmasked = keys_of_all_rows();
+    // The keys whose products are their scores.
+    const Range plain = a_.is_featured() ? Range{0, 0} : keys_of_all_rows();
     await_copies<kEager>();
     Filler(shared_.q).split(a_.scale);
     while (key < keys.end) {
       const int next = shown_from(key + kKeys);
       await_copies<kEager>();
-      Filler(shared_.k).split(1, type_of(a_.k));
+      Filler(shared_.k).split(1, a_.k.type);
       __syncthreads();
       if (!kEager) fetch_values(key);
-      Fragment<kKeys> scores[kSlabs];
-      if (has_rows()) multiply_rows<Across::kKeys>(scores, shared_.q, first_row_, shared_.k);
+      Scores scores[kSlabs];
+      if (has_rows()) multiply_rows<Across::kKeys>(scores, shared_.q, first_row_, shared_.k, a_.head_size);
       if (kEager) {
         __syncthreads();
         fetch_keys(next);
       }
       await_copies<kEager>();
-      Filler(shared_.v).split(1, type_of(a_.v));
+      Filler(shared_.v).split(1, a_.v.type);
       __syncthreads();
       if (!kEager) fetch_keys(next);
       if (has_rows()) {
-        weigh(scores, key, key < unmasked.begin || unmasked.end < key + kKeys);
-        add_weighted(out_, scores, shared_.v);
+        weigh(scores, key, key < plain.begin || plain.end < key + kKeys);
+        add_weighted(out_, scores, shared_.v, a_.value_size);
       }
       if (kEager) {
         __syncthreads();
@@ -122,8 +122,10 @@ class Attender {
   static constexpr bool kEager = Config::kEager;
   static constexpr float kSlack = 4;  // of lazy rescaling
 
+  using Scores = Fragment<kKeys>;
+
   FA_DEVICE bool has_rows() const {
-    return kShape.warps * kShape.warp_rows() == kShape.rows || first_row_ < kShape.rows;
+    return kShape.teams() == 1 || first_row_ < kShape.rows;
   }
 
   // Rows past the last repeat it.
@@ -137,15 +139,12 @@ class Attender {
     return {job_.rows.batch, {job_.rows.head(0), job_.rows.head(last) + 1}, {query_of(0), query_of(last) + 1}, job_.keys};
   }
 
-  FA_DEVICE bool has_tables() const { return Config::kFeatured && a_.has_tables(); }
-  FA_DEVICE int shown_from(int key) const { return has_tables() ? shared_.shown.from(key) : key; }
+  FA_DEVICE int shown_from(int key) const { return a_.has_tables() ? shared_.shown.from(key) : key; }
 
   FA_DEVICE Range keys_of_all_rows() const {
     const Range queries{query_of(first_row_), query_of(first_row_ + kShape.warp_rows() - 1) + 1};
     return overlap(job_.sequence.keys_of_all(queries), job_.keys);
   }
-
-  FA_DEVICE static Type type_of(const Rows& t) { return Config::kFeatured ? t.type : Type::kFp32; }
 
   FA_DEVICE void fetch_queries() {
     const auto& rows = job_.rows;
@@ -161,46 +160,45 @@ class Attender {
   FA_DEVICE void fetch(Target& tile, const Rows& t, int channels, int first_key) const {
     const Range rows{job_.keys.begin - first_key, job_.keys.end - first_key};
     if (rows.end > 0) {
-      Filler(tile).fetch(type_of(t), rows, channels, [&](int row) {
+      Filler(tile).fetch(t.type, rows, channels, [&](int row) {
         const int b = job_.rows.batch;
         const int token = job_.sequence.k_start + first_key + row;
-        const Slot slot = Config::kFeatured ? a_.pages.slot(b, token) : Slot{b, token};
+        const Slot slot = a_.pages.slot(b, token);
         return static_cast<const uint8_t*>(t.data) +
-               (t.offset(slot.page, slot.token, key_head_) << (type_of(t) == Type::kFp32 ? 2 : 1));
+               (t.offset(slot.page, slot.token, job_.key_head) << (t.type == Type::kFp32 ? 2 : 1));
       });
     }
     commit_copies();
   }
 
   // Turns products into weights.
-  FA_DEVICE void weigh(Fragment<kKeys> (&scores)[kSlabs], int first_key, bool is_masked) {
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const int first_row = first_row_ + slab * kWarpRows;
+  FA_DEVICE void weigh(Scores (&scores)[kSlabs], int first_key, bool needs_modifying) {
+    const auto modify_slab = [&](int slab, Scores& products) {
       const auto place = [&](int r) {
-        const int row = existing(first_row + fragment_row(r));
+        const int row = existing(first_row_ + fragment_row(2 * slab + r));
         return RowPlace{job_.rows.batch, job_.rows.head(row), query_of(row), first_key,
                         overlap(job_.sequence.keys_of(query_of(row)), job_.keys)};
       };
-      if constexpr (Config::kFeatured) {
-        modify<Across::kKeys>(scores[slab], a_, job_.sequence, place, [](int, float) {});
-      }
-      if (is_masked) keep_visible(scores[slab], place);
+      modify<Across::kKeys>(products, a_, job_.sequence, {place(0), place(1)}, [](int, float) {});
+    };
+    const auto drop = [&](int slab, Scores& weights) {
+      drop_weights(weights, a_.dropout, a_.dropout.nonce(job_.rows.batch, job_.rows.head(0)),
+                   query_of(first_row_ + slab * kWarpRows), first_key);
+    };
+    if (needs_modifying) for_each_slab(modify_slab, scores);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
       const Rescale rescale =
           softmax_[slab].absorb_lazily(scores[slab], a_.row_max.data != nullptr ? 0 : kSlack);
       if (rescale.is_needed()) rescale.apply(out_[slab]);
-      if (Config::kMayDrop && a_.dropout) {
-        drop_weights(scores[slab], a_.dropout, a_.dropout.nonce(job_.rows.batch, job_.rows.head(0)),
-                     query_of(first_row), first_key);
-      }
     }
+    if (Config::kMayDrop && a_.dropout) for_each_slab(drop, scores);
   }
 
   const Attention& a_;
   AttendShared<Config>& shared_;
   const Job<typename Config::QueryRows>& job_;
   const int first_row_;  // of the warp
-  const int key_head_;
   SoftmaxIn<Units::kNatural> softmax_[kSlabs];
   Fragment<kSize> out_[kSlabs];
 };

@@ -8,39 +8,43 @@
 namespace flashattn::gpu::nvidia::fp32 {
 namespace {
 
-template <int kIndex, Across kColumnsAre, bool kIsFeatured>
+template <int kIndex, Across kColumnsAre>
 struct BackwardConfig {
   static constexpr Across kAcross = kColumnsAre;
   static constexpr Shape kShape = (kAcross == Across::kKeys ? kQueryShapes : kKeyShapes)[kIndex];
-  static constexpr bool kFeatured = kIsFeatured;
   static_assert(kQueryShapes[kIndex].head_size == kKeyShapes[kIndex].head_size &&
                 kQueryShapes[kIndex].rows % kKeyShapes[kIndex].columns == 0);
 };
 
-// The whole block calls. The unit has queries.
-FA_DEVICE void hold_unit(const Attention& a, const Unit& unit, BackwardJob& job) {
+// Makes some of a unit's queries the job. The whole block calls.
+FA_DEVICE void hold_queries(const Attention& a, const Unit& unit, Range queries, BackwardJob& job) {
   if (threadIdx.x == 0) {
     job = {unit.sequence,
            unit.batch,
            unit.head / a.group(),
            {unit.head, unit.head + 1},
-           unit.queries,
-           unit.sequence.keys_of_any(unit.queries)};
+           queries,
+           unit.sequence.keys_of_any(queries)};
   }
   __syncthreads();
 }
 
 template <class Config>
-__global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
+__global__ void __launch_bounds__(Config::kShape.threads(), 1)
     fp32_refine_kernel(const __grid_constant__ BackwardWork work) {
+  constexpr Shape kShape = Config::kShape;
   auto& shared = *dynamic_shared<BackwardShared<Config>>();
-  __shared__ SoftmaxState states[Config::kShape.rows];
+  // Measuring needs no d_out, and a unit has a thread for each query.
+  auto* const states = reinterpret_cast<SoftmaxState*>(&shared.held.mixing);
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
-    hold_unit(work.call.a, unit, shared.job);
-    Differentiator<Config>(work, shared).measure(states);
-    split_coarse_lse<Config::kShape.threads()>(work, index, unit, states);
+    for (int first = unit.queries.begin; first < unit.queries.end; first += kShape.rows) {
+      __syncthreads();
+      hold_queries(work.call.a, unit, overlap(unit.queries, {first, first + kShape.rows}), shared.job);
+      Differentiator<Config>(work, shared).measure(states + (first - unit.queries.begin));
+    }
+    split_coarse_lse<kShape.threads()>(work, index, unit, states);
   });
 }
 
@@ -54,7 +58,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
   if (index >= work.units()) return;
   const Unit unit = work.unit_at(index);
   if (unit.queries.size() == 0) return;
-  hold_unit(work.call.a, unit, shared.job);
+  hold_queries(work.call.a, unit, unit.queries, shared.job);
   Differentiator<Config> differentiator(work, shared);
   differentiator.differentiate();
   differentiator.store(shared.job.rows.size());
@@ -84,7 +88,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
 template <class Config>
 Grid grid_of(int blocks) {
   constexpr int kBytes = sizeof(BackwardShared<Config>);
-  static_assert(kBytes + 1024 <= kLeastSharedKib * 1024, "Refining has static shared memory too");
+  static_assert(kBytes + 128 <= kLeastSharedKib * 1024, "Refining has static shared memory too");
   return {blocks, Config::kShape.threads(), kBytes};
 }
 
@@ -94,14 +98,6 @@ void refine_rows(const Queue& queue, const BackwardWork& work) {
   launch<fp32_refine_kernel<Config>>(queue, grid_of<Config>(blocks), work);
 }
 
-template <int kIndex, bool kFeatured>
-void launch_both(const Queue& queue, const BackwardWork& work) {
-  using ByQuery = BackwardConfig<kIndex, Across::kKeys, kFeatured>;
-  using ByKey = BackwardConfig<kIndex, Across::kQueries, kFeatured>;
-  launch<fp32_dq_kernel<ByQuery>>(queue, grid_of<ByQuery>(work.most_units()), work);
-  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * work.call.a.k_heads), work);
-}
-
 BackwardPlan plan_work(const Queue& queue, const Backward& call) {
   const Shape keys = shape_of<kKeyShapes>(call.a);
   return {call, {keys.rows, shape_of<kQueryShapes>(call.a).rows, 0, 0, keys.blocks * queue.multiprocessors}};
@@ -109,11 +105,20 @@ BackwardPlan plan_work(const Queue& queue, const Backward& call) {
 
 Obstacle why_not(const Backward& call) {
   if (const Obstacle obstacle = backward_obstacle(call)) return obstacle;
-  if (greater(call.a.head_size, call.a.value_size) > shape_of<kKeyShapes>(call.a).head_size) {
-    return {"the head size", "is over 128 in fp32"};
-  }
   if (const Obstacle obstacle = layout_obstacle(call.a)) return obstacle;
   return {"d_out", alignment_obstacle(call.d_out)};
+}
+
+template <int kIndex>
+void launch_all(const Queue& queue, const Backward& call, void* workspace) {
+  using ByQuery = BackwardConfig<kIndex, Across::kKeys>;
+  using ByKey = BackwardConfig<kIndex, Across::kQueries>;
+  // Channels of zeros change no score, so only the two widest sizes need a kernel that refines.
+  constexpr int kRefiner = greater<int>(kIndex, std::size(kQueryShapes) - 2);
+  static_assert(ByQuery::kShape.rows <= kQueryShapes[kRefiner].threads());
+  const BackwardWork work = plan_work(queue, call).start(queue, workspace, refine_rows<BackwardConfig<kRefiner, Across::kKeys>>);
+  launch<fp32_dq_kernel<ByQuery>>(queue, grid_of<ByQuery>(work.most_units()), work);
+  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * call.a.k_heads), work);
 }
 
 uint64_t workspace_bytes(const BackwardTask& task) {
@@ -121,20 +126,11 @@ uint64_t workspace_bytes(const BackwardTask& task) {
 }
 
 void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
-  const Attention& a = task.call.a;
-  describe(plan, ", heads %d%s", shape_of<kKeyShapes>(a).head_size, a.is_featured() ? ", featured" : "");
+  describe(plan, ", heads %d", shape_of<kKeyShapes>(task.call.a).head_size);
 }
 
 void run(const BackwardTask& task, void* workspace) {
-  const Queue& queue = task.queue;
-  const Backward& call = task.call;
-  with_shape<kKeyShapes>(call.a, [&](auto index) {
-    constexpr int kIndex = decltype(index)::value;
-    const BackwardWork work = plan_work(queue, call).start(
-        queue, workspace, refine_rows<BackwardConfig<kIndex, Across::kKeys, true>>);
-    if (call.a.is_featured()) return launch_both<kIndex, true>(queue, work);
-    return launch_both<kIndex, false>(queue, work);
-  });
+  with_shape<kKeyShapes>(task.call.a, [&](auto index) { launch_all<decltype(index)::value>(task.queue, task.call, workspace); });
 }
 
 }  // namespace

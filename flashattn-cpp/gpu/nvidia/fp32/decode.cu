@@ -13,7 +13,6 @@ template <int kIndex>
 struct DecodeConfig {
   using QueryRows = TileRows;
   static constexpr Shape kShape = kDecodeShapes[kIndex];
-  static constexpr bool kFeatured = true;
   static constexpr bool kEager = true;
   static constexpr bool kMayDrop = false;
   static_assert(kShape.rows == kDecodeRows);
@@ -49,7 +48,7 @@ FA_DEVICE bool find_job(const DecodeParams& params, int slot, int column,
   if (threadIdx.x == 0) {
     const int part = slot - s.parts.first_slot;
     const TileRows rows = split.rows(s.batch, s.sequence, s.tile, column);
-    shared.attend.job = {s.sequence, rows, good ? keys : Range{0, 0}};
+    shared.attend.job = {s.sequence, rows, split.key_head(column), good ? keys : Range{0, 0}};
     shared.progress = search.progress();
     shared.partial = s.parts.count > 1 ? partial_row(params, s.parts, part, column) : -1;
     shared.has_good_pages = good;

@@ -29,7 +29,7 @@ struct TokenTiles {
   SplitTile<kRows, kSize, kThreads> mixing;
 };
 
-// Config has kShape, kAcross and kFeatured.
+// Config has kShape and kAcross.
 template <class Config>
 struct BackwardShared {
   static constexpr Shape kShape = Config::kShape;
@@ -51,15 +51,16 @@ class Differentiator {
         a_(work.call.a),
         shared_(shared),
         job_(shared.job),
-        first_row_(warp_index() * kShape.warp_rows()) {}
+        first_row_(warp_index() * kShape.warp_rows() % kShape.rows),
+        first_channel_(kShape.teams() == 1 ? 0 : warp_index() * kShape.warp_rows() / kShape.rows * kWidth) {}
 
   // Each streamed tile is on the way while the one before it is multiplied. The tile of q stands for the scale times q.
   FA_DEVICE void differentiate() {
     clear(scoring_sums_);
     clear(mixing_sums_);
-    if (Config::kFeatured && kHoldsQueries && a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
+    if (kHoldsQueries && a_.ranges && job_.sequence.k_len > 0) patch().check_ranges(a_);
     if (job_.columns.size() == 0) return;
-    if (has_tables()) shared_.shown.template find<kAcross>(a_, patch(), first_column());
+    if (a_.has_tables()) shared_.shown.template find<kAcross>(a_, patch(), first_column());
     Step step{job_.heads.begin, shown_from(first_column())};
     if (step.column >= job_.columns.end) return;
     fetch_held<false>();
@@ -76,21 +77,21 @@ class Differentiator {
       fetch_streamed<false>(step);
       if (!kHoldsQueries) fetch_terms(step.head, step.column);
       Scores gradients[kSlabs];
-      multiply_rows<kAcross>(gradients, shared_.held.mixing, first_row_, shared_.streamed.mixing);
+      multiply_rows<kAcross>(gradients, shared_.held.mixing, first_row_, shared_.streamed.mixing, a_.value_size);
       await_own_copies();
       Filler(shared_.streamed.scoring).split(kHoldsQueries ? 1.0F : a_.scale);
       __syncthreads();
       const Step next = after(step);
       if (kHoldsQueries) fetch_streamed<true>(next);
       Scores weights[kSlabs];
-      multiply_rows<kAcross>(weights, shared_.held.scoring, first_row_, shared_.streamed.scoring);
+      multiply_rows<kAcross>(weights, shared_.held.scoring, first_row_, shared_.streamed.scoring, a_.head_size);
       weigh(weights, gradients, step);
       if constexpr (!kHoldsQueries) {
-        add_weighted(mixing_sums_, weights, shared_.streamed.mixing);
+        add_weighted(mixing_sums_, weights, shared_.streamed.mixing, a_.value_size - first_channel_, first_channel_);
         __syncthreads();
         fetch_streamed<true>(next);
       }
-      add_weighted(scoring_sums_, gradients, shared_.streamed.scoring);
+      add_weighted(scoring_sums_, gradients, shared_.streamed.scoring, a_.head_size - first_channel_, first_channel_);
       step = next;
     }
   }
@@ -103,15 +104,12 @@ class Differentiator {
       const int row = first_row_ + fragment_row(i);
       if (row >= count) continue;
       const int token = start_of(kHoldsQueries) + job_.rows.begin + row;
-      if constexpr (kHoldsQueries) {
-        store_sums(scoring_sums_[i / 2], i % 2, a_.scale,
-                   call.dq.row<float>(job_.batch, token, job_.heads.begin), a_.head_size);
-      } else {
-        store_sums(scoring_sums_[i / 2], i % 2, 1,
-                   call.dk.row<float>(job_.batch, token, job_.key_head), a_.head_size);
-        store_sums(mixing_sums_[i / 2], i % 2, 1,
-                   call.dv.row<float>(job_.batch, token, job_.key_head), a_.value_size);
-      }
+      const int head = kHoldsQueries ? job_.heads.begin : job_.key_head;
+      const auto store_row = [&](auto& sums, float factor, const Rows& t, int channels) {
+        store_sums(sums[i / 2], i % 2, factor, t.row<float>(job_.batch, token, head) + first_channel_, channels - first_channel_);
+      };
+      store_row(scoring_sums_, kHoldsQueries ? a_.scale : 1.0F, kHoldsQueries ? call.dq : call.dk, a_.head_size);
+      if (!kHoldsQueries) store_row(mixing_sums_, 1, call.dv, a_.value_size);
     }
   }
 
@@ -128,10 +126,10 @@ class Differentiator {
       Filler(shared_.streamed.scoring).split();
       __syncthreads();
       Scores scores[kSlabs];
-      multiply_rows<kAcross>(scores, shared_.held.scoring, first_row_, shared_.streamed.scoring);
+      multiply_rows<kAcross>(scores, shared_.held.scoring, first_row_, shared_.streamed.scoring, a_.head_size);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        make_scores(scores[slab], slab, step, true, [](int, float) {});
+        make_scores(scores[slab], slab, step, [](int, float) {});
         softmax[slab].absorb(scores[slab]);
       }
       __syncthreads();
@@ -139,7 +137,7 @@ class Differentiator {
 #pragma unroll
     for (int i = 0; i < 2 * kSlabs; ++i) {
       const SoftmaxState state = softmax[i / 2].state(i % 2);
-      if (threadIdx.x % 4 == 0) states[first_row_ + fragment_row(i)] = state;
+      if (threadIdx.x % 4 == 0 && first_channel_ == 0) states[first_row_ + fragment_row(i)] = state;
     }
   }
 
@@ -151,7 +149,8 @@ class Differentiator {
   static constexpr int kColumns = kShape.columns;
   static constexpr int kSize = kShape.head_size;
   static constexpr int kQueries = BackwardShared<Config>::kQueries;
-  static_assert(kShape.rows == kShape.warps * kShape.warp_rows() && kQueries <= kShape.threads());
+  static constexpr int kWidth = kSize / kShape.teams();  // of a warp's sums
+  static_assert(kQueries <= kShape.threads());
 
   using Scores = Fragment<kColumns>;
 
@@ -167,8 +166,7 @@ class Differentiator {
     return {job_.batch, job_.heads, kHoldsQueries ? job_.rows : job_.columns, kHoldsQueries ? job_.columns : job_.rows};
   }
 
-  FA_DEVICE bool has_tables() const { return Config::kFeatured && a_.has_tables(); }
-  FA_DEVICE int shown_from(int column) const { return has_tables() ? shared_.shown.from(column) : column; }
+  FA_DEVICE int shown_from(int column) const { return a_.has_tables() ? shared_.shown.from(column) : column; }
 
   FA_DEVICE Step after(Step step) const {
     const int column = shown_from(step.column + kColumns);
@@ -215,18 +213,18 @@ class Differentiator {
                          : column_of(i / 4 * 2 + i % 2);
   }
 
-  // Whether the band or the end of the sequence hides any of the warp's scores.
-  FA_DEVICE bool is_masked(Step step) const {
+  // Whether any of the warp's scores differs from its product, or is hidden.
+  FA_DEVICE bool needs_modifying(Step step) const {
     const int first = job_.rows.begin + first_row_;
     const Range rows{first, first + kShape.warp_rows()};
-    if (rows.end > job_.rows.end) return true;
+    if (a_.is_featured() || rows.end > job_.rows.end) return true;
     const Range seen =
         kHoldsQueries ? job_.sequence.keys_of_all(rows) : job_.sequence.queries_of_all(rows);
     return step.column < seen.begin || seen.end < step.column + kColumns;
   }
 
   template <class Capped>
-  FA_DEVICE void make_scores(Scores& products, int slab, Step step, bool masked,
+  FA_DEVICE void make_scores(Scores& products, int slab, Step step,
                              const Capped& capped) const {
     const Sequence& sequence = job_.sequence;
     const auto place = [&](int r) {
@@ -235,40 +233,46 @@ class Differentiator {
       return RowPlace{job_.batch, step.head, row, step.column,
                       row < job_.rows.end ? seen : Range{0, 0}};
     };
-    if constexpr (Config::kFeatured) modify<kAcross>(products, a_, sequence, place, capped);
-    if (masked) keep_visible(products, place);
+    modify<kAcross>(products, a_, sequence, {place(0), place(1)}, capped);
   }
 
   // Turns q . k into P after dropout, and d_out . v into the gradient of the scaled q . k.
   FA_DEVICE void weigh(Scores (&weights)[kSlabs], Scores (&gradients)[kSlabs], Step step) const {
-    const bool masked = is_masked(step);
+    const Dropout& dropout = a_.dropout;
+    uint32_t kept[kSlabs] = {};  // a bit for each element
+    const auto drop = [&](int slab, Scores& d, uint32_t& bits) {
+      for_each_draw<kAcross, kColumns>(dropout, dropout.nonce(job_.batch, step.head),
+                                       job_.rows.begin + first_row_ + slab * kWarpRows, step.column,
+                                       [&](int i, bool keeps) {
+                                         bits |= uint32_t{keeps} << i;
+                                         d.x[i] = keeps ? d.x[i] * dropout.gain : 0.0F;
+                                       });
+    };
+    const auto modify_slab = [&](int slab, Scores& products, Scores& d) {
+      make_scores(products, slab, step, [&](int i, float slope) { d.x[i] *= slope; });
+      // The value of a hidden key may be NaN.
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      float* const p = weights[slab].x;
-      float* const d = gradients[slab].x;
-      const bool drops = Config::kFeatured && a_.dropout;
-      uint32_t kept = 0;  // a bit for each element
-      if (drops) {
-        for_each_draw<kAcross, kColumns>(
-            a_.dropout, a_.dropout.nonce(job_.batch, step.head),
-            job_.rows.begin + first_row_ + slab * kWarpRows, step.column, [&](int i, bool keeps) {
-              kept |= uint32_t{keeps} << i;
-              d[i] = keeps ? d[i] * a_.dropout.gain : 0.0F;
-            });
-      }
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) d[i] -= shared_.delta[query_at(slab, i)];
-      make_scores(weights[slab], slab, step, masked, [&](int i, float slope) { d[i] *= slope; });
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) {
-        p[i] = fast_exp2(shared_.lse[query_at(slab, i)].exponent(p[i]) * kLog2E);
-        d[i] = p[i] == 0 ? 0.0F : p[i] * d[i];
-      }
-      if (!kHoldsQueries && drops) {
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) p[i] *= (kept >> i & 1) != 0 ? a_.dropout.gain : 0.0F;
-      }
+      for (int i = 0; i < kColumns / 2; ++i) d.x[i] = products.x[i] == -kInfinity ? 0.0F : d.x[i];
+    };
+    if (dropout) for_each_slab(drop, gradients, kept);
+    for_each_element([&](int slab, int i) { gradients[slab].x[i] -= shared_.delta[query_at(slab, i)]; });
+    if (needs_modifying(step)) for_each_slab(modify_slab, weights, gradients);
+    for_each_element([&](int slab, int i) {
+      float& p = weights[slab].x[i];
+      p = fast_exp2(shared_.lse[query_at(slab, i)].exponent(p) * kLog2E);
+      gradients[slab].x[i] *= p;
+    });
+    if (!kHoldsQueries && dropout) {
+      for_each_element([&](int slab, int i) {
+        weights[slab].x[i] *= (kept[slab] >> i & 1) != 0 ? dropout.gain : 0.0F;
+      });
     }
+  }
+
+  template <class Use>
+  FA_DEVICE static void for_each_element(const Use& use) {
+#pragma unroll
+    for (int n = 0; n < kSlabs * kColumns / 2; ++n) use(n / (kColumns / 2), n % (kColumns / 2));
   }
 
   const BackwardWork& work_;
@@ -276,8 +280,9 @@ class Differentiator {
   BackwardShared<Config>& shared_;
   const BackwardJob& job_;
   const int first_row_;  // of the warp, in the held tile
-  Fragment<kSize> scoring_sums_[kSlabs];  // dq or dk
-  Fragment<kSize> mixing_sums_[kSlabs];   // dv
+  const int first_channel_;  // of its sums
+  Fragment<kWidth> scoring_sums_[kSlabs];  // dq or dk
+  Fragment<kWidth> mixing_sums_[kSlabs];   // dv
 };
 
 }  // namespace flashattn::gpu::nvidia::fp32

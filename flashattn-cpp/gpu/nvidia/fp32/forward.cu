@@ -20,13 +20,12 @@ struct HeadRows {
   FA_DEVICE int head(int /*row*/) const { return only_head; }
 };
 
-template <int kIndex, bool kIsFeatured>
+template <int kIndex>
 struct ForwardConfig {
   using QueryRows = HeadRows;
   static constexpr Shape kShape = kForwardShapes[kIndex];
-  static constexpr bool kFeatured = kIsFeatured;
   static constexpr bool kEager = false;
-  static constexpr bool kMayDrop = kIsFeatured;
+  static constexpr bool kMayDrop = true;
 };
 
 template <class Config>
@@ -42,7 +41,7 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
     const Sequence sequence = tiling.sequence(a, id.batch);
     const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
     shared.job = {sequence,
-                  {id.batch, sequence.q_start + queries.begin, id.head, queries.size()},
+                  {id.batch, sequence.q_start + queries.begin, id.head, queries.size()}, id.head / a.group(),
                   sequence.keys_of_any(queries)};
   }
   __syncthreads();
@@ -65,10 +64,6 @@ void launch_forward(const Queue& queue, const Attention& a, Schedule schedule) {
                                       schedule.tiling);
 }
 
-bool is_featured(const Attention& a) {
-  return a.is_featured() || a.pages || a.k.type != Type::kFp32 || a.v.type != Type::kFp32;
-}
-
 // Not persistent: each tile gets a thread block, and the GPU starts them in order.
 SchedulePlan plan_schedule(const Attention& a) {
   return {a, shape_of<kForwardShapes>(a).rows, INT_MAX};
@@ -85,8 +80,7 @@ uint64_t workspace_bytes(const AttentionTask& task) {
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   const Shape shape = shape_of<kForwardShapes>(task.call);
-  describe(plan, ", heads %d, tile %dx%d%s", shape.head_size, shape.rows, shape.columns,
-           is_featured(task.call) ? ", featured" : "");
+  describe(plan, ", heads %d, tile %dx%d", shape.head_size, shape.rows, shape.columns);
 }
 
 void run(const AttentionTask& task, void* workspace) {
@@ -94,9 +88,7 @@ void run(const AttentionTask& task, void* workspace) {
   const Attention& a = task.call;
   const Schedule schedule = plan_schedule(a).start(queue, a, workspace, task.queries.begin);
   with_shape<kForwardShapes>(a, [&](auto index) {
-    constexpr int kIndex = decltype(index)::value;
-    if (is_featured(a)) return launch_forward<ForwardConfig<kIndex, true>>(queue, a, schedule);
-    return launch_forward<ForwardConfig<kIndex, false>>(queue, a, schedule);
+    launch_forward<ForwardConfig<decltype(index)::value>>(queue, a, schedule);
   });
 }
 

@@ -28,17 +28,25 @@ FA_DEVICE void add_product(Fragment<kColumns> (&sums)[kSlabs], int index,
   }
 }
 
+// Whether a product may stop before `channel`. Only the widest tiles have enough padding to pay for
+// the branch. It also keeps ptxas from putting off so many additions that their terms spill.
+template <int kSize>
+FA_DEVICE bool is_past(int channel, int channels) {
+  return kSize > 128 && channel > 0 && channel % 64 == 0 && channel >= channels;
+}
+
 // The dot products of the held rows from `first_row` on with all the streamed rows.
 template <Across kAcross, int kSlabs, int kRows, int kColumns, int kSize, int kThreads>
 FA_DEVICE void multiply_rows(Fragment<kColumns> (&products)[kSlabs],
                              const SplitTile<kRows, kSize, kThreads>& held, int first_row,
-                             const SplitTile<kColumns, kSize, kThreads>& streamed) {
+                             const SplitTile<kColumns, kSize, kThreads>& streamed, int channels) {
   constexpr int kSteps = kSize / 16;
   const auto a = left<Over::kColumns>(held.parts, lane_index(), first_row);
   const auto b = right<Over::kColumns>(streamed.parts, lane_index());
   clear(products);
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
+    if (is_past<kSize>(16 * step, channels)) break;
     SplitSquare rows[kSlabs];
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) rows[slab] = {a(slab, step), a(slab, kSteps + step)};
@@ -58,12 +66,42 @@ FA_DEVICE void multiply_rows(Fragment<kColumns> (&products)[kSlabs],
   }
 }
 
-// sums += weights * tile, which spoils the weights. Tensor cores round towards zero, and over many
-// steps that would add up. So they start from zero, and an ordinary addition does the rest.
+// Multiplies each weight by its row of the tile's unit. A weight of 0 stays 0 even if that is NaN.
 template <int kSlabs, int kColumns, int kSize, int kThreads>
-FA_DEVICE void add_weighted(Fragment<kSize> (&sums)[kSlabs], Fragment<kColumns> (&weights)[kSlabs],
-                            const SplitTile<kColumns, kSize, kThreads>& tile) {
+FA_DEVICE void apply_units(Fragment<kColumns> (&weights)[kSlabs],
+                           const SplitTile<kColumns, kSize, kThreads>& tile) {
+  float units[kColumns / 4];
+#pragma unroll
+  for (int i = 0; i < kColumns / 4; ++i) units[i] = tile.units[column_of(i)];
+  static_assert(kColumns <= 2 * kLanes);
+  const unsigned own = threadIdx.x % (kColumns / 2) * 2;
+  if (any_lane(isnan(tile.units[own] + tile.units[own + 1]))) {
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      if (!isnan(units[i])) continue;
+      units[i] = 1;
+#pragma unroll
+      for (int row = 0; row < 2 * kSlabs; ++row) {
+        float& x = weights[row / 2].at(row % 2, i);
+        if (x != 0) x = kNaN;
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kColumns / 4; ++i) {
+#pragma unroll
+    for (int row = 0; row < 2 * kSlabs; ++row) weights[row / 2].at(row % 2, i) *= units[i];
+  }
+}
+
+// sums += weights * the tile's channels from `first_channel` on, of which `channels` are wanted. It
+// spoils the weights. Tensor cores round towards zero, and over many
+// steps that would add up. So they start from zero, and an ordinary addition does the rest.
+template <int kSlabs, int kWidth, int kColumns, int kSize, int kThreads>
+FA_DEVICE void add_weighted(Fragment<kWidth> (&sums)[kSlabs], Fragment<kColumns> (&weights)[kSlabs],
+                            const SplitTile<kColumns, kSize, kThreads>& tile, int channels, int first_channel = 0) {
   constexpr int kSteps = kColumns / 16;
+  apply_units(weights, tile);
   SplitSquare a[kSteps][kSlabs];
   float units[kSlabs][2];
 #pragma unroll
@@ -72,12 +110,7 @@ FA_DEVICE void add_weighted(Fragment<kSize> (&sums)[kSlabs], Fragment<kColumns> 
     const int r = row % 2;
     float largest = 0;
 #pragma unroll
-    for (int i = 0; i < kColumns / 4; ++i) {
-      float& x = weights[slab].at(r, i);
-      const float unit = tile.units[column_of(i)];
-      x = x == 0 ? x : x * unit;
-      largest = fmaxf(largest, fabsf(x));
-    }
+    for (int i = 0; i < kColumns / 4; ++i) largest = fmaxf(largest, fabsf(weights[slab].at(r, i)));
     const RowUnit unit = RowUnit::across<4>(largest);
     units[slab][r] = unit.size();
 #pragma unroll
@@ -90,9 +123,10 @@ FA_DEVICE void add_weighted(Fragment<kSize> (&sums)[kSlabs], Fragment<kColumns> 
   }
 
   constexpr int kPiece = 32 / kSlabs;  // enough independent sums to hide the latency
-  const auto b = right<Over::kRows>(tile.parts, lane_index());
+  const auto b = right<Over::kRows>(tile.parts, lane_index(), first_channel);
 #pragma unroll
-  for (int first = 0; first < kSize; first += kPiece) {
+  for (int first = 0; first < kWidth; first += kPiece) {
+    if (is_past<kSize>(first, channels)) break;
     Fragment<kPiece> piece[kSlabs];
     clear(piece);
 #pragma unroll

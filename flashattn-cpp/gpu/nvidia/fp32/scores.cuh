@@ -37,12 +37,13 @@ FA_DEVICE void keep_ranges(Fragment<kColumns>& scores, int r, const KeyRanges& r
   }
 }
 
-// Applies the options to a slab's scaled products. place(r) is the RowPlace of the lane's row r, and
+// Applies the options and the band to a slab's scaled products. `places` are those of the lane's two rows, and
 // capped(i, d) is told the softcap's derivative at scores.x[i]. A hidden score becomes -inf even if
 // it was NaN.
-template <Across kAcross, int kColumns, class Place, class Capped>
+template <Across kAcross, int kColumns, class Capped>
 FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequence& sequence,
-                      const Place& place, const Capped& capped) {
+                      const RowPlace (&places)[2], const Capped& capped) {
+  const auto place = [&](int r) { return places[r]; };
   if (a.softcap > 0) {
     const float inverse = fast_divide(0.25F, 0.25F * a.softcap);
 #pragma unroll
@@ -75,15 +76,27 @@ FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequ
 #pragma unroll
     for (int r = 0; r < 2; ++r) keep_ranges<kAcross>(scores, r, a.ranges, place(r));
   }
-}
-
-// Hides the scores that lie outside their row's visible columns.
-template <int kColumns, class Place>
-FA_DEVICE void keep_visible(Fragment<kColumns>& scores, const Place& place) {
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     const RowPlace at = place(r);
     scores.keep_columns(r, {at.visible.begin - at.first_column, at.visible.end - at.first_column});
+  }
+}
+
+// Calls use(slab, its element of each array). The slabs take turns in the registers of the first, so
+// that there is one copy of the code for options, which would otherwise be most of a kernel.
+template <int kSlabs, class Use, class... Elements>
+FA_DEVICE void for_each_slab(const Use& use, Elements (&... arrays)[kSlabs]) {
+  static_assert(kSlabs <= 2);
+  const auto swap_ends = [](auto& array) {
+    const auto first = array[0];
+    array[0] = array[kSlabs - 1];
+    array[kSlabs - 1] = first;
+  };
+#pragma unroll 1
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    use(slab, arrays[0]...);
+    (swap_ends(arrays), ...);
   }
 }
 

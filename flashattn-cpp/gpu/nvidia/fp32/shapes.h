@@ -14,11 +14,14 @@ struct Shape {
   int rows;
   int columns;  // of a step
   int warps;
-  int slabs;   // of a warp. Warps that are left without rows only load
+  int slabs;   // of a warp
   int blocks;  // that a multiprocessor's registers hold
 
   FA_INLINE constexpr int threads() const { return warps * kLanes; }
   FA_INLINE constexpr int warp_rows() const { return slabs * kWarpRows; }
+  // A team is the warps that cover the rows. In forward a second one only loads, and in backward it
+  // sums half of the channels.
+  FA_INLINE constexpr int teams() const { return warps * warp_rows() / rows; }
 };
 
 inline constexpr Shape kForwardShapes[] = {{32, 128, 64, 4, 2, 2},
@@ -30,9 +33,9 @@ inline constexpr Shape kDecodeShapes[] = {
     {64, 16, 32, 1, 1, 10}, {128, 16, 16, 1, 1, 8}, {256, 16, 16, 2, 1, 4}};
 // Backward's two kernels, for the same head sizes: one holds queries, and the other keys.
 inline constexpr Shape kQueryShapes[] = {
-    {32, 128, 32, 4, 2, 2}, {64, 128, 32, 4, 2, 2}, {128, 64, 32, 4, 1, 2}};
+    {32, 128, 32, 4, 2, 2}, {64, 128, 32, 4, 2, 2}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
 inline constexpr Shape kKeyShapes[] = {
-    {32, 128, 32, 4, 2, 2}, {64, 64, 64, 4, 1, 2}, {128, 64, 32, 4, 1, 2}};
+    {32, 128, 32, 4, 2, 2}, {64, 64, 64, 4, 1, 2}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
 
 // Returns use(index), with the index of the first shape that holds a call's heads as a constant.
 template <const auto& kShapes, int kIndex = 0, class Use>

@@ -57,7 +57,7 @@ struct Patch {
 
   template <class Element>
   FA_DEVICE bool has_other_than(const Rows& table, Element hidden) const {
-    constexpr int kAtOnce = 32;  // a lane's reads in flight
+    constexpr int kAtOnce = 16;  // a lane's reads in flight
     const int end = distinct(queries, table.token_stride).end;
 #pragma unroll 1
     for (int head = heads.begin; head < distinct(heads, table.head_stride).end; ++head) {

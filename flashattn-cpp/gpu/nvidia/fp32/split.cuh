@@ -69,7 +69,7 @@ class Filler {
   FA_DEVICE explicit Filler(SplitTile<kRows, kSize, kThreads>& tile) : tile_(tile) {}
 
   // Starts to copy the given rows, of which there is one at least, each from address(row). The
-  // others become zeros. `type` is fp32, fp16 or bf16.
+  // others repeat the nearest of them. `type` is fp32, fp16 or bf16.
   template <class Address>
   FA_DEVICE void fetch(Type type, Range rows, int channels, const Address& address) {
     const int lane = static_cast<int>(thread_ % 8);
@@ -79,11 +79,10 @@ class Filler {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const auto* from = reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own, pass, 8)) + lane;
-      const bool exists = rows.contains(static_cast<int>(row_of(pass)));
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
         if (2 * i >= kQuads && type != Type::kFp32) break;
-        copy_async<16>(&copied(pass, i), from + 8 * i, exists && 8 * i + lane < chunks);
+        copy_async<16>(&copied(pass, i), from + 8 * i, 8 * i + lane < chunks);
       }
     }
   }
