@@ -44,7 +44,7 @@ BUDGET_BYTES = 40_000_000
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
-# the mma.sync latent kernel with more than 16 rows.
+# the mma.sync latent kernel with more than 16 rows, and so do the fp32 kernels for wider heads.
 FORWARD = r"\dforward_kernel.*(Lb|OptionSetE)0EE"
 CHUNK = r"\dchunk_kernel.*Lb0EE"
 BACKWARD = r"\dbackward_kernel.*Lb0EE"
@@ -54,10 +54,11 @@ INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
 WARP_LATENT = r"6nvidia\d+latent_kernel.*Li16EE"
 NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
+FP32 = r"fp32_(forward|decode|dq|dk_dv)_kernel.*ConfigILi0E"
 TUNED_KERNELS = {
-    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT], "HMMA"),
+    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT, FP32], "HMMA"),
     "sm90": dict.fromkeys([FORWARD, CHUNK, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
-    | {DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
+    | {DECODE: "HMMA", FP32: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},
 }
 # Newer GPUs than it was compiled for run this plug-in from its PTX.
 WITH_PTX = "libflashattn_sm80.so"

@@ -198,8 +198,19 @@ TEST_CASE("gathering needs no more workspace for a larger batch") {
   }
 }
 
+TEST_CASE("fp32 takes tensor cores on NVIDIA GPUs, but not over a quantised cache") {
+  const Attention prompt = plain_call(1024, 128, Type::kFp32);
+  expect(prompt, "forward/mma.sync", "forward/mma.sync", "forward general");
+  expect(as_server_step(prompt), "decode/mma.sync forward/mma.sync",
+         "decode/mma.sync forward/mma.sync", "forward general");
+  Attention narrow = with_pages(16, plain_call(1, 128, Type::kFp32));
+  narrow.k.type = narrow.v.type = Type::kBf16;
+  expect(narrow, "decode/mma.sync", "decode/mma.sync", "forward general");
+  expect(with_cache_of(Type::kInt8, prompt), "forward general", "forward general",
+         "forward general");
+}
+
 TEST_CASE("other types, sizes and layouts take the general kernel, and say why") {
-  expect_general(plain_call(1024, 128, Type::kFp32), "the type is fp32");
   expect_general(as_server_step(plain_call(1024, 100)), "the head size is not a multiple of 8");
   expect_general(plain_call(1, 320), "the head size is over 256");
   Attention strided = plain_call(1024);
@@ -264,9 +275,9 @@ TEST_CASE("probabilities come after attention, which stays exact") {
          "forward/mfma probs");
 }
 
-TEST_CASE("backward is tuned for 16 bits on NVIDIA GPUs") {
+TEST_CASE("backward is tuned on NVIDIA GPUs") {
   expect(backward_of(plain_call(1024)), "backward/wgmma", "backward/mma.sync", "backward general");
-  expect(backward_of(plain_call(1024, 128, Type::kFp32)), "backward general", "backward general",
+  expect(backward_of(plain_call(1024, 128, Type::kFp32)), "backward/mma.sync", "backward/mma.sync",
          "backward general");
 }
 

@@ -35,10 +35,7 @@ template <class Config>
 class Attender {
  public:
   FA_DEVICE Attender(const Attention& a, AttendShared<Config>& shared)
-      : a_(a),
-        shared_(shared),
-        job_(shared.job),
-        first_row_(warp_index() * kShape.warp_rows()) {}
+      : a_(a), shared_(shared), job_(shared.job), first_row_(warp_index() * kShape.warp_rows()) {}
 
   // While keys are multiplied their values are on the way, and while those are, the next keys. At
   // the price of two more barriers, a kEager kernel always has both on the way.
@@ -66,7 +63,8 @@ class Attender {
       __syncthreads();
       if (!kEager) fetch_values(key);
       Scores scores[kSlabs];
-      if (has_rows()) multiply_rows<Across::kKeys>(scores, shared_.q, first_row_, shared_.k, a_.head_size);
+      if (has_rows())
+        multiply_rows<Across::kKeys>(scores, shared_.q, first_row_, shared_.k, a_.head_size);
       if (kEager) {
         __syncthreads();
         fetch_keys(next);
@@ -124,9 +122,7 @@ class Attender {
 
   using Scores = Fragment<kKeys>;
 
-  FA_DEVICE bool has_rows() const {
-    return kShape.teams() == 1 || first_row_ < kShape.rows;
-  }
+  FA_DEVICE bool has_rows() const { return kShape.teams() == 1 || first_row_ < kShape.rows; }
 
   // Rows past the last repeat it.
   FA_DEVICE int existing(int row) const { return lesser(row, job_.rows.count - 1); }
@@ -136,10 +132,15 @@ class Attender {
 
   FA_DEVICE Patch patch() const {
     const int last = job_.rows.count - 1;
-    return {job_.rows.batch, {job_.rows.head(0), job_.rows.head(last) + 1}, {query_of(0), query_of(last) + 1}, job_.keys};
+    return {job_.rows.batch,
+            {job_.rows.head(0), job_.rows.head(last) + 1},
+            {query_of(0), query_of(last) + 1},
+            job_.keys};
   }
 
-  FA_DEVICE int shown_from(int key) const { return a_.has_tables() ? shared_.shown.from(key) : key; }
+  FA_DEVICE int shown_from(int key) const {
+    return a_.has_tables() ? shared_.shown.from(key) : key;
+  }
 
   FA_DEVICE Range keys_of_all_rows() const {
     const Range queries{query_of(first_row_), query_of(first_row_ + kShape.warp_rows() - 1) + 1};

@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(Config::kShape.threads(), 1)
     const Unit unit = work.unit_at(index);
     for (int first = unit.queries.begin; first < unit.queries.end; first += kShape.rows) {
       __syncthreads();
-      hold_queries(work.call.a, unit, overlap(unit.queries, {first, first + kShape.rows}), shared.job);
+      hold_queries(work.call.a, unit, overlap(unit.queries, {first, first + kShape.rows}),
+                   shared.job);
       Differentiator<Config>(work, shared).measure(states + (first - unit.queries.begin));
     }
     split_coarse_lse<kShape.threads()>(work, index, unit, states);
@@ -75,8 +76,9 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
   if (threadIdx.x == 0) {
     const KeyJob job = work.tiling.locate(a, position);
     const Range keys = work.tiling.tiles.tokens(job.tile, job.sequence.k_len);
-    shared.job = {job.sequence, job.batch, job.key_head, job.heads, keys,
-                  keys.size() > 0 ? job.sequence.queries_of_any(keys) : Range{0, 0}};
+    shared.job = {job.sequence, job.batch,
+                  job.key_head, job.heads,
+                  keys,         keys.size() > 0 ? job.sequence.queries_of_any(keys) : Range{0, 0}};
   }
   __syncthreads();
   Differentiator<Config> differentiator(work, shared);
@@ -100,7 +102,9 @@ void refine_rows(const Queue& queue, const BackwardWork& work) {
 
 BackwardPlan plan_work(const Queue& queue, const Backward& call) {
   const Shape keys = shape_of<kKeyShapes>(call.a);
-  return {call, {keys.rows, shape_of<kQueryShapes>(call.a).rows, 0, 0, keys.blocks * queue.multiprocessors}};
+  return {
+      call,
+      {keys.rows, shape_of<kQueryShapes>(call.a).rows, 0, 0, keys.blocks * queue.multiprocessors}};
 }
 
 Obstacle why_not(const Backward& call) {
@@ -116,9 +120,12 @@ void launch_all(const Queue& queue, const Backward& call, void* workspace) {
   // Channels of zeros change no score, so only the two widest sizes need a kernel that refines.
   constexpr int kRefiner = greater<int>(kIndex, std::size(kQueryShapes) - 2);
   static_assert(ByQuery::kShape.rows <= kQueryShapes[kRefiner].threads());
-  const BackwardWork work = plan_work(queue, call).start(queue, workspace, refine_rows<BackwardConfig<kRefiner, Across::kKeys>>);
+  const BackwardWork work =
+      plan_work(queue, call)
+          .start(queue, workspace, refine_rows<BackwardConfig<kRefiner, Across::kKeys>>);
   launch<fp32_dq_kernel<ByQuery>>(queue, grid_of<ByQuery>(work.most_units()), work);
-  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * call.a.k_heads), work);
+  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * call.a.k_heads),
+                                   work);
 }
 
 uint64_t workspace_bytes(const BackwardTask& task) {
@@ -130,7 +137,9 @@ void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
 }
 
 void run(const BackwardTask& task, void* workspace) {
-  with_shape<kKeyShapes>(task.call.a, [&](auto index) { launch_all<decltype(index)::value>(task.queue, task.call, workspace); });
+  with_shape<kKeyShapes>(task.call.a, [&](auto index) {
+    launch_all<decltype(index)::value>(task.queue, task.call, workspace);
+  });
 }
 
 }  // namespace

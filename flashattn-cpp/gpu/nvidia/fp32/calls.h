@@ -6,8 +6,8 @@
 namespace flashattn::gpu::nvidia::fp32 {
 
 inline constexpr Features kFeatures =
-    kBasicFeatures +
-    Features{Feature::kFp32, Feature::kSoftcap, Feature::kAlibi, Feature::kBias, Feature::kMask, Feature::kRanges};
+    kBasicFeatures + Features{Feature::kFp32, Feature::kSoftcap, Feature::kAlibi,
+                              Feature::kBias, Feature::kMask,    Feature::kRanges};
 
 inline bool is_fp32(const Attention& a) { return a.q.type == Type::kFp32; }
 

@@ -23,7 +23,7 @@ template <class Config>
 struct DecodeShared {
   AttendShared<Config> attend;
   Progress progress;  // where the search for the next segment goes on
-  int partial;        // the first row of the tile's partial result, or -1 if the block has all of it
+  int partial;  // the first row of the tile's partial result, or -1 if the block has all of it
   bool has_good_pages;
 };
 

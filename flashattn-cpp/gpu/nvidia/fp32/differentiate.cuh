@@ -1,5 +1,6 @@
-// The main loop of fp32 backward. A block holds either queries, and sums dq, or keys, and sums dk and
-// dv. Both kinds compute the scores, so no sum is shared among blocks and results always repeat.
+// The main loop of fp32 backward. A block holds either queries, and sums dq, or keys, and sums dk
+// and dv. Both kinds compute the scores, so no sum is shared among blocks and results always
+// repeat.
 #pragma once
 
 #include "gpu/kernels/backward/work.h"
@@ -52,9 +53,11 @@ class Differentiator {
         shared_(shared),
         job_(shared.job),
         first_row_(warp_index() * kShape.warp_rows() % kShape.rows),
-        first_channel_(kShape.teams() == 1 ? 0 : warp_index() * kShape.warp_rows() / kShape.rows * kWidth) {}
+        first_channel_(
+            kShape.teams() == 1 ? 0 : warp_index() * kShape.warp_rows() / kShape.rows * kWidth) {}
 
-  // Each streamed tile is on the way while the one before it is multiplied. The tile of q stands for the scale times q.
+  // Each streamed tile is on the way while the one before it is multiplied. The tile of q stands
+  // for the scale times q.
   FA_DEVICE void differentiate() {
     clear(scoring_sums_);
     clear(mixing_sums_);
@@ -77,21 +80,25 @@ class Differentiator {
       fetch_streamed<false>(step);
       if (!kHoldsQueries) fetch_terms(step.head, step.column);
       Scores gradients[kSlabs];
-      multiply_rows<kAcross>(gradients, shared_.held.mixing, first_row_, shared_.streamed.mixing, a_.value_size);
+      multiply_rows<kAcross>(gradients, shared_.held.mixing, first_row_, shared_.streamed.mixing,
+                             a_.value_size);
       await_own_copies();
       Filler(shared_.streamed.scoring).split(kHoldsQueries ? 1.0F : a_.scale);
       __syncthreads();
       const Step next = after(step);
       if (kHoldsQueries) fetch_streamed<true>(next);
       Scores weights[kSlabs];
-      multiply_rows<kAcross>(weights, shared_.held.scoring, first_row_, shared_.streamed.scoring, a_.head_size);
+      multiply_rows<kAcross>(weights, shared_.held.scoring, first_row_, shared_.streamed.scoring,
+                             a_.head_size);
       weigh(weights, gradients, step);
       if constexpr (!kHoldsQueries) {
-        add_weighted(mixing_sums_, weights, shared_.streamed.mixing, a_.value_size - first_channel_, first_channel_);
+        add_weighted(mixing_sums_, weights, shared_.streamed.mixing, a_.value_size - first_channel_,
+                     first_channel_);
         __syncthreads();
         fetch_streamed<true>(next);
       }
-      add_weighted(scoring_sums_, gradients, shared_.streamed.scoring, a_.head_size - first_channel_, first_channel_);
+      add_weighted(scoring_sums_, gradients, shared_.streamed.scoring,
+                   a_.head_size - first_channel_, first_channel_);
       step = next;
     }
   }
@@ -106,9 +113,12 @@ class Differentiator {
       const int token = start_of(kHoldsQueries) + job_.rows.begin + row;
       const int head = kHoldsQueries ? job_.heads.begin : job_.key_head;
       const auto store_row = [&](auto& sums, float factor, const Rows& t, int channels) {
-        store_sums(sums[i / 2], i % 2, factor, t.row<float>(job_.batch, token, head) + first_channel_, channels - first_channel_);
+        store_sums(sums[i / 2], i % 2, factor,
+                   t.row<float>(job_.batch, token, head) + first_channel_,
+                   channels - first_channel_);
       };
-      store_row(scoring_sums_, kHoldsQueries ? a_.scale : 1.0F, kHoldsQueries ? call.dq : call.dk, a_.head_size);
+      store_row(scoring_sums_, kHoldsQueries ? a_.scale : 1.0F, kHoldsQueries ? call.dq : call.dk,
+                a_.head_size);
       if (!kHoldsQueries) store_row(mixing_sums_, 1, call.dv, a_.value_size);
     }
   }
@@ -120,13 +130,15 @@ class Differentiator {
     fetch_held<false>();
     await_own_copies();
     Filler(shared_.held.scoring).split(a_.scale);
-    for (Step step{job_.heads.begin, first_column()}; step.column < job_.columns.end; step.column += kColumns) {
+    for (Step step{job_.heads.begin, first_column()}; step.column < job_.columns.end;
+         step.column += kColumns) {
       fetch_streamed<false>(step);
       await_own_copies();
       Filler(shared_.streamed.scoring).split();
       __syncthreads();
       Scores scores[kSlabs];
-      multiply_rows<kAcross>(scores, shared_.held.scoring, first_row_, shared_.streamed.scoring, a_.head_size);
+      multiply_rows<kAcross>(scores, shared_.held.scoring, first_row_, shared_.streamed.scoring,
+                             a_.head_size);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         make_scores(scores[slab], slab, step, [](int, float) {});
@@ -163,10 +175,13 @@ class Differentiator {
   FA_DEVICE int first_column() const { return job_.columns.begin / kColumns * kColumns; }
 
   FA_DEVICE Patch patch() const {
-    return {job_.batch, job_.heads, kHoldsQueries ? job_.rows : job_.columns, kHoldsQueries ? job_.columns : job_.rows};
+    return {job_.batch, job_.heads, kHoldsQueries ? job_.rows : job_.columns,
+            kHoldsQueries ? job_.columns : job_.rows};
   }
 
-  FA_DEVICE int shown_from(int column) const { return a_.has_tables() ? shared_.shown.from(column) : column; }
+  FA_DEVICE int shown_from(int column) const {
+    return a_.has_tables() ? shared_.shown.from(column) : column;
+  }
 
   FA_DEVICE Step after(Step step) const {
     const int column = shown_from(step.column + kColumns);
@@ -204,12 +219,14 @@ class Differentiator {
     const int64_t unit = work_.unit(blocks.first(job_.batch) + first_query / blocks.size, head);
     const int row = first_query % blocks.size + static_cast<int>(threadIdx.x);
     copy_async<sizeof(SplitLse)>(&shared_.lse[threadIdx.x], work_.split_lse_of(unit) + row, true);
-    copy_async<sizeof(float)>(&shared_.delta[threadIdx.x], work_.terms_of(unit) + blocks.size + row, true);
+    copy_async<sizeof(float)>(&shared_.delta[threadIdx.x], work_.terms_of(unit) + blocks.size + row,
+                              true);
   }
 
   // Where the terms of the query of a slab's element x[i] are.
   FA_DEVICE int query_at(int slab, int i) const {
-    return kHoldsQueries ? first_row_ + slab * kWarpRows + static_cast<int>(threadIdx.x % kLanes / 4) + i / 2 % 2 * 8
+    return kHoldsQueries ? first_row_ + slab * kWarpRows +
+                               static_cast<int>(threadIdx.x % kLanes / 4) + i / 2 % 2 * 8
                          : column_of(i / 4 * 2 + i % 2);
   }
 
@@ -224,8 +241,7 @@ class Differentiator {
   }
 
   template <class Capped>
-  FA_DEVICE void make_scores(Scores& products, int slab, Step step,
-                             const Capped& capped) const {
+  FA_DEVICE void make_scores(Scores& products, int slab, Step step, const Capped& capped) const {
     const Sequence& sequence = job_.sequence;
     const auto place = [&](int r) {
       const int row = job_.rows.begin + first_row_ + slab * kWarpRows + fragment_row(r);
@@ -255,7 +271,8 @@ class Differentiator {
       for (int i = 0; i < kColumns / 2; ++i) d.x[i] = products.x[i] == -kInfinity ? 0.0F : d.x[i];
     };
     if (dropout) for_each_slab(drop, gradients, kept);
-    for_each_element([&](int slab, int i) { gradients[slab].x[i] -= shared_.delta[query_at(slab, i)]; });
+    for_each_element(
+        [&](int slab, int i) { gradients[slab].x[i] -= shared_.delta[query_at(slab, i)]; });
     if (needs_modifying(step)) for_each_slab(modify_slab, weights, gradients);
     for_each_element([&](int slab, int i) {
       float& p = weights[slab].x[i];
@@ -279,8 +296,8 @@ class Differentiator {
   const Attention& a_;
   BackwardShared<Config>& shared_;
   const BackwardJob& job_;
-  const int first_row_;  // of the warp, in the held tile
-  const int first_channel_;  // of its sums
+  const int first_row_;                    // of the warp, in the held tile
+  const int first_channel_;                // of its sums
   Fragment<kWidth> scoring_sums_[kSlabs];  // dq or dk
   Fragment<kWidth> mixing_sums_[kSlabs];   // dv
 };

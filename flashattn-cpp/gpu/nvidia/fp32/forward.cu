@@ -41,7 +41,8 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
     const Sequence sequence = tiling.sequence(a, id.batch);
     const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
     shared.job = {sequence,
-                  {id.batch, sequence.q_start + queries.begin, id.head, queries.size()}, id.head / a.group(),
+                  {id.batch, sequence.q_start + queries.begin, id.head, queries.size()},
+                  id.head / a.group(),
                   sequence.keys_of_any(queries)};
   }
   __syncthreads();

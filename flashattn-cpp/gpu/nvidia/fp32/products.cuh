@@ -52,7 +52,8 @@ FA_DEVICE void multiply_rows(Fragment<kColumns> (&products)[kSlabs],
     for (int slab = 0; slab < kSlabs; ++slab) rows[slab] = {a(slab, step), a(slab, kSteps + step)};
 #pragma unroll
     for (int i = 0; i < kColumns / 16; ++i) {
-      add_product<kAcross == Across::kQueries>(products, i, rows, {b(i, step), b(i, kSteps + step)});
+      add_product<kAcross == Across::kQueries>(products, i, rows,
+                                               {b(i, step), b(i, kSteps + step)});
     }
   }
 #pragma unroll
@@ -99,7 +100,8 @@ FA_DEVICE void apply_units(Fragment<kColumns> (&weights)[kSlabs],
 // steps that would add up. So they start from zero, and an ordinary addition does the rest.
 template <int kSlabs, int kWidth, int kColumns, int kSize, int kThreads>
 FA_DEVICE void add_weighted(Fragment<kWidth> (&sums)[kSlabs], Fragment<kColumns> (&weights)[kSlabs],
-                            const SplitTile<kColumns, kSize, kThreads>& tile, int channels, int first_channel = 0) {
+                            const SplitTile<kColumns, kSize, kThreads>& tile, int channels,
+                            int first_channel = 0) {
   constexpr int kSteps = kColumns / 16;
   apply_units(weights, tile);
   SplitSquare a[kSteps][kSlabs];
@@ -133,7 +135,8 @@ FA_DEVICE void add_weighted(Fragment<kWidth> (&sums)[kSlabs], Fragment<kColumns>
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
       for (int i = 0; i < kPiece / 16; ++i) {
-        add_product(piece, i, a[step], {b(first / 16 + i, step), b((kSize + first) / 16 + i, step)});
+        add_product(piece, i, a[step],
+                    {b(first / 16 + i, step), b((kSize + first) / 16 + i, step)});
       }
     }
 #pragma unroll
@@ -153,7 +156,8 @@ FA_DEVICE void store_sums(Fragment<kSize>& sums, int r, float factor, float* row
 #pragma unroll
   for (int i = 0; i < sums.kPerRow; i += 2) {
     if (4 * i >= channels) continue;
-    *reinterpret_cast<float2*>(row + column_of(i)) = {sums.at(r, i) * factor, sums.at(r, i + 1) * factor};
+    *reinterpret_cast<float2*>(row + column_of(i)) = {sums.at(r, i) * factor,
+                                                      sums.at(r, i + 1) * factor};
   }
 }
 

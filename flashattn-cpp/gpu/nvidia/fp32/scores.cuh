@@ -37,9 +37,9 @@ FA_DEVICE void keep_ranges(Fragment<kColumns>& scores, int r, const KeyRanges& r
   }
 }
 
-// Applies the options and the band to a slab's scaled products. `places` are those of the lane's two rows, and
-// capped(i, d) is told the softcap's derivative at scores.x[i]. A hidden score becomes -inf even if
-// it was NaN.
+// Applies the options and the band to a slab's scaled products. `places` are those of the lane's
+// two rows, and capped(i, d) is told the softcap's derivative at scores.x[i]. A hidden score
+// becomes -inf even if it was NaN.
 template <Across kAcross, int kColumns, class Capped>
 FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequence& sequence,
                       const RowPlace (&places)[2], const Capped& capped) {
@@ -58,7 +58,8 @@ FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequ
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const RowPlace at = place(r);
-      const Alibi alibi{a.alibi[at.head], at.row + (kAcross == Across::kKeys ? diagonal : -diagonal)};
+      const Alibi alibi{a.alibi[at.head],
+                        at.row + (kAcross == Across::kKeys ? diagonal : -diagonal)};
       alibi.apply(scores, r, at.first_column);
     }
   }
@@ -83,8 +84,8 @@ FA_DEVICE void modify(Fragment<kColumns>& scores, const Attention& a, const Sequ
   }
 }
 
-// Calls use(slab, its element of each array). The slabs take turns in the registers of the first, so
-// that there is one copy of the code for options, which would otherwise be most of a kernel.
+// Calls use(slab, its element of each array). The slabs take turns in the registers of the first,
+// so that there is one copy of the code for options, which would otherwise be most of a kernel.
 template <int kSlabs, class Use, class... Elements>
 FA_DEVICE void for_each_slab(const Use& use, Elements (&... arrays)[kSlabs]) {
   static_assert(kSlabs <= 2);

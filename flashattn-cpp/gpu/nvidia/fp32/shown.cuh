@@ -88,7 +88,8 @@ class ShownSteps {
   template <Across kAcross>
   FA_DEVICE void find(const Attention& a, const Patch& whole, int first) {
     const Range columns = kAcross == Across::kKeys ? whole.keys : whole.queries;
-    const int shift = highest_one(static_cast<uint32_t>(columns.end - 1 - first) / kSpans | kColumns / 2) + 1;
+    const int shift =
+        highest_one(static_cast<uint32_t>(columns.end - 1 - first) / kSpans | kColumns / 2) + 1;
     const int spans = ((columns.end - 1 - first) >> shift) + 1;
     const auto patch_of = [&](int span) {
       Patch patch = whole;
@@ -102,9 +103,11 @@ class ShownSteps {
     }
     // One score settles most spans: the one that a causal mask hides last.
 #pragma unroll 1
-    for (auto span = static_cast<int>(threadIdx.x); span < spans; span += static_cast<int>(blockDim.x)) {
+    for (auto span = static_cast<int>(threadIdx.x); span < spans;
+         span += static_cast<int>(blockDim.x)) {
       const Patch patch = patch_of(span);
-      is_shown_[span] = tables_show(a, patch.batch, patch.heads.begin, patch.queries.end - 1, patch.keys.begin);
+      is_shown_[span] =
+          tables_show(a, patch.batch, patch.heads.begin, patch.queries.end - 1, patch.keys.begin);
     }
     __syncthreads();
 #pragma unroll 1

@@ -61,8 +61,9 @@ struct SplitTile {
   float units[kRows];
 };
 
-// One thread's part in filling a SplitTile: rows are copied in as they are, and then split in place.
-// Eight lanes take a row, a quad of channels at a time, and the block takes all in a few passes.
+// One thread's part in filling a SplitTile: rows are copied in as they are, and then split in
+// place. Eight lanes take a row, a quad of channels at a time, and the block takes all in a few
+// passes.
 template <int kRows, int kSize, int kThreads>
 class Filler {
  public:
@@ -74,11 +75,13 @@ class Filler {
   FA_DEVICE void fetch(Type type, Range rows, int channels, const Address& address) {
     const int lane = static_cast<int>(thread_ % 8);
     const int own_row = static_cast<int>(row_of(lane % kPasses));
-    const auto own = reinterpret_cast<uintptr_t>(address(clamped(own_row, rows.begin, rows.end - 1)));
+    const auto own =
+        reinterpret_cast<uintptr_t>(address(clamped(own_row, rows.begin, rows.end - 1)));
     const int chunks = type == Type::kFp32 ? channels / 4 : channels / 8;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const auto* from = reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own, pass, 8)) + lane;
+      const auto* from =
+          reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, own, pass, 8)) + lane;
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
         if (2 * i >= kQuads && type != Type::kFp32) break;
@@ -89,7 +92,8 @@ class Filler {
 
   // Likewise for some tokens of an fp32 tensor, of which row 0 is `first`.
   FA_DEVICE void fetch(const Rows& t, int b, int head, int first, Range rows, int channels) {
-    fetch(Type::kFp32, rows, channels, [&](int row) { return t.row<const float>(b, first + row, head); });
+    fetch(Type::kFp32, rows, channels,
+          [&](int row) { return t.row<const float>(b, first + row, head); });
   }
 
   // The thread's copies have landed. The tile then stands for `factor` times the rows.
@@ -132,8 +136,9 @@ class Filler {
   FA_DEVICE Element& at(unsigned pass, int chunks) {
     const unsigned own = thread_ % 8 * sizeof(Element);
     const unsigned first = Parts::index(row_of(pass % kDistinct), own / 16) * 16 + own % 16;
-    return *reinterpret_cast<Element*>(reinterpret_cast<uint8_t*>(tile_.parts.chunks) +
-                                       offset_past<Parts>(first, pass / kDistinct * kDistinct * kDown, chunks));
+    return *reinterpret_cast<Element*>(
+        reinterpret_cast<uint8_t*>(tile_.parts.chunks) +
+        offset_past<Parts>(first, pass / kDistinct * kDistinct * kDown, chunks));
   }
 
   // The lane's i-th quad of 32-bit numbers, and that of 16-bit ones.
@@ -166,13 +171,15 @@ class Filler {
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
         const float4 x = quads[pass][i];
-        const float of_quad = larger_magnitude(larger_magnitude(x.x, x.y), larger_magnitude(x.z, x.w));
+        const float of_quad =
+            larger_magnitude(larger_magnitude(x.x, x.y), larger_magnitude(x.z, x.w));
         largest = i == 0 ? of_quad : larger_magnitude(largest, of_quad);
       }
       const RowUnit unit = RowUnit::across<8>(largest);
       is_finite[pass] = unit.is_of_finite_row();
       all_are_finite &= is_finite[pass];
-      if (thread_ % 8 == 0) tile_.units[row_of(first + pass)] = is_finite[pass] ? unit.size() * factor : kNaN;
+      if (thread_ % 8 == 0)
+        tile_.units[row_of(first + pass)] = is_finite[pass] ? unit.size() * factor : kNaN;
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
         const float4 x = quads[pass][i];

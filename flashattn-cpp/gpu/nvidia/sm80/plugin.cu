@@ -7,8 +7,8 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {latent(),          whole_step(),      decode(),  regrouped_forward(),
-                      gather(),          chunk(),           forward(), decode_prompts(),
+  plugin.attention = {latent(),       whole_step(),    decode(),          regrouped_forward(),
+                      gather(),       chunk(),         forward(),         decode_prompts(),
                       fp32::decode(), fp32::forward(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {regrouped_backward(), backward(), fp32::backward(), general::backward()};

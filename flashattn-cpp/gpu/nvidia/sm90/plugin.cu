@@ -17,7 +17,9 @@ Plugin make_plugin() {
                       chunk(),
                       forward(),
                       decode_prompts(),
-                      fp32::decode(), fp32::forward(), general::listed(),
+                      fp32::decode(),
+                      fp32::forward(),
+                      general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {regrouped_backward(), backward(), fp32::backward(), general::backward()};

@@ -69,8 +69,7 @@ def check(model: torch.nn.Module, batch: Batch, autocast: bool) -> bool:
     ours = results(model, batch, autocast)
     flashtorch.uninstall()
     print(f"  took {flashtorch.calls()} calls, and passed on {flashtorch.passed_on() or 'none'}")
-    # On a GPU, fp32 has no tuned kernel and is passed on.
-    passed: bool = flashtorch.calls() == (0 if cuda and not autocast else LAYERS)
+    passed: bool = flashtorch.calls() == LAYERS
     for name, *tensors in zip(("logits", "gradients"), ours, own, exact, strict=True):
         errors = errors_of(*tensors)
         print(f"  error of the {name}: {errors[0]:.2e} with flashattn, {errors[1]:.2e} without")

@@ -20,8 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 DEVICE = os.environ.get("FLASHATTN_DEVICE", "cpu")
 CUDA = DEVICE == "cuda"
-# On a GPU, fp32 has no tuned kernel and is passed on.
-TYPES = [torch.bfloat16, torch.float16] + ([] if CUDA else [torch.float32])
+TYPES = [torch.bfloat16, torch.float16, torch.float32]
 
 
 def random(*shape: int, dtype: torch.dtype = TYPES[-1]) -> torch.Tensor:

@@ -11,6 +11,7 @@ import static org.flashattn.fixtures.Side.ragged;
 
 import java.util.List;
 import java.util.function.Function;
+import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
 import org.flashattn.Attention;
 import org.flashattn.BadDataException;
@@ -38,8 +39,10 @@ import org.junit.jupiter.api.Test;
  */
 @Tag("kernels")
 class BadDataTest {
-  /** One for a tuned GPU kernel and one for the general one. */
-  private static final List<DataType> TYPES = List.of(BF16, FP32);
+  /** For a GPU's tuned kernels in 16 bits and in fp32, and for its general ones. */
+  private static final List<UnaryOperator<Problem>> KERNELS =
+      List.of(
+          it -> it.type(BF16).size(64), it -> it.type(FP32).size(16), it -> it.type(FP32).size(12));
 
   @OnEveryDevice
   void keyLengths(Target target) {
@@ -141,10 +144,9 @@ class BadDataTest {
     for (int b = 1; b < zigzag.length; b += 2) {
       zigzag[b] = 200;
     }
-    for (DataType type : TYPES) {
+    for (UnaryOperator<Problem> kernel : KERNELS) {
       try (DeviceStream stream = target.open()) {
-        Rig rig =
-            new Rig(stream, new Problem(ragged(lengths), ragged(lengths)).type(type).size(16));
+        Rig rig = new Rig(stream, kernel.apply(new Problem(ragged(lengths), ragged(lengths))));
         int[] right = rig.queryOffsets.toIntArray();
         rig.queryOffsets.copyFrom(zigzag);
         badData(stream, rig.call::run, "cu_q");
@@ -221,10 +223,10 @@ class BadDataTest {
     lengths[0] = 200;
     int[][] zigzag = {IntStream.rangeClosed(0, 300).map(b -> b % 2 * 200).toArray()};
     Side tokens = ragged(lengths);
-    for (DataType type : TYPES) {
-      Problem problem = new Problem(tokens, Side.dense(300, 3)).type(type).size(16);
+    for (UnaryOperator<Problem> kernel : KERNELS) {
+      Problem problem = kernel.apply(new Problem(tokens, Side.dense(300, 3)));
       corruptBackward(target, problem, "cu_q", rig -> rig.queryOffsets, zigzag);
-      problem = new Problem(Side.dense(300, 3), tokens).type(type).size(16);
+      problem = kernel.apply(new Problem(Side.dense(300, 3), tokens));
       corruptBackward(target, problem, "cu_k", rig -> rig.keyExtents, zigzag);
     }
   }
@@ -252,8 +254,8 @@ class BadDataTest {
       String name,
       Function<Rig, Tensor> entryOf,
       int... nearMisses) {
-    for (DataType type : TYPES) {
-      corruptOnce(target, problem.type(type), name, entryOf, nearMisses);
+    for (UnaryOperator<Problem> kernel : KERNELS) {
+      corruptOnce(target, kernel.apply(problem), name, entryOf, nearMisses);
     }
   }
 }

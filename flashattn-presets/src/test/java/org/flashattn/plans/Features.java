@@ -122,6 +122,9 @@ final class Features {
     table = "Forward";
     forward("fp16 and bf16", IN_16_BITS);
     forward("fp32", IN_FP32);
+    forward(
+        "fp32 with blocks, `parents` or a quantised cache",
+        cross(IN_FP32, join(BLOCKS, TREES, QUANTISED)));
     forward("Head sizes up to 256 that are multiples of 8, also with another Dv", TUNED_SIZES);
     forward("Other head sizes, up to 576", OTHER_SIZES);
     forward(
@@ -147,9 +150,8 @@ final class Features {
   private void backward() {
     table = "Backward";
     backward("fp16 and bf16, with forward's tuned head sizes", join(IN_16_BITS, TUNED_SIZES));
-    backward(
-        "fp32, other head sizes, and rows that are not aligned",
-        join(IN_FP32, OTHER_SIZES, UNALIGNED));
+    backward("fp32, with those sizes", cross(IN_FP32, TUNED_SIZES));
+    backward("Other head sizes, and rows that are not aligned", join(OTHER_SIZES, UNALIGNED));
     backward("Padded and ragged batches", UNEVEN);
     backward("`ranges`", RANGES);
     backward(
