@@ -53,7 +53,7 @@ function(flashattn_cuda_plugin target)
     gather/gather.cu probs.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
     runtime.cu selection/tiles.cu
     survey/documents.cu survey/seen.cu survey/survey.cu survey/table.cu
-    repack/copy.cu repack/repack.cu
+    fp32/backward.cu fp32/decode.cu fp32/forward.cu repack/copy.cu repack/repack.cu
     wide/wide.cu wide/backward/backward.cu wide/backward/gradients.cu wide/backward/scores.cu)
   list(TRANSFORM shared PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   foreach(type Bf16 Fp16 Uint8 Uint4x2 E4m3 E5m2)  # each with kDecodeHeadSizes

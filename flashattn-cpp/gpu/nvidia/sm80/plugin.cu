@@ -11,10 +11,10 @@ Plugin make_plugin() {
   plugin.attention = {survey(), documents<forward>(), latent(),          whole_step(),      decode(),       regrouped_forward(),
                       gather(),          chunk(),           forward(),      decode_prompts(),
                       wide_decode(),     wide_chunk(),      wide_forward(), repack(),
-                      general::listed(), general::forward()};
+                      fp32::decode(), fp32::forward(), general::listed(), general::forward()};
   plugin.probs = {probabilities()};
   plugin.backward = {backward_survey(), regrouped_backward(), backward(), wide_backward(), repack_backward(),
-                     general::backward()};
+                     fp32::backward(), general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();
