@@ -58,7 +58,9 @@ FP32 = r"fp32_(forward|decode|dq|dk_dv)_kernel.*ConfigILi0E"
 WARP_WIDE_HEADS = r"6nvidia11wide_kernel|wide_(scores|gradients)_kernel"
 WIDE_HEADS = r"4sm90.*11wide_kernel"
 TUNED_KERNELS = {
-    "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT, WARP_WIDE_HEADS, FP32], "HMMA"),
+    "sm80": dict.fromkeys(
+        [FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT, WARP_WIDE_HEADS, FP32], "HMMA"
+    ),
     "sm90": dict.fromkeys([FORWARD, CHUNK, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
     | {WIDE_HEADS: "HGMMA", WARP_WIDE_HEADS: "HMMA", FP32: "HMMA"}
     | {DECODE: "HMMA", FP8: "QGMMA", INT8: "IGMMA"},

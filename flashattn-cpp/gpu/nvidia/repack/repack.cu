@@ -187,6 +187,8 @@ AttentionKernel repack() {
                               Features{Feature::kTree, Feature::kProbs});
 }
 
-BackwardKernel repack_backward() { return repacking<Backward>(kCarried + Features{Feature::kDeterministic, Feature::kBiasGradient}); }
+BackwardKernel repack_backward() {
+  return repacking<Backward>(kCarried + Features{Feature::kDeterministic, Feature::kBiasGradient});
+}
 
 }  // namespace flashattn::gpu::nvidia

@@ -8,13 +8,18 @@ namespace {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {survey(), documents<forward>(), latent(),          whole_step(),      decode(),       regrouped_forward(),
-                      gather(),          chunk(),           forward(),      decode_prompts(),
-                      wide_decode(),     wide_chunk(),      wide_forward(), repack(),
-                      fp32::decode(), fp32::forward(), general::listed(), general::forward()};
+  plugin.attention = {survey(),          documents<forward>(),
+                      latent(),          whole_step(),
+                      decode(),          regrouped_forward(),
+                      gather(),          chunk(),
+                      forward(),         decode_prompts(),
+                      wide_decode(),     wide_chunk(),
+                      wide_forward(),    repack(),
+                      fp32::decode(),    fp32::forward(),
+                      general::listed(), general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {backward_survey(), regrouped_backward(), backward(), wide_backward(), repack_backward(),
-                     fp32::backward(), general::backward()};
+  plugin.backward = {backward_survey(), regrouped_backward(), backward(),         wide_backward(),
+                     repack_backward(), fp32::backward(),     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();

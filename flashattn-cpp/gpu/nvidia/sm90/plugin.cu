@@ -25,11 +25,13 @@ Plugin make_plugin() {
                       wide_prompts(),
                       wide_forward(),
                       repack(),
-                      fp32::decode(), fp32::forward(), general::listed(),
+                      fp32::decode(),
+                      fp32::forward(),
+                      general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {backward_survey(), regrouped_backward(), backward(), wide_backward(), repack_backward(),
-                     fp32::backward(), general::backward()};
+  plugin.backward = {backward_survey(), regrouped_backward(), backward(),         wide_backward(),
+                     repack_backward(), fp32::backward(),     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();

@@ -79,7 +79,7 @@ FA_DEVICE void store_scores(const WideRound& round, ScoresShared& shared, const 
   products.add(gradients, value_steps);
 
   const auto at = QueryColumns::of(head, query + column, shared.terms + column,
-                                   shared.terms + kWideSide + column);
+                                   shared.terms + kWideSide + column, /*plain=*/true);
   StoredScores& stored = round.scores_of(job.unit, job.tile);
   const auto finish = [&](int slab) {
     const KeyRows<kType, kFeatured> rows(work, job, key + row + slab * kWarpRows);
