@@ -201,8 +201,10 @@ TEST_CASE("gathering needs no more workspace for a larger batch") {
 TEST_CASE("fp32 takes tensor cores on NVIDIA GPUs, but not over a quantised cache") {
   const Attention prompt = plain_call(1024, 128, Type::kFp32);
   expect(prompt, "forward/mma.sync", "forward/mma.sync", "forward general");
-  expect(as_server_step(prompt), "decode/mma.sync forward/mma.sync",
+  expect(as_server_step(plain_call(2048, 128, Type::kFp32)), "decode/mma.sync forward/mma.sync",
          "decode/mma.sync forward/mma.sync", "forward general");
+  expect(plain_call(256, 128, Type::kFp32), "decode/mma.sync", "decode/mma.sync",
+         "forward general");
   Attention narrow = with_pages(16, plain_call(1, 128, Type::kFp32));
   narrow.k.type = narrow.v.type = Type::kBf16;
   expect(narrow, "decode/mma.sync", "decode/mma.sync", "forward general");

@@ -110,13 +110,28 @@ DecodeVariant choose_variant(const Queue& queue, const Attention& a) {
   });
 }
 
+// Whether a call has so few rows for its keys that forward's tiles would leave most of a GPU idle.
+// Splitting the keys then gains more than reading them again for every 16 rows loses.
+bool is_thin(const Attention& a) {
+  constexpr int kMostRows = 8192;
+  constexpr int kLeastKeys = 1024;
+  const int64_t tokens = int64_t{a.q_tokens} * (a.cu_q ? 1 : a.batch);
+  return !a.batch_invariant && tokens <= kMostRows / a.q_heads &&
+         a.k_tokens / (a.cu_k ? a.batch : 1) >= kLeastKeys;
+}
+
 }  // namespace
 
 AttentionKernel decode() {
   AttentionKernel kernel =
       decoding<choose_variant>("fp32 mma.sync decode", FLASHATTN_INSTRUCTIONS_MMA_SYNC,
                                kFeatures + Features{Feature::kPages, Feature::kProbs});
-  kernel.wants = [](const Attention& a) { return is_fp32(a) && may_have_few_queries(a); };
+  kernel.wants = [](const Attention& a) {
+    return is_fp32(a) && (may_have_few_queries(a) || is_thin(a));
+  };
+  kernel.most_queries = [](const Attention& a) {
+    return is_thin(a) ? kMaxTokens : most_decoded_queries(a);
+  };
   return kernel;
 }
 

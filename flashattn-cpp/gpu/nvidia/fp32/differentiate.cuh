@@ -255,14 +255,12 @@ class Differentiator {
   // Turns q . k into P after dropout, and d_out . v into the gradient of the scaled q . k.
   FA_DEVICE void weigh(Scores (&weights)[kSlabs], Scores (&gradients)[kSlabs], Step step) const {
     const Dropout& dropout = a_.dropout;
-    uint32_t kept[kSlabs] = {};  // a bit for each element
-    const auto drop = [&](int slab, Scores& d, uint32_t& bits) {
-      for_each_draw<kAcross, kColumns>(dropout, dropout.nonce(job_.batch, step.head),
-                                       job_.rows.begin + first_row_ + slab * kWarpRows, step.column,
-                                       [&](int i, bool keeps) {
-                                         bits |= uint32_t{keeps} << i;
-                                         d.x[i] = keeps ? d.x[i] * dropout.gain : 0.0F;
-                                       });
+    // The mask is drawn twice, because ptxas 12.9 miscompiles the code that packs it into bits.
+    const auto drop = [&](int slab, Scores& scores) {
+      for_each_draw<kAcross, kColumns>(
+          dropout, dropout.nonce(job_.batch, step.head),
+          job_.rows.begin + first_row_ + slab * kWarpRows, step.column,
+          [&](int i, bool keeps) { scores.x[i] = keeps ? scores.x[i] * dropout.gain : 0.0F; });
     };
     const auto modify_slab = [&](int slab, Scores& products, Scores& d) {
       make_scores(products, slab, step, [&](int i, float slope) { d.x[i] *= slope; });
@@ -270,7 +268,7 @@ class Differentiator {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) d.x[i] = products.x[i] == -kInfinity ? 0.0F : d.x[i];
     };
-    if (dropout) for_each_slab(drop, gradients, kept);
+    if (dropout) for_each_slab(drop, gradients);
     for_each_element(
         [&](int slab, int i) { gradients[slab].x[i] -= shared_.delta[query_at(slab, i)]; });
     if (needs_modifying(step)) for_each_slab(modify_slab, weights, gradients);
@@ -279,11 +277,7 @@ class Differentiator {
       p = fast_exp2(shared_.lse[query_at(slab, i)].exponent(p) * kLog2E);
       gradients[slab].x[i] *= p;
     });
-    if (!kHoldsQueries && dropout) {
-      for_each_element([&](int slab, int i) {
-        weights[slab].x[i] *= (kept[slab] >> i & 1) != 0 ? dropout.gain : 0.0F;
-      });
-    }
+    if (!kHoldsQueries && dropout) for_each_slab(drop, weights);
   }
 
   template <class Use>

@@ -20,10 +20,10 @@ struct HeadRows {
   FA_DEVICE int head(int /*row*/) const { return only_head; }
 };
 
-template <int kIndex>
+template <bool kSmall, int kIndex>
 struct ForwardConfig {
   using QueryRows = HeadRows;
-  static constexpr Shape kShape = kForwardShapes[kIndex];
+  static constexpr Shape kShape = (kSmall ? kSmallForwardShapes : kForwardShapes)[kIndex];
   static constexpr bool kEager = false;
   static constexpr bool kMayDrop = true;
 };
@@ -65,9 +65,33 @@ void launch_forward(const Queue& queue, const Attention& a, Schedule schedule) {
                                       schedule.tiling);
 }
 
+// Whether tiles of half the height waste so much less that they are faster.
+bool suits_small_tiles(const Queue& queue, const Attention& a) {
+  const Shape small = shape_of<kSmallForwardShapes>(a);
+  if (a.batch_invariant || greater(a.head_size, a.value_size) > small.head_size) return false;
+  const int64_t tokens = int64_t{a.q_tokens} * (a.cu_q ? 1 : a.batch);
+  return tokens / a.batch <= (a.has_query_lengths() ? 2 : 1) * small.rows ||
+         tokens <= 2 * small.rows * queue.multiprocessors / a.q_heads;
+}
+
+// Returns use(the Config that takes a call).
+template <class Use>
+auto with_config(const AttentionTask& task, const Use& use) {
+  if (suits_small_tiles(task.queue, task.call)) {
+    return with_shape<kSmallForwardShapes>(
+        task.call, [&](auto index) { return use(ForwardConfig<true, decltype(index)::value>{}); });
+  }
+  return with_shape<kForwardShapes>(
+      task.call, [&](auto index) { return use(ForwardConfig<false, decltype(index)::value>{}); });
+}
+
+Shape choose_shape(const AttentionTask& task) {
+  return with_config(task, [](auto config) { return decltype(config)::kShape; });
+}
+
 // Not persistent: each tile gets a thread block, and the GPU starts them in order.
-SchedulePlan plan_schedule(const Attention& a) {
-  return {a, shape_of<kForwardShapes>(a).rows, INT_MAX};
+SchedulePlan plan_schedule(const AttentionTask& task) {
+  return {task.call, choose_shape(task).rows, INT_MAX};
 }
 
 Obstacle why_not(const Attention& a) {
@@ -76,21 +100,19 @@ Obstacle why_not(const Attention& a) {
 }
 
 uint64_t workspace_bytes(const AttentionTask& task) {
-  return plan_schedule(task.call).workspace_bytes();
+  return plan_schedule(task).workspace_bytes();
 }
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
-  const Shape shape = shape_of<kForwardShapes>(task.call);
+  const Shape shape = choose_shape(task);
   describe(plan, ", heads %d, tile %dx%d", shape.head_size, shape.rows, shape.columns);
 }
 
 void run(const AttentionTask& task, void* workspace) {
   const Queue& queue = task.queue;
   const Attention& a = task.call;
-  const Schedule schedule = plan_schedule(a).start(queue, a, workspace, task.queries.begin);
-  with_shape<kForwardShapes>(a, [&](auto index) {
-    launch_forward<ForwardConfig<decltype(index)::value>>(queue, a, schedule);
-  });
+  const Schedule schedule = plan_schedule(task).start(queue, a, workspace, task.queries.begin);
+  with_config(task, [&](auto config) { launch_forward<decltype(config)>(queue, a, schedule); });
 }
 
 }  // namespace

@@ -28,11 +28,12 @@ FA_DEVICE void add_product(Fragment<kColumns> (&sums)[kSlabs], int index,
   }
 }
 
-// Whether a product may stop before `channel`. Only the widest tiles have enough padding to pay for
-// the branch. It also keeps ptxas from putting off so many additions that their terms spill.
+// Whether a product may stop before `channel`. Only wide tiles have enough padding to pay for the
+// branch. It also keeps ptxas from putting off so many additions that their terms spill.
 template <int kSize>
 FA_DEVICE bool is_past(int channel, int channels) {
-  return kSize > 128 && channel > 0 && channel % 64 == 0 && channel >= channels;
+  const bool may_stop = kSize > 128 ? channel > 0 && channel % 64 == 0 : channel == 96;
+  return may_stop && channel >= channels;
 }
 
 // The dot products of the held rows from `first_row` on with all the streamed rows.

@@ -25,10 +25,12 @@ FA_DEVICE void keep_ranges(Fragment<kColumns>& scores, int r, const KeyRanges& r
       const RangeRow row = ranges.row(at.batch, at.head, kIsQuery ? at.row : column);
       const bool exists = (kIsQuery ? visible : visible >> i & 1) != 0;
       const int32_t* bounds = row.bounds + n * row.range_stride;
-      const Range range{static_cast<int>(load_if(exists, bounds)),
-                        static_cast<int>(load_if(exists, bounds + row.end_stride))};
-      kept |= uint32_t{range.contains(kIsQuery ? column : at.row)} << i;
-      bad |= uint32_t{(range.begin | range.end) < 0} << i;
+      const uint32_t begin = load_if(exists, bounds);
+      const uint32_t end = load_if(exists, bounds + row.end_stride);
+      const uint32_t key = kIsQuery ? column : at.row;
+      // By sign bits: ptxas 12.9 can miscompile the packing of comparisons.
+      kept |= (~(key - begin) & (key - end)) >> 31 << i;
+      bad |= (begin | end) >> 31 << i;
     }
   }
 #pragma unroll

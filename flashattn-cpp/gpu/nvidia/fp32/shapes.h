@@ -26,16 +26,17 @@ struct Shape {
 
 inline constexpr Shape kForwardShapes[] = {{32, 128, 64, 4, 2, 2},
                                            {64, 128, 64, 4, 2, 2},
-                                           {96, 128, 32, 4, 2, 2},
                                            {128, 128, 32, 4, 2, 2},
                                            {256, 64, 16, 4, 1, 2}};
+// For short sequences, and for calls that would not fill the GPU.
+inline constexpr Shape kSmallForwardShapes[] = {{32, 64, 32, 4, 1, 4}, {64, 64, 32, 4, 1, 4}};
 inline constexpr Shape kDecodeShapes[] = {
-    {64, 16, 32, 1, 1, 10}, {128, 16, 16, 1, 1, 8}, {256, 16, 16, 2, 1, 4}};
+    {64, 16, 16, 1, 1, 12}, {128, 16, 16, 1, 1, 8}, {256, 16, 16, 2, 1, 4}};
 // Backward's two kernels, for the same head sizes: one holds queries, and the other keys.
 inline constexpr Shape kQueryShapes[] = {
-    {32, 128, 32, 4, 2, 2}, {64, 128, 32, 4, 2, 2}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
+    {32, 128, 32, 4, 2, 3}, {64, 64, 64, 4, 1, 3}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
 inline constexpr Shape kKeyShapes[] = {
-    {32, 128, 32, 4, 2, 2}, {64, 64, 64, 4, 1, 2}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
+    {32, 64, 64, 4, 1, 3}, {64, 64, 32, 4, 1, 3}, {128, 64, 32, 4, 1, 2}, {256, 32, 16, 4, 1, 2}};
 
 // Returns use(index), with the index of the first shape that holds a call's heads as a constant.
 template <const auto& kShapes, int kIndex = 0, class Use>

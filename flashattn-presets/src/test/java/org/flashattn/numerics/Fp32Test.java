@@ -39,7 +39,7 @@ import org.junit.jupiter.api.TestFactory;
  */
 @Tag("kernels")
 class Fp32Test {
-  private static final int[] SIZES = {32, 64, 96, 128, 256};
+  private static final int[] SIZES = {32, 64, 128, 256};
 
   private final List<Problem> problems = new ArrayList<>();
 
@@ -61,6 +61,8 @@ class Fp32Test {
   Stream<DynamicTest> inEachSize() {
     for (int size : new int[] {8, 40, 72, 104, 136, 200, 256}) {
       problems.add(prompt(size).causal().backward());
+      // Small calls take small tiles, unless they are batch invariant.
+      problems.add(prompt(size).featured().batchInvariant());
       problems.add(prompt(size).sizes(size, 24).featured().lseGradient().backward());
       problems.add(step(size).sizes(24, size).scoreOptions().statistics());
     }
@@ -75,6 +77,7 @@ class Fp32Test {
               new Problem(padded(3, 140, 9), padded(40, 65, 129)).left(20).right(3).backward(),
               dense(1, 150, 190).causal().chunk(48).dropout(0.2).backward(),
               new Problem(ragged(1, 140, 3), paged(16, 700, 150, 9)).causal().statistics(),
+              decoding(70, paged(16, 1100, 80)).left(1000).alibi(),
               decoding(5, paged(7, 1100, 0, 40)).left(900).batchInvariant())
           .forEach(problem -> problems.add(problem.type(FP32).size(size).heads(4, 1)));
       problems.add(step(size).narrowCache(BF16, BF16).heads(20, 1));
@@ -119,7 +122,8 @@ class Fp32Test {
   /** Tensor cores round towards zero, which over so many terms of one sign would add up. */
   @TestFactory
   Stream<DynamicTest> inLongSums() {
-    Supplier<Problem> keys = () -> dense(1, 20, 20_000).type(FP32).heads(1, 1).size(32);
+    Supplier<Problem> keys =
+        () -> dense(1, 20, 20_000).type(FP32).heads(1, 1).size(32).batchInvariant();
     problems.add(keys.get().edit("v = 1.1", data -> data.v.fill(1.1f)));
     problems.add(keys.get().mask(RUNS.axes("111k")).backward());
     problems.add(

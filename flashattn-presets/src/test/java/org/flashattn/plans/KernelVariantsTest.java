@@ -82,11 +82,11 @@ class KernelVariantsTest {
   @TestFactory
   Stream<DynamicTest> inFp32() {
     List<Problem> problems = new ArrayList<>();
-    for (int size : new int[] {32, 64, 96, 128, 256}) {
+    for (int size : new int[] {32, 64, 128, 256}) {
       Supplier<Problem> prompt =
           () -> dense(1, 140, 200).heads(2, 1).type(DataType.FP32).size(size);
       Supplier<Problem> step = () -> decoding(2, paged(16, 600, 9)).heads(4, 1).size(size);
-      problems.add(prompt.get().causal().backward());
+      problems.add(prompt.get().causal().batchInvariant().backward());
       problems.add(prompt.get().featured().sinks(1, 3000).backward());
       problems.add(step.get().type(DataType.FP32).mask(Table.RUNS));
       problems.add(step.get().narrowCache(DataType.BF16, DataType.BF16));
