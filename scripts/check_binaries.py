@@ -54,7 +54,7 @@ INT8 = r"\deight_bit_kernel.*Li(64|128)ELb1EE"
 WARP_LATENT = r"6nvidia\d+latent_kernel.*Li16EE"
 NARROW_LATENT = r"6narrow13latent_kernel"
 WIDE_LATENT = r"4sm9013latent_kernel"
-FP32 = r"fp32_(forward|decode|dq|dk_dv)_kernel.*ConfigI(Lb[01]E)?Li0E"
+FP32 = r"fp32_(forward|decode|dq|dk_dv)_kernel.*ConfigI(Lb[01]E)?Li1E"
 TUNED_KERNELS = {
     "sm80": dict.fromkeys([FORWARD, CHUNK, BACKWARD, DECODE, WARP_LATENT, FP32], "HMMA"),
     "sm90": dict.fromkeys([FORWARD, CHUNK, BACKWARD, NARROW_LATENT, WIDE_LATENT], "HGMMA")
