@@ -34,7 +34,7 @@ def _load_plugins() -> None:
 
 
 def install(*, cuda: bool = False) -> None:
-    """Takes the CPU's calls from now on. `cuda` adds those of CUDA, which has never been run."""
+    """Takes the CPU's calls from now on. `cuda` adds those of CUDA."""
     importlib.import_module("torch")
     if cuda:
         _load_plugins()

@@ -103,7 +103,8 @@ def main() -> int:
     print(f"PyTorch {torch.__version__} on {device}: {heads} heads of {head_size}")
     print(f"Checks take 2 x {checked} tokens, and timings 2 x {timed}")
     torch.manual_seed(1)
-    model = new_model(heads, head_size).to(device)
+    with torch.device(device):
+        model = new_model(heads, head_size)
     passed = True
     for autocast in (False, True):
         for padded in (True, False):

@@ -41,8 +41,9 @@ public final class FlashTorch implements AutoCloseable {
   }
 
   /**
-   * As {@link #install()}, and takes the calls on NVIDIA GPUs too. <b>That path has never been
-   * run.</b> It needs the plug-ins of {@code flashattn-platform}, and a PyTorch with CUDA.
+   * As {@link #install()}, and takes the calls on NVIDIA GPUs too. <b>That path has run from
+   * Python, but never from Java.</b> It needs the plug-ins of {@code flashattn-platform}, and a
+   * PyTorch with CUDA.
    *
    * @return the handle, which need not be closed
    * @throws IllegalStateException as there, and with the reason if no GPU can be used
