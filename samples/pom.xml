@@ -107,6 +107,9 @@
   <build>
     <resources>
       <resource>
+        <directory>src/main/resources</directory>
+      </resource>
+      <resource>
         <directory>../benchmarks</directory>
         <targetPath>org/flashattn/samples/tools/bench</targetPath>
         <includes>
@@ -185,13 +188,18 @@
                     <include>**/${flashattn.platform}/*</include>
                   </includes>
                 </filter>
-                <!-- Of the CUDA presets, only the runtime and NCCL. -->
+                <!-- Of the CUDA presets, only the runtime, cuBLAS, NVRTC and NCCL. -->
                 <filter>
                   <artifact>org.bytedeco:cuda</artifact>
                   <includes>
                     <include>org/bytedeco/cuda/cudart/**</include>
                     <include>org/bytedeco/cuda/*/cudart*.class</include>
                     <include>org/bytedeco/cuda/*/*jnicudart.*</include>
+                    <include>org/bytedeco/cuda/cublas/**</include>
+                    <include>org/bytedeco/cuda/*/cublas*.class</include>
+                    <include>org/bytedeco/cuda/*/*jnicublas.*</include>
+                    <include>org/bytedeco/cuda/nvrtc/**</include>
+                    <include>org/bytedeco/cuda/*/*nvrtc.*</include>
                     <include>org/bytedeco/cuda/nccl/**</include>
                     <include>org/bytedeco/cuda/*/*nccl.*</include>
                     <!-- JavaCPP warns unless it finds the presets' version. -->

@@ -9,8 +9,6 @@ import static org.bytedeco.openblas.global.openblas_nolapack.cblas_sgemv;
 import org.bytedeco.javacpp.FloatPointer;
 import org.bytedeco.openblas.global.openblas_nolapack;
 import org.flashattn.Cpu;
-import org.flashattn.DataType;
-import org.flashattn.DeviceStream;
 import org.flashattn.Tensor;
 
 /** Matrix products by OpenBLAS. Weights stay in tensors, so the heap's size does not bound them. */
@@ -18,33 +16,20 @@ final class Blas {
   /** On a busy machine, waiting for OpenBLAS's threads takes far longer than a small product. */
   private static final long MIN_THREADED_PRODUCTS = 1 << 22;
 
-  private final DeviceStream cpu;
-  private Tensor scratch;
   private int threads;
 
-  Blas(DeviceStream cpu) {
-    this.cpu = cpu;
-    scratch = cpu.tensor(DataType.FP32, 0);
-  }
-
-  /** Returns x, which is [rows, inputs], times the transpose of weight, [outputs, inputs]. */
-  float[] multiply(float[] x, Tensor weight) {
+  /** As {@link Arithmetic#multiply}. */
+  void multiply(Tensor x, Tensor weight, float keep, Tensor y) {
     int outputs = (int) weight.size(0);
     int inputs = (int) weight.size(1);
-    int rows = x.length / inputs;
-    long needed = x.length + (long) rows * outputs;
-    if (scratch.elements() < needed) {
-      scratch.close();
-      scratch = cpu.tensor(DataType.FP32, needed);
-    }
-    Tensor result = scratch.slice(0, x.length, needed);
-    FloatPointer in = new Borrowed(scratch.slice(0, 0, x.length).copyFrom(x));
+    int rows = (int) x.size(0);
+    FloatPointer in = new Borrowed(x);
     FloatPointer w = new Borrowed(weight);
-    FloatPointer out = new Borrowed(result);
+    FloatPointer out = new Borrowed(y);
     boolean isSmall = rows * weight.elements() < MIN_THREADED_PRODUCTS;
     useThreads(isSmall ? 1 : Cpu.threads());
     if (rows == 1) {
-      cblas_sgemv(CblasRowMajor, CblasNoTrans, outputs, inputs, 1, w, inputs, in, 1, 0, out, 1);
+      cblas_sgemv(CblasRowMajor, CblasNoTrans, outputs, inputs, 1, w, inputs, in, 1, keep, out, 1);
     } else {
       cblas_sgemm(
           CblasRowMajor,
@@ -58,11 +43,10 @@ final class Blas {
           inputs,
           w,
           inputs,
-          0,
+          keep,
           out,
           outputs);
     }
-    return result.toFloatArray();
   }
 
   /** The presets search for the library each time that the count is set, which is slow. */

@@ -64,7 +64,11 @@ final class CacheOptions {
       calibration = Calibration.run(stream, model, text, type.stored, length);
     }
     Format format = new Format(type.stored, dynamicScales, calibration);
-    return new CachedAttention(stream, model.config(), capacity, format, selection);
+    return new CachedAttention(stream, model, capacity, format, selection);
+  }
+
+  DataType activations() {
+    return CachedAttention.activations(type.stored);
   }
 
   private boolean isQuantised() {

@@ -25,6 +25,7 @@ final class CachedAttention implements SelfAttention {
 
   private final DeviceStream stream;
   private final Config config;
+  private final Heads shared;
   private final int capacity;
   private final KvCache cache;
   private final KvCache.Sequence sequence;
@@ -34,12 +35,13 @@ final class CachedAttention implements SelfAttention {
 
   CachedAttention(
       DeviceStream stream,
-      Config config,
+      Llama model,
       int capacity,
       Format format,
       Optional<Selection> selection) {
     this.stream = stream;
-    this.config = config;
+    config = model.config();
+    shared = model.heads();
     this.capacity = capacity;
     KvCacheBuilder builder =
         KvCache.builder(stream)
@@ -59,11 +61,16 @@ final class CachedAttention implements SelfAttention {
     selection.ifPresent(blocks -> builder.summaries(blocks.blockSize()));
     cache = builder.build();
     sequence = cache.add();
-    DataType activations = format.type() == DataType.FP32 ? DataType.FP32 : DataType.BF16;
+    DataType activations = activations(format.type());
     prompt =
         new Pass(
             append, activations, Math.min(MAX_TOKENS, capacity), selection.map(Selection::prompt));
     decoding = new Pass(append, activations, 1, selection.map(Selection::decoding));
+  }
+
+  /** Returns the type of the queries and outputs that go with a type of cache. */
+  static DataType activations(DataType stored) {
+    return stored == DataType.FP32 ? DataType.FP32 : DataType.BF16;
   }
 
   /** Tabulates a model's rotary embedding for the positions below {@code length}. */
@@ -95,13 +102,24 @@ final class CachedAttention implements SelfAttention {
   }
 
   @Override
-  public float[] attend(int layer, float[] queries, float[] keys, float[] values) {
+  public void attend(int layer) {
     Pass pass = pass();
-    pass.q.slice(0, 0, newTokens).copyFrom(queries);
-    pass.k.slice(0, 0, newTokens).copyFrom(keys);
-    pass.v.slice(0, 0, newTokens).copyFrom(values);
+    if (pass.isInPlace) {
+      pass.layers.get(layer).forEach(PreparedCall::run);
+      return;
+    }
+    Heads theirs = shared.first(newTokens);
+    Heads ours = pass.heads.first(newTokens);
+    ours.q().copyFrom(theirs.q());
+    ours.k().copyFrom(theirs.k());
+    ours.v().copyFrom(theirs.v());
     pass.layers.get(layer).forEach(PreparedCall::run);
-    return pass.out.slice(0, 0, newTokens).toFloatArray();
+    theirs.out().copyFrom(ours.out());
+  }
+
+  /** Ends a pass that a graph has run, whose appends the cache cannot see. */
+  void markAppended() {
+    pass().batch.markAppended();
   }
 
   private Pass pass() {
@@ -129,18 +147,18 @@ final class CachedAttention implements SelfAttention {
   /** Every layer's calls, prepared for up to a number of new tokens. */
   private final class Pass {
     final KvCache.Batch batch;
-    final Tensor q;
-    final Tensor k;
-    final Tensor v;
-    final Tensor out;
+
+    /** Whether the model's tensors serve. Those of another device or type are copied. */
+    final boolean isInPlace;
+
+    final Heads heads;
     final List<List<PreparedCall>> layers = new ArrayList<>();
 
     Pass(Append append, DataType type, int tokens, Optional<BlockSelection> selection) {
       batch = cache.newBatch(1, tokens, capacity);
-      q = stream.tensor(type, tokens, config.queryHeads(), config.headSize());
-      k = stream.tensor(type, tokens, config.keyHeads(), config.headSize());
-      v = stream.tensor(type, k.shape());
-      out = stream.tensor(type, q.shape());
+      isInPlace = shared.q().device().equals(stream.device()) && shared.q().type() == type;
+      heads = shared.first(tokens).map(it -> isInPlace ? it : stream.tensor(type, it.shape()));
+      Tensor q = heads.q();
       // Each layer is done with the lists before the next writes them.
       Optional<Tensor> lists =
           selection.map(
@@ -153,13 +171,14 @@ final class CachedAttention implements SelfAttention {
         }
         attention = selection.map(attention::blocks).orElse(attention);
         List<PreparedCall> calls = new ArrayList<>();
-        calls.add(append.prepare(stream, batch.appendInputs(layer, k, v).queries(q)));
+        calls.add(
+            append.prepare(stream, batch.appendInputs(layer, heads.k(), heads.v()).queries(q)));
         AttentionInputs inputs = batch.attentionInputs(layer, q);
         if (selection.isPresent()) {
           calls.add(selection.get().prepareSelect(stream, attention, inputs, lists.orElseThrow()));
           inputs = inputs.blockLists(lists.orElseThrow());
         }
-        calls.add(attention.prepare(stream, inputs, AttentionResult.of(out)));
+        calls.add(attention.prepare(stream, inputs, AttentionResult.of(heads.out())));
         layers.add(calls);
       }
     }

@@ -42,6 +42,7 @@ final class Calibration implements SelfAttention {
   private final DeviceStream stream;
   private final DeviceStream scratch;
   private final DataType stored;
+  private final Heads heads;
   private final SelfAttention exact;
   private final Append append;
   private final Tensor newKeys;
@@ -58,7 +59,7 @@ final class Calibration implements SelfAttention {
     int[] tokens = Arrays.copyOf(text, Math.min(text.length, MAX_TOKENS));
     try (DeviceStream scratch = stream.device().newStream()) {
       Calibration calibration =
-          new Calibration(stream, scratch, model.config(), stored, tokens.length, length);
+          new Calibration(stream, scratch, model, stored, tokens.length, length);
       model.forward(tokens, calibration);
       return calibration.layers;
     }
@@ -67,16 +68,17 @@ final class Calibration implements SelfAttention {
   private Calibration(
       DeviceStream stream,
       DeviceStream scratch,
-      Config config,
+      Llama model,
       DataType stored,
       int tokens,
       int length) {
     this.stream = stream;
     this.scratch = scratch;
     this.stored = stored;
-    exact =
-        new CachedAttention(
-            scratch, config, tokens, CachedAttention.Format.plain(DataType.FP32), Optional.empty());
+    Config config = model.config();
+    heads = model.heads().first(tokens);
+    CachedAttention.Format plain = CachedAttention.Format.plain(heads.k().type());
+    exact = new CachedAttention(scratch, model, tokens, plain, Optional.empty());
     append = Append.rotary(CachedAttention.rotary(scratch, config, length));
     long[] shape = {TURNS, tokens, config.keyHeads(), config.headSize()};
     newKeys = scratch.tensor(DataType.FP32, 1, shape[1], shape[2], shape[3]);
@@ -99,9 +101,10 @@ final class Calibration implements SelfAttention {
   }
 
   @Override
-  public float[] attend(int layer, float[] queries, float[] keys, float[] values) {
-    newKeys.copyFrom(keys);
-    newValues.copyFrom(values);
+  public void attend(int layer) {
+    scratch.waitFor(stream);
+    newKeys.select(0, 0).copyFrom(heads.k());
+    newValues.select(0, 0).copyFrom(heads.v());
     append.run(scratch, inputs);
     scratch.synchronize();
     layers.add(
@@ -109,6 +112,8 @@ final class Calibration implements SelfAttention {
             layer,
             Quantization.calibrate(stream, stored, rotatedKeys),
             Quantization.calibrate(stream, stored, newValues)));
-    return exact.attend(layer, queries, keys, values);
+    scratch.waitFor(stream);
+    exact.attend(layer);
+    stream.waitFor(scratch);
   }
 }

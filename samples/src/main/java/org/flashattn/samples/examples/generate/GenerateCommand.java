@@ -6,6 +6,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
+import org.flashattn.Backend;
 import org.flashattn.Device;
 import org.flashattn.DeviceStream;
 import org.flashattn.samples.cli.DeviceOptions;
@@ -26,7 +27,8 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = {
       "Stream text from a Llama-family model, chat with it, or measure its perplexity.",
-      "The cache and attention are on the chosen device, and the rest of the model on the CPU."
+      "On an NVIDIA GPU the whole model runs there. Otherwise only the cache and attention are"
+          + " on the chosen device."
     })
 public final class GenerateCommand implements Callable<Integer> {
   static final String SETTINGS_FILE = "generation_config.json";
@@ -118,9 +120,9 @@ public final class GenerateCommand implements Callable<Integer> {
     Path folder = Hub.locate(modelName, System.getenv(), err());
     Config config = Config.read(folder);
     try (Tokenizer tokenizer = new Tokenizer(folder);
-        DeviceStream cpu = Device.cpu().newStream();
-        DeviceStream stream = device.newStream()) {
-      Run run = new Run(folder, config, tokenizer, cpu, stream);
+        DeviceStream stream = device.newStream();
+        Arithmetic math = arithmeticFor(stream)) {
+      Run run = new Run(folder, config, tokenizer, math, stream);
       if (perplexityFile != null) {
         run.perplexity(text.orElseThrow());
       } else if (chat) {
@@ -132,19 +134,35 @@ public final class GenerateCommand implements Callable<Integer> {
     return ExitCode.OK;
   }
 
+  /** The library needs only a GPU's driver, so it can serve where CUDA 13's libraries do not. */
+  private Arithmetic arithmeticFor(DeviceStream stream) {
+    if (!stream.device().isCpu() && stream.device().backend() != Backend.ROCM) {
+      try {
+        return new CudaArithmetic(stream, cache.activations());
+      } catch (LinkageError | IllegalStateException e) {
+        err()
+            .println(
+                "Only attention will run on the GPU. The rest needs CUDA 13's driver, and its"
+                    + " runtime, cuBLAS and NVRTC on the library path: "
+                    + Text.reason(e));
+      }
+    }
+    return new CpuArithmetic();
+  }
+
   /** The command's three uses. Each checks its input before it loads the weights. */
   private final class Run {
     private final Path folder;
     private final Config config;
     private final Tokenizer tokenizer;
-    private final DeviceStream cpu;
+    private final Arithmetic math;
     private final DeviceStream stream;
 
-    Run(Path folder, Config config, Tokenizer tokenizer, DeviceStream cpu, DeviceStream stream) {
+    Run(Path folder, Config config, Tokenizer tokenizer, Arithmetic math, DeviceStream stream) {
       this.folder = folder;
       this.config = config;
       this.tokenizer = tokenizer;
-      this.cpu = cpu;
+      this.math = math;
       this.stream = stream;
     }
 
@@ -214,7 +232,8 @@ public final class GenerateCommand implements Callable<Integer> {
     private Llama load() throws IOException {
       String device = Text.describe(stream.device());
       err().println(modelName + ", " + cache + ", " + selection + ", on " + device);
-      return new Llama(folder, config, cpu);
+      err().println("The weights are " + math);
+      return Llama.load(folder, config, math);
     }
 
     private CachedAttention open(Llama model, int capacity) {

@@ -60,7 +60,7 @@ final class Hub {
     require(Config.FILE);
     Config.read(folder); // Refuses an unsuitable model before its weights are fetched.
     require(Tokenizer.FILE);
-    boolean hasWeights = Weights.fileNames(folder).stream().allMatch(this::has);
+    boolean hasWeights = Checkpoint.fileNames(folder).stream().allMatch(this::has);
     try {
       for (String file : OPTIONAL_FILES) {
         fetchIfPublished(file);
@@ -73,8 +73,8 @@ final class Hub {
       progress.println("Using only the files in " + folder + ": " + Text.reason(e));
     }
     if (!hasWeights) {
-      fetchIfPublished(Weights.INDEX);
-      for (String file : Weights.fileNames(folder)) {
+      fetchIfPublished(Checkpoint.INDEX);
+      for (String file : Checkpoint.fileNames(folder)) {
         require(file);
       }
     }

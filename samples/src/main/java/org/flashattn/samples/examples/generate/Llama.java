@@ -1,194 +1,294 @@
 package org.flashattn.samples.examples.generate;
 
+import static org.flashattn.samples.examples.generate.SelfAttention.MAX_TOKENS;
+
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.function.UnaryOperator;
-import org.flashattn.DeviceStream;
+import org.flashattn.DataType;
 import org.flashattn.Tensor;
+import org.flashattn.samples.examples.generate.SelfAttention.Heads;
 
-/** The model around attention, in fp32 on the CPU. Activations are row-major, a row a token. */
+/**
+ * The model around attention, for any {@link Arithmetic}. It lasts as long as that one's stream.
+ * Every pass uses the same tensors for its activations, so that a graph can repeat one.
+ */
 final class Llama {
+  /** The most tokens whose logits are computed at once. */
+  static final int MAX_LOGITS = 64;
+
   private final Config config;
-  private final Blas blas;
+  private final Arithmetic math;
   private final Tensor embedding;
   private final List<Layer> layers = new ArrayList<>();
-  private final float[] finalNorm;
+  private final Tensor finalNorm;
   private final Tensor unembedding;
+  private final Activations all;
+  private final Tensor logits;
+  private final Tensor tokens;
+  private final Tensor pickedOnHost;
 
-  /** Loads the weights, which last as long as the stream. */
-  Llama(Path folder, Config config, DeviceStream cpu) throws IOException {
-    this.config = config;
-    blas = new Blas(cpu);
-    try (Weights weights = new Weights(folder, cpu)) {
-      long[] shape = {config.vocabulary(), config.hiddenSize()};
-      embedding = weights.take("model.embed_tokens.weight", shape);
-      for (int i = 0; i < config.layers(); i++) {
-        layers.add(new Layer(weights, i));
-      }
-      finalNorm = weights.take("model.norm.weight", config.hiddenSize()).toFloatArray();
-      String head = "lm_head.weight";
-      unembedding =
-          config.tiedEmbeddings() && !weights.has(head) ? embedding : weights.take(head, shape);
-      weights.checkAllTaken();
+  static Llama load(Path folder, Config config, Arithmetic math) throws IOException {
+    try (Checkpoint checkpoint = new Checkpoint(folder, math.stream())) {
+      Llama model = new Llama(checkpoint, config, math);
+      checkpoint.checkAllTaken();
+      return model;
     }
+  }
+
+  Llama(Weights weights, Config config, Arithmetic math) throws IOException {
+    this.config = config;
+    this.math = math;
+    int hidden = config.hiddenSize();
+    embedding = weights.take("model.embed_tokens.weight", tensor(config.vocabulary(), hidden));
+    for (int i = 0; i < config.layers(); i++) {
+      layers.add(new Layer(weights, i));
+    }
+    finalNorm = weights.take("model.norm.weight", tensor(hidden));
+    String head = "lm_head.weight";
+    boolean isTied = config.tiedEmbeddings() && !weights.has(head);
+    unembedding = isTied ? embedding : weights.take(head, tensor(embedding.shape()));
+    all =
+        new Activations(
+            tensor(MAX_TOKENS, hidden),
+            tensor(MAX_TOKENS, hidden),
+            tensor(MAX_TOKENS, queryWidth() + 2 * keyWidth()),
+            tensor(MAX_TOKENS, queryWidth()),
+            tensor(MAX_TOKENS, 2L * config.feedForwardSize()),
+            tensor(MAX_TOKENS, config.feedForwardSize()));
+    logits = math.stream().tensor(DataType.FP32, MAX_LOGITS, config.vocabulary());
+    tokens = math.stream().tensor(DataType.INT32, MAX_TOKENS);
+    pickedOnHost = math.stream().pinnedTensor(DataType.INT32, 1);
   }
 
   Config config() {
     return config;
   }
 
-  /** Continues a sequence with some tokens, and returns the final hidden state of each. */
-  float[][] forward(int[] tokens, SelfAttention attention) {
-    int width = config.hiddenSize();
-    float[][] states = new float[tokens.length][];
-    for (int first = 0; first < tokens.length; first += SelfAttention.MAX_TOKENS) {
-      int count = Math.min(SelfAttention.MAX_TOKENS, tokens.length - first);
-      float[] x = new float[count * width];
-      for (int i = 0; i < count; i++) {
-        System.arraycopy(embed(tokens[first + i]), 0, x, i * width, width);
-      }
-      attention.extend(count);
-      for (Layer layer : layers) {
-        layer.apply(x, attention);
-      }
-      float[] normalised = normalise(x, finalNorm);
-      for (int i = 0; i < count; i++) {
-        states[first + i] = Arrays.copyOfRange(normalised, i * width, (i + 1) * width);
-      }
-    }
-    return states;
+  Heads heads() {
+    return new Heads(all.q(), all.k(), all.v(), all.attended())
+        .map(rows -> rows.reshape(MAX_TOKENS, -1, config.headSize()));
   }
 
-  /** Returns, for each hidden state, the logits of the token that follows. */
-  float[][] logits(float[]... states) {
-    int width = config.hiddenSize();
-    float[] x = new float[states.length * width];
-    for (int i = 0; i < states.length; i++) {
-      System.arraycopy(states[i], 0, x, i * width, width);
-    }
-    float[] all = blas.multiply(x, unembedding);
-    int size = config.vocabulary();
-    float[][] logits = new float[states.length][];
-    Arrays.setAll(logits, i -> Arrays.copyOfRange(all, i * size, (i + 1) * size));
-    return logits;
-  }
-
-  private float[] embed(int token) {
-    if (token >= config.vocabulary()) {
-      throw new IllegalArgumentException(
-          "the tokenizer gave token %s, but vocab_size is %s"
-              .formatted(token, config.vocabulary()));
-    }
-    return embedding.select(0, token).toFloatArray();
-  }
-
-  /** RMS normalisation of each row, which is as long as the gain. */
-  private float[] normalise(float[] x, float[] gain) {
-    float[] y = new float[x.length];
-    for (int row = 0; row < x.length; row += gain.length) {
-      double squares = 0;
-      for (int i = 0; i < gain.length; i++) {
-        squares += (double) x[row + i] * x[row + i];
-      }
-      float scale = (float) (1 / Math.sqrt(squares / gain.length + config.normEpsilon()));
-      for (int i = 0; i < gain.length; i++) {
-        y[row + i] = x[row + i] * scale * gain[i];
+  /** Continues a sequence with a pass of up to {@link SelfAttention#MAX_TOKENS} tokens. */
+  void forward(int[] next, SelfAttention attention) {
+    for (int token : next) {
+      if (token >= config.vocabulary()) {
+        throw new IllegalArgumentException(
+            "the tokenizer gave token %s, but vocab_size is %s"
+                .formatted(token, config.vocabulary()));
       }
     }
-    return y;
+    tokens.slice(0, 0, next.length).copyFrom(next);
+    attention.extend(next.length);
+    run(next.length, attention);
   }
 
-  /** Adds {@code term} to x, over and over if x is longer. */
-  private static void add(float[] x, float[] term) {
-    for (int start = 0; start < x.length; start += term.length) {
-      for (int i = 0; i < term.length; i++) {
-        x[start + i] += term[i];
+  /** Returns a pass of the token that was last picked. On an NVIDIA GPU, it launches a graph. */
+  Runnable decoder(CachedAttention attention) {
+    return new Runnable() {
+      private Runnable step;
+
+      @Override
+      public void run() {
+        attention.extend(1);
+        if (step == null) {
+          step = math.record(() -> Llama.this.run(1, attention));
+        }
+        step.run();
+        attention.markAppended();
       }
+    };
+  }
+
+  /** Fills an array for each token of the last pass, from an index on, with the next's logits. */
+  void logits(int from, float[]... into) {
+    Tensor rows = unembed(from, into.length);
+    for (int row = 0; row < into.length; row++) {
+      rows.select(0, row).copyTo(into[row], 0, config.vocabulary());
     }
   }
 
+  void pick(int token) {
+    pickedOnHost.copyFrom(tokens.slice(0, 0, 1).copyFrom(new int[] {token}));
+  }
+
+  /** Picks the likeliest token to follow one of the last pass, without waiting for a GPU. */
+  void pickLikeliest(int after) {
+    math.likeliest(unembed(after, 1), tokens.slice(0, 0, 1));
+    pickedOnHost.copyFrom(tokens.slice(0, 0, 1));
+  }
+
+  /** Waits for the token that was last picked, but not for the work behind it. */
+  int picked() {
+    return Logits.require(pickedOnHost.toIntArray()[0]);
+  }
+
+  /** Waits for all the work that is queued. */
+  void synchronize() {
+    math.stream().synchronize();
+  }
+
+  private Tensor unembed(int from, int count) {
+    Tensor rows = logits.slice(0, 0, count);
+    math.multiply(all.normalised().slice(0, from, from + count), unembedding, 0, rows);
+    return rows;
+  }
+
+  private void run(int count, SelfAttention attention) {
+    Activations a = all.first(count);
+    math.embed(tokens.slice(0, 0, count), embedding, a.state());
+    for (Layer layer : layers) {
+      layer.apply(a, attention);
+    }
+    normalise(a.state(), finalNorm, a.normalised());
+  }
+
+  private void normalise(Tensor x, Tensor gain, Tensor y) {
+    math.normalise(x, gain, config.normEpsilon(), y);
+  }
+
+  private Tensor tensor(long... shape) {
+    return math.stream().tensor(math.type(), shape);
+  }
+
+  private long queryWidth() {
+    return (long) config.queryHeads() * config.headSize();
+  }
+
+  private long keyWidth() {
+    return (long) config.keyHeads() * config.headSize();
+  }
+
+  /** A row for each token. Attention's output is as wide as q, which lies before k and v. */
+  private record Activations(
+      Tensor state, Tensor normalised, Tensor qkv, Tensor attended, Tensor gateUp, Tensor inner) {
+    Activations first(int tokens) {
+      return new Activations(
+          state.slice(0, 0, tokens),
+          normalised.slice(0, 0, tokens),
+          qkv.slice(0, 0, tokens),
+          attended.slice(0, 0, tokens),
+          gateUp.slice(0, 0, tokens),
+          inner.slice(0, 0, tokens));
+    }
+
+    Tensor q() {
+      return qkv.slice(1, 0, attended.size(1));
+    }
+
+    Tensor k() {
+      return qkv.slice(1, attended.size(1), valuesStart());
+    }
+
+    Tensor v() {
+      return qkv.slice(1, valuesStart(), qkv.size(1));
+    }
+
+    private long valuesStart() {
+      return (attended.size(1) + qkv.size(1)) / 2;
+    }
+  }
+
+  /** One of a checkpoint's projections. */
+  private record Part(String name, long outputs) {}
+
+  /** Projections of one input, stacked so that they are one product. */
   private final class Linear {
     private final Tensor weight;
 
     /** Null if there is none. */
-    private final float[] bias;
+    private final Tensor bias;
 
-    Linear(Weights weights, String name, long inputs, long outputs, boolean hasBias)
+    Linear(Weights weights, String prefix, long inputs, boolean hasBias, Part... parts)
         throws IOException {
-      weight = weights.take(name + "_proj.weight", outputs, inputs);
-      bias = hasBias ? weights.take(name + "_proj.bias", outputs).toFloatArray() : null;
+      long outputs = Arrays.stream(parts).mapToLong(Part::outputs).sum();
+      weight = tensor(outputs, inputs);
+      bias = hasBias ? tensor(outputs) : null;
+      long from = 0;
+      for (Part part : parts) {
+        long to = from + part.outputs();
+        weights.take(prefix + part.name() + "_proj.weight", weight.slice(0, from, to));
+        if (hasBias) {
+          weights.take(prefix + part.name() + "_proj.bias", bias.slice(0, from, to));
+        }
+        from = to;
+      }
     }
 
-    float[] apply(float[] x) {
-      float[] y = blas.multiply(x, weight);
+    void set(Tensor x, Tensor y) {
+      apply(x, 0, y);
+    }
+
+    void add(Tensor x, Tensor y) {
+      apply(x, 1, y);
+    }
+
+    private void apply(Tensor x, float keep, Tensor y) {
+      math.multiply(x, weight, keep, y);
       if (bias != null) {
-        add(y, bias);
+        math.add(bias, y);
       }
-      return y;
     }
   }
 
   private final class Layer {
     private final int index;
-    private final float[] attentionNorm;
-    private final Linear query;
-    private final Linear key;
-    private final Linear value;
+    private final Tensor attentionNorm;
+    private final Linear qkv;
     private final Linear output;
-    private final UnaryOperator<float[]> queryNorm;
-    private final UnaryOperator<float[]> keyNorm;
-    private final float[] feedForwardNorm;
-    private final Linear gate;
-    private final Linear up;
+    private final Tensor feedForwardNorm;
+    private final Linear gateUp;
     private final Linear down;
+
+    /** Both are null if the model does not normalise its heads. */
+    private final Tensor queryNorm;
+
+    private final Tensor keyNorm;
 
     Layer(Weights weights, int index) throws IOException {
       this.index = index;
       String name = "model.layers." + index + ".";
       int hidden = config.hiddenSize();
-      long queries = (long) config.queryHeads() * config.headSize();
-      long keys = (long) config.keyHeads() * config.headSize();
-      boolean biased = config.queryKeyValueBias();
-      attentionNorm = weights.take(name + "input_layernorm.weight", hidden).toFloatArray();
-      query = new Linear(weights, name + "self_attn.q", hidden, queries, biased);
-      key = new Linear(weights, name + "self_attn.k", hidden, keys, biased);
-      value = new Linear(weights, name + "self_attn.v", hidden, keys, biased);
-      output = new Linear(weights, name + "self_attn.o", queries, hidden, config.outputBias());
-      queryNorm = headNorm(weights, name + "self_attn.q_norm.weight");
-      keyNorm = headNorm(weights, name + "self_attn.k_norm.weight");
+      attentionNorm = weights.take(name + "input_layernorm.weight", tensor(hidden));
+      String attn = name + "self_attn.";
+      Part[] heads = {
+        new Part("q", queryWidth()), new Part("k", keyWidth()), new Part("v", keyWidth())
+      };
+      qkv = new Linear(weights, attn, hidden, config.queryKeyValueBias(), heads);
+      output = new Linear(weights, attn, queryWidth(), config.outputBias(), new Part("o", hidden));
+      queryNorm = headNorm(weights, attn + "q_norm.weight");
+      keyNorm = headNorm(weights, attn + "k_norm.weight");
 
+      feedForwardNorm = weights.take(name + "post_attention_layernorm.weight", tensor(hidden));
+      String mlp = name + "mlp.";
       int inner = config.feedForwardSize();
-      feedForwardNorm =
-          weights.take(name + "post_attention_layernorm.weight", hidden).toFloatArray();
-      gate = new Linear(weights, name + "mlp.gate", hidden, inner, config.feedForwardBias());
-      up = new Linear(weights, name + "mlp.up", hidden, inner, config.feedForwardBias());
-      down = new Linear(weights, name + "mlp.down", inner, hidden, config.feedForwardBias());
+      boolean biased = config.feedForwardBias();
+      gateUp =
+          new Linear(weights, mlp, hidden, biased, new Part("gate", inner), new Part("up", inner));
+      down = new Linear(weights, mlp, inner, biased, new Part("down", hidden));
     }
 
-    private UnaryOperator<float[]> headNorm(Weights weights, String name) throws IOException {
-      if (!config.queryKeyNorm()) {
-        return UnaryOperator.identity();
-      }
-      float[] gain = weights.take(name, config.headSize()).toFloatArray();
-      return heads -> normalise(heads, gain);
+    private Tensor headNorm(Weights weights, String name) throws IOException {
+      return config.queryKeyNorm() ? weights.take(name, tensor(config.headSize())) : null;
     }
 
-    void apply(float[] x, SelfAttention attention) {
-      float[] h = normalise(x, attentionNorm);
-      float[] q = queryNorm.apply(query.apply(h));
-      float[] k = keyNorm.apply(key.apply(h));
-      add(x, output.apply(attention.attend(index, q, k, value.apply(h))));
-
-      h = normalise(x, feedForwardNorm);
-      float[] gates = gate.apply(h);
-      float[] inner = up.apply(h);
-      for (int i = 0; i < inner.length; i++) {
-        inner[i] *= gates[i] / (1 + (float) Math.exp(-gates[i]));
+    void apply(Activations a, SelfAttention attention) {
+      normalise(a.state(), attentionNorm, a.normalised());
+      qkv.set(a.normalised(), a.qkv());
+      if (config.queryKeyNorm()) {
+        normalise(a.q(), queryNorm, a.q());
+        normalise(a.k(), keyNorm, a.k());
       }
-      add(x, down.apply(inner));
+      attention.attend(index);
+      output.add(a.attended(), a.state());
+
+      normalise(a.state(), feedForwardNorm, a.normalised());
+      gateUp.set(a.normalised(), a.gateUp());
+      math.gate(a.gateUp(), a.inner());
+      down.add(a.inner(), a.state());
     }
   }
 }

@@ -9,13 +9,10 @@ final class Logits {
 
   /**
    * Draws from softmax(logits / temperature), cut to the likeliest tokens whose probabilities reach
-   * {@code topP}. At temperature 0, takes the likeliest token.
+   * {@code topP}. The temperature is above 0.
    */
   static int choose(float[] logits, double temperature, double topP, SplittableRandom random) {
-    int best = likeliest(logits);
-    if (temperature == 0) {
-      return best;
-    }
+    int best = require(likeliest(logits));
     double[] weights = weights(logits, logits[best], temperature);
     if (topP < 1) {
       double least = leastKept(weights, topP);
@@ -32,18 +29,28 @@ final class Logits {
   }
 
   static double logProbability(float[] logits, int token) {
-    float largest = logits[likeliest(logits)];
+    float largest = logits[require(likeliest(logits))];
     return logits[token] - largest - Math.log(Arrays.stream(weights(logits, largest, 1)).sum());
   }
 
-  private static int likeliest(float[] logits) {
+  /** Refuses what {@link #likeliest} gives for logits that are not all finite. */
+  static int require(int token) {
+    if (token < 0) {
+      throw new IllegalStateException("the model gave a logit that is NaN or infinite");
+    }
+    return token;
+  }
+
+  /** Returns the first token with the greatest logit, or -1 if one is not finite. */
+  static int likeliest(float[] logits) {
     int best = 0;
+    float largest = logits[0];
     for (int token = 0; token < logits.length; token++) {
       if (!Float.isFinite(logits[token])) {
-        throw new IllegalStateException(
-            "the model gave token " + token + " the logit " + logits[token]);
+        return -1;
       }
-      if (logits[token] > logits[best]) {
+      if (logits[token] > largest) {
+        largest = logits[token];
         best = token;
       }
     }

@@ -8,22 +8,23 @@ import java.util.Arrays;
  * @param predicted how many tokens were predicted: all but the first
  */
 record Perplexity(double value, int predicted) {
-  /** Bounds the memory that logits take. */
-  private static final int ROWS = 64;
-
   /** Reads the text in windows, each from an empty cache. */
   static Perplexity of(int[] text, int window, Llama model, CachedAttention attention) {
     int predicted = text.length - 1;
+    float[][] room = new float[Llama.MAX_LOGITS][model.config().vocabulary()];
     double sum = 0;
     for (int start = 0; start < predicted; start += window) {
       attention.truncate(0);
-      int[] tokens = Arrays.copyOfRange(text, start, Math.min(predicted, start + window));
-      float[][] states = model.forward(tokens, attention);
-      for (int row = 0; row < states.length; row += ROWS) {
-        float[][] logits =
-            model.logits(Arrays.copyOfRange(states, row, Math.min(states.length, row + ROWS)));
-        for (int i = 0; i < logits.length; i++) {
-          sum += Logits.logProbability(logits[i], text[start + row + i + 1]);
+      int end = Math.min(predicted, start + window);
+      for (int first = start; first < end; first += SelfAttention.MAX_TOKENS) {
+        int count = Math.min(SelfAttention.MAX_TOKENS, end - first);
+        model.forward(Arrays.copyOfRange(text, first, first + count), attention);
+        for (int row = 0; row < count; row += room.length) {
+          float[][] logits = Arrays.copyOf(room, Math.min(room.length, count - row));
+          model.logits(row, logits);
+          for (int i = 0; i < logits.length; i++) {
+            sum += Logits.logProbability(logits[i], text[first + row + i + 1]);
+          }
         }
       }
     }

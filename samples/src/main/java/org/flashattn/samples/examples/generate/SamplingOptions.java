@@ -1,6 +1,7 @@
 package org.flashattn.samples.examples.generate;
 
 import java.util.List;
+import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.function.ToIntFunction;
 import picocli.CommandLine;
@@ -41,9 +42,11 @@ final class SamplingOptions {
     }
   }
 
-  /** Returns a function from logits to a token. */
-  ToIntFunction<float[]> newSampler() {
+  /** Returns a function from logits to a token, or none for the likeliest. */
+  Optional<ToIntFunction<float[]>> newSampler() {
     SplittableRandom random = new SplittableRandom(seed);
-    return logits -> Logits.choose(logits, temperature, topP, random);
+    return temperature == 0
+        ? Optional.empty()
+        : Optional.of(logits -> Logits.choose(logits, temperature, topP, random));
   }
 }

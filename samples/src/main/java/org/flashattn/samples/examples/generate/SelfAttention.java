@@ -1,5 +1,8 @@
 package org.flashattn.samples.examples.generate;
 
+import java.util.function.UnaryOperator;
+import org.flashattn.Tensor;
+
 /** Everything between a model's QKV projections and its output projections, for one sequence. */
 interface SelfAttention {
   /** The most tokens that one pass through the layers takes. */
@@ -8,6 +11,17 @@ interface SelfAttention {
   /** Starts a pass through the layers with this many new tokens. */
   void extend(int tokens);
 
-  /** Takes and returns the new tokens' activations, as [tokens, heads, head size]. */
-  float[] attend(int layer, float[] queries, float[] keys, float[] values);
+  /** Takes the new tokens from the first rows of the model's {@link Heads}, and fills its out. */
+  void attend(int layer);
+
+  /** What a model and its attention hand each other, each as [tokens, heads, head size]. */
+  record Heads(Tensor q, Tensor k, Tensor v, Tensor out) {
+    Heads map(UnaryOperator<Tensor> change) {
+      return new Heads(change.apply(q), change.apply(k), change.apply(v), change.apply(out));
+    }
+
+    Heads first(int tokens) {
+      return map(tensor -> tensor.slice(0, 0, tokens));
+    }
+  }
 }

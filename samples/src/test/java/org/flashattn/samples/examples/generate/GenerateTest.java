@@ -77,6 +77,30 @@ class GenerateTest {
     }
   }
 
+  /** Rounding may decide a near tie, so this bounds how much less likely each token is. */
+  @ParameterizedTest
+  @CsvSource({"bf16, 0.1", "int8, 0.3", "int8 --dynamic-scales, 0.3"})
+  void eachCacheDecodesLikelyTokens(String cache, double nats) throws IOException {
+    String prompt = Calibration.TEXT.substring(0, 100);
+    for (Device device : Device.all()) {
+      String options = "--raw --ids --max-tokens 30 --device " + device + " --cache " + cache;
+      Run run = run(options, prompt);
+      assertThat(run.out()).hasLineCount(30);
+      boolean hasCuda = device.toString().startsWith("cuda");
+      assertThat(run.err()).contains(hasCuda ? "bf16 on " + device : "fp32 on the CPU");
+      ReferenceModel fresh = new ReferenceModel(checkpoint);
+      double[] next = {};
+      for (byte token : prompt.getBytes(UTF_8)) {
+        next = fresh.next(token);
+      }
+      for (int token : run.out().lines().mapToInt(Integer::parseInt).toArray()) {
+        assertThat(Math.log(Arrays.stream(next).max().orElseThrow() / next[token]))
+            .isLessThan(nats);
+        next = fresh.next(token);
+      }
+    }
+  }
+
   @ParameterizedTest
   @MethodSource("org.flashattn.Device#all")
   void mobaWithOnlyItsOwnBlockRestartsTheText(Device device) throws IOException {
@@ -226,6 +250,15 @@ class GenerateTest {
         .hasLineCount(20)
         .isEqualTo(run(options, "a").out())
         .isNotEqualTo(run(options + " --temperature 1", "a").out());
+  }
+
+  @ParameterizedTest
+  @CsvSource({"--raw", "--raw --temperature 1"})
+  void refusesLogitsThatAreNotFinite(String options) throws IOException {
+    checkpoint.tensors.get("lm_head.weight")[200][3] = Float.NaN;
+    Run run = run(options, "a");
+    assertThat(run.status()).isEqualTo(1);
+    assertThat(run.err()).contains("NaN or infinite");
   }
 
   @Test

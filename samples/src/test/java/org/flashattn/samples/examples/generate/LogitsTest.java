@@ -22,7 +22,7 @@ class LogitsTest {
     "1, 0.41, 0, 4, 0, 3",
     "1, 0.39, 0, 4, 0, 0",
     "0.5, 0.8, 0, 16, 0, 9", // The temperature comes first: at 1, three tokens would be kept.
-    "0, 1, 0, 1, 0, 0"
+    "0.001, 1, 0, 1, 0, 0"
   })
   void drawsTheKeptTokensInProportion(double temperature, double topP, int a, int b, int c, int d) {
     SplittableRandom random = new SplittableRandom(1);
