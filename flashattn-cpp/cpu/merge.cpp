@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 #include "cpu/processor.h"
 #include "cpu/softmax_state.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/softmax_state.h"
+#include "cpu/parallel.h"
 
 namespace flashattn::cpu {
 namespace {

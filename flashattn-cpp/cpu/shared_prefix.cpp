@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cpu/cohort.h"
+#include "cpu/parallel.h"
 #include "cpu/softmax_state.h"
 
 namespace flashattn::cpu {

@@ -3,6 +3,7 @@
 // rows, and strided ones that lie side by side, go in RowBlocks instead.
 
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 #include "cpu/processor.h"
 #include "cpu/softmax_state.h"
 

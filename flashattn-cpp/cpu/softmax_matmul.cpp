@@ -1,6 +1,7 @@
 // Cuts softmax(scores) * V into blocks of rows, and runs them on the threads.
 
 #include "cpu/operations.h"
+#include "cpu/parallel.h"
 #include "cpu/processor.h"
 #include "cpu/softmax_state.h"
 
