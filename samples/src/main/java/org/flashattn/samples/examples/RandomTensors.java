@@ -12,9 +12,11 @@ import org.flashattn.Tensor;
 public final class RandomTensors {
   private static final int SIZE = 1 << 22;
   private static final int RUN = SIZE / 2;
+  private static final int PHASES = 8;
 
   private final SplittableRandom random = new SplittableRandom(1);
   private final Tensor pool;
+  private int phase;
 
   /** Draws the numbers, always the same ones. They last as long as the stream. */
   public RandomTensors(DeviceStream stream) {
@@ -26,14 +28,18 @@ public final class RandomTensors {
     stream.synchronize();
   }
 
-  /** Fills a packed tensor with runs that start at random places in the pool, and returns it. */
+  /**
+   * Fills a packed tensor with runs that start at random places in the pool, and returns it. Their
+   * places differ modulo 8 from those of the last seven tensors, so that no query equals a key.
+   */
   public Tensor fill(Tensor tensor) {
     Tensor flat = tensor.reshape(tensor.elements());
     for (long at = 0; at < flat.elements(); at += RUN) {
       long length = Math.min(RUN, flat.elements() - at);
-      long from = random.nextInt(SIZE - RUN);
+      long from = (long) random.nextInt((SIZE - RUN) / PHASES) * PHASES + phase;
       flat.slice(0, at, at + length).copyFrom(pool.slice(0, from, from + length));
     }
+    phase = (phase + 1) % PHASES;
     return tensor;
   }
 }
