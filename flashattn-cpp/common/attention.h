@@ -19,7 +19,7 @@ inline constexpr int64_t kMaxDiagonal = int64_t{1} << 40;
 // A window this wide hides nothing, whatever the diagonal.
 inline constexpr int64_t kUnbounded = 2 * kMaxDiagonal;
 
-enum class Precision : int32_t { kExact, kFp16, kInt8, kFp8 };
+enum class Precision : int32_t { kExact, kFp16, kInt8, kFp8, kBf16 };
 
 // The scales of a tensor in 8-bit attention.
 struct BlockScales {
@@ -92,7 +92,7 @@ struct Attention {
   int probs_keys;
   Rows row_max, row_sum;  // both or neither
 
-  Precision precision;  // other than exact only if q has a 16-bit type
+  Precision precision;  // other than exact only if q has a 16-bit type, or for bf16 fp32
   // With a quantised q, these replace k_quantisation and v_quantisation, and results have out's
   // type. k's block is a multiple of 64.
   BlockScales q_scales, k_scales, v_scales;
@@ -122,6 +122,9 @@ struct Attention {
   // Whether lengths have to be read from device memory.
   FA_INLINE bool has_query_lengths() const { return cu_q || q_len; }
   FA_INLINE bool has_lengths() const { return has_query_lengths() || cu_k || k_len; }
+  // The mean room of a sequence.
+  FA_INLINE int mean_queries() const { return cu_q ? q_tokens / batch : q_tokens; }
+  FA_INLINE int mean_keys() const { return cu_k ? k_tokens / batch : k_tokens; }
   // Whether sequences of up to `few` queries are worth launches of their own. Without a cache,
   // ragged sequences are prompts.
   FA_INLINE bool may_have_few_queries(int few) const {

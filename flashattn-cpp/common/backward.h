@@ -35,6 +35,9 @@ struct Backward {
   // Whether a coarse lse is known to cover more keys. It is no Feature: all kernels of a GPU get
   // their rows' lse from split_coarse_lse.
   bool has_merged_lse;
+  // Set only by a back end that launches two forms of a call: this one writes no gradient if the
+  // number on the device is 0.
+  const int* is_chosen;
 };
 
 }  // namespace flashattn

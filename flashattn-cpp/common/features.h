@@ -138,7 +138,7 @@ inline constexpr bool kHasExactly =
     HasMembers<Struct, std::make_index_sequence<kCount>>::value &&
     !HasMembers<Struct, std::make_index_sequence<kCount + 1>>::value;
 
-static_assert(kHasExactly<Attention, 53> && kHasExactly<Backward, 10>,
+static_assert(kHasExactly<Attention, 53> && kHasExactly<Backward, 11>,
               "If a new member is an option, it needs a Feature. Then raise these counts");
 
 inline const char* clause_of(Feature feature) {

@@ -58,7 +58,7 @@ struct Survey {
 
   FA_INLINE uint32_t* seen_words(int b, int key_head) const {
     const int span = key_starts ? clamped(key_starts[b], 0, key_tokens) / kSpan : 0;
-    return seen.row<uint32_t>(b, 0, key_head) + span * (kSpan / 32);
+    return seen.row<uint32_t>(b, 0, key_head) + int64_t{span} * (kSpan / 32);
   }
 
   FA_INLINE bool is_seen(int b, int key_head, uint32_t key) const {

@@ -137,10 +137,13 @@ void read_device_offset(const Tensor& t, const Options& options, Device device, 
 }
 
 Precision read_precision(int64_t precision, Type q) {
-  FA_REQUIRE(FLASHATTN_PRECISION_FP16 <= precision && precision <= FLASHATTN_PRECISION_FP8,
-             "precision is %" PRId64 "; expected 1 (fp16), 2 (int8) or 3 (fp8)", precision);
-  FA_REQUIRE(bytes_of(q) == 2,
-             "precision is set, but q has type %s; expected it only with fp16 or bf16", name_of(q));
+  FA_REQUIRE(FLASHATTN_PRECISION_FP16 <= precision && precision <= FLASHATTN_PRECISION_BF16,
+             "precision is %" PRId64 "; expected 1 (fp16), 2 (int8), 3 (fp8) or 4 (bf16)",
+             precision);
+  FA_REQUIRE(bytes_of(q) == 2 || (q == Type::kFp32 && precision == FLASHATTN_PRECISION_BF16),
+             "precision is set, but q has type %s; expected it only with fp16 or bf16, or the "
+             "precision bf16 with fp32",
+             name_of(q));
   return static_cast<Precision>(precision);
 }
 

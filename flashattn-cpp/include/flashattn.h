@@ -365,15 +365,17 @@ enum {
   FLASHATTN_MERGED_LSE = 1048576
 };
 
-/** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
- * kernel for that, it is exact; the plan says which it is. */
+/** How much accuracy attention may trade for speed. All but the last need a 16-bit q. Where a back
+ * end has no kernel for that, it is exact; the plan says which it is. */
 enum {
   /** Sums products in fp16. */
   FLASHATTN_PRECISION_FP16 = 1,
   /** Quantises q and k to int8, and v to e4m3. */
   FLASHATTN_PRECISION_INT8 = 2,
   /** Quantises all three to e4m3. */
-  FLASHATTN_PRECISION_FP8 = 3
+  FLASHATTN_PRECISION_FP8 = 3,
+  /** Rounds fp32 inputs, and the output, to bf16. */
+  FLASHATTN_PRECISION_BF16 = 4
 };
 
 /** Attention: out = softmax(scale * q * k^T) * v over the keys that each query sees.

@@ -54,6 +54,16 @@ struct Kernel {
   void (*run)(const Task<Call>& task, void* workspace) = nullptr;
 };
 
+// Of a call to forward or to backward.
+template <class Call>
+auto& attention_of(Call& call) {
+  if constexpr (std::is_same_v<std::remove_const_t<Call>, Backward>) {
+    return call.a;
+  } else {
+    return call;
+  }
+}
+
 using AttentionKernel = Kernel<Attention>;
 using AttentionTask = Task<Attention>;
 using BackwardKernel = Kernel<Backward>;

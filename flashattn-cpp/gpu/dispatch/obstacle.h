@@ -45,6 +45,20 @@ inline const char* alignment_obstacle(const Rows& rows) {
              : nullptr;
 }
 
+// Likewise for q, k and v.
+inline Obstacle input_obstacle(const Attention& a) {
+  if (const char* why = alignment_obstacle(a.q)) return {"q", why};
+  if (const char* why = alignment_obstacle(a.k)) return {"k", why};
+  return {"v", alignment_obstacle(a.v)};
+}
+
+// All of these, for a forward kernel.
+inline Obstacle forward_obstacle(const Attention& a) {
+  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
+  if (const Obstacle obstacle = input_obstacle(a)) return obstacle;
+  return {"out", a.out.data != nullptr ? alignment_obstacle(a.out) : nullptr};
+}
+
 // Gives a plan its reason for the general kernel.
 inline void explain(Obstacle obstacle, flashattn_plan& plan) {
   (void)std::snprintf(plan.fallback_reason, sizeof plan.fallback_reason, "%s %s", obstacle.subject,

@@ -146,7 +146,6 @@ __global__ void __launch_bounds__(kWarps* kLanes)
       tiling.blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
   const int first_block = tiling.blocks.first(id.batch);
   const int words = map.bit_words;
-#pragma unroll 4
   for (int i = 0; i < words; i += kLanes / 32) {
     const int block = 32 * i + lane_index();
     uint32_t kept = 0;

@@ -8,7 +8,9 @@
 namespace flashattn::gpu {
 namespace {
 
-constexpr int kThreads = 256;
+// Of the one block. A large one cannot start beside the kernel ahead of it.
+constexpr int kFewThreads = 256;
+constexpr int kManyThreads = 1024;
 constexpr int64_t kMaxTiles = int64_t{1} << 30;
 // The K and V of a section (order_tiles) should fit this much of L2, which also holds the next
 // section's, and may keep a copy in each of two partitions.
@@ -16,6 +18,7 @@ constexpr int64_t kSectionBytes = int64_t{8} << 20;
 
 // The warps check the pages and the parents of the block's sequences, the first of which is
 // `first`. If those are few, each is cut into slices.
+template <int kThreads>
 FA_DEVICE void check_sequences(const Attention& a, int first, Sequence& own) {
   constexpr int kWarps = kThreads / kLanes;
   __shared__ Sequence sequences[kThreads];
@@ -38,6 +41,7 @@ FA_DEVICE void check_sequences(const Attention& a, int first, Sequence& own) {
   if (faults[threadIdx.x] > 0) own = without_keys(own);
 }
 
+template <int kThreads>
 __global__ void __launch_bounds__(kThreads)
     schedule_kernel(const __grid_constant__ Attention a, const Schedule schedule,
                     int least_queries) {
@@ -51,7 +55,7 @@ __global__ void __launch_bounds__(kThreads)
     const int b = first + static_cast<int>(threadIdx.x);
     Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
     if (sequence.q_len < least_queries) sequence = {};
-    if (a.pages || a.parents) check_sequences(a, first, sequence);
+    if (a.pages || a.parents) check_sequences<kThreads>(a, first, sequence);
     int64_t total = 0;
     const int64_t through =
         before + block_prefix_sum<kThreads, int64_t>(ceil_div(sequence.q_len, tiling.rows), total);
@@ -74,7 +78,8 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
              " tiles of %d queries in each of %d heads; expected 2^30 in all at most",
              per_head, tile_rows, a.q_heads);
   const auto tiles = static_cast<int>(per_head * a.q_heads);
-  const bool costs_differ = a.is_banded() || a.has_tile_map();
+  // Two static rounds even a slope out, and spare a short call the launch that resets the counter.
+  const int static_rounds = a.has_tile_map() ? 1 : a.is_banded() ? 2 : kMaxTiles;
   schedule_.blocks = lesser(tiles, most_blocks);
   if (a.has_tile_map() && block_keys > 0) {
     schedule_.map = size_forward_map(a, block_keys);
@@ -84,9 +89,9 @@ SchedulePlan::SchedulePlan(const Attention& a, int tile_rows, int most_blocks, i
   sequences_ = checks_sequences ? a.batch : 0;
   // Round-robin would give every sequence's short last tile to the same few blocks.
   const bool ends_short = a.q_tokens > tile_rows && a.q_tokens % tile_rows != 0;
-  dynamic_ = checks_sequences || (costs_differ && tiles > most_blocks) ||
+  dynamic_ = checks_sequences || (tiles > int64_t{static_rounds} * most_blocks) ||
              (ends_short && tiles / 4 > most_blocks);
-  schedule_.tiling.section_tiles = may_slope(a) ? most_blocks : 1;
+  schedule_.tiling.section_tiles = !may_slope(a) ? 1 : dynamic_ ? most_blocks : tiles;
   const int64_t tile_bytes = int64_t{tile_rows} * (a.head_size + a.value_size) * bytes_of(a.k.type);
   schedule_.tiling.cached_tiles =
       static_cast<int>(lesser(kSectionBytes / tile_bytes * a.group(), kMaxTiles));
@@ -111,7 +116,11 @@ Schedule SchedulePlan::start(const Queue& queue, const Attention& a, void* works
       tiling.tiles_before = schedule.claimed + 1;
       tiling.sequences = reinterpret_cast<Sequence*>(tiling.tiles_before + sequences_ + 1);
     }
-    launch<schedule_kernel>(queue, {1, kThreads}, a, schedule, least_queries);
+    if (sequences_ > 2 * kFewThreads) {
+      launch<schedule_kernel<kManyThreads>>(queue, {1, kManyThreads}, a, schedule, least_queries);
+    } else {
+      launch<schedule_kernel<kFewThreads>>(queue, {1, kFewThreads}, a, schedule, least_queries);
+    }
   }
   if (map_bytes_ > 0) {
     schedule.map.words = static_cast<uint32_t*>(workspace);

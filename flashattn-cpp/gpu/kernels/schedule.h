@@ -9,7 +9,9 @@ namespace flashattn::gpu {
 // Block n starts on the tile at position n.
 struct Schedule {
   Tiling tiling;
-  // Atomic counter of the further tiles claimed. Null for a static round-robin schedule.
+  // Atomic counter of the further tiles claimed. Null for a static schedule, whose rounds go
+  // through the blocks in alternate directions: the one with the longest tile gets the shortest
+  // next.
   int* claimed;
   int blocks;
   BlockMap map;  // if the call has_tile_map
@@ -22,7 +24,8 @@ struct Schedule {
   }
 
   FA_DEVICE int position_after(int position) const {
-    return claimed != nullptr ? blocks + atomicAdd(claimed, 1) : position + blocks;
+    if (claimed != nullptr) return blocks + atomicAdd(claimed, 1);
+    return position + 2 * (blocks - position % blocks) - 1;
   }
 };
 

@@ -51,7 +51,7 @@ function(flashattn_cuda_plugin target)
   set(shared backward/bias_gradient.cu backward/magnitudes.cu backward/refine.cu
     chunk/chunk.cu chunk/merge.cu chunk/plan.cu decode/decode.cu gather/copy.cu
     gather/gather.cu probs.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
-    runtime.cu selection/tiles.cu
+    runtime.cu selection/tiles.cu short/short.cu
     survey/documents.cu survey/seen.cu survey/survey.cu survey/table.cu
     fp32/backward.cu fp32/decode.cu fp32/forward.cu repack/copy.cu repack/repack.cu
     wide/wide.cu wide/backward/backward.cu wide/backward/gradients.cu wide/backward/scores.cu)
@@ -64,9 +64,17 @@ function(flashattn_cuda_plugin target)
     flashattn_instantiate(shared ${type} ../wide/kernel.cuh Wide
       "Type::k${type}, 0" "Type::k${type}, 1" "Type::k${type}, 2")
   endforeach()
+  foreach(featured false true)
+    set(configurations)
+    foreach(size 32 64 128)
+      list(APPEND configurations "Type::kBf16, ${size}, ${featured}" "Type::kFp16, ${size}, ${featured}")
+    endforeach()
+    flashattn_instantiate(shared ${featured} ../short/kernel.cuh Short ${configurations})
+  endforeach()
   flashattn_instantiate(shared quantised ../wide/kernel.cuh Wide "Type::kE4m3, 3" "Type::kInt8, 3")
   list(TRANSFORM PLUGIN_GENCODE PREPEND -gencode=)
   add_library(${target} SHARED ${FLASHATTN_GPU_SOURCES} ${shared} ${PLUGIN_SOURCES})
+  # --compress-mode=size would take 45% off the plug-ins, but drivers before 550 cannot read it.
   target_compile_options(${target} PRIVATE ${PLUGIN_GENCODE} --expt-relaxed-constexpr
     -Xfatbin=-compress-all -Xcompiler=-Wall,-Wextra
     $<$<BOOL:${FLASHATTN_WERROR}>:-Werror=all-warnings>)

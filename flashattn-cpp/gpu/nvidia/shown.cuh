@@ -7,6 +7,12 @@
 
 namespace flashattn::gpu::nvidia {
 
+// Brings an element of a bias into L1.
+FA_DEVICE void prefetch_element(const Rows& table, int b, int head, int query, int key) {
+  const int64_t byte = table_offset(table, b, head, query, key) * bytes_of(table.type);
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const uint8_t*>(table.data) + byte));
+}
+
 // Where one head of a sequence lies in the tables that hide keys. Each is null if it is not needed.
 struct TableRows {
   const uint32_t* mask;

@@ -11,6 +11,9 @@ inline constexpr float kLargestFp16Weight = 0x1p15F;
 inline constexpr float kLargestBf16Weight = 0x1p30F;
 // Beyond this row_sum, its inverse would underflow.
 inline constexpr float kLargestSum = 0x1p120F;
+// From this sum of weights on, the factor that rescales it may underflow to 0 and erase it. It is
+// made infinite instead, so that the tile runs again.
+inline constexpr float kLargestRescaledSum = 0x1p100F;
 // Beyond this row_max, fusing the scale with the subtraction visibly changes the weights, so every
 // step has to use the unfused weight_of.
 inline constexpr float kLargestRowMax = 1024;
@@ -135,6 +138,7 @@ struct SoftmaxIn {
       const float new_max = row_max[r] + __log2f(largest) * (1 / kToBase2);
       const bool too_large = largest > limit;
       rescale.factor[r] = too_large ? fast_exp2((row_max[r] - new_max) * kToBase2) : 1.0F;
+      if (largest >= kLargestRescaledSum) rescale.factor[r] = kInfinity;
       row_max[r] = too_large ? new_max : row_max[r];
       row_sum[r] *= rescale.factor[r];
     }

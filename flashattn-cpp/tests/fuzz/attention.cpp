@@ -258,7 +258,7 @@ Outcome attention(Call& c) {
   f.outputs();
   f.maybe(2, FLASHATTN_SHARED_PREFIX);
   if (!has_eight_bits && f.type.bytes() == 2 && f.maybe(8, FLASHATTN_PRECISION)) {
-    f.a.precision = c.dice.between(FLASHATTN_PRECISION_FP16, FLASHATTN_PRECISION_FP8);
+    f.a.precision = c.dice.between(FLASHATTN_PRECISION_FP16, FLASHATTN_PRECISION_BF16);
   }
   if (!is_far && !has_eight_bits && c.dice.one_in(5)) {
     f.indices();

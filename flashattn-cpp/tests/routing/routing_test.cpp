@@ -188,11 +188,11 @@ TEST_CASE("trees and shared prefixes are chunks at any size") {
 }
 
 TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
-  expect(with_ranges(plain_call(4096)), "survey forward/wgmma", "survey forward/mma.sync",
+  expect(with_ranges(plain_call(3072)), "survey forward/wgmma", "survey forward/mma.sync",
          "forward general");
   expect(with_ranges(plain_call(1)), "survey decode/mma.sync", "survey decode/mma.sync",
          "forward general");
-  expect(backward_of(with_ranges(plain_call(4096))), "survey backward/wgmma",
+  expect(backward_of(with_ranges(plain_call(3072))), "survey backward/wgmma",
          "survey backward/mma.sync", "backward general");
 }
 
@@ -211,6 +211,34 @@ TEST_CASE("ranges over a million tokens need less workspace than a tenth of q") 
   a = with_ranges(a);
   const uint64_t q_bytes = uint64_t{2} * a.q_tokens * a.q_heads * a.head_size;
   for (const PluginFile& file : kPlugins) CHECK(plan_of(file, a).workspace_bytes < q_bytes / 10);
+}
+
+TEST_CASE("ranges that may be documents get both forms of the call, in both passes") {
+  Attention a = with_batch(1, plain_call(4096));
+  a.k_tokens = a.q_tokens;
+  a = with_ranges(a);
+  expect(a, "survey survey forward/wgmma", "survey survey forward/mma.sync", "forward general");
+  expect(backward_of(a), "survey survey backward/wgmma", "survey survey backward/mma.sync",
+         "backward general");
+}
+
+TEST_CASE("many short sequences have a kernel, which leaves long ragged ones to the main kernel") {
+  Attention a = with_batch(64, plain_call(64, 64));
+  a.k_tokens = a.q_tokens;
+  expect(a, "forward/mma.sync", "forward/mma.sync", "forward/mfma");
+  expect_tuned_forward(with_batch(1, a));
+  a.q_tokens = a.k_tokens = 64 * 50;
+  a.cu_q = a.cu_k = {somewhere<int32_t>(), 1};
+  expect(a, "forward/mma.sync forward/wgmma", "forward/mma.sync forward/mma.sync", "forward/mfma");
+  a.batch_invariant = true;
+  expect_tuned_forward(a);
+}
+
+TEST_CASE("the precision bf16 rounds a prompt in fp32, and no step of decoding") {
+  expect(with_precision(Precision::kBf16, plain_call(4096, 128, Type::kFp32)),
+         "gather forward/wgmma", "gather forward/mma.sync", "forward general");
+  expect(with_precision(Precision::kBf16, plain_call(1, 128, Type::kFp32)), "decode/mma.sync",
+         "decode/mma.sync", "forward general");
 }
 
 TEST_CASE("dropout is never decoded") { expect_tuned_forward(with_dropout(plain_call(1))); }
@@ -247,7 +275,7 @@ TEST_CASE("fp32 takes tensor cores on NVIDIA GPUs, but not over a quantised cach
 }
 
 TEST_CASE("other types, sizes and layouts take the general kernel, and say why") {
-  expect_general(plain_call(1024, 100, Type::kFp32), "the head size is not a multiple of 8");
+  expect_general(plain_call(1024, 512, Type::kFp32), "the type is fp32");
   expect_general(with_cache_of(Type::kE4m3, plain_call(1024, 100)),
                  "the head size is not a multiple of 8");
   Attention mixed = with_cache_of(Type::kE4m3, plain_call(4096));
@@ -263,6 +291,8 @@ TEST_CASE("NVIDIA's plug-ins repack odd sizes and layouts for any tuned kernel")
          "gather decode/mma.sync chunk/mma.sync", "forward general");
   expect(backward_of(plain_call(1024, 100)), "gather backward/wgmma", "gather backward/mma.sync",
          "backward general");
+  expect(backward_of(plain_call(1024, 100, Type::kFp32)), "gather backward/mma.sync",
+         "gather backward/mma.sync", "backward general");
   expect(plain_call(1, 300), "gather decode/mma.sync", "gather decode/mma.sync", "forward general");
 }
 

@@ -6,7 +6,6 @@
 namespace flashattn::gpu {
 namespace {
 
-constexpr int64_t kMostPieces = int64_t{1} << 30;  // in all heads
 // Longer jobs drift apart, and then no longer hit each other's queries in L2.
 constexpr int kPreferredSteps = 128;
 

@@ -25,6 +25,14 @@ FA_DEVICE bool number_pieces(const Pieces& pieces, int b, int batch, int tokens,
   return through <= pieces.most;
 }
 
+// A packed document of padding has k_len 0. Its keys still get jobs, which zero their gradients.
+FA_DEVICE Sequence sequence_to_cover(const Attention& a, int b) {
+  Sequence s = read_sequence(a, b);
+  if (a.cu_k && a.k_len && s.k_len == 0)
+    s.k_len = s.band_begin = s.band_end = a.cu_k[b + 1] - a.cu_k[b];
+  return s;
+}
+
 __global__ void __launch_bounds__(kThreads)
     lengths_kernel(const __grid_constant__ Attention a, const BackwardTiling tiling) {
   await_predecessor();
@@ -32,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
   int64_t blocks = 0;
   for (int first = 0; first == 0 || first < a.batch; first += kThreads) {
     const int b = first + static_cast<int>(threadIdx.x);
-    const Sequence sequence = b < a.batch ? read_sequence(a, b) : Sequence{};
+    const Sequence sequence = b < a.batch ? sequence_to_cover(a, b) : Sequence{};
     const bool keys_fit = number_pieces(tiling.tiles, b, a.batch, sequence.k_len, tiles);
     const bool queries_fit = number_pieces(tiling.blocks, b, a.batch, sequence.q_len, blocks);
     if (b < a.batch) tiling.sequences[b] = keys_fit && queries_fit ? sequence : Sequence{};
@@ -176,7 +184,9 @@ __global__ void __launch_bounds__(kThreads, 6)
   const Backward& call = work.call;
   const Attention& a = call.a;
   await_predecessor();
-  if (blockIdx.x == 0 && threadIdx.x < 2) work.claimed[threadIdx.x] = 0;
+  const bool is_idle = call.is_chosen != nullptr && *call.is_chosen == 0;
+  if (blockIdx.x == 0 && threadIdx.x < 2) work.claimed[threadIdx.x] = is_idle ? kMostPieces : 0;
+  if (is_idle) return clear_all(work.coarse_units, work.unit(work.tiling.blocks.most, 0));
   clear_all(work.keys.counters, key_counters);
   if (work.magnitudes != nullptr) clear_all(work.magnitudes, int64_t{a.batch} * a.k_heads);
   clear_outside(call.dq, a.cu_q, a.batch, a.q_tokens, a.q_heads, a.head_size);

@@ -17,6 +17,9 @@ struct SharedSums {
   float* values;
 };
 
+// Of queries or of keys, in all heads. So there are no more jobs either.
+inline constexpr int kMostPieces = 1 << 30;
+
 // The counters per 16 keys: one for each half of the columns of dk, and of dv.
 inline constexpr int kKeyCounters = 4;
 

@@ -26,7 +26,8 @@ struct QueryColumns {
   }
 };
 
-template <Type kType, bool kAllOptions>
+// With kZeroesUnseen, the caller loads the keys that no query sees as zeros.
+template <Type kType, bool kAllOptions, bool kZeroesUnseen = false>
 class KeyRows {
  public:
   // `first_key` is a multiple of 16, and may lie past the sequence's end.
@@ -161,10 +162,14 @@ class KeyRows {
       for (int r = 0; r < 2; ++r) alibi.apply(x, r, first_query - 8 * r);
     }
     if (!plain) {
-      const auto shown =
-          read_masks<kColumns>(TableRows::of(a, job_.sequence, job_.batch, head), first_query);
+      const bool hides = !kZeroesUnseen || a.mask.data != nullptr || a.ranges;
+      ShownQueries<kColumns> shown{};
+      if (hides) {
+        shown = read_masks<kColumns>(
+            TableRows::of(a, job_.sequence, job_.batch, head, kZeroesUnseen), first_query);
+      }
       add_bias(x, head, first_query);
-      shown.hide_others(x, first_key_);
+      if (hides) shown.hide_others(x, first_key_);
     }
     if (checks_blocks) hide_queries(x, a, job_.sequence, job_.batch, head, first_query, first_key_);
     if (any_lane(!is_inside<kColumns>(first_query))) mask(x, first_query);

@@ -61,9 +61,7 @@ Obstacle chunk_obstacle(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
   if (a.parents && a.alibi) return {"parents", "is set together with alibi"};
   if ((all_tokens(a) + a.batch) * a.q_heads > kMaxTokens / 16) return {"q", "has too many rows"};
-  if (const char* why = alignment_obstacle(a.q)) return {"q", why};
-  if (const char* why = alignment_obstacle(a.k)) return {"k", why};
-  if (const char* why = alignment_obstacle(a.v)) return {"v", why};
+  if (const Obstacle obstacle = input_obstacle(a)) return obstacle;
   return {"out", alignment_obstacle(a.out)};
 }
 

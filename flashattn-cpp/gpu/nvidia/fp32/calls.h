@@ -14,9 +14,7 @@ inline bool is_fp32(const Attention& a) { return a.q.type == Type::kFp32; }
 // Why the rows of a call cannot be moved 16 bytes at a time.
 inline Obstacle layout_obstacle(const Attention& a) {
   if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
-  if (const char* why = alignment_obstacle(a.q)) return {"q", why};
-  if (const char* why = alignment_obstacle(a.k)) return {"k", why};
-  return {"v", alignment_obstacle(a.v)};
+  return input_obstacle(a);
 }
 
 }  // namespace flashattn::gpu::nvidia::fp32

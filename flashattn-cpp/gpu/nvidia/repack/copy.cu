@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "common/sequence.h"
 #include "gpu/device/items.cuh"
 #include "gpu/device/launch.cuh"
@@ -18,26 +20,41 @@ struct Cut {
 };
 
 // An octet's place in both tensors.
+template <class Given, class Packed>
 struct Place {
-  uint16_t* given;
-  uint4* packed;
+  Given* given;
+  Packed* packed;
   int channels;  // that exist from there on; none if it is not copied
 };
 
-// The caller's tensor is read and written in Words.
-template <class Word>
+template <class Number>
 struct alignas(16) Octet {
-  static constexpr int kWordChannels = sizeof(Word) / 2;
+  Number numbers[8];
 
-  Word words[8 / kWordChannels];
-
-  // Calls use(word, its place in the caller's tensor) for those that exist.
-  template <class Use>
-  FA_DEVICE void for_each(const Place& at, int64_t channel_stride, const Use& use) {
+  // Calls use(word, its place in the caller's tensor) for those that exist. A Word is one number,
+  // or four contiguous ones.
+  template <class Word, class Use>
+  FA_DEVICE void for_each(Number* given, int channels, int64_t channel_stride, const Use& use) {
+    constexpr int kWordChannels = sizeof(Word) / sizeof(Number);
 #pragma unroll
     for (int c = 0; c < 8; c += kWordChannels) {
-      uint16_t* const first = at.given + (kWordChannels == 1 ? c * channel_stride : c);
-      if (c < at.channels) use(words[c / kWordChannels], *reinterpret_cast<Word*>(first));
+      Number* const first = given + (kWordChannels == 1 ? c * channel_stride : c);
+      if (c < channels) use(*reinterpret_cast<Word*>(numbers + c), *reinterpret_cast<Word*>(first));
+    }
+  }
+
+  template <class To>
+  FA_DEVICE Octet<To> as() const {
+    if constexpr (std::is_same_v<To, Number>) {
+      return *this;
+    } else if constexpr (std::is_same_v<To, float>) {
+      Octet<float> wide;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) wide.numbers[i] = from_bf16(numbers[i]);
+      return wide;
+    } else {
+      const auto pair = [&](int i) { return pack<Type::kBf16>(numbers[i], numbers[i + 1]); };
+      return bit_cast<Octet<To>>(uint4{pair(0), pair(2), pair(4), pair(6)});
     }
   }
 };
@@ -49,8 +66,9 @@ FA_DEVICE Range tokens_of(const Attention& a, const Repacking& t, int entry) {
   return queries.size() > 0 ? read_keys(a, entry) : Range{0, 0};
 }
 
-FA_DEVICE Place place_of(const Attention& a, const Repacking& t, const Cut& cut, int entry,
-                         int token, int octet) {
+template <class Given, class Packed>
+FA_DEVICE Place<Given, Packed> place_of(const Attention& a, const Repacking& t, const Cut& cut,
+                                        int entry, int token, int octet) {
   Slot given{entry, token};
   Slot packed = given;
   if (t.table) {
@@ -63,46 +81,47 @@ FA_DEVICE Place place_of(const Attention& a, const Repacking& t, const Cut& cut,
   }
   const int head = octet / cut.head_octets;
   const int channel = octet % cut.head_octets * 8;
-  return {t.given.row<uint16_t>(given.page, given.token, head) + channel * t.given.channel_stride,
-          reinterpret_cast<uint4*>(t.packed.row<uint16_t>(packed.page, packed.token, 0)) + octet,
-          t.channels - channel};
+  return {t.given.row<Given>(given.page, given.token, head) + channel * t.given.channel_stride,
+          t.packed.row<Packed>(packed.page, packed.token, 0) + 8 * octet, t.channels - channel};
 }
 
-template <class Word, bool kPacks>
+template <class Given, class Word, class Packed, bool kPacks>
 FA_DEVICE void copy_piece(const Attention& a, const Repacking& t, const Cut& cut, int entry,
                           Range tokens) {
   const int count = tokens.size() * cut.token_octets;
   const int64_t stride = t.given.channel_stride;
   for (auto first = static_cast<int>(threadIdx.x); first < count; first += kAtOnce * kThreads) {
-    Place at[kAtOnce] = {};
-    Octet<Word> octets[kAtOnce] = {};
+    Place<Given, Packed> at[kAtOnce] = {};
+    Octet<Given> octets[kAtOnce] = {};
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) {
       const int i = first + n * kThreads;
       if (i < count)
-        at[n] =
-            place_of(a, t, cut, entry, tokens.begin + i / cut.token_octets, i % cut.token_octets);
+        at[n] = place_of<Given, Packed>(a, t, cut, entry, tokens.begin + i / cut.token_octets,
+                                        i % cut.token_octets);
     }
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) {
       if (kPacks) {
-        octets[n].for_each(at[n], stride, [](Word& own, Word& given) { own = given; });
+        octets[n].template for_each<Word>(at[n].given, at[n].channels, stride,
+                                          [](Word& own, Word& given) { own = given; });
       } else if (at[n].channels > 0) {
-        octets[n] = bit_cast<Octet<Word>>(load_once(at[n].packed));
+        octets[n] = reinterpret_cast<Octet<Packed>*>(at[n].packed)->template as<Given>();
       }
     }
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) {
       if (!kPacks) {
-        octets[n].for_each(at[n], stride, [](Word& own, Word& given) { given = own; });
+        octets[n].template for_each<Word>(at[n].given, at[n].channels, stride,
+                                          [](Word& own, Word& given) { given = own; });
       } else if (at[n].channels > 0) {
-        *at[n].packed = bit_cast<uint4>(octets[n]);
+        *reinterpret_cast<Octet<Packed>*>(at[n].packed) = octets[n].template as<Packed>();
       }
     }
   }
 }
 
-template <class Word, bool kPacks>
+template <class Given, class Word, class Packed, bool kPacks>
 __global__ void __launch_bounds__(kThreads, kResident)
     repack_kernel(const __grid_constant__ Attention a, const __grid_constant__ Repacking t,
                   const __grid_constant__ Cut cut) {
@@ -113,11 +132,12 @@ __global__ void __launch_bounds__(kThreads, kResident)
   for_each_item(t.entries, pieces, [&](int entry, int64_t piece) {
     const Range all = tokens_of(a, t, entry);
     const int first = all.begin + static_cast<int>(piece) * cut.piece_tokens;
-    copy_piece<Word, kPacks>(a, t, cut, entry, {first, lesser(first + cut.piece_tokens, all.end)});
+    copy_piece<Given, Word, Packed, kPacks>(a, t, cut, entry,
+                                            {first, lesser(first + cut.piece_tokens, all.end)});
   });
 }
 
-template <bool kPacks>
+template <class Given, class Quad, class Packed, bool kPacks>
 void launch_copy(const Queue& queue, const Attention& a, const Repacking& t) {
   const int head_octets = ceil_div(t.channels, 8);
   const int token_octets = t.heads * head_octets;
@@ -127,22 +147,33 @@ void launch_copy(const Queue& queue, const Attention& a, const Repacking& t) {
                   kThreads};
   const Rows& given = t.given;
   const int64_t steps = given.batch_stride | given.token_stride | given.head_stride | t.channels;
-  const uint64_t bytes = reinterpret_cast<uintptr_t>(given.data) | 2 * steps;
-  if (given.channel_stride == 1 && bytes % 8 == 0) {
-    launch<repack_kernel<uint2, kPacks>>(queue, grid, a, t, cut);
+  const uint64_t bytes = reinterpret_cast<uintptr_t>(given.data) | sizeof(Given) * steps;
+  if (given.channel_stride == 1 && bytes % sizeof(Quad) == 0) {
+    launch<repack_kernel<Given, Quad, Packed, kPacks>>(queue, grid, a, t, cut);
   } else {
-    launch<repack_kernel<uint16_t, kPacks>>(queue, grid, a, t, cut);
+    launch<repack_kernel<Given, Given, Packed, kPacks>>(queue, grid, a, t, cut);
+  }
+}
+
+template <bool kPacks>
+void copy_rows(const Queue& queue, const Attention& a, const Repacking& t) {
+  if (t.given.type != Type::kFp32) {
+    launch_copy<uint16_t, uint2, uint16_t, kPacks>(queue, a, t);
+  } else if (t.packed.type == Type::kFp32) {
+    launch_copy<float, float4, float, kPacks>(queue, a, t);
+  } else {
+    launch_copy<float, float4, uint16_t, kPacks>(queue, a, t);
   }
 }
 
 }  // namespace
 
 void pack_rows(const Queue& queue, const Attention& a, const Repacking& tensor) {
-  launch_copy<true>(queue, a, tensor);
+  copy_rows<true>(queue, a, tensor);
 }
 
 void unpack_rows(const Queue& queue, const Attention& a, const Repacking& tensor) {
-  launch_copy<false>(queue, a, tensor);
+  copy_rows<false>(queue, a, tensor);
 }
 
 }  // namespace flashattn::gpu::nvidia

@@ -10,7 +10,7 @@ enum class Tokens { kAll, kQueries, kKeys };
 
 struct Repacking {
   Rows given;
-  Rows packed;  // its rows are padded with zeros to a multiple of 8 channels
+  Rows packed;  // its rows are padded with zeros to a multiple of 8 channels; may be bf16 for fp32
   Tokens which;
   int entries;  // of the batch axis, or sequences if only their tokens are copied
   int tokens;   // of an entry, at most

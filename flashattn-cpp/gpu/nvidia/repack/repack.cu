@@ -1,5 +1,6 @@
 // Repacking: the tensors of a call whose rows cannot be moved 16 bytes at a time get twins in the
-// workspace, over which the tuned kernels run. See docs/kernels/wide.md.
+// workspace, over which the tuned kernels run. So do fp32 tensors that `precision` lets it round.
+// See docs/kernels/wide.md.
 #include "gpu/dispatch/carver.h"
 #include "gpu/nvidia/kernels.h"
 #include "gpu/nvidia/repack/copy.h"
@@ -10,15 +11,32 @@ namespace {
 // Of the twins of a paged cache, which have room for every entry of the table.
 constexpr double kMostPagedBytes = 1 << 30;
 
-constexpr Features kCarried =
-    kBasicFeatures + kScoreFeatures + Features{Feature::kRanges, Feature::kDropout};
+// With fewer rows for each key head, or fewer keys, rounding takes longer than it saves.
+constexpr int kLeastRoundedTokens = 256;
 
-bool needs_twin(const Rows& rows, int channels) {
-  return !is_quantised(rows.type) && (channels % 8 != 0 || alignment_obstacle(rows) != nullptr);
+constexpr Features kCarried =
+    kBasicFeatures + kScoreFeatures + Features{Feature::kFp32, Feature::kRanges, Feature::kDropout};
+
+bool rounds_to_bf16(const Attention& a) {
+  const auto suits = [](const Rows& t) { return t.type == Type::kFp32 || t.type == Type::kBf16; };
+  return a.precision == Precision::kBf16 && suits(a.k) && suits(a.v) &&
+         (a.bias.data == nullptr || suits(a.bias)) && a.probs.data == nullptr &&
+         !a.batch_invariant && int64_t{a.mean_queries()} * a.group() >= kLeastRoundedTokens &&
+         a.mean_keys() >= kLeastRoundedTokens;
+}
+
+Type twin_type(const Attention& a, const Rows& rows) {
+  return rows.type == Type::kFp32 && rounds_to_bf16(a) ? Type::kBf16 : rows.type;
+}
+
+bool needs_twin(const Attention& a, const Rows& rows, int channels) {
+  return !is_quantised(rows.type) && (channels % 8 != 0 || alignment_obstacle(rows) != nullptr ||
+                                      twin_type(a, rows) != rows.type);
 }
 
 bool cache_needs_twin(const Attention& a) {
-  return needs_twin(a.k, a.head_size) || (!a.values_from_keys && needs_twin(a.v, a.value_size));
+  return needs_twin(a, a.k, a.head_size) ||
+         (!a.values_from_keys && needs_twin(a, a.v, a.value_size));
 }
 
 // The twins of a call's tensors, and the call over them.
@@ -55,17 +73,17 @@ class Twins {
     pad_heads(a);
   }
 
-  // The tuned kernels write every row of a gradient. They take d_out and out in any layout.
+  // The tuned kernels write every row of a gradient. They take out in any layout, and in 16 bits
+  // d_out too.
   void redirect(Backward& call) {
     Attention& a = call.a;
     given_ = a;
     add_like_q(a.q, a.head_size, Tokens::kQueries);
     add_like_k(a.k, a.head_size, Tokens::kAll);
     add_like_k(a.v, a.value_size, Tokens::kAll);
-    if (a.value_size % 8 != 0) {
-      add_like_q(a.out, a.value_size, Tokens::kQueries);
+    if (a.value_size % 8 != 0) add_like_q(a.out, a.value_size, Tokens::kQueries);
+    if (a.value_size % 8 != 0 || a.q.type == Type::kFp32)
       add_like_q(call.d_out, a.value_size, Tokens::kQueries);
-    }
     inputs_ = count_;
     add_like_q(call.dq, a.head_size, Tokens::kAll);
     add_like_k(call.dk, a.head_size, Tokens::kAll);
@@ -79,12 +97,12 @@ class Twins {
   }
 
   void add_like_q(Rows& rows, int channels, Tokens which) {
-    if (needs_twin(rows, channels))
+    if (needs_twin(given_, rows, channels))
       add_tokens(rows, given_.cu_q, given_.q_tokens, given_.q_heads, channels, which);
   }
 
   void add_like_k(Rows& rows, int channels, Tokens which) {
-    if (needs_twin(rows, channels))
+    if (needs_twin(given_, rows, channels))
       add_tokens(rows, given_.cu_k, given_.k_tokens, given_.k_heads, channels, which);
   }
 
@@ -121,8 +139,9 @@ class Twins {
     const int64_t head = round_up(tensor.channels, 8);
     const int64_t token = head * tensor.heads;
     const int64_t entry = token * tokens;
-    rows = tensor.packed = {carver_.take<uint16_t>(entry * entries),
-                            rows.type,
+    const Type type = twin_type(given_, rows);
+    rows = tensor.packed = {carver_.take<uint8_t>(entry * entries * bytes_of(type)),
+                            type,
                             entries > 1 ? entry : 0,
                             tokens > 1 ? token : 0,
                             tensor.heads > 1 ? head : 0,
@@ -139,13 +158,16 @@ class Twins {
 };
 
 bool wants(const Attention& a) {
-  return needs_twin(a.q, a.head_size) || needs_twin(a.out, a.value_size) || cache_needs_twin(a);
+  return needs_twin(a, a.q, a.head_size) || needs_twin(a, a.out, a.value_size) ||
+         cache_needs_twin(a);
 }
 
 bool wants(const Backward& call) {
   const Attention& a = call.a;
-  return needs_twin(a.q, a.head_size) || cache_needs_twin(a) || needs_twin(call.dq, a.head_size) ||
-         needs_twin(call.dk, a.head_size) || needs_twin(call.dv, a.value_size);
+  return needs_twin(a, a.q, a.head_size) || cache_needs_twin(a) ||
+         needs_twin(a, call.dq, a.head_size) || needs_twin(a, call.dk, a.head_size) ||
+         needs_twin(a, call.dv, a.value_size) ||
+         (a.q.type == Type::kFp32 && needs_twin(a, call.d_out, a.value_size));
 }
 
 Obstacle why_not(const Attention& a) {
@@ -156,7 +178,7 @@ Obstacle why_not(const Attention& a) {
   if (!a.pages || !cache_needs_twin(a)) return {};
   // The limit on bytes would let the size of the batch decide a sequence's kernel.
   if (a.batch_invariant) return {"batch_invariant", "is set with pages"};
-  const double bytes = 2.0 * a.batch * a.k_tokens * a.k_heads *
+  const double bytes = 1.0 * bytes_of(twin_type(a, a.k)) * a.batch * a.k_tokens * a.k_heads *
                        (round_up(a.head_size, 8) + round_up(a.value_size, 8));
   return {"page_table", bytes > kMostPagedBytes ? "has room for over 1 GiB" : nullptr};
 }

@@ -6,13 +6,6 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
-// Why cp.async cannot load q, k or v.
-inline Obstacle input_obstacle(const Attention& a) {
-  if (const char* why = alignment_obstacle(a.q)) return {"q", why};
-  if (const char* why = alignment_obstacle(a.k)) return {"k", why};
-  return {"v", alignment_obstacle(a.v)};
-}
-
 // The first shape that `suits` and is built for the call's options. The last suits all.
 template <class Shape, int kCount, class Suits>
 int first_shape(const Attention& a, const Shape (&shapes)[kCount], const Suits& suits) {

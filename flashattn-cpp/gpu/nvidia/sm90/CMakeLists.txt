@@ -10,9 +10,15 @@ foreach(type Bf16 Fp16)
     flashattn_instantiate(kernels ${type}_${shape} chunk/kernel.cuh Chunk
       "Type::k${type}, ${shape}, false" "Type::k${type}, ${shape}, true")
   endforeach()
+  flashattn_instantiate(kernels ${type}_narrowed forward/kernel.cuh Forward
+    "Type::k${type}, kNarrowedShape, OptionSet::kNone")
+  # The entries of kBackwardShapes without options, and then those with them.
+  set(configurations "1, Pass::kWhole" "3, Pass::kValues" "3, Pass::kKeysAndQueries")
+  list(TRANSFORM configurations REPLACE ".+" "Type::k${type}, \\0, BackwardOptions::kNone")
+  flashattn_instantiate(kernels ${type}_narrowed backward/kernel.cuh Backward ${configurations})
   flashattn_instantiate(kernels ${type} latent/kernel.cuh Latent
     "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
-  foreach(pass "64, Pass::kWhole" "128, Pass::kWhole" "256, Pass::kValues" "256, Pass::kKeysAndQueries")
+  foreach(pass "0, Pass::kWhole" "2, Pass::kWhole" "4, Pass::kValues" "4, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
     set(configurations None Light All)
     if(pass MATCHES Whole)

@@ -1,15 +1,23 @@
 // The sm90 plug-in: its kernels, in order of preference.
 #include "gpu/kernels/plugin.h"
+#include "gpu/nvidia/short/short.h"
 #include "gpu/nvidia/sm90/kernels.h"
 #include "gpu/nvidia/survey/documents.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
 namespace {
 
+// As measured on an H100.
+bool is_short(const Attention& a) {
+  const int size = short_head_size(a);
+  return greater(a.mean_queries(), a.mean_keys()) <= (size == 32 ? 176 : size == 64 ? 128 : 80);
+}
+
 Plugin make_plugin() {
   Plugin plugin{};
   plugin.attention = {survey(),
-                      documents<forward>(),
+                      documents<Attention, forward>(),
+                      short_sequences(is_short),
                       latent(),
                       eight_bit(),
                       whole_step(),
@@ -30,8 +38,10 @@ Plugin make_plugin() {
                       general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {backward_survey(), regrouped_backward(), backward(),         wide_backward(),
-                     repack_backward(), fp32::backward(),     general::backward()};
+  plugin.backward = {backward_survey(),    documents<Backward, backward>(),
+                     regrouped_backward(), backward(),
+                     wide_backward(),      repack_backward(),
+                     fp32::backward(),     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();

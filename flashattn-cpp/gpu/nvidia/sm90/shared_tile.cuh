@@ -32,10 +32,12 @@ struct alignas(1024) SharedTile {
   }
 
   // The warp reads 16 rows as a fragment, or if `rows` is 1, the first in place of each.
-  FA_DEVICE void read(int first_row, PackedFragment<kColumns>& f, int rows = kWarpRows) {
+  template <int kWidth>
+  FA_DEVICE void read(int first_row, PackedFragment<kWidth>& f, int rows = kWarpRows) {
+    static_assert(kWidth <= kColumns);
     const int lane = lane_index();
 #pragma unroll
-    for (int g = 0; g < kColumns / 8; g += 2) {
+    for (int g = 0; g < kWidth / 8; g += 2) {
       cute::SM75_U32x4_LDSM_N::copy(at(first_row + (lane & (rows - 1)), g + lane / 16), f.at(0, g),
                                     f.at(1, g), f.at(0, g + 1), f.at(1, g + 1));
     }

@@ -33,7 +33,9 @@ struct Atoms;
   };
 FA_ATOMS(16)
 FA_ATOMS(64)
+FA_ATOMS(96)
 FA_ATOMS(128)
+FA_ATOMS(192)
 FA_ATOMS(256)
 #undef FA_ATOMS
 
@@ -55,12 +57,12 @@ FA_DEVICE uint64_t moved(cute::GmmaDescriptor descriptor, int bytes) {
 }
 
 // A shared tile as an operand that is summed over its columns (Major::K) or rows (Major::MN).
-template <Major kOrder, int kRows, int kColumns>
+template <Major kOrder, int kRows, int kColumns, int kTerms = kOrder == Major::K ? kColumns : kRows>
 class Operand {
  public:
   using Tile = SharedTile<kRows, kColumns>;
   static constexpr Major kMajor = kOrder;
-  static constexpr int kSteps = (kMajor == Major::K ? kColumns : kRows) / kDepth;
+  static constexpr int kSteps = kTerms / kDepth;
 
   // On the other axis it begins at `first`, a multiple of 64.
   FA_DEVICE Operand(const Tile& tile, int first)
@@ -88,6 +90,12 @@ FA_DEVICE auto rows_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
 template <int kRows, int kColumns>
 FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
   return Operand<Major::MN, kRows, kColumns>(tile, first);
+}
+
+// Like rows_of, but summed only over the first kCount columns. The rest is padding.
+template <int kCount, int kRows, int kColumns>
+FA_DEVICE auto leading(const SharedTile<kRows, kColumns>& tile, int first = 0) {
+  return Operand<Major::K, kRows, kColumns, kCount>(tile, first);
 }
 
 // kCount of an operand's steps. A step is one instruction's depth.

@@ -7,59 +7,61 @@
 
 namespace flashattn::gpu::nvidia {
 
-bool may_be_documents(const Attention& a);
+// What the first launch finds.
+struct FoundDocuments {
+  int most;      // documents
+  int* offsets;  // of each, in all of the batch's tokens; all 0 if there are none
+  int* k_len;    // of each: 0 if it is padding, which sees nothing
+  int* lengths;  // of the masked call's sequences: 0 if there are documents
+};
 
 // The two calls, and their routes.
+template <class Call>
 class Documents {
  public:
-  Documents(const Kernels<Attention>& forward, const AttentionTask& task, void* workspace);
+  static bool are_possible(const Call& call);
+
+  Documents(const Kernels<Call>& kernels, const Task<Call>& task, void* workspace);
 
   bool is_routed() const { return is_routed_; }
   uint64_t workspace_bytes() const;
   void describe(flashattn_plan& plan) const;
   void run() const;
 
-  // What the first launch finds.
-  struct Found {
-    int most;      // documents
-    int* offsets;  // of each, in all of the batch's tokens
-    int* k_len;    // of each: 0 if it is padding, which sees nothing
-    int* q_len;    // of the masked call's sequences: 0 if there are documents
-  };
-
  private:
   const Queue& queue_;
   Carver carver_;
-  Found found_;
-  Attention ragged_;
-  Attention masked_;
-  std::optional<Route<Attention>> ragged_route_;
-  std::optional<Route<Attention>> masked_route_;
+  FoundDocuments found_;
+  Call ragged_;
+  Call masked_;
+  std::optional<Route<Call>> ragged_route_;
+  std::optional<Route<Call>> masked_route_;
   bool is_routed_;
 };
 
-template <AttentionKernel (*kForward)()>
-AttentionKernel documents() {
+// Both calls go to kTuned.
+template <class Call, Kernel<Call> (*kTuned)()>
+Kernel<Call> documents() {
+  using Own = Documents<Call>;
   // Never destroyed, as the plug-in's own lists are not.
-  static const auto* const forward = new Kernels<Attention>{kForward()};
-  return {
-      .name = "documents",
-      .id = {FLASHATTN_KERNEL_SURVEY},
-      .accepts = kBasicFeatures - Feature::kLengths - Feature::kBatchInvariant +
-                 Features{Feature::kRanges, Feature::kSoftcap, Feature::kAlibi},
-      .wants = may_be_documents,
-      .pays =
-          [](const Queue& queue, const Attention& a) {
-            return Documents(*forward, {queue, a, {}, {}}, nullptr).is_routed();
-          },
-      .workspace_bytes =
-          [](const AttentionTask& task) {
-            return Documents(*forward, task, nullptr).workspace_bytes();
-          },
-      .describe = [](const AttentionTask& task,
-                     flashattn_plan& plan) { Documents(*forward, task, nullptr).describe(plan); },
-      .run = [](const AttentionTask& task,
-                void* space) { Documents(*forward, task, space).run(); }};
+  static const auto* const tuned = new Kernels<Call>{kTuned()};
+  constexpr Features kCarried =
+      kBasicFeatures - Feature::kLengths - Feature::kBatchInvariant +
+      Features{Feature::kRanges, Feature::kSoftcap, Feature::kAlibi, Feature::kDeterministic};
+  return {.name = "documents",
+          .id = {FLASHATTN_KERNEL_SURVEY},
+          // Both calls would write the gradient of the sinks.
+          .accepts = std::is_same_v<Call, Backward> ? kCarried - Feature::kSinks : kCarried,
+          .wants = Own::are_possible,
+          .pays =
+              [](const Queue& queue, const Call& call) {
+                return Own(*tuned, {queue, call, {}, {}}, nullptr).is_routed();
+              },
+          .workspace_bytes =
+              [](const Task<Call>& task) { return Own(*tuned, task, nullptr).workspace_bytes(); },
+          .describe = [](const Task<Call>& task,
+                         flashattn_plan& plan) { Own(*tuned, task, nullptr).describe(plan); },
+          .run = [](const Task<Call>& task, void* space) { Own(*tuned, task, space).run(); }};
 }
 
 }  // namespace flashattn::gpu::nvidia

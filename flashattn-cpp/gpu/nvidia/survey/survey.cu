@@ -80,9 +80,6 @@ class Layout {
   Carver carver_;
 };
 
-const Attention& attention_of(const Attention& a) { return a; }
-const Attention& attention_of(const Backward& call) { return call.a; }
-
 Attention with_survey(const Attention& a, void* workspace) { return Layout(a, workspace).call(); }
 
 Backward with_survey(const Backward& call, void* workspace) {

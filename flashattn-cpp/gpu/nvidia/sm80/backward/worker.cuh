@@ -42,7 +42,7 @@ class BackwardWorker {
   static constexpr int kScoreWarpsDown = kTileKeys / (kScoreSlabs * kWarpRows);
   static constexpr int kKeyWarpsDown = kTileKeys / (Config::kKeySlabs * kWarpRows);
   static constexpr int kQueryWarpsDown = kBlockQueries / (Config::kQuerySlabs * kWarpRows);
-  using KeyRows = nvidia::KeyRows<kType, Config::kFeatured>;
+  using KeyRows = nvidia::KeyRows<kType, Config::kFeatured, /*kZeroesUnseen=*/true>;
 
   // Bookkeeping that waits for global memory. Each chore has its own warp, so the waits overlap.
   enum Chore { kAwaitTurn, kEndTurn, kClaimJob };
@@ -92,6 +92,7 @@ class BackwardWorker {
       do_chores(step);
       step = step_after<Config::kFeatured>(work_, job(), step);
       const auto load_queries = shared_.query_loader(work_, job(), step);
+      if constexpr (Config::kFeatured) prefetch_bias(step);
       add_to_keys();
       __syncthreads();
       load_queries();
@@ -115,6 +116,21 @@ class BackwardWorker {
     chore(kClaimJob, [&] {
       if (is_last(job(), step)) claim_next();
     });
+  }
+
+  // Into L1, during the products before the step.
+  FA_DEVICE void prefetch_bias(Step step) const {
+    constexpr int kParts = Config::kThreads / kBlockQueries;  // of a query's keys
+    const Rows& bias = work_.call.a.bias;
+    if (bias.data == nullptr || step.head == job().heads.end) return;
+    const auto thread = static_cast<int>(thread_index());
+    const int query =
+        lesser(step.block * kBlockQueries + thread / kParts, job().sequence.q_len - 1);
+#pragma unroll
+    for (int column = 0; column < kTileKeys; column += 32 * kParts) {
+      const int key = job().tile * kTileKeys + column + thread % kParts * 32 % kTileKeys;
+      prefetch_element(bias, job().batch, step.head, query, lesser(key, job().sequence.k_len - 1));
+    }
   }
 
   FA_DEVICE void end_previous_turn() const {

@@ -26,12 +26,6 @@ SchedulePlan plan_schedule(const Attention& a, const ForwardShape& shape) {
   return {a, shape.tile_rows(), INT_MAX, shape.block_keys};
 }
 
-Obstacle why_not(const Attention& a) {
-  if (const Obstacle obstacle = size_obstacle(a)) return obstacle;
-  if (const Obstacle obstacle = input_obstacle(a)) return obstacle;
-  return {"out", a.out.data != nullptr ? alignment_obstacle(a.out) : nullptr};
-}
-
 uint64_t workspace_bytes(const AttentionTask& task) {
   const auto& [queue, a, features, queries] = task;
   return plan_schedule(a, kForwardShapes[choose_shape(queue, a)]).workspace_bytes();
@@ -69,7 +63,7 @@ AttentionKernel forward() {
       .id = {FLASHATTN_KERNEL_FORWARD, FLASHATTN_INSTRUCTIONS_MMA_SYNC},
       .accepts = kBasicFeatures + kScoreFeatures +
                  Features{Feature::kPages, Feature::kDropout, Feature::kProbs, Feature::kRanges},
-      .why_not = why_not,
+      .why_not = forward_obstacle,
       .skips_short_sequences = true,
       .workspace_bytes = workspace_bytes,
       .describe = describe_variant,

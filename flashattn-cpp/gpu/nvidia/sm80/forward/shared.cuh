@@ -1,17 +1,11 @@
 // The forward kernel's shared memory.
 #pragma once
 
-#include "gpu/nvidia/shown.cuh"
+#include "gpu/nvidia/query_rows.cuh"
 #include "gpu/nvidia/sm80/forward/forward.h"
 #include "gpu/nvidia/tile.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
-
-// The keys that any of some rows see, and those that all of them do.
-struct Sight {
-  Range any;
-  Range all;
-};
 
 // What every kind of job says about its keys.
 struct KeyWalk {

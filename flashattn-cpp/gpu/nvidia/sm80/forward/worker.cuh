@@ -52,13 +52,14 @@ class ForwardWorker {
       if constexpr (!Config::kFeatured) {
         if (has_rows() && key_ == uniform(job_.quick.begin)) {
 #pragma unroll 1
-          while (key_ < quick_end) {
+          while (key_ < quick_end && !has_left_range()) {
             if constexpr (Config::kHalfSums) {
               half_sums_step();
             } else {
               quick_step();
             }
           }
+          if constexpr (kType == Type::kBf16) condemn_huge_sums();
         }
       }
     } while (key_ < end_);
@@ -111,6 +112,29 @@ class ForwardWorker {
       multiply<kType, kBlockKeys>(out_, weights, value_operand());
     }
     advance();
+  }
+
+  // Whether the scores are too large for quick steps, or have climbed far above row_max. Each warp
+  // chooses for itself, since both kinds of step have the same barriers.
+  FA_DEVICE bool has_left_range() const {
+    constexpr float kSumPerMax = kLargestBf16Weight / kLargestRowMax;
+    float most = 0;
+#pragma unroll
+    for (const auto& slab : softmax_) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        most = fmaxf(most, fmaf(fabsf(slab.row_max[r]), kSumPerMax, slab.row_sum[r]));
+    }
+    return any_lane(most > kLargestBf16Weight);
+  }
+
+  // Before a careful step rescales them.
+  FA_DEVICE void condemn_huge_sums() {
+#pragma unroll
+    for (auto& slab : softmax_) {
+#pragma unroll
+      for (float& sum : slab.row_sum) sum = sum < kLargestRescaledSum ? sum : kInfinity;
+    }
   }
 
   // A quick step that sums its block's products in fp16. The sums over blocks stay in fp32.
@@ -264,10 +288,7 @@ class ForwardWorker {
         residue[i % 4] = fmaf(out_[slab].x[i], 0, residue[i % 4]);
       }
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        valid &= softmax_[slab].row_sum[r] < kLargestSum &&
-                 fabsf(softmax_[slab].row_max[r]) < kLargestRowMax;
-      }
+      for (int r = 0; r < 2; ++r) valid &= softmax_[slab].row_sum[r] < kLargestSum;
     }
     valid &= residue[0] + residue[1] + residue[2] + residue[3] == 0;
     return uniform(__syncthreads_or(has_rows() && !valid)) != 0;

@@ -1,3 +1,5 @@
+#include <iterator>
+
 #include "gpu/nvidia/backward/row_terms.h"
 #include "gpu/nvidia/sm90/backward/backward.h"
 #include "gpu/nvidia/sm90/kernels.h"
@@ -6,10 +8,20 @@
 namespace flashattn::gpu::nvidia::sm90 {
 namespace {
 
+int choose_shape(const Attention& a) {
+  const auto suits = [&](const BackwardShape& shape) {
+    return a.head_size <= shape.head_size && a.value_size <= shape.value_size &&
+           (shape.has_options || !a.is_featured());
+  };
+  int index = 0;
+  while (!suits(kBackwardShapes[index])) ++index;
+  return index;
+}
+
 BackwardCut choose_cut(const Queue& queue, const Attention& a) {
-  const int* size = kBackwardHeadSizes;
-  while (*size < greater(a.head_size, a.value_size)) ++size;
-  return {kBackwardTileKeys, backward_block_queries(*size), *size, *size, queue.multiprocessors};
+  const BackwardShape& shape = kBackwardShapes[choose_shape(a)];
+  return {kBackwardTileKeys, shape.block_queries(), shape.key_columns(), shape.value_size,
+          queue.multiprocessors};
 }
 
 BackwardOptions options_of(const Attention& a, const BackwardCut& cut) {
@@ -18,23 +30,29 @@ BackwardOptions options_of(const Attention& a, const BackwardCut& cut) {
       (a.kept && splits_tiles(a.kept, cut.block_queries, cut.tile_keys))) {
     return BackwardOptions::kAll;
   }
-  const bool is_whole = cut.head_size < 256;
+  const bool is_whole = !kBackwardShapes[choose_shape(a)].has_two_passes();
   if (a.dropout) return is_whole ? BackwardOptions::kDropout : BackwardOptions::kAll;
   const bool stages_bias =
       is_whole && a.bias.type == a.q.type && a.bias.token_stride != 0 && can_map_bias(a);
   return stages_bias ? BackwardOptions::kStagedBias : BackwardOptions::kLight;
 }
 
-template <Type kType, BackwardOptions kOptions>
-void launch_passes(const Queue& queue, const BackwardParams& params, int head_size) {
-  if (head_size == 64) {
-    launch_backward<BackwardConfig<kType, 64, Pass::kWhole, kOptions>>(queue, params);
-  } else if (head_size == 128) {
-    launch_backward<BackwardConfig<kType, 128, Pass::kWhole, kOptions>>(queue, params);
-  } else if constexpr (kOptions != BackwardOptions::kStagedBias &&
-                       kOptions != BackwardOptions::kDropout) {
-    launch_backward<BackwardConfig<kType, 256, Pass::kValues, kOptions>>(queue, params);
-    launch_backward<BackwardConfig<kType, 256, Pass::kKeysAndQueries, kOptions>>(queue, params);
+// Launches the shape at `index`, which is kIndex or a later one.
+template <Type kType, BackwardOptions kOptions, int kIndex = 0>
+void launch_passes(const Queue& queue, const BackwardParams& params, int index) {
+  if constexpr (kIndex + 1 < std::size(kBackwardShapes)) {
+    if (index != kIndex) return launch_passes<kType, kOptions, kIndex + 1>(queue, params, index);
+  }
+  constexpr BackwardShape kShape = kBackwardShapes[kIndex];
+  if constexpr (kShape.has_options || kOptions == BackwardOptions::kNone) {
+    if constexpr (!kShape.has_two_passes()) {
+      launch_backward<BackwardConfig<kType, kIndex, Pass::kWhole, kOptions>>(queue, params);
+    } else if constexpr (kOptions != BackwardOptions::kStagedBias &&
+                         kOptions != BackwardOptions::kDropout) {
+      launch_backward<BackwardConfig<kType, kIndex, Pass::kValues, kOptions>>(queue, params);
+      launch_backward<BackwardConfig<kType, kIndex, Pass::kKeysAndQueries, kOptions>>(queue,
+                                                                                      params);
+    }
   }
 }
 
@@ -69,8 +87,9 @@ uint64_t workspace_bytes(const BackwardTask& task) {
 void describe_variant(const BackwardTask& task, flashattn_plan& plan) {
   const auto& [queue, call, features, queries] = task;
   const BackwardCut cut = choose_cut(queue, call.a);
-  describe(plan, ", %s, heads %d, tile %dx%d%s", name_of(call.a.q.type), cut.head_size,
-           cut.block_queries, cut.tile_keys, call.a.is_featured() ? ", featured" : "");
+  describe(plan, ", %s, heads %d, tile %dx%d%s", name_of(call.a.q.type),
+           kBackwardShapes[choose_shape(call.a)].head_size, cut.block_queries, cut.tile_keys,
+           call.a.is_featured() ? ", featured" : "");
 }
 
 void run(const BackwardTask& task, void* workspace) {
@@ -95,7 +114,7 @@ void run(const BackwardTask& task, void* workspace) {
       work};
   const auto launch =
       a.q.type == Type::kBf16 ? launcher<Type::kBf16>(options) : launcher<Type::kFp16>(options);
-  launch(queue, params, cut.head_size);
+  launch(queue, params, choose_shape(a));
 }
 
 }  // namespace

@@ -5,15 +5,24 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// CMakeLists.txt builds each for both 16-bit types and every BackwardOptions. Values round up to
-// the same size as keys.
-inline constexpr int kBackwardHeadSizes[] = {64, 128, 256};
+struct BackwardShape {
+  int head_size;
+  int value_size;
+  bool has_options;  // whether it is built for every BackwardOptions, or only for none
+
+  // Of a tile of keys, and of dQ, whose halves begin at a panel.
+  constexpr int key_columns() const { return head_size == 64 ? 64 : round_up(head_size, 128); }
+  // Beyond this, dk and dv do not fit in registers together.
+  constexpr bool has_two_passes() const { return head_size > 128; }
+  constexpr int block_queries() const { return head_size == 64 ? 128 : 64; }
+};
+
+// A call takes the first that suits it. CMakeLists.txt builds each for both 16-bit types.
+inline constexpr BackwardShape kBackwardShapes[] = {
+    {64, 64, true}, {96, 96, false}, {128, 128, true}, {192, 128, false}, {256, 256, true}};
 
 inline constexpr int kBackwardTileKeys = 128;
 
-constexpr int backward_block_queries(int head_size) { return head_size == 64 ? 128 : 64; }
-
-// At head size 256, dk and dv do not fit in registers together, so there are two passes.
 enum class Pass { kWhole, kValues, kKeysAndQueries };
 
 // kLight has masks, ranges, a bias and block masks of whole tiles, at the plain kernel's speed in
@@ -21,10 +30,13 @@ enum class Pass { kWhole, kValues, kKeysAndQueries };
 // adds dropout.
 enum class BackwardOptions { kNone, kLight, kStagedBias, kDropout, kAll };
 
-template <Type kElementType, int kSize, Pass kWhichPass, BackwardOptions kOptions>
+template <Type kElementType, int kShapeIndex, Pass kWhichPass, BackwardOptions kOptions>
 struct BackwardConfig {
   static constexpr Type kType = kElementType;
-  static constexpr int kHeadSize = kSize;
+  static constexpr BackwardShape kShape = kBackwardShapes[kShapeIndex];
+  static constexpr int kHeadSize = kShape.head_size;
+  static constexpr int kValueSize = kShape.value_size;
+  static constexpr int kKeyColumns = kShape.key_columns();
   static constexpr Pass kPass = kWhichPass;
   static constexpr bool kFeatured = kOptions != BackwardOptions::kNone;
   static constexpr bool kAllOptions = kOptions == BackwardOptions::kAll;
@@ -32,9 +44,11 @@ struct BackwardConfig {
   static constexpr bool kDrops = kOptions == BackwardOptions::kDropout;
   static constexpr bool kMakesValues = kPass != Pass::kKeysAndQueries;
   static constexpr bool kMakesKeys = kPass != Pass::kValues;  // and queries
-  static constexpr int kBlockQueries = backward_block_queries(kHeadSize);
+  static constexpr int kBlockQueries = kShape.block_queries();
 
-  static constexpr int kStages = kPass == Pass::kWhole && !kStagesBias ? 3 : kMakesValues ? 2 : 1;
+  static constexpr int kStages = kPass == Pass::kWhole && !kStagesBias ? 3
+                                 : kMakesValues || kHeadSize < 256     ? 2
+                                                                       : 1;
   static constexpr int kKeyStages = kPass == Pass::kWhole ? 2 : 1;
 
   static constexpr int kConsumerWarps = 8;

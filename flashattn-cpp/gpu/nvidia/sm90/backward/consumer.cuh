@@ -21,6 +21,8 @@ class BackwardConsumer {
  private:
   static constexpr Type kType = Config::kType;
   static constexpr int kHeadSize = Config::kHeadSize;
+  static constexpr int kValueSize = Config::kValueSize;
+  static constexpr int kKeyColumns = Config::kKeyColumns;
   static constexpr int kBlockQueries = Config::kBlockQueries;
   // The two warpgroups split a block's dQ by rows if it has 128, and else by columns.
   static constexpr bool kSplitsRows = kBlockQueries == 2 * kWarpgroupRows;
@@ -31,7 +33,7 @@ class BackwardConsumer {
   using KeyRows = nvidia::KeyRows<kType, Config::kAllOptions>;
   using Scores = Fragment<kBlockQueries>;
   using PackedScores = PackedFragment<kBlockQueries>;
-  using QueryGradient = Fragment<kSplitsRows ? kHeadSize : kHeadSize / 2>;
+  using QueryGradient = Fragment<kSplitsRows ? kKeyColumns : kKeyColumns / 2>;
 
   // Computes the pending dQ of the last step: see whole_step.
   FA_DEVICE void flush_dq() {
@@ -66,10 +68,10 @@ class BackwardConsumer {
       after_ = step.last ? After::kOtherJob : After::kSameJob;
     });
     if constexpr (Config::kMakesValues) {
-      finish_keys<kType, true, 2 * kHeadSize>(work_, job, dv_, row);
+      finish_keys<kType, true, kKeyColumns + kValueSize>(work_, job, dv_, row);
     }
     if constexpr (Config::kMakesKeys) {
-      finish_keys<kType, false, 2 * kHeadSize>(work_, job, dk_, row);
+      finish_keys<kType, false, kKeyColumns + kValueSize>(work_, job, dk_, row);
     }
   }
 
@@ -232,13 +234,14 @@ class BackwardConsumer {
   // S^T = K * Q^T
   FA_DEVICE void start_scores(Scores& scores) {
     const auto& k = shared_.k[shared_.k_ring.stage(tiles_)];
-    wgmma::start<kType>(scores, wgmma::rows_of(k, first_key()), wgmma::rows_of(shared_.q[stage()]));
+    wgmma::start<kType>(scores, wgmma::leading<kHeadSize>(k, first_key()),
+                        wgmma::leading<kHeadSize>(shared_.q[stage()]));
   }
 
   // dP^T = V * dO^T
   FA_DEVICE void start_d_scores(Scores& d_scores) {
-    wgmma::start<kType>(d_scores, wgmma::rows_of(shared_.v, first_key()),
-                        wgmma::rows_of(shared_.d_out[stage()]));
+    wgmma::start<kType>(d_scores, wgmma::leading<kValueSize>(shared_.v, first_key()),
+                        wgmma::leading<kValueSize>(shared_.d_out[stage()]));
   }
 
   // dV += P^T * dO
@@ -262,7 +265,7 @@ class BackwardConsumer {
   FA_DEVICE void add_dq(QueryGradient& dq, uint32_t step) {
     shared_.turn_ring.await(step);
     const QueryTurn& turn = shared_.turn;
-    turn.add<kType, kHeadSize>(work_.call, dq, dq_row() + warp_ % 4 * kWarpRows, dq_column());
+    turn.add<kType, kKeyColumns>(work_.call, dq, dq_row() + warp_ % 4 * kWarpRows, dq_column());
     arrive_once(shared_.added_ring.barrier(step));
   }
 
@@ -286,7 +289,7 @@ class BackwardConsumer {
   FA_DEVICE uint32_t stage() const { return shared_.q_ring.stage(steps_); }
   FA_DEVICE int first_key() const { return warp_ / 4 * kWarpgroupRows; }
   FA_DEVICE int dq_row() const { return kSplitsRows ? warp_ / 4 * kWarpgroupRows : 0; }
-  FA_DEVICE int dq_column() const { return kSplitsRows ? 0 : warp_ / 4 * (kHeadSize / 2); }
+  FA_DEVICE int dq_column() const { return kSplitsRows ? 0 : warp_ / 4 * (kKeyColumns / 2); }
 
   const BackwardWork& work_;
   BackwardShared<Config>& shared_;
@@ -300,7 +303,7 @@ class BackwardConsumer {
   enum class After { kNothing, kOtherJob, kSameJob } after_ = After::kNothing;
 
   Fragment<kHeadSize> dk_;
-  Fragment<kHeadSize> dv_;
+  Fragment<kValueSize> dv_;
 };
 
 }  // namespace flashattn::gpu::nvidia::sm90

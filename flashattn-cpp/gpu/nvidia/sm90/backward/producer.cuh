@@ -102,7 +102,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
 
 template <class Config>
 FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& shared) {
-  using KeyTile = typename BackwardShared<Config>::KeyTile;
+  using Shared = BackwardShared<Config>;
   const Attention& a = params.work.call.a;
   CleanLoader loader(shared.unclean_keys);
   uint32_t tiles = 0;
@@ -114,7 +114,7 @@ FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& 
     const bool overhangs = rows < kBackwardTileKeys && token + rows < a.k_tokens;
     const auto corner = [&](const Rows& t) { return Corner(t, job.batch, token, job.key_head); };
     const auto seen = SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key);
-    const auto load = [&](KeyTile& tile, auto& ring, const CUtensorMap& map, const Rows& t) {
+    const auto load = [&](auto& tile, auto& ring, const CUtensorMap& map, const Rows& t) {
       ring.acquire(tiles);
       loader.load(tile, overhangs, rows, seen, ring.barrier(tiles), [&](Barrier& barrier) {
         if (cute::elect_one_sync()) {
@@ -124,8 +124,8 @@ FA_DEVICE void load_tiles(const BackwardParams& params, BackwardShared<Config>& 
       __syncwarp();
     };
     if (cute::elect_one_sync()) {
-      if (Config::kKeyStages == 1) prefetch_tile<KeyTile>(params.k, corner(a.k));
-      if (Config::kMakesKeys) prefetch_tile<KeyTile>(params.v, corner(a.v));
+      if (Config::kKeyStages == 1) prefetch_tile<typename Shared::KeyTile>(params.k, corner(a.k));
+      if (Config::kMakesKeys) prefetch_tile<typename Shared::ValueTile>(params.v, corner(a.v));
     }
     __syncwarp();
     // In the order in which their buffers come free.
@@ -146,7 +146,7 @@ FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& sha
       shared.turn_ring.acquire(steps);
       if (lane_index() == 0) {
         shared.turn =
-            QueryTurn::await<Config::kBlockQueries * Config::kHeadSize, Config::kFeatured>(
+            QueryTurn::await<Config::kBlockQueries * Config::kKeyColumns, Config::kFeatured>(
                 work, job, step.head, step.block);
         shared.turn_ring.barrier(steps).arrive();
       }
@@ -183,7 +183,7 @@ FA_DEVICE void end_turns(BackwardShared<Config>& shared) {
     shared.turn_ring.release(step);
     if (lane_index() == 0) end_turn(turn.counter, turn.turn);
     if (turn.turn.last && !turn.turn.first)
-      discard<Config::kBlockQueries * Config::kHeadSize>(turn.sums);
+      discard<Config::kBlockQueries * Config::kKeyColumns>(turn.sums);
     __syncwarp();
   }
 }

@@ -25,15 +25,17 @@ struct StepNote {
 template <class Config>
 struct BackwardShared {
   static constexpr int kJobs = 2;
-  using KeyTile = SharedTile<kBackwardTileKeys, Config::kHeadSize>;
-  using QueryTile = SharedTile<Config::kBlockQueries, Config::kHeadSize>;
+  static constexpr int kValueColumns = round_up(Config::kValueSize, kPanelColumns);
+  using KeyTile = SharedTile<kBackwardTileKeys, Config::kKeyColumns>;
+  using ValueTile = SharedTile<kBackwardTileKeys, kValueColumns>;
+  using QueryTile = SharedTile<Config::kBlockQueries, round_up(Config::kHeadSize, kPanelColumns)>;
   template <class Tile>
   using IfMakesKeys = std::conditional_t<Config::kMakesKeys, Tile, char>;
 
   KeyTile k[Config::kKeyStages];
   QueryTile q[Config::kStages];
-  QueryTile d_out[Config::kStages];
-  IfMakesKeys<KeyTile> v;
+  SharedTile<Config::kBlockQueries, kValueColumns> d_out[Config::kStages];
+  IfMakesKeys<ValueTile> v;
   IfMakesKeys<SharedTile<kBackwardTileKeys, Config::kBlockQueries>> d_scores[2];
   std::conditional_t<Config::kStagesBias, SharedTile<Config::kBlockQueries, kBackwardTileKeys>,
                      char>

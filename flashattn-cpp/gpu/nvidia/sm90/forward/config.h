@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/math/epilogue.cuh"
+#include "gpu/nvidia/sm90/tensor_map.h"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
@@ -21,12 +22,13 @@ struct ForwardShape {
 // Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet that
 // it has room for.
 inline constexpr ForwardShape kForwardShapes[] = {
-    {64, 64, 4, 64, 4, false, true},
-    {128, 128, 2, 128, 2, true, true},
-    {192, 128, 2, 128, 2, false, false},
-    {256, 256, 2, 64, 2, false, true},
+    {64, 64, 4, 64, 4, false, true},     {128, 128, 2, 128, 2, true, true},
+    {192, 128, 2, 128, 2, false, false}, {256, 256, 2, 64, 2, false, true},
+    {96, 96, 2, 128, 2, true, true},
 };
-inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
+// The last one is only for prompts without options. It skips the products of the padding to 128.
+inline constexpr int kNarrowedShape = sizeof kForwardShapes / sizeof(ForwardShape) - 1;
+inline constexpr int kForwardShapeCount = kNarrowedShape;
 
 // The smallest shape that holds the call's heads, which are at most kLargestTunedHead.
 inline int choose_forward_shape(const Attention& a) {
@@ -54,15 +56,16 @@ struct ForwardConfig {
   static constexpr bool kMixesSteps = kStagesBias;  // careful ones, and quick ones for plain blocks
   static constexpr Units kUnits = kTakesBias ? Units::kNatural : Units::kBase2;
   static constexpr int kHeadSize = kShape.head_size;
-  static constexpr int kKeyRowBytes = 2 * kHeadSize;
+  static constexpr int kKeyRowBytes = 2 * round_up(kHeadSize, kPanelColumns);
   static constexpr int kValueSize = kShape.value_size;
+  static constexpr int kValueColumns = round_up(kValueSize, kPanelColumns);
   static constexpr int kWarpgroups = kShape.warpgroups;
   static constexpr int kTileRows = kShape.tile_rows();
   static constexpr int kBlockKeys = kShape.block_keys;
   static constexpr int kStages = kShape.stages;
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers && !kTakesBias;
   static constexpr bool kStagedOutput = kShape.staged_output;
-  static constexpr int kStagedColumns = lesser(kValueSize, 128);  // at a time
+  static constexpr int kStagedColumns = lesser(kValueColumns, 128);  // at a time
   static constexpr bool kSkipsBlocks = kFeatured;              // those that the tile map leaves out
   static constexpr bool kFusesScale = !kFeatured;              // in careful steps too
   static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads

@@ -251,7 +251,7 @@ class Consumer {
   }
 
   FA_DEVICE void start_scores() {
-    const auto keys = wgmma::rows_of(shared_.k[shared_.k_ring.stage(blocks_)]);
+    const auto keys = wgmma::leading<Config::kHeadSize>(shared_.k[shared_.k_ring.stage(blocks_)]);
     if constexpr (Config::kQueriesInRegisters) {
       wgmma::start<kType>(scores_, queries_, keys);
     } else {

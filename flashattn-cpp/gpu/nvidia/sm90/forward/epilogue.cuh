@@ -53,7 +53,7 @@ FA_DEVICE void store_query_rows(const ForwardParams& params, ForwardShared<Confi
           __syncwarp();
         }
         shared.staging[warp].out.write(0, staged, piece);
-        if (staged + kPieceColumns < Config::kStagedColumns) return;
+        if (staged + kPieceColumns < lesser(Config::kStagedColumns, Config::kValueSize)) return;
         publish_shared_accesses();
         if (cute::elect_one_sync()) {
           store_tile(shared.staging[warp].out, params.out,

@@ -25,6 +25,15 @@ OptionSet option_set_of(const AttentionTask& task) {
   return features - kPlain ? OptionSet::kLight : OptionSet::kNone;
 }
 
+int shape_of(const AttentionTask& task) {
+  const Attention& a = task.call;
+  const int index = choose_forward_shape(a);
+  const bool narrows =
+      index > 0 && option_set_of(task) == OptionSet::kNone &&
+      greater(a.head_size, a.value_size) <= kForwardShapes[kNarrowedShape].head_size;
+  return narrows ? kNarrowedShape : index;
+}
+
 // They hide a key before they scale its product.
 bool has_quick_steps(const Attention& a, OptionSet options) {
   return options != OptionSet::kAll && !a.alibi && (a.softcap > 0 || a.scale > 0);
@@ -47,11 +56,15 @@ Launcher launcher_with(OptionSet options) {
 
 template <int kShape = 0>
 Launcher launcher(Type type, int shape, OptionSet options) {
-  if constexpr (kShape + 1 < kForwardShapeCount) {
+  if constexpr (kShape == kNarrowedShape) {
+    return type == Type::kFp16
+               ? launch_forward<ForwardConfig<Type::kFp16, kShape, OptionSet::kNone>>
+               : launch_forward<ForwardConfig<Type::kBf16, kShape, OptionSet::kNone>>;
+  } else {
     if (shape != kShape) return launcher<kShape + 1>(type, shape, options);
+    return type == Type::kFp16 ? launcher_with<Type::kFp16, kShape>(options)
+                               : launcher_with<Type::kBf16, kShape>(options);
   }
-  return type == Type::kFp16 ? launcher_with<Type::kFp16, kShape>(options)
-                             : launcher_with<Type::kBf16, kShape>(options);
 }
 
 SchedulePlan plan_schedule(const Queue& queue, const Attention& a, const ForwardShape& shape) {
@@ -77,7 +90,7 @@ uint64_t workspace_bytes(const AttentionTask& task) {
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   const Attention& a = task.call;
-  const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
+  const ForwardShape& shape = kForwardShapes[shape_of(task)];
   describe(plan, ", %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type), shape.head_size,
            shape.value_size, shape.tile_rows(), shape.block_keys,
            option_set_of(task) != OptionSet::kNone ? ", featured" : "");
@@ -86,7 +99,7 @@ void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
 void run(const AttentionTask& task, void* workspace) {
   const Queue& queue = task.queue;
   const Attention& a = task.call;
-  const int index = choose_forward_shape(a);
+  const int index = shape_of(task);
   const ForwardShape& shape = kForwardShapes[index];
   const int box_rows = box_rows_of(a, shape.block_keys);
   const OptionSet options = option_set_of(task);

@@ -16,7 +16,7 @@ struct ForwardShared : Pipelines<Config, JobType> {
   };
   struct NoStaging {};
 
-  SharedTile<Config::kBlockKeys, Config::kValueSize> v[Config::kStages];
+  SharedTile<Config::kBlockKeys, Config::kValueColumns> v[Config::kStages];
   std::conditional_t<Config::kStagedOutput, Staging, NoStaging> staging[Config::kConsumerWarps];
   Barrier last_values;  // the CleanLoader's
   Barrier bias_loaded[Config::kConsumerWarps];

@@ -232,14 +232,14 @@ public final class Attention {
   }
 
   /**
-   * {@return this attention with leave to trade accuracy for speed} The inputs and the output stay
-   * 16-bit; any quantised copies are made in the stream's workspace.
+   * {@return this attention with leave to trade accuracy for speed} The inputs and the output keep
+   * their types; any narrower copies are made in the stream's workspace.
    *
    * <p>Where the back end has no such kernel, or that kernel does not take the call, attention is
    * exact. {@link #explain} names the kernel.
    *
-   * @param precision any but {@link Precision#EXACT} needs an FP16 or BF16 q, and is refused by
-   *     backward
+   * @param precision any but {@link Precision#EXACT} needs an FP16 or BF16 q, or for {@link
+   *     Precision#BF16} an FP32 one, and is refused by backward
    */
   public Attention precision(Precision precision) {
     boolean exact = requireNonNull(precision, "precision is null") == Precision.EXACT;

@@ -3,7 +3,8 @@ package org.flashattn;
 import org.flashattn.peer.FlashAttn;
 
 /**
- * How much accuracy attention over 16-bit tensors may trade for speed.
+ * How much accuracy attention may trade for speed. {@link #FP16}, {@link #INT8} and {@link #FP8}
+ * need a 16-bit q.
  *
  * @see Attention#precision
  */
@@ -15,7 +16,9 @@ public enum Precision {
   /** Quantises q and k to {@link DataType#INT8}, and v to {@link DataType#E4M3}. */
   INT8(FlashAttn.FLASHATTN_PRECISION_INT8),
   /** Quantises q, k and v to {@link DataType#E4M3}. */
-  FP8(FlashAttn.FLASHATTN_PRECISION_FP8);
+  FP8(FlashAttn.FLASHATTN_PRECISION_FP8),
+  /** Rounds fp32 inputs, and the output, to {@link DataType#BF16}. */
+  BF16(FlashAttn.FLASHATTN_PRECISION_BF16);
 
   private final int code;
 

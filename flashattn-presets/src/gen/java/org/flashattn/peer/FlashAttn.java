@@ -377,8 +377,8 @@ public static final int
   /** Backward has only a shard of the keys that lse covers, and so uses lse as it is. */
   FLASHATTN_MERGED_LSE = 1048576;
 
-/** How much accuracy attention over 16-bit tensors may trade for speed. Where a back end has no
- * kernel for that, it is exact; the plan says which it is. */
+/** How much accuracy attention may trade for speed. All but the last need a 16-bit q. Where a back
+ * end has no kernel for that, it is exact; the plan says which it is. */
 /** enum  */
 public static final int
   /** Sums products in fp16. */
@@ -386,7 +386,9 @@ public static final int
   /** Quantises q and k to int8, and v to e4m3. */
   FLASHATTN_PRECISION_INT8 = 2,
   /** Quantises all three to e4m3. */
-  FLASHATTN_PRECISION_FP8 = 3;
+  FLASHATTN_PRECISION_FP8 = 3,
+  /** Rounds fp32 inputs, and the output, to bf16. */
+  FLASHATTN_PRECISION_BF16 = 4;
 // Targeting flashattn_attention_args.java
 
 

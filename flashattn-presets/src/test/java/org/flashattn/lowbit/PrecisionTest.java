@@ -26,6 +26,7 @@ import org.flashattn.fixtures.OnEveryDevice;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
 import org.flashattn.fixtures.Side;
+import org.flashattn.fixtures.Table;
 import org.flashattn.fixtures.Target;
 import org.flashattn.fixtures.Workload;
 import org.junit.jupiter.api.DynamicTest;
@@ -33,7 +34,7 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestFactory;
 
-/** Attention that may trade accuracy for speed, against its 16-bit inputs. */
+/** Attention that may trade accuracy for speed, against its inputs as they are given. */
 @Tag("kernels")
 class PrecisionTest {
   private static final List<Precision> EIGHT_BIT = List.of(Precision.INT8, Precision.FP8);
@@ -41,6 +42,23 @@ class PrecisionTest {
       List.of(Precision.FP16, Precision.INT8, Precision.FP8);
 
   private final List<Problem> problems = new ArrayList<>();
+
+  @TestFactory
+  Stream<DynamicTest> fp32RoundedToBf16() {
+    for (Problem problem :
+        List.of(
+            dense(2, 260, 300).causal(),
+            dense(1, 140, 300).sizes(100, 36).sinks(1, -2).statistics(),
+            dense(1, 140, 300).mask(Table.RUNS).bias(Table.NOISE).spoilHidden(),
+            new Problem(padded(9, 140, 1, 0), padded(20, 300, 0, 129)),
+            new Problem(ragged(400, 0, 1).withSpare(2), ragged(700, 9, 70).withSpare(3)).causal(),
+            Problem.decoding(140, Side.paged(16, 300, 150)),
+            Problem.decoding(140, Side.paged(16, 300, 150)).narrowCache(BF16, BF16),
+            Problem.decoding(1, Side.paged(16, 300, 150)))) {
+      problems.add(problem.type(FP32).heads(2, 1).precision(Precision.BF16));
+    }
+    return Rig.tests(Target.hardware(), problems);
+  }
 
   @TestFactory
   Stream<DynamicTest> formsAndSizes() {

@@ -14,6 +14,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.flashattn.DataType;
 import org.flashattn.fixtures.Blocks;
+import org.flashattn.fixtures.Drafts;
 import org.flashattn.fixtures.Indices;
 import org.flashattn.fixtures.Latent;
 import org.flashattn.fixtures.Problem;
@@ -63,6 +64,24 @@ class LogitsTest {
         problems.add(jumping(dense(1, 100, 600).type(type), 570, jump, SOME));
         problems.add(jumping(dense(1, 100, 400).type(type).size(128).causal(), 333, jump, SOME));
         problems.add(jumping(dense(1, 20, 300).type(type), 0, jump, ALL));
+      }
+    }
+    return Rig.tests(Target.all(), problems);
+  }
+
+  /**
+   * The first weight is just finite. Rescaling for the second underflows, and must not erase it.
+   */
+  @TestFactory
+  Stream<DynamicTest> jumpingTwice() {
+    for (int size : new int[] {64, 128, 256}) {
+      for (DataType type : List.of(FP16, BF16)) {
+        Supplier<Problem> problem = () -> dense(1, 40, 700).heads(1, 1).size(size).type(type);
+        for (int second : new int[] {170, 300, 690}) {
+          problems.add(twoHighKeys(problem.get().batchInvariant(), second));
+        }
+        problems.add(twoHighKeys(problem.get().dropout(0.1), 170));
+        problems.add(twoHighKeys(problem.get().drafts(Drafts.BUSHY).causal(), 170));
       }
     }
     return Rig.tests(Target.all(), problems);
@@ -180,6 +199,23 @@ class LogitsTest {
           data.q.edit((q, at, query, head) -> q[at + c] = rows.contain(query, head) ? 8 : 0);
           data.k.edit((k, at, key, head) -> k[at + c] = (float) (key * perKey));
         });
+  }
+
+  /** All scores are 0, but for 85.5 at key 130 and 88 at another. */
+  private static Problem twoHighKeys(Problem problem, int second) {
+    return problem
+        .scale(1)
+        .edit(
+            "two high keys, the second at " + second,
+            data -> {
+              data.q.edit(
+                  (q, at, query, head) -> {
+                    Arrays.fill(q, at, at + problem.headSize, 0);
+                    q[at] = 1;
+                  });
+              data.k.edit(
+                  (k, at, key, head) -> k[at] = key == 130 ? 85.5f : key == second ? 88 : 0);
+            });
   }
 
   /** In the given rows, adds {@code jump} to one key's score. */

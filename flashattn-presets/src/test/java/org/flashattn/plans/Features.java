@@ -124,8 +124,8 @@ final class Features {
     forward("fp16 and bf16", IN_16_BITS);
     forward("fp32", IN_FP32);
     forward(
-        "fp32 with blocks, `parents` or a quantised cache",
-        cross(IN_FP32, join(BLOCKS, TREES, QUANTISED)));
+        "fp32 with blocks, `parents`, a quantised cache or head sizes over 256",
+        cross(IN_FP32, join(BLOCKS, TREES, QUANTISED, WIDE)));
     forward("Head sizes up to 256 that are multiples of 8, also with another Dv", TUNED_SIZES);
     forward("Other head sizes, up to 576", OTHER_SIZES);
     forward(
@@ -282,6 +282,10 @@ final class Features {
     row(
         "`Precision.FP16`, from fp16",
         changes(it -> it.type(FP16).options(plain -> plain.precision(Precision.FP16))),
+        Finding::ofPrecision);
+    row(
+        "`Precision.BF16`, from fp32",
+        changes(it -> it.type(FP32).options(plain -> plain.precision(Precision.BF16))),
         Finding::ofPrecision);
     row(
         "`Precision.INT8` and `FP8`",

@@ -50,22 +50,29 @@ class KernelVariantsTest {
     problems.add(dense(1, 200, 270).heads(1, 1).size(16).tuned());
     problems.add(dense(1, 70, 140).heads(4, 1).size(16).type(DataType.FP16).featured().tuned());
     problems.add(dense(1, 70, 140).heads(4, 1).size(256).tuned());
+    for (DataType type : List.of(DataType.FP16, DataType.BF16)) {
+      problems.add(dense(1, 200, 270).heads(2, 1).size(96).type(type).causal().tuned());
+      problems.add(dense(1, 200, 270).heads(2, 1).sizes(192, 128).type(type).causal().tuned());
+    }
     problems.add(new Problem(ragged(70, 0, 9).withSpare(2), ragged(140, 3, 0)).heads(2, 1).tuned());
-    problems.add(dense(1, 40, 70).heads(2, 1).type(DataType.FP32).size(20).featured());
+    problems.add(dense(1, 40, 70).heads(2, 1).type(DataType.FP32).size(260).featured());
     problems.forEach(Problem::lseGradient);
     return Rig.tests(Target.devices(), Variants.backward(problems));
   }
 
-  /** More tiles than the chip has blocks, so that a block's buffers pass from tile to tile. */
+  /**
+   * More tiles than the chip has blocks, so that a block's buffers pass from tile to tile. Batch
+   * invariance keeps them from the kernel for short sequences.
+   */
   @TestFactory
   Stream<DynamicTest> severalTilesInABlock() {
     Supplier<Problem> many = () -> dense(3, 20, 20).heads(100, 100).thinning(7).tuned();
     List<Problem> problems = new ArrayList<>();
     for (int size : SIZES) {
-      problems.add(many.get().size(size).backward());
+      problems.add(many.get().size(size).batchInvariant().backward());
       problems.add(many.get().size(size).eightBit(EightBit.FP8));
     }
-    problems.add(many.get().size(128).bias(Table.NOISE));
+    problems.add(many.get().size(128).batchInvariant().bias(Table.NOISE));
     int[] lengths = IntStream.range(0, 300).map(n -> 1 + n % 9).toArray();
     problems.addAll(Latent.variants(2, () -> decoding(1, paged(16, lengths)).thinning(61)));
     return Rig.tests(Target.devices(), problems);
@@ -135,9 +142,10 @@ class KernelVariantsTest {
   Stream<DynamicTest> overTables() {
     List<Problem> problems = new ArrayList<>();
     for (int size : SIZES) {
-      Supplier<Problem> problem = () -> dense(1, 200, 400).heads(1, 1).size(size).tuned();
-      problems.add(problem.get().mask(Table.RUNS).backward());
-      problems.add(problem.get().bias(Table.RUNS).biasGradient());
+      Supplier<Problem> problem = () -> dense(1, 200, 400).heads(1, 1).size(size);
+      problems.add(problem.get().mask(Table.RUNS).backward().tuned());
+      problems.add(problem.get().bias(Table.RUNS).biasGradient().tuned());
+      // ROCm has no tuned kernel for ranges.
       problems.add(problem.get().bias(Table.RUNS.fp32(true)).ranges(RangeTable.of(2, "11q")));
     }
     problems.add(decoding(1, paged(16, 600)).heads(4, 1).mask(Table.RUNS).tuned());
@@ -190,6 +198,7 @@ class KernelVariantsTest {
     }
     problems.add(dense(1, 40, 70).size(20).backward());
     problems.add(decoding(1, paged(16, 70, 9)).size(21));
+    problems.add(dense(1, 40, 70).size(20).type(DataType.FP32).backward());
     problems.forEach(Problem::tuned);
     return Rig.tests(Target.withoutRocm(), problems);
   }

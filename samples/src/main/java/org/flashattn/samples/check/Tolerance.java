@@ -25,6 +25,7 @@ public final class Tolerance {
     return switch (precision) {
       case EXACT -> of(type);
       case FP16 -> Math.max(of(type), 0.01);
+      case BF16 -> Math.max(of(type), of(DataType.BF16));
       case INT8 -> 0.09;
       case FP8 -> 0.13;
     };

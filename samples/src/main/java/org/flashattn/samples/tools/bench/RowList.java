@@ -70,7 +70,11 @@ final class RowList {
     String kind = words.take(".+").group();
     return switch (kind) {
       case "fwd", "ragged" -> ForwardRows.prompt(words, recording);
-      case "precision-exact", "precision-fp16", "precision-int8", "precision-fp8" ->
+      case "precision-exact",
+          "precision-bf16",
+          "precision-fp16",
+          "precision-int8",
+          "precision-fp8" ->
           ForwardRows.withPrecision(words, precision(kind), recording);
       case "int8", "fp8" -> ForwardRows.onCodes(words, precision(kind));
       case "decode" -> ForwardRows.decoding(words);

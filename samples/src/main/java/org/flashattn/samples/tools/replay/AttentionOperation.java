@@ -104,7 +104,9 @@ final class AttentionOperation implements Operation {
 
   private static Precision takePrecision(Request request) {
     String name =
-        request.choice("precision", List.of("exact", "fp16", "int8", "fp8")).orElse("exact");
+        request
+            .choice("precision", List.of("exact", "fp16", "int8", "fp8", "bf16"))
+            .orElse("exact");
     return Precision.valueOf(name.toUpperCase(Locale.ROOT));
   }
 
