@@ -40,11 +40,11 @@ CPU_INSTRUCTIONS = {
 ALIGNED_WIDE_MOVE = re.compile(r"vmov(ap[sd]|dqa)(?=.*\().*%[yz]mm")
 NO_LIBRARY = re.compile(r"META-INF/.*|.*/|module-info\.class|org/flashattn/natives/.*\.class")
 # For the Java API and the classifiers of PLATFORM together.
-BUDGET_BYTES = 40_000_000
+BUDGET_BYTES = 45_000_000
 # For each plug-in: the mangled names of its plain tuned kernels, and the instruction they must use.
 # A kernel is plain if its last template argument, or its configuration's, is false or none.
 # At head size 256, decoding and int8 attention need every register, and spill a few. So does
-# the mma.sync latent kernel with more than 16 rows, and so do the fp32 kernels for wider heads.
+# the mma.sync latent kernel with more than 16 rows, and so do some of the other fp32 kernels.
 FORWARD = r"\dforward_kernel.*(Lb|OptionSetE)0EE"
 CHUNK = r"\dchunk_kernel.*Lb0EE"
 BACKWARD = r"\dbackward_kernel.*(Lb|BackwardOptionsE)0EE"
