@@ -23,6 +23,11 @@ struct Partials {
   int rows;
 };
 
+// Whether a call needs more than scale, windows and sinks.
+inline bool has_options(const Attention& a) {
+  return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr;
+}
+
 struct DecodeParams {
   Split split;
   Partials partials;
@@ -33,9 +38,6 @@ struct DecodeParams {
   int block_warps;
   // Last, so that plain calls need not prefetch the fields that only options use.
   Attention a;
-
-  // Whether the call needs more than scale, windows and sinks.
-  bool has_options() const { return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr; }
 };
 
 // How a kernel's workers take rows and keys.

@@ -31,13 +31,15 @@ struct DecodeShape {
     return queries + stages() * (stage_bytes() + kSlots) + scales * static_cast<int>(sizeof(float));
   }
   // Blocks of kDecodeWarps warps, if shared memory allows.
-  constexpr int blocks_per_multiprocessor() const {
+  constexpr int blocks_per_multiprocessor(bool is_plain_and_long) const {
+    // 4 bits are bound by the latency of their instructions, which more warps hide.
+    if (cache == Type::kUint4x2 && head_size == 128 && is_plain_and_long) return 3;
     return head_size == 64 && !is_quantised(cache) ? 2 : 3 - head_size / 128;
   }
   // Per thread. Two blocks of the plain kernel leave room for one of the merge.
   constexpr int registers(bool options) const {
-    if (blocks_per_multiprocessor() == 2 && !options) return 192;
-    return lesser(512 / blocks_per_multiprocessor() / 8 * 8, 255);
+    if (blocks_per_multiprocessor(!options) == 2 && !options) return 192;
+    return lesser(512 / blocks_per_multiprocessor(!options) / 8 * 8, 255);
   }
 };
 

@@ -51,7 +51,7 @@ void launch_decode(const Queue& queue, const DecodeParams& params) {
   const int warps = params.block_warps;
   const Grid grid{ceil_div(params.split.slots * params.split.columns, warps), warps * kLanes,
                   warps * kWorkerBytes};
-  if (params.has_options()) {
+  if (has_options(params.a)) {
     launch<decode_kernel<Config, true>>(queue, grid, params);
   } else {
     launch<decode_kernel<Config, false>>(queue, grid, params);
