@@ -96,9 +96,9 @@ struct Attention {
   // With a quantised q, these replace k_quantisation and v_quantisation, and results have out's
   // type. k's block is a multiple of 64.
   BlockScales q_scales, k_scales, v_scales;
-  // Set only by a back end that has subtracted the keys' mean: what that took off each query's
-  // products. fp32, shaped like lse.
-  Rows product_offsets;
+  // Set only by a back end that has centred the keys: what it has subtracted. fp32, indexed by
+  // (sequence, 0, key head, channel).
+  Rows key_means;
 
   KeptBlocks kept;
 

@@ -104,7 +104,7 @@ inline constexpr FeatureRule kFeatureRules[] = {
     FA_RULE(kRotaryQuery, "q_rotary is set", a.q_rotary.data != nullptr),
     FA_RULE(kIndices, "indices is set", a.indices),
     FA_RULE(kTree, "parents is set", a.parents),
-    FA_RULE(kCentredKeys, "the keys are centred", a.product_offsets.data != nullptr),
+    FA_RULE(kCentredKeys, "the keys are centred", a.key_means.data != nullptr),
     FA_RULE(kStatistics, "row_max and row_sum are set", a.row_max.data != nullptr),
     FA_RULE(kProbs, "probs is set", a.probs.data != nullptr),
     FA_RULE(kBatchInvariant, "batch_invariant is set", a.batch_invariant),

@@ -22,9 +22,6 @@ AttentionKernel decode_prompts();
 AttentionKernel regrouped_forward();
 BackwardKernel regrouped_backward();
 
-// For `precision` int8 and fp8: quantises q, k and v into the workspace, for an 8-bit kernel.
-AttentionKernel quantize_for_precision();
-
 // Copy the tensors whose rows no tuned kernel can move into the workspace, and back.
 AttentionKernel repack();
 BackwardKernel repack_backward();

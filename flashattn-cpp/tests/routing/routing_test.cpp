@@ -358,12 +358,34 @@ TEST_CASE("only sm90 multiplies in 8 bits") {
   Attention a = plain_call(1024, 128, Type::kE4m3);
   a.out.type = Type::kBf16;
   expect(a, "8-bit/wgmma", "forward general", "forward general");
+  expect(with_lists(a), "8-bit/wgmma", "forward general", "forward general");
+  expect(with_pages(16, a), "gather 8-bit/wgmma", "forward general", "forward general");
   a.softcap = 30;
   expect(a, "forward general", "forward general", "forward general");
 }
 
+TEST_CASE("a precision that would be slower is exact, unless the batch must not decide") {
+  const auto prompt = [](int tokens, int size) {
+    Attention a = plain_call(tokens, size);
+    a.k_tokens = tokens;
+    return with_precision(Precision::kFp8, with_batch(8, a));
+  };
+  const auto expect_eight_bits = [](const Attention& a) {
+    expect(a, "quantize 8-bit/wgmma", "forward/mma.sync", "forward/mfma");
+  };
+  for (const int size : {112, 128, 256}) expect_eight_bits(prompt(16384, size));
+  for (const int size : {64, 96}) expect_tuned_forward(prompt(16384, size));
+  Attention windowed = prompt(16384, 128);
+  windowed.window_left = windowed.window_right = 256;
+  for (Attention a : {prompt(1024, 128), windowed}) {
+    expect_tuned_forward(a);
+    a.batch_invariant = true;
+    expect_eight_bits(a);
+  }
+}
+
 TEST_CASE("a precision quantises only what the 8-bit kernel then takes") {
-  const Attention prompt = with_precision(Precision::kFp8, plain_call(4096));
+  const Attention prompt = with_precision(Precision::kFp8, with_batch(8, plain_call(4096)));
   expect(prompt, "quantize 8-bit/wgmma", "forward/mma.sync", "forward/mfma");
   expect_tuned_forward(with_dropout(prompt));
   expect_tuned_forward(with_precision(Precision::kInt8, plain_call(4096, 72)));

@@ -45,9 +45,9 @@ inline Backward backward_of(const Attention& a) {
   return call;
 }
 
-// Only an 8-bit kernel has learned this feature, and only with an 8-bit q.
+// Only an 8-bit kernel has learned this feature, and only with 8-bit keys.
 inline Attention with_centred_keys(Attention a) {
-  a.product_offsets = a.lse;
+  a.key_means = a.lse;
   return a;
 }
 

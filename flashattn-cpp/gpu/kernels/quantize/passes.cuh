@@ -36,6 +36,22 @@ FA_DEVICE void add_tokens(const Team<kInput>& team, int first, int count, int st
   }
 }
 
+// Likewise raises `largest` to their magnitudes, less `means`.
+template <Type kInput>
+FA_DEVICE void raise_to_tokens(const Team<kInput>& team, int first, int count, int step,
+                               const Piece& means, Piece& largest) {
+  for (int done = 0; done < count; done += team.tile_tokens()) {
+    Tile tile;
+    team.load(tile, first + done * step, count - done, means, step);
+#pragma unroll
+    for (const Piece& piece : tile) {
+#pragma unroll
+      for (int i = 0; i < kPieceChannels; ++i)
+        largest.x[i] = fmaxf(largest.x[i], magnitude_of(piece.x[i], team.z.codes.type));
+    }
+  }
+}
+
 // Quantises blocks of tokens, after change(tile) on the centred numbers, and has one thread call
 // record(block, scale). A block that fits a tile is read once, and a larger one again from L2.
 template <Type kInput, class Change, class Record>
@@ -76,14 +92,7 @@ FA_DEVICE void survey(const Team<kInput>& team, const Rows& maxima) {
   const Piece means = team.read_means(team.z.means, team.head);
   Piece largest{};
   team.for_each_run(team.tile_tokens(), [&](int /*index*/, Range run) {
-    Tile tile;
-    team.load(tile, run.begin, run.size(), means);
-#pragma unroll
-    for (const Piece& piece : tile) {
-#pragma unroll
-      for (int i = 0; i < kPieceChannels; ++i)
-        largest.x[i] = fmaxf(largest.x[i], magnitude_of(piece.x[i], team.z.codes.type));
-    }
+    raise_to_tokens(team, run.begin, run.size(), 1, means, largest);
   });
   // Non-negative floats order like their bits.
   const auto raise = [&](int c, float x) {

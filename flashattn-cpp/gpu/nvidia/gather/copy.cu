@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kThreads)
 struct Side {
   Rows rows;
   Quantisation quantisation;
-  uint16_t* target;
+  uint8_t* target;
   Divisor head_octets;
   Divisor token_octets;
   int pieces;  // of a block of keys
@@ -197,9 +197,15 @@ __global__ void __launch_bounds__(kThreads, kResident)
   }
 }
 
-Side side_of(const Rows& rows, const Quantisation& quantisation, uint16_t* target, int heads,
+Side side_of(const Attention& a, Rows rows, const Quantisation& quantisation, uint8_t* target,
              int channels) {
-  const int octets = heads * channels / 8;
+  if (keeps_codes(a)) {  // two at a time, as if they were a 16-bit number
+    rows = {
+        rows.data, Type::kBf16, rows.batch_stride / 2, rows.token_stride / 2, rows.head_stride / 2,
+        1};
+    channels /= 2;
+  }
+  const int octets = a.k_heads * channels / 8;
   return {rows,         quantisation, target,
           channels / 8, octets,       ceil_div(kGatherKeys * octets, kPieceOctets)};
 }
@@ -208,8 +214,8 @@ Side side_of(const Rows& rows, const Quantisation& quantisation, uint16_t* targe
 
 void launch_gather(const Queue& queue, const Gather& gather, int round) {
   const Attention& a = gather.a;
-  const Side k = side_of(a.k, a.k_quantisation, gather.k, a.k_heads, a.head_size);
-  const Side v = side_of(a.v, a.v_quantisation, gather.v, a.k_heads, a.value_size);
+  const Side k = side_of(a, a.k, a.k_quantisation, gather.k, a.head_size);
+  const Side v = side_of(a, a.v, a.v_quantisation, gather.v, a.value_size);
   const Sides sides{{k, v}, k.pieces + v.pieces};
   const int blocks = lesser(gather.room * sides.pieces, kResident * queue.multiprocessors);
   launch<place_kernel>(queue, {1, kThreads}, gather, round);

@@ -21,7 +21,8 @@ int least_queries(const Attention& a) {
   return kDecodedTiles * tile_tokens(a) + 1;
 }
 
-const char* side_obstacle(const Rows& rows) {
+const char* side_obstacle(const Attention& a, const Rows& rows) {
+  if (keeps_codes(a)) return alignment_obstacle(rows);
   const int octet = 8 * bytes_of(rows.type) / channels_per_element(rows.type);
   const auto strides =
       (rows.batch_stride | rows.token_stride | rows.head_stride) * bytes_of(rows.type);
@@ -82,7 +83,8 @@ class Parts {
     const int64_t each = ceil_div(a.k_tokens, kGatherKeys);
     const int64_t sequences = a.cu_q ? clamped(a.q_tokens / least, 1, a.batch) : a.batch;
     const int64_t most = a.cu_k ? each + sequences : each * sequences;
-    const int64_t block_bytes = int64_t{2} * kGatherKeys * a.k_heads * (a.head_size + a.value_size);
+    const int64_t block_bytes =
+        int64_t{bytes_of(a.q.type)} * kGatherKeys * a.k_heads * (a.head_size + a.value_size);
     const int64_t quota = greater(kQuotaBytes / block_bytes, each);
     const bool at_once = most <= quota + each;
     int64_t rounds = at_once ? 1 : ceil_div(most - each, quota);
@@ -98,13 +100,14 @@ class Parts {
 
   void redirect(const Attention& a) {
     const int tokens = gather_.room * kGatherKeys;
-    const auto take = [&](uint16_t*& data, int channels) {
+    const auto take = [&](uint8_t*& data, Type own, int channels) {
+      const Type type = keeps_codes(a) ? own : a.q.type;
       const int64_t token_stride = int64_t{a.k_heads} * channels;
-      data = carver_.take<uint16_t>(tokens * token_stride);
-      return Rows{data, a.q.type, 0, token_stride, a.k_heads > 1 ? channels : 0, 1};
+      data = carver_.take<uint8_t>(tokens * token_stride * bytes_of(type));
+      return Rows{data, type, 0, token_stride, a.k_heads > 1 ? channels : 0, 1};
     };
-    gathered_.k = take(gather_.k, a.head_size);
-    gathered_.v = take(gather_.v, a.value_size);
+    gathered_.k = take(gather_.k, a.k.type, a.head_size);
+    gathered_.v = take(gather_.v, a.v.type, a.value_size);
     gathered_.k_tokens = tokens;
     gathered_.q_len = {gather_.q_len, 1};
     gathered_.k_len = {gather_.k_len, 1};
@@ -128,7 +131,7 @@ class Parts {
 }  // namespace
 
 GatherKernels::GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward,
-                             const AttentionKernel& wide_prompts)
+                             const AttentionKernel& wide_prompts, const Kernels<Attention>& others)
     : chunks_pay(chunks.pays),
       chunks{chunks, forward},
       forward{forward},
@@ -137,14 +140,16 @@ GatherKernels::GatherKernels(const AttentionKernel& chunks, const AttentionKerne
   const auto wide = {wide_decode(), wide_chunk(), wide_prompts, wide_forward()};
   this->forward.insert(this->forward.end(), wide);
   rest.insert(rest.end() - 1, wide);
+  for (Kernels<Attention>* list : {&this->chunks, &this->forward})
+    list->insert(list->end(), others.begin(), others.end());
 }
 
 Obstacle gather_obstacle(const Attention& a) {
   if (const Obstacle obstacle = row_size_obstacle(a)) return obstacle;
   if (a.k.type == Type::kMla656) return {"k", "has type mla656"};
   if (int64_t{a.k_tokens} * a.k_heads > kMaxTokens / 4) return {"k", "has too many rows"};
-  if (const char* why = side_obstacle(a.k)) return {"k", why};
-  return {"v", side_obstacle(a.v)};
+  if (const char* why = side_obstacle(a, a.k)) return {"k", why};
+  return {"v", side_obstacle(a, a.v)};
 }
 
 bool gather_pays(const GatherKernels& kernels, const Queue& queue, const Attention& a) {

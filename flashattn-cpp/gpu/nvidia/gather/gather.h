@@ -1,6 +1,6 @@
 // Prompts over a cache that no forward kernel reads at full speed. Their keys and values are copied
-// into the workspace, contiguous and in the type of q, and attended there. See
-// docs/kernels/chunks.md.
+// into the workspace, contiguous and in the type of q, and attended there. With an 8-bit q they
+// stay codes. See docs/kernels/chunks.md.
 #pragma once
 
 #include "gpu/dispatch/route.h"
@@ -11,7 +11,7 @@ namespace flashattn::gpu::nvidia {
 // A plug-in's kernels for the parts of such a call.
 struct GatherKernels {
   GatherKernels(const AttentionKernel& chunks, const AttentionKernel& forward,
-                const AttentionKernel& wide_prompts);
+                const AttentionKernel& wide_prompts, const Kernels<Attention>& others);
 
   bool (*chunks_pay)(const Queue& queue, const Attention& a);
   Kernels<Attention> chunks;   // for gathered sequences, if they pay
@@ -26,16 +26,17 @@ void describe_gather(const GatherKernels& kernels, const AttentionTask& task, fl
 void run_gather(const GatherKernels& kernels, const AttentionTask& task, void* workspace);
 
 template <AttentionKernel (*kChunks)(), AttentionKernel (*kForward)(),
-          AttentionKernel (*kWidePrompts)() = wide_forward>
+          AttentionKernel (*kWidePrompts)() = wide_forward, AttentionKernel (*... kOthers)()>
 AttentionKernel gathering(bool (*wants)(const Attention&)) {
   // Never destroyed, as the plug-in's own lists are not.
   static const GatherKernels* const kernels =
-      new GatherKernels(kChunks(), kForward(), kWidePrompts());
+      new GatherKernels(kChunks(), kForward(), kWidePrompts(), {kOthers()...});
   return {
       .name = "gather",
       .id = {FLASHATTN_KERNEL_GATHER},
       .accepts = kBasicFeatures + kScoreFeatures + kCacheFeatures +
-                 Features{Feature::kDropout, Feature::kTree, Feature::kProbs, Feature::kRanges},
+                 Features{Feature::kDropout, Feature::kTree, Feature::kProbs, Feature::kRanges,
+                          Feature::kEightBitQuery},
       .wants = wants,
       .pays = [](const Queue& queue,
                  const Attention& a) { return gather_pays(*kernels, queue, a); },

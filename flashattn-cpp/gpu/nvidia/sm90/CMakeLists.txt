@@ -34,7 +34,7 @@ foreach(size 64 128 256)
 endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu ../precision.cu softmax_matmul.cu
+  SOURCES plugin.cu eight_bit/precision.cu softmax_matmul.cu
     tensor_map.cu backward/backward.cu chunk/chunk.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu wide/kernel.cu wide/wide.cu ${kernels})
 target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)

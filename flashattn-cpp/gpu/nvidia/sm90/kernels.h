@@ -10,6 +10,7 @@ AttentionKernel chunk();
 AttentionKernel whole_step();  // chunks, for all sequences of a batch
 AttentionKernel gather();
 AttentionKernel eight_bit();
+AttentionKernel quantize_for_precision();
 AttentionKernel latent();
 AttentionKernel wide_prompts();
 BackwardKernel backward();

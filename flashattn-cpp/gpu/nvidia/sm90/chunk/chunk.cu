@@ -58,7 +58,7 @@ AttentionKernel whole_step() {
 }
 
 AttentionKernel gather() {
-  return gathering<chunk, forward, wide_prompts>(
+  return gathering<chunk, forward, wide_prompts, eight_bit>(
       [](const Attention& a) { return has_quantised_cache(a) || (has_tiny_pages(a) && !a.kept); });
 }
 

@@ -7,9 +7,10 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-struct EightBitParams {
-  ForwardParams forward;  // with no map of v
+struct EightBitParams : ForwardParams {  // with no map of v
   TransposedValues values;
+  bool has_e5m2;
+  bool splits_tiles;  // whether a tile may be kept only in part
 };
 
 template <class Config>

@@ -1,79 +1,75 @@
-// The 8-bit epilogue: normalises, scales and stores a warp's 16 rows.
+// The 8-bit epilogue: merges the intervals, and normalises, scales and stores a warp's 16 rows.
 #pragma once
 
-#include "gpu/nvidia/scores.cuh"
+#include "gpu/nvidia/sm90/eight_bit/precision.h"
 #include "gpu/nvidia/sm90/eight_bit/shared.cuh"
+#include "gpu/nvidia/sm90/eight_bit/weights.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
 
-// Writes the lse and statistics of the lane's row r, and returns what normalises its output.
-FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int warp,
-                           const Softmax& softmax, int r) {
+// Writes a row's lse and statistics if it `exists`, and returns what normalises its output.
+FA_DEVICE float finish_row(const ForwardParams& params, const Job& job, int query, bool exists,
+                           float row_max, float lane_sum, const float& offset) {
   const Attention& a = params.a;
-  const bool stores = has_query(job, warp, r) && lane_index() % 4 == 0;
-  const int token = job.sequence.q_start + query_of(job, warp, r);
-  const float scaled_sum = sum_across<4>(softmax.row_sum[r]);
-  const float sum = scaled_sum * (1 / kRowMaxWeight);
-  float row_max = softmax.row_max[r];
-  if (a.product_offsets.data != nullptr) {
-    row_max += params.scale_log2 * *a.product_offsets.row<float>(job.batch, token, job.head);
-  }
-  const RowEpilogue finished(a, job.head, SoftmaxState::from<Units::kBase2>(row_max, sum));
-  finished.store(stores, a, job.batch, token, job.head);
-  return sum == 0 ? 0.0F : __fdividef(finished.key_weight, scaled_sum);
+  const float sum = sum_across<4>(lane_sum);
+  const float inverse = sum == 0 ? 0.0F : __fdividef(1, sum);
+  if (!needs_row_state(a)) return inverse;
+  const int token = job.sequence.q_start + query;
+  if (is_from_precision(a)) row_max += params.scale_log2 * offset;
+  const RowEpilogue finished(a, job.head,
+                             SoftmaxState::from<Units::kBase2>(row_max, sum * (1 / kRowMaxWeight)));
+  finished.store(exists && lane_index() % 4 == 0, a, job.batch, token, job.head);
+  return inverse * finished.key_weight;
 }
 
+// Lane l has the scales of v's channels l, l + 32 and so on.
 template <int kChannels>
-FA_DEVICE void scale_channels(const Attention& a, const Job& job, Fragment<kChannels>& out) {
-  const Rows& scales = a.v_scales.factors;
-  const uint32_t* next = scales.row<uint32_t>(job.batch, 0, job.key_head) +
-                         lane_index() % 4 * 2 * scales.channel_stride;
+class ValueScales {
+ public:
+  FA_DEVICE ValueScales(const Attention& a, const Job& job) {
+    const Rows& all = a.v_scales.factors;
+    const float* own =
+        all.row<float>(job.batch, 0, job.key_head) + lane_index() * all.channel_stride;
 #pragma unroll
-  for (int i = 0; i < out.kPerRow; ++i) {
-    const float scale = __uint_as_float(load_if(i / 2 * 8 < a.value_size, next));
-    out.at(0, i) *= scale;
-    out.at(1, i) *= scale;
-    next += (i % 2 == 0 ? 1 : 7) * scales.channel_stride;
+    for (int i = 0; i < kChannels / kLanes; ++i, own += kLanes * all.channel_stride) {
+      const bool exists = all.data != nullptr && i * kLanes + lane_index() < a.value_size;
+      scales_[i] = exists ? __ldg(own) : 1;
+    }
   }
-}
+
+  FA_DEVICE void apply(Fragment<kChannels>& out) const {
+#pragma unroll
+    for (int i = 0; i < out.kPerRow; ++i) {
+      const int channel = i / 2 * 8 + i % 2;
+      const float scale = __shfl_sync(kAllLanes, scales_[channel / kLanes],
+                                      channel % kLanes + lane_index() % 4 * 2);
+      out.at(0, i) *= scale;
+      out.at(1, i) *= scale;
+    }
+  }
+
+ private:
+  float scales_[kChannels / kLanes];
+};
 
 template <class Config>
-FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& shared, Job& job,
-                           int warp, const Softmax& softmax, Fragment<Config::kHeadSize>& out) {
+FA_DEVICE void store_rows(const ForwardParams& params, EightBitShared<Config>& shared,
+                          const Job& job, int warp, int rows,
+                          const Fragment<Config::kHeadSize>& out) {
   const Attention& a = params.a;
-  const bool careful = uniform(is_careful(a, job)) != 0;
-  bool valid = true;
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    valid &= !has_query(job, warp, r) || (softmax.row_sum[r] < kLargestSum &&
-                                          fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
-  }
-  if (!careful && !__all_sync(kAllLanes, valid)) {
-    job.overflowed = true;
-    return;
-  }
-
-  const bool by_channel = a.v_scales.factors.channel_stride != 0;
-  const float scale = by_channel ? 1 : a.v_scales.at(job.batch, 0, job.key_head);
-#pragma unroll
-  for (int r = 0; r < 2; ++r) out.scale_row(r, finish_row(params, job, warp, softmax, r) * scale);
-  if (by_channel) scale_channels(a, job, out);
   PackedFragment<Config::kHeadSize> rounded;
   if (a.out.type == Type::kBf16) {
     out.template round_into<Type::kBf16>(rounded);
   } else {
     out.template round_into<Type::kFp16>(rounded);
   }
-
   auto& tile = shared.buffers[warp].out;
   cute::tma_store_wait<0>();
-  if (careful) await_stores();  // a rerun's stores must land after the first run's
+  if (uniform(job.careful) != 0) await_stores();  // a rerun's stores must land after the first's
   __syncwarp();
   tile.write(0, 0, rounded);
   publish_shared_accesses();
-  const int first_query = job.first_query + warp * kWarpRows;
-  const int token = job.sequence.q_start + first_query;
-  const int rows = uniform(job.sequence.q_len - first_query);
+  const int token = job.sequence.q_start + job.first_query + warp * kWarpRows;
   if (rows >= kWarpRows) {
     if (cute::elect_one_sync())
       store_tile(tile, params.out, Corner(a.out, job.batch, token, job.head));
@@ -87,6 +83,39 @@ FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& 
     }
   }
   __syncwarp();
+}
+
+template <class Config>
+FA_DEVICE void finish_tile(const ForwardParams& params, EightBitShared<Config>& shared, Job& job,
+                           int warp, const EarlierIntervals<Config::kHeadSize>& earlier,
+                           Softmax& softmax, Fragment<Config::kHeadSize>& out) {
+  const Attention& a = params.a;
+  const int rows = uniform(queries_of(params, job).size() - warp * kWarpRows);
+  if (rows <= 0) return;
+  const ValueScales<Config::kHeadSize> scales(a, job);
+  IntervalShares shares = earlier.merge(softmax);
+  bool valid = true;
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    valid &= fragment_row(r) >= rows || (softmax.row_sum[r] < kLargestSum &&
+                                         fabsf(subtrahend(softmax.row_max[r])) < kLargestRowMax);
+  }
+  if (!all_lanes(valid || is_careful(a, job))) {
+    job.overflowed = true;
+    return;
+  }
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const int row = warp * kWarpRows + fragment_row(r);
+    const float factor =
+        finish_row(params, job, job.first_query + row, fragment_row(r) < rows, softmax.row_max[r],
+                   softmax.row_sum[r], shared.query_terms[row]);
+    shares.own[r] *= factor;
+    shares.earlier[r] *= factor;
+  }
+  earlier.add_to(out, shares);
+  scales.apply(out);
+  store_rows(params, shared, job, warp, rows, out);
 }
 
 }  // namespace flashattn::gpu::nvidia::sm90

@@ -29,27 +29,15 @@ FA_ALL_BYTE_ATOMS(256)
 #undef FA_ALL_BYTE_ATOMS
 #undef FA_BYTE_ATOMS
 
-// A block's tiles of TransposedValues in shared memory.
-template <int kKeys, int kChannels>
-struct alignas(1024) ValueTiles {
-  static constexpr int kTileKeys = TransposedValues::kTileKeys;
-
-  uint8_t tiles[kKeys / kTileKeys][kChannels * kTileKeys];
-};
-
-template <int kKeys, int kChannels>
+template <int kChannels>
 class ValueOperand {
  public:
-  FA_DEVICE explicit ValueOperand(const ValueTiles<kKeys, kChannels>& values)
-      : first_(describe(&values, gmma::LayoutType::B64, 8 * kTileKeys, 16)) {}
+  FA_DEVICE explicit ValueOperand(const ValueTile<kChannels>& values)
+      : first_(describe(&values, gmma::LayoutType::B64, 8 * kStepKeys, 16)) {}
 
-  FA_DEVICE uint64_t descriptor(int step) const {
-    return moved(first_, step / 2 * kChannels * kTileKeys + step % 2 * kByteDepth);
-  }
+  FA_DEVICE uint64_t descriptor(int step) const { return moved(first_, step * kByteDepth); }
 
  private:
-  static constexpr int kTileKeys = TransposedValues::kTileKeys;
-
   cute::GmmaDescriptor first_;
 };
 
@@ -60,16 +48,15 @@ FA_DEVICE void start_bytes(Sum& sum, A& a, const B& b, bool accumulate = false) 
 }
 
 // Both start Q K^T over kChannels. kUsual promises that fp8 is e4m3.
-template <int kChannels, bool kUsual, int kRegisters, class Q, class K>
-FA_DEVICE void start_keys(PackedFragment<kRegisters>& integers, Q&& q, const K& k,
-                          const Attention&) {
+template <int kChannels, int kRegisters, class Q, class K>
+FA_DEVICE void start_keys(PackedFragment<kRegisters>& integers, Q& q, const K& k) {
   start_bytes<Type::kInt8, Type::kInt8, kChannels / kByteDepth>(integers, q, k);
 }
 
 template <int kChannels, bool kUsual, int kKeys, class Q, class K>
-FA_DEVICE void start_keys(Fragment<kKeys>& products, Q&& q, const K& k, const Attention& a) {
+FA_DEVICE void start_keys(Fragment<kKeys>& products, Q& q, const K& k, const Attention& a) {
   constexpr int kSteps = kChannels / kByteDepth;
-  if (kUsual || (a.q.type == Type::kE4m3 && a.k.type == Type::kE4m3)) {
+  if (kUsual || (a.q.type != Type::kE5m2 && a.k.type != Type::kE5m2)) {
     start_bytes<Type::kE4m3, Type::kE4m3, kSteps>(products, q, k);
   } else if (a.q.type == Type::kE4m3) {
     start_bytes<Type::kE4m3, Type::kE5m2, kSteps>(products, q, k);
@@ -80,16 +67,15 @@ FA_DEVICE void start_keys(Fragment<kKeys>& products, Q&& q, const K& k, const At
   }
 }
 
-// Starts out += weights * v, or out = weights * v.
-template <int kKeys, int kChannels>
-FA_DEVICE void start_values(Fragment<kChannels>& out, PackedFragment<kKeys / 2>& weights,
-                            const ValueTiles<kKeys, kChannels>& values, Type type,
-                            bool accumulate) {
+// Starts out += weights * v.
+template <int kChannels>
+FA_DEVICE void start_values(Fragment<kChannels>& out, PackedFragment<kStepKeys / 2>& weights,
+                            const ValueTile<kChannels>& values, Type type) {
   const ValueOperand v(values);
   if (type == Type::kE5m2) {
-    start_bytes<Type::kE4m3, Type::kE5m2, kKeys / kByteDepth>(out, weights, v, accumulate);
+    start_bytes<Type::kE4m3, Type::kE5m2, kStepKeys / kByteDepth>(out, weights, v, true);
   } else {
-    start_bytes<Type::kE4m3, Type::kE4m3, kKeys / kByteDepth>(out, weights, v, accumulate);
+    start_bytes<Type::kE4m3, Type::kE4m3, kStepKeys / kByteDepth>(out, weights, v, true);
   }
 }
 

@@ -4,10 +4,15 @@
 #include "gpu/nvidia/sm90/eight_bit/eight_bit.h"
 #include "gpu/nvidia/sm90/eight_bit/intervals.cuh"
 #include "gpu/nvidia/sm90/eight_bit/products.cuh"
-#include "gpu/nvidia/sm90/eight_bit/weights.cuh"
 #include "gpu/nvidia/sm90/forward/pipelines.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
+
+// What the loader of K tells the consumers about a step. Steps are numbered by their keys.
+struct alignas(8) StepNote {
+  float key_scale;
+  int next;
+};
 
 template <class Config>
 struct EightBitShared : Pipelines<Config> {
@@ -18,21 +23,26 @@ struct EightBitShared : Pipelines<Config> {
     SharedTile<kWarpRows, Config::kHeadSize> out;
   };
 
-  wgmma::ValueTiles<Config::kBlockKeys, Config::kHeadSize> v[Config::kStages];
+  ValueTile<Config::kHeadSize> v[Config::kStages][Config::kBlockSteps];
   WarpBuffer buffers[Config::kConsumerWarps];
   typename Intervals::Softmaxes softmaxes[Config::kConsumerWarps];
+  StepNote steps[Config::kStages][Config::kBlockSteps];  // come with K
+  // Each query's scale, which comes with Q. Under a precision, its product with the keys' mean.
+  float query_terms[Config::kWarpgroups * kWarpgroupRows];
 };
 
-// The query in a lane's row r. Rows past the last query repeat it, and are not stored.
-FA_DEVICE int query_of(const Job& job, int warp, int r) {
-  return lesser(job.first_query + warp * kWarpRows + fragment_row(r), job.sequence.q_len - 1);
+// The queries of a tile. It may have fewer rows than the warpgroups, and then leaves one idle.
+FA_DEVICE Range queries_of(const ForwardParams& params, const Job& job) {
+  return {job.first_query,
+          lesser(job.first_query + params.schedule.tiling.rows, job.sequence.q_len)};
 }
 
-FA_DEVICE bool has_query(const Job& job, int warp, int r) {
-  return job.first_query + warp * kWarpRows + fragment_row(r) < job.sequence.q_len;
+// Whether more than the output depends on the size of the scores.
+FA_DEVICE bool needs_row_state(const Attention& a) {
+  return a.lse.data != nullptr || a.row_max.data != nullptr || a.sinks;
 }
 
-// Whether all of the tile's blocks are careful. Statistics need the true maximum.
+// Whether all of the tile's steps are careful. Statistics need the true maximum.
 FA_DEVICE bool is_careful(const Attention& a, const Job& job) {
   return job.careful || a.row_max.data != nullptr;
 }

@@ -1,40 +1,23 @@
 // The 8-bit kernel's softmax, which keeps the weights (P) within e4m3's range.
 #pragma once
 
+#include "gpu/nvidia/sm90/eight_bit/config.h"
 #include "gpu/nvidia/softmax.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
+
+using StepScores = Fragment<kStepKeys>;
+using StepWeights = PackedFragment<kStepKeys / 2>;
 
 // A score of row_max weighs 32, so that eight such weights sum to less than e4m3's limit.
 inline constexpr float kRowMaxWeight = 32;
 inline constexpr float kLog2RowMaxWeight = 5;
 inline constexpr float kLargestWeight = 448;
-
-// What turns a block's products into scores, for the lane's two rows and for each 64 keys.
-template <int kKeys>
-struct Factors {
-  float rows[2];
-  float keys[kKeys / 64];
-
-  // That of a fragment's i-th element in row r.
-  FA_DEVICE float of(int r, int i) const { return __fmul_rn(rows[r], keys[i / 16]); }
-
-  // Resets the factors to 1.
-  FA_DEVICE void apply(Fragment<kKeys>& products) {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-#pragma unroll
-      for (int i = 0; i < products.kPerRow; ++i) {
-        products.at(r, i) = __fmul_rn(products.at(r, i), of(r, i));
-      }
-    }
-    rows[0] = rows[1] = keys[0] = keys[kKeys / 64 - 1] = 1;
-  }
-};
+// A step whose weights sum to less is "faint". They near the end of e4m3's range.
+inline constexpr float kFaintSum = 1;
 
 // Updates row_max, and subtracts it from the scores.
-template <int kKeys>
-FA_DEVICE Rescale subtract_maxima(Softmax& softmax, Fragment<kKeys>& scores) {
+FA_DEVICE Rescale subtract_maxima(Softmax& softmax, StepScores& scores) {
   Rescale rescale;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -48,73 +31,63 @@ FA_DEVICE Rescale subtract_maxima(Softmax& softmax, Fragment<kKeys>& scores) {
   return rescale;
 }
 
-// Over a lane's weights of one block.
+// Over a lane's weights of one step.
 struct WeightSums {
   float rows[2];
   float bound;  // on any one weight
+
+  FA_DEVICE bool may_overflow() const { return bound > kLargestWeight; }
 };
 
-FA_DEVICE float2 shifts_of(const Softmax& softmax) {
-  return {kLog2RowMaxWeight - subtrahend(softmax.row_max[0]),
-          kLog2RowMaxWeight - subtrahend(softmax.row_max[1])};
-}
+// What turns the products of the lane's two rows into the exponents of their weights.
+struct Exponents {
+  float factors[2];
+  float shifts[2];
 
-// Makes weights = 2^(products * factors + the row's shift), and adds them to row_sum.
-template <int kKeys>
-FA_DEVICE WeightSums exponentiate(Softmax& softmax, Fragment<kKeys>& x,
-                                  const Factors<kKeys>& factors, float2 shifts) {
-  WeightSums sums;
+  // Call it whenever row_max has moved.
+  FA_DEVICE void follow(const Softmax& softmax) {
 #pragma unroll
-  for (int first = 0; first < x.kPerRow; first += 8) {
-    float part[2];
+    for (int r = 0; r < 2; ++r) shifts[r] = kLog2RowMaxWeight - subtrahend(softmax.row_max[r]);
+  }
+
+  FA_DEVICE WeightSums weigh(StepScores& x) const {
+    float eights[2][2];
 #pragma unroll
-    for (int i = first; i < first + 8; ++i) {
+    for (int i = 0; i < x.kPerRow; ++i) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        x.at(r, i) = fast_exp2(fmaf(x.at(r, i), factors.of(r, i), r == 0 ? shifts.x : shifts.y));
-        part[r] = i == first ? x.at(r, i) : part[r] + x.at(r, i);
+        x.at(r, i) = fast_exp2(fmaf(x.at(r, i), factors[r], shifts[r]));
+        float& sum = eights[r][i / 8];
+        sum = i % 8 == 0 ? x.at(r, i) : sum + x.at(r, i);
       }
     }
-#pragma unroll
-    for (int r = 0; r < 2; ++r) sums.rows[r] = first == 0 ? part[r] : sums.rows[r] + part[r];
-    sums.bound = first == 0 ? fmaxf(part[0], part[1]) : fmaxf(sums.bound, fmaxf(part[0], part[1]));
+    return {{eights[0][0] + eights[0][1], eights[1][0] + eights[1][1]},
+            fmaxf(fmaxf(eights[0][0], eights[1][0]), fmaxf(eights[0][1], eights[1][1]))};
   }
-  softmax.row_sum[0] += sums.rows[0];
-  softmax.row_sum[1] += sums.rows[1];
-  return sums;
-}
+};
 
-// Whether the warp's weights may overflow e4m3, or are too small to begin an interval.
-FA_DEVICE bool out_of_range(const WeightSums& sums, bool begins_interval) {
-  bool wrong = sums.bound > kLargestWeight;
-  if (begins_interval) {
-    wrong |= fminf(sum_across<4>(sums.rows[0]), sum_across<4>(sums.rows[1])) < kRowMaxWeight;
-  }
-  return __any_sync(kAllLanes, wrong);
-}
-
-// Moves row_max to the block's maximum after exponentiation, and rescales the weights. It only
-// rises, unless an interval begins. row_sum already includes the weights.
-template <int kKeys>
-FA_DEVICE Rescale correct_row_max(Softmax& softmax, Fragment<kKeys>& weights,
-                                  bool begins_interval) {
+// Moves row_max to the step's maximum after exponentiation, and rescales the weights. It falls only
+// in the rows that `may_fall`, which have no output.
+FA_DEVICE Rescale correct_row_max(float (&row_max)[2], StepScores& weights, WeightSums& sums,
+                                  const bool (&may_fall)[2]) {
   Rescale rescale;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const float max_weight = weights.row_max(r);
-    const float least = begins_interval && max_weight > 0 ? 0x1p-80F : kRowMaxWeight;
-    const float step = fmaxf(max_weight, least) * (1 / kRowMaxWeight);
-    rescale.factor[r] = __fdividef(1, step);
-    softmax.row_max[r] += __log2f(step);
-    softmax.row_sum[r] *= rescale.factor[r];
+    const float largest = weights.row_max(r);
+    const float least = may_fall[r] ? 0x1p-80F : kRowMaxWeight;
+    const float old_max = subtrahend(row_max[r]);
+    const float new_max = old_max + fast_log2(fmaxf(largest, least) * (1 / kRowMaxWeight));
+    rescale.factor[r] = fast_exp2(old_max - new_max);
+    if (largest >= kLargestRescaledSum) rescale.factor[r] = kInfinity;
+    if (new_max != old_max) row_max[r] = new_max;
+    sums.rows[r] *= rescale.factor[r];
   }
   rescale.apply(weights);
   return rescale;
 }
 
 // In the order of TransposedValues' keys.
-template <int kKeys>
-FA_DEVICE void round_weights(Fragment<kKeys>& x, PackedFragment<kKeys / 2>& weights) {
+FA_DEVICE void round_weights(StepScores& x, StepWeights& weights) {
 #pragma unroll
   for (int i = 0; i < x.kPerRow; i += 4) {
 #pragma unroll

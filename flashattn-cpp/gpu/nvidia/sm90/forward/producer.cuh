@@ -33,25 +33,28 @@ template <class Config>
 FA_DEVICE void describe_tile(const ForwardParams& params, int position, Job& job) {
   const TileId id = params.schedule.tiling.locate(params.a, position);
   const Sequence sequence = params.schedule.tiling.sequence(params.a, id.batch);
+  const int rows = params.schedule.tiling.rows;
   job.batch = id.batch;
   job.head = id.head;
   job.key_head = id.head / params.a.group();
-  job.first_query = id.index * Config::kTileRows;
+  job.first_query = id.index * rows;
   job.sequence = sequence;
   job.kept = {};
   job.starts_plain = true;
   job.careful = params.always_careful;
   if constexpr (Config::kMixesHeads) mix_heads<Config>(params.a, job);
   const int first = warpgroup_rows<Config>(job, 0).first_query;
-  const int end = warpgroup_rows<Config>(job, Config::kWarpgroups - 1).first_query + kWarpgroupRows;
+  const int end = Config::kMixesHeads
+                      ? job.rows[Config::kWarpgroups - 1].first_query + kWarpgroupRows
+                      : first + rows;
   job.blocks =
       blocks_of<Config::kBlockKeys>(sequence.keys_of_any({first, lesser(end, sequence.q_len)}));
-  if (Config::kFeatured && params.a.has_tile_map()) {
+  if (Config::kSkipsBlocks && params.a.has_tile_map()) {
     job.kept = params.schedule.row_of(params.a, id);
     const Range span = job.kept.span();
     job.blocks = {span.begin, greater(span.end, 1)};
     if (span.size() == 0) job.sequence = without_keys(sequence);
-    if (params.a.survey) {
+    if (Config::kFeatured && params.a.survey) {
       job.starts_plain = span.size() == 0 || is_plain_tile(job.kept, span.begin);
       job.tables = TableRows::of(params.a, sequence, id.batch, id.head);
     }
@@ -102,8 +105,9 @@ FA_DEVICE void publish_jobs(Pipelines<Config, JobType>& shared, const Describe& 
   }
 }
 
-template <class Config>
-FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared) {
+template <class Config, class Follow>
+FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared,
+                             const Follow& follow) {
   const int tiles = params.schedule.tiling.count(params.a);
   int position = static_cast<int>(blockIdx.x);
   const auto describe = [&](Job& job, uint32_t n) {
@@ -115,8 +119,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
     if (position < tiles) describe_tile<Config>(params, position, job);
     return position < tiles;
   };
-  publish_jobs(shared, describe,
-               [&](const Job& job, uint32_t n) { load_queries(params, shared, job, n); });
+  publish_jobs(shared, describe, follow);
 }
 
 // A loader warp calls use(job) for each tile.

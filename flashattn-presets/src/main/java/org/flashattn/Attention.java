@@ -235,8 +235,8 @@ public final class Attention {
    * {@return this attention with leave to trade accuracy for speed} The inputs and the output keep
    * their types; any narrower copies are made in the stream's workspace.
    *
-   * <p>Where the back end has no such kernel, or that kernel does not take the call, attention is
-   * exact. {@link #explain} names the kernel.
+   * <p>Where the back end has no such kernel, or that kernel does not take the call or would be
+   * slower, attention is exact. {@link #explain} names the kernel.
    *
    * @param precision any but {@link Precision#EXACT} needs an FP16 or BF16 q, or for {@link
    *     Precision#BF16} an FP32 one, and is refused by backward

@@ -92,7 +92,7 @@ class CorruptionTest {
         new Problem(prompts, PAGES).causal(),
         new Problem(few, LONG).causal().heads(4, 1),
         new Problem(prompts, KEYS).size(128).eightBit(EightBit.INT8.inBlocks(64)),
-        new Problem(prompts, KEYS).size(128).precision(Precision.FP8),
+        new Problem(prompts, KEYS).size(128).precisionAtAnyLength(Precision.FP8),
         Latent.of(new Problem(few, PAGES), 4).causal(),
         // Nobody reads the list of a row of padding, so this has none.
         Latent.of(new Problem(padded(0, 2, 2, 2), PAGES), 64).indices(LISTED).thinning(9),
@@ -116,7 +116,7 @@ class CorruptionTest {
     return attend(
         new Problem(PROMPTS, KEYS).size(128).eightBit(EightBit.INT8.inBlocks(64)),
         new Problem(PROMPTS, PAGES).size(128).eightBit(EightBit.FP8),
-        new Problem(PROMPTS, KEYS).size(128).precision(Precision.FP8));
+        new Problem(PROMPTS, KEYS).size(128).precisionAtAnyLength(Precision.FP8));
   }
 
   @TestFactory

@@ -86,7 +86,7 @@ class PaddingTest {
     problems.add(prompts().size(128).causal().eightBit(EightBit.FP8).tuned());
     problems.add(prompts().size(128).eightBit(EightBit.INT8.inBlocks(64)).tuned());
     for (Precision precision : List.of(Precision.FP16, Precision.INT8, Precision.FP8)) {
-      problems.add(prompts().size(128).type(FP16).causal().precision(precision));
+      problems.add(prompts().size(128).type(FP16).causal().precisionAtAnyLength(precision));
     }
     return Rig.tests(Target.all(), problems);
   }

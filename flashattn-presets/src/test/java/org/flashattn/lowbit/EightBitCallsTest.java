@@ -186,8 +186,7 @@ class EightBitCallsTest {
   @OnEveryGpu
   void aPlanSaysWhyItTakesTheGeneralKernel(Target target) {
     try (DeviceStream stream = target.open()) {
-      for (Problem problem :
-          List.of(dense(1, 70, 70).size(72), new Problem(Side.dense(1, 70), Side.paged(16, 70)))) {
+      for (Problem problem : List.of(dense(1, 70, 70).size(72), dense(1, 70, 70).softcap(30))) {
         Plan plan = new Rig(stream, problem.eightBit(EightBit.FP8)).call.plan();
         assertThat(plan.kernelIds()).doesNotContain(Plans.EIGHT_BIT);
         assertThat(plan.fallbackReason()).as("%s", problem).isPresent();
@@ -199,7 +198,7 @@ class EightBitCallsTest {
   private static List<Problem> bothWays(Supplier<Problem> problem) {
     return List.of(
         problem.get().eightBit(EightBit.FP8.inBlocks(64)).tuned(),
-        problem.get().precision(Precision.INT8));
+        problem.get().size(128).precisionAtAnyLength(Precision.INT8));
   }
 
   /** Overwrites an entry that belongs to an empty sequence, so the right result stays the same. */

@@ -18,6 +18,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.flashattn.DataType;
 import org.flashattn.fixtures.Arrangement;
+import org.flashattn.fixtures.Blocks;
 import org.flashattn.fixtures.EightBit;
 import org.flashattn.fixtures.Problem;
 import org.flashattn.fixtures.Rig;
@@ -130,6 +131,43 @@ class EightBitTest {
   }
 
   @TestFactory
+  Stream<DynamicTest> overPages() {
+    for (int size : SIZES) {
+      for (Problem problem :
+          List.of(
+              Problem.decoding(1, paged(16, 330, 0, 5)).heads(8, 2),
+              new Problem(ragged(70, 1, 0, 200), paged(37, 150, 40, 3, 900)).causal().left(190),
+              Problem.decoding(200, paged(1, 200, 1300)).heads(2, 1).causal().statistics())) {
+        tuned(problem.size(size), next().inBlocks(64).withSigns());
+      }
+    }
+    return onEachDevice();
+  }
+
+  /** Some blocks are whole tiles, and the others split them. */
+  @TestFactory
+  Stream<DynamicTest> overBlocks() {
+    for (int size : SIZES) {
+      for (Blocks blocks :
+          List.of(
+              Blocks.mask(128, 128),
+              Blocks.lists(192, 128),
+              Blocks.lists(256, 64),
+              Blocks.mask(16, 192),
+              Blocks.shortLists(64))) {
+        Problem problem = new Problem(ragged(400, 0, 70), ragged(1500, 9, 129)).heads(2, 1);
+        tuned(
+            problem.size(size).causal(problems.size() % 2 == 0).blocks(blocks),
+            next().inBlocks(64));
+      }
+      tuned(
+          Problem.decoding(300, paged(16, 900)).size(size).left(400).blocks(Blocks.mask(128, 128)),
+          next());
+    }
+    return onEachDevice();
+  }
+
+  @TestFactory
   Stream<DynamicTest> everyShapeOfScales() {
     for (int axes = 0; axes < 8; axes++) {
       boolean sequences = (axes & 1) != 0;
@@ -197,8 +235,6 @@ class EightBitTest {
     for (EightBit format : List.of(EightBit.of(E5M2, E4M3, INT8), EightBit.INT8)) {
       for (Problem problem :
           List.of(
-              Problem.decoding(1, paged(16, 330, 0, 5)).heads(8, 2),
-              new Problem(ragged(70, 1, 0), paged(37, 150, 40, 3)).causal().left(90),
               dense(2, 70, 150).featured().statistics(),
               dense(1, 70, 90).type(FP16).causal().probabilities(Arrangement.PACKED),
               dense(1, 70, 90).sizes(20, 7),
@@ -214,8 +250,7 @@ class EightBitTest {
   @TestFactory
   Stream<DynamicTest> theErrorDoesNotGrowWithTheLength() {
     problems.add(longSum(1 << 17, 64, 0.005).edit("flat weights", data -> data.q.fill(0)));
-    // The tensor cores' sums of 512 keys (1,024 at size 256) fall short by the same share
-    // throughout.
+    // The tensor cores' sum of each interval falls short by the same share.
     for (int keys : new int[] {1 << 10, 1 << 17}) {
       problems.add(longSum(keys, 128, 0.008));
       problems.add(longSum(keys, 256, 0.02));
@@ -231,6 +266,46 @@ class EightBitTest {
                   Arrays.fill(data.k.data, 1, data.k.channels, 0);
                   Arrays.fill(data.v.data, 0, data.v.channels, 0);
                 }));
+    return onEachDevice();
+  }
+
+  /**
+   * Each of the others weighs e^-11 of it, which both e4m3 and the tensor cores' sums would lose.
+   */
+  @TestFactory
+  Stream<DynamicTest> aHotKeyDoesNotSwampTheRest() {
+    for (int size : SIZES) {
+      for (int hot : new int[] {0, 70, 511, 512, 2100}) {
+        Problem problem = longSum(4096, size, 0.01);
+        problems.add(
+            problem.edit(
+                "key " + hot + " is hot, and has a quarter of the others' values",
+                data -> {
+                  data.q.fill(0);
+                  setFirstChannel(data.q, token -> Math.sqrt(size));
+                  setFirstChannel(data.k, token -> token == hot ? 11 : 0);
+                  Arrays.fill(data.v.data, hot * size, (hot + 1) * size, 0.25f);
+                }));
+      }
+    }
+    return onEachDevice();
+  }
+
+  @TestFactory
+  Stream<DynamicTest> norDoesARunOfWarmKeys() {
+    for (int size : new int[] {128, 256}) {
+      for (int run : new int[] {512, 576, 1024, 1088, 1600}) {
+        problems.add(
+            longSum(8192, size, size == 128 ? 0.02 : 0.04)
+                .edit(
+                    run + " keys lie 3.5 above the rest",
+                    data -> {
+                      data.q.multiply(0.5f);
+                      setFirstChannel(data.q, token -> Math.sqrt(size) / 2);
+                      setFirstChannel(data.k, token -> token < run ? 7 : 0);
+                    }));
+      }
+    }
     return onEachDevice();
   }
 

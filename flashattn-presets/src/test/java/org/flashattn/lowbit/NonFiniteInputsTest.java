@@ -121,7 +121,7 @@ class NonFiniteInputsTest {
   private static void attend(Target target, Precision precision, Consumer<Rig> call) {
     for (String name : List.of("q", "k", "v")) {
       for (float bad : BAD) {
-        Problem problem = Problem.dense(2, 140, 140).size(128).precision(precision);
+        Problem problem = Problem.dense(2, 140, 140).size(128).precisionAtAnyLength(precision);
         problem.edit(
             bad + " in " + name,
             data -> {

@@ -63,7 +63,7 @@ class PrecisionTest {
   @TestFactory
   Stream<DynamicTest> formsAndSizes() {
     for (Precision precision : INEXACT) {
-      for (int size : new int[] {64, 128, 256}) {
+      for (int size : new int[] {precision == Precision.FP16 ? 64 : 112, 128, 256}) {
         for (Problem problem :
             List.of(
                 dense(1, 260, 1100).causal().left(700),
@@ -73,7 +73,8 @@ class PrecisionTest {
                     .causal()
                     .statistics())) {
           DataType type = precision == Precision.FP16 || problems.size() % 2 == 0 ? FP16 : BF16;
-          problems.add(problem.type(type).heads(2, 1).size(size).precision(precision).tuned());
+          problems.add(
+              problem.type(type).heads(2, 1).size(size).precisionAtAnyLength(precision).tuned());
         }
       }
     }
@@ -86,14 +87,44 @@ class PrecisionTest {
     for (Precision precision : EIGHT_BIT) {
       for (Problem problem :
           List.of(
-              dense(2, 200, 300).size(128),
+              dense(2, 200, 300),
               dense(1, 200, 300).scale(-0.125).sinks(4, -6, 15),
               new Problem(ragged(200, 150, 140), ragged(300, 40, 0)).causal().sinks(2, 9))) {
-        problem.heads(4, 2).statistics().edit("large means", PrecisionTest::addMeans);
-        problems.add(problem.precision(precision).tuned());
+        problem.size(128).heads(4, 2).statistics().edit("large means", PrecisionTest::addMeans);
+        problems.add(problem.precisionAtAnyLength(precision).tuned());
       }
     }
     return Rig.tests(Target.devices(), problems);
+  }
+
+  /** Their scales come from a sample of the tokens, which has neither of these. */
+  @TestFactory
+  Stream<DynamicTest> valuesFarBeyondTheOthers() {
+    for (int size : new int[] {128, 256}) {
+      for (float others : new float[] {0, 1e-3f}) {
+        Problem problem = dense(2, 70, 700).heads(2, 2).size(size);
+        problem.edit(
+            "two tokens, and " + others + " times the rest",
+            data ->
+                data.v.edit(
+                    (x, at, token, head) -> {
+                      for (int c = 0; c < size && head == 1 && token != 5 && token != 6; c++) {
+                        x[at + c] *= others;
+                      }
+                    }));
+        problems.add(problem.precisionAtAnyLength(Precision.INT8).tuned());
+      }
+    }
+    return Rig.tests(Target.devices(), problems);
+  }
+
+  @OnEveryDevice
+  void aCallThatIsTooShortToGainIsExact(Target target) {
+    try (DeviceStream stream = target.open()) {
+      Rig rig = new Rig(stream, dense(2, 300, 300).size(128).precision(Precision.FP8));
+      assertThat(Approximation.of(rig)).as("the inexactness of %s", rig).isNull();
+      rig.runAndVerify();
+    }
   }
 
   @TestFactory
@@ -121,13 +152,14 @@ class PrecisionTest {
     for (Precision precision : EIGHT_BIT) {
       for (Problem problem :
           List.of(
-              Problem.decoding(1, paged(16, 330, 5)).heads(8, 2),
-              new Problem(ragged(140, 1), paged(16, 150, 40)).causal(),
-              dense(1, 140, 150).featured(),
-              dense(1, 140, 150).size(72),
-              dense(1, 140, 150).cache(DataType.E4M3, CacheFormat.Per.HEAD))) {
+              Problem.decoding(1, paged(16, 330, 5)).heads(8, 2).size(128),
+              new Problem(ragged(140, 1), paged(16, 150, 40)).causal().size(128),
+              dense(1, 140, 150).size(128).featured(),
+              dense(1, 140, 150).size(64),
+              dense(1, 140, 150).size(120),
+              dense(1, 140, 150).size(128).cache(DataType.E4M3, CacheFormat.Per.HEAD))) {
         try (DeviceStream stream = target.open()) {
-          Rig rig = new Rig(stream, problem.precision(precision));
+          Rig rig = new Rig(stream, problem.precisionAtAnyLength(precision));
           assertThat(Approximation.of(rig)).as("the inexactness of %s", rig).isNull();
           rig.runAndVerify();
         }

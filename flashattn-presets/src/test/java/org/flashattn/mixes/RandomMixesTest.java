@@ -84,7 +84,8 @@ class RandomMixesTest {
     Problem problem = drawSixteenBit(seed, random);
     // The bounds of an approximation are for scores of the usual size.
     problem.scale = null;
-    problem.precision(pick(random, List.of(Precision.FP16, Precision.INT8, Precision.FP8)));
+    problem.precisionAtAnyLength(
+        pick(random, List.of(Precision.FP16, Precision.INT8, Precision.FP8)));
     return seed % 3 == 0 ? drawFeatures(drawFormulas(problem, random), random) : problem;
   }
 

@@ -301,7 +301,7 @@ class CoarseLseTest {
         drafts(BF16, 20).causal(false).indices(Indices.of(70, Indices.Pattern.SOME_EMPTY)));
     EightBit.USUAL.forEach(format -> problems.add(prompt(BF16, 128).eightBit(format)));
     for (Precision precision : List.of(Precision.FP16, Precision.INT8, Precision.FP8)) {
-      problems.add(prompt(FP16, 128).precision(precision));
+      problems.add(prompt(FP16, 128).precisionAtAnyLength(precision));
     }
     problems.forEach(problem -> problem.sinks(INFINITY, 1, Float.MAX_VALUE));
     return withStatistics();

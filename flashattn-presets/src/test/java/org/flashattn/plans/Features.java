@@ -288,14 +288,17 @@ final class Features {
         changes(it -> it.type(FP32).options(plain -> plain.precision(Precision.BF16))),
         Finding::ofPrecision);
     row(
-        "`Precision.INT8` and `FP8`",
+        "`Precision.INT8` and `FP8`, where they pay",
         changes(
-            option(it -> it.precision(Precision.INT8)), option(it -> it.precision(Precision.FP8))),
+            option(it -> it.batchInvariant().precision(Precision.INT8)),
+            option(it -> it.batchInvariant().precision(Precision.FP8))),
         Finding::ofPrecision);
-    forward("int8 and fp8 inputs", join(IN_8_BITS, cross(IN_8_BITS, UNEVEN)));
     forward(
-        "The same with pages, softcap, ALiBi, bias, masks, blocks or dropout",
-        cross(IN_8_BITS, join(PAGED, SOFTCAP, BY_POSITION, BLOCKS, DROPOUT)));
+        "int8 and fp8 inputs, also with pages or blocks",
+        join(IN_8_BITS, cross(IN_8_BITS, join(UNEVEN, PAGED, BLOCKS))));
+    forward(
+        "The same with softcap, ALiBi, bias, masks or dropout",
+        cross(IN_8_BITS, join(SOFTCAP, BY_POSITION, DROPOUT)));
     prepared("`Quantizer`, from 16 bits", SIXTEEN_BITS, Features::quantize);
     prepared("`Quantizer`, from fp32", List.of(FP32), Features::quantize);
   }

@@ -109,10 +109,15 @@ class KernelVariantsTest {
         problems.add(dense(1, 70, 1100).heads(1, 1).size(size).eightBit(format).tuned());
       }
     }
+    for (Problem problem :
+        List.of(dense(1, 200, 700).blocks(Blocks.mask(128, 128)), decoding(70, paged(16, 300)))) {
+      problems.add(problem.heads(1, 1).size(128).eightBit(EightBit.FP8).tuned());
+    }
     for (Precision precision : List.of(Precision.FP16, Precision.INT8, Precision.FP8)) {
       DataType type = precision == Precision.FP8 ? DataType.BF16 : DataType.FP16;
-      for (int size : new int[] {64, 128}) {
-        problems.add(dense(1, 70, 270).heads(1, 1).size(size).type(type).precision(precision));
+      for (int size : new int[] {precision == Precision.FP16 ? 64 : 256, 128}) {
+        problems.add(
+            dense(1, 70, 270).heads(1, 1).size(size).type(type).precisionAtAnyLength(precision));
       }
     }
     return Rig.tests(Target.devices(), problems);

@@ -129,6 +129,10 @@ final class ForwardRows {
                   ? recording.load(trial.stream(), shape, type)
                   : trial.activations(shape, type));
       layer.attention = layer.attention.precision(precision);
+      if (recorded) {
+        // It is too short for 8 bits to pay, but their error is wanted.
+        layer.attention = layer.attention.batchInvariant();
+      }
       return trial.checkAndTime(
           layer.prepare(),
           () ->
