@@ -51,7 +51,7 @@ function(flashattn_cuda_plugin target)
   set(shared backward/bias_gradient.cu backward/magnitudes.cu backward/refine.cu
     chunk/chunk.cu chunk/merge.cu chunk/plan.cu decode/decode.cu gather/copy.cu
     gather/gather.cu probs.cu regroup/backward.cu regroup/forward.cu regroup/pairs.cu
-    runtime.cu selection/tiles.cu short/short.cu
+    runtime.cu selection/tiles.cu short/cut.cu short/short.cu
     survey/documents.cu survey/seen.cu survey/survey.cu survey/table.cu
     fp32/backward.cu fp32/decode.cu fp32/forward.cu repack/copy.cu repack/repack.cu
     wide/wide.cu wide/backward/backward.cu wide/backward/gradients.cu wide/backward/scores.cu)

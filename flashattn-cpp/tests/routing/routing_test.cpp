@@ -116,6 +116,11 @@ Attention with_batch(int sequences, Attention a) {
   return a;
 }
 
+Attention with_keys(int keys, Attention a) {
+  a.k_tokens = keys;
+  return a;
+}
+
 Attention with_pages(int size, Attention a) {
   a.k_len = {somewhere<int32_t>(), 1};
   a.pages.table = {somewhere<int32_t>(), a.k_tokens / size, 1};
@@ -187,11 +192,11 @@ TEST_CASE("trees and shared prefixes are chunks at any size") {
   expect(sharing, "chunk/wgmma", "chunk/mma.sync", "decode/mfma");
 }
 
-TEST_CASE("NVIDIA's tuned kernels get tables only after a survey") {
+TEST_CASE("NVIDIA's main kernels get tables only after a survey") {
   expect(with_ranges(plain_call(3072)), "survey forward/wgmma", "survey forward/mma.sync",
          "forward general");
-  expect(with_ranges(plain_call(1)), "survey decode/mma.sync", "survey decode/mma.sync",
-         "forward general");
+  expect(with_batch(64, with_ranges(plain_call(1))), "survey decode/mma.sync",
+         "survey decode/mma.sync", "forward general");
   expect(backward_of(with_ranges(plain_call(3072))), "survey backward/wgmma",
          "survey backward/mma.sync", "backward general");
 }
@@ -226,12 +231,53 @@ TEST_CASE("many short sequences have a kernel, which leaves long ragged ones to 
   Attention a = with_batch(64, plain_call(64, 64));
   a.k_tokens = a.q_tokens;
   expect(a, "forward/mma.sync", "forward/mma.sync", "forward/mfma");
-  expect_tuned_forward(with_batch(1, a));
+  expect(with_batch(1, a), "forward/mma.sync", "forward/mma.sync", "forward/mfma");
+  expect_tuned_forward(with_keys(256, with_batch(256, plain_call(256, 128, Type::kBf16, 8))));
   a.q_tokens = a.k_tokens = 64 * 50;
   a.cu_q = a.cu_k = {somewhere<int32_t>(), 1};
   expect(a, "forward/mma.sync forward/wgmma", "forward/mma.sync forward/mma.sync", "forward/mfma");
   a.batch_invariant = true;
   expect_tuned_forward(a);
+}
+
+// The plan's text, if the plug-in was built.
+template <class Call>
+void expect_on_sm90(const Call& call, const char* text) {
+  for (const PluginFile& file : kPlugins) {
+    if (std::string(file.name) == "sm90")
+      CHECK(doctest::String(plan_of(file, call).kernel) == doctest::Contains(text));
+  }
+}
+
+TEST_CASE("Hopper gives a small call one launch, and splits its keys to fill the card") {
+  expect(with_keys(128, plain_call(1)), "forward/mma.sync", "decode/mma.sync", "decode/mfma");
+  expect(with_ranges(with_keys(128, plain_call(128))), "forward/mma.sync",
+         "survey forward/mma.sync", "forward general");
+  expect_on_sm90(with_keys(2048, plain_call(1)), "split 8x4");
+  expect(with_pages(16, with_keys(128, plain_call(1))), "decode/mma.sync", "decode/mma.sync",
+         "decode/mfma");
+  Attention invariant = with_keys(128, plain_call(128));
+  invariant.batch_invariant = true;
+  expect_tuned_forward(invariant);
+}
+
+TEST_CASE("a small call in fp32 is not decoded, and Hopper splits its keys") {
+  expect(with_keys(100, plain_call(1, 64, Type::kFp32)), "forward/mma.sync", "forward/mma.sync",
+         "forward general");
+  expect_on_sm90(with_keys(512, plain_call(64, 128, Type::kFp32)), "tile 64x32, split 8");
+}
+
+TEST_CASE("Hopper has a backward kernel for few keys, which leaves long ragged sequences") {
+  Attention a = with_keys(64, plain_call(64, 64));
+  expect(backward_of(a), "backward/mma.sync", "backward/mma.sync", "backward general");
+  expect(backward_of(with_keys(129, a)), "backward/wgmma", "backward/mma.sync", "backward general");
+  expect(backward_of(with_batch(1024, with_keys(128, plain_call(128)))), "backward/wgmma",
+         "backward/mma.sync", "backward general");
+  a.batch = 64;
+  a.q_tokens = a.k_tokens = 64 * 50;
+  a.cu_q = a.cu_k = {somewhere<int32_t>(), 1};
+  expect(backward_of(a), "backward/mma.sync backward/wgmma", "backward/mma.sync",
+         "backward general");
 }
 
 TEST_CASE("the precision bf16 rounds a prompt in fp32, and no step of decoding") {
@@ -241,7 +287,9 @@ TEST_CASE("the precision bf16 rounds a prompt in fp32, and no step of decoding")
          "decode/mma.sync", "forward general");
 }
 
-TEST_CASE("dropout is never decoded") { expect_tuned_forward(with_dropout(plain_call(1))); }
+TEST_CASE("dropout is never decoded") {
+  expect_tuned_forward(with_batch(64, with_dropout(plain_call(1))));
+}
 
 TEST_CASE("a prompt over a quantised cache is gathered, and so are tiny pages for TMA") {
   expect(with_cache_of(Type::kE4m3, plain_call(4096)), "gather forward/wgmma",
@@ -265,7 +313,8 @@ TEST_CASE("fp32 takes tensor cores on NVIDIA GPUs, but not over a quantised cach
   expect(prompt, "forward/mma.sync", "forward/mma.sync", "forward general");
   expect(as_server_step(plain_call(2048, 128, Type::kFp32)), "decode/mma.sync forward/mma.sync",
          "decode/mma.sync forward/mma.sync", "forward general");
-  expect(plain_call(256, 128, Type::kFp32), "decode/mma.sync", "decode/mma.sync",
+  expect(plain_call(32, 128, Type::kFp32), "decode/mma.sync", "decode/mma.sync", "forward general");
+  expect(plain_call(256, 128, Type::kFp32), "forward/mma.sync", "decode/mma.sync",
          "forward general");
   Attention narrow = with_pages(16, plain_call(1, 128, Type::kFp32));
   narrow.k.type = narrow.v.type = Type::kBf16;
@@ -314,7 +363,9 @@ TEST_CASE("NVIDIA's plug-ins have kernels for wide heads") {
          "decode/mma.sync chunk/mma.sync forward/mma.sync", "forward general");
   expect(backward_of(plain_call(4096, 512)), "backward/mma.sync", "backward/mma.sync",
          "backward general");
-  expect(with_dropout(plain_call(4096, 512)), "forward general", "forward general",
+  expect(with_dropout(plain_call(4096, 512)), "forward/mma.sync", "forward general",
+         "forward general");
+  expect(with_dropout(plain_call(4096, 576)), "forward general", "forward general",
          "forward general");
 }
 

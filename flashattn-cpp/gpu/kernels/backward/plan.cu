@@ -112,12 +112,13 @@ uint64_t BackwardPlan::workspace_bytes() const {
   return lay_out(0, work);
 }
 
-BackwardWork BackwardPlan::start(const Queue& queue, void* workspace, RowTermsStep complete) const {
+BackwardWork BackwardPlan::start(const Queue& queue, void* workspace, RowTermsStep complete,
+                                 int least_tokens) const {
   BackwardWork work = work_;
   lay_out(reinterpret_cast<uintptr_t>(workspace), work);
   const int64_t keys = int64_t{work.tiling.tiles.most} * work.call.a.k_heads * cut_.tile_keys;
   launch_preparation(queue, work, work_.call.d_out,
-                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0, complete);
+                     work.tiling.parts > 1 ? keys / 16 * kKeyCounters : 0, complete, least_tokens);
   return work;
 }
 

@@ -34,13 +34,15 @@ FA_DEVICE Sequence sequence_to_cover(const Attention& a, int b) {
 }
 
 __global__ void __launch_bounds__(kThreads)
-    lengths_kernel(const __grid_constant__ Attention a, const BackwardTiling tiling) {
+    lengths_kernel(const __grid_constant__ Attention a, const BackwardTiling tiling,
+                   int least_tokens) {
   await_predecessor();
   int64_t tiles = 0;
   int64_t blocks = 0;
   for (int first = 0; first == 0 || first < a.batch; first += kThreads) {
     const int b = first + static_cast<int>(threadIdx.x);
-    const Sequence sequence = b < a.batch ? sequence_to_cover(a, b) : Sequence{};
+    Sequence sequence = b < a.batch ? sequence_to_cover(a, b) : Sequence{};
+    if (greater(sequence.q_len, sequence.k_len) < least_tokens) sequence = {};
     const bool keys_fit = number_pieces(tiling.tiles, b, a.batch, sequence.k_len, tiles);
     const bool queries_fit = number_pieces(tiling.blocks, b, a.batch, sequence.q_len, blocks);
     if (b < a.batch) tiling.sequences[b] = keys_fit && queries_fit ? sequence : Sequence{};
@@ -183,6 +185,7 @@ __global__ void __launch_bounds__(kThreads, 6)
                 int64_t key_counters) {
   const Backward& call = work.call;
   const Attention& a = call.a;
+  if (warp_index() == 0) prefetch_parameters(work);
   await_predecessor();
   const bool is_idle = call.is_chosen != nullptr && *call.is_chosen == 0;
   if (blockIdx.x == 0 && threadIdx.x < 2) work.claimed[threadIdx.x] = is_idle ? kMostPieces : 0;
@@ -230,9 +233,9 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch_preparation(const Queue& queue, const BackwardWork& work, const Rows& d_out,
-                        int64_t key_counters, RowTermsStep complete) {
+                        int64_t key_counters, RowTermsStep complete, int least_tokens) {
   const Attention& a = work.call.a;
-  if (a.has_lengths()) launch<lengths_kernel>(queue, {1, kThreads}, a, work.tiling);
+  if (a.has_lengths()) launch<lengths_kernel>(queue, {1, kThreads}, a, work.tiling, least_tokens);
   if (work.by_block.words != nullptr) {
     const BackwardTiling& tiling = work.tiling;
     map_queries(queue, a, tiling.sequences, tiling.blocks, tiling.tiles.size, work.by_block);

@@ -153,8 +153,10 @@ class BackwardPlan {
 
   // Queues the kernels that check the lengths, fill in the row terms and d_sinks, and zero the
   // counters and the gradients that no job writes: dq of padding and of blocks that see no key, and
-  // all three of ragged tokens outside the sequences.
-  BackwardWork start(const Queue& queue, void* workspace, RowTermsStep complete) const;
+  // all three of ragged tokens outside the sequences. A ragged sequence with fewer than
+  // `least_tokens` queries and keys is left alone.
+  BackwardWork start(const Queue& queue, void* workspace, RowTermsStep complete,
+                     int least_tokens = 1) const;
 
  private:
   // Lays the workspace out from `base` on, and returns its size.
@@ -166,6 +168,6 @@ class BackwardPlan {
 
 // `d_out` is the caller's. It is copied to work.call.d_out if that is another tensor.
 void launch_preparation(const Queue& queue, const BackwardWork& work, const Rows& d_out,
-                        int64_t key_counters, RowTermsStep complete);
+                        int64_t key_counters, RowTermsStep complete, int least_tokens);
 
 }  // namespace flashattn::gpu

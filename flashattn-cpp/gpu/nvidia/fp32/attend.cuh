@@ -112,6 +112,27 @@ class Attender {
     });
   }
 
+  // Likewise for rows whose keys the blocks of a cluster have divided. Their partial results take
+  // the place of the tiles.
+  template <class Results>
+  FA_DEVICE void merge_results(const Divisor& parts) {
+    static_assert(kSlabs == 1 && sizeof(Results) <= offsetof(AttendShared<Config>, job));
+    Results& results = *dynamic_shared<Results>();
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < 2; ++r) results.write(r, softmax_[0].state(r), out_[0]);
+    const auto& rows = job_.rows;
+    results.merge(rows.count, 1, parts, [&](bool wanted, int row, int channel, auto& merged) {
+      merged.finish(wanted && channel == 0, a_, rows.batch, rows.token(row), rows.head(row));
+      if (!wanted || channel >= a_.value_size) return;
+      const float* const x = merged.out;
+      auto* const to = reinterpret_cast<float4*>(
+          a_.out.row<float>(rows.batch, rows.token(row), rows.head(row)) + channel);
+      to[0] = {x[0], x[1], x[2], x[3]};
+      to[1] = {x[4], x[5], x[6], x[7]};
+    });
+  }
+
  private:
   static constexpr Shape kShape = Config::kShape;
   static constexpr int kSlabs = kShape.slabs;

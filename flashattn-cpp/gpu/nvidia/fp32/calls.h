@@ -17,4 +17,7 @@ inline Obstacle layout_obstacle(const Attention& a) {
   return input_obstacle(a);
 }
 
+// Whether forward, with its one launch, is faster at a call that has few queries or few rows.
+bool beats_decoding(const Queue& queue, const Attention& a);
+
 }  // namespace flashattn::gpu::nvidia::fp32

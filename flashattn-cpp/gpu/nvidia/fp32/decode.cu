@@ -129,6 +129,7 @@ AttentionKernel decode() {
   kernel.wants = [](const Attention& a) {
     return is_fp32(a) && (may_have_few_queries(a) || is_thin(a));
   };
+  kernel.pays = [](const Queue& queue, const Attention& a) { return !beats_decoding(queue, a); };
   kernel.most_queries = [](const Attention& a) {
     return is_thin(a) ? kMaxTokens : most_decoded_queries(a);
   };

@@ -6,6 +6,7 @@
 #include "gpu/nvidia/fp32/attend.cuh"
 #include "gpu/nvidia/fp32/calls.h"
 #include "gpu/nvidia/kernels.h"
+#include "gpu/nvidia/teams.cuh"
 
 namespace flashattn::gpu::nvidia::fp32 {
 namespace {
@@ -20,6 +21,9 @@ struct HeadRows {
   FA_DEVICE int head(int /*row*/) const { return only_head; }
 };
 
+// Whether the blocks of a cluster may divide a tile's keys.
+constexpr bool splits_keys(Shape shape) { return kHasClusters && shape.slabs == 1; }
+
 template <bool kSmall, int kIndex>
 struct ForwardConfig {
   using QueryRows = HeadRows;
@@ -30,27 +34,53 @@ struct ForwardConfig {
 
 template <class Config>
 __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
-    fp32_forward_kernel(const __grid_constant__ Attention a, const Tiling tiling) {
-  constexpr int kRows = Config::kShape.rows;
+    fp32_forward_kernel(const __grid_constant__ Attention a, const Tiling tiling, Divisor parts) {
+  constexpr Shape kShape = Config::kShape;
+  constexpr int kRows = kShape.rows;
   auto& shared = *dynamic_shared<AttendShared<Config>>();
-  const auto position = static_cast<int>(blockIdx.x);
-  await_predecessor();
-  if (position >= tiling.count(a)) return;
-  if (threadIdx.x == 0) {
+  const int position = static_cast<int>(blockIdx.x) / parts;
+  // Without lengths, the job depends on nothing in memory.
+  if (tiling.sequences != nullptr) await_predecessor();
+  const bool has_job = position < tiling.count(a);
+  if (has_job && threadIdx.x == 0) {
     const TileId id = tiling.locate(a, position);
     const Sequence sequence = tiling.sequence(a, id.batch);
     const Range queries{id.index * kRows, lesser((id.index + 1) * kRows, sequence.q_len)};
     shared.job = {sequence,
                   {id.batch, sequence.q_start + queries.begin, id.head, queries.size()},
                   id.head / a.group(),
-                  sequence.keys_of_any(queries)};
+                  part_of(sequence.keys_of_any(queries), kShape.columns, own_part(parts), parts)};
   }
+  if (threadIdx.x / kLanes == 1) prefetch_parameters(a);
+  await_predecessor();
   __syncthreads();
   // Only offsets that have raised a fault leave a tile without queries.
-  if (shared.job.rows.count == 0) return;
+  if (!has_job || shared.job.rows.count == 0) return;
   Attender<Config> attender(a, shared);
   attender.attend();
+  if constexpr (splits_keys(kShape)) {
+    if (parts > 1)
+      return attender.template merge_results<TeamResults<kShape.head_size, kShape.warps>>(parts);
+  }
   attender.store_results();
+}
+
+int64_t tiles_of(const Attention& a, Shape shape) {
+  Tiling tiling{};
+  tiling.rows = shape.rows;
+  return tiling.most_per_head(a) * a.q_heads;
+}
+
+// The blocks of a cluster: as many as give each multiprocessor two, but each over a step of keys.
+int choose_parts(const Queue& queue, const Attention& a, Shape shape) {
+  constexpr int kMostParts = 8;
+  if (!splits_keys(shape) || a.batch_invariant) return 1;
+  int parts = 1;
+  while (parts < kMostParts && a.mean_keys() > 64 * parts &&
+         tiles_of(a, shape) * parts <= queue.multiprocessors) {
+    parts *= 2;
+  }
+  return parts;
 }
 
 template <class Config>
@@ -61,37 +91,44 @@ void launch_forward(const Queue& queue, const Attention& a, Schedule schedule) {
   // Sections (see order_tiles) are sized by resident thread blocks, not launched ones.
   schedule.tiling.section_tiles =
       a.is_banded() ? queue.multiprocessors * blocks_that_fit(queue, kBytes, kShape.blocks) : 1;
-  launch<fp32_forward_kernel<Config>>(queue, {schedule.blocks, kShape.threads(), kBytes}, a,
-                                      schedule.tiling);
+  const int parts = choose_parts(queue, a, kShape);
+  launch<fp32_forward_kernel<Config>>(queue,
+                                      {schedule.blocks * parts, kShape.threads(), kBytes, 0, parts},
+                                      a, schedule.tiling, Divisor(parts));
 }
 
 // Whether tiles of half the height waste so much less that they are faster.
 bool suits_small_tiles(const Queue& queue, const Attention& a) {
   const Shape small = shape_of<kSmallForwardShapes>(a);
-  if (a.batch_invariant || greater(a.head_size, a.value_size) > small.head_size) return false;
+  if (a.batch_invariant || greater(a.head_size, a.value_size) > kLargestSmallHead) return false;
   const int64_t tokens = int64_t{a.q_tokens} * (a.cu_q ? 1 : a.batch);
+  // One tall tile of wide heads keeps a multiprocessor busy, unless it waits for tables or idles.
+  const bool is_even = small.head_size > 64 && !a.is_featured() && !a.is_banded();
   return tokens / a.batch <= (a.has_query_lengths() ? 2 : 1) * small.rows ||
-         tokens <= 2 * small.rows * queue.multiprocessors / a.q_heads;
+         tokens <= (is_even ? 3 : 4) * small.rows * queue.multiprocessors / 2 / a.q_heads;
 }
 
 // Returns use(the Config that takes a call).
 template <class Use>
-auto with_config(const AttentionTask& task, const Use& use) {
-  if (suits_small_tiles(task.queue, task.call)) {
-    return with_shape<kSmallForwardShapes>(
-        task.call, [&](auto index) { return use(ForwardConfig<true, decltype(index)::value>{}); });
+auto with_config(const Queue& queue, const Attention& a, const Use& use) {
+  if (suits_small_tiles(queue, a)) {
+    return with_shape<kSmallForwardShapes>(a, [&](auto index) {
+      constexpr int kIndex = decltype(index)::value;
+      return use(
+          ForwardConfig<kSmallForwardShapes[kIndex].head_size <= kLargestSmallHead, kIndex>{});
+    });
   }
   return with_shape<kForwardShapes>(
-      task.call, [&](auto index) { return use(ForwardConfig<false, decltype(index)::value>{}); });
+      a, [&](auto index) { return use(ForwardConfig<false, decltype(index)::value>{}); });
 }
 
-Shape choose_shape(const AttentionTask& task) {
-  return with_config(task, [](auto config) { return decltype(config)::kShape; });
+Shape choose_shape(const Queue& queue, const Attention& a) {
+  return with_config(queue, a, [](auto config) { return decltype(config)::kShape; });
 }
 
 // Not persistent: each tile gets a thread block, and the GPU starts them in order.
 SchedulePlan plan_schedule(const AttentionTask& task) {
-  return {task.call, choose_shape(task).rows, INT_MAX};
+  return {task.call, choose_shape(task.queue, task.call).rows, INT_MAX};
 }
 
 Obstacle why_not(const Attention& a) {
@@ -104,18 +141,30 @@ uint64_t workspace_bytes(const AttentionTask& task) {
 }
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
-  const Shape shape = choose_shape(task);
+  const Shape shape = choose_shape(task.queue, task.call);
   describe(plan, ", heads %d, tile %dx%d", shape.head_size, shape.rows, shape.columns);
+  const int parts = choose_parts(task.queue, task.call, shape);
+  if (parts > 1) describe(plan, ", split %d", parts);
 }
 
 void run(const AttentionTask& task, void* workspace) {
   const Queue& queue = task.queue;
   const Attention& a = task.call;
   const Schedule schedule = plan_schedule(task).start(queue, a, workspace, task.queries.begin);
-  with_config(task, [&](auto config) { launch_forward<decltype(config)>(queue, a, schedule); });
+  with_config(queue, a, [&](auto config) { launch_forward<decltype(config)>(queue, a, schedule); });
 }
 
 }  // namespace
+
+// It is if a block has few keys, or else if full tiles occupy the GPU.
+bool beats_decoding(const Queue& queue, const Attention& a) {
+  if (a.batch_invariant || a.pages || a.has_query_lengths()) return false;
+  const Shape shape = choose_shape(queue, a);
+  const int parts = choose_parts(queue, a, shape);
+  const int64_t blocks = tiles_of(a, shape) * parts;
+  if (a.k_tokens <= 4 * shape.columns * parts) return blocks <= 3 * queue.multiprocessors;
+  return parts > 1 && a.q_tokens >= shape.rows && blocks >= queue.multiprocessors * 0.9;
+}
 
 AttentionKernel forward() {
   return {.name = "fp32 mma.sync forward",

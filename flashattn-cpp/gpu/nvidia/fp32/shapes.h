@@ -29,7 +29,10 @@ inline constexpr Shape kForwardShapes[] = {{32, 128, 64, 4, 2, 2},
                                            {128, 128, 32, 4, 2, 2},
                                            {256, 64, 16, 4, 1, 2}};
 // For short sequences, and for calls that would not fill the GPU.
-inline constexpr Shape kSmallForwardShapes[] = {{32, 64, 32, 4, 1, 4}, {64, 64, 32, 4, 1, 4}};
+inline constexpr Shape kSmallForwardShapes[] = {
+    {32, 64, 32, 4, 1, 4}, {64, 64, 32, 4, 1, 4}, {128, 64, 32, 4, 1, 3}};
+// The jars have room for the last of them only once, in the plug-in that has clusters.
+inline constexpr int kLargestSmallHead = kHasClusters ? 128 : 64;
 inline constexpr Shape kDecodeShapes[] = {
     {64, 16, 16, 1, 1, 12}, {128, 16, 16, 1, 1, 8}, {256, 16, 16, 2, 1, 4}};
 // Backward's two kernels, for the same head sizes: one holds queries, and the other keys.

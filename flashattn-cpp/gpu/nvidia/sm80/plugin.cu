@@ -14,9 +14,9 @@ bool is_short(const Attention& a) {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {survey(),
+  plugin.attention = {short_sequences(is_short),
+                      survey(),
                       documents<Attention, forward>(),
-                      short_sequences(is_short),
                       latent(),
                       whole_step(),
                       decode(),

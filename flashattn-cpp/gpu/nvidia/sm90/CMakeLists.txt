@@ -18,6 +18,10 @@ foreach(type Bf16 Fp16)
   flashattn_instantiate(kernels ${type}_narrowed backward/kernel.cuh Backward ${configurations})
   flashattn_instantiate(kernels ${type} latent/kernel.cuh Latent
     "Type::k${type}, Type::k${type}" "Type::k${type}, Type::kE4m3" "Type::k${type}, Type::kMla656")
+  flashattn_instantiate(kernels ${type} ../short/kernel.cuh Short
+    "Type::k${type}, 256, true" "Type::k${type}, 512, true")
+  flashattn_instantiate(kernels ${type} ../short/backward.cuh ShortBackward
+    "Type::k${type}, 32" "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
   foreach(pass "0, Pass::kWhole" "2, Pass::kWhole" "4, Pass::kValues" "4, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
     set(configurations None Light All)
@@ -34,7 +38,7 @@ foreach(size 64 128 256)
 endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu eight_bit/precision.cu softmax_matmul.cu
+  SOURCES plugin.cu ../short/backward.cu small_calls.cu softmax_matmul.cu eight_bit/precision.cu
     tensor_map.cu backward/backward.cu chunk/chunk.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu wide/kernel.cu wide/wide.cu ${kernels})
 target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)

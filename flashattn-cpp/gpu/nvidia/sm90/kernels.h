@@ -16,4 +16,8 @@ AttentionKernel wide_prompts();
 BackwardKernel backward();
 MatmulKernel softmax_matmul();
 
+// The mma.sync kernels for short sequences, where they are faster.
+AttentionKernel small_calls();
+BackwardKernel few_keys_backward();
+
 }  // namespace flashattn::gpu::nvidia::sm90

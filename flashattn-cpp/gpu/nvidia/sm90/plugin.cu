@@ -15,9 +15,10 @@ bool is_short(const Attention& a) {
 
 Plugin make_plugin() {
   Plugin plugin{};
-  plugin.attention = {survey(),
+  plugin.attention = {short_sequences(is_short),
+                      small_calls(),
+                      survey(),
                       documents<Attention, forward>(),
-                      short_sequences(is_short),
                       latent(),
                       eight_bit(),
                       whole_step(),
@@ -38,10 +39,9 @@ Plugin make_plugin() {
                       general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {backward_survey(),    documents<Backward, backward>(),
-                     regrouped_backward(), backward(),
-                     wide_backward(),      repack_backward(),
-                     fp32::backward(),     general::backward()};
+  plugin.backward = {few_keys_backward(),  backward_survey(), documents<Backward, backward>(),
+                     regrouped_backward(), backward(),        wide_backward(),
+                     repack_backward(),    fp32::backward(),  general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();

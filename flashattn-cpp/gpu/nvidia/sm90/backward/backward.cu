@@ -97,7 +97,8 @@ void run(const BackwardTask& task, void* workspace) {
   const Backward& call = task.call;
   const Attention& a = call.a;
   const BackwardCut cut = choose_cut(queue, a);
-  const BackwardWork work = BackwardPlan(call, cut).start(queue, workspace, complete_row_terms);
+  const BackwardWork work =
+      BackwardPlan(call, cut).start(queue, workspace, complete_row_terms, task.queries.begin);
   const auto query_map = [&](const Rows& rows, int channels) {
     return make_tensor_map(rows, {a.batch, a.q_tokens, a.q_heads, channels}, cut.block_queries);
   };
@@ -126,6 +127,7 @@ BackwardKernel backward() {
                      Features{Feature::kDropout, Feature::kDeterministic, Feature::kRanges,
                               Feature::kBiasGradient},
           .why_not = why_not,
+          .skips_short_sequences = true,
           .workspace_bytes = workspace_bytes,
           .describe = describe_variant,
           .run = run};

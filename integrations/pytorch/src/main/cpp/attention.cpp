@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kRank = 4;
 constexpr int64_t kByTokenNesting[kRank] = {4, 2, 3, 1};  // [B, H, S, D] over [B, S, H, D]
+constexpr int64_t kWidestUsualHead = 256;
 constexpr uint64_t kWorkspaceAlignment = 256;
 // In q * k. Fewer take less time than PyTorch's threads need to wake again.
 constexpr double kProductsToPark = 1e6;
@@ -143,6 +144,15 @@ const char* why_not_tensors(const Inputs& inputs, bool grouped) {
   return nullptr;
 }
 
+// On a GPU, wide heads with a mask or dropout have a tuned kernel only for forward.
+bool has_slow_backward(const Inputs& inputs, const flashattn_attention_args& args) {
+  const auto trains = [](const Tensor& t) { return libtorch().requires_grad(t->impl); };
+  return args.q->device_type != FLASHATTN_DEVICE_CPU &&
+         std::max(args.q->shape[kRank - 1], args.v->shape[kRank - 1]) > kWidestUsualHead &&
+         (inputs.mask || args.dropout > 0) && libtorch().grad_mode() &&
+         (trains(inputs.q) || trains(inputs.k) || trains(inputs.v));
+}
+
 }  // namespace
 
 const char* why_not(const Inputs& inputs, double dropout, bool grouped) {
@@ -160,7 +170,9 @@ const char* why_not(const Inputs& inputs, double dropout, bool grouped) {
     return "flashattn refuses the shapes, types or scale, such as a head size over 576, or a "
            "broadcast batch";
   }
-  if (plan.fallback_reason[0] != '\0') return "flashattn has only its slow, general kernel for it";
+  if (plan.fallback_reason[0] != '\0' || has_slow_backward(inputs, call.args())) {
+    return "flashattn has only its slow, general kernel for it";
+  }
   uint64_t graph = 0;
   if (dropout > 0 && (flashattn_stream_capture(call.stream(), &graph, nullptr) || graph != 0)) {
     return "a CUDA graph would repeat dropout's mask";

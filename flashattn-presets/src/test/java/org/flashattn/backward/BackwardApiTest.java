@@ -120,7 +120,7 @@ class BackwardApiTest {
     KernelId tuned = Plans.tuned(Kind.BACKWARD, target.device());
     try (DeviceStream stream = target.open()) {
       for (int size = 8; size <= 256; size += 8) {
-        Tensor x = stream.tensor(Variants.sixteenBit(size / 8), 2, 100, 4, size);
+        Tensor x = stream.tensor(Variants.sixteenBit(size / 8), 2, 200, 4, size);
         Plan plan = explain(stream, x);
         assertThat(plan.fallbackReason()).as("the reason for %s", x).isEmpty();
         assertThat(plan.kernelIds()).as("the kernels of %s", x).contains(tuned);

@@ -144,6 +144,22 @@ class CoarseLseTest {
     return withGradients();
   }
 
+  /** Without probabilities, so that Hopper gives both passes to its kernels for small calls. */
+  @TestFactory
+  Stream<DynamicTest> inSmallCalls() {
+    for (int size : SIZES) {
+      Supplier<Problem> problem = () -> dense(1, 70, 80).heads(2, 1);
+      problems.add(byBias(sized(problem.get(), BF16, size).causal(), farRows(LOWEST)));
+      problems.add(byBias(sized(problem.get(), FP16, size).dropout(0.2), farRows(-1100)));
+      problems.add(equal(sized(problem.get(), FP16, size), LARGE));
+      problems.add(unequal(sized(problem.get(), BF16, size).causal().scale(-0.11), VAST));
+      problems.add(unequal(sized(dense(1, 5, 700).heads(2, 1), BF16, size), 1e12));
+      problems.add(byBias(sized(dense(1, 5, 700).heads(2, 1), FP32, size), farRows(-1e9f)));
+    }
+    Variants.backward(problems).forEach(problem -> problem.lseGradient().statistics());
+    return Rig.tests(Target.withoutRocm(), problems);
+  }
+
   /** Their scores are worked out again in several passes over the channels. */
   @TestFactory
   Stream<DynamicTest> hugeProductsOfWideHeads() {

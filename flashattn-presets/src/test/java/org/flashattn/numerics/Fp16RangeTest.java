@@ -70,8 +70,8 @@ class Fp16RangeTest {
   }
 
   /**
-   * Problems for the plain tuned kernels, the featured ones, those for wide heads, and the general
-   * one.
+   * Problems for the plain tuned kernels, the featured ones, those for few keys and wide heads, and
+   * the general one.
    */
   private static List<Supplier<Problem>> backwardKernels(int keys) {
     List<Supplier<Problem>> kernels = new ArrayList<>();
@@ -80,6 +80,7 @@ class Fp16RangeTest {
       kernels.add(plain);
       kernels.add(() -> plain.get().softcap(30).bias(Table.NOISE).dropout(0.1).sinks(0));
     }
+    kernels.add(() -> dense(1, 100, Math.min(keys, 100)).type(FP16).dropout(0.1).tuned());
     kernels.add(() -> dense(1, 100, keys).type(FP16).size(264));
     kernels.add(() -> dense(1, 100, keys).type(FP16).sizes(264, 20).alibi());
     return kernels;

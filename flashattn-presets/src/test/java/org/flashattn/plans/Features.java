@@ -129,8 +129,17 @@ final class Features {
     forward("Head sizes up to 256 that are multiples of 8, also with another Dv", TUNED_SIZES);
     forward("Other head sizes, up to 576", OTHER_SIZES);
     forward(
-        "Head sizes over 256 with ALiBi, bias, masks, blocks or dropout",
-        cross(WIDE, join(BY_POSITION, BLOCKS, DROPOUT)));
+        "Head sizes from 257 to 512 with ALiBi, bias, masks or dropout",
+        cross(WIDE, join(BY_POSITION, DROPOUT)));
+    forward(
+        "The same over pages, in a ragged batch or over 512; and any over 256 with blocks",
+        join(
+            cross(WIDE, BLOCKS),
+            cross(
+                join(
+                    cross(WIDE, join(PAGED, changes(Sketch::ragged))),
+                    changes(it -> it.sizes(576, 576))),
+                join(BY_POSITION, DROPOUT))));
     forward(
         "Grouped heads, heads first, and packed QKV",
         changes(

@@ -77,12 +77,13 @@ class PlanTest {
   }
 
   @OnEveryGpu
-  void fewQueriesTakeTheDecodingKernel(Target target) {
+  void fewQueriesTakeTheDecodingKernelUnlessTheCallIsSmall(Target target) {
     for (Side keys : List.of(Side.dense(2, 300), padded(0, 300, 9), paged(16, 300, 9))) {
+      boolean isSmall = target.device().backend() == Backend.SM90 && keys.form() != Side.Form.PAGED;
       for (int queries : new int[] {1, 4}) {
         for (int group : new int[] {1, 16}) {
           assertThat(tunedKinds(target, decoding(queries, keys).heads(group, 1)))
-              .containsOnly(DECODE);
+              .containsOnly(isSmall ? FORWARD : DECODE);
         }
       }
     }
@@ -198,7 +199,10 @@ class PlanTest {
   }
 
   private static void assertTuned(DeviceStream stream, Tensor keys, Tensor values) {
-    Plan plan = Attention.causal().explain(stream, AttentionInputs.of(keys, keys, values));
+    AttentionInputs inputs = AttentionInputs.of(keys, keys, values);
+    assertThat(Attention.causal().explain(stream, inputs).isTuned()).isTrue();
+    // Invariance keeps so small a call from the kernel for short sequences.
+    Plan plan = Attention.causal().batchInvariant().explain(stream, inputs);
     assertThat(plan.fallbackReason()).as("the reason for %s", keys).isEmpty();
     assertThat(plan.isTuned()).isTrue();
     assertThat(plan.kernelIds())
