@@ -6,6 +6,14 @@
 
 namespace flashattn::gpu::nvidia::sm80 {
 
+// Up to here, the featured kernels have a faster path for a call whose only option is dropout.
+// Models with larger heads seldom have it.
+inline constexpr int kLargestDroppingHead = 64;
+
+FA_INLINE bool only_drops(const Attention& a) {
+  return !(a.softcap > 0 || a.alibi || a.has_tables() || a.kept);
+}
+
 // The first shape that `suits` and is built for the call's options. The last suits all.
 template <class Shape, int kCount, class Suits>
 int first_shape(const Attention& a, const Shape (&shapes)[kCount], const Suits& suits) {

@@ -4,6 +4,7 @@
 
 #include "gpu/nvidia/backward/key_rows.cuh"
 #include "gpu/nvidia/sm80/backward/shared.cuh"
+#include "gpu/nvidia/sm80/choice.h"
 
 namespace flashattn::gpu::nvidia::sm80 {
 
@@ -43,6 +44,17 @@ class BackwardWorker {
   static constexpr int kKeyWarpsDown = kTileKeys / (Config::kKeySlabs * kWarpRows);
   static constexpr int kQueryWarpsDown = kBlockQueries / (Config::kQuerySlabs * kWarpRows);
   using KeyRows = nvidia::KeyRows<kType, Config::kFeatured, /*kZeroesUnseen=*/true>;
+  static constexpr bool kDropsQuickly = Config::kFeatured && kHeadSize <= kLargestDroppingHead;
+
+  // The plain kernel's rows, with dropout.
+  struct DroppingRows : nvidia::KeyRows<kType, false> {
+    using nvidia::KeyRows<kType, false>::KeyRows;
+
+    template <class Scores>
+    FA_DEVICE void finish(Scores& scores, Scores& gradients, QueryColumns at) const {
+      this->finish_with_dropout(scores, gradients, at);
+    }
+  };
 
   // Bookkeeping that waits for global memory. Each chore has its own warp, so the waits overlap.
   enum Chore { kAwaitTurn, kEndTurn, kClaimJob };
@@ -84,10 +96,16 @@ class BackwardWorker {
     }
     const int first_key = job().tile * kTileKeys + score_row();
     const KeyRows rows[] = {{work_, job(), first_key}, {work_, job(), first_key + kWarpRows}};
+    const DroppingRows dropping[] = {{work_, job(), first_key},
+                                     {work_, job(), first_key + kWarpRows}};
     Step step = first_step(job());
     do {
       await_tiles();
-      differentiate(rows, step);
+      if (kDropsQuickly && only_drops(work_.call.a)) {
+        differentiate(dropping, step);
+      } else {
+        differentiate(rows, step);
+      }
       __syncthreads();
       do_chores(step);
       step = step_after<Config::kFeatured>(work_, job(), step);
@@ -139,7 +157,8 @@ class BackwardWorker {
   }
 
   // Computes P^T and dS^T, from K Q^T and V dO^T, into shared memory.
-  FA_DEVICE void differentiate(const KeyRows (&rows)[2], Step step) {
+  template <class Rows>
+  FA_DEVICE void differentiate(const Rows (&rows)[2], Step step) {
     constexpr int kStride = Config::kWarps / kScoreWarpsDown * kScoreColumns;
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
     if (kStride > kBlockQueries && column >= kBlockQueries) return;

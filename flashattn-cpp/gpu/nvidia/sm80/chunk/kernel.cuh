@@ -14,6 +14,7 @@ template <class Config>
 struct alignas(kForwardJobBytes) ChunkJob : ChunkTile, KeyWalk {
   using Params = ChunkParams;
   using Scores = Fragment<Config::kBlockKeys>;
+  static constexpr bool kDropsQuickly = false;
   static constexpr bool kStridesThroughKeys = false;  // which would spill registers
 
   // One thread takes the block's next job. Returns false if there is none. Before the first,

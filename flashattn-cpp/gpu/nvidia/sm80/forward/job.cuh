@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/sm80/choice.h"
 #include "gpu/nvidia/sm80/forward/shared.cuh"
 
 namespace flashattn::gpu::nvidia::sm80 {
@@ -13,8 +14,11 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk, QueryRows<Config, ForwardPa
   using Base::batch, Base::head, Base::sequence;
   static constexpr int kBlockKeys = Config::kBlockKeys;
   static constexpr bool kStridesThroughKeys = true;  // without pages, rather than find each row
+  static constexpr bool kDropsQuickly =
+      Config::kFeatured && Config::kHeadSize <= kLargestDroppingHead;
 
   MapRow kept;
+  Nonce nonce;  // only with dropout
 
   FA_DEVICE static QueryJob at(const Params& params, int position) {
     const Attention& a = params.a;
@@ -30,7 +34,14 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk, QueryRows<Config, ForwardPa
               lesser(seen.end, span.end * kBlockKeys)};
     }
     job.template plan<kBlockKeys>(a, job.sequence, id.batch, id.head / a.group(), seen, unmasked);
+    if (Config::kFeatured && a.dropout) job.nonce = a.dropout.nonce(id.batch, id.head);
+    if (kDropsQuickly && !only_drops(a)) job.quick = {0, 0};
     return job;
+  }
+
+  template <int kColumns>
+  FA_DEVICE void drop(const Params& params, Fragment<kColumns>& weights, int row, int key) const {
+    drop_weights(weights, params.a.dropout, nonce, this->first_query + row, key);
   }
 
   FA_DEVICE static bool has_row(int /*row*/) { return true; }

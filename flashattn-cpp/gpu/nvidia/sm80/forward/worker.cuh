@@ -18,7 +18,7 @@ class ForwardWorker {
       : params_(params), a_(params.a), shared_(shared), job_(shared.job) {}
 
   FA_DEVICE void run() {
-    for (int quick_end = Config::kFeatured ? 0 : uniform(job_.quick.end);; quick_end = 0) {
+    for (int quick_end = kHasQuickSteps ? uniform(job_.quick.end) : 0;; quick_end = 0) {
       attend(quick_end);
       if (quick_end == 0 || !any_overflowed()) break;
     }
@@ -35,6 +35,7 @@ class ForwardWorker {
   static constexpr float kLargestWeight =
       Config::kHalfSums ? kLargestHalfSumsWeight : kLargestFp16Weight;
   static constexpr Units kUnits = Config::kFeatured ? Units::kNatural : Units::kBase2;
+  static constexpr bool kHasQuickSteps = !Config::kFeatured || Job::kDropsQuickly;
   using Scores = Fragment<kBlockKeys>;
 
   FA_DEVICE void attend(int quick_end) {
@@ -49,7 +50,7 @@ class ForwardWorker {
     load_first();
     do {
       careful_step();
-      if constexpr (!Config::kFeatured) {
+      if constexpr (kHasQuickSteps) {
         if (has_rows() && key_ == uniform(job_.quick.begin)) {
 #pragma unroll 1
           while (key_ < quick_end && !has_left_range()) {
@@ -82,8 +83,7 @@ class ForwardWorker {
         make_scores(scores[slab], slab, masked);
         softmax_[slab].absorb(scores[slab]).apply(out_[slab]);
         __syncwarp();  // overlapping the slabs would spill a register
-        if constexpr (Config::kFeatured)
-          job_.drop(params_, scores[slab], first_row() + slab * kWarpRows, key_);
+        if (Config::kFeatured && a_.dropout) drop(slab, scores[slab]);
       }
       multiply_values(scores);
     }
@@ -92,12 +92,15 @@ class ForwardWorker {
 
   // A quick step does neither, and keeps the old row_max. any_overflowed checks the result.
   FA_DEVICE void quick_step() {
+    if constexpr (Config::kFeatured) next_key_ = key_ + kBlockKeys;
     Scores scores[kSlabs];
     await_keys();
     multiply_keys(scores);
     await_values();
     if constexpr (kType == Type::kFp16) {
       weigh_within_fp16(scores);
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) drop(slab, scores[slab]);
       multiply_values(scores);
     } else {
       // 16 x 16 weights at a time, so that few are live in fp32.
@@ -107,11 +110,19 @@ class ForwardWorker {
         for (int i = 0; i < 8; ++i) square.x[i] = scores[slab].x[8 * step + i];
         float added[2];
         weigh(slab, square, added);
+        drop(slab, square, 16 * step);
         return round_square<kType>(square, 0);
       };
       multiply<kType, kBlockKeys>(out_, weights, value_operand());
     }
     advance();
+  }
+
+  // Does nothing in a plain kernel.
+  template <int kColumns>
+  FA_DEVICE void drop(int slab, Fragment<kColumns>& weights, int column = 0) const {
+    if constexpr (Config::kFeatured)
+      job_.drop(params_, weights, first_row() + slab * kWarpRows, key_ + column);
   }
 
   // Whether the scores are too large for quick steps, or have climbed far above row_max. Each warp
@@ -159,7 +170,7 @@ class ForwardWorker {
   // Turns products into weights, and adds them to row_sum.
   template <int kColumns>
   FA_DEVICE void weigh(int slab, Fragment<kColumns>& products, float (&added)[2]) {
-    softmax_[slab].shift(products, params_.scale_log2);
+    softmax_[slab].shift(products, Config::kFeatured ? a_.scale : params_.scale_log2);
     Softmax::exponentiate(products, added);
     softmax_[slab].row_sum[0] += added[0];
     softmax_[slab].row_sum[1] += added[1];

@@ -116,6 +116,11 @@ class DropoutTest {
           Variants.some(problems.size(), () -> dense(1, 70, 150).dropout(share, -1, -1)));
     }
     problems.add(dense(1, 70, 150).dropout(0.999_999_9));
+    // Enough keys for several quick steps in a row.
+    for (int turn = 0; turn < 2; turn++) {
+      problems.add(
+          dense(1, 140, 460).type(Variants.sixteenBit(turn)).dropout(0.3).causal().backward());
+    }
     problems.forEach(problem -> problem.probabilities(PACKED).backward());
     return Rig.tests(Target.all(), problems);
   }
