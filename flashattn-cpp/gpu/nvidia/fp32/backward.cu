@@ -65,12 +65,23 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
   differentiator.store(shared.job.rows.size());
 }
 
+// Narrows a job to the block's part of its heads, or if they are too few, of its queries.
+FA_DEVICE void take_part(BackwardJob& job, int step, const Divisor& parts) {
+  if (parts < 2 * job.heads.size()) {
+    job.heads = part_of(job.heads, 1, own_part(parts), parts);
+    if (job.heads.size() == 0) job.columns = {0, 0};
+  } else {
+    const Range steps{job.columns.begin / step * step, job.columns.end};
+    job.columns = overlap(job.columns, part_of(steps, step, own_part(parts), parts));
+  }
+}
+
 template <class Config>
 __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.blocks)
-    fp32_dk_dv_kernel(const __grid_constant__ BackwardWork work) {
+    fp32_dk_dv_kernel(const __grid_constant__ BackwardWork work, Divisor parts) {
   auto& shared = *dynamic_shared<BackwardShared<Config>>();
   const Attention& a = work.call.a;
-  const auto position = static_cast<int>(blockIdx.x);
+  const int position = static_cast<int>(blockIdx.x) / parts;
   await_predecessor();
   if (position >= work.tiling.jobs(a)) return;
   if (threadIdx.x == 0) {
@@ -79,19 +90,24 @@ __global__ void __launch_bounds__(Config::kShape.threads(), Config::kShape.block
     shared.job = {job.sequence, job.batch,
                   job.key_head, job.heads,
                   keys,         keys.size() > 0 ? job.sequence.queries_of_any(keys) : Range{0, 0}};
+    if (kHasClusters && parts > 1) take_part(shared.job, Config::kShape.columns, parts);
   }
   __syncthreads();
   Differentiator<Config> differentiator(work, shared);
   differentiator.differentiate();
+  if (kHasClusters && parts > 1) {
+    differentiator.gather_sums(parts);
+    if (own_part(parts) != 0) return;
+  }
   // A dense tensor's padding is written too.
   differentiator.store(a.cu_k ? shared.job.rows.size() : a.k_tokens - shared.job.rows.begin);
 }
 
 template <class Config>
-Grid grid_of(int blocks) {
+Grid grid_of(int blocks, int parts = 1) {
   constexpr int kBytes = sizeof(BackwardShared<Config>);
   static_assert(kBytes + 128 <= kLeastSharedKib * 1024, "Refining has static shared memory too");
-  return {blocks, Config::kShape.threads(), kBytes};
+  return {blocks * parts, Config::kShape.threads(), kBytes, 0, parts};
 }
 
 template <class Config>
@@ -105,6 +121,24 @@ BackwardPlan plan_work(const Queue& queue, const Backward& call) {
   return {
       call,
       {keys.rows, shape_of<kQueryShapes>(call.a).rows, 0, 0, keys.blocks * queue.multiprocessors}};
+}
+
+// The blocks of a cluster that divide a tile of keys: more if that saves a tenth of the steps that
+// follow each other.
+int choose_parts(const Queue& queue, const Attention& a, Shape shape, int jobs) {
+  constexpr int kMostParts = 8;
+  constexpr int kOverheadSteps = 2;
+  const int resident = shape.blocks * queue.multiprocessors;
+  if (!kHasClusters || a.batch_invariant || jobs > 4 * resident) return 1;
+  const int64_t steps = int64_t{a.group()} * ceil_div(a.mean_queries(), shape.columns);
+  const auto cost = [&](int parts) {
+    return ceil_div(jobs * parts, resident) * (ceil_div<int64_t>(steps, parts) + kOverheadSteps);
+  };
+  int best = 1;
+  for (int parts = 2; parts <= kMostParts; parts *= 2) {
+    if (10 * cost(parts) < 9 * cost(best)) best = parts;
+  }
+  return best;
 }
 
 Obstacle why_not(const Backward& call) {
@@ -124,8 +158,9 @@ void launch_all(const Queue& queue, const Backward& call, void* workspace) {
       plan_work(queue, call)
           .start(queue, workspace, refine_rows<BackwardConfig<kRefiner, Across::kKeys>>);
   launch<fp32_dq_kernel<ByQuery>>(queue, grid_of<ByQuery>(work.most_units()), work);
-  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(work.tiling.tiles.most * call.a.k_heads),
-                                   work);
+  const int jobs = work.tiling.tiles.most * call.a.k_heads;
+  const int parts = choose_parts(queue, call.a, ByKey::kShape, jobs);
+  launch<fp32_dk_dv_kernel<ByKey>>(queue, grid_of<ByKey>(jobs, parts), work, Divisor(parts));
 }
 
 uint64_t workspace_bytes(const BackwardTask& task) {

@@ -1,9 +1,9 @@
 // The main loop of fp32 backward. A block holds either queries, and sums dq, or keys, and sums dk
-// and dv. Both kinds compute the scores, so no sum is shared among blocks and results always
-// repeat.
+// and dv. Both kinds compute the scores, so no sum needs atomics and results always repeat.
 #pragma once
 
 #include "gpu/kernels/backward/work.h"
+#include "gpu/nvidia/cluster.cuh"
 #include "gpu/nvidia/dropout.cuh"
 #include "gpu/nvidia/fp32/products.cuh"
 #include "gpu/nvidia/fp32/scores.cuh"
@@ -101,6 +101,32 @@ class Differentiator {
                    a_.head_size - first_channel_, first_channel_);
       step = next;
     }
+  }
+
+  // Adds the sums of a cluster's other blocks to those of the first, in order. They pass through
+  // the place of the held tiles.
+  FA_DEVICE void gather_sums(int parts) {
+    constexpr int kQuads = kWidth / 8;
+    static_assert(kSlabs == 1 && 2 * kQuads * kShape.threads() * 16 <= sizeof shared_.held);
+    float4* const own = reinterpret_cast<float4*>(&shared_.held) + threadIdx.x;
+    const auto for_each_quad = [&](const auto& use) {
+#pragma unroll
+      for (int i = 0; i < 2 * kQuads; ++i)
+        use((i < kQuads ? scoring_sums_ : mixing_sums_)[0].x + i % kQuads * 4,
+            i * kShape.threads());
+    };
+    __syncthreads();
+    for_each_quad([&](const float* x, int at) { own[at] = {x[0], x[1], x[2], x[3]}; });
+    sync_parts(parts);
+#pragma unroll 1
+    for (int part = 1; part < parts && own_part(parts) == 0; ++part) {
+      const float4* const other = in_part(own, part, parts);
+      for_each_quad([&](float* x, int at) {
+        const float4 y = other[at];
+        x[0] += y.x, x[1] += y.y, x[2] += y.z, x[3] += y.w;
+      });
+    }
+    leave_parts(parts);
   }
 
   // Writes the gradients of the first `count` rows, which may include padding.

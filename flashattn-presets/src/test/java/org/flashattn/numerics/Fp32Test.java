@@ -140,6 +140,17 @@ class Fp32Test {
     return new KernelId(kind, Instructions.MMA_SYNC);
   }
 
+  /** On Hopper a cluster divides a tile's heads, or its queries if the heads are too few. */
+  @TestFactory
+  Stream<DynamicTest> gradientsOfFewTilesOfKeys() {
+    for (int size : SIZES) {
+      problems.add(dense(1, 40, 30).heads(7, 1).size(size).backward());
+      problems.add(dense(1, 300, 70).heads(1, 1).size(size).causal().diagonal(-45).backward());
+    }
+    problems.forEach(problem -> problem.type(FP32));
+    return Rig.tests(Target.hardware(), problems);
+  }
+
   private static Problem prompt(int size) {
     return dense(1, 140, 270).type(FP32).heads(2, 1).size(size);
   }
