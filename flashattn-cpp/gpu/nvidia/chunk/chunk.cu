@@ -11,6 +11,8 @@ constexpr int kMostInvariantQueries = 256;
 constexpr int kMostSplitJobs = 5;
 // What the plan, the merge and a job's set-up cost, in steps of one worker.
 constexpr double kOverheadSteps = 7;
+// What merging costs beyond that, once the tiles are a quarter as many as the workers.
+constexpr double kMergeSteps = 6;
 constexpr double kTileSteps = 0.7;
 // Decoding reads so many bytes in that time, even if it reads each key several times.
 constexpr double kFewBytes = 24 << 20;
@@ -46,7 +48,9 @@ bool beats_forward(const Attention& a, ChunkShape shape) {
   const double packed =
       greater(std::ceil(1.0 * a.q_tokens * a.group() / shape.tile_rows),
               lesser(1.0 * shape.balance_rows / shape.tile_rows, 1.0 * a.group()));
-  return 1.04 * share(packed * a.batch * a.k_heads) + kOverheadSteps < forward;
+  const double packed_tiles = packed * a.batch * a.k_heads;
+  const double merge = kMergeSteps * lesser(4 * packed_tiles / shape.workers, 1.0);
+  return 1.12 * share(packed_tiles) + kOverheadSteps + merge < forward;
 }
 
 }  // namespace
