@@ -66,11 +66,14 @@ __global__ void __launch_bounds__(kThreads)
   const Attention& a = work.call.a;
   const auto block = static_cast<int>(blockIdx.x);
   const auto blocks = static_cast<int>(gridDim.x);
+  prefetch_parameters(work);
   await_predecessor();
   for (int i = block; i < work.tiling.tiles.first(a.batch) * a.k_heads; i += blocks) {
     measure_values(work, i / a.k_heads, i % a.k_heads);
   }
-  for (int i = block * kWarps + warp_index(); i < work.units(); i += blocks * kWarps) {
+  // From the last block on, which is the least likely to have had values.
+  for (int i = (blocks - 1 - block) * kWarps + warp_index(); i < work.units();
+       i += blocks * kWarps) {
     measure_rows(work, i);
   }
 }
@@ -78,8 +81,10 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void measure_magnitudes(const Queue& queue, const BackwardWork& work) {
-  const int items = greater(work.tiling.tiles.most * work.call.a.k_heads, work.most_units());
-  launch<magnitudes_kernel>(queue, {lesser(items, 8 * queue.multiprocessors), kThreads}, work);
+  const int64_t items = int64_t{work.tiling.tiles.most} * work.call.a.k_heads +
+                        ceil_div(work.most_units(), kThreads / kLanes);
+  launch<magnitudes_kernel>(
+      queue, {static_cast<int>(lesser<int64_t>(items, 8 * queue.multiprocessors)), kThreads}, work);
 }
 
 }  // namespace flashattn::gpu::nvidia

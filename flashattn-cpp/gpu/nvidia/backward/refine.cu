@@ -129,6 +129,7 @@ template <Type kType>
 __global__ void __launch_bounds__(kThreads)
     refine_kernel(const __grid_constant__ BackwardWork work) {
   __shared__ SoftmaxState states[kThreads];  // a unit has at most so many queries
+  prefetch_parameters(work);
   await_predecessor();
   for_each_coarse_unit(work, [&](int index) {
     const Unit unit = work.unit_at(index);
