@@ -48,7 +48,8 @@ double microseconds_of(const Queue& queue, const Attention& a, const ShortCut& c
   const double share = slopes ? 0.6 : 1;
   const int steps = tiles * ceil_div(key_blocks, lesser(cut.teams, cut.held_keys / kShortTile));
 
-  const double latency = 1.9 + share * (0.89 * holds + 0.59 * step * steps);
+  // A single wave ends with its longest block.
+  const double latency = 1.9 + (waves > 1 ? share : 1) * (0.89 * holds + 0.59 * step * steps);
   const double merge =
       (cut.teams > 1 || cut.parts > 1 ? 0.4 : 0) + (cut.parts > 1 ? 0.31 * width : 0);
   const double work =
