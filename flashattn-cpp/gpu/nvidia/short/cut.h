@@ -1,5 +1,5 @@
 // How the kernels for short sequences divide a call among thread blocks, and what that costs. The
-// times are microseconds on an H100, from a fit to some 500 calls under every cut.
+// times are microseconds on an H200, from a fit to some 500 calls under every cut.
 #pragma once
 
 #include "common/backend.h"

@@ -1,6 +1,6 @@
 // Which calls Hopper gives to the kernels for short sequences, although they are no batch of those:
 // the ones whose time in the main kernels is mostly launches, start-up and idle multiprocessors.
-// The times are microseconds on an H100, as in short/cut.h.
+// The times are microseconds on an H200, as in short/cut.h.
 #include <cmath>
 
 #include "gpu/kernels/decode/decode.h"
@@ -64,12 +64,7 @@ double backward_microseconds(const Queue& queue, const Attention& a) {
 bool may_be_small(const Attention& a) {
   if (a.cu_q || a.cu_k) return false;
   // The kernels for wide heads take none of these options.
-  if (is_wide(a)) return !a.values_from_keys && (a.has_tables() || a.alibi || a.dropout);
-  // A call that asks for 8 bits gets them wherever the 8-bit kernel takes it.
-  const bool quantises = (a.precision == Precision::kInt8 || a.precision == Precision::kFp8) &&
-                         !a.is_featured() && !is_decoded(a) &&
-                         (a.head_size | a.value_size) % 16 == 0;
-  return !quantises;
+  return !is_wide(a) || (!a.values_from_keys && (a.has_tables() || a.alibi || a.dropout));
 }
 
 // It spares a large call the search for a cut.
