@@ -80,12 +80,14 @@ struct Pipelines {
   Ring<1> q_ring[Config::kWarpgroups];
   Ring<Config::kStages> k_ring;
   Ring<Config::kStages> v_ring;  // each kernel has its own buffers for values
+  Barrier tile_ends;             // a phase for each tile: see schedule_jobs
 
   FA_DEVICE void init_rings() {
     job_ring.init(Config::kConsumerWarps + Config::kLoaderWarps);
     for (auto& ring : q_ring) ring.init(4);
     k_ring.init(Config::kConsumerWarps);
     v_ring.init(Config::kConsumerWarps);
+    tile_ends.init(1);
     for (JobType& job : jobs) job.overflowed = false;
     cutlass::arch::fence_barrier_init();
   }

@@ -105,6 +105,8 @@ FA_DEVICE void publish_jobs(Pipelines<Config, JobType>& shared, const Describe& 
   }
 }
 
+// A tile is claimed late, when the one before has few blocks left to load. So tiles start in the
+// schedule's order, and those of a head pass through its keys close together, finding them in L2.
 template <class Config, class Follow>
 FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& shared,
                              const Follow& follow) {
@@ -112,7 +114,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
   int position = static_cast<int>(blockIdx.x);
   const auto describe = [&](Job& job, uint32_t n) {
     if (n > 0 && position < tiles) {
-      // Claim a tile late, in case another thread block is free sooner.
+      if (!Config::kSkipsBlocks) await_phase(shared.tile_ends, (n - 1) % 2);
       if (Config::kQueriesInRegisters) shared.q_ring[0].acquire(n);
       position = params.schedule.position_after(position);
     }
@@ -210,6 +212,9 @@ template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
   const Attention& a = params.a;
   const auto load = [&](const Job& job, int key, uint32_t n) {
+    constexpr int kNotice = 6;  // blocks, for the tile scheduler to prepare the next job
+    const int late = greater(job.blocks.end - kNotice, job.blocks.begin) * Config::kBlockKeys;
+    if (!Config::kSkipsBlocks && key == late) arrive_once(shared.tile_ends);
     load_key_block(params, shared, job, key, n);
   };
   for_each_block(shared, load, [&](const auto& job, int key, uint32_t n, BlockNote note) {
