@@ -21,18 +21,28 @@ struct QueryColumns {
   // Call it after the row terms have arrived.
   FA_DEVICE static QueryColumns of(int head, int first, const float* lse, const float* deltas,
                                    bool plain) {
-    return {head, first, lse, deltas, bit_cast<uint32_t>(*lse) == bit_cast<uint32_t>(kCoarseUnit),
-            plain};
+    return {head, first, lse, deltas, is_coarse(*lse), plain};
   }
+
+  FA_DEVICE static bool is_coarse(float lse) {
+    return bit_cast<uint32_t>(lse) == bit_cast<uint32_t>(kCoarseUnit);
+  }
+};
+
+// A lane's lse or deltas for the columns of a fragment, read ahead of their use.
+template <int kColumns>
+struct HeldTerms {
+  float2 pairs[kColumns / 8];
 };
 
 // With kZeroesUnseen, the caller loads the keys that no query sees as zeros.
 template <Type kType, bool kAllOptions, bool kZeroesUnseen = false>
 class KeyRows {
  public:
-  // `first_key` is a multiple of 16, and may lie past the sequence's end.
-  FA_DEVICE KeyRows(const BackwardWork& work, const KeyJob& job, int first_key)
-      : work_(work), job_(job), first_key_(first_key) {
+  // `first_key` is a multiple of 16, and may lie past the sequence's end. `lane` is lane_index().
+  FA_DEVICE KeyRows(const BackwardWork& work, const KeyJob& job, int first_key,
+                    int lane = lane_index())
+      : work_(work), job_(job), first_key_(first_key), lane_(lane) {
     const Sequence sequence = job.sequence;
     const int key = first_key + lane_index() % kWarpRows;
     const Range queries = sequence.queries_of(key);
@@ -44,6 +54,31 @@ class KeyRows {
   FA_DEVICE void begin(Fragment<kColumns>& scores, QueryColumns at) const {
     if constexpr (!kAllOptions)
       weigh(scores, at, at.coarse ? work_.call.a.scale : work_.scale_log2);
+  }
+
+  template <int kColumns>
+  FA_DEVICE HeldTerms<kColumns> hold(const float* terms) const {
+    HeldTerms<kColumns> held;
+#pragma unroll
+    for (int group = 0; group < kColumns / 8; ++group) held.pairs[group] = pair_of(terms, group);
+    return held;
+  }
+
+  // Like begin without options. The rare cases come first, so that no branch parts the
+  // exponentials from the other arithmetic, which they then overlap.
+  template <int kColumns>
+  FA_DEVICE void begin(Fragment<kColumns>& x, QueryColumns at, HeldTerms<kColumns> lse) const {
+    at.coarse = QueryColumns::is_coarse(lse.pairs[0].x);
+    float factor = work_.scale_log2;
+    if (needs_care<kColumns>(at)) {
+      subtract_lse(x, lse, at.coarse ? work_.call.a.scale : factor);
+      subtract_split_lse(x, at);
+      mask(x, at.first);
+      factor = 1;
+      lse = {};
+    }
+    subtract_lse(x, lse, factor);
+    exponentiate(x);
   }
 
   template <int kColumns>
@@ -99,7 +134,14 @@ class KeyRows {
     }
   }
 
-  // Like finish without options, but with dropout.
+  // Like finish without options.
+  template <int kColumns>
+  FA_DEVICE void finish(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
+                        const HeldTerms<kColumns>& deltas) const {
+    differentiate(scores, gradients, deltas);
+  }
+
+  // Likewise, but with dropout.
   template <int kColumns>
   FA_DEVICE void finish_with_dropout(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
                                      QueryColumns at) const {
@@ -123,7 +165,7 @@ class KeyRows {
                 a.kept && (kOfBias ||
                            splits_tiles(a.kept, work_.tiling.blocks.size, work_.tiling.tiles.size)),
                 at.plain);
-    subtract_lse(x, at, at.coarse ? 1 : kLog2E);
+    subtract_lse(x, at.lse, at.coarse ? 1 : kLog2E);
     subtract_split_lse(x, at);
 #pragma unroll
     for (int i = 0; i < 2 * x.kPerRow; ++i) {
@@ -210,13 +252,23 @@ class KeyRows {
   // Turns x into P. `factor` is as for subtract_lse.
   template <int kColumns>
   FA_DEVICE void weigh(Fragment<kColumns>& x, QueryColumns at, float factor) const {
-    subtract_lse(x, at, factor);
-    // One branch for both rare cases: a second one slows the sm80 kernel.
-    const bool straddles = !is_inside<kColumns>(at.first);
-    if (any_lane(straddles | at.coarse)) {
+    subtract_lse(x, at.lse, factor);
+    if (needs_care<kColumns>(at)) {
       subtract_split_lse(x, at);
       mask(x, at.first);
     }
+    exponentiate(x);
+  }
+
+  // One branch for both rare cases: a second one slows the sm80 kernel.
+  template <int kColumns>
+  FA_DEVICE bool needs_care(QueryColumns at) const {
+    const bool straddles = !is_inside<kColumns>(at.first);
+    return any_lane(straddles | at.coarse);
+  }
+
+  template <int kColumns>
+  FA_DEVICE static void exponentiate(Fragment<kColumns>& x) {
 #pragma unroll
     for (int i = 0; i < 2 * x.kPerRow; ++i) x.x[i] = fast_exp2(x.x[i]);
   }
@@ -231,9 +283,9 @@ class KeyRows {
 
   // This and then subtract_split_lse leave log2(P). `factor` converts x to base 2; in a coarse
   // unit, whose row terms are zeros, to natural units.
-  template <int kColumns>
-  FA_DEVICE static void subtract_lse(Fragment<kColumns>& x, QueryColumns at, float factor) {
-    with_terms(x, at.lse, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
+  template <int kColumns, class Terms>
+  FA_DEVICE void subtract_lse(Fragment<kColumns>& x, const Terms& terms, float factor) const {
+    with_terms(x, terms, [&](int i, float lse) { x.x[i] = fmaf(x.x[i], factor, -lse); });
   }
 
   template <int kColumns>
@@ -252,9 +304,9 @@ class KeyRows {
     }
   }
 
-  template <int kColumns>
+  template <int kColumns, class Terms>
   FA_DEVICE void differentiate(Fragment<kColumns>& weights, Fragment<kColumns>& gradients,
-                               const float* deltas) const {
+                               const Terms& deltas) const {
     const float gain = kType == Type::kFp16 ? job_.gain : 1.0F;
     with_terms(gradients, deltas, [&](int i, float delta) {
       gradients.x[i] = weights.x[i] * fmaf(gradients.x[i], gain, -delta * gain);
@@ -262,21 +314,30 @@ class KeyRows {
   }
 
   // Calls use(i, the term of x[i]'s column).
-  template <int kColumns, class Use>
-  FA_DEVICE static void with_terms(const Fragment<kColumns>&, const float* terms, const Use& use) {
-    const float2* own = reinterpret_cast<const float2*>(terms) + lane_index() % 4;
+  template <int kColumns, class Terms, class Use>
+  FA_DEVICE void with_terms(const Fragment<kColumns>&, const Terms& terms, const Use& use) const {
 #pragma unroll
     for (int group = 0; group < kColumns / 8; ++group) {
-      const float2 pair = own[4 * group];
+      const float2 pair = pair_of(terms, group);
 #pragma unroll
       for (int i = 0; i < 4; ++i) use(4 * group + i, i % 2 == 0 ? pair.x : pair.y);
     }
   }
 
+  // The lane's two among the terms of 8 columns.
+  FA_DEVICE float2 pair_of(const float* terms, int group) const {
+    return (reinterpret_cast<const float2*>(terms) + lane_ % 4)[4 * group];
+  }
+
+  template <int kColumns>
+  FA_DEVICE static float2 pair_of(const HeldTerms<kColumns>& terms, int group) {
+    return terms.pairs[group];
+  }
+
   // Whether the lane's bound hides none of the queries from `first` on.
   template <int kColumns>
   FA_DEVICE bool is_inside(int first) const {
-    return lane_index() < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
+    return lane_ < kWarpRows ? bound_ <= first : first + kColumns <= bound_;
   }
 
   template <int kColumns>
@@ -297,6 +358,7 @@ class KeyRows {
   const BackwardWork& work_;
   const KeyJob& job_;
   const int first_key_;
+  const unsigned lane_;
   // The range of queries that see each key: lanes 0 to 15 hold its begin, and the others its end.
   int bound_;
 };

@@ -82,8 +82,9 @@ struct SumPiece {
 // A warp adds its term to the 16 * kColumns values at `sums`, as far as `columns` reaches. In the
 // last turn it is left holding the total instead.
 template <int kColumns>
-FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int columns) {
-  float* own = sums + SumPiece::kSize * lane_index();
+FA_DEVICE void contribute(Fragment<kColumns>& term, float* sums, Turn turn, int columns,
+                          unsigned lane = lane_index()) {
+  float* own = sums + SumPiece::kSize * lane;
   const auto for_each = [&](int end, const auto& use) {
 #pragma unroll
     for (int column = 0; column < kColumns; column += 32) {
@@ -144,12 +145,18 @@ struct QueryTurn {
         await_turn<kWarp>(counter, work.tiling.ordered, rank, count)};
   }
 
+  // The sums of 16 rows from a column on.
+  template <int kHeadSize>
+  FA_DEVICE static float* place(float* sums, int row, int column) {
+    return sums + row * kHeadSize + kWarpRows * column;
+  }
+
   // A warp adds its 16 rows of some columns of dS * K. A block has kHeadSize columns in all.
   template <Type kType, int kHeadSize, int kColumns>
   FA_DEVICE void add(const Backward& call, Fragment<kColumns>& term, int row, int column) const {
     const Turn own{uniform(turn.first) != 0, uniform(turn.last) != 0};
     const int columns = call.a.head_size - column;
-    contribute(term, sums + row * kHeadSize + kWarpRows * column, own, columns);
+    contribute(term, place<kHeadSize>(sums, row, column), own, columns);
     if (!own.last) return;
     store_fragment<kType>(term, gradient_factor<kType>(call.a, gain),
                           gradient + row * call.dq.token_stride + column, call.dq.token_stride,

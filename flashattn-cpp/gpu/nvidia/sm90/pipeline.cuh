@@ -52,6 +52,19 @@ FA_DEVICE void await_phase(Barrier& barrier, uint32_t parity) {
       : "memory");
 }
 
+// Likewise, but only looks.
+FA_DEVICE bool has_ended(Barrier& barrier, uint32_t parity) {
+  uint32_t over;
+  asm volatile(
+      "{ .reg .pred over;\n"
+      "mbarrier.test_wait.parity.shared::cta.b64 over, [%1], %2;\n"
+      "selp.u32 %0, 1, 0, over; }"
+      : "=r"(over)
+      : "r"(cute::cast_smem_ptr_to_uint(&barrier)), "r"(parity)
+      : "memory");
+  return over != 0;
+}
+
 // One arrival for the warp, after all its lanes' accesses. A predicate in place of a branch lets
 // the compiler see that it stays converged.
 FA_DEVICE void arrive_once(Barrier& barrier) {
@@ -100,6 +113,7 @@ struct Ring {
 
   // Each consumer warp awaits item n, and releases it when all its lanes are done.
   FA_DEVICE void await(uint32_t n) { await_phase(full[stage(n)], phase(n)); }
+  FA_DEVICE bool has_arrived(uint32_t n) { return has_ended(full[stage(n)], phase(n)); }
   FA_DEVICE void release(uint32_t n) { arrive_once(empty[stage(n)]); }
 
   // For a stage that TMA refills, after lanes have read it directly and not only by wgmma.

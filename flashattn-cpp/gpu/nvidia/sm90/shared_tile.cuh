@@ -60,8 +60,8 @@ struct alignas(1024) SharedTile {
 
   // The warp writes a fragment to 16 rows, from a row and a column on.
   template <int kWidth>
-  FA_DEVICE void write(int first_row, int column, const PackedFragment<kWidth>& f) {
-    const int lane = lane_index();
+  FA_DEVICE void write(int first_row, int column, const PackedFragment<kWidth>& f,
+                       unsigned lane = lane_index()) {
 #pragma unroll
     for (int g = 0; g < kWidth / 8; g += 2) {
       cute::SM90_U32x4_STSM_N::copy(f.at(0, g), f.at(1, g), f.at(0, g + 1), f.at(1, g + 1),

@@ -70,6 +70,15 @@ class Operand {
                         gmma::LayoutType::B128, 8 * Tile::kRowBytes,
                         kMajor == Major::K ? 16 : Tile::kPanelBytes)) {}
 
+  // A right operand of 96 columns: 64 from `first` on, and 32 from `rest` on, in a later panel.
+  FA_DEVICE Operand(const Tile& tile, int first, int rest)
+      : first_(describe(&tile.panels[first / kPanelColumns], gmma::LayoutType::B128,
+                        8 * Tile::kRowBytes,
+                        (rest / kPanelColumns - first / kPanelColumns) * Tile::kPanelBytes +
+                            rest % kPanelColumns * 2)) {
+    static_assert(kMajor == Major::MN);
+  }
+
   FA_DEVICE uint64_t descriptor(int step) const {
     constexpr int kPerPanel = kPanelColumns / kDepth;
     return moved(first_, kMajor == Major::K
@@ -90,6 +99,11 @@ FA_DEVICE auto rows_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
 template <int kRows, int kColumns>
 FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first = 0) {
   return Operand<Major::MN, kRows, kColumns>(tile, first);
+}
+
+template <int kRows, int kColumns>
+FA_DEVICE auto columns_of(const SharedTile<kRows, kColumns>& tile, int first, int rest) {
+  return Operand<Major::MN, kRows, kColumns>(tile, first, rest);
 }
 
 // Like rows_of, but summed only over the first kCount columns. The rest is padding.

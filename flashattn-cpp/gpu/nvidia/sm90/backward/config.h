@@ -10,8 +10,8 @@ struct BackwardShape {
   int value_size;
   bool has_options;  // whether it is built for every BackwardOptions, or only for none
 
-  // Of a tile of keys, and of dQ, whose halves begin at a panel.
-  constexpr int key_columns() const { return head_size == 64 ? 64 : round_up(head_size, 128); }
+  // Of a tile of keys, and of dQ: whole panels.
+  constexpr int key_columns() const { return round_up(head_size, 64); }
   // Beyond this, dk and dv do not fit in registers together.
   constexpr bool has_two_passes() const { return head_size > 128; }
   constexpr int block_queries() const { return head_size == 64 ? 128 : 64; }
@@ -50,6 +50,10 @@ struct BackwardConfig {
                                  : kMakesValues || kHeadSize < 256     ? 2
                                                                        : 1;
   static constexpr int kKeyStages = kPass == Pass::kWhole ? 2 : 1;
+  // Whether a step computes all of the previous one's dQ, so that the warpgroups may drift apart.
+  static constexpr bool kDefersQueries = kMakesKeys && kStages > 1;
+  // Whether the registers have room to read lse and delta ahead.
+  static constexpr bool kHoldsTerms = kStages > 1 && !kFeatured && kBlockQueries == 64;
 
   static constexpr int kConsumerWarps = 8;
   static constexpr int kThreads = 384;

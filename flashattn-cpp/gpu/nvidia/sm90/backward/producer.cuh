@@ -58,7 +58,36 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       const Corner q_corner(a.q, job.batch, token, head);
       const Corner d_out_corner(work.call.d_out, job.batch, token, head);
 
-      shared.d_out_ring.acquire(steps);
+      const auto load_d_out = [&] {
+        loader.load(shared.d_out[stage], overhangs, rows, {}, shared.d_out_ring().barrier(steps),
+                    [&](Barrier& barrier) {
+                      if (!cute::elect_one_sync()) return;
+                      load_tile(shared.d_out[stage], params.d_out, d_out_corner, barrier,
+                                CacheHint::EVICT_NORMAL);
+                      if (Config::kStages == 1) {
+                        prefetch_tile<typename BackwardShared<Config>::QueryTile>(params.q,
+                                                                                  q_corner);
+                      }
+                    });
+        __syncwarp();
+      };
+      const auto load_q = [&] {
+        loader.load(shared.q[stage], overhangs, rows, {}, shared.q_ring.barrier(steps),
+                    [&](Barrier& barrier) {
+                      if (!cute::elect_one_sync()) return;
+                      auto& terms = shared.row_terms[stage];
+                      barrier.expect_tx(sizeof terms);
+                      load_tile(shared.q[stage], params.q, q_corner, barrier,
+                                CacheHint::EVICT_NORMAL);
+                      cute::SM90_BULK_COPY_G2S::copy(
+                          work.row_terms +
+                              work.unit(job.first_block + block, head) * 2 * Config::kBlockQueries,
+                          reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
+                    });
+        __syncwarp();
+      };
+
+      shared.first_ring().acquire(steps);
       if constexpr (Config::kFeatured) {
         if (cute::elect_one_sync()) {
           shared.notes[stage].step = step;
@@ -68,30 +97,15 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
         }
         __syncwarp();
       }
-      loader.load(shared.d_out[stage], overhangs, rows, {}, shared.d_out_ring.barrier(steps),
-                  [&](Barrier& barrier) {
-                    if (!cute::elect_one_sync()) return;
-                    load_tile(shared.d_out[stage], params.d_out, d_out_corner, barrier,
-                              CacheHint::EVICT_NORMAL);
-                    if (Config::kStages == 1) {
-                      prefetch_tile<typename BackwardShared<Config>::QueryTile>(params.q, q_corner);
-                    }
-                  });
-      __syncwarp();
-      shared.q_ring.acquire(steps);
-      loader.load(shared.q[stage], overhangs, rows, {}, shared.q_ring.barrier(steps),
-                  [&](Barrier& barrier) {
-                    if (!cute::elect_one_sync()) return;
-                    auto& terms = shared.row_terms[stage];
-                    barrier.expect_tx(sizeof terms);
-                    load_tile(shared.q[stage], params.q, q_corner, barrier,
-                              CacheHint::EVICT_NORMAL);
-                    cute::SM90_BULK_COPY_G2S::copy(
-                        work.row_terms +
-                            work.unit(job.first_block + block, head) * 2 * Config::kBlockQueries,
-                        reinterpret_cast<uint64_t*>(&barrier), terms, sizeof terms);
-                  });
-      __syncwarp();
+      if constexpr (Config::kMakesKeys) {
+        load_d_out();
+        if (!Config::kDefersQueries) shared.q_ring.acquire(steps);
+        load_q();
+      } else {
+        load_q();
+        shared.d_out_ring().acquire(steps);
+        load_d_out();
+      }
       if constexpr (Config::kStagesBias) {
         if (!step.plain) load_bias(params, shared, job, step, biases++);
       }
@@ -145,9 +159,11 @@ FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& sha
     for_each_step<Config>(work, job, [&](Step step) {
       shared.turn_ring.acquire(steps);
       if (lane_index() == 0) {
-        shared.turn =
+        const uint32_t stage = shared.turn_ring.stage(steps);
+        const QueryTurn& own = shared.turns[stage] =
             QueryTurn::await<Config::kBlockQueries * Config::kKeyColumns, Config::kFeatured>(
                 work, job, step.head, step.block);
+        shared.open_sums[stage] = own.turn.first || own.turn.last ? nullptr : own.sums;
         shared.turn_ring.barrier(steps).arrive();
       }
       __syncwarp();
@@ -156,7 +172,7 @@ FA_DEVICE void await_turns(const BackwardWork& work, BackwardShared<Config>& sha
   });
   shared.turn_ring.acquire(steps);
   if (lane_index() == 0) {
-    shared.turn.rows = 0;
+    shared.turns[shared.turn_ring.stage(steps)].rows = 0;
     shared.turn_ring.barrier(steps).arrive();
   }
 }
@@ -177,7 +193,7 @@ FA_DEVICE void end_turns(BackwardShared<Config>& shared) {
 #pragma unroll 1
   for (uint32_t step = 0;; ++step) {
     shared.turn_ring.await(step);
-    const QueryTurn turn = shared.turn;
+    const QueryTurn turn = shared.turns[shared.turn_ring.stage(step)];
     if (turn.rows == 0) return;
     shared.added_ring.await(step);
     shared.turn_ring.release(step);

@@ -25,10 +25,11 @@ struct StepNote {
 template <class Config>
 struct BackwardShared {
   static constexpr int kJobs = 2;
+  static constexpr int kTurns = 2;  // so that one begins while the consumers add in the one before
   static constexpr int kValueColumns = round_up(Config::kValueSize, kPanelColumns);
   using KeyTile = SharedTile<kBackwardTileKeys, Config::kKeyColumns>;
   using ValueTile = SharedTile<kBackwardTileKeys, kValueColumns>;
-  using QueryTile = SharedTile<Config::kBlockQueries, round_up(Config::kHeadSize, kPanelColumns)>;
+  using QueryTile = SharedTile<Config::kBlockQueries, Config::kKeyColumns>;
   template <class Tile>
   using IfMakesKeys = std::conditional_t<Config::kMakesKeys, Tile, char>;
 
@@ -41,18 +42,19 @@ struct BackwardShared {
                      char>
       bias;
   alignas(16) float row_terms[Config::kStages][2][Config::kBlockQueries];  // lse and delta
-  StepNote notes[Config::kStages];  // in the stage of its d_out
+  StepNote notes[Config::kStages];  // handed over by first_ring
   KeyJob jobs[kJobs];               // no heads: stop
-  QueryTurn turn;                   // no rows: stop
+  QueryTurn turns[kTurns];          // no rows: stop
+  float* open_sums[kTurns];         // those of a turn that is neither first nor last, or else null
 
   Ring<kJobs> job_ring;
   Ring<Config::kKeyStages> k_ring;
   Ring<1> v_ring;
   Ring<Config::kStages> q_ring;
-  Ring<Config::kStages> d_out_ring;
-  Ring<2> d_scores_ring;  // never released: a warp that has seen item n + 1 may overwrite item n
-  Ring<1> turn_ring;      // consumers read it, and the warp that ends turns releases it
-  Ring<1> added_ring;
+  Ring<Config::kStages> own_d_out_ring;
+  Ring<2> d_scores_ring;   // never released: a warp that has seen item n + 1 may overwrite item n
+  Ring<kTurns> turn_ring;  // consumers read it, and the warp that ends turns releases it
+  Ring<kTurns> added_ring;
   Ring<1> bias_ring;  // it counts the steps that are not plain
   Barrier unclean_queries;
   Barrier unclean_keys;
@@ -61,8 +63,8 @@ struct BackwardShared {
     job_ring.init(Config::kConsumerWarps + (Config::kMakesKeys ? 2 : 1));
     k_ring.init(Config::kConsumerWarps);
     v_ring.init(Config::kConsumerWarps);
-    q_ring.init(Config::kConsumerWarps);
-    d_out_ring.init(Config::kConsumerWarps);
+    q_ring.init(Config::kConsumerWarps, Config::kDefersQueries ? 2 : 1);
+    own_d_out_ring.init(Config::kConsumerWarps);
     d_scores_ring.init(1, Config::kConsumerWarps);
     turn_ring.init(1);
     added_ring.init(1, Config::kConsumerWarps);
@@ -71,6 +73,12 @@ struct BackwardShared {
     unclean_keys.init(1);
     cutlass::arch::fence_barrier_init();
   }
+
+  // Steps that defer dQ hold Q and dO equally long, so one wait does for both.
+  FA_DEVICE auto& d_out_ring() { return Config::kDefersQueries ? q_ring : own_d_out_ring; }
+
+  // That of the operand which a step needs first, and which is thus loaded first.
+  FA_DEVICE auto& first_ring() { return Config::kMakesKeys ? d_out_ring() : q_ring; }
 
   // Calls use(job) for each. Job n + 2 is not claimed while any warp holds job n.
   template <class Use>
