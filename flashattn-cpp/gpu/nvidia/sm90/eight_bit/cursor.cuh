@@ -9,15 +9,8 @@ namespace flashattn::gpu::nvidia::sm90 {
 // Looks at a barrier early. If its phase was over, as it usually is, `await` is then only a branch.
 class Arrival {
  public:
-  FA_DEVICE Arrival(Barrier& barrier, uint32_t parity) : barrier_(barrier), parity_(parity) {
-    asm volatile(
-        "{ .reg .pred over;\n"
-        "mbarrier.test_wait.parity.shared::cta.b64 over, [%1], %2;\n"
-        "selp.b32 %0, 1, 0, over; }"
-        : "=r"(is_over_)
-        : "r"(cute::cast_smem_ptr_to_uint(&barrier)), "r"(parity)
-        : "memory");
-  }
+  FA_DEVICE Arrival(Barrier& barrier, uint32_t parity)
+      : barrier_(barrier), parity_(parity), is_over_(has_ended(barrier, parity)) {}
 
   FA_DEVICE void await(bool is_wanted = true) const {
     asm volatile(
@@ -29,14 +22,14 @@ class Arrival {
         "done: }"
         :
         : "r"(cute::cast_smem_ptr_to_uint(&barrier_)), "r"(parity_),
-          "r"(static_cast<int>(is_over_ != 0 || !is_wanted))
+          "r"(static_cast<int>(is_over_ || !is_wanted))
         : "memory");
   }
 
  private:
   Barrier& barrier_;
   const uint32_t parity_;
-  int is_over_;
+  const bool is_over_;
 };
 
 template <int kStages>

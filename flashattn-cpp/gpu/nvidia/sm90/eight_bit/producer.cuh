@@ -58,6 +58,7 @@ FA_DEVICE void load_scaled_keys(const EightBitParams& params, EightBitShared<Con
     const int next = part + 1 < Config::kBlockSteps ? own / kStepKeys + 1
                                                     : note.next_block() * Config::kBlockSteps;
     const Corner corner(a.k, job.batch, job.sequence.k_start + key, job.key_head);
+    give_notice<Config>(shared, job, {key / Config::kBlockKeys, note.next_block()});
     ring.acquire(n);
     if (lane_index() == part) shared.steps[ring.stage(n)][part] = {scale, next};
     __syncwarp();

@@ -114,7 +114,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
   int position = static_cast<int>(blockIdx.x);
   const auto describe = [&](Job& job, uint32_t n) {
     if (n > 0 && position < tiles) {
-      if (!Config::kSkipsBlocks) await_phase(shared.tile_ends, (n - 1) % 2);
+      if (!Config::kFeatured) await_phase(shared.tile_ends, (n - 1) % 2);
       if (Config::kQueriesInRegisters) shared.q_ring[0].acquire(n);
       position = params.schedule.position_after(position);
     }
@@ -122,6 +122,14 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
     return position < tiles;
   };
   publish_jobs(shared, describe, follow);
+}
+
+// The loader of K calls this for each step from a block to the next one that it loads.
+template <class Config>
+FA_DEVICE void give_notice(Pipelines<Config>& shared, const Job& job, Range step) {
+  constexpr int kNotice = 6;  // blocks, for the tile scheduler to prepare the next job
+  if (step.contains(greater(job.blocks.end - kNotice, job.blocks.begin)))
+    arrive_once(shared.tile_ends);
 }
 
 // A loader warp calls use(job) for each tile.
@@ -212,9 +220,8 @@ template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
   const Attention& a = params.a;
   const auto load = [&](const Job& job, int key, uint32_t n) {
-    constexpr int kNotice = 6;  // blocks, for the tile scheduler to prepare the next job
-    const int late = greater(job.blocks.end - kNotice, job.blocks.begin) * Config::kBlockKeys;
-    if (!Config::kSkipsBlocks && key == late) arrive_once(shared.tile_ends);
+    const int block = key / Config::kBlockKeys;
+    if (!Config::kFeatured) give_notice(shared, job, {block, block + 1});
     load_key_block(params, shared, job, key, n);
   };
   for_each_block(shared, load, [&](const auto& job, int key, uint32_t n, BlockNote note) {
