@@ -66,8 +66,12 @@ struct BackwardTiling {
     const bool dense = tiles.before == nullptr;
     const int first = dense ? 0 : tiles.sequence_of(position / columns, a.batch);
     const int count = tiles.first(first + 1) - tiles.first(first);
-    const TileId id = order_tiles(position - tiles.first(first) * columns,
-                                  dense ? a.batch * columns : columns, count, section_tiles);
+    // A wider last section starts the longest jobs sooner, but long heads would not share L2.
+    const bool widens = dense && !ordered && count <= section_tiles;
+    const int wide = 3 * section_tiles;
+    const TileId id =
+        order_tiles(position - tiles.first(first) * columns, dense ? a.batch * columns : columns,
+                    count, widens ? wide : section_tiles, widens ? wide : INT32_MAX);
     const int b = first + id.head / columns;
     const int column = id.head % columns;
     const int heads = a.q_heads / columns;
