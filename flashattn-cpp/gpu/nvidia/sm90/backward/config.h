@@ -52,8 +52,11 @@ struct BackwardConfig {
   static constexpr int kKeyStages = kPass == Pass::kWhole ? 2 : 1;
   // Whether a step computes all of the previous one's dQ, so that the warpgroups may drift apart.
   static constexpr bool kDefersQueries = kMakesKeys && kStages > 1;
+  // Whether steps wait ahead for the next Q and the next turn. The plain kernel for heads of 64
+  // gains nothing by it, and loses on short sequences.
+  static constexpr bool kLooksAhead = kHeadSize > 64 || kFeatured;
   // Whether the registers have room to read lse and delta ahead.
-  static constexpr bool kHoldsTerms = kStages > 1 && !kFeatured && kBlockQueries == 64;
+  static constexpr bool kHoldsTerms = kStages > 1 && !kFeatured && kLooksAhead;
 
   static constexpr int kConsumerWarps = 8;
   static constexpr int kThreads = 384;

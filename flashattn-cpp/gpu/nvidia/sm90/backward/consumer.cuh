@@ -114,7 +114,7 @@ class BackwardConsumer {
   FA_DEVICE void deferring_step(const KeyRows& keys, Step step, bool first) {
     Scores scores;
     Scores d_scores;
-    if (first) await_queries(keys, steps_);
+    if (first || !Config::kLooksAhead) await_queries(keys, steps_);
     start_scores(scores);
     start_d_scores(d_scores);
     const QueryColumns columns = columns_of(step);
@@ -126,6 +126,7 @@ class BackwardConsumer {
     wgmma::pin(scores);
     shared_.d_scores_ring.await(steps_ - 1);
     wgmma::finish<0>(d_scores);
+    if (!Config::kLooksAhead && step.last) shared_.v_ring.release(tiles_);
     finish_weights(keys, scores, d_scores, columns);
     PackedScores weights = rounded(scores);
     PackedScores d_weights = rounded(d_scores);
@@ -133,13 +134,13 @@ class BackwardConsumer {
 
     QueryGradient dq;
     start_dq(dq, steps_ - 1, first ? tiles_ - 1 : tiles_);
-    if (step.last) shared_.v_ring.release(tiles_);
-    float* open_sums = look_at_turn(steps_ - 1);
+    if (Config::kLooksAhead && step.last) shared_.v_ring.release(tiles_);
+    float* open_sums = Config::kLooksAhead ? look_at_turn(steps_ - 1) : nullptr;
     if constexpr (Config::kMakesValues) start_dv(weights, steps_);
     start_dk(d_weights);
     wgmma::finish<Config::kMakesValues ? 2 : 1>(dq);
     publish_d_scores();
-    if (!first && all_lanes(open_sums != nullptr)) {
+    if (Config::kLooksAhead && !first && all_lanes(open_sums != nullptr)) {
       add_to_open_sums(dq, open_sums);
       end_dq(steps_ - 1);
     } else if (after_ != After::kNothing) {
@@ -148,7 +149,7 @@ class BackwardConsumer {
       end_dq(steps_ - 1);
     }
     terms_ = {};  // or they would keep their registers through the products
-    if (!step.last) await_queries(keys, steps_ + 1);
+    if (Config::kLooksAhead && !step.last) await_queries(keys, steps_ + 1);
     wgmma::finish<0>(dk_);
     if constexpr (Config::kMakesValues) wgmma::pin(dv_);
     shared_.q_ring.release(steps_);

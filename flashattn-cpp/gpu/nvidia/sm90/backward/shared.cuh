@@ -25,7 +25,7 @@ struct StepNote {
 template <class Config>
 struct BackwardShared {
   static constexpr int kJobs = 2;
-  static constexpr int kTurns = 2;  // so that one begins while the consumers add in the one before
+  static constexpr int kTurns = Config::kLooksAhead ? 2 : 1;
   static constexpr int kValueColumns = round_up(Config::kValueSize, kPanelColumns);
   using KeyTile = SharedTile<kBackwardTileKeys, Config::kKeyColumns>;
   using ValueTile = SharedTile<kBackwardTileKeys, kValueColumns>;
