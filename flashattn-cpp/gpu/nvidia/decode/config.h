@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/split.h"
+#include "gpu/device/warp.cuh"
 #include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/runtime.h"
 
@@ -32,8 +33,10 @@ struct DecodeShape {
   }
   // Blocks of kDecodeWarps warps, if shared memory allows.
   constexpr int blocks_per_multiprocessor(bool is_plain_and_long) const {
-    // 4 bits are bound by the latency of their instructions, which more warps hide.
-    if (cache == Type::kUint4x2 && head_size == 128 && is_plain_and_long) return 3;
+    // 4 bits are bound by the latency of their instructions, which more warps hide. Only Hopper's
+    // code fits the fewer registers.
+    if (kOldestTarget == 900 && cache == Type::kUint4x2 && head_size == 128 && is_plain_and_long)
+      return 3;
     return head_size == 64 && !is_quantised(cache) ? 2 : 3 - head_size / 128;
   }
   // Per thread. Two blocks of the plain kernel leave room for one of the merge.
