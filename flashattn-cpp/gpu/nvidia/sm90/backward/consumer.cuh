@@ -135,7 +135,7 @@ class BackwardConsumer {
     QueryGradient dq;
     start_dq(dq, steps_ - 1, first ? tiles_ - 1 : tiles_);
     if (Config::kLooksAhead && step.last) shared_.v_ring.release(tiles_);
-    float* open_sums = Config::kLooksAhead ? look_at_turn(steps_ - 1) : nullptr;
+    float* open_sums = Config::kLooksAhead ? look_at_turn(first) : nullptr;
     if constexpr (Config::kMakesValues) start_dv(weights, steps_);
     start_dk(d_weights);
     wgmma::finish<Config::kMakesValues ? 2 : 1>(dq);
@@ -347,11 +347,12 @@ class BackwardConsumer {
     });
   }
 
-  // The sums of a step's turn, if it has begun and only has to add to them; else null.
-  FA_DEVICE float* look_at_turn(uint32_t step) const {
+  // The sums of the previous step's turn in this job, if it has begun and only has to add to them;
+  // else null.
+  FA_DEVICE float* look_at_turn(bool first) const {
     // The lane adds 0, but keeps ptxas from stalling here to fill a uniform register.
-    const uint32_t stage = shared_.turn_ring.stage(step) + lane_ / kLanes;
-    return shared_.turn_ring.has_arrived(step) ? shared_.open_sums[stage] : nullptr;
+    const uint32_t stage = shared_.turn_ring.stage(steps_ - 1) + lane_ / kLanes;
+    return shared_.turn_ring.has_arrived(steps_ - 1) && !first ? shared_.open_sums[stage] : nullptr;
   }
 
   FA_DEVICE void add_to_open_sums(const QueryGradient& dq, float* sums) const {
