@@ -8,6 +8,18 @@
 
 namespace flashattn::gpu::nvidia::sm90 {
 
+// Like load_tile, but the whole warp calls it, and the barrier also hands over what its lanes
+// wrote.
+template <class Tile>
+FA_DEVICE void load_with_scales(Tile& tile, const CUtensorMap& map, Corner at, Barrier& barrier,
+                                CacheHint hint) {
+  if (cute::elect_one_sync()) {
+    barrier.expect_tx(sizeof tile);
+    load_rows(tile, 0, map, at, barrier, hint);
+  }
+  arrive_once(barrier);
+}
+
 template <class Config>
 FA_DEVICE void load_scaled_queries(const EightBitParams& params, EightBitShared<Config>& shared) {
   const Attention& a = params.a;
@@ -35,9 +47,7 @@ FA_DEVICE void load_scaled_queries(const EightBitParams& params, EightBitShared<
           shared.query_terms[row] =
               counts ? a.q_scales.at(job.batch, queries.begin + row, job.head) : 0;
         }
-        __syncwarp();
-        if (cute::elect_one_sync())
-          load_tile(shared.q[w], params.q, corner, ring.barrier(n), CacheHint::EVICT_FIRST);
+        load_with_scales(shared.q[w], params.q, corner, ring.barrier(n), CacheHint::EVICT_FIRST);
       }
       __syncwarp();
     }
@@ -61,10 +71,8 @@ FA_DEVICE void load_scaled_keys(const EightBitParams& params, EightBitShared<Con
     give_notice<Config>(shared, job, {key / Config::kBlockKeys, note.next_block()});
     ring.acquire(n);
     if (lane_index() == part) shared.steps[ring.stage(n)][part] = {scale, next};
-    __syncwarp();
-    if (cute::elect_one_sync())
-      load_tile(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
-                CacheHint::EVICT_NORMAL);
+    load_with_scales(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
+                     CacheHint::EVICT_NORMAL);
   };
   for_each_block(shared, [](const Job& /*job*/, int /*key*/, uint32_t /*n*/) {}, load);
 }
