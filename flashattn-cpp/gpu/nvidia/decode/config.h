@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/split.h"
-#include "gpu/device/warp.cuh"
 #include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/runtime.h"
 
@@ -32,17 +31,13 @@ struct DecodeShape {
     return queries + stages() * (stage_bytes() + kSlots) + scales * static_cast<int>(sizeof(float));
   }
   // Blocks of kDecodeWarps warps, if shared memory allows.
-  constexpr int blocks_per_multiprocessor(bool is_plain_and_long) const {
-    // 4 bits are bound by the latency of their instructions, which more warps hide. Only Hopper's
-    // code fits the fewer registers.
-    if (kOldestTarget == 900 && cache == Type::kUint4x2 && head_size == 128 && is_plain_and_long)
-      return 3;
+  constexpr int blocks_per_multiprocessor() const {
     return head_size == 64 && !is_quantised(cache) ? 2 : 3 - head_size / 128;
   }
   // Per thread. Two blocks of the plain kernel leave room for one of the merge.
   constexpr int registers(bool options) const {
-    if (blocks_per_multiprocessor(!options) == 2 && !options) return 192;
-    return lesser(512 / blocks_per_multiprocessor(!options) / 8 * 8, 255);
+    if (blocks_per_multiprocessor() == 2 && !options) return 192;
+    return lesser(512 / blocks_per_multiprocessor() / 8 * 8, 255);
   }
 };
 

@@ -6,8 +6,6 @@ namespace flashattn::gpu::nvidia {
 namespace {
 
 constexpr int kSlackSteps = 4;  // they cost about as much as merging a split tile
-constexpr int kManyRows =
-    1 << 20;  // of keys, from which more workers gain more than their merge costs
 
 template <Type kCache>
 DecodeLauncher launcher_of_size(int head_size) {
@@ -46,9 +44,8 @@ struct Residency {
 };
 
 // Smaller blocks waste less of a small shared memory.
-Residency choose_residency(const Queue& queue, DecodeShape shape, const Attention& a) {
-  const bool is_long = 1.0 * a.batch * a.mean_keys() * a.k_heads >= kManyRows;
-  const int most_warps = shape.blocks_per_multiprocessor(is_long && !has_options(a)) * kDecodeWarps;
+Residency choose_residency(const Queue& queue, DecodeShape shape) {
+  const int most_warps = shape.blocks_per_multiprocessor() * kDecodeWarps;
   Residency best{};
   for (int each = kDecodeWarps; each > 0; each /= 2) {
     const int warps = each * blocks_that_fit(queue, each * shape.worker_bytes(), most_warps / each);
@@ -59,7 +56,7 @@ Residency choose_residency(const Queue& queue, DecodeShape shape, const Attentio
 
 DecodeVariant choose_variant(const Queue& queue, const Attention& a) {
   const DecodeShape shape = choose_shape(a);
-  const Residency residency = choose_residency(queue, shape, a);
+  const Residency residency = choose_residency(queue, shape);
   const Workers workers{tile_group(a),
                         kDecodeRows,
                         tile_tokens(a),
