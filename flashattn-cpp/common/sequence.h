@@ -42,6 +42,9 @@ struct Sequence {
     return {keys_of(queries.begin).begin, keys_of(queries.end - 1).end};
   }
 
+  // Likewise for all of its queries, if it has any.
+  FA_INLINE Range seen_keys() const { return q_len > 0 ? keys_of_any({0, q_len}) : Range{0, 0}; }
+
   // The keys that all of the queries see, and that therefore need no mask.
   FA_INLINE Range keys_of_all(Range queries) const {
     return {keys_of(queries.end - 1).begin, keys_of(queries.begin).end};

@@ -140,14 +140,10 @@ class Wave {
   int count_ = 0;
 };
 
-Range visible_keys(const Sequence& sequence) {
-  return sequence.q_len > 0 ? sequence.keys_of_any({0, sequence.q_len}) : Range{0, 0};
-}
-
 // The keys at which each block of a sequence takes turns, in a call with tables. As in a band, both
 // ends grow from block to block, and no visible key is left out.
 void find_spans(const Attention& a, Block block, int64_t step, Range* spans) {
-  const Range visible = visible_keys(block.sequence);
+  const Range visible = block.sequence.seen_keys();
   const int64_t rows = rows_of(a, block.sequence);
   const int64_t count = ceil_div(rows, step);
   int end = visible.begin;
@@ -191,7 +187,7 @@ void add_blocks(const Attention& a, int b, const Shared& shared, Wave& wave) {
     if (first_row < 0 || first_row >= rows) return Range{0, 0};
     const Range keys =
         has_spans ? shared.spans[first_row / step] : keys_of_block(a, block_at(first_row, 0));
-    const Range visible = visible_keys(sequence);
+    const Range visible = sequence.seen_keys();
     if (!a.kept) return in_steps(keys, kTileKeys, visible);
     return overlap(in_steps(keys, kKeptTileKeys, {0, visible.end}), visible);
   };
@@ -264,7 +260,7 @@ void clear_gaps(const Backward& call, const Kernels& simd) {
   Gaps dv(simd, call.dv, static_cast<bool>(a.cu_k), a.k_tokens, a.k_heads, a.value_size);
   for (int b = 0; b < a.batch; ++b) {
     const Sequence s = read_sequence(a, b);
-    const Range keys = visible_keys(s);
+    const Range keys = s.seen_keys();
     dq.leave_out(b, {s.q_start, s.q_start + s.q_len});
     for (Gaps* gaps : {&dk, &dv})
       gaps->leave_out(b, {s.k_start + keys.begin, s.k_start + keys.end});

@@ -23,11 +23,6 @@ struct Partials {
   int rows;
 };
 
-// Whether a call needs more than scale, windows and sinks.
-inline bool has_options(const Attention& a) {
-  return a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr;
-}
-
 struct DecodeParams {
   Split split;
   Partials partials;

@@ -51,7 +51,9 @@ void launch_decode(const Queue& queue, const DecodeParams& params) {
   const int warps = params.block_warps;
   const Grid grid{ceil_div(params.split.slots * params.split.columns, warps), warps * kLanes,
                   warps * kWorkerBytes};
-  if (has_options(params.a)) {
+  const Attention& a = params.a;
+  // The plain kernel has only scale, windows and sinks.
+  if (a.is_featured() || a.chunk != 0 || a.row_max.data != nullptr) {
     launch<decode_kernel<Config, true>>(queue, grid, params);
   } else {
     launch<decode_kernel<Config, false>>(queue, grid, params);

@@ -11,10 +11,6 @@ constexpr int kResident = 4;  // blocks on a multiprocessor
 constexpr int kAtOnce = 4;    // the octets (8 channels) of a thread
 constexpr int kPieceOctets = kThreads * kAtOnce;
 
-FA_DEVICE Range seen_keys(const Sequence& s) {
-  return s.q_len > 0 ? s.keys_of_any({0, s.q_len}) : Range{0, 0};
-}
-
 // Gives the sequences of a round their places.
 __global__ void __launch_bounds__(kThreads)
     place_kernel(const __grid_constant__ Gather gather, int round) {
@@ -24,7 +20,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int first = 0; first < a.batch; first += kThreads) {
     const int b = first + static_cast<int>(threadIdx.x);
     const Sequence s = b < a.batch ? read_sequence(a, b) : Sequence{};
-    const Range seen = seen_keys(s);
+    const Range seen = s.seen_keys();
     const bool is_long = s.q_len >= gather.least_queries;
     const int first_block = seen.begin / kGatherKeys;
     const int blocks =
@@ -114,7 +110,7 @@ FA_DEVICE void copy_piece(const Gather& gather, const Side& side, bool are_keys,
                           int piece) {
   const Attention& a = gather.a;
   const Sequence s = read_sequence(a, b);
-  const Range seen = seen_keys(s);
+  const Range seen = s.seen_keys();
   const int first_key = block * kGatherKeys - gather.k_start[b];
   const int first = piece * kPieceOctets + static_cast<int>(threadIdx.x);
   const int octets = kGatherKeys * side.token_octets;

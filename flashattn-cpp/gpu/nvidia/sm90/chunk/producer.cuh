@@ -111,7 +111,7 @@ FA_DEVICE void gather_block(const Attention& a, const ChunkJob& job, int key, co
 template <class Config>
 FA_DEVICE void load_chunk_keys(const ChunkParamsWithMaps& params, ChunkShared<Config>& shared) {
   const Attention& a = params.a;
-  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n, BlockNote /*note*/) {
     const int nearly_last = greater(job.blocks.begin, job.blocks.end - Config::kStages);
     if (key == uniform(nearly_last) * Config::kBlockKeys) arrive_once(shared.nearly_loaded);
     if (params.box_rows > 0) return load_key_block(params, shared, job, key, n);
@@ -123,7 +123,7 @@ template <class Config>
 FA_DEVICE void load_chunk_values(const ChunkParamsWithMaps& params, ChunkShared<Config>& shared) {
   const Attention& a = params.a;
   if (params.box_rows > 0) return load_values(params, shared);
-  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n, BlockNote /*note*/) {
     gather_block(a, job, key, a.v, a.value_size, shared.v, shared.v_ring, n,
                  SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key));
   });

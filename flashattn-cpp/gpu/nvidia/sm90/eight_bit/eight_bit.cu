@@ -30,7 +30,10 @@ auto launcher(int size) {
                        : launch_eightbit<EightBitConfig<256, kIntegers>>;
 }
 
-bool wants(const Attention& a) { return is_quantised(is_from_precision(a) ? a.k.type : a.q.type); }
+// Under `precision`, the kernel quantises q to k's type.
+Type query_code_type(const Attention& a) { return is_from_precision(a) ? a.k.type : a.q.type; }
+
+bool wants(const Attention& a) { return is_quantised(query_code_type(a)); }
 
 Obstacle why_not(const Attention& a) {
   if (greater(a.head_size, a.value_size) > kLargestTunedHead)
@@ -51,9 +54,9 @@ uint64_t workspace_bytes(const AttentionTask& task) {
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   const Attention& a = task.call;
-  describe(plan, ", %s x %s x %s, heads %d, tile %dx%d",
-           name_of(is_from_precision(a) ? a.k.type : a.q.type), name_of(a.k.type),
-           name_of(a.v.type), eight_bit_head_size(a), tile_rows(a), block_keys(a));
+  describe(plan, ", %s x %s x %s, heads %d, tile %dx%d", name_of(query_code_type(a)),
+           name_of(a.k.type), name_of(a.v.type), eight_bit_head_size(a), tile_rows(a),
+           block_keys(a));
 }
 
 void run(const AttentionTask& task, void* workspace) {

@@ -59,7 +59,7 @@ template <class Config>
 FA_DEVICE void load_scaled_keys(const EightBitParams& params, EightBitShared<Config>& shared) {
   const Attention& a = params.a;
   auto& ring = shared.k_ring;
-  const auto load = [&](const Job& job, int key, uint32_t n, BlockNote note) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote note) {
     const int part = lane_index() % Config::kBlockSteps;
     const int own = key + part * kStepKeys;
     const int origin = key_scale_origin(a, job.sequence.k_start);
@@ -73,14 +73,13 @@ FA_DEVICE void load_scaled_keys(const EightBitParams& params, EightBitShared<Con
     if (lane_index() == part) shared.steps[ring.stage(n)][part] = {scale, next};
     load_with_scales(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
                      CacheHint::EVICT_NORMAL);
-  };
-  for_each_block(shared, [](const Job& /*job*/, int /*key*/, uint32_t /*n*/) {}, load);
+  });
 }
 
 template <class Config>
 FA_DEVICE void load_transposed_values(const EightBitParams& params,
                                       EightBitShared<Config>& shared) {
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote /*note*/) {
     auto& tiles = shared.v[shared.v_ring.stage(n)];
     Barrier& barrier = shared.v_ring.barrier(n);
     const uint8_t* source = params.values.tile(job.batch, job.sequence.k_start, job.key_head, key);

@@ -60,7 +60,7 @@ FA_DEVICE void transpose_slice(const Attention& a, const TransposedValues& value
                                const Encode& encode) {
   constexpr int kPairKeys = TransposedValues::kPairKeys;
   constexpr int kBytes = sizeof(Word) / kOwnChannels;
-  const Range seen = s.q_len > 0 ? s.keys_of_any({0, s.q_len}) : Range{0, 0};
+  const Range seen = s.seen_keys();
   const int end = seen.size() > 0 ? round_up(seen.end, kPairKeys) : 0;
   const int channel = first_own_channel();
   for (int tile = seen.begin / kPairKeys * kPairKeys + slice * kStepKeys; tile < end;

@@ -143,11 +143,10 @@ FA_DEVICE void for_each_tile(Pipelines<Config, JobType>& shared, const Use& use)
   }
 }
 
-// Calls load(job, first_key, n) for the n-th block of keys that the jobs need. In a kernel that can
-// skip blocks, announce(job, first_key, n, its BlockNote) comes before.
-template <class Config, class JobType, class Load, class Announce>
-FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load,
-                              const Announce& announce) {
+// Calls load(job, first_key, n, note) for the n-th block of keys that the jobs need. The BlockNote
+// is empty unless the kernel can skip blocks.
+template <class Config, class JobType, class Load>
+FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
   uint32_t loaded = 0;
   for_each_tile(shared, [&](const JobType& job) {
     [[maybe_unused]] MapWalk walk;
@@ -155,22 +154,18 @@ FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& lo
 #pragma unroll 1
     for (int block = job.blocks.begin; block < job.blocks.end;) {
       const int key = block * Config::kBlockKeys;
+      BlockNote note{};
       if constexpr (Config::kSkipsBlocks) {
         int flags = walk.is_plain() ? 0 : BlockNote::kChanged;
         block = walk.after(job.kept, block, job.blocks.end);
         if (block < job.blocks.end && !walk.is_plain()) flags |= BlockNote::kNextIsChanged;
-        announce(job, key, loaded, BlockNote{block * BlockNote::kNextBlock + flags});
+        note = {block * BlockNote::kNextBlock + flags};
       }
-      load(job, key, loaded++);
+      load(job, key, loaded++, note);
       __syncwarp();
       if constexpr (!Config::kSkipsBlocks) ++block;
     }
   });
-}
-
-template <class Config, class JobType, class Load>
-FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
-  for_each_block(shared, load, [](const JobType&, int, uint32_t, BlockNote) {});
 }
 
 // The warp loads the n-th block of K or V once its stage is free: as one TMA box, or if paged as
@@ -216,24 +211,28 @@ FA_DEVICE void load_key_block(const Params& params, Pipelines<Config, JobType>& 
                      ring.barrier(n));
 }
 
+// Leaves the n-th block's note for the consumers, who get it with its keys.
+template <class Config>
+FA_DEVICE void post_note(const Attention& a, Pipelines<Config>& shared, const Job& job, int key,
+                         uint32_t n, BlockNote note) {
+  if (note.has(BlockNote::kChanged)) {
+    const auto seen = SeenKeys::of<true>(a, job.batch, job.key_head, key);
+    if (a.mask.data != nullptr || a.ranges ||
+        !seen.template has_all<Config::kBlockKeys>(job.sequence.k_len - key))
+      note.bits |= BlockNote::kHides;
+  }
+  shared.k_ring.acquire(n);
+  if (cute::elect_one_sync()) shared.notes[shared.k_ring.stage(n)] = note;
+  __syncwarp();
+}
+
 template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
-  const Attention& a = params.a;
-  const auto load = [&](const Job& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote note) {
     const int block = key / Config::kBlockKeys;
+    if constexpr (Config::kSkipsBlocks) post_note(params.a, shared, job, key, n, note);
     if (!Config::kFeatured) give_notice(shared, job, {block, block + 1});
     load_key_block(params, shared, job, key, n);
-  };
-  for_each_block(shared, load, [&](const auto& job, int key, uint32_t n, BlockNote note) {
-    if (note.has(BlockNote::kChanged)) {
-      const auto seen = SeenKeys::of<true>(a, job.batch, job.key_head, key);
-      if (a.mask.data != nullptr || a.ranges ||
-          !seen.template has_all<Config::kBlockKeys>(job.sequence.k_len - key))
-        note.bits |= BlockNote::kHides;
-    }
-    shared.k_ring.acquire(n);
-    if (cute::elect_one_sync()) shared.notes[shared.k_ring.stage(n)] = note;
-    __syncwarp();
   });
 }
 
@@ -243,7 +242,7 @@ FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared)
 template <class Params, class Config, class JobType>
 FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>& shared) {
   CleanLoader loader(shared.last_values);
-  for_each_block(shared, [&](const JobType& job, int key, uint32_t n) {
+  for_each_block(shared, [&](const JobType& job, int key, uint32_t n, BlockNote /*note*/) {
     auto& ring = shared.v_ring;
     auto& tile = shared.v[ring.stage(n)];
     const Sequence& sequence = job.sequence;
