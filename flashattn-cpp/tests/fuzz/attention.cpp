@@ -137,6 +137,7 @@ struct Forward {
     }
     if (dice.one_in(4)) a.mask = c.tensors.input(kBool, thinned(dice, by_score()));
     if (dice.one_in(4)) ranges();
+    if ((a.bias || a.mask || a.ranges) && dice.one_in(2)) c.prepare_mask(a);
   }
 
   void ranges() {

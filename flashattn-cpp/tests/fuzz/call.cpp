@@ -167,6 +167,17 @@ Outcome Call::copy(Tensor to, Tensor from) {
   return may_be_long() ? Outcome::kOnlyPlanned : judge(flashattn_copy(stream_, to, from, &error_));
 }
 
+void Call::prepare_mask(flashattn_attention_args& args) {
+  flashattn_plan plan{};
+  plan.size = sizeof plan;
+  require(flashattn_prepare_mask_plan(stream_, &args, &plan, &error_) == FLASHATTN_OK,
+          "good tables were refused");
+  tensors.opaque(static_cast<int64_t>(plan.prepared_mask_bytes), [&](Tensor prepared) {
+    args.prepared_mask = prepared;
+    judge(flashattn_prepare_mask(stream_, &args, nullptr, 0, &error_));
+  });
+}
+
 Outcome Call::judge(int32_t status) {
   require(flashattn_stream_check(stream_, nullptr) == FLASHATTN_OK, "a fault is left over");
   require(is_damaged_ || tensors.inputs_are_intact(), "an input was written");

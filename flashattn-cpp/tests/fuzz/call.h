@@ -65,6 +65,9 @@ class Call {
 
   Outcome copy(Tensor to, Tensor from);
 
+  // Gives an undamaged call that has tables its prepared mask.
+  void prepare_mask(flashattn_attention_args& args);
+
  private:
   using Plan = std::function<int32_t(flashattn_plan*)>;
   using Run = std::function<int32_t(void*, uint64_t)>;

@@ -135,6 +135,26 @@ flashattn_tensor* Tensors::ints(const Shape& shape, const Shape& values) {
   return t;
 }
 
+flashattn_tensor* Tensors::opaque(int64_t bytes, const std::function<void(Tensor)>& write) {
+  flashattn_tensor& t = descriptors_.emplace_back();
+  auto memory = std::make_unique<unsigned char[]>(bytes);
+  unsigned char* const start = memory.get();
+  t.data = start;
+  t.capacity = t.shape[0] = bytes;
+  t.device_type = FLASHATTN_DEVICE_CPU;
+  t.type_code = kUint8.code;
+  t.type_bits = kUint8.bits;
+  t.strides[0] = t.rank = 1;
+  write(&t);
+  for (bool spoils = spoils_ && bytes >= 4 && dice_.one_in(2); spoils; spoils = !dice_.one_in(20)) {
+    const int32_t word = bad_number({0, 1});
+    std::memcpy(start + 4 * dice_.between(0, bytes / 4 - 1), &word, sizeof word);
+    spoilt_ = true;
+  }
+  blocks_.push_back({std::move(memory), {start, start + bytes}, false});
+  return &t;
+}
+
 int32_t Tensors::bad_number(const Shape& values) {
   return static_cast<int32_t>(dice_.pick({dice_.extreme(), dice_.length(), dice_.among(values),
                                           dice_.among(values) + dice_.between(-2, 2)}));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -55,6 +56,9 @@ class Tensors {
   flashattn_tensor* input(Type type, const Shape& shape) { return make(type, shape, false, true); }
   flashattn_tensor* output(Type type, const Shape& shape) { return make(type, shape, true, false); }
   flashattn_tensor* ints(const Shape& shape, const Shape& values);
+
+  // A packed input that write(tensor) fills. If ints() may be spoilt, so may its words.
+  flashattn_tensor* opaque(int64_t bytes, const std::function<void(Tensor)>& write);
 
   // Another descriptor of a tensor's elements from `first` on, along one axis.
   flashattn_tensor* slice(Tensor whole, int axis, int64_t first, int64_t size);
