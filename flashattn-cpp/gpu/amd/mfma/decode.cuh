@@ -113,7 +113,7 @@ class DecodeWorker {
   }
 
   FA_DEVICE void step(int key, const Words<4> (&values)[kPairs]) {
-    const unsigned lane = fresh_lane();
+    const unsigned lane = lane_index();
     Quad scores[1][1];
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {

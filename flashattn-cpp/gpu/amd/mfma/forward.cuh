@@ -128,7 +128,7 @@ class ForwardWorker {
   }
 
   FA_DEVICE void step(int key) {
-    const unsigned lane = fresh_lane();
+    const unsigned lane = lane_index();
     Scores scores[kSlabs];
 #pragma unroll
     for (int pair = 0; pair < Config::kHeadSize / 32; ++pair) {

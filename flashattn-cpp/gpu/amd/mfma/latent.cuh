@@ -169,7 +169,7 @@ class LatentWorker {
 
   FA_DEVICE void multiply_keys(const Step& step) const {
     const Quad scales = by_token_ ? of_own_keys(step.scale) : Quad(1);
-    const unsigned lane = fresh_lane();
+    const unsigned lane = lane_index();
     Quad products[kSlabs] = {};
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {

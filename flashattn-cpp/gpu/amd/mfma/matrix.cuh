@@ -22,9 +22,8 @@ using Words = Vector<uint32_t, kCount>;
 using Operand = Words<2>;  // four 16-bit numbers
 using Quad = Vector<float, 4>;
 
-FA_DEVICE unsigned fresh_lane() { return thread_index() % kLanes; }
-FA_DEVICE int lane_column() { return static_cast<int>(fresh_lane() % kSide); }
-FA_DEVICE int lane_group() { return static_cast<int>(fresh_lane() / kSide); }
+FA_DEVICE int lane_column() { return lane_index() % kSide; }
+FA_DEVICE int lane_group() { return lane_index() / kSide; }
 
 // sum + A B. All lanes call it together.
 template <Type kType>
