@@ -2,10 +2,10 @@ package org.flashattn.distributed;
 
 import static org.flashattn.DataType.FP32;
 
+import java.util.ArrayList;
 import java.util.List;
 import org.flashattn.Attention;
 import org.flashattn.AttentionGradients;
-import org.flashattn.Softmax;
 import org.flashattn.Tensor;
 
 /**
@@ -16,6 +16,17 @@ final class Ring implements Form {
   private final Attention attention;
   private final Sharding sharding;
   private final RingSchedule schedule;
+
+  /** A block's terms of dk and dv, while the sums of the ranks before are on their way. */
+  private record KeyTerms(Span keys, Tensor dk, Tensor dv) {
+    void moveInto(Tensor keySums, Tensor valueSums) {
+      try (dk;
+          dv) {
+        keys.of(keySums).add(dk);
+        keys.of(valueSums).add(dv);
+      }
+    }
+  }
 
   Ring(Attention attention, Sharding sharding) {
     this.attention = attention;
@@ -30,8 +41,7 @@ final class Ring implements Form {
 
   @Override
   public void forward(Wire wire, Scratch scratch, ShardInputs inputs, Outputs into) {
-    // The result so far, and a block's, stacked as a merge takes them.
-    Outputs parts = Outputs.temporary(scratch, FP32, Outputs.stacked(2, inputs.outputShape()));
+    RunningResult result = new RunningResult(scratch, inputs.outputShape());
     Circuit circuit = new Circuit(wire, schedule, inputs);
     for (int step = 0; step < circuit.steps; step++) {
       Transport.Transfer transfer = circuit.pass(step, List.of(), List.of());
@@ -40,17 +50,15 @@ final class Ring implements Form {
         // The final result's memory is free until the end.
         Outputs partial = into.map(rows::of);
         block.forward(scratch, attention, circuit.inputs(step), partial);
-        Outputs pair = parts.map(stack -> stack.slice(2, rows.from(), rows.to()));
         if (block.isOnDiagonal()) {
-          pair.part(0).copyFrom(partial);
+          result.of(rows).copyFrom(partial);
         } else {
-          pair.part(1).copyFrom(partial);
-          Softmax.merge(scratch.stream(), pair.asResult(), pair.part(0).asResult());
+          result.merge(rows, partial);
         }
       }
       transfer.await();
     }
-    into.copyFrom(parts.part(0));
+    into.copyFrom(result.of(new Span(0, inputs.q.size(Span.TOKEN_AXIS))));
   }
 
   /**
@@ -63,9 +71,6 @@ final class Ring implements Form {
     AttentionGradients into = pass.into();
     Tensor zero = scratch.tensor(FP32, 1).copyFrom(new float[] {0});
     Tensor dq = cleared(scratch.tensor(FP32, inputs.q.shape()), zero);
-    Tensor blockDk = scratch.like(inputs.k, sharding.longestPiece());
-    Tensor blockDv = scratch.like(inputs.v, sharding.longestPiece());
-    Relay summed = new Relay(wire, "summed", FP32, sharding, inputs);
     Relay leaving = new Relay(wire, "leaving", FP32, sharding, inputs);
     Relay arriving = new Relay(wire, "arriving", FP32, sharding, inputs);
     Span heads = new Span(0, inputs.q.size(2));
@@ -79,13 +84,14 @@ final class Ring implements Form {
                   step,
                   leaving.messages(circuit.next(), circuit.owner(step - 1)),
                   arriving.messages(circuit.previous(), owner));
-      Tensor dk = cleared(summed.k(owner), zero);
-      Tensor dv = cleared(summed.v(owner), zero);
+      List<KeyTerms> waiting = new ArrayList<>();
       for (Block block : schedule.blocks(wire.rank(), step)) {
         Span keys = block.keys();
         AttentionGradients terms =
             AttentionGradients.of(
-                block.queries().of(into.q()), keys.roomIn(blockDk), keys.roomIn(blockDv));
+                block.queries().of(into.q()),
+                scratch.like(inputs.k, keys.length()),
+                scratch.like(inputs.v, keys.length()));
         block.backward(
             scratch,
             attention.mergedLse(),
@@ -95,17 +101,19 @@ final class Ring implements Form {
             terms,
             () -> pass.dSinks().next(heads));
         block.queries().of(dq).add(terms.q());
-        keys.of(dk).add(terms.k());
-        keys.of(dv).add(terms.v());
+        waiting.add(new KeyTerms(keys, terms.k(), terms.v()));
       }
       transfer.await();
-      if (step > 0) {
-        dk.add(arriving.k(owner));
-        dv.add(arriving.v(owner));
+      if (step == 0) {
+        cleared(arriving.k(owner), zero);
+        cleared(arriving.v(owner), zero);
+      }
+      for (KeyTerms terms : waiting) {
+        terms.moveInto(arriving.k(owner), arriving.v(owner));
       }
       Relay sent = leaving;
-      leaving = summed;
-      summed = sent;
+      leaving = arriving;
+      arriving = sent;
     }
     int rank = wire.rank();
     int lastOwner = circuit.owner(circuit.steps - 1);

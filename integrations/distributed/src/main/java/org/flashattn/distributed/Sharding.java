@@ -203,10 +203,6 @@ public final class Sharding {
     return IntStream.range(0, ranks).map(this::length).max().orElseThrow();
   }
 
-  int longestPiece() {
-    return (int) ((tokens() - 1) / (balanced ? 2L * ranks : ranks) + 1);
-  }
-
   Span documentOf(long token) {
     int index = documentIndex(token);
     return new Span(offsets[index], offsets[index + 1]);

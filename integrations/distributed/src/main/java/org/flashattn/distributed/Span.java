@@ -35,11 +35,6 @@ record Span(long from, long to) {
     return tensor.slice(TOKEN_AXIS, from, to);
   }
 
-  /** Views as many tokens, from the first on. */
-  Tensor roomIn(Tensor tensor) {
-    return tensor.slice(TOKEN_AXIS, 0, length());
-  }
-
   /** The shape of a tensor like another, but for its tokens. */
   static long[] shapeWith(long tokens, Tensor like) {
     long[] shape = like.shape();
