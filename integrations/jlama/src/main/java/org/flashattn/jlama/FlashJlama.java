@@ -50,6 +50,7 @@ public final class FlashJlama implements AutoCloseable {
     }
     // If the native library cannot be loaded, this throws before the model is changed.
     handle.streams.use(unused -> {});
+    ProductProfile.widen(model);
     handle.originals.forEach(
         (block, original) ->
             Internals.setAttention(block, new FlashSelfAttention(model, original, handle.streams)));
