@@ -24,6 +24,7 @@ struct QueryRows {
   int batch;
   int head;
   int first_query;
+  Nonce nonce;  // only with dropout
 
   // Rows past the last query repeat it, unstored.
   FA_DEVICE int query(int row) const { return lesser(first_query + row, sequence.q_len - 1); }
@@ -83,9 +84,9 @@ struct QueryRows {
     }
   }
 
-  FA_DEVICE void drop(const Params& params, Scores& weights, int row, int key) const {
-    const Dropout& dropout = params.a.dropout;
-    if (dropout) drop_weights(weights, dropout, dropout.nonce(batch, head), first_query + row, key);
+  template <int kColumns>
+  FA_DEVICE void drop(const Params& params, Fragment<kColumns>& weights, int row, int key) const {
+    drop_weights(weights, params.a.dropout, nonce, first_query + row, key);
   }
 
   template <Units kUnits>

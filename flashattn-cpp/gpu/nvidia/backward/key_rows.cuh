@@ -144,9 +144,8 @@ class KeyRows {
   // Likewise, but with dropout.
   template <int kColumns>
   FA_DEVICE void finish_with_dropout(Fragment<kColumns>& scores, Fragment<kColumns>& gradients,
-                                     QueryColumns at) const {
+                                     QueryColumns at, Nonce nonce) const {
     static_assert(!kAllOptions);
-    const Nonce nonce = work_.call.a.dropout.nonce(job_.batch, at.head);
     in_pieces<16>(scores, gradients, at, [&](auto& x, auto& dx, QueryColumns own) {
       auto weights = x;
       drop(x, dx, nonce, own.first);

@@ -32,7 +32,9 @@ struct Piece : QueryRows<Config, ShortParams> {
     if (Config::kFeatured) keys.begin = keys.begin / 16 * 16;
     if (kTakesSmallCalls && cut.parts > 1)
       keys = part_of(keys, kShortTile, block % cut.parts, cut.parts);
-    return {{s, b, cluster % params.heads, first}, rows, keys};
+    Piece piece{{s, b, cluster % params.heads, first, {}}, rows, keys};
+    if (Config::kFeatured && params.a.dropout) piece.nonce = params.a.dropout.nonce(b, piece.head);
+    return piece;
   }
 };
 
@@ -125,7 +127,7 @@ class ShortWorker {
       for (int r = 0; r < 2; ++r) scores[0].keep_columns(r, {own[r].begin - key, own[r].end - key});
     }
     softmax.absorb(scores[0]).apply(out[0]);
-    if constexpr (Config::kFeatured) piece_.drop(params_, scores[0], row, key);
+    if (Config::kFeatured && a_.dropout) piece_.drop(params_, scores[0], row, key);
     PackedFragment<kShortTile> weights;
     scores[0].template round_into<kType>(weights);
     const auto values = right<Over::kRows>(block.v, lane_index());
@@ -270,8 +272,9 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocks)
     short_kernel(const __grid_constant__ ShortParams params) {
   __shared__ Piece<Config> piece;
-  // Without lengths, the piece depends on nothing in memory.
-  if (params.a.has_lengths()) await_predecessor();
+  // Without lengths or an offset of dropout, the piece depends on nothing in memory.
+  if (params.a.has_lengths() || (Config::kFeatured && params.a.dropout.device_offset != nullptr))
+    await_predecessor();
   if (threadIdx.x == 0) piece = Piece<Config>::of(params, static_cast<int>(blockIdx.x));
   if (threadIdx.x / kLanes == 1) prefetch_parameters(params);
   await_predecessor();

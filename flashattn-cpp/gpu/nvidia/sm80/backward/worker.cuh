@@ -44,17 +44,8 @@ class BackwardWorker {
   static constexpr int kKeyWarpsDown = kTileKeys / (Config::kKeySlabs * kWarpRows);
   static constexpr int kQueryWarpsDown = kBlockQueries / (Config::kQuerySlabs * kWarpRows);
   using KeyRows = nvidia::KeyRows<kType, Config::kFeatured, /*kZeroesUnseen=*/true>;
+  using PlainRows = nvidia::KeyRows<kType, false>;
   static constexpr bool kDropsQuickly = Config::kFeatured && kHeadSize <= kLargestDroppingHead;
-
-  // The plain kernel's rows, with dropout.
-  struct DroppingRows : nvidia::KeyRows<kType, false> {
-    using nvidia::KeyRows<kType, false>::KeyRows;
-
-    template <class Scores>
-    FA_DEVICE void finish(Scores& scores, Scores& gradients, QueryColumns at) const {
-      this->finish_with_dropout(scores, gradients, at);
-    }
-  };
 
   // Bookkeeping that waits for global memory. Each chore has its own warp, so the waits overlap.
   enum Chore { kAwaitTurn, kEndTurn, kClaimJob };
@@ -96,15 +87,19 @@ class BackwardWorker {
     }
     const int first_key = job().tile * kTileKeys + score_row();
     const KeyRows rows[] = {{work_, job(), first_key}, {work_, job(), first_key + kWarpRows}};
-    const DroppingRows dropping[] = {{work_, job(), first_key},
-                                     {work_, job(), first_key + kWarpRows}};
+    const PlainRows plain[] = {{work_, job(), first_key}, {work_, job(), first_key + kWarpRows}};
     Step step = first_step(job());
     do {
       await_tiles();
       if (kDropsQuickly && only_drops(work_.call.a)) {
-        differentiate(dropping, step);
+        const Nonce nonce = work_.call.a.dropout.nonce(job().batch, step.head);
+        differentiate(plain, step, [&](const auto& own, auto& x, auto& dx, QueryColumns at) {
+          own.finish_with_dropout(x, dx, at, nonce);
+        });
       } else {
-        differentiate(rows, step);
+        differentiate(rows, step, [](const auto& own, auto& x, auto& dx, QueryColumns at) {
+          own.finish(x, dx, at);
+        });
       }
       __syncthreads();
       do_chores(step);
@@ -157,8 +152,8 @@ class BackwardWorker {
   }
 
   // Computes P^T and dS^T, from K Q^T and V dO^T, into shared memory.
-  template <class Rows>
-  FA_DEVICE void differentiate(const Rows (&rows)[2], Step step) {
+  template <class Rows, class Finish>
+  FA_DEVICE void differentiate(const Rows (&rows)[2], Step step, const Finish& finish) {
     constexpr int kStride = Config::kWarps / kScoreWarpsDown * kScoreColumns;
     int column = warp_ / kScoreWarpsDown * kScoreColumns;
     if (kStride > kBlockQueries && column >= kBlockQueries) return;
@@ -180,7 +175,7 @@ class BackwardWorker {
                                  right<Over::kColumns>(shared_.d_out, lane, column));
 #pragma unroll
       for (int slab = 0; slab < kScoreSlabs; ++slab) {
-        rows[slab].finish(scores[slab], gradients[slab], at);
+        finish(rows[slab], scores[slab], gradients[slab], at);
       }
 #pragma unroll
       for (int slab = 0; slab < kScoreSlabs; ++slab) {

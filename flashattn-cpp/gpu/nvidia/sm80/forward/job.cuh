@@ -18,14 +18,16 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk, QueryRows<Config, ForwardPa
       Config::kFeatured && Config::kHeadSize <= kLargestDroppingHead;
 
   MapRow kept;
-  Nonce nonce;  // only with dropout
 
   FA_DEVICE static QueryJob at(const Params& params, int position) {
     const Attention& a = params.a;
     const TileId id = params.schedule.tiling.locate(a, position);
     QueryJob job{{},
-                 {params.schedule.tiling.sequence(a, id.batch), id.batch, id.head,
-                  id.index * Config::kTileRows}};
+                 {params.schedule.tiling.sequence(a, id.batch),
+                  id.batch,
+                  id.head,
+                  id.index * Config::kTileRows,
+                  {}}};
     auto [seen, unmasked] = job.sight(params, 0, Config::kTileRows);
     if constexpr (Config::kFeatured) job.kept = params.schedule.row_of(a, id);
     if (Config::kFeatured && job.kept) {
@@ -37,11 +39,6 @@ struct alignas(kForwardJobBytes) QueryJob : KeyWalk, QueryRows<Config, ForwardPa
     if (Config::kFeatured && a.dropout) job.nonce = a.dropout.nonce(id.batch, id.head);
     if (kDropsQuickly && !only_drops(a)) job.quick = {0, 0};
     return job;
-  }
-
-  template <int kColumns>
-  FA_DEVICE void drop(const Params& params, Fragment<kColumns>& weights, int row, int key) const {
-    drop_weights(weights, params.a.dropout, nonce, this->first_query + row, key);
   }
 
   FA_DEVICE static bool has_row(int /*row*/) { return true; }

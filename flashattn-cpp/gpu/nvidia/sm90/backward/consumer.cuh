@@ -274,7 +274,7 @@ class BackwardConsumer {
   FA_DEVICE void finish_weights(const KeyRows& keys, Scores& scores, Scores& d_scores,
                                 const QueryColumns& columns) const {
     if constexpr (Config::kDrops) {
-      keys.finish_with_dropout(scores, d_scores, columns);
+      keys.finish_with_dropout(scores, d_scores, columns, shared_.notes[stage()].nonce);
     } else if constexpr (Config::kHoldsTerms) {
       keys.finish(scores, d_scores, terms_);
     } else {

@@ -91,6 +91,7 @@ FA_DEVICE void load_steps(const BackwardParams& params, BackwardShared<Config>& 
       if constexpr (Config::kFeatured) {
         if (cute::elect_one_sync()) {
           shared.notes[stage].step = step;
+          if (Config::kDrops) shared.notes[stage].nonce = a.dropout.nonce(job.batch, head);
           if (!step.plain)
             shared.notes[stage].tables =
                 TableRows::of(a, job.sequence, job.batch, head, /*zeroes_unseen=*/true);

@@ -20,6 +20,7 @@ struct alignas(16) Step {
 struct StepNote {
   Step step;
   TableRows tables;  // unless it is plain
+  Nonce nonce;       // only with kDrops
 };
 
 template <class Config>

@@ -36,6 +36,7 @@ class QueryRows {
 
   FA_DEVICE void begin_tile(const Job& job, int first_key) {
     job_ = &job;
+    if (a_.dropout) nonce_ = a_.dropout.nonce(uniform(job.batch), uniform(head()));
     if (Config::kStagesBias && uniform(job.starts_plain) == 0) request_bias(first_key);
     was_careful_ = true;
   }
@@ -91,7 +92,7 @@ class QueryRows {
 
   FA_DEVICE void drop(Scores& weights, int key) const {
     if (!a_.dropout) return;
-    drop_weights(weights, a_.dropout, a_.dropout.nonce(job_->batch, head()), first_query(), key);
+    drop_weights(weights, a_.dropout, nonce_, first_query(), key);
   }
 
   FA_DEVICE void finish_tile(Job& job, const SoftmaxIn<Config::kUnits>& softmax,
@@ -168,6 +169,7 @@ class QueryRows {
 
   const Job* job_ = nullptr;
   uint32_t biases_ = 0;  // read so far
+  Nonce nonce_{};
   BlockNote note_;
   bool was_careful_;  // in all of the tile's steps
   ShownKeys<Config::kBlockKeys> shown_;
