@@ -39,12 +39,24 @@ FA_DEVICE int common_keys(const Pages& pages, int b, int keys) {
   return common;
 }
 
+// The checks read a few pages at a time, and would wait for memory each time.
+template <int kThreads>
+FA_DEVICE void prefetch_pages(const Pages& pages, int b, const Sequence& s) {
+  constexpr int kSector = 32 / sizeof(int32_t);
+  const Range keys = pages ? s.seen_keys() : Range{0, 0};
+  for (int i = keys.begin / pages.size + kSector * threadIdx.x; i < ceil_div(keys.end, pages.size);
+       i += kSector * kThreads) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(&pages.table.at(b, i)));
+  }
+}
+
 // The whole block makes the call.
 template <int kThreads>
 FA_DEVICE void inspect(const ChunkParams& params, int b) {
   const Attention& a = params.a;
   const int thread = static_cast<int>(threadIdx.x);
   const Sequence s = read_sequence(a, b);
+  prefetch_pages<kThreads>(a.pages, b, s);
   int common = 0;
   if (params.plan.shared_blocks != nullptr && b > 0) {
     const int keys =

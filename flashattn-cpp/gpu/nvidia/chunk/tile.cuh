@@ -31,7 +31,7 @@ struct ChunkTile {
   int rows;        // that exist from there on, even past the tile
   int first_slot;  // that of query 0 in this part, or -1 if the results are final
   int trunk;
-  int tiles;  // in its span
+  bool is_read_once;  // whether all tiles with the same keys start together
 
   FA_DEVICE PackedRow row(const ChunkParams& params, int index) const {
     const int own = first_row + lesser(index, rows - 1);
@@ -84,7 +84,8 @@ FA_DEVICE bool claim_tile(const ChunkParams& params, bool is_first, ChunkTile& t
   tile.first_row = index * params.shape.tile_rows;
   tile.rows = q_len * params.group - tile.first_row;
   tile.first_slot = span.first_slot < 0 ? -1 : span.first_slot + part * q_len;
-  tile.tiles = span.tiles;
+  const bool is_one_wave = queues.count[1] == 0 && queues.count[0] <= queues.starters;
+  tile.is_read_once = span.tiles == 1 || item.span >= params.a.batch || is_one_wave;
 
   const Range all = blocks_of_tile(params, span, index);
   const int each = all.size() / span.parts;

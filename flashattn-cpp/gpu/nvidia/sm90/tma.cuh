@@ -23,17 +23,23 @@ struct Corner {
 
 using CacheHint = cute::TMA::CacheHintSm90;
 
-// Loads the map's boxes into a tile from a row on. `barrier` counts their bytes as they arrive.
+// Loads a box into one of a tile's panels, from a row on. `barrier` counts its bytes as they
+// arrive.
+template <class Tile>
+FA_DEVICE void load_box(Tile& tile, int panel, int row, const CUtensorMap& map, Corner at,
+                        Barrier& barrier, CacheHint hint) {
+  cute::SM90_TMA_LOAD_4D::copy(&map, reinterpret_cast<uint64_t*>(&barrier),
+                               static_cast<uint64_t>(hint),
+                               &tile.panels[panel][row * Tile::kRowBytes],
+                               at.channel + panel * kPanelColumns, at.token, at.head, at.batch);
+}
+
+// Likewise into each panel.
 template <class Tile>
 FA_DEVICE void load_rows(Tile& tile, int row, const CUtensorMap& map, Corner at, Barrier& barrier,
                          CacheHint hint) {
 #pragma unroll
-  for (int p = 0; p < Tile::kPanels; ++p) {
-    cute::SM90_TMA_LOAD_4D::copy(&map, reinterpret_cast<uint64_t*>(&barrier),
-                                 static_cast<uint64_t>(hint),
-                                 &tile.panels[p][row * Tile::kRowBytes],
-                                 at.channel + p * kPanelColumns, at.token, at.head, at.batch);
-  }
+  for (int p = 0; p < Tile::kPanels; ++p) load_box(tile, p, row, map, at, barrier, hint);
 }
 
 // Completes `barrier` when the tile has arrived.

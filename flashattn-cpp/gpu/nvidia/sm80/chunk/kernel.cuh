@@ -18,9 +18,9 @@ struct alignas(kForwardJobBytes) ChunkJob : ChunkTile, KeyWalk {
   static constexpr bool kStridesThroughKeys = false;  // which would spill registers
 
   // One thread takes the block's next job. Returns false if there is none. Before the first,
-  // `tiles` is 0: a flag would cost a register.
+  // `rows` is 0: a flag would cost a register.
   FA_DEVICE bool claim(const Params& params) {
-    if (!claim_tile(params, tiles == 0, *this)) return false;
+    if (!claim_tile(params, rows == 0, *this)) return false;
     const Range own{blocks.begin * Config::kBlockKeys, blocks.end * Config::kBlockKeys};
     const Sight all = sight(params, 0, Config::kTileRows);
     plan<Config::kBlockKeys>(params.a, sequence, batch, key_head,
@@ -79,7 +79,7 @@ template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocks)
     chunk_kernel(const __grid_constant__ ChunkParams params) {
   auto& shared = *dynamic_shared<ForwardShared<Config, ChunkJob<Config>>>();
-  if (threadIdx.x == 0) shared.job.tiles = 0;
+  if (threadIdx.x == 0) shared.job.rows = 0;
   await_predecessor();
   for (;;) {
     __syncthreads();

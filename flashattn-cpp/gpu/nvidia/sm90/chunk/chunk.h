@@ -11,6 +11,9 @@ template <Type kElementType, int kShapeIndex, bool kOptions>
 struct ChunkConfig
     : ForwardConfig<kElementType, kShapeIndex, kOptions ? OptionSet::kAll : OptionSet::kNone> {
   static constexpr bool kStagedOutput = false;
+  // At head size 128, that leaves room for a third stage. Keys come from memory here, not from L2.
+  static constexpr int kStages =
+      kForwardShapes[kShapeIndex].stages + (kForwardShapes[kShapeIndex].head_size == 128 ? 1 : 0);
   static constexpr bool kSkipsBlocks = false;
   static constexpr bool kMixesSteps = kOptions;
   static constexpr bool kFusesScale = false;  // parts merge by their true maxima

@@ -71,7 +71,7 @@ class PackedRows {
 template <class Config>
 __global__ void __launch_bounds__(Config::kThreads, 1)
     chunk_kernel(const __grid_constant__ ChunkParamsWithMaps params) {
-  auto& shared = set_up<ChunkShared<Config>>(
+  auto& shared = set_up_early<ChunkShared<Config>>(
       [&](auto& fresh) {
         if (params.box_rows > 0) {
           cute::prefetch_tma_descriptor(&params.k);
@@ -81,18 +81,24 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
         fresh.nearly_loaded.init(1);
         fresh.init();
       },
-      [&] {
-        prefetch_parameters<ChunkParams>(params);
-        prefetch_last_keys<Config>(params, static_cast<int>(threadIdx.x) - kLanes);
-      });
+      [&] { prefetch_parameters<ChunkParams>(params); });
 
+  // The consumers share this, since a warp starts its boxes one by one.
   const int warp = warp_index();
+  if (warp >= 4)
+    prefetch_last_keys<Config>(params, lane_index() * Config::kConsumerWarps + warp - 4);
+  await_predecessor();
   if (warp < 4) {
     cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
-    if (threadIdx.x == 0) schedule_chunks(params, shared);
-    if (warp == 1) load_chunk_keys(params, shared);
-    if (warp == 2) load_chunk_values(params, shared);
-    if (warp == 3) load_packed_queries(params, shared);
+    if (warp == 1) {
+      load_chunk_keys(params, shared);
+    } else if (warp == 2) {
+      load_chunk_values(params, shared);
+    } else if (warp == 3) {
+      load_packed_queries(params, shared);
+    } else if (threadIdx.x == 0) {
+      schedule_chunks(params, shared);
+    }
   } else {
     cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
     Consumer<Config, PackedRows<Config>>(params, shared, warp - 4).run();

@@ -23,7 +23,7 @@ FA_DEVICE void prefetch_plan(const ChunkPlan& plan) {
 template <class Config>
 FA_DEVICE void prefetch_last_keys(const ChunkParamsWithMaps& params, int index) {
   const Attention& a = params.a;
-  if (index < 0 || index >= params.early_boxes) return;
+  if (index >= params.early_boxes) return;
   const int box = static_cast<int>(blockIdx.x) * params.early_boxes + index;
   const int b = box / params.k_heads % a.batch;
   const Sequence s = read_sequence(a, b);

@@ -7,9 +7,9 @@
 namespace flashattn::gpu::nvidia::sm90 {
 
 struct ChunkJob : Message, ChunkTile {
-  // Keys that no other tile reads should not push the plan and the partial results out of L2.
+  // Such keys should not push the plan, the partial results and the code out of L2.
   FA_DEVICE CacheHint cache_hint() const {
-    return tiles == 1 ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL;
+    return is_read_once ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL;
   }
 };
 
@@ -111,11 +111,17 @@ FA_DEVICE void gather_block(const Attention& a, const ChunkJob& job, int key, co
 template <class Config>
 FA_DEVICE void load_chunk_keys(const ChunkParamsWithMaps& params, ChunkShared<Config>& shared) {
   const Attention& a = params.a;
-  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n, BlockNote /*note*/) {
-    const int nearly_last = greater(job.blocks.begin, job.blocks.end - Config::kStages);
-    if (key == uniform(nearly_last) * Config::kBlockKeys) arrive_once(shared.nearly_loaded);
-    if (params.box_rows > 0) return load_key_block(params, shared, job, key, n);
-    gather_block(a, job, key, a.k, a.head_size, shared.k, shared.k_ring, n);
+  auto& ring = shared.k_ring;
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const ChunkJob& job) {
+    BlockSource source(params, job, a.k, params.k);
+    const int nearly_last = uniform(greater(job.blocks.begin, job.blocks.end - Config::kStages));
+    for_each_block<Config>(job, n, [&](int key, BlockNote /*note*/) {
+      if (key == nearly_last * Config::kBlockKeys) arrive_once(shared.nearly_loaded);
+      if (params.box_rows == 0)
+        return gather_block(a, job, key, a.k, a.head_size, shared.k, ring, n);
+      source.load(shared.k[ring.stage(n)], key, ring, n, ring.barrier(n));
+    });
   });
 }
 
@@ -123,9 +129,12 @@ template <class Config>
 FA_DEVICE void load_chunk_values(const ChunkParamsWithMaps& params, ChunkShared<Config>& shared) {
   const Attention& a = params.a;
   if (params.box_rows > 0) return load_values(params, shared);
-  for_each_block(shared, [&](const ChunkJob& job, int key, uint32_t n, BlockNote /*note*/) {
-    gather_block(a, job, key, a.v, a.value_size, shared.v, shared.v_ring, n,
-                 SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key));
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const ChunkJob& job) {
+    for_each_block<Config>(job, n, [&](int key, BlockNote /*note*/) {
+      gather_block(a, job, key, a.v, a.value_size, shared.v, shared.v_ring, n,
+                   SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key));
+    });
   });
 }
 

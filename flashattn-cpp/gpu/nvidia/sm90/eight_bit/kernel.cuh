@@ -20,10 +20,15 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp = warp_index();
   if (warp < 4) {
     cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
-    if (threadIdx.x == 0) schedule_jobs(params, shared, [](const Job& /*job*/, uint32_t /*n*/) {});
-    if (warp == 1) load_scaled_keys(params, shared);
-    if (warp == 2) load_transposed_values(params, shared);
-    if (warp == 3) load_scaled_queries(params, shared);
+    if (warp == 1) {
+      load_scaled_keys(params, shared);
+    } else if (warp == 2) {
+      load_transposed_values(params, shared);
+    } else if (warp == 3) {
+      load_scaled_queries(params, shared);
+    } else if (threadIdx.x == 0) {
+      schedule_jobs(params, shared, [](const Job& /*job*/, uint32_t /*n*/) {});
+    }
   } else {
     cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
     EightBitConsumer<Config>(params, shared, warp - 4).run();

@@ -59,35 +59,43 @@ template <class Config>
 FA_DEVICE void load_scaled_keys(const EightBitParams& params, EightBitShared<Config>& shared) {
   const Attention& a = params.a;
   auto& ring = shared.k_ring;
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote note) {
-    const int part = lane_index() % Config::kBlockSteps;
-    const int own = key + part * kStepKeys;
-    const int origin = key_scale_origin(a, job.sequence.k_start);
-    const float scale =
-        own < job.sequence.k_len ? a.k_scales.at(job.batch, origin + own, job.key_head) : 1;
-    const int next = part + 1 < Config::kBlockSteps ? own / kStepKeys + 1
-                                                    : note.next_block() * Config::kBlockSteps;
-    const Corner corner(a.k, job.batch, job.sequence.k_start + key, job.key_head);
-    give_notice<Config>(shared, job, {key / Config::kBlockKeys, note.next_block()});
-    ring.acquire(n);
-    if (lane_index() == part) shared.steps[ring.stage(n)][part] = {scale, next};
-    load_with_scales(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
-                     CacheHint::EVICT_NORMAL);
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const Job& job) {
+    const Notice notice(job);
+    for_each_block<Config>(job, n, [&](int key, BlockNote note) {
+      const int part = lane_index() % Config::kBlockSteps;
+      const int own = key + part * kStepKeys;
+      const int origin = key_scale_origin(a, job.sequence.k_start);
+      const float scale =
+          own < job.sequence.k_len ? a.k_scales.at(job.batch, origin + own, job.key_head) : 1;
+      const int next = part + 1 < Config::kBlockSteps ? own / kStepKeys + 1
+                                                      : note.next_block() * Config::kBlockSteps;
+      const Corner corner(a.k, job.batch, job.sequence.k_start + key, job.key_head);
+      notice.give_if_due<Config>(shared, key, note);
+      ring.acquire(n);
+      if (lane_index() == part) shared.steps[ring.stage(n)][part] = {scale, next};
+      load_with_scales(shared.k[ring.stage(n)], params.k, corner, ring.barrier(n),
+                       CacheHint::EVICT_NORMAL);
+    });
   });
 }
 
 template <class Config>
 FA_DEVICE void load_transposed_values(const EightBitParams& params,
                                       EightBitShared<Config>& shared) {
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote /*note*/) {
-    auto& tiles = shared.v[shared.v_ring.stage(n)];
-    Barrier& barrier = shared.v_ring.barrier(n);
-    const uint8_t* source = params.values.tile(job.batch, job.sequence.k_start, job.key_head, key);
-    shared.v_ring.acquire(n);
-    if (!cute::elect_one_sync()) return;
-    barrier.arrive_and_expect_tx(sizeof tiles);
-    cute::SM90_BULK_COPY_G2S::copy(source, reinterpret_cast<uint64_t*>(&barrier), &tiles,
-                                   sizeof tiles);
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const Job& job) {
+    for_each_block<Config>(job, n, [&](int key, BlockNote /*note*/) {
+      auto& tiles = shared.v[shared.v_ring.stage(n)];
+      Barrier& barrier = shared.v_ring.barrier(n);
+      const uint8_t* source =
+          params.values.tile(job.batch, job.sequence.k_start, job.key_head, key);
+      shared.v_ring.acquire(n);
+      if (!cute::elect_one_sync()) return;
+      barrier.arrive_and_expect_tx(sizeof tiles);
+      cute::SM90_BULK_COPY_G2S::copy(source, reinterpret_cast<uint64_t*>(&barrier), &tiles,
+                                     sizeof tiles);
+    });
   });
 }
 

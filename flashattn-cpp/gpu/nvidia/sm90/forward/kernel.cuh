@@ -21,12 +21,14 @@ __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp = warp_index();
   if (warp < 4) {
     cutlass::arch::warpgroup_reg_dealloc<Config::kProducerRegisters>();
-    if (threadIdx.x == 0) {
+    if (warp == 1) {
+      load_keys(params, shared);
+    } else if (warp == 2) {
+      load_values(params, shared);
+    } else if (threadIdx.x == 0) {
       schedule_jobs(params, shared,
                     [&](const Job& job, uint32_t n) { load_queries(params, shared, job, n); });
     }
-    if (warp == 1) load_keys(params, shared);
-    if (warp == 2) load_values(params, shared);
   } else {
     cutlass::arch::warpgroup_reg_alloc<Config::kConsumerRegisters>();
     Consumer<Config, QueryRows<Config>>(params, shared, warp - 4).run();

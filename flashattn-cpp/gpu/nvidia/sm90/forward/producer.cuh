@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/nvidia/block_walk.cuh"
+#include "gpu/nvidia/sm90/forward/block_source.cuh"
 #include "gpu/nvidia/sm90/forward/shared.cuh"
 
 namespace flashattn::gpu::nvidia::sm90 {
@@ -114,7 +115,7 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
   int position = static_cast<int>(blockIdx.x);
   const auto describe = [&](Job& job, uint32_t n) {
     if (n > 0 && position < tiles) {
-      if (!Config::kFeatured) await_phase(shared.tile_ends, (n - 1) % 2);
+      await_phase(shared.tile_ends, (n - 1) % 2);
       if (Config::kQueriesInRegisters) shared.q_ring[0].acquire(n);
       position = params.schedule.position_after(position);
     }
@@ -124,13 +125,24 @@ FA_DEVICE void schedule_jobs(const ForwardParams& params, Pipelines<Config>& sha
   publish_jobs(shared, describe, follow);
 }
 
-// The loader of K calls this for each step from a block to the next one that it loads.
-template <class Config>
-FA_DEVICE void give_notice(Pipelines<Config>& shared, const Job& job, Range step) {
-  constexpr int kNotice = 6;  // blocks, for the tile scheduler to prepare the next job
-  if (step.contains(greater(job.blocks.end - kNotice, job.blocks.begin)))
-    arrive_once(shared.tile_ends);
-}
+// With it, the loader of K tells the tile scheduler that a job nearly ends.
+class Notice {
+ public:
+  FA_DEVICE explicit Notice(const Job& job)
+      : block_(uniform(greater(job.blocks.end - kBlocks, job.blocks.begin))) {}
+
+  // Call it for each block that is loaded.
+  template <class Config>
+  FA_DEVICE void give_if_due(Pipelines<Config>& shared, int key, BlockNote note) const {
+    if (Range{key / Config::kBlockKeys, note.next_block()}.contains(block_))
+      arrive_once(shared.tile_ends);
+  }
+
+ private:
+  static constexpr int kBlocks = 6;  // for the scheduler to prepare the next job
+
+  const int block_;
+};
 
 // A loader warp calls use(job) for each tile.
 template <class Config, class JobType, class Use>
@@ -143,72 +155,26 @@ FA_DEVICE void for_each_tile(Pipelines<Config, JobType>& shared, const Use& use)
   }
 }
 
-// Calls load(job, first_key, n, note) for the n-th block of keys that the jobs need. The BlockNote
-// is empty unless the kernel can skip blocks.
+// Calls load(first_key, note) for each of a job's blocks of keys, and counts them in `n`.
 template <class Config, class JobType, class Load>
-FA_DEVICE void for_each_block(Pipelines<Config, JobType>& shared, const Load& load) {
-  uint32_t loaded = 0;
-  for_each_tile(shared, [&](const JobType& job) {
-    [[maybe_unused]] MapWalk walk;
-    if constexpr (Config::kSkipsBlocks) walk.enter(job.kept, job.blocks.begin);
+FA_DEVICE void for_each_block(const JobType& job, uint32_t& n, const Load& load) {
+  const Range blocks{uniform(job.blocks.begin), uniform(job.blocks.end)};
+  [[maybe_unused]] MapWalk walk;
+  if constexpr (Config::kSkipsBlocks) walk.enter(job.kept, blocks.begin);
 #pragma unroll 1
-    for (int block = job.blocks.begin; block < job.blocks.end;) {
-      const int key = block * Config::kBlockKeys;
-      BlockNote note{};
-      if constexpr (Config::kSkipsBlocks) {
-        int flags = walk.is_plain() ? 0 : BlockNote::kChanged;
-        block = walk.after(job.kept, block, job.blocks.end);
-        if (block < job.blocks.end && !walk.is_plain()) flags |= BlockNote::kNextIsChanged;
-        note = {block * BlockNote::kNextBlock + flags};
-      }
-      load(job, key, loaded++, note);
-      __syncwarp();
-      if constexpr (!Config::kSkipsBlocks) ++block;
+  for (int block = blocks.begin; block < blocks.end; ++n) {
+    const int key = block * Config::kBlockKeys;
+    int flags = 0;
+    if constexpr (Config::kSkipsBlocks) {
+      flags = walk.is_plain() ? 0 : BlockNote::kChanged;
+      block = walk.after(job.kept, block, blocks.end);
+      if (block < blocks.end && !walk.is_plain()) flags |= BlockNote::kNextIsChanged;
+    } else {
+      ++block;
     }
-  });
-}
-
-// The warp loads the n-th block of K or V once its stage is free: as one TMA box, or if paged as
-// one for each lane. A box that no query sees is read out of bounds, which gives zeros.
-template <class Config, class Params, class JobType, class Tile>
-FA_DEVICE void load_block(const Params& params, const JobType& job, int key, const Rows& rows,
-                          const CUtensorMap& map, Ring<Config::kStages>& ring, uint32_t n,
-                          Tile& tile, Barrier& barrier) {
-  const Pages& pages = params.a.pages;
-  if (!pages) {
-    const Corner corner(rows, job.batch, job.sequence.k_start + key, job.key_head);
-    ring.acquire(n);
-    if (cute::elect_one_sync()) load_tile(tile, map, corner, barrier, job.cache_hint());
-    return;
-  }
-  const Range seen = job.sequence.keys_of_any({0, job.sequence.q_len});
-  // The warp looks up the same aligned run of boxes for several blocks, which then find it in L1.
-  const int run = kLanes * params.box_rows;
-#pragma unroll 1
-  for (int first = -(key & (run - 1)); first < Config::kBlockKeys; first += run) {
-    const int row = first + lane_index() * params.box_rows;
-    const bool wanted =
-        seen.size() > 0 && key + row < seen.end && key + row + params.box_rows > seen.begin;
-    const Slot slot = wanted ? pages.slot(job.batch, key + row) : Slot{0, pages.size};
-    if (first <= 0) {
-      ring.acquire(n);
-      if (cute::elect_one_sync()) barrier.arrive_and_expect_tx(sizeof tile);
-      __syncwarp();
-    }
-    if (row >= 0 && row < Config::kBlockKeys) {
-      load_rows(tile, row, map, Corner(rows, slot.page, slot.token, job.key_head), barrier,
-                job.cache_hint());
-    }
+    load(key, BlockNote{block * BlockNote::kNextBlock + flags});
     __syncwarp();
   }
-}
-
-template <class Params, class Config, class JobType>
-FA_DEVICE void load_key_block(const Params& params, Pipelines<Config, JobType>& shared,
-                              const JobType& job, int key, uint32_t n) {
-  auto& ring = shared.k_ring;
-  load_block<Config>(params, job, key, params.a.k, params.k, ring, n, shared.k[ring.stage(n)],
-                     ring.barrier(n));
 }
 
 // Leaves the n-th block's note for the consumers, who get it with its keys.
@@ -228,11 +194,16 @@ FA_DEVICE void post_note(const Attention& a, Pipelines<Config>& shared, const Jo
 
 template <class Config>
 FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared) {
-  for_each_block(shared, [&](const Job& job, int key, uint32_t n, BlockNote note) {
-    const int block = key / Config::kBlockKeys;
-    if constexpr (Config::kSkipsBlocks) post_note(params.a, shared, job, key, n, note);
-    if (!Config::kFeatured) give_notice(shared, job, {block, block + 1});
-    load_key_block(params, shared, job, key, n);
+  auto& ring = shared.k_ring;
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const Job& job) {
+    BlockSource source(params, job, params.a.k, params.k);
+    const Notice notice(job);
+    for_each_block<Config>(job, n, [&](int key, BlockNote note) {
+      if constexpr (Config::kSkipsBlocks) post_note(params.a, shared, job, key, n, note);
+      notice.give_if_due(shared, key, note);
+      source.load(shared.k[ring.stage(n)], key, ring, n, ring.barrier(n));
+    });
   });
 }
 
@@ -241,18 +212,21 @@ FA_DEVICE void load_keys(const ForwardParams& params, Pipelines<Config>& shared)
 // tensor.
 template <class Params, class Config, class JobType>
 FA_DEVICE void load_values(const Params& params, ForwardShared<Config, JobType>& shared) {
+  const Attention& a = params.a;
+  auto& ring = shared.v_ring;
   CleanLoader loader(shared.last_values);
-  for_each_block(shared, [&](const JobType& job, int key, uint32_t n, BlockNote /*note*/) {
-    auto& ring = shared.v_ring;
-    auto& tile = shared.v[ring.stage(n)];
-    const Sequence& sequence = job.sequence;
-    const int rows = sequence.k_len - key;
-    const bool overhangs =
-        rows < Config::kBlockKeys &&
-        (params.a.pages || sequence.k_start + sequence.k_len < params.a.k_tokens);
-    const auto seen = SeenKeys::of<Config::kFeatured>(params.a, job.batch, job.key_head, key);
-    loader.load(tile, overhangs, rows, seen, ring.barrier(n), [&](Barrier& barrier) {
-      load_block<Config>(params, job, key, params.a.v, params.v, ring, n, tile, barrier);
+  uint32_t n = 0;
+  for_each_tile(shared, [&](const JobType& job) {
+    BlockSource source(params, job, a.v, params.v);
+    const int k_len = uniform(job.sequence.k_len);
+    for_each_block<Config>(job, n, [&](int key, BlockNote /*note*/) {
+      auto& tile = shared.v[ring.stage(n)];
+      const int rows = k_len - key;
+      const bool overhangs =
+          rows < Config::kBlockKeys && (a.pages || job.sequence.k_start + k_len < a.k_tokens);
+      const auto seen = SeenKeys::of<Config::kFeatured>(a, job.batch, job.key_head, key);
+      loader.load(tile, overhangs, rows, seen, ring.barrier(n),
+                  [&](Barrier& barrier) { source.load(tile, key, ring, n, barrier); });
     });
   });
 }
