@@ -107,6 +107,7 @@ FA_DEVICE void narrow(MapRow row, int words, const TableTiles& tables, bool has_
 __global__ void __launch_bounds__(kWarps* kLanes)
     map_queries_kernel(const __grid_constant__ Attention a, const Sequence* sequences,
                        const Pieces tiles, const Divisor tile_keys, const BlockMap map) {
+  prefetch_parameters(a);
   await_predecessor();
   RowId id;
   if (!id.find(a, tiles, map)) return;
@@ -136,6 +137,7 @@ __global__ void __launch_bounds__(kWarps* kLanes)
 __global__ void __launch_bounds__(kWarps* kLanes)
     map_keys_kernel(const __grid_constant__ Attention a, const BackwardTiling tiling,
                     const BlockMap of_queries, const BlockMap map) {
+  prefetch_parameters(a);
   await_predecessor();
   RowId id;
   if (!id.find(a, tiling.tiles, map)) return;

@@ -45,6 +45,7 @@ template <int kThreads>
 __global__ void __launch_bounds__(kThreads)
     schedule_kernel(const __grid_constant__ Attention a, const Schedule schedule,
                     int least_queries) {
+  prefetch_parameters(a);
   await_predecessor();
   const Tiling& tiling = schedule.tiling;
   if (threadIdx.x == 0) *schedule.claimed = 0;

@@ -214,6 +214,7 @@ class RegionReader {
 template <Type kType>
 __global__ void __launch_bounds__(kWarps* kLanes, 5)
     table_kernel(const __grid_constant__ Attention a, const __grid_constant__ Regions regions) {
+  if (warp_index() == 0) prefetch_parameters(a);
   await_predecessor();
   for (int64_t region = int64_t{blockIdx.x} * kWarps + warp_index(); region < regions.count();
        region += int64_t{gridDim.x} * kWarps) {
