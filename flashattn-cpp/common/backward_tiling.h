@@ -1,5 +1,5 @@
 // Backward's tile scheduler on GPUs. A job holds a tile of keys, and loops over the blocks of
-// queries that see it, for some of the query heads of one key head.
+// queries that see it, or a slice of them, for some of the query heads of one key head.
 #pragma once
 
 #include "common/tiling.h"
@@ -33,11 +33,11 @@ struct Pieces {
 struct KeyJob {
   int batch;
   int key_head;
-  int part;  // of the key head's group
+  int part;  // among the jobs of its tile and key head
   int tile;  // in its sequence
   Sequence sequence;
   Range heads;
-  Range blocks;     // in its sequence; empty if no query sees the tile, whose gradients are then 0
+  Range blocks;     // in its sequence; if empty, the job's terms of dk and dv are 0
   int first_block;  // the number of the sequence's first in the batch
   int first_tile;
   float gain = 1;  // what dS is multiplied by before it is rounded
@@ -47,7 +47,8 @@ struct BackwardTiling {
   Pieces tiles;         // of keys. In a dense tensor they cover the padding too
   Pieces blocks;        // of queries
   Sequence* sequences;  // checked, if lengths live on the device; else null
-  int parts;            // the jobs that divide a key head's query heads
+  int parts;            // the jobs of a tile and key head, which divide its query heads and blocks
+  Divisor slices;       // those that have the same heads; 1 if `ordered`, or with a tile map
   int section_tiles;    // see order_tiles
   // Whether sums are added in a fixed order. Then a sequence's last tile starts and adds first, as
   // under a causal mask it reaches any block first. Otherwise it starts last, being the shortest.
@@ -74,19 +75,23 @@ struct BackwardTiling {
                     count, widens ? wide : section_tiles, widens ? wide : INT32_MAX);
     const int b = first + id.head / columns;
     const int column = id.head % columns;
-    const int heads = a.q_heads / columns;
+    const int heads = a.q_heads * slices / columns;
+    const int first_head = column / slices * heads;
     const int tile = ordered ? id.index : count - 1 - id.index;
     const Sequence s = sequence(a, b);
     const Range keys = tiles.tokens(tile, s.k_len);
-    return {b,
-            column / parts,
-            column % parts,
-            tile,
-            s,
-            {column * heads, (column + 1) * heads},
-            blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0}),
-            blocks.first(b),
-            tiles.first(b)};
+    const Range all = blocks.holding(keys.size() > 0 ? s.queries_of_any(keys) : Range{0, 0});
+    const int slice = column % slices;
+    return {
+        b,
+        column / parts,
+        column % parts,
+        tile,
+        s,
+        {first_head, first_head + heads},
+        {all.begin + all.size() * slice / slices, all.begin + all.size() * (slice + 1) / slices},
+        blocks.first(b),
+        tiles.first(b)};
   }
 
   // The key tiles that a block of queries sees.

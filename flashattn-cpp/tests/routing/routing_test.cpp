@@ -1,102 +1,9 @@
-// Opens each plug-in that was built, and plans calls for a card that it serves.
-#include <dlfcn.h>
-
-#include <map>
-#include <string>
-
-#include "common/backend.h"
+// Which kernels each plug-in gives a call.
+#include "tests/routing/plans.h"
 #include "tests/unit/calls.h"
-#include "tests/unit/check.h"
 
 namespace flashattn::test {
 namespace {
-
-struct PluginFile {
-  const char* name;
-  const char* path;
-};
-
-constexpr PluginFile kPlugins[] = {FA_PLUGINS};
-
-const Backend& open(const PluginFile& file) {
-  void* const library = dlopen(file.path, RTLD_NOW);
-  REQUIRE(library != nullptr);
-  void* const entry = dlsym(library, (std::string(kPluginSymbolPrefix) + file.name).c_str());
-  REQUIRE(entry != nullptr);
-  return *reinterpret_cast<const Backend* (*)()>(entry)();
-}
-
-// An H100, or an MI300X.
-Queue card_for(const std::string& plugin) {
-  if (plugin == "rocm") return {0, false, nullptr, nullptr, 304, 64 * 1024, 64 * 1024};
-  return {0, false, nullptr, nullptr, 132, 227 * 1024, 228 * 1024};
-}
-
-const auto& planner(const Backend& backend, const Attention& /*a*/) {
-  return backend.plan_attention;
-}
-const auto& planner(const Backend& backend, const Backward& /*call*/) {
-  return backend.plan_backward;
-}
-const auto& planner(const Backend& backend, const SoftmaxMatmul& /*call*/) {
-  return backend.plan_softmax_matmul;
-}
-
-template <class Call>
-flashattn_plan plan_of(const PluginFile& file, const Call& call) {
-  flashattn_plan plan{};
-  planner(open(file), call)(card_for(file.name), call, plan);
-  return plan;
-}
-
-// The kernels' ids in words, such as "decode/mma.sync forward/wgmma", and "general" after those of
-// a plan that has a reason.
-std::string ids_of(const flashattn_plan& plan) {
-  const std::map<int32_t, std::string> kinds{
-      {FLASHATTN_KERNEL_FORWARD, "forward"},
-      {FLASHATTN_KERNEL_DECODE, "decode"},
-      {FLASHATTN_KERNEL_CHUNK, "chunk"},
-      {FLASHATTN_KERNEL_GATHER, "gather"},
-      {FLASHATTN_KERNEL_SURVEY, "survey"},
-      {FLASHATTN_KERNEL_LATENT, "latent"},
-      {FLASHATTN_KERNEL_EIGHT_BIT, "8-bit"},
-      {FLASHATTN_KERNEL_REGROUPED_FORWARD, "regrouped"},
-      {FLASHATTN_KERNEL_PROBS, "probs"},
-      {FLASHATTN_KERNEL_BACKWARD, "backward"},
-      {FLASHATTN_KERNEL_REGROUPED_BACKWARD, "regrouped-backward"},
-      {FLASHATTN_KERNEL_QUANTIZE, "quantize"},
-      {FLASHATTN_KERNEL_SOFTMAX_MATMUL, "matmul"}};
-  const std::map<int32_t, std::string> instructions{{FLASHATTN_INSTRUCTIONS_VECTOR, ""},
-                                                    {FLASHATTN_INSTRUCTIONS_MMA_SYNC, "/mma.sync"},
-                                                    {FLASHATTN_INSTRUCTIONS_WGMMA, "/wgmma"},
-                                                    {FLASHATTN_INSTRUCTIONS_MFMA, "/mfma"}};
-  std::string ids;
-  for (int i = 0; plan.kernel_kinds[i] != 0; ++i) {
-    ids += (i > 0 ? " " : "") + kinds.at(plan.kernel_kinds[i]) +
-           instructions.at(plan.kernel_instructions[i]);
-  }
-  return plan.fallback_reason[0] != 0 ? ids + " general" : ids;
-}
-
-template <class Call>
-void expect(const Call& call, const char* sm90, const char* sm80, const char* rocm) {
-  const std::map<std::string, std::string> expected{{"sm90", sm90}, {"sm80", sm80}, {"rocm", rocm}};
-  for (const PluginFile& file : kPlugins) {
-    CAPTURE(std::string(file.name));
-    CHECK(ids_of(plan_of(file, call)) == expected.at(file.name));
-  }
-}
-
-void expect_tuned_forward(const Attention& a) {
-  expect(a, "forward/wgmma", "forward/mma.sync", "forward/mfma");
-}
-
-void expect_general(const Attention& a, const char* reason) {
-  expect(a, "forward general", "forward general", "forward general");
-  for (const PluginFile& file : kPlugins) {
-    CHECK(doctest::String(plan_of(file, a).fallback_reason) == doctest::Contains(reason));
-  }
-}
 
 // A ragged q over a cache.
 Attention as_server_step(Attention a) {
@@ -201,6 +108,39 @@ TEST_CASE("NVIDIA's main kernels get tables only after a survey") {
          "survey backward/mma.sync", "backward general");
 }
 
+TEST_CASE("Hopper aligns a shared bias for TMA, but makes no matrix of a relative one") {
+  Attention a = with_keys(1500, with_batch(8, plain_call(1500)));
+  a.survey.queries = a.survey.keys = a.most_queries = a.most_keys = 1500;
+  a.bias = {somewhere(), Type::kBf16, 0, 1500, int64_t{1500} * 1500, 1};
+  expect(a, "gather survey forward/wgmma", "survey forward/mma.sync", "forward/mfma");
+  expect(backward_of(a), "gather survey backward/wgmma", "survey backward/mma.sync",
+         "backward general");
+
+  Attention aligned = a;
+  aligned.bias.token_stride = 1504;
+  Attention own = a;
+  own.bias.batch_stride = a.q_heads * a.bias.head_stride;
+  Attention relative = a;
+  relative.bias.token_stride = 1;
+  Attention with_alibi = a;
+  with_alibi.alibi = {somewhere<float>(), 1};
+  Attention huge = with_keys(5001, with_batch(8, plain_call(5001)));
+  huge.survey.queries = huge.survey.keys = huge.most_queries = huge.most_keys = 5001;
+  huge.bias = {somewhere(), Type::kBf16, 0, 5001, int64_t{5001} * 5001, 1};
+  for (const Attention& other : {aligned, own, relative, with_alibi, huge})
+    expect(other, "survey forward/wgmma", "survey forward/mma.sync", "forward/mfma");
+
+  a.q.type = a.k.type = a.v.type = a.out.type = a.bias.type = Type::kFp32;
+  expect(backward_of(a), "backward/mma.sync", "backward/mma.sync", "backward general");
+}
+
+TEST_CASE("Hopper pads heads of 160 to 192, in a call without options") {
+  const Attention a = plain_call(4096, 160);
+  expect_on_sm90(a, "heads 192/192");
+  expect_on_sm90(backward_of(a), "heads 192");
+  expect_on_sm90(with_dropout(a), "heads 256/256");
+}
+
 TEST_CASE("ranges over many ragged sequences need a workspace that is linear in the tokens") {
   Attention a = as_server_step(with_batch(4096, plain_call(1 << 20)));
   a.k_tokens = a.q_tokens;
@@ -238,15 +178,6 @@ TEST_CASE("many short sequences have a kernel, which leaves long ragged ones to 
   expect(a, "forward/mma.sync forward/wgmma", "forward/mma.sync forward/mma.sync", "forward/mfma");
   a.batch_invariant = true;
   expect_tuned_forward(a);
-}
-
-// The plan's text, if the plug-in was built.
-template <class Call>
-void expect_on_sm90(const Call& call, const char* text) {
-  for (const PluginFile& file : kPlugins) {
-    if (std::string(file.name) == "sm90")
-      CHECK(doctest::String(plan_of(file, call).kernel) == doctest::Contains(text));
-  }
 }
 
 TEST_CASE("Hopper gives a small call one launch, and splits its keys to fill the card") {

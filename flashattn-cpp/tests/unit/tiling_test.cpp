@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include "common/backward_tiling.h"
@@ -83,16 +85,24 @@ FA_PROPERTY("Tiling is a bijection", 2000) {
 
 void check_job(const Attention& a, const BackwardTiling& tiling, const KeyJob& job) {
   const int b = job.batch;
-  const int heads = a.group() / tiling.parts;
+  const int heads = a.group() * tiling.slices / tiling.parts;
   REQUIRE((0 <= b && b < a.batch && 0 <= job.key_head && job.key_head < a.k_heads));
   REQUIRE((0 <= job.part && job.part < tiling.parts));
   REQUIRE((0 <= job.tile && job.first_tile + job.tile < tiling.tiles.first(b + 1)));
-  REQUIRE(job.heads.begin == job.key_head * a.group() + job.part * heads);
+  REQUIRE(job.heads.begin == job.key_head * a.group() + job.part / tiling.slices * heads);
   REQUIRE(job.heads.size() == heads);
   const int blocks = tiling.blocks.first(b + 1) - job.first_block;
   REQUIRE((job.blocks.size() == 0 || (job.blocks.begin >= 0 && job.blocks.end <= blocks)));
-  for (int block = 0; block < blocks; ++block) {
-    REQUIRE(job.blocks.contains(block) == tiling.tiles_of(job.sequence, block).contains(job.tile));
+}
+
+// The slices of a tile take each block that sees it once, and no other.
+void check_slices(const BackwardTiling& tiling, const std::vector<KeyJob>& slices) {
+  const KeyJob& first = slices.at(0);
+  for (int block = 0; first.first_block + block < tiling.blocks.first(first.batch + 1); ++block) {
+    const auto takers = std::count_if(slices.begin(), slices.end(), [&](const KeyJob& job) {
+      return job.blocks.contains(block);
+    });
+    REQUIRE(takers == (tiling.tiles_of(first.sequence, block).contains(first.tile) ? 1 : 0));
   }
 }
 
@@ -113,12 +123,16 @@ FA_PROPERTY("backward's jobs are distinct, and wait only for earlier ones", 5000
   } while (a.group() % tiling.parts != 0);
   tiling.section_tiles = random.between(1, 30);
   tiling.ordered = random.one_in(2);
+  tiling.slices = tiling.ordered ? 1 : random.between(1, 5);
+  tiling.parts *= tiling.slices;
 
+  std::map<std::array<int, 3>, std::vector<KeyJob>> sliced;
   std::set<std::array<int, 4>> started;
   for (int position = 0; position < tiling.jobs(a); ++position) {
     const KeyJob job = tiling.locate(a, position);
     check_job(a, tiling, job);
     REQUIRE(started.insert({job.batch, job.key_head, job.part, job.tile}).second);
+    sliced[{job.batch, job.heads.begin, job.tile}].push_back(job);
     if (!tiling.ordered) continue;
     const bool is_last_tile = job.first_tile + job.tile + 1 == tiling.tiles.first(job.batch + 1);
     REQUIRE(
@@ -126,6 +140,7 @@ FA_PROPERTY("backward's jobs are distinct, and wait only for earlier ones", 5000
     REQUIRE(
         (job.part == 0 || started.count({job.batch, job.key_head, job.part - 1, job.tile}) == 1));
   }
+  for (const auto& [tile, slices] : sliced) check_slices(tiling, slices);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <cinttypes>
+#include <cmath>
 #include <type_traits>
 
 #include "gpu/kernels/backward/work.h"
@@ -8,31 +9,58 @@ namespace {
 
 // Longer jobs drift apart, and then no longer hit each other's queries in L2.
 constexpr int kPreferredSteps = 128;
+// What the sums of dk and dv cost, in steps: once, and again for each wave of jobs.
+constexpr double kSumSteps = 3.5;
+constexpr int kMostSlicedWaves = 3;
+constexpr int kMostSlices = 32;
+
+int64_t most_pieces(int size, bool ragged, int tokens, const Attention& a) {
+  return ragged ? int64_t{tokens} / size + a.batch : int64_t{a.batch} * ceil_div(tokens, size);
+}
 
 Pieces cut_into(const char* name, int size, bool ragged, int tokens, const Attention& a) {
-  const int each = ceil_div(tokens, size);
-  const int64_t most = ragged ? int64_t{tokens} / size + a.batch : int64_t{a.batch} * each;
+  const int64_t most = most_pieces(size, ragged, tokens, a);
   FA_REQUIRE(most <= kMostPieces / a.q_heads,
              "%s has %" PRId64
              " blocks of %d tokens for each of %d heads; expected 2^30 in all at most",
              name, most, size, a.q_heads);
-  return {size, each, nullptr, static_cast<int>(most)};
-}
-
-// Splitting a GQA group over jobs costs a reduction of dk and dv through memory, so it is done only
-// as far as needed to fill the GPU and keep jobs short.
-int choose_parts(const Attention& a, const BackwardTiling& tiling, int resident_blocks) {
-  const int64_t whole_jobs = int64_t{tiling.tiles.most} * a.k_heads;
-  const int64_t blocks = tiling.blocks.most / greater(a.batch, 1);
-  int parts = a.has_tile_map() && heads_alike(a) < a.group() ? a.group() : 1;
-  while (parts < a.group() && (a.group() % parts != 0 || whole_jobs * parts < resident_blocks ||
-                               blocks * (a.group() / parts) > kPreferredSteps)) {
-    ++parts;
-  }
-  return parts;
+  return {size, ceil_div(tokens, size), nullptr, static_cast<int>(most)};
 }
 
 }  // namespace
+
+// More jobs for a tile cost a reduction of dk and dv through memory, so there are only as many as
+// fill the GPU and keep jobs short. Heads are divided first, and then the blocks of queries.
+JobDivision divide_jobs(const Attention& a, const BackwardCut& cut, bool ordered) {
+  if (cut.head_size == 0 || !cut.shares_sums) return {1, 1};
+  const int64_t whole_jobs = most_pieces(cut.tile_keys, !!a.cu_k, a.k_tokens, a) * a.k_heads;
+  const int64_t blocks =
+      most_pieces(cut.block_queries, !!a.cu_q, a.q_tokens, a) / greater(a.batch, 1);
+  int groups = a.has_tile_map() && heads_alike(a) < a.group() ? a.group() : 1;
+  while (groups < a.group() &&
+         (a.group() % groups != 0 || whole_jobs * groups < cut.resident_blocks ||
+          blocks * (a.group() / groups) > kPreferredSteps)) {
+    ++groups;
+  }
+  // Tables get their map with the survey, which may be yet to come.
+  if (ordered || a.has_tile_map() || a.has_tables()) return {groups, 1};
+
+  const int64_t band =
+      ceil_div<int64_t>(a.window_left + a.window_right + cut.tile_keys, cut.block_queries);
+  const bool slopes = a.is_banded() && band > blocks && 2 * a.mean_queries() > a.mean_keys();
+  const auto longest = static_cast<double>(lesser(blocks, band) * (a.group() / groups));
+  const double waves = static_cast<double>(whole_jobs * groups) / cut.resident_blocks;
+  const auto steps_with = [&](int slices) {
+    const double sums = groups * slices > 1 ? kSumSteps * (1 + waves * slices) : 0;
+    const double own = std::ceil(longest / slices);
+    return sums + (slopes ? greater(own, longest / 2 * waves) : own * std::ceil(waves * slices));
+  };
+  int best = 1;
+  for (int slices = 2; slices <= kMostSlices && waves * slices <= kMostSlicedWaves; ++slices) {
+    if (steps_with(slices) < steps_with(best)) best = slices;
+  }
+  return {groups, best};
+}
 
 Obstacle backward_obstacle(const Backward& call) {
   if (const Obstacle obstacle = size_obstacle(call.a)) return obstacle;
@@ -48,8 +76,9 @@ BackwardPlan::BackwardPlan(const Backward& call, const BackwardCut& cut) : cut_(
   BackwardTiling& tiling = work_.tiling;
   tiling.tiles = cut_into("k", cut.tile_keys, static_cast<bool>(a.cu_k), a.k_tokens, a);
   tiling.blocks = cut_into("q", cut.block_queries, static_cast<bool>(a.cu_q), a.q_tokens, a);
-  tiling.parts =
-      cut.head_size > 0 && cut.shares_sums ? choose_parts(a, tiling, cut.resident_blocks) : 1;
+  const JobDivision division = divide_jobs(a, cut, call.deterministic);
+  tiling.parts = division.groups * division.slices;
+  tiling.slices = division.slices;
   tiling.ordered = call.deterministic;
   // Jobs that accumulate in a fixed order wait less if other heads' jobs start between them.
   tiling.section_tiles = may_slope(a) || tiling.ordered ? ceil_div(cut.resident_blocks, 3) : 1;

@@ -33,6 +33,15 @@ struct BackwardCut {
   bool shares_sums = true;  // false if the kernel has a head size but its own accumulators
 };
 
+// The jobs that share a tile of keys in one key head.
+struct JobDivision {
+  int groups;  // of its query heads
+  int slices;  // of the blocks of queries, in each group
+};
+
+// `ordered` is as in BackwardTiling.
+JobDivision divide_jobs(const Attention& a, const BackwardCut& cut, bool ordered);
+
 // A "unit" is one block of queries in one head: backward's query tile.
 struct Unit {
   int batch;

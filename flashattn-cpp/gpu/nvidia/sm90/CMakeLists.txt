@@ -11,9 +11,10 @@ foreach(type Bf16 Fp16)
       "Type::k${type}, ${shape}, false" "Type::k${type}, ${shape}, true")
   endforeach()
   flashattn_instantiate(kernels ${type}_narrowed forward/kernel.cuh Forward
-    "Type::k${type}, kNarrowedShape, OptionSet::kNone")
+    "Type::k${type}, 4, OptionSet::kNone" "Type::k${type}, 5, OptionSet::kNone")
   # The entries of kBackwardShapes without options, and then those with them.
-  set(configurations "1, Pass::kWhole" "3, Pass::kValues" "3, Pass::kKeysAndQueries")
+  set(configurations "1, Pass::kWhole" "3, Pass::kValues" "3, Pass::kKeysAndQueries"
+    "4, Pass::kValues" "4, Pass::kKeysAndQueries")
   list(TRANSFORM configurations REPLACE ".+" "Type::k${type}, \\0, BackwardOptions::kNone")
   flashattn_instantiate(kernels ${type}_narrowed backward/kernel.cuh Backward ${configurations})
   flashattn_instantiate(kernels ${type} latent/kernel.cuh Latent
@@ -22,7 +23,7 @@ foreach(type Bf16 Fp16)
     "Type::k${type}, 256, true" "Type::k${type}, 512, true")
   flashattn_instantiate(kernels ${type} ../short/backward.cuh ShortBackward
     "Type::k${type}, 32" "Type::k${type}, 64" "Type::k${type}, 128" "Type::k${type}, 256")
-  foreach(pass "0, Pass::kWhole" "2, Pass::kWhole" "4, Pass::kValues" "4, Pass::kKeysAndQueries")
+  foreach(pass "0, Pass::kWhole" "2, Pass::kWhole" "5, Pass::kValues" "5, Pass::kKeysAndQueries")
     string(MAKE_C_IDENTIFIER "${type}_${pass}" name)
     set(configurations None Light All)
     if(pass MATCHES Whole)
@@ -38,7 +39,7 @@ foreach(size 64 128 256)
 endforeach()
 
 flashattn_cuda_plugin(flashattn_sm90 GENCODE arch=compute_90a,code=sm_90a
-  SOURCES plugin.cu ../short/backward.cu small_calls.cu softmax_matmul.cu eight_bit/precision.cu
+  SOURCES plugin.cu aligned_bias.cu ../short/backward.cu small_calls.cu softmax_matmul.cu eight_bit/precision.cu
     tensor_map.cu backward/backward.cu chunk/chunk.cu eight_bit/eight_bit.cu eight_bit/values.cu
     forward/forward.cu latent/latent.cu latent/narrow/kernel.cu wide/kernel.cu wide/wide.cu ${kernels})
 target_compile_definitions(flashattn_sm90 PRIVATE FLASHATTN_RACECHECK=$<BOOL:${FLASHATTN_RACECHECK}>)

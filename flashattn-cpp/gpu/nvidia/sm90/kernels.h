@@ -16,6 +16,10 @@ AttentionKernel wide_prompts();
 BackwardKernel backward();
 MatmulKernel softmax_matmul();
 
+// Copy a bias that several heads or sequences share, so that TMA can load it.
+AttentionKernel align_bias();
+BackwardKernel align_bias_backward();
+
 // The mma.sync kernels for short sequences, where they are faster.
 AttentionKernel small_calls();
 BackwardKernel few_keys_backward();

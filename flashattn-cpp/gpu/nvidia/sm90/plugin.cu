@@ -17,6 +17,7 @@ Plugin make_plugin() {
   Plugin plugin{};
   plugin.attention = {short_sequences(is_short),
                       small_calls(),
+                      align_bias(),
                       survey(),
                       documents<Attention, forward>(),
                       latent(),
@@ -39,9 +40,11 @@ Plugin make_plugin() {
                       general::listed(),
                       general::forward()};
   plugin.probs = {probabilities()};
-  plugin.backward = {few_keys_backward(),  backward_survey(), documents<Backward, backward>(),
-                     regrouped_backward(), backward(),        wide_backward(),
-                     repack_backward(),    fp32::backward(),  general::backward()};
+  plugin.backward = {few_keys_backward(),  align_bias_backward(),
+                     backward_survey(),    documents<Backward, backward>(),
+                     regrouped_backward(), backward(),
+                     wide_backward(),      repack_backward(),
+                     fp32::backward(),     general::backward()};
   plugin.softmax_matmul = {softmax_matmul(), general::softmax_matmul()};
   plugin.tile_selector = tile_selector();
   plugin.survey = survey();

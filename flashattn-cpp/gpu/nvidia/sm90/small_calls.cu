@@ -6,7 +6,7 @@
 #include "gpu/kernels/decode/decode.h"
 #include "gpu/nvidia/short/backward.h"
 #include "gpu/nvidia/short/short.h"
-#include "gpu/nvidia/sm90/backward/config.h"
+#include "gpu/nvidia/sm90/backward/backward.h"
 #include "gpu/nvidia/sm90/forward/config.h"
 #include "gpu/nvidia/sm90/kernels.h"
 
@@ -48,14 +48,15 @@ double prompt_microseconds(const Queue& queue, const Attention& a) {
 }
 
 // Of a call with at most a tile of keys.
-double backward_microseconds(const Queue& queue, const Attention& a) {
-  const int size = greater(a.head_size, a.value_size);
-  const double passes = size > 128 ? 2.3 : 1;
+double backward_microseconds(const Queue& queue, const Backward& call) {
+  const Attention& a = call.a;
+  const double passes = greater(a.head_size, a.value_size) > 128 ? 2.3 : 1;
   const double jobs = 1.0 * a.batch * a.k_heads;
-  int parts = 1;
-  while (parts < a.group() && (a.group() % parts != 0 || jobs * parts < queue.multiprocessors))
-    ++parts;
-  const double steps = 1.0 * ceil_div(a.q_tokens, size > 64 ? 64 : 128) * (a.group() / parts);
+  const BackwardCut cut = choose_cut(queue, a);
+  const auto [groups, slices] = divide_jobs(a, cut, call.deterministic);
+  const int parts = groups * slices;
+  const double steps =
+      1.0 * ceil_div(ceil_div(a.q_tokens, cut.block_queries), slices) * (a.group() / groups);
   const double job = 2.5 + steps * (a.is_featured() ? 6 : 3.8);
   return 11.3 + (a.has_tables() ? 8.3 : 0) +
          passes * ((parts > 1 ? 6.2 : 0) + std::ceil(jobs * parts / queue.multiprocessors) * job);
@@ -94,7 +95,7 @@ bool is_faster(const Queue& queue, const Backward& call) {
   if (a.cu_q) {
     return short_head_size(a) <= 64 && greater(a.mean_queries(), a.mean_keys()) <= kMostMeanTokens;
   }
-  return fastest_backward_cut(queue, a).microseconds < backward_microseconds(queue, a);
+  return fastest_backward_cut(queue, a).microseconds < backward_microseconds(queue, call);
 }
 
 }  // namespace

@@ -18,23 +18,18 @@ int choose_shape(const Attention& a) {
   return index;
 }
 
-BackwardCut choose_cut(const Queue& queue, const Attention& a) {
-  const BackwardShape& shape = kBackwardShapes[choose_shape(a)];
-  return {kBackwardTileKeys, shape.block_queries(), shape.key_columns(), shape.value_size,
-          queue.multiprocessors};
-}
-
-BackwardOptions options_of(const Attention& a, const BackwardCut& cut) {
+BackwardOptions options_of(const Attention& a) {
   if (!a.is_featured()) return BackwardOptions::kNone;
+  const BackwardShape& shape = kBackwardShapes[choose_shape(a)];
   if (a.softcap > 0 || a.alibi ||
-      (a.kept && splits_tiles(a.kept, cut.block_queries, cut.tile_keys))) {
+      (a.kept && splits_tiles(a.kept, shape.block_queries(), kBackwardTileKeys))) {
     return BackwardOptions::kAll;
   }
-  const bool is_whole = !kBackwardShapes[choose_shape(a)].has_two_passes();
+  const bool is_whole = !shape.has_two_passes();
   if (a.dropout) return is_whole ? BackwardOptions::kDropout : BackwardOptions::kAll;
-  const bool stages_bias =
+  const bool is_staged =
       is_whole && a.bias.type == a.q.type && a.bias.token_stride != 0 && can_map_bias(a);
-  return stages_bias ? BackwardOptions::kStagedBias : BackwardOptions::kLight;
+  return is_staged ? BackwardOptions::kStagedBias : BackwardOptions::kLight;
 }
 
 // Launches the shape at `index`, which is kIndex or a later one.
@@ -105,7 +100,7 @@ void run(const BackwardTask& task, void* workspace) {
   const auto key_map = [&](const Rows& rows, int channels) {
     return make_tensor_map(rows, {a.batch, a.k_tokens, a.k_heads, channels}, cut.tile_keys);
   };
-  const BackwardOptions options = options_of(a, cut);
+  const BackwardOptions options = options_of(a);
   const BackwardParams params{
       query_map(a.q, a.head_size),
       key_map(a.k, a.head_size),
@@ -119,6 +114,16 @@ void run(const BackwardTask& task, void* workspace) {
 }
 
 }  // namespace
+
+BackwardCut choose_cut(const Queue& queue, const Attention& a) {
+  const BackwardShape& shape = kBackwardShapes[choose_shape(a)];
+  return {kBackwardTileKeys, shape.block_queries(), shape.key_columns(), shape.value_size,
+          queue.multiprocessors};
+}
+
+bool stages_bias(const Backward& call) {
+  return !why_not(call) && options_of(call.a) == BackwardOptions::kStagedBias;
+}
 
 BackwardKernel backward() {
   return {.name = "sm90 wgmma backward",

@@ -12,6 +12,11 @@ struct BackwardParams {
   BackwardWork work;
 };
 
+BackwardCut choose_cut(const Queue& queue, const Attention& a);
+
+// Whether the kernel takes the call, and loads its bias by TMA.
+bool stages_bias(const Backward& call);
+
 template <class Config>
 void launch_backward(const Queue& queue, const BackwardParams& params);
 

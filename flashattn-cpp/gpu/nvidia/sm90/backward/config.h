@@ -18,8 +18,9 @@ struct BackwardShape {
 };
 
 // A call takes the first that suits it. CMakeLists.txt builds each for both 16-bit types.
-inline constexpr BackwardShape kBackwardShapes[] = {
-    {64, 64, true}, {96, 96, false}, {128, 128, true}, {192, 128, false}, {256, 256, true}};
+inline constexpr BackwardShape kBackwardShapes[] = {{64, 64, true},    {96, 96, false},
+                                                    {128, 128, true},  {192, 128, false},
+                                                    {192, 192, false}, {256, 256, true}};
 
 inline constexpr int kBackwardTileKeys = 128;
 

@@ -22,7 +22,7 @@ auto launcher_with(bool options) {
 
 template <int kShape = 0>
 ChunkVariant choose_variant(const Queue& queue, const Attention& a) {
-  if constexpr (kShape + 1 < kForwardShapeCount) {
+  if constexpr (kShape + 1 < kFirstNarrowedShape) {
     if (choose_forward_shape(a) != kShape) return choose_variant<kShape + 1>(queue, a);
   }
   constexpr ForwardShape kOwn = kForwardShapes[kShape];
@@ -41,9 +41,12 @@ ChunkParamsWithMaps with_maps(const ChunkParams& params) {
   if (has_tiny_pages(a) || cache_map_obstacle(a)) return {params, {}, {}, 0, 0};
   const int box_rows = box_rows_of(a, params.shape.block_keys);
   const int box_bytes = 2 * box_rows * (a.head_size + a.value_size);
+  // Where tensor cores bound the call, the plan would only wait behind those bytes.
+  const bool streams =
+      !shares_prefixes(a) && int64_t{a.mean_queries()} * a.group() <= params.shape.tile_rows;
   return {params, make_cache_map(a, a.k, a.head_size, box_rows),
           make_cache_map(a, a.v, a.value_size, box_rows), box_rows,
-          kEarlyBytes / params.shape.workers / box_bytes};
+          streams ? kEarlyBytes / params.shape.workers / box_bytes : 0};
 }
 
 AttentionKernel chunk() {

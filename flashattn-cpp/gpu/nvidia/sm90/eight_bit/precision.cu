@@ -202,12 +202,12 @@ double mean_seen_keys(const Attention& a) {
 bool pays(const Queue& queue, const Attention& a) {
   const int size = eight_bit_head_size(a);
   // Small heads are bound by the softmax, and the exact kernel pads some others less.
-  if (greater(a.head_size, a.value_size) <= kForwardShapes[kNarrowedShape].head_size ||
+  if (greater(a.head_size, a.value_size) <= kForwardShapes[kFirstNarrowedShape].head_size ||
       kForwardShapes[choose_forward_shape(a)].value_size < size) {
     return false;
   }
   if (a.batch_invariant) return true;  // the batch must not decide
-  const double exact_score = size == 128 ? 0.60 : 1.19;
+  const double exact_score = 0.60 / 128 * kForwardShapes[choose_plain_shape(a)].value_size;
   const double own_score =
       (size == 128 ? 0.445 : 0.79) + (a.precision == Precision::kInt8 ? 0.03 : 0);
   constexpr double kQueryNumber = 1.5;

@@ -17,25 +17,35 @@ struct ForwardShape {
   bool staged_output;  // whether shared memory has room to store the output by TMA
 
   constexpr int tile_rows() const { return 64 * warpgroups; }
+  bool holds(const Attention& a) const {
+    return a.head_size <= head_size && a.value_size <= value_size;
+  }
 };
 
-// Smallest first. CMakeLists.txt builds each for both 16-bit types and every OptionSet that
-// it has room for.
+// CMakeLists.txt builds each for both 16-bit types. The first ones go from small to large, and have
+// every OptionSet that they have room for.
 inline constexpr ForwardShape kForwardShapes[] = {
     {64, 64, 4, 64, 4, false, true},     {128, 128, 2, 128, 2, true, true},
     {192, 128, 2, 128, 2, false, false}, {256, 256, 2, 64, 2, false, true},
-    {96, 96, 2, 128, 2, true, true},
+    {96, 96, 2, 128, 2, true, true},     {192, 192, 2, 64, 3, true, true},
 };
-// The last one is only for prompts without options. It skips the products of the padding to 128.
-inline constexpr int kNarrowedShape = sizeof kForwardShapes / sizeof(ForwardShape) - 1;
-inline constexpr int kForwardShapeCount = kNarrowedShape;
+// Those from here on are only for prompts without options, which they spare products of padding.
+inline constexpr int kFirstNarrowedShape = 4;
+inline constexpr int kForwardShapeCount = sizeof kForwardShapes / sizeof(ForwardShape);
 
 // The smallest shape that holds the call's heads, which are at most kLargestTunedHead.
 inline int choose_forward_shape(const Attention& a) {
   int index = 0;
-  while (a.head_size > kForwardShapes[index].head_size ||
-         a.value_size > kForwardShapes[index].value_size) {
-    ++index;
+  while (!kForwardShapes[index].holds(a)) ++index;
+  return index;
+}
+
+// Likewise for a prompt without options.
+inline int choose_plain_shape(const Attention& a) {
+  const int index = choose_forward_shape(a);
+  for (int narrowed = kFirstNarrowedShape; narrowed < kForwardShapeCount; ++narrowed) {
+    const ForwardShape& shape = kForwardShapes[narrowed];
+    if (shape.holds(a) && shape.value_size < kForwardShapes[index].value_size) return narrowed;
   }
   return index;
 }
@@ -65,7 +75,7 @@ struct ForwardConfig {
   static constexpr int kStages = kShape.stages;
   static constexpr bool kQueriesInRegisters = kShape.queries_in_registers && !kTakesBias;
   static constexpr bool kStagedOutput = kShape.staged_output;
-  static constexpr int kStagedColumns = lesser(kValueColumns, 128);  // at a time
+  static constexpr int kStagedColumns = kValueColumns % 128 == 0 ? 128 : 64;  // at a time
   static constexpr bool kSkipsBlocks = kFeatured;              // those that the tile map leaves out
   static constexpr bool kFusesScale = !kFeatured;              // in careful steps too
   static constexpr bool kMixesHeads = kTileRows > kBlockKeys;  // see mix_heads

@@ -15,8 +15,7 @@ constexpr Features kQuick = kPlain + Features{Feature::kSoftcap, Feature::kBlock
                                               Feature::kRanges, Feature::kDropout};
 constexpr Features kLight = kQuick + Feature::kAlibi;
 
-OptionSet option_set_of(const AttentionTask& task) {
-  const auto& [queue, a, features, queries] = task;
+OptionSet option_set_of(const Attention& a, Features features) {
   const ForwardShape& shape = kForwardShapes[choose_forward_shape(a)];
   if (a.kept && splits_tiles(a.kept, shape.tile_rows(), shape.block_keys)) return OptionSet::kAll;
   if (!(features - kQuick - Feature::kBias) && shape.staged_output && can_map_bias(a))
@@ -25,13 +24,8 @@ OptionSet option_set_of(const AttentionTask& task) {
   return features - kPlain ? OptionSet::kLight : OptionSet::kNone;
 }
 
-int shape_of(const AttentionTask& task) {
-  const Attention& a = task.call;
-  const int index = choose_forward_shape(a);
-  const bool narrows =
-      index > 0 && option_set_of(task) == OptionSet::kNone &&
-      greater(a.head_size, a.value_size) <= kForwardShapes[kNarrowedShape].head_size;
-  return narrows ? kNarrowedShape : index;
+int shape_of(const Attention& a, OptionSet options) {
+  return options == OptionSet::kNone ? choose_plain_shape(a) : choose_forward_shape(a);
 }
 
 // They hide a key before they scale its product.
@@ -43,28 +37,26 @@ using Launcher = void (*)(const Queue&, const ForwardParams&);
 
 template <Type kType, int kShape>
 Launcher launcher_with(OptionSet options) {
-  if (options == OptionSet::kNone)
-    return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
-  if (options == OptionSet::kLight)
-    return launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
-  if constexpr (kForwardShapes[kShape].staged_output) {
-    if (options == OptionSet::kStagedBias)
-      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kStagedBias>>;
+  if constexpr (kShape < kFirstNarrowedShape) {
+    if (options == OptionSet::kLight)
+      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kLight>>;
+    if (options == OptionSet::kAll)
+      return launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>;
+    if constexpr (kForwardShapes[kShape].staged_output) {
+      if (options == OptionSet::kStagedBias)
+        return launch_forward<ForwardConfig<kType, kShape, OptionSet::kStagedBias>>;
+    }
   }
-  return launch_forward<ForwardConfig<kType, kShape, OptionSet::kAll>>;
+  return launch_forward<ForwardConfig<kType, kShape, OptionSet::kNone>>;
 }
 
 template <int kShape = 0>
 Launcher launcher(Type type, int shape, OptionSet options) {
-  if constexpr (kShape == kNarrowedShape) {
-    return type == Type::kFp16
-               ? launch_forward<ForwardConfig<Type::kFp16, kShape, OptionSet::kNone>>
-               : launch_forward<ForwardConfig<Type::kBf16, kShape, OptionSet::kNone>>;
-  } else {
+  if constexpr (kShape + 1 < kForwardShapeCount) {
     if (shape != kShape) return launcher<kShape + 1>(type, shape, options);
-    return type == Type::kFp16 ? launcher_with<Type::kFp16, kShape>(options)
-                               : launcher_with<Type::kBf16, kShape>(options);
   }
+  return type == Type::kFp16 ? launcher_with<Type::kFp16, kShape>(options)
+                             : launcher_with<Type::kBf16, kShape>(options);
 }
 
 SchedulePlan plan_schedule(const Queue& queue, const Attention& a, const ForwardShape& shape) {
@@ -90,19 +82,20 @@ uint64_t workspace_bytes(const AttentionTask& task) {
 
 void describe_variant(const AttentionTask& task, flashattn_plan& plan) {
   const Attention& a = task.call;
-  const ForwardShape& shape = kForwardShapes[shape_of(task)];
+  const OptionSet options = option_set_of(a, task.features);
+  const ForwardShape& shape = kForwardShapes[shape_of(a, options)];
   describe(plan, ", %s, heads %d/%d, tile %dx%d%s", name_of(a.q.type), shape.head_size,
            shape.value_size, shape.tile_rows(), shape.block_keys,
-           option_set_of(task) != OptionSet::kNone ? ", featured" : "");
+           options != OptionSet::kNone ? ", featured" : "");
 }
 
 void run(const AttentionTask& task, void* workspace) {
   const Queue& queue = task.queue;
   const Attention& a = task.call;
-  const int index = shape_of(task);
+  const OptionSet options = option_set_of(a, task.features);
+  const int index = shape_of(a, options);
   const ForwardShape& shape = kForwardShapes[index];
   const int box_rows = box_rows_of(a, shape.block_keys);
-  const OptionSet options = option_set_of(task);
   const ForwardParams params{
       make_tensor_map(a.q, {a.batch, a.q_tokens, a.q_heads, a.head_size}, 64),
       make_cache_map(a, a.k, a.head_size, box_rows),
@@ -118,6 +111,10 @@ void run(const AttentionTask& task, void* workspace) {
 }
 
 }  // namespace
+
+bool stages_bias(const Attention& a) {
+  return !why_not(a) && option_set_of(a, features_of(a)) == OptionSet::kStagedBias;
+}
 
 Obstacle cache_map_obstacle(const Attention& a) {
   const int tokens = cache_extents(a, 0).tokens;

@@ -17,6 +17,9 @@ struct ForwardParams {
   bool always_careful;  // a quick step needs a positive scale, and applies only some options
 };
 
+// Whether the kernel takes the call, and loads its bias by TMA.
+bool stages_bias(const Attention& a);
+
 // Why TMA cannot address k or v.
 Obstacle cache_map_obstacle(const Attention& a);
 int box_rows_of(const Attention& a, int block_keys);

@@ -59,7 +59,7 @@ public record KernelId(Kind kind, Instructions instructions) {
      * queries.
      */
     CHUNK,
-    /** Copies the keys and values of a cache into the workspace, in the type of q. */
+    /** Copies a cache, or a tensor that the next kernel cannot read, into the workspace. */
     GATHER,
     /** Reads the mask, the bias or the ranges once, to find the tiles that can be skipped. */
     SURVEY

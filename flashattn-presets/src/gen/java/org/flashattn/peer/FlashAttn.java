@@ -323,7 +323,7 @@ public static final int
   /** Attention in tall tiles whose rows are queries times the heads of a group, with the keys split
      over the device. */
   FLASHATTN_KERNEL_CHUNK = 16,
-  /** Copies the keys and values of a cache into the workspace, in the type of q. */
+  /** Copies a cache, or a tensor that the next kernel cannot read, into the workspace. */
   FLASHATTN_KERNEL_GATHER = 17,
   /** Reads the mask, the bias or the ranges once, to find the tiles that can be skipped. */
   FLASHATTN_KERNEL_SURVEY = 18;

@@ -94,9 +94,30 @@ class BackwardShapesTest {
     return tests(Target.all());
   }
 
-  /** Long enough for every ring of buffers to go round more than once. */
+  /** With too few tiles of keys to fill a GPU, several jobs divide each tile's queries. */
+  @TestFactory
+  Stream<DynamicTest> fewTilesOfKeys() {
+    int[] sizes = {64, 96, 128, 160, 256};
+    for (int n = 0; n < sizes.length; n++) {
+      List<Problem> calls =
+          List.of(
+              dense(1, 2100, 130).heads(1, 1),
+              dense(1, 1500, 140).heads(2, 1).diagonal(0).causal().dropout(0.1),
+              new Problem(ragged(3000, 0, 70), ragged(140, 9, 200)).heads(1, 1).softcap(5));
+      for (Problem call : calls) {
+        problems.add(call.size(sizes[n]).type(Variants.sixteenBit(n)).tuned());
+      }
+    }
+    return tests(Target.hardware());
+  }
+
+  /**
+   * Long enough for every ring of buffers to go round more than once. A deterministic call's jobs
+   * do not divide the queries.
+   */
   @TestFactory
   Stream<DynamicTest> longSequences() {
+    problems.addAll(Variants.bySize(0, () -> dense(1, 900, 130).heads(1, 1).deterministic()));
     problems.addAll(Variants.bySize(0, () -> dense(1, 900, 130).heads(1, 1)));
     problems.addAll(Variants.bySize(1, () -> dense(1, 70, 1100).heads(1, 1).causal()));
     problems.add(dense(1, 1100, 1100).heads(1, 1).causal());

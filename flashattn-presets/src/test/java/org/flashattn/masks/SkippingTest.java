@@ -69,6 +69,23 @@ class SkippingTest {
           it -> it.ranges(RangeTable.of(2, "111")),
           it -> it.ranges(RangeTable.of(4, "1hq")).mask(RUNS).bias(RUNS.axes("11qk")));
 
+  /** Hopper copies such a bias, if the call is not small. */
+  @TestFactory
+  Stream<DynamicTest> sharedBiasWithUnalignedRows() {
+    List<Problem> problems = new ArrayList<>();
+    for (String axes : List.of("1hqk", "b1qk", "11qk")) {
+      Supplier<Problem> call = () -> dense(4, 260, 1301).heads(4, 2).bias(RUNS.axes(axes));
+      problems.add(call.get().size(64).spoilHidden().backward());
+      problems.add(call.get().size(128).type(FP16).preparedMask().biasGradient());
+      problems.add(call.get().size(256).bias(RUNS.axes(axes).fp32(true)).thinning(7));
+    }
+    problems.add(
+        new Problem(ragged(700, 0, 300, 40), ragged(333, 5, 129, 70))
+            .bias(RUNS.axes("1hqk"))
+            .backward());
+    return Rig.tests(Target.hardware(), problems);
+  }
+
   @TestFactory
   Stream<DynamicTest> runsOfHiddenKeys() {
     return Rig.tests(Target.all(), inEachCall(MASKS_AND_BIASES));

@@ -53,6 +53,7 @@ class KernelVariantsTest {
     for (DataType type : List.of(DataType.FP16, DataType.BF16)) {
       problems.add(dense(1, 200, 270).heads(2, 1).size(96).type(type).causal().tuned());
       problems.add(dense(1, 200, 270).heads(2, 1).sizes(192, 128).type(type).causal().tuned());
+      problems.add(dense(1, 200, 270).heads(2, 1).size(192).type(type).causal().tuned());
     }
     problems.add(new Problem(ragged(70, 0, 9).withSpare(2), ragged(140, 3, 0)).heads(2, 1).tuned());
     problems.add(dense(1, 40, 70).heads(2, 1).type(DataType.FP32).size(260).featured());
